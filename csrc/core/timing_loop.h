@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "core/clock.h"
+#include "core/work.h"
+
+namespace torchbench {
+
+// One sample, covering a whole batch of calls. measure/sampler.py reads this layout.
+struct Sample {
+  Nanoseconds elapsed = 0;  // until the work was complete, on the device too
+  Nanoseconds host = 0;     // until the host call returned
+  Nanoseconds device = 0;   // between the device's own events; 0 without a device
+  Nanoseconds release = 0;
+};
+
+// Memory that the caller allocated beforehand. `finished` advances after each sample, so what was
+// measured survives an exception and, in shared memory, a crash.
+struct Recording {
+  Sample* samples;
+  volatile std::int64_t* finished;
+};
+
+struct Plan {
+  std::int64_t samples = 1;
+  std::int64_t calls_per_sample = 1;
+  // No new sample starts once this much time has passed; the first always runs.
+  Nanoseconds budget = std::numeric_limits<Nanoseconds>::max();
+};
+
+template <class Clock>
+Sample time_on_host(Clock& clock, Work& work, std::int64_t calls) {
+  const Nanoseconds start = clock.now();
+  work.run(calls);
+  const Nanoseconds elapsed = clock.now() - start;
+  return {elapsed, elapsed, 0, 0};
+}
+
+template <class Clock>
+Sample time_on_device(Clock& clock, Work& work, std::int64_t calls, DeviceTimer& device) {
+  device.drain();  // work queued earlier must not be billed to this sample
+  device.mark_start();
+  const Nanoseconds start = clock.now();
+  work.run(calls);
+  const Nanoseconds returned = clock.now();
+  device.mark_stop();
+  device.drain();
+  const Nanoseconds complete = clock.now();
+  return {complete - start, returned - start, device.elapsed(), 0};
+}
+
+// `before_sample` runs off the clock and stops the loop by throwing. `device` may be null.
+template <class Clock, class Hook>
+void record(Clock& clock, Work& work, const Plan& plan, Recording recording, DeviceTimer* device,
+            Hook&& before_sample) {
+  *recording.finished = 0;
+  const Nanoseconds began = clock.now();
+  for (std::int64_t index = 0; index < plan.samples; ++index) {
+    before_sample();
+    Sample sample = device ? time_on_device(clock, work, plan.calls_per_sample, *device)
+                           : time_on_host(clock, work, plan.calls_per_sample);
+    const Nanoseconds releasing = clock.now();
+    work.release();
+    const Nanoseconds released = clock.now();
+    sample.release = released - releasing;
+    recording.samples[index] = sample;
+    *recording.finished = index + 1;
+    if (released - began >= plan.budget) {
+      return;
+    }
+  }
+}
+
+}  // namespace torchbench

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <ATen/core/function_schema.h>
+#include <ATen/core/ivalue.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/work.h"
+
+namespace torchbench {
+
+struct ModelFile {
+  std::string path;
+  std::string runtime;  // "jit", "lite" or "aoti"
+  std::optional<c10::Device> device;
+};
+
+// Times the runtime's own loader: run() loads the file, release() destroys the model.
+std::unique_ptr<Work> make_load(const ModelFile& file);
+
+// A model that is open in one of the C++ runtimes.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  // `stack` starts with object(), where there is one.
+  virtual c10::IValue forward(std::vector<c10::IValue> stack) = 0;
+
+  // Null where the file does not record it.
+  virtual const c10::FunctionSchema* schema() const { return nullptr; }
+
+  // The module's attributes; None for compiled code.
+  virtual c10::IValue object() const { return {}; }
+
+  // Calls a method without arguments; None if the model has no such method.
+  virtual c10::IValue call_if_present(const std::string& /*method*/) { return {}; }
+
+  // The serialised pytree structures of a compiled package's inputs and outputs.
+  virtual std::vector<std::string> call_spec() { return {}; }
+};
+
+std::shared_ptr<Runner> open_runner(const ModelFile& file, bool flatbuffer);
+
+// Runs a TorchScript module that is already in memory.
+std::shared_ptr<Runner> script_runner(const c10::IValue& module);
+
+}  // namespace torchbench

@@ -1,0 +1,1 @@
+"""Finds or builds the C++ extension. Importing `core` from here is what opens it."""

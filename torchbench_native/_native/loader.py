@@ -1,0 +1,115 @@
+"""Opens the extension that matches this torch: from the package, the cache or a new build."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from types import ModuleType
+
+from torchbench_native._native import recipe, toolchain
+from torchbench_native.errors import BuildError
+
+CACHE_VARIABLE = "TORCHBENCH_NATIVE_CACHE"
+OLDEST_TORCH = (2, 9)
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get(CACHE_VARIABLE):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("torchbench_native")
+
+
+def require_torch() -> None:
+    try:
+        import torch
+    except ImportError as error:
+        raise BuildError(
+            f"torch cannot be imported by {sys.executable} ({error}).",
+            "Run `pip install torch` there.",
+        ) from error
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < OLDEST_TORCH:
+        raise BuildError(
+            f"torch {torch.__version__} is too old.",
+            "Install torch {}.{} or newer.".format(*OLDEST_TORCH),
+        )
+
+
+def find() -> Path | None:
+    require_torch()
+    name = recipe.file_name(recipe.module_name())
+    # os.path.isfile, unlike Path.is_file, also answers for a folder that we may not enter.
+    candidates = (Path(__file__).with_name(name), cache_folder() / name)
+    return next(filter(os.path.isfile, candidates), None)
+
+
+def build() -> Path:
+    """Compiles into the cache. Safe to kill, and to run twice at once."""
+    from filelock import FileLock
+
+    require_torch()
+    if missing := toolchain.problems():
+        raise BuildError(" ".join(missing))
+    folder = _writable_cache()
+    module = recipe.module_name()
+    target = folder / recipe.file_name(module)
+    print("Compiling the native timer for this torch (once, about a minute)...", file=sys.stderr)
+    sys.stderr.flush()
+    with FileLock(folder / f"{module}.lock"):
+        if not target.is_file():
+            _compile(folder, log=folder / f"{module}.log")
+    return target
+
+
+def _writable_cache() -> Path:
+    folder = cache_folder()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise BuildError(
+            f"The build cache {folder} cannot be written ({error.strerror}).",
+            f"Set {CACHE_VARIABLE} to a folder that can.",
+        ) from error
+    return folder
+
+
+def _compile(folder: Path, log: Path) -> None:
+    with log.open("wb") as output:
+        finished = subprocess.run(
+            [sys.executable, recipe.__file__, "build", str(folder)],
+            env=toolchain.build_environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            check=False,
+        )
+    if finished.returncode == 0:
+        log.unlink()
+        return
+    lines = log.read_text(errors="replace").splitlines() or ["no output"]
+    cause = next((line for line in lines if "error:" in line), lines[-1]).strip()
+    raise BuildError(
+        f"The native timer did not compile: {cause[:300]}.",
+        f"It needs a C++20 compiler (GCC 11 or newer); the whole output is in {log}.",
+    )
+
+
+def open_extension() -> ModuleType:
+    path = find() or build()
+    spec = importlib.util.spec_from_file_location(recipe.module_name(), path)
+    assert spec is not None and spec.loader is not None
+    try:
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except ImportError as error:
+        raise BuildError(
+            f"The native timer cannot be opened: {error}.", f"Delete {path} to have it built again."
+        ) from error
+    return module
