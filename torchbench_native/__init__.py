@@ -1,0 +1,60 @@
+"""Load time, latency and A/B verdicts for PyTorch models, timed from C++."""
+
+from __future__ import annotations
+
+import importlib
+
+TYPE_CHECKING = False  # importing typing would slow every worker's start
+if TYPE_CHECKING:
+    from torchbench_native.api import Variant, benchmark, benchmark_load, compare
+    from torchbench_native.compat.easycv import (
+        benchmark_torch_function,
+        profile_time,
+        time_synchronized,
+    )
+    from torchbench_native.errors import BenchmarkError, BuildError, ModelError, UsageError
+    from torchbench_native.report.outputs import write
+    from torchbench_native.results.files import read
+    from torchbench_native.results.model import Result
+    from torchbench_native.results.observer import parse_observer
+
+__version__ = "0.1.0"
+__all__ = [
+    "BenchmarkError",
+    "BuildError",
+    "ModelError",
+    "Result",
+    "UsageError",
+    "Variant",
+    "benchmark",
+    "benchmark_load",
+    "benchmark_torch_function",
+    "compare",
+    "parse_observer",
+    "profile_time",
+    "read",
+    "time_synchronized",
+    "write",
+]
+# Imported on first use, so that the command line starts quickly and `parse` needs no torch.
+_HOMES = {
+    "api": ("Variant", "benchmark", "benchmark_load", "compare"),
+    "compat.easycv": ("benchmark_torch_function", "profile_time", "time_synchronized"),
+    "errors": ("BenchmarkError", "BuildError", "ModelError", "UsageError"),
+    "report.outputs": ("write",),
+    "results.files": ("read",),
+    "results.model": ("Result",),
+    "results.observer": ("parse_observer",),
+}
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name to be valid
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

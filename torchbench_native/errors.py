@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 
 class BenchmarkError(Exception):
     """A cause, and the next step."""
 
     exit_status = 2
+    # A Result with the samples that were finished before the failure, if there were any.
+    result: Any = None
 
     def __init__(self, cause: str, advice: str = "") -> None:
         super().__init__(cause, advice)
@@ -19,6 +23,10 @@ class BenchmarkError(Exception):
 
 class UsageError(BenchmarkError, ValueError):
     """An argument or a file cannot be used."""
+
+
+class NoInputsError(UsageError):
+    """There is no way to call the model: it has no code, or nothing to feed it."""
 
 
 class BuildError(BenchmarkError):

@@ -140,6 +140,13 @@ void bind_models(py::module_& module) {
       },
       py::arg("path"), py::arg("runtime"), py::arg("device"));
   module.def(
+      "split_load",
+      [](const py::bytes& path, const std::string& runtime, std::optional<std::string> device) {
+        const LoadSplit split = split_load(model_file(path, runtime, device));
+        return std::pair(split.total, split.reading);
+      },
+      py::arg("path"), py::arg("runtime"), py::arg("device"));
+  module.def(
       "open_runner",
       [](const py::bytes& path, const std::string& runtime, std::optional<std::string> device,
          bool flatbuffer) { return open_runner(model_file(path, runtime, device), flatbuffer); },

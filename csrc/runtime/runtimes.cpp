@@ -1,5 +1,6 @@
 #include "runtime/runtimes.h"
 
+#include <caffe2/serialize/file_adapter.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
@@ -46,6 +47,24 @@ template <class Loader>
 std::unique_ptr<Work> load_with(Loader loader) {
   return std::make_unique<Load<Loader>>(std::move(loader));
 }
+
+class TimedReader final : public caffe2::serialize::ReadAdapterInterface {
+ public:
+  TimedReader(const std::string& path, Nanoseconds& total) : file_(path), total_(total) {}
+
+  size_t size() const override { return file_.size(); }
+  size_t read(uint64_t position, void* buffer, size_t count, const char* what) const override {
+    const Nanoseconds start = clock_.now();
+    const size_t done = file_.read(position, buffer, count, what);
+    total_ += clock_.now() - start;
+    return done;
+  }
+
+ private:
+  caffe2::serialize::FileAdapter file_;
+  MonotonicClock clock_;
+  Nanoseconds& total_;
+};
 
 struct Mapping {
   std::shared_ptr<char> bytes;
@@ -145,6 +164,22 @@ std::unique_ptr<Work> make_load(const ModelFile& file) {
     return load_with([file] { return open_package(file); });
   }
   throw std::invalid_argument("unknown runtime " + file.runtime);
+}
+
+LoadSplit split_load(const ModelFile& file) {
+  LoadSplit split;
+  const MonotonicClock clock;
+  const Nanoseconds start = clock.now();
+  auto reader = std::make_unique<TimedReader>(file.path, split.reading);
+  if (file.runtime == "lite") {
+    const auto model = torch::jit::_load_for_mobile(std::move(reader), file.device);
+    split.total = clock.now() - start;
+  } else {
+    const auto model =
+        torch::jit::load(std::shared_ptr<TimedReader>(std::move(reader)), file.device);
+    split.total = clock.now() - start;
+  }
+  return split;
 }
 
 std::shared_ptr<Runner> open_runner(const ModelFile& file, bool flatbuffer) {

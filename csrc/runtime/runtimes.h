@@ -21,6 +21,14 @@ struct ModelFile {
 // Times the runtime's own loader: run() loads the file, release() destroys the model.
 std::unique_ptr<Work> make_load(const ModelFile& file);
 
+struct LoadSplit {
+  Nanoseconds total = 0;
+  Nanoseconds reading = 0;
+};
+
+// Loads a "jit" or "lite" zip archive once, through a reader that times its own reads.
+LoadSplit split_load(const ModelFile& file);
+
 // A model that is open in one of the C++ runtimes.
 class Runner {
  public:

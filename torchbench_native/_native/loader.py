@@ -56,7 +56,7 @@ def build() -> Path:
     require_torch()
     if missing := toolchain.problems():
         raise BuildError(" ".join(missing))
-    folder = _writable_cache()
+    folder = writable_cache()
     module = recipe.module_name()
     target = folder / recipe.file_name(module)
     print("Compiling the native timer for this torch (once, about a minute)...", file=sys.stderr)
@@ -67,7 +67,7 @@ def build() -> Path:
     return target
 
 
-def _writable_cache() -> Path:
+def writable_cache() -> Path:
     folder = cache_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,64 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+
+from torchbench_native.cli.main import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+TESTS = Path(__file__).parent
+# Workers import `zoo`, and two test processes share two cores.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def model_file(tmp_path_factory):
+    """Gives the path of one of zoo.MAKERS' files, made once for all test processes."""
+    import zoo
+
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "models"
+    folder.mkdir(exist_ok=True)
+
+    def path_of(name):
+        if name.endswith(".pte"):
+            pytest.importorskip("executorch.runtime")
+        path = folder / name
+        with FileLock(f"{path}.lock"):
+            if not path.exists():
+                zoo.MAKERS[name](str(path))
+        return str(path)
+
+    return path_of
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def message(self):
+        """Standard error as one line, since notes are wrapped."""
+        return " ".join(self.err.split())
+
+
+@pytest.fixture
+def cli(capfd):
+    def run(*words):
+        capfd.readouterr()
+        return Outcome(main([str(word) for word in words]), *capfd.readouterr())
+
+    return run

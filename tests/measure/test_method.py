@@ -1,0 +1,140 @@
+"""The real stopping rules and statistics, on a simulated machine."""
+
+import itertools
+import math
+import random
+
+import pytest
+from simulation import CLOCK_NS, SimulatedLab, codes, constant
+
+from torchbench_native.measure import environment
+from torchbench_native.measure.forward import measure_forward
+from torchbench_native.measure.interleave import measure_contest
+from torchbench_native.measure.plan import Plan
+from torchbench_native.report import terminal
+
+MS = 1e6
+
+
+def runs_of(result, index=0):
+    return result.benchmarks[index].series[0].runs
+
+
+def contest(lab, **plan):
+    return measure_contest(lab, Plan(**plan), "forward", random.Random(lab.random.random()))
+
+
+def test_warm_up_outlasts_the_slow_calls_and_keeps_them():
+    lab = SimulatedLab(lambda calls, _: MS * (1 + 40 * 0.7**calls))
+    result = measure_forward(lab, Plan())
+    for run in runs_of(result):
+        assert run.warmup[0] == 41 * MS + CLOCK_NS
+        assert max(run.samples) < 1.05 * MS
+    assert not result.notices
+    assert "warm-up: 41.00 ms, 29.00 ms" in terminal.render(result)
+
+
+def test_a_model_that_never_settles():
+    lab = SimulatedLab(lambda calls, _: MS * (1 + calls / 10), new_processes=False)
+    assert {"unsettled", "drift"} <= codes(measure_forward(lab, Plan()))
+
+
+@pytest.mark.parametrize("new_processes", [False, True])
+@pytest.mark.parametrize(("iterations", "warmup"), [(0, 0), (1, 0), (23, 3), (9000, 5000)])
+def test_counts_are_obeyed_exactly(iterations, warmup, new_processes):
+    lab = SimulatedLab(constant(50), new_processes=new_processes)
+    runs = runs_of(measure_forward(lab, Plan(iterations, warmup)))
+    assert sum(len(run.samples) for run in runs) == iterations
+    assert all((len(run.warmup), run.batch) == (warmup, 1) for run in runs)
+
+
+def test_only_calls_too_short_for_the_clock_are_batched():
+    short, long = (
+        measure_forward(SimulatedLab(constant(ns), new_processes=False), Plan())
+        for ns in (10, 5000)
+    )
+    assert short.summary.p50 == pytest.approx(10, rel=0.005)
+    assert runs_of(long)[0].batch == 1
+    assert "near_clock_limit" in codes(measure_forward(SimulatedLab(constant(10)), Plan(20)))
+
+
+def test_stops_on_precision_or_else_on_time():
+    quiet, noisy = (SimulatedLab(constant(MS), process_noise=noise) for noise in (0.001, 0.2))
+    assert measure_forward(quiet, Plan(max_time=30)).summary.relative_error <= 0.01
+    assert measure_forward(noisy, Plan(max_time=30)).summary.relative_error > 0.01
+    assert quiet.seconds() < 10 and 28 < noisy.seconds() <= 30.1
+
+
+def test_a_slow_model_still_gets_its_processes_unless_time_is_capped():
+    patient = measure_forward(SimulatedLab(constant(500 * MS)), Plan())
+    assert patient.summary.interval_scope == "processes"
+    lab = SimulatedLab(constant(500 * MS))
+    assert "few_processes" in codes(measure_forward(lab, Plan(max_time=3)))
+    assert lab.seconds() < 4.1
+
+
+def test_intervals_hold_the_true_median_under_the_stopping_rule():
+    labs = (
+        SimulatedLab(constant(3 * MS), seed=s, noise=0.05, process_noise=0.02) for s in range(60)
+    )
+    intervals = [measure_forward(lab, Plan()).summary.interval for lab in labs]
+    assert sum(low <= 3 * MS <= high for low, high in intervals) >= 57
+
+
+def test_notices_about_the_machine(monkeypatch):
+    machine = environment.machine() | {"cores": 8, "cgroup_cpu_quota": None}
+    monkeypatch.setattr(environment, "machine", lambda: machine)
+    lab = SimulatedLab(lambda calls, _: MS * (1 + (calls % 3 == 0)))
+    lab.other_cores = 3
+    assert {"busy_machine", "two_modes"} <= codes(measure_forward(lab, Plan(warmup=3)))
+
+
+def wandering(ns):
+    """On a machine whose speed swings by 30% every few seconds."""
+    return lambda _, seconds: ns * (1 + 0.3 * math.sin(2 * seconds))
+
+
+def verdicts(*times, trials, **noise):
+    labs = (SimulatedLab(*map(wandering, times), seed=seed, **noise) for seed in range(trials))
+    return [[each.verdict for each in contest(lab).comparisons] for lab in labs]
+
+
+def test_a_model_against_itself_raises_no_alarm():
+    found = verdicts(MS, MS, MS, MS, trials=30, noise=0.05, process_noise=0.003)
+    assert not {"faster", "slower"} & set(itertools.chain(*found))
+    assert found.count(["equivalent"] * 3) >= 25
+
+
+def test_a_planted_slowdown_is_found():
+    assert verdicts(MS, 1.03 * MS, trials=40, noise=0.05, process_noise=0.003) == [["slower"]] * 40
+
+
+def test_the_verdict_in_words():
+    result = contest(SimulatedLab(constant(1.42 * MS), constant(MS), noise=0.01))
+    comparison = result.comparisons[0]
+    assert comparison.interval[0] < 1 / 1.42 < comparison.interval[1]
+    assert "B is 1.42x faster (1.4" in terminal.render(result)
+
+
+def test_inconclusive_says_what_would_settle_it():
+    def lab():
+        return SimulatedLab(constant(MS), constant(1.05 * MS), process_noise=0.04, seed=3)
+
+    comparison = contest(lab(), max_time=1).comparisons[0]
+    assert comparison.verdict == "inconclusive"
+    seconds = int(comparison.advice.split()[2].rstrip(",."))
+    assert contest(lab(), max_time=seconds * 4).comparisons[0].verdict == "slower"
+
+
+def test_rounds_are_in_random_but_balanced_order():
+    lab = SimulatedLab(constant(MS), constant(MS), new_processes=False)
+    result = contest(lab, iterations=120, warmup=0)
+    firsts = lab.turns[::2]
+    assert [len(runs_of(result, side)[0].samples) for side in (0, 1)] == [120, 120]
+    assert firsts.count(0) == 60 and len(set(firsts[::2])) == 2
+
+
+@pytest.mark.parametrize(("slowdown", "gate"), [(1.2, "failed"), (1.03, "passed"), (0.5, "passed")])
+def test_gate(slowdown, gate):
+    lab = SimulatedLab(constant(MS), constant(slowdown * MS), noise=0.02)
+    assert contest(lab, gate=0.05).comparisons[0].gate == gate

@@ -1,0 +1,66 @@
+"""A machine with a fake clock, on which the real method runs against times that we choose."""
+
+import contextlib
+import random
+import struct
+
+from torchbench_native.measure.sampler import TAPE_BYTES, Findings, Opened, Recorded, Sampler, Usage
+from torchbench_native.models.spec import make_spec
+
+CLOCK_NS = 30
+
+
+class SimulatedLab:
+    """Each model is a function from (calls so far in its process, seconds) to nanoseconds."""
+
+    def __init__(self, *models, seed=0, noise=0.0, process_noise=0.0, new_processes=True):
+        self.specs = [make_spec(print, name=chr(65 + index)) for index in range(len(models))]
+        self.new_processes, self.random = new_processes, random.Random(seed)
+        self.models, self.noise, self.process_noise = models, noise, process_noise
+        self.now_ns, self.turns, self.other_cores = 0, [], 0
+        self._tape, self._samplers = bytearray(TAPE_BYTES), []
+
+    def seconds(self):
+        return self.now_ns / 1e9
+
+    @contextlib.contextmanager
+    def replicate(self):
+        if self.new_processes or not self._samplers:
+            self.now_ns += 40e6 * self.new_processes
+            self.calls = [0] * len(self.models)
+            self._offsets = [self.random.lognormvariate(0, self.process_noise) for _ in self.models]
+            self._samplers = [
+                Sampler(self, self._tape, Opened(index, {"threads": 1}, {}, CLOCK_NS))
+                for index in range(len(self.models))
+            ]
+        yield self._samplers
+
+    def record(self, handle, count, batch, budget_ns):
+        began = self.now_ns
+        self.turns.append(handle)
+        for index in range(count):
+            per_call = self.models[handle](self.calls[handle], self.seconds())
+            scale = self._offsets[handle] * self.random.lognormvariate(0, self.noise)
+            elapsed = round(per_call * scale * batch) + CLOCK_NS
+            self.calls[handle] += batch
+            self.now_ns += elapsed
+            struct.pack_into("4q", self._tape, 8 + 32 * index, elapsed, elapsed, 0, 0)
+            struct.pack_into("q", self._tape, 0, index + 1)
+            if budget_ns is not None and self.now_ns - began >= budget_ns:
+                break
+        wall = self.now_ns - began
+        return Recorded(Usage(wall, wall, wall * self.other_cores), batch)
+
+    def finish(self, handle, thorough):
+        return Findings()
+
+    def first_output(self, handle):
+        return []
+
+
+def constant(ns):
+    return lambda calls, seconds: ns
+
+
+def codes(result):
+    return {notice.code for notice in result.notices}

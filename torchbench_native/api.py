@@ -1,0 +1,139 @@
+"""The Python API. docs/python.md describes each setting."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from torchbench_native.measure import jobs
+from torchbench_native.measure.plan import DEFAULT_TIMEOUT, Plan
+from torchbench_native.models.input_syntax import Inputs, parse_inputs
+from torchbench_native.models.spec import ModelSpec, make_spec
+from torchbench_native.results.model import Result
+
+if TYPE_CHECKING:
+    import torch
+    from typing_extensions import Unpack
+
+    Model = str | os.PathLike[str] | Callable[..., Any] | torch.export.ExportedProgram
+
+
+class OpenSettings(TypedDict, total=False):
+    """How a model is opened."""
+
+    name: str
+    runtime: str
+    device: str | torch.device
+    threads: int
+    kwargs: Mapping[str, Any]
+    arguments: Mapping[str, Any]
+    checkpoint: str | os.PathLike[str]
+    seed: int
+    mmap: bool
+    allow_pickle: bool
+    imports: Sequence[str]
+    libraries: Sequence[str | os.PathLike[str]]
+    python: str
+
+
+class Settings(OpenSettings, total=False):
+    """How a model is opened and called."""
+
+    dtype: str | torch.dtype
+    train: bool
+    optimize: bool
+    compile: bool
+    flush_l2: bool
+
+
+def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
+    if isinstance(inputs, str):
+        if kwargs:
+            raise TypeError("kwargs cannot go with a shape; pass inputs as a tuple of values")
+        return parse_inputs([inputs])
+    args = () if inputs is None else inputs if isinstance(inputs, tuple) else (inputs,)
+    return Inputs(args, dict(kwargs or {}), given=inputs is not None or kwargs is not None)
+
+
+def _spec(
+    model: object, inputs: object, settings: Mapping[str, Any], known: type, **more: Any
+) -> ModelSpec:
+    if unknown := sorted(settings.keys() - known.__annotations__.keys()):
+        raise TypeError(f"unknown setting {unknown[0]!r}; use {', '.join(known.__annotations__)}")
+    given = {name: value for name, value in settings.items() if value is not None}
+    return make_spec(model, inputs=_inputs(inputs, given.pop("kwargs", None)), **given, **more)
+
+
+class Variant:
+    """A candidate for compare() with inputs or settings of its own."""
+
+    def __init__(self, model: Model, inputs: object = None, **settings: Unpack[Settings]) -> None:
+        self.model, self.inputs, self.settings = model, inputs, settings
+
+
+def benchmark_load(
+    path: str | os.PathLike[str],
+    iterations: int = 10,
+    cold: bool = False,
+    *,
+    inputs: object = None,
+    allocator: Literal["default", "trim", "keep"] = "default",
+    timeout: float | None = DEFAULT_TIMEOUT,
+    **settings: Unpack[OpenSettings],
+) -> Result:
+    """Times loading a model, in a new process. With `cold`, each sample is a whole cold start."""
+    if iterations is None:
+        raise TypeError("iterations must be a whole number")
+    plan = Plan(iterations, timeout=timeout)
+    spec = _spec(path, inputs, settings, OpenSettings, allocator=allocator)
+    return jobs.load(spec, plan, cold, on_start=lambda: None)
+
+
+def benchmark(
+    model: Model,
+    inputs: object = None,
+    iterations: int | None = None,
+    *,
+    warmup: int | None = None,
+    max_time: float | None = None,
+    precision: float = 0.01,
+    processes: int | None = None,
+    **settings: Unpack[Settings],
+) -> Result:
+    """Times calls of a module, a callable or a model file, in this process.
+
+    `inputs` is a tuple of positional arguments, a lone argument, or a shape such as "1x3x224x224".
+    The model, the inputs, the thread count and the random state are left as they were.
+    """
+    plan = Plan(iterations, warmup, processes, max_time, precision)
+    return jobs.run(_spec(model, inputs, settings, Settings), plan, here=True)
+
+
+def compare(
+    *candidates: Model | Variant | Result,
+    inputs: object = None,
+    max_time: float | None = None,
+    phase: str | None = None,
+    margin: float = 0.01,
+    iterations: int | None = None,
+    warmup: int | None = None,
+    precision: float = 0.01,
+    processes: int | None = None,
+    **settings: Unpack[Settings],
+) -> Result:
+    """Says whether each later candidate is faster than the first: see `Result.comparisons`.
+
+    Models are interleaved. Results, result files and observer logs are compared unpaired.
+    """
+    plan = Plan(iterations, warmup, processes, max_time, precision, margin)
+    if (saved := jobs.compare_if_saved(candidates, plan, phase)) is not None:
+        return saved
+    variants = [each if isinstance(each, Variant) else Variant(each) for each in candidates]  # type: ignore[arg-type]
+    specs = [
+        _spec(
+            v.model, inputs if v.inputs is None else v.inputs, {**settings, **v.settings}, Settings
+        )
+        for v in variants
+    ]
+    return jobs.compare(specs, plan, phase, here=True)

@@ -1,0 +1,1 @@
+"""One file per command: parse the flags, measure, render."""

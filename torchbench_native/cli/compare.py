@@ -1,0 +1,99 @@
+"""Says whether each later candidate is really faster than the first.
+
+A candidate may have settings of its own: MODEL@threads=1@dtype=bfloat16, or MODEL@python=PATH.
+Result files and observer logs can be compared too, unpaired.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+
+from torchbench_native.cli import delivery
+from torchbench_native.cli import flags as shared
+from torchbench_native.cli.parser import Parser, percentage
+from torchbench_native.errors import UsageError
+from torchbench_native.measure.plan import COMPARE_SECONDS, Plan
+from torchbench_native.models.spec import DEMO, ModelSpec
+from torchbench_native.results.notices import Notice
+from torchbench_native.results.text import storable
+
+_GATE_TRIPPED = 1
+
+
+def _add_model_flags(parser: Parser) -> None:
+    shared.add_opening(parser)
+    shared.add_calling(parser)
+    shared.add_allocator(parser)
+
+
+def add_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("candidates", nargs="*", metavar="MODEL[@FLAG=VALUE]", help="the first is the baseline")
+    parser.add_switch("--demo", "compare the sample model with itself")
+    add("--phase", metavar="forward|load", help="what to time (default: forward)")
+    add(
+        "--margin",
+        type=percentage,
+        default=0.01,
+        metavar="PERCENT",
+        help="a smaller difference counts as none (default: 1%%)",
+    )
+    add(
+        "--fail-if-slower",
+        type=percentage,
+        metavar="PERCENT",
+        help="exit with 1 if a candidate is shown to be slower by more than this",
+    )
+    parser.add_switch("--isolate", "give each candidate its own process")
+    _add_model_flags(parser)
+    shared.add_stopping(parser, COMPARE_SECONDS)
+    delivery.add_flags(parser)
+
+
+def _candidate(text: str, common: argparse.Namespace) -> ModelSpec:
+    model, *own = [text] if os.path.exists(text) else re.split(r"@(?=[a-z][\w-]*(?:=|@|$))", text)
+    parser = Parser("torchbench-native compare", None)
+    _add_model_flags(parser)
+    parser.add_argument("--name")
+    defaults, given = vars(parser.read([])), vars(parser.read([f"--{flag}" for flag in own]))
+    named = {flag.partition("=")[0].replace("-", "_") for flag in own}
+    overrides = {
+        key: value for key, value in given.items() if key in named or value != defaults[key]
+    }
+    settings = vars(common) | ({"name": storable(text)} if own else {}) | overrides
+    return shared.spec_from(model, argparse.Namespace(**settings))
+
+
+def execute(flags: argparse.Namespace) -> int:
+    from torchbench_native.measure import jobs
+
+    if flags.demo and flags.candidates:
+        raise UsageError("--demo takes the place of the candidates.", "Leave one or the other out.")
+    candidates = [str(DEMO)] * 2 if flags.demo else flags.candidates
+    delivery.check_files(flags, candidates)
+    with delivery.partial_results(flags), delivery.progress_bar() as progress:
+        plan = Plan(
+            flags.iter,
+            flags.warmup,
+            flags.processes,
+            flags.max_time,
+            flags.precision,
+            flags.margin,
+            flags.fail_if_slower,
+            flags.timeout,
+            progress,
+        )
+        result = jobs.compare_if_saved(candidates, plan, flags.phase)
+        if result is None:
+            specs = [_candidate(text, flags) for text in candidates]
+            result = jobs.compare(specs, plan, flags.phase, here=False, isolate=flags.isolate)
+    for comparison in result.comparisons:
+        if comparison.gate == "undecided":
+            message = f"Whether {comparison.candidate} passes --fail-if-slower is not settled."
+            result.notices.append(
+                Notice("gate_undecided", message, "It does not fail the command.")
+            )
+    delivery.deliver(result, flags)
+    return _GATE_TRIPPED if any(each.gate == "failed" for each in result.comparisons) else 0

@@ -1,0 +1,49 @@
+"""Checks that this machine can build and run the timer, and says what is wrong."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import sys
+
+from torchbench_native._native import loader, toolchain
+from torchbench_native.cli.parser import Parser
+from torchbench_native.errors import BenchmarkError
+from torchbench_native.report.columns import paragraph, table
+
+
+def add_flags(parser: Parser) -> None:
+    """It has none."""
+
+
+def execute(flags: argparse.Namespace) -> int:
+    from torchbench_native.measure import environment
+    from torchbench_native.measure.workers import Worker
+
+    facts = {"python": f"{platform.python_version()} at {sys.executable}"}
+    problems = []
+    try:
+        with Worker(None, None) as worker:
+            facts |= worker.survey(build=False)
+    except BenchmarkError as error:
+        problems.append(str(error))
+    if "extension" not in facts:
+        facts["extension"] = "not compiled yet; the first use or `build` does that"
+        problems += toolchain.problems()
+        try:
+            loader.writable_cache()
+        except BenchmarkError as error:
+            problems.append(str(error))
+    machine = environment.machine()
+    quota = machine["cgroup_cpu_quota"]
+    facts |= {
+        "compiler": toolchain.compiler() or "none",
+        "cache": str(loader.cache_folder()),
+        "cpu": f"{machine['cpu']}, {machine['cores']} cores"
+        + (f", quota {quota:g}" if quota else ""),
+        "load": f"{machine['load_average'][0]:.2f} over the last minute",
+    }
+    lines = table([[name, value] for name, value in facts.items()], indent="")
+    lines += [line for problem in problems for line in paragraph(problem, "problem: ")]
+    print(*lines, *([] if problems else ["No problems found."]), sep="\n")
+    return 2 if problems else 0

@@ -1,0 +1,146 @@
+"""Flags that several commands share, and what they turn into."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+from torchbench_native.cli.parser import Parser, integer, percentage, seconds
+from torchbench_native.errors import UsageError
+from torchbench_native.measure.plan import DEFAULT_TIMEOUT
+from torchbench_native.models.input_syntax import Inputs, parse_inputs
+from torchbench_native.models.spec import ALLOCATORS, DEMO, ModelSpec, make_spec
+
+# Flags whose values go to make_spec as they are, where the command has them.
+_SETTINGS = (
+    *("runtime", "device", "threads", "checkpoint", "seed", "mmap", "allow_pickle", "python"),
+    *("imports", "libraries", "dtype", "train", "optimize", "compile", "flush_l2", "allocator"),
+    *("name", "print_output"),
+)
+
+
+def add_one_model(parser: Parser) -> None:
+    kinds = "a model file, package.module:callable or file.py:callable"
+    parser.add_argument("path", nargs="?", metavar="MODEL", help=kinds)
+    parser.add_argument("--model", help="MODEL, as PyTorch's benchmark binaries take it")
+    parser.add_switch("--demo", "use the sample model that ships in the package")
+
+
+def the_model(flags: argparse.Namespace) -> str:
+    given = [name for name in (flags.path, flags.model, flags.demo and str(DEMO)) if name]
+    if not given:
+        raise UsageError("No model was named.", "Give a model file, or try --demo.")
+    if len(set(given)) > 1:
+        raise UsageError(
+            f"Two models were named: {given[0]} and {given[1]}.",
+            "Name one. A switch takes true or false, and two models go to `compare`.",
+        )
+    return str(given[0])
+
+
+def add_opening(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--runtime", metavar="jit|lite", help="force the runtime (default: by the file's content)")
+    add("--device", help="cpu, cuda, cuda:1, ... (default: where the model was saved)")
+    add("--threads", type=integer, metavar="N", help="torch's intra-op threads")
+    add(
+        "--input",
+        action="append",
+        metavar="SPEC",
+        help="an argument: 1x3x224x224, ids=1x128:int64:0..30521, cat.jpg, ...; repeatable",
+    )
+    add("--seed", type=integer, default=0, metavar="N", help="for random inputs and weights")
+    add("--arg", action="append", metavar="NAME=VALUE", help="for the callable; repeatable")
+    add("--checkpoint", metavar="FILE", help="weights for the model that the callable builds")
+    parser.add_switch("--mmap", "map a torch.save file instead of reading it")
+    parser.add_switch("--allow-pickle", "let a torch.save file run the code that it names")
+    add(
+        "--import",
+        action="append",
+        dest="imports",
+        metavar="MODULE",
+        help="import this first, for its custom operators; repeatable",
+    )
+    add(
+        "--library",
+        action="append",
+        dest="libraries",
+        metavar="FILE.so",
+        help="load custom operators from this library; repeatable",
+    )
+    add("--python", metavar="PATH", help="measure in this other interpreter or environment")
+
+
+def add_timeout(parser: Parser) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=seconds,
+        default=DEFAULT_TIMEOUT,
+        metavar="SECONDS",
+        help="give up on a load or a call that takes this long (default: %(default)g)",
+    )
+
+
+def add_allocator(parser: Parser) -> None:
+    parser.add_argument(
+        "--allocator",
+        choices=ALLOCATORS,
+        default="default",
+        help="hold malloc steady between loads: trim is like a first load, keep is the best case",
+    )
+
+
+def add_calling(parser: Parser) -> None:
+    parser.add_argument("--dtype", help="cast the model and its inputs: float16, bfloat16, ...")
+    parser.add_switch("--train", "time forward plus backward, in train mode")
+    parser.add_switch("--optimize", "TorchScript's graph optimiser (default: true)", default=True)
+    parser.add_switch("--compile", "apply torch.compile")
+    parser.add_switch("--flush-l2", "empty the accelerator's L2 cache before each call")
+
+
+def add_stopping(parser: Parser, default_seconds: int) -> None:
+    add = parser.add_argument
+    add("--iter", type=integer, metavar="N", help="exactly this many timed calls, in all")
+    add(
+        "--warmup",
+        type=integer,
+        metavar="N",
+        help="exactly this many warm-up calls in each process (default: until steady)",
+    )
+    add("--processes", type=integer, metavar="N", help="exactly this many processes")
+    add(
+        "--max-time",
+        type=seconds,
+        metavar="SECONDS",
+        help=f"stop after this long (default: {default_seconds}, more for a slow model)",
+    )
+    add(
+        "--precision",
+        type=percentage,
+        default=0.01,
+        metavar="PERCENT",
+        help="stop once the interval is this narrow (default: 1%%)",
+    )
+    add_timeout(parser)
+
+
+def _arguments(pairs: Sequence[str]) -> dict[str, Any]:
+    arguments = {}
+    for pair in pairs:
+        name, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals or not name.isidentifier():
+            raise UsageError(f"--arg {pair!r} cannot be read.", "Write --arg NAME=VALUE.")
+        literal = {"true": "True", "false": "False", "none": "None", "null": "None"}
+        try:
+            arguments[name] = ast.literal_eval(literal.get(text.lower(), text))
+        except (ValueError, SyntaxError, TypeError):
+            arguments[name] = text
+    return arguments
+
+
+def spec_from(model: str, flags: argparse.Namespace, inputs: Inputs | None = None) -> ModelSpec:
+    settings = {name: value for name, value in vars(flags).items() if name in _SETTINGS}
+    inputs = inputs or parse_inputs(flags.input or ())
+    return make_spec(model, inputs=inputs, arguments=_arguments(flags.arg or ()), **settings)

@@ -1,0 +1,43 @@
+"""Times loading a model. A drop-in for PyTorch's load_benchmark_torch."""
+
+from __future__ import annotations
+
+import argparse
+
+from torchbench_native.cli import delivery
+from torchbench_native.cli import flags as shared
+from torchbench_native.cli.parser import Parser, integer
+from torchbench_native.measure.plan import Plan
+from torchbench_native.report import observer_lines
+
+
+def add_flags(parser: Parser) -> None:
+    shared.add_one_model(parser)
+    parser.add_argument("--iter", type=integer, default=10, metavar="N", help="loads (default: 10)")
+    parser.add_switch("--report-pep", "print a PyTorchObserver line per load (default: true)", True)
+    parser.add_switch("--cold", "a new process and an uncached file for each sample")
+    shared.add_allocator(parser)
+    shared.add_opening(parser)
+    shared.add_timeout(parser)
+    delivery.add_flags(parser)
+
+
+def execute(flags: argparse.Namespace) -> int:
+    from torchbench_native.measure import jobs
+
+    plain = flags.format == "table"
+
+    def announce() -> None:
+        if plain:
+            print(observer_lines.OPENING, flush=True)
+
+    delivery.check_files(flags)
+    with delivery.partial_results(flags), delivery.progress_bar() as progress:
+        plan = Plan(flags.iter, timeout=flags.timeout, progress=progress)
+        spec = shared.spec_from(shared.the_model(flags), flags)
+        result = jobs.load(spec, plan, flags.cold, announce)
+    samples = result.benchmarks[0].series[0].samples
+    delivery.deliver(
+        result, flags, observer_lines.load_rows(samples), observer_lines.closing(samples)
+    )
+    return 0

@@ -1,0 +1,79 @@
+"""Picks the command, and turns each failure into a sentence and an exit status."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from torchbench_native import __version__
+from torchbench_native.cli.parser import Parser
+from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.results.text import inert
+
+PROGRAM = "torchbench-native"
+COMMANDS = {
+    "load": "time loading a model, warm or from a cold start",
+    "run": "time a model's forward pass",
+    "compare": "say whether one model is really faster than another",
+    "parse": "turn PyTorchObserver lines into statistics",
+    "doctor": "check that this machine can build and run the timer",
+    "build": "compile the native timer now",
+}
+_INTERRUPTED, _INTERNAL_FAULT = 130, 70
+
+
+def _overview() -> str:
+    commands = "".join(f"  {name:<9}{summary}\n" for name, summary in COMMANDS.items())
+    return (
+        f"usage: {PROGRAM} COMMAND [options]\n\n{commands}\n"
+        f"Try `{PROGRAM} load --demo`, or `{PROGRAM} COMMAND --help`."
+    )
+
+
+def _dispatch(words: Sequence[str]) -> int:
+    if not words or words[0] in ("-h", "--help", "help"):
+        print(_overview(), file=sys.stdout if words else sys.stderr)
+        return 0 if words else 2
+    if words[0] == "--version":
+        print(__version__)
+        return 0
+    if words[0] not in COMMANDS:
+        raise UsageError(f"{words[0]!r} is no command.", f"Use one of {', '.join(COMMANDS)}.")
+    command = importlib.import_module(f"torchbench_native.cli.{words[0]}")
+    parser = Parser(f"{PROGRAM} {words[0]}", command.__doc__)
+    command.add_flags(parser)
+    parser.add_argument("--debug", action="store_true", help="show tracebacks")
+    status: int = command.execute(parser.read(words[1:]))
+    sys.stdout.flush()
+    return status
+
+
+def _fail(message: str, status: int) -> int:
+    print(inert(message), file=sys.stderr)
+    return status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if arguments is None else list(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _dispatch([word for word in words if word != "--debug"])
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", _INTERRUPTED)
+    except BrokenPipeError:  # the reader, `head` say, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except Exception as error:
+        if "--debug" in words:
+            sys.excepthook(type(error), error, error.__traceback__)
+        if isinstance(error, BenchmarkError):
+            return _fail(f"error: {error}", error.exit_status)
+        if isinstance(error, OSError):
+            return _fail(f"error: {error}. Check the disk and the permissions.", 2)
+        fault = f"{type(error).__name__}: {error}"
+        return _fail(f"internal error: {fault}. Please report it with --debug.", _INTERNAL_FAULT)

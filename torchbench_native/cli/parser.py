@@ -1,0 +1,101 @@
+"""argparse, taught the spellings that c10 flags and gflags accept."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from torchbench_native.errors import UsageError
+
+_TRUTH = dict.fromkeys(["true", "1", "yes", "y", "t"], True)
+_TRUTH |= dict.fromkeys(["false", "0", "no", "n", "f"], False)
+_SECONDS = {"ms": 1e-3, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in _TRUTH:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
+    return _TRUTH[text.lower()]
+
+
+def integer(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number") from None
+
+
+def seconds(text: str) -> float:
+    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", text)
+    if not found or found[2] not in _SECONDS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 10, 500ms or 2m")
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def percentage(text: str) -> float:
+    """A bare 0.05 could mean 5% or 0.05%, so the sign may be left out only from 1 up."""
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage such as 5%")
+    if "%" not in text and value != int(value) and value < 2:
+        raise argparse.ArgumentTypeError(f"{text} is ambiguous: write it with its sign, as in 5%")
+    return value / 100
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str | None) -> None:
+        self._booleans: set[str] = set()
+        self._flags: set[str] = set()
+        super().__init__(prog, description=description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
+
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
+        self._flags.update(name for name in names if name.startswith("--"))
+        return super().add_argument(*names, **options)
+
+    def add_switch(self, name: str, help: str, default: bool = False) -> None:
+        self._booleans.add(name)
+        self.add_argument(name, type=boolean, default=default, metavar="[true|false]", help=help)
+
+    def _normalised(self, words: Sequence[str]) -> list[str]:
+        rest = list(words)
+        result: list[str] = []
+        while rest:
+            word = rest.pop(0)
+            if word == "--":
+                return [*result, word, *rest]
+            name, equals, value = word.partition("=")
+            flag = "--" + name.lstrip("-").replace("_", "-")
+            negated = re.sub("^--no-?", "--", flag)
+            if not word.startswith("-") or not (flag in self._flags or negated in self._booleans):
+                result.append(word)
+            elif flag not in self._flags:
+                result.append(word if equals else f"{negated}=false")
+            elif equals:
+                result.append(f"{flag}={value}")
+            elif flag in self._booleans:
+                # A word that follows is its value only if it is a truth value, not a path.
+                result.append(f"{flag}={rest.pop(0) if rest and rest[0].lower() in _TRUTH else 1}")
+            else:
+                result.append(flag)
+        return result
+
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        words = self._normalised(words)
+        # parse_intermixed_args mishandles `--` before Python 3.13.
+        parse = self.parse_known_args if "--" in words else self.parse_known_intermixed_args
+        flags, unknown = parse(words)
+        if unknown:
+            near = difflib.get_close_matches(unknown[0].partition("=")[0], self._flags, 1, 0.7)
+            hint = f"Did you mean {near[0]}?" if near else f"See `{self.prog} --help`."
+            raise UsageError(f"{unknown[0]!r} was not expected.", hint)
+        return flags

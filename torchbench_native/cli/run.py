@@ -1,0 +1,101 @@
+"""Times a model's forward pass. It also takes the flags of PyTorch's speed_benchmark_torch."""
+
+from __future__ import annotations
+
+import argparse
+
+from torchbench_native.cli import delivery
+from torchbench_native.cli import flags as shared
+from torchbench_native.cli.parser import Parser, integer
+from torchbench_native.errors import UsageError
+from torchbench_native.measure.plan import RUN_SECONDS, Plan
+from torchbench_native.models.input_syntax import Inputs, parse_inputs
+from torchbench_native.report import observer_lines
+from torchbench_native.results.notices import Notice
+from torchbench_native.results.text import inert
+
+_ORIGINAL_ITERATIONS = 10
+
+
+def add_flags(parser: Parser) -> None:
+    shared.add_one_model(parser)
+    shared.add_opening(parser)
+    shared.add_calling(parser)
+    shared.add_stopping(parser, RUN_SECONDS)
+    delivery.add_flags(parser)
+    add = parser.add_argument
+    parser.add_switch("--report-pep", "print speed_benchmark_torch's lines (--iter defaults to 10)")
+    add("--input-dims", metavar="1,3,224,224;...", help="tensors of ones, as in that program")
+    add("--input-type", metavar="float;...", help="float, uint8_t or int64, for each tensor")
+    add("--input-memory-format", metavar="FORMAT;...", help="contiguous_format or channels_last")
+    add("--use-bundled-input", type=integer, metavar="INDEX", help="an input bundled in the file")
+    parser.add_switch("--no-inputs", "call the model with no arguments")
+    parser.add_switch("--print-output", "print the first call's output")
+    parser.add_switch("--use-caching-allocator", "accepted, but it has no effect")
+
+
+def _per_tensor(flag: str, text: str | None, count: int, default: str) -> list[str]:
+    parts = [part for part in (text or default).split(";") if part.strip()]
+    if len(parts) not in (1, count):
+        raise UsageError(
+            f"{flag} has {len(parts)} items, and --input_dims has {count}.",
+            "Give one for each tensor, with `;` between them.",
+        )
+    return parts * (count // len(parts))
+
+
+def _inputs(flags: argparse.Namespace) -> Inputs | None:
+    """From speed_benchmark_torch's flags, where -1 means no bundled input."""
+    bundled = flags.use_bundled_input is not None and flags.use_bundled_input >= 0
+    if sum(map(bool, (flags.input, flags.input_dims, flags.no_inputs, bundled))) > 1:
+        raise UsageError(
+            "The inputs are given in more than one way.",
+            "Keep one of --input, --input_dims, --no_inputs and --use_bundled_input.",
+        )
+    if bundled or flags.no_inputs:
+        return Inputs(given=not bundled, bundled=flags.use_bundled_input if bundled else None)
+    if not flags.input_dims:
+        if flags.input_type:
+            raise UsageError("--input_type needs --input_dims.", "Add it, or use --input.")
+        return None
+    shapes = [shape for shape in flags.input_dims.split(";") if shape.strip()]
+    types = _per_tensor("--input_type", flags.input_type, len(shapes), "float")
+    layouts = _per_tensor(
+        "--input_memory_format", flags.input_memory_format, len(shapes), "contiguous_format"
+    )
+    return parse_inputs(
+        [":".join((*parts, "ones")) for parts in zip(shapes, types, layouts, strict=True)]
+    )
+
+
+def execute(flags: argparse.Namespace) -> int:
+    from torchbench_native.measure import jobs
+
+    iterations = flags.iter
+    if flags.report_pep and iterations is None:
+        iterations = _ORIGINAL_ITERATIONS  # FAI-PEP counts the rows
+    delivery.check_files(flags)
+    with delivery.partial_results(flags), delivery.progress_bar() as progress:
+        plan = Plan(
+            iterations,
+            flags.warmup,
+            flags.processes,
+            flags.max_time,
+            flags.precision,
+            timeout=flags.timeout,
+            progress=progress,
+        )
+        spec = shared.spec_from(shared.the_model(flags), flags, _inputs(flags))
+        result = jobs.run(spec, plan, here=False)
+    if flags.use_caching_allocator:
+        message = "--use_caching_allocator has no effect: that allocator is for mobile builds."
+        result.notices.append(Notice("ignored_flag", message, "Leave it out."))
+    benchmark = result.benchmarks[0]
+    if flags.format == "table" and "output" in benchmark.metrics:
+        print(*map(inert, benchmark.metrics["output"].splitlines()), sep="\n")
+    samples, lines = benchmark.series[0].samples, ""
+    if flags.report_pep:
+        lines = observer_lines.FORWARD_OPENING + observer_lines.forward_rows(samples)
+        lines += observer_lines.closing(samples)
+    delivery.deliver(result, flags, lines)
+    return 0

@@ -1,0 +1,1 @@
+"""Thin adapters under the names that people already use."""

@@ -1,0 +1,65 @@
+"""EasyCV's timers. Unlike the originals, they work without CUDA."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from torchbench_native.measure.plan import MOST_ITERATIONS
+from torchbench_native.measure.sampler import TAPE_BYTES, read_tape
+from torchbench_native.models.spec import whole_number
+
+
+@contextlib.contextmanager
+def profile_time(
+    trace_name: str,
+    name: str,
+    enabled: bool = True,
+    stream: torch.Stream | None = None,
+    end_stream: torch.Stream | None = None,
+) -> Iterator[None]:
+    """Prints the body's time on the host and, with an accelerator, between the streams' events."""
+    if not enabled:
+        yield
+        return
+    on_device = torch.accelerator.is_available()
+    if on_device:
+        stream = stream or torch.accelerator.current_stream()
+        start, end = (torch.Event(stream.device, enable_timing=True) for _ in range(2))
+        start.record(stream)
+    began = time.monotonic_ns()
+    try:
+        yield
+    finally:
+        line = f"{trace_name} {name} cpu_time {(time.monotonic_ns() - began) / 1e6:.2f} ms"
+        if on_device:
+            end.record(end_stream or stream)
+            start.synchronize()  # on another stream, it may come after the end
+            end.synchronize()
+            line += f" gpu_time {start.elapsed_time(end):.2f} ms stream {stream}"
+        print(line)
+
+
+def benchmark_torch_function(iters: int, f: Callable[..., Any], *args: Any) -> float:
+    """Seconds per call after one warm-up call; by device events where there is an accelerator."""
+    from torchbench_native._native import core
+
+    whole_number("iters", iters, 1, MOST_ITERATIONS)
+    f(*args)
+    call = core.python_call(f)
+    call.feed(args, {})
+    device = torch.accelerator.current_accelerator(check_available=True)
+    tape = bytearray(TAPE_BYTES)
+    core.record(call, tape, 1, iters, device=core.event_timer(str(device)) if device else None)
+    return read_tape(tape, iters)["device" if device else "elapsed"][0] / 1e9
+
+
+def time_synchronized() -> float:
+    """Waits for the device, then gives wall-clock seconds."""
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
+    return time.time()

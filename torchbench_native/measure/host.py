@@ -1,0 +1,128 @@
+"""Holds the models of one process, and times them when a coordinator asks."""
+
+from __future__ import annotations
+
+import contextlib
+import platform
+import time
+from typing import Any
+
+import torch
+
+from torchbench_native._native import core
+from torchbench_native.measure.forward_subject import ForwardSubject
+from torchbench_native.measure.load_subject import LoadSubject
+from torchbench_native.measure.sampler import Findings, Opened, Recorded, Tape, read_tape
+from torchbench_native.models import loaders, outputs, state
+from torchbench_native.models.spec import ModelSpec
+from torchbench_native.results.notices import Notice
+
+
+def _environment() -> dict[str, Any]:
+    return {
+        "torch": str(torch.__version__),
+        "python": platform.python_version(),
+        "threads": torch.get_num_threads(),
+    }
+
+
+def _global_switches() -> dict[str, object]:
+    return {
+        "the default dtype": torch.get_default_dtype(),
+        "mkldnn.enabled": torch.backends.mkldnn.enabled,
+        "cudnn.enabled": torch.backends.cudnn.enabled,
+        "cudnn.benchmark": torch.backends.cudnn.benchmark,
+        "matmul precision": torch.backends.cuda.matmul.fp32_precision,
+        "deterministic algorithms": torch.are_deterministic_algorithms_enabled(),
+        "the attention fast path": torch.backends.mha.get_fastpath_enabled(),
+    }
+
+
+class Host:
+    def __init__(self, tape: Tape, shared: bool = False) -> None:
+        """`shared` says that several models will take turns here."""
+        self._tape, self._shared = tape, shared
+        self._subjects: list[LoadSubject | ForwardSubject] = []
+        self._threads = torch.get_num_threads()
+        self._undo = contextlib.ExitStack()
+        self._undo.enter_context(state.globals_kept())
+
+    def close(self) -> None:
+        self._undo.close()
+
+    def _prepare(self, spec: ModelSpec) -> None:
+        loaders.import_dependencies(spec)
+        loaders.check_device(spec.device)
+        if (threads := spec.threads or self._threads) != torch.get_num_threads():
+            torch.set_num_threads(threads)
+
+    def _add(self, subject: LoadSubject | ForwardSubject) -> Opened:
+        self._subjects.append(subject)
+        handle = len(self._subjects) - 1
+        return Opened(handle, _environment(), subject.settings, core.clock_granularity_ns())
+
+    def open_load(self, spec: ModelSpec) -> Opened:
+        self._prepare(spec)
+        return self._add(LoadSubject(spec))
+
+    def open_forward(self, spec: ModelSpec) -> Opened:
+        self._prepare(spec)
+        switches = _global_switches()
+        loader = loaders.loader_for(spec)
+        with loaders.explained(spec.source):
+            loaded = loader.load()
+        opened = self._open_loaded(spec, loaded, cold=False)
+        opened.notices += loader.notices()
+        changed = [name for name, value in _global_switches().items() if switches[name] != value]
+        if changed and self._shared:
+            message = f"Building {spec.name} changed {', '.join(changed)} for every candidate."
+            opened.notices.append(Notice("shared_process", message, "Add --isolate."))
+        return opened
+
+    def _open_loaded(self, spec: ModelSpec, loaded: Any, cold: bool) -> Opened:
+        with torch.inference_mode(False):
+            subject = ForwardSubject(spec, loaded, self._undo, cold)
+        opened = self._add(subject)
+        turns = subject.feed.turns
+        opened.shapes = [str(turn) for turn in turns] if len(turns) > 1 else []
+        opened.fingerprint = subject.feed.fingerprint
+        return opened
+
+    def load_cold(self, spec: ModelSpec) -> tuple[Opened, dict[str, float]]:
+        """Loads once and keeps the model. Returns the nanoseconds of each phase."""
+        start = time.monotonic_ns()
+        loaders.import_dependencies(spec)
+        imported = time.monotonic_ns()
+        self._prepare(spec)
+        prepared = time.monotonic_ns()
+        loader = loaders.loader_for(spec)
+        load = core.python_call(loader.load)
+        load.keep_next_output()
+        on_device = spec.device is not None and torch.device(spec.device).type != "cpu"
+        with loaders.explained(spec.source):
+            timer = core.event_timer(str(spec.device)) if on_device else None
+            core.record(load, self._tape, 1, device=timer)
+        self._cold_model = load.take_output()
+        phases = {
+            "format_import": float(imported - start),
+            "load": read_tape(self._tape)["elapsed"][0],
+        }
+        if on_device:
+            phases["device_start"] = prepared - imported
+        settings = {"runtime": spec.runtime, "loader": loader.call, "device": spec.device}
+        return Opened(-1, _environment(), settings, 0, loader.notices()), phases
+
+    def open_cold(self, spec: ModelSpec) -> Opened:
+        return self._open_loaded(spec, self._cold_model, cold=True)
+
+    def record(self, handle: int, count: int, batch: int, budget_ns: int | None) -> Recorded:
+        return self._subjects[handle].record(self._tape, count, batch, budget_ns)
+
+    def finish(self, handle: int, thorough: bool) -> Findings:
+        """`thorough` adds the checks that are worth making only once for a model."""
+        return self._subjects[handle].finish(thorough)
+
+    def first_output(self, handle: int) -> list[outputs.Portable]:
+        subject = self._subjects[handle]
+        held = subject.first_output if isinstance(subject, ForwardSubject) else []
+        return [outputs.portable(tensor) for tensor in held]

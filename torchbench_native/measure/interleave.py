@@ -1,0 +1,175 @@
+"""A/B verdicts: short rounds in random order, so that both sides meet the same noise."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from torchbench_native.measure import agreement
+from torchbench_native.measure.labs import Lab
+from torchbench_native.measure.plan import COMPARE_SECONDS, PATIENCE_SECONDS, Plan, shares
+from torchbench_native.measure.sampler import Sampler
+from torchbench_native.measure.trial import Trial, keeping_partial, once_each
+from torchbench_native.measure.verdicts import differing_conditions, make_comparison
+from torchbench_native.measure.warmup import count_for, typical_ns
+from torchbench_native.results.model import Result
+from torchbench_native.results.notices import Notice
+from torchbench_native.stats.ratios import Ratio, paired_log_ratio, paired_ratio
+
+if TYPE_CHECKING:
+    from torchbench_native.measure.host import Host
+
+_FEWEST_REPLICATES = 6
+_TURN_NS = 1.5e6
+# The first call of a turn finds the other model in the caches; a median of three ignores it.
+_CACHES_MATTER_BELOW_NS = 20e6
+_REPLICATE_SECONDS = 0.06
+_WARMUP_SHARE = 0.25
+# Once there is a verdict, this much longer at most goes on narrowing the interval.
+_POLISH_SHARE = 0.25
+
+
+class _Contest:
+    def __init__(self, lab: Lab, plan: Plan, phase: str, order: random.Random) -> None:
+        self.lab, self.plan, self.phase, self.order = lab, plan, phase, order
+        self.trials = [Trial(spec, phase) for spec in lab.specs]
+        self.budget = plan.max_time or COMPARE_SECONDS
+        self.began: float | None = None
+        # For each candidate, one log ratio per replicate.
+        self.replicates: list[list[float]] = [[] for _ in lab.specs[1:]]
+        self.differences: list[dict[str, Any] | None] = [None] * len(self.replicates)
+        self.notices: list[Notice] = []
+
+    def elapsed(self) -> float:
+        return 0 if self.began is None else self.lab.seconds() - self.began
+
+    def _warm(self, samplers: Sequence[Sampler]) -> None:
+        new = [(t, s) for t, s in zip(self.trials, samplers, strict=True) if t.join(s)]
+        if self.began is None:
+            for _, sampler in new if self.plan.warmup != 0 else ():
+                sampler.take(1, warmup=True)  # it may compile, which is no part of the budget
+            self.began = self.lab.seconds()
+        for trial, sampler in new:
+            trial.warm(sampler, self.plan, self.lab.seconds, _WARMUP_SHARE * self.budget / len(new))
+
+    def _turn(self, sampler: Sampler) -> float:
+        count = 1
+        if self.plan.iterations is None and self.phase == "forward":
+            count = sampler.cycle
+            if sampler.blocks:
+                latest = typical_ns(sampler, sampler.blocks[-1].columns["elapsed"])
+                count = count_for(sampler, _TURN_NS, 3 if latest < _CACHES_MATTER_BELOW_NS else 1)
+        return typical_ns(sampler, sampler.take(count))
+
+    def _rounds(self, samplers: Sequence[Sampler], rounds: int | None, seconds: float) -> None:
+        """Each order is followed by its reverse, which cancels a steady drift."""
+        times: list[list[float]] = [[] for _ in samplers]
+        order = list(range(len(samplers)))
+        deadline = self.lab.seconds() + seconds
+        while len(times[0]) != rounds:
+            if len(times[0]) % 2:
+                order.reverse()
+            elif rounds is None and times[0] and self.lab.seconds() >= deadline:
+                break
+            else:
+                self.order.shuffle(order)
+            for index in order:
+                times[index].append(self._turn(samplers[index]))
+        for replicates, candidate in zip(self.replicates, times[1:], strict=True):
+            replicates.append(paired_log_ratio(times[0], candidate))
+
+    def _compare_outputs(self, samplers: Sequence[Sampler]) -> None:
+        baseline, *others = (cast("Host", s.host).first_output(s.opened.handle) for s in samplers)
+        for index, (sampler, output) in enumerate(zip(samplers[1:], others, strict=True)):
+            names = self.trials[0].spec.name, self.trials[index + 1].spec.name
+            same_inputs = sampler.opened.fingerprint == samplers[0].opened.fingerprint
+            self.differences[index] = found = agreement.difference(baseline, output, same_inputs)
+            self.notices += agreement.notices(found, *names)
+
+    def ratios(self) -> list[Ratio]:
+        return [paired_ratio(values, len(self.replicates)) for values in self.replicates]
+
+    def _settled(self, ratio: Ratio) -> bool:
+        plan = self.plan
+        if ratio.verdict(plan.margin) == "inconclusive":
+            return False
+        if plan.gate is not None and ratio.exceeds(plan.gate) is None:
+            return False
+        narrow = ratio.radius <= math.log1p(plan.precision)
+        return narrow or self.elapsed() >= _POLISH_SHARE * self.budget
+
+    def _enough(self, last_took: float) -> bool:
+        done, after_next = len(self.replicates[0]), self.elapsed() + last_took
+        if self.plan.processes:
+            return done >= self.plan.processes
+        if done < _FEWEST_REPLICATES:
+            return after_next > (self.plan.max_time or PATIENCE_SECONDS)
+        return after_next > self.budget or all(map(self._settled, self.ratios()))
+
+    def run(self) -> None:
+        plan, fixed = self.plan, None
+        if plan.iterations is not None:
+            fixed = shares(
+                plan.iterations,
+                plan.processes or max(_FEWEST_REPLICATES, min(10, plan.iterations // 2)),
+            )
+        enough = False
+        while not enough:
+            done, started = len(self.replicates[0]), self.elapsed()
+            with self.lab.replicate() as samplers:
+                self._warm(samplers)
+                overhead = self.elapsed() - started if self.lab.new_processes else 0
+                seconds = min(max(_REPLICATE_SECONDS, overhead), self.budget / 16)
+                self._rounds(samplers, fixed[done] if fixed else None, seconds)
+                if done == 0 and self.phase == "forward":
+                    self._compare_outputs(samplers)
+                enough = done + 1 == len(fixed) if fixed else self._enough(self.elapsed() - started)
+                if self.phase == "forward" and (enough or self.lab.new_processes):
+                    for trial, sampler in zip(self.trials, samplers, strict=True):
+                        trial.finish(sampler)
+            plan.progress((done + 1) / len(fixed) if fixed else self.elapsed() / self.budget)
+
+    def result(self) -> Result:
+        benchmarks = [trial.benchmark() for trial in self.trials]
+        notices = list(self.notices)
+        for trial, benchmark in zip(self.trials, benchmarks, strict=True):
+            notices += trial.notices(benchmark, paired=True)
+        comparisons = []
+        for index, ratio in enumerate(self.ratios() if self.replicates[0] else ()):
+            baseline, candidate = benchmarks[0], benchmarks[index + 1]
+            comparison = make_comparison(baseline, candidate, self.phase, ratio, self.plan)
+            comparison.replicates = len(self.replicates[index])
+            comparison.output_difference = self.differences[index]
+            comparison.differing_conditions = differing_conditions(
+                baseline.settings, candidate.settings
+            )
+            if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
+                comparison.advice = self._what_would_settle(ratio)
+            comparisons.append(comparison)
+        return Result(benchmarks, self.trials[0].environment(), once_each(notices), comparisons)
+
+    def _what_would_settle(self, ratio: Ratio) -> str:
+        plan = self.plan
+        undecided = ratio.verdict(plan.margin) == "inconclusive"
+        edge = plan.margin if undecided or plan.gate is None else plan.gate
+        effort = 1.5 * max(1, ratio.effort_to_settle(edge) if ratio.interval else 4)
+        wider = f"--margin {math.ceil(100 * math.expm1(abs(ratio.log) + min(ratio.radius, 1)))}%"
+        accept = (
+            f", or accept a coarser answer with {wider}" if undecided and ratio.radius < 0.2 else ""
+        )
+        if effort > 100:
+            return f"It is too near {edge * 100:g}% to settle here. Use a quieter machine{accept}."
+        if plan.iterations is not None:
+            return f"Try --iter {math.ceil(plan.iterations * effort)}{accept}."
+        if plan.processes:
+            return f"Try --processes {math.ceil(plan.processes * effort)}{accept}."
+        return f"Try --max-time {math.ceil(max(self.elapsed(), self.budget) * effort)}{accept}."
+
+
+def measure_contest(lab: Lab, plan: Plan, phase: str, order: random.Random | None = None) -> Result:
+    contest = _Contest(lab, plan, phase, order or random.Random())
+    with keeping_partial(contest.result):
+        contest.run()
+    return contest.result()

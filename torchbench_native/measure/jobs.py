@@ -1,0 +1,134 @@
+"""Whole measurements, as both the command line and the Python API ask for them."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+
+from torchbench_native.errors import UsageError
+from torchbench_native.measure.cold import measure_cold
+from torchbench_native.measure.forward import measure_forward
+from torchbench_native.measure.interleave import measure_contest
+from torchbench_native.measure.labs import LocalLab, WorkerLab
+from torchbench_native.measure.load import measure_load
+from torchbench_native.measure.plan import Plan
+from torchbench_native.measure.verdicts import compare_saved, distinct
+from torchbench_native.models import formats
+from torchbench_native.models.spec import Live, ModelFile, ModelSpec, source_of
+from torchbench_native.results import files
+from torchbench_native.results.model import Result
+from torchbench_native.results.observer import parse_logs
+from torchbench_native.results.text import storable
+
+MOST_CANDIDATES = 26
+_LOAD_WARMUP = 2
+
+
+def _refuse_live(specs: Sequence[ModelSpec], need: str) -> None:
+    for spec in specs:
+        if isinstance(spec.source, Live):
+            raise UsageError(
+                f"{need} needs a new process, and {spec.name} exists only in this one.",
+                "Name a model file, or package.module:callable.",
+            )
+
+
+def load(spec: ModelSpec, plan: Plan, cold: bool, on_start: Callable[[], None]) -> Result:
+    _refuse_live([spec], "Timing a load")
+    if not cold and (spec.inputs.given or spec.inputs.bundled is not None):
+        raise UsageError("Inputs are used only by a cold start.", "Add --cold, or leave them out.")
+    if cold and spec.allocator != "default":
+        raise UsageError("--allocator has no effect on a cold start.", "Leave one of them out.")
+    return (measure_cold if cold else measure_load)(spec, plan, on_start)
+
+
+def _lab(
+    specs: Sequence[ModelSpec], plan: Plan, phase: str, here: bool, isolate: bool = False
+) -> LocalLab | WorkerLab:
+    for spec in specs if phase == "forward" else ():
+        spec.require_runnable()
+    needs = {
+        "Timing a load": phase == "load",
+        "python=": any(spec.python for spec in specs),
+        "processes=": plan.processes is not None,
+    }
+    if here and not any(needs.values()):
+        return LocalLab(specs)
+    _refuse_live(specs, next((need for need, applies in needs.items() if applies), "This"))
+    return WorkerLab(specs, phase, plan.timeout, isolate)
+
+
+def run(spec: ModelSpec, plan: Plan, here: bool) -> Result:
+    """`here` asks for the caller's own process, unless a setting needs another."""
+    with _lab([spec], plan, "forward", here) as lab:
+        return measure_forward(lab, plan)
+
+
+def _check_count(count: int) -> None:
+    if not 2 <= count <= MOST_CANDIDATES:
+        raise UsageError(
+            f"A comparison takes 2 to {MOST_CANDIDATES} candidates, not {count}.",
+            "The first is the baseline.",
+        )
+
+
+def compare(
+    specs: Sequence[ModelSpec], plan: Plan, phase: str | None, here: bool, isolate: bool = False
+) -> Result:
+    _check_count(len(specs))
+    phase = phase or "forward"
+    if phase not in ("forward", "load"):
+        raise UsageError(f"Models cannot be compared on {phase!r}.", "Use forward or load.")
+    if plan.iterations == 0:
+        raise UsageError("A comparison needs samples.", "Raise --iter, or leave it out.")
+    if phase == "load" and plan.warmup is None:
+        plan = dataclasses.replace(plan, warmup=_LOAD_WARMUP)
+    # Where none are given, all take the inputs of the first file that carries some.
+    carriers = tuple(spec.source for spec in specs if isinstance(spec.source, ModelFile))
+    specs = [
+        dataclasses.replace(spec, name=name, carriers=carriers)
+        for spec, name in zip(specs, distinct([spec.name for spec in specs]), strict=True)
+    ]
+    with _lab(specs, plan, phase, here, isolate) as lab:
+        return measure_contest(lab, plan, phase)
+
+
+def _saved(candidate: object) -> Result | None:
+    """The measurement that a candidate holds, or None if it is a model."""
+    if isinstance(candidate, Result):
+        return candidate
+    if not isinstance(candidate, str | os.PathLike) or not os.path.isfile(candidate):
+        return None
+    try:
+        formats.detect(os.fspath(candidate))
+    except UsageError as not_a_model:
+        if files.looks_like_json(candidate):
+            return files.read(candidate)
+        try:
+            return parse_logs([os.fspath(candidate)])
+        except UsageError:
+            if storable(candidate).lower().endswith((".log", ".txt", ".out")):
+                raise
+            raise not_a_model from None
+    return None
+
+
+def compare_if_saved(candidates: Sequence[object], plan: Plan, phase: str | None) -> Result | None:
+    """Compares results and logs. None if the candidates are models, which must be measured."""
+    _check_count(len(candidates))
+    saved = [_saved(candidate) for candidate in candidates]
+    results = [result for result in saved if result is not None]
+    if not results:
+        return None
+    if len(results) < len(candidates):
+        source_of(candidates[saved.index(None)])  # a mistyped path has a plainer cause
+        raise UsageError(
+            "A saved measurement cannot be compared with a model.",
+            "Save the model's own with `run MODEL -o FILE.json`, and compare the two files.",
+        )
+    labels = [
+        storable(each) if isinstance(each, str | os.PathLike) else chr(ord("A") + index)
+        for index, each in enumerate(candidates)
+    ]
+    return compare_saved(labels, results, plan, phase)

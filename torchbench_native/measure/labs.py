@@ -1,0 +1,119 @@
+"""Where replicates run: in the caller's process, or each in a process of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import time
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Protocol
+
+from torchbench_native.measure.sampler import TAPE_BYTES, Sampler
+from torchbench_native.measure.workers import Child, Worker
+from torchbench_native.models.spec import ModelSpec
+
+
+class Lab(Protocol):
+    specs: Sequence[ModelSpec]
+    # Whether each replicate is a new process. If not, it yields the same samplers again.
+    new_processes: bool
+
+    def replicate(self) -> contextlib.AbstractContextManager[list[Sampler]]: ...
+    def seconds(self) -> float: ...
+
+
+class LocalLab(contextlib.ExitStack):
+    """Leaving it puts the caller's models and global state back as they were."""
+
+    new_processes = False
+    seconds = staticmethod(time.monotonic)
+
+    def __init__(self, specs: Sequence[ModelSpec]) -> None:
+        super().__init__()
+        self.specs = specs
+        self._samplers: list[Sampler] = []
+
+    @contextlib.contextmanager
+    def replicate(self) -> Iterator[list[Sampler]]:
+        if not self._samplers:
+            from torchbench_native._native import core  # noqa: F401  (explains a missing torch)
+            from torchbench_native.measure.host import Host
+
+            tape = bytearray(TAPE_BYTES)
+            host = Host(tape, shared=len(self.specs) > 1)
+            self.callback(host.close)
+            self._samplers = [Sampler(host, tape, host.open_forward(spec)) for spec in self.specs]
+        yield self._samplers
+
+
+def _code_of(spec: ModelSpec) -> Hashable:
+    return spec.python, spec.imports, spec.libraries
+
+
+class WorkerLab(contextlib.ExitStack):
+    """Models share a process where they can, since they then share its noise too."""
+
+    new_processes = True
+    seconds = staticmethod(time.monotonic)
+
+    def __init__(
+        self, specs: Sequence[ModelSpec], phase: str, timeout: float | None, isolate: bool = False
+    ) -> None:
+        super().__init__()
+        self.specs, self._phase, self._timeout = specs, phase, timeout
+        # One load's leftovers in malloc would speed the other's up.
+        self._isolate = isolate or phase == "load"
+        self._workers: dict[Hashable, Worker] = {}
+        self._preloaded = False
+
+    def _key(self, index: int) -> Hashable:
+        return index if self._isolate else _code_of(self.specs[index])
+
+    def _new_worker(self, python: str | None) -> Worker:
+        worker = self.enter_context(Worker(python, self._timeout))
+        worker.start_torch()
+        return worker
+
+    def __enter__(self) -> WorkerLab:
+        """The workers import torch while the caller checks the files."""
+        try:
+            self._start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def _start(self) -> None:
+        for index, spec in enumerate(self.specs):
+            if self._key(index) not in self._workers:
+                self._workers[self._key(index)] = self._new_worker(spec.python)
+
+    def _preload(self) -> None:
+        for key, worker in self._workers.items():
+            specs = [spec for index, spec in enumerate(self.specs) if self._key(index) == key]
+            if not worker.preload(specs):
+                # Their imports started threads, so each child must import them for itself.
+                self._workers[key] = self._new_worker(specs[0].python)
+        self._preloaded = True
+
+    @contextlib.contextmanager
+    def replicate(self) -> Iterator[list[Sampler]]:
+        if not self._preloaded:
+            self._preload()
+        # Changing the thread count drops oneDNN's caches, so each count gets its own process.
+        places = [(self._key(index), spec.threads) for index, spec in enumerate(self.specs)]
+        children: dict[Hashable, Child] = {}
+        samplers = {}
+        # The order decides where each model's memory lies, which must favour none of them.
+        for index in random.SystemRandom().sample(range(len(places)), len(places)):
+            spec, worker = self.specs[index], self._workers[self._key(index)]
+            if places[index] not in children:
+                child = children[places[index]] = worker.spawn()
+                child.sleeps_between_calls = len(set(places)) > 1
+                child.start(shared=places.count(places[index]) > 1)
+            host = children[places[index]].host(spec.name)
+            opened = host.open_load(spec) if self._phase == "load" else host.open_forward(spec)
+            samplers[index] = Sampler(host, worker.tape, opened)
+        yield [samplers[index] for index in range(len(places))]
+        for child in children.values():
+            child.end()

@@ -1,0 +1,66 @@
+"""How much to measure, and when to stop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models.spec import whole_number
+
+MOST_ITERATIONS = 10_000_000
+MOST_PROCESSES = 1000
+DEFAULT_TIMEOUT = 600.0
+RUN_SECONDS, COMPARE_SECONDS = 4, 10
+# With no --max-time, a slow model may take this long to reach the fewest replicates.
+PATIENCE_SECONDS = 60
+_LONGEST_SECONDS = 1_000_000
+
+# Called with the share that is done, only while no sample is being taken.
+Progress = Callable[[float], None]
+
+
+def _quiet(_done: float) -> None:
+    pass
+
+
+def _positive(name: str, value: object, most: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
+        raise UsageError(f"{name} is {value!r}.", "Give a number.")
+    if not 0 < value <= most:
+        raise UsageError(f"{name} is {value:g}.", f"Give a number above 0, and at most {most:,}.")
+
+
+@dataclass(frozen=True)
+class Plan:
+    iterations: int | None = None
+    warmup: int | None = None
+    processes: int | None = None
+    max_time: float | None = None
+    precision: float = 0.01
+    margin: float = 0.01
+    gate: float | None = None
+    timeout: float | None = DEFAULT_TIMEOUT
+    progress: Progress = _quiet
+
+    def __post_init__(self) -> None:
+        # These two sentences are those of PyTorch's own benchmark binaries.
+        for runs, count in (("main", self.iterations), ("warm up", self.warmup)):
+            if isinstance(count, int) and count < 0:
+                raise UsageError(f"Number of {runs} runs should be non negative, provided {count}.")
+            if count is not None:
+                whole_number(f"The number of {runs} runs", count, 0, MOST_ITERATIONS)
+        if self.processes is not None:
+            whole_number("processes", self.processes, 1, MOST_PROCESSES)
+        for name, seconds in (("max_time", self.max_time), ("timeout", self.timeout)):
+            if seconds is not None:
+                _positive(name, seconds, _LONGEST_SECONDS)
+        _positive("precision", self.precision, 1)
+        _positive("margin", self.margin, 1)
+
+
+def shares(total: int, parts: int) -> list[int]:
+    """Splits a count as evenly as can be, into no more parts than it fills."""
+    parts = max(1, min(parts, total))
+    return [total // parts + (index < total % parts) for index in range(parts)]

@@ -1,0 +1,153 @@
+"""Inside a worker: forks a child for each replicate, and cleans up if the coordinator vanishes.
+
+Forking costs about 40 ms against 1.6 s for `import torch`. It is safe only while this process has
+no thread pool and no device, so this process never runs a model.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import pickle
+import shutil
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from typing import Any, NoReturn
+
+from torchbench_native.errors import BenchmarkError, ModelError
+from torchbench_native.models.diagnosis import gist
+from torchbench_native.models.spec import ModelSpec
+
+TAPE_NAME = "tape"
+
+
+def send(channel: Connection, message: object) -> None:
+    """Not Connection.send, whose pickler would move the caller's tensors into shared memory."""
+    channel.send_bytes(pickle.dumps(message, protocol=5))
+
+
+def _attempt(action: Callable[..., Any], *args: Any) -> tuple[Any, BenchmarkError | None, str]:
+    """A reply: the value, or else the error and its traceback."""
+    try:
+        return action(*args), None, ""
+    except BenchmarkError as error:
+        return None, error, traceback.format_exc()
+    except BaseException as error:  # a model that calls sys.exit has failed too
+        advice = "Check the model and its inputs; --debug shows the traceback."
+        raised = ModelError(f"raised {type(error).__name__}: {gist(error)}.", advice)
+        return None, raised, traceback.format_exc()
+
+
+def _answer(channel: Connection, find: Callable[[str], Callable[..., Any]]) -> None:
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            method, args = channel.recv()
+            send(channel, _attempt(lambda: find(method)(*args)))  # noqa: B023
+
+
+def host_models(descriptor: int, folder: str, stamps: dict[str, int]) -> NoReturn:
+    channel = Connection(descriptor)
+    # A process that the model starts must not hold this open, or a crash would go unseen.
+    os.set_inheritable(descriptor, False)
+    os.register_at_fork(after_in_child=channel.close)
+    with open(os.path.join(folder, TAPE_NAME), "r+b") as file:
+        tape = mmap.mmap(file.fileno(), 0)
+    hosts = []
+
+    def start(shared: bool) -> dict[str, int]:
+        from torchbench_native._native import loader
+
+        stamps["compiled"] = loader.find() is None
+        from torchbench_native.measure.host import Host
+
+        hosts.append(Host(tape, shared))
+        return stamps
+
+    _answer(channel, lambda method: start if method == "start" else getattr(hosts[0], method))
+    os._exit(0)
+
+
+def _fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # OpenBLAS's threads survive a fork
+        return os.fork()
+
+
+class _Server:
+    def __init__(self, control: Connection, folder: str) -> None:
+        self._control, self._folder = control, folder
+
+    def ready(self) -> None:
+        """Its reply shows that the interpreter has started."""
+
+    def survey(self, build: bool) -> dict[str, str]:
+        """What `doctor` shows of torch and the extension."""
+        from torchbench_native._native import loader
+
+        built = loader.find()
+        import torch
+
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        facts = {"torch": str(torch.__version__), "accelerator": str(accelerator or "none")}
+        if built or build:
+            from torchbench_native._native import core
+
+            counts = core.EventCounter("instructions").read() is not None
+            facts["extension"] = str(core.__file__)
+            facts["clock"] = f"monotonic, {core.clock_granularity_ns()} ns a reading"
+            facts["counters"] = "instructions and cycles" if counts else "not offered by the kernel"
+        return facts
+
+    def preload(self, specs: list[ModelSpec]) -> bool:
+        """Imports once what every child needs. Returns whether forking is still safe."""
+        from torchbench_native._native import core  # noqa: F401
+        from torchbench_native.measure import host  # noqa: F401
+        from torchbench_native.models import loaders
+
+        for spec in specs:
+            loaders.import_dependencies(spec)
+        if not specs or not os.path.isdir("/proc/self/task"):
+            return not specs
+        # Libraries that can survive a fork stop their threads for it. Any that remain cannot.
+        if (child := _fork()) == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+        return len(os.listdir("/proc/self/task")) == 1
+
+    def spawn(self, fresh: bool) -> int:
+        descriptor = recv_handle(self._control)
+        if child := _fork():
+            os.close(descriptor)
+            return child
+        try:
+            self._control.close()
+            if fresh:
+                os.set_inheritable(descriptor, True)
+                script = os.path.join(os.path.dirname(__file__), "worker_main.py")
+                arguments = ["-u", script, "fresh", str(descriptor), self._folder]
+                os.execv(sys.executable, [sys.executable, *arguments])
+            host_models(descriptor, self._folder, {})
+        finally:
+            os._exit(1)
+
+    def reap(self, child: int) -> int:
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def serve(descriptor: int, folder: str) -> NoReturn:
+    control = Connection(descriptor)
+    os.set_inheritable(descriptor, False)
+    server = _Server(control, folder)
+    _answer(control, lambda method: getattr(server, method))
+    # The coordinator was killed before it could end us.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.killpg(0, signal.SIGTERM)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+    os._exit(1)

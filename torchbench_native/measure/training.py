@@ -1,0 +1,29 @@
+"""What --train times: a forward and a backward pass, with no optimiser step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models import trees
+
+
+def with_backward(function: Callable[..., Any], name: str, required: bool) -> Callable[..., Any]:
+    """Without `required`, a function with nothing to differentiate is taken to do that itself."""
+
+    def step(*args: Any, **kwargs: Any) -> Any:
+        output = function(*args, **kwargs)
+        roots = [tensor for tensor in trees.tensors(output) if tensor.requires_grad]
+        if roots:
+            torch.autograd.backward(roots, [torch.ones_like(root) for root in roots])
+        elif required:
+            raise UsageError(
+                f"No output of {name} depends on anything trainable, so it has no backward pass.",
+                "Leave --train out, or use a model that is not frozen.",
+            )
+        return output
+
+    return step

@@ -1,0 +1,153 @@
+"""Makes Comparisons, including the unpaired ones of results that were measured apart."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torchbench_native.errors import UsageError
+from torchbench_native.measure.plan import Plan
+from torchbench_native.results.model import Benchmark, Comparison, Result, Run, Series
+from torchbench_native.results.notices import Notice
+from torchbench_native.results.text import nanoseconds_in
+from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio, unpaired_ratio
+
+_ALWAYS_DIFFER = ("time", "load_average", "logs")
+_MEASURE_BOTH = "To settle it, give `compare` the two models, so that it can interleave them."
+
+
+def differing_conditions(
+    first: Mapping[str, Any], second: Mapping[str, Any]
+) -> dict[str, list[Any]]:
+    shared = (key for key in first if key in second and key not in _ALWAYS_DIFFER)
+    return {key: [first[key], second[key]] for key in shared if first[key] != second[key]}
+
+
+def make_comparison(
+    baseline: Benchmark, candidate: Benchmark, phase: str, ratio: Ratio, plan: Plan
+) -> Comparison:
+    verdict = ratio.verdict(plan.margin)
+    comparison = Comparison(
+        baseline.name, candidate.name, phase, ratio.value, ratio.interval, verdict, plan.margin
+    )
+    if plan.gate is not None:
+        # Below the margin, two copies of one model would trip it.
+        exceeded = ratio.exceeds(max(plan.gate, plan.margin))
+        comparison.gate = "undecided" if exceeded is None else "failed" if exceeded else "passed"
+    return comparison
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    taken: dict[str, None] = {}
+    for name in names:
+        free = next(
+            n for i in range(len(names)) if (n := f"{name} ({i + 1})" if i else name) not in taken
+        )
+        taken[free] = None
+    return list(taken)
+
+
+def _in_nanoseconds(series: Series) -> Series | None:
+    scale = nanoseconds_in((series.observer or {}).get("true_unit", series.unit))
+    if scale is None or not any(run.samples for run in series.runs):
+        return None
+    runs = [
+        Run(
+            run.process,
+            [v * scale for v in run.warmup],
+            [v * scale for v in run.samples],
+            run.batch,
+        )
+        for run in series.runs
+    ]
+    return Series(series.phase, "ns", runs)
+
+
+def _timings(label: str, result: Result, phase: str | None) -> dict[str, Benchmark]:
+    """Each benchmark that has times, cut down to the one series that is to be compared."""
+    found = {}
+    for benchmark in result.benchmarks:
+        from_log = bool(benchmark.series) and benchmark.series[0].observer is not None
+        chosen = (
+            benchmark.phase(phase) if phase and not from_log else next(iter(benchmark.series), None)
+        )
+        if chosen is not None and (series := _in_nanoseconds(chosen)) is not None:
+            found[benchmark.name] = copy.copy(benchmark)
+            found[benchmark.name].series = [series]
+    if not found:
+        kind = f"{phase} times" if phase else "times"
+        raise UsageError(f"{label} holds no {kind}.", "Check the file, and --phase.")
+    return found
+
+
+def _pairs(labels: Sequence[str], sides: Sequence[dict[str, Benchmark]]) -> list[list[Benchmark]]:
+    """A row for each thing measured, with that thing from every side."""
+    if all(len(side) == 1 for side in sides):
+        return [[next(iter(side.values())) for side in sides]]
+    if shared := [name for name in sides[0] if all(name in side for side in sides)]:
+        return [[side[name] for side in sides] for name in shared]
+    if all(len(side) == 1 or "NET latency" in side for side in sides):
+        return [[side.get("NET latency") or next(iter(side.values())) for side in sides]]
+    raise UsageError(
+        f"{' and '.join(labels)} have no benchmark's name in common.",
+        "Compare results of the same benchmarks, or ones that hold one benchmark each.",
+    )
+
+
+def _check_like_for_like(row: Sequence[Benchmark]) -> None:
+    measured = {b.series[0].phase: b.name for b in row if b.model.get("format") != "observer_log"}
+    if len(measured) > 1:
+        told = " and ".join(f"{name} holds {phase} times" for phase, name in measured.items())
+        raise UsageError(f"{told}.", "Compare like with like, or choose a series with --phase.")
+    for benchmark in row:
+        if (summary := benchmark.series[0].summary) and summary.p50 <= 0:
+            raise UsageError(
+                f"The median of {benchmark.name} is {summary.p50:g}, so there is no ratio.",
+                "Measure it again in a finer unit.",
+            )
+
+
+def compare_saved(
+    labels: Sequence[str], results: Sequence[Result], plan: Plan, phase: str | None
+) -> Result:
+    labels = distinct(labels)
+    sides = [_timings(label, result, phase) for label, result in zip(labels, results, strict=True)]
+    rows = _pairs(labels, sides)
+    allowances = " to ".join(f"{share:.0%}" for share in sorted(UNPAIRED_ALLOWANCE.values()))
+    message = (
+        "These were measured apart, so the machine may have changed in between. "
+        f"The intervals are widened by an assumed {allowances} for that."
+    )
+    outcome = Result(
+        [], notices=[Notice("unpaired", message, "Interleaved models need no such allowance.")]
+    )
+    for label, side, result in zip(labels, sides, results, strict=True):
+        outcome.notices += [
+            Notice(n.code, f"{label}: {n.message}", n.advice) for n in result.notices
+        ]
+        outcome.notices += [
+            Notice("partial_result", f"{label}: {b.error}") for b in side.values() if b.error
+        ]
+        if left := [
+            name for name, each in side.items() if not any(each is b for row in rows for b in row)
+        ]:
+            message = f"Only {label} has {', '.join(left[:5])}{' and more' * (len(left) > 5)}."
+            outcome.notices.append(Notice("not_compared", message))
+    for row in rows:
+        for label, benchmark in zip(labels, row, strict=True):
+            benchmark.name = label if len(rows) == 1 else f"{label}: {benchmark.name}"
+        _check_like_for_like(row)
+        outcome.benchmarks += row
+        conditions = [r.environment | b.settings for r, b in zip(results, row, strict=True)]
+        for index in range(1, len(row)):
+            first, second = (row[i].series[0].summary for i in (0, index))
+            assert first is not None and second is not None
+            ratio = unpaired_ratio(first, second)
+            comparison = make_comparison(row[0], row[index], row[0].series[0].phase, ratio, plan)
+            comparison.paired = False
+            comparison.differing_conditions = differing_conditions(conditions[0], conditions[index])
+            if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
+                comparison.advice = _MEASURE_BOTH
+            outcome.comparisons.append(comparison)
+    return outcome

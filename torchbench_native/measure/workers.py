@@ -1,0 +1,233 @@
+"""The coordinator's handle on worker processes. A crash or a hang in one becomes a ModelError."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import getpass
+import mmap
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from torchbench_native._native import loader, toolchain
+from torchbench_native.errors import BuildError, ModelError, UsageError
+from torchbench_native.measure.sampler import TAPE_BYTES
+from torchbench_native.measure.server import TAPE_NAME, send
+from torchbench_native.models.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from torchbench_native.measure.host import Host
+
+_DAMAGE = "The file may be damaged or built for another torch, or the inputs may not fit it."
+
+
+class WorkerTraceback(Exception):
+    """Carries a worker's traceback as the cause of the error that is raised here."""
+
+
+def _death(subject: str, status: int) -> ModelError:
+    if status >= 0:
+        return ModelError(f"{subject} ended its process with status {status}.", _DAMAGE)
+    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+    if -status == signal.SIGKILL:
+        advice = "Most likely it ran out of memory: free some, or use a smaller model or input."
+        return ModelError(f"{subject} was killed ({name}).", advice)
+    return ModelError(f"{subject} crashed its process ({name}).", _DAMAGE)
+
+
+def _reply(channel: Connection, subject: str, timeout: float | None) -> Any:
+    if not channel.poll(timeout):
+        raise ModelError(
+            f"{subject} gave no answer in {timeout:g} s, and was stopped.",
+            "If it is only slow, raise --timeout.",
+        )
+    value, error, trace = channel.recv()
+    if error is None:
+        return value
+    if isinstance(error, ModelError) and error.cause.startswith("raised"):
+        error = ModelError(f"{subject} {error.cause}", error.advice)
+    raise error from WorkerTraceback(f"\n{trace}")
+
+
+def _channel() -> tuple[Connection, socket.socket]:
+    ours, theirs = socket.socketpair()
+    ours.setblocking(True)  # whatever socket.setdefaulttimeout says
+    theirs.setblocking(True)
+    return Connection(ours.detach()), theirs
+
+
+def _interpreter(python: str | None) -> str:
+    if python is None:
+        return sys.executable
+    path = os.path.expanduser(python)
+    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+    if found is None:
+        raise UsageError(f"{python} is no Python.", "Name an interpreter, or its environment.")
+    return found
+
+
+def _environment(folder: str) -> dict[str, str]:
+    defaults = {toolchain.NINJA_FOLDER_VARIABLE: toolchain.ninja_folder() or ""}
+    # torch.compile's cache would otherwise follow TMPDIR, and be lost with our folder.
+    with contextlib.suppress(KeyError, OSError):
+        cache = os.path.join(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
+        defaults["TORCHINDUCTOR_CACHE_DIR"] = cache
+    ours = {"TMPDIR": folder, loader.CACHE_VARIABLE: str(loader.cache_folder())}
+    return {**defaults, **os.environ, **ours}
+
+
+class Worker:
+    """A process group and a temporary folder, both of which end with close()."""
+
+    def __init__(self, python: str | None, timeout: float | None) -> None:
+        self._python, self.timeout = _interpreter(python), timeout
+        self._children: set[int] = set()
+        self._owed_reply = False
+        with contextlib.ExitStack() as undo:
+            self._folder = undo.enter_context(
+                tempfile.TemporaryDirectory(prefix="torchbench-", ignore_cleanup_errors=True)
+            )
+            with open(os.path.join(self._folder, TAPE_NAME), "w+b") as file:
+                file.write(bytes(TAPE_BYTES))
+                file.flush()
+                self.tape = undo.enter_context(mmap.mmap(file.fileno(), 0))
+            self._control, theirs = _channel()
+            undo.enter_context(self._control)
+            script = Path(__file__).with_name("worker_main.py")
+            with theirs:
+                self._server = subprocess.Popen(
+                    [self._python, "-u", script, "serve", str(theirs.fileno()), self._folder],
+                    pass_fds=[theirs.fileno()],
+                    env=_environment(self._folder),
+                    stdin=subprocess.DEVNULL,
+                    stdout=2,  # what a model prints must not land in a JSON document
+                    start_new_session=True,  # Ctrl-C is the coordinator's to handle
+                )
+            self._undo = undo.pop_all()
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._server.returncode is None:
+            with contextlib.suppress(ModelError):
+                for child in [] if self._owed_reply else list(self._children):
+                    self.end(child)  # so that no zombie is left to init
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._server.pid, signal.SIGKILL)
+        self._server.wait()
+        self._undo.close()
+
+    def _send(self, method: str, *args: Any) -> None:
+        self._owed_reply = True
+        with contextlib.suppress(ConnectionError):  # the reply will say what became of it
+            send(self._control, (method, args))
+
+    def _receive(self, subject: str = "The worker", timeout: float | None = None) -> Any:
+        try:
+            value = _reply(self._control, subject, timeout)
+        except (EOFError, ConnectionError):
+            raise _death(subject, self._server.wait()) from None
+        self._owed_reply = False
+        return value
+
+    def start_torch(self) -> None:
+        """Returns at once, so that the coordinator can work while the worker imports."""
+        self._send("preload", [])
+
+    def wait_until_ready(self) -> None:
+        self._send("ready")
+        self._receive()
+
+    def survey(self, build: bool) -> dict[str, str]:
+        self._send("survey", build)
+        return cast("dict[str, str]", self._receive("Importing torch"))
+
+    def preload(self, specs: list[ModelSpec]) -> bool:
+        """Follows start_torch. Returns whether forking is safe after the models' imports."""
+        try:
+            self._receive()
+        except ModelError as error:
+            raise BuildError(
+                f"{self._python} could not start torch: {error.cause}",
+                "It must be Python 3.10 or newer, with a torch that imports.",
+            ) from error
+        self._send("preload", specs)
+        return bool(self._receive(f"Importing what {specs[0].name} needs", self.timeout))
+
+    def spawn(self, fresh: bool = False) -> Child:
+        """With `fresh`, the child is a new interpreter, and inherits nothing."""
+        if self._owed_reply:
+            self._receive()
+        channel, theirs = _channel()
+        with theirs, contextlib.suppress(ConnectionError):
+            self._send("spawn", fresh)
+            send_handle(self._control, theirs.fileno(), self._server.pid)
+        self._children.add(pid := self._receive())
+        return Child(self, pid, self._undo.enter_context(channel))
+
+    def end(self, child: int) -> int:
+        """Returns the exit status, which is the child's own if it had died already."""
+        self._children.remove(child)
+        os.kill(child, signal.SIGKILL)
+        self._send("reap", child)
+        return int(self._receive())
+
+
+class Child:
+    """One replicate's process."""
+
+    def __init__(self, worker: Worker, pid: int, channel: Connection) -> None:
+        self._worker, self._pid, self._channel = worker, pid, channel
+        self._alive = True
+        self.sleeps_between_calls = False
+
+    def call(self, subject: str, method: str, *args: Any) -> Any:
+        # Starting may include compiling the extension, which no model is to blame for.
+        timeout = None if method == "start" else self._worker.timeout
+        try:
+            if self.sleeps_between_calls:
+                os.kill(self._pid, signal.SIGCONT)
+            send(self._channel, (method, args))
+            value = _reply(self._channel, subject, timeout)
+        except (EOFError, ConnectionError):
+            self._alive = False
+            raise _death(subject, self._worker.end(self._pid)) from None
+        if self.sleeps_between_calls:
+            os.kill(self._pid, signal.SIGSTOP)  # OpenMP's threads would spin on
+        return value
+
+    def start(self, shared: bool = False) -> dict[str, int]:
+        """Returns the time stamps of a fresh process."""
+        return cast("dict[str, int]", self.call("Importing torch", "start", shared))
+
+    def host(self, subject: str) -> Host:
+        """A stand-in for the child's Host. Errors name `subject`."""
+        return cast("Host", _Proxy(self, subject))
+
+    def end(self) -> None:
+        if self._alive:
+            self._alive = False
+            self._worker.end(self._pid)
+        self._channel.close()
+
+
+class _Proxy:
+    def __init__(self, child: Child, subject: str) -> None:
+        self._child, self._subject = child, subject
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return functools.partial(self._child.call, self._subject, method)

@@ -1,0 +1,1 @@
+"""What a model is, how to open it and what to feed it."""

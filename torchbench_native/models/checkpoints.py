@@ -1,0 +1,164 @@
+"""Takes the tensors out of a checkpoint without running the code of anything else in it."""
+
+from __future__ import annotations
+
+import collections
+import pickle
+import types
+from collections.abc import Mapping
+from typing import IO, Any
+
+import torch
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models import torch_private
+from torchbench_native.models.spec import ModelFile, ModelSpec
+from torchbench_native.results.notices import Notice
+
+_NESTS = ("state_dict", "model", "model_state_dict", "model_state", "module", "net")
+_WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
+
+
+class Placeholder(dict[Any, Any]):
+    """Stands in for any foreign class or function, and keeps what the pickle puts into it."""
+
+    def __init__(self, *_args: Any, **_kwargs: Any) -> None:
+        super().__init__()
+
+    def __call__(self, *_args: Any, **_kwargs: Any) -> Placeholder:
+        return Placeholder()
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return id(self)
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, dict):
+            self.update(state)
+
+    def append(self, _item: Any) -> None:
+        pass
+
+    extend = add = append
+
+
+class _TensorsOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("collections", "OrderedDict"):
+            return collections.OrderedDict
+        if module == "torch":
+            found = vars(torch).get(name)
+            if isinstance(found, torch.dtype | torch.qscheme) or found is torch.Size:
+                return found
+        if (module, name) == ("torch.storage", "UntypedStorage"):
+            return torch.UntypedStorage
+        return torch_private.tensor_rebuilder(module, name) or Placeholder
+
+
+_tensors_only = types.ModuleType("tensors_only")
+vars(_tensors_only).update(
+    Unpickler=_TensorsOnly, load=lambda file, **options: _TensorsOnly(file, **options).load()
+)
+
+
+class SavedObjectLoader:
+    """torch.load, which falls back on placeholders, and stays there, if `weights_only` refuses."""
+
+    def __init__(self, device: str | None, mmap: bool = False, trusted: bool = False) -> None:
+        self._options: dict[str, Any] = {"map_location": device, "mmap": mmap}
+        self._trusted = trusted
+        self.used_placeholders = False
+
+    def __call__(self, source: str | IO[bytes]) -> Any:
+        if not self.used_placeholders:
+            try:
+                return torch.load(source, weights_only=not self._trusted, **self._options)
+            except pickle.UnpicklingError:
+                if self._trusted:
+                    raise
+                self.used_placeholders = True
+        if not isinstance(source, str):
+            source.seek(0)
+        return torch.load(source, pickle_module=_tensors_only, weights_only=False, **self._options)
+
+
+def load_safetensors(file: ModelFile, device: str | None) -> dict[str, torch.Tensor]:
+    from safetensors.torch import load_file
+
+    return load_file(file.path, device=device or "cpu")
+
+
+def read_checkpoint(file: ModelFile, spec: ModelSpec) -> Any:
+    if file.format == "safetensors":
+        return load_safetensors(file, "cpu")
+    if file.format == "state_dict" or (file.format == "pickled_module" and spec.allow_pickle):
+        return SavedObjectLoader("cpu", spec.mmap, spec.allow_pickle)(file.path)
+    raise UsageError(
+        f"{file.name} is no state dict; its format is {file.format}.",
+        "If you trust it, add --allow-pickle."
+        if file.format == "pickled_module"
+        else "Name it as the model, without --checkpoint.",
+    )
+
+
+def _state_dict(saved: Any, name: str) -> dict[str, Any]:
+    if isinstance(saved, torch.nn.Module):
+        return saved.state_dict()
+    if isinstance(saved, Placeholder) and "_modules" in saved:
+        raise UsageError(
+            f"{name} holds a whole pickled module, and loading that runs whatever code it names.",
+            "If you trust it, add --allow-pickle.",
+        )
+    if isinstance(saved, Mapping):
+        for nest in _NESTS:
+            if isinstance(saved.get(nest), Mapping | torch.nn.Module):
+                return _state_dict(saved[nest], name)
+        if any(isinstance(value, torch.Tensor) for value in saved.values()):
+            return {str(key): value for key, value in saved.items()}
+    held = f"the keys {_some(list(map(str, saved)))}" if isinstance(saved, Mapping) else "no dict"
+    raise UsageError(
+        f"No state dict was found in {name}, which holds {held}.",
+        "Save the weights at the top, or under `state_dict` or `model`.",
+    )
+
+
+def _unwrapped(state: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
+    """Strips the prefixes that wrappers add, as far as that makes more keys match."""
+    forms = [state]
+    while prefix := next(
+        (p for p in _WRAPPER_PREFIXES if any(key.startswith(p) for key in forms[-1])), None
+    ):
+        forms.append({key.removeprefix(prefix): value for key, value in forms[-1].items()})
+    return max(forms, key=lambda form: len(wanted & form.keys()))
+
+
+def _some(keys: list[str]) -> str:
+    return ", ".join(keys[:5]) + (f" and {len(keys) - 5} more" if len(keys) > 5 else "")
+
+
+def apply_checkpoint(model: Any, saved: Any, name: str) -> list[Notice]:
+    model = torch_private.uncompiled(model)
+    if not isinstance(model, torch.nn.Module):
+        raise UsageError("--checkpoint needs a torch.nn.Module.", "Have the callable return one.")
+    wanted = list(model.state_dict())
+    state = _unwrapped(_state_dict(saved, name), set(wanted))
+    if not state.keys() & set(wanted):
+        raise UsageError(
+            f"No key of {name} ({_some(list(state))}) is one of the model's ({_some(wanted)}).",
+            "Check that the checkpoint belongs to this model.",
+        )
+    try:
+        outcome = model.load_state_dict(state, strict=False)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:400]
+        raise UsageError(
+            f"{name} does not fit the model: {cause}", "Check the model and its --arg values."
+        ) from error
+    reports = (
+        ("missing_keys", outcome.missing_keys, "lacks", "Those keep their initial values."),
+        ("unexpected_keys", outcome.unexpected_keys, "has unexpected", "Those were ignored."),
+    )
+    return [
+        Notice(code, f"{name} {verb} keys: {_some(keys)}.", advice)
+        for code, keys, verb, advice in reports
+        if keys
+    ]

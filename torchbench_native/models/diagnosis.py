@@ -1,0 +1,77 @@
+"""Turns a loader's complaint into a cause and a next step."""
+
+from __future__ import annotations
+
+import re
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models.formats import COPY_AGAIN
+from torchbench_native.models.spec import ModelFile
+
+_MISSING_OPERATOR = re.compile(
+    r"(?:Unknown builtin op: |ops cannot be found: \[|Could not find schema for "
+    r"|failed to resolve torch\.ops\.|Unknown type name '__torch__\.torch\.classes\."
+    r"|Missing operator: \[\d+\] )(\w+)(?:::|\.)(\w+)"
+)
+_NEWER = "Upgrade torch, or save it again with this one."
+_KNOWN = (
+    (
+        r"maximum supported version|model version must be|[Ss]chema version|archive version"
+        r"|bytecode version|version number .* not",
+        "was saved in a format version that torch {torch} does not read",
+        _NEWER,
+    ),
+    (
+        r"'(CUDA|MPS|XPU)' backend|on a CUDA device|NVIDIA driver|No CUDA GPUs|with CUDA enabled"
+        r"|not linked with support for|CUDA driver|without ATen_cuda|Unsupported device key",
+        "was saved for a device that is not here",
+        "Add --device cpu; a compiled package must be built again for this device.",
+    ),
+    (
+        r"undefined symbol|dlopen|dlsym|GLIBCX?X?_",
+        "was compiled against another torch or system than this one (torch {torch})",
+        "Compile it again here.",
+    ),
+    (
+        r"No module named|Can't get attribute",
+        "names Python code that cannot be imported",
+        "Install it, or name its module with --import.",
+    ),
+    (
+        r"can't allocate memory|Cannot allocate memory|out of memory|MemoryError",
+        "needs more memory than there is, or a size in it is damaged",
+        "Free some memory, or copy the file again.",
+    ),
+)
+
+
+def gist(error: BaseException | str, limit: int = 300) -> str:
+    """One line: TorchScript puts a traceback first and the cause last."""
+    text = str(error).partition("Exception raised from")[0].strip()
+    if "Traceback of TorchScript" in text or "Traceback (most recent" in text:
+        text = text.splitlines()[-1]
+    text = " ".join(text.split()).rstrip(".")
+    return text if len(text) <= limit else text[:limit] + " [...]"
+
+
+def missing_operator(name: str, complaint: str, torch_version: str) -> UsageError | None:
+    if (found := _MISSING_OPERATOR.search(complaint)) is None:
+        return None
+    space, operator = found.groups()
+    cause = f"{name} needs the operator {space}::{operator}, which is not registered."
+    if space in ("aten", "prim", "quantized", "prepacked", "xnnpack"):
+        return UsageError(cause, f"This build of torch {torch_version} lacks it. {_NEWER}")
+    return UsageError(cause, f"Add --import {space}, or --library FILE.so for your own build.")
+
+
+def explain(file: ModelFile, complaint: str, torch_version: str) -> UsageError:
+    if error := missing_operator(file.name, complaint, torch_version):
+        return error
+    for pattern, cause, advice in _KNOWN:
+        if re.search(pattern, complaint):
+            told = cause.format(torch=torch_version)
+            return UsageError(f"{file.name} {told} ({gist(complaint, 160)}).", advice)
+    return UsageError(
+        f"{file.name} cannot be loaded ({gist(complaint)}).",
+        f"It may be cut off, damaged or from another torch than {torch_version}. {COPY_AGAIN}",
+    )

@@ -1,0 +1,223 @@
+"""One loader for each runtime: what `load` times, and how `run` opens a model."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import torch
+
+from torchbench_native._native import core
+from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.models import checkpoints, diagnosis, factories, torch_private
+from torchbench_native.models.spec import Factory, Live, ModelFile, ModelSpec
+from torchbench_native.results.notices import Notice
+
+NATIVE_CALLS = {
+    "jit": "torch::jit::load",
+    "lite": "torch::jit::_load_for_mobile",
+    "aoti": "AOTIModelPackageLoader",
+}
+# By runtime: the modules that it imports, and the extra that provides them.
+_IMPORTS = {
+    "export": (torch_private.EXPORT_IMPORTS, ""),
+    "safetensors": (("safetensors.torch",), "safetensors"),
+    "executorch": (("executorch.runtime",), "executorch"),
+}
+
+
+@dataclass
+class Loader:
+    call: str
+    load: Callable[[], Any]
+    # The same load through an open file, where the runtime can do that.
+    load_stream: Callable[[IO[bytes]], Any] | None = None
+    notices: Callable[[], list[Notice]] = field(default=list)
+
+
+@dataclass
+class Exported:
+    program: torch.export.ExportedProgram
+    module: torch.nn.Module
+
+
+@dataclass
+class ExecuTorchMethod:
+    program: Any  # the method does not keep it alive
+    method: Any
+
+
+def import_dependencies(spec: ModelSpec) -> None:
+    """All the imports that loading would otherwise do along the way."""
+    needs = [spec.runtime, spec.checkpoint and spec.checkpoint.format]
+    for modules, package in (_IMPORTS[need] for need in needs if need in _IMPORTS):
+        try:
+            for module in modules:
+                importlib.import_module(module)
+        except ImportError as error:
+            raise UsageError(
+                f"{spec.name} needs a package that cannot be imported ({error}).",
+                f"Run `pip install {package or 'torch'}`, in a release that matches your torch.",
+            ) from error
+    for module in torch_private.COMPILE_IMPORTS if spec.compile else ():
+        importlib.import_module(module)
+    for module in spec.imports:
+        factories.import_module(module)
+    for library in spec.libraries:
+        factories.load_library(library)
+    if isinstance(spec.source, Factory):
+        factories.import_module(spec.source.module)
+
+
+def check_device(name: str | None) -> None:
+    if name is None:
+        return
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UsageError(f"{name!r} is no device.", "Use cpu, cuda or cuda:1, say.") from None
+    if device.type == "cpu":
+        return
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    count = torch.accelerator.device_count() if accelerator else 0
+    if accelerator is None or accelerator.type != device.type or (device.index or 0) >= count:
+        found = f"{count} of type {accelerator.type}" if accelerator else "no accelerator"
+        raise UsageError(
+            f"The device {name} is not available: torch {torch.__version__} sees {found}.",
+            "Use --device cpu, or a build of torch for that device.",
+        )
+    torch.empty(1, device=device)  # starts the device now, off the clock
+
+
+def exported(program: torch.export.ExportedProgram, device: str | None) -> Exported:
+    if device is not None:
+        from torch.export.passes import move_to_device_pass
+
+        program = move_to_device_pass(program, device)
+    return Exported(program, program.module())
+
+
+def _native(file: ModelFile, spec: ModelSpec) -> Loader:
+    runtime, flatbuffer = str(spec.runtime), file.format == "flatbuffer"
+    return Loader(
+        NATIVE_CALLS[runtime],
+        lambda: core.open_runner(os.fsencode(file.path), runtime, spec.device, flatbuffer),
+    )
+
+
+def _export(file: ModelFile, spec: ModelSpec) -> Loader:
+    def load_stream(stream: IO[bytes]) -> Exported:
+        return exported(torch.export.load(stream), spec.device)
+
+    def load() -> Exported:
+        if file.path.endswith(".pt2") and file.path.isascii():
+            return exported(torch.export.load(file.path), spec.device)
+        with open(file.path, "rb") as stream:  # torch refuses a path with another suffix
+            return load_stream(stream)
+
+    return Loader("torch.export.load(...).module()", load, load_stream)
+
+
+def _torch_load(file: ModelFile, spec: ModelSpec) -> Loader:
+    load = checkpoints.SavedObjectLoader(spec.device, spec.mmap, spec.allow_pickle)
+    skipped = Notice(
+        "foreign_objects",
+        f"{file.name} holds objects that torch.load(weights_only=True) refuses. "
+        "Its tensors were loaded, and those objects were skipped.",
+        "The first load includes the refused try. To time them too, add --allow-pickle.",
+    )
+    return Loader(
+        f"torch.load(mmap={spec.mmap})",
+        lambda: load(file.path),
+        None if spec.mmap else load,
+        lambda: [skipped] if load.used_placeholders else [],
+    )
+
+
+def _safetensors(file: ModelFile, spec: ModelSpec) -> Loader:
+    return Loader(
+        "safetensors.torch.load_file", lambda: checkpoints.load_safetensors(file, spec.device)
+    )
+
+
+def _executorch(file: ModelFile, spec: ModelSpec) -> Loader:
+    runtime = importlib.import_module("executorch.runtime").Runtime.get()
+
+    def load() -> ExecuTorchMethod:
+        program = runtime.load_program(file.path)
+        return ExecuTorchMethod(program, program.load_method("forward"))
+
+    return Loader("load_program(...).load_method('forward')", load)
+
+
+def _factory(factory: Factory, spec: ModelSpec) -> Loader:
+    notices: list[Notice] = []
+
+    def load() -> Any:
+        torch.default_generator.manual_seed(spec.seed)  # the same initial weights every time
+        has_inputs = bool(spec.inputs.args or spec.inputs.kwargs)
+        model = factories.build(factory, spec.arguments, has_inputs)
+        if (file := spec.checkpoint) is not None:
+            with explained(file):
+                saved = checkpoints.read_checkpoint(file, spec)
+            notices[:] = checkpoints.apply_checkpoint(model, saved, file.name)
+        return (
+            model.to(spec.device) if spec.device and isinstance(model, torch.nn.Module) else model
+        )
+
+    return Loader(factory.name, load, notices=lambda: notices)
+
+
+_LOADERS = {
+    "jit": _native,
+    "lite": _native,
+    "aoti": _native,
+    "export": _export,
+    "torch_load": _torch_load,
+    "safetensors": _safetensors,
+    "executorch": _executorch,
+}
+
+
+def loader_for(spec: ModelSpec) -> Loader:
+    source = spec.source
+    if isinstance(source, Live):
+        return Loader("", lambda: source.model)
+    if isinstance(source, Factory):
+        return _factory(source, spec)
+    return _LOADERS[str(spec.runtime)](source, spec)
+
+
+@contextlib.contextmanager
+def explained(source: object) -> Iterator[None]:
+    """Makes a file loader's failure an error about the file."""
+    if not isinstance(source, ModelFile):
+        yield
+        return
+    # torch.export.load logs the real cause, then raises something else.
+    logged: list[BaseException] = []
+
+    def divert(record: logging.LogRecord) -> bool:
+        if record.exc_info and record.exc_info[1]:
+            logged.append(record.exc_info[1])
+        return not record.exc_info
+
+    log = logging.getLogger("torch.export")
+    log.addFilter(divert)
+    try:
+        yield
+    except BenchmarkError:
+        raise
+    except Exception as error:
+        cause = logged[0] if logged else error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        complaint = str(cause) or type(cause).__name__
+        raise diagnosis.explain(source, complaint, torch.__version__) from error
+    finally:
+        log.removeFilter(divert)

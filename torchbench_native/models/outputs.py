@@ -1,0 +1,80 @@
+"""Looks at what a model returned."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from torchbench_native.models import trees
+from torchbench_native.results.notices import Notice
+
+_LEAVES_SCANNED = 10_000
+_VALUES_SCANNED = 1 << 16
+_DENORMAL_SHARE = 0.01
+
+# Shape, NumPy's name for the dtype, and the values: plain data, which any environment can read.
+Portable = tuple[tuple[int, ...], str, bytes]
+
+
+def numbers_in(output: Any) -> list[torch.Tensor]:
+    """Copies on the CPU: the output may be a view of something that the next call overwrites."""
+    found = []
+    for leaf in itertools.islice(trees.leaves(output), _LEAVES_SCANNED):
+        if isinstance(leaf, float) or (isinstance(leaf, int) and leaf.bit_length() < 1000):
+            found.append(torch.tensor(float(leaf), dtype=torch.float64, device="cpu"))
+        elif trees.is_array(leaf) and leaf.dtype.kind in "biufc":
+            found.append(torch.from_numpy(leaf.astype(leaf.dtype.newbyteorder("="))))
+        elif isinstance(leaf, torch.Tensor):
+            tensor = leaf.dequantize() if leaf.is_quantized else leaf
+            if trees.is_dense(tensor):
+                found.append(tensor.detach().to("cpu", copy=True))
+    return [torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in found]
+
+
+def portable(tensor: torch.Tensor) -> Portable:
+    name = "float32" if tensor.element_size() < 8 and tensor.is_floating_point() else "float64"
+    dense = tensor.to(getattr(torch, name)).contiguous()
+    data = bytes((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
+    return tuple(dense.shape), name, data
+
+
+def _has_denormals(tensor: torch.Tensor) -> bool:
+    if tensor.dtype not in (torch.float32, torch.float64, torch.bfloat16):
+        return False
+    if not trees.is_dense(tensor) or tensor.device.type != "cpu":
+        return False
+    sizes = tensor.detach().flatten()[:_VALUES_SCANNED].abs()
+    denormal = (sizes > 0) & (sizes < torch.finfo(tensor.dtype).tiny)
+    return int(denormal.sum()) > _DENORMAL_SHARE * len(sizes)
+
+
+def value_notices(
+    name: str,
+    output: list[torch.Tensor],
+    inputs: Iterable[torch.Tensor],
+    weights: Iterable[torch.Tensor],
+) -> list[Notice]:
+    notices = []
+    floats = [t for t in output if t.is_floating_point() and t.element_size() > 1]
+    if not all(bool(tensor.isfinite().all()) for tensor in floats):
+        notices.append(
+            Notice(
+                "nan_output",
+                f"The output of {name} holds NaN or infinity.",
+                "A broken model may run at another speed. Check its weights, and use real inputs.",
+            )
+        )
+    places = {"inputs": inputs, "weights": weights, "output": output}
+    if found := [place for place, held in places.items() if any(map(_has_denormals, held))]:
+        notices.append(
+            Notice(
+                "denormals",
+                f"There are denormal numbers in the {' and '.join(found)} of {name}.",
+                "Some CPUs are many times slower on them; see torch.set_flush_denormal(True).",
+            )
+        )
+    return notices

@@ -1,0 +1,108 @@
+"""Every private torch name that the package uses. Each works from torch 2.9 to 2.16."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+# What torch.export.load and .module() import on their first call, for a second or more.
+EXPORT_IMPORTS = (
+    "torch.export.pt2_archive._package",
+    "torch._export.serde.serialize",
+    "torch.export._unlift",
+    "torch._dynamo",
+)
+COMPILE_IMPORTS = ("torch._dynamo", "torch._inductor.compile_fx")
+
+
+def wrap_script_module(module: torch.ScriptModule) -> torch.nn.Module:
+    """What torch.jit.load did after its C++ part. That function is gone in torch 2.16."""
+    from torch.jit._recursive import wrap_cpp_module
+
+    wrapped: torch.nn.Module = wrap_cpp_module(module)
+    return wrapped
+
+
+def script_core(module: Any) -> torch.ScriptModule | None:
+    """The C++ module, if calling its forward is all that calling `module` would do."""
+    if not isinstance(module, torch.jit.ScriptModule):
+        return None
+    inner: Any = module._c
+    return inner if inner._has_method("forward") and not has_hooks(module) else None
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def traced_in_training_mode(module: Any) -> bool:
+    """Only a module that says it is training is searched: inlining a graph takes a while."""
+    if script_core(module) is None or not getattr(module, "training", False):
+        return False
+    graph = module.inlined_graph
+    calls = (("aten::dropout", "train"), ("aten::batch_norm", "training"))
+    return any(
+        node.namedInput(flag).toIValue() is True
+        for kind, flag in calls
+        for node in graph.findAllNodes(kind, False)
+    )
+
+
+def runs_in_training_mode(node: torch.fx.Node) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    names = [argument.name for argument in schema.arguments] if schema else []
+    given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    return (given.get("train") is True and given.get("p") != 0) or given.get("training") is True
+
+
+@contextlib.contextmanager
+def graph_optimizer(enabled: bool) -> Iterator[None]:
+    before = torch._C._get_graph_executor_optimize()
+    torch._C._set_graph_executor_optimize(enabled and before)
+    try:
+        yield
+    finally:
+        torch._C._set_graph_executor_optimize(before)
+
+
+def version(tensor: torch.Tensor) -> int:
+    """Rises with most writes in place. Inference tensors keep no count."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def buffer_table(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
+    return module._buffers
+
+
+def compiled_graphs() -> int:
+    """How many graphs torch.compile has made in this process."""
+    utilities = sys.modules.get("torch._dynamo.utils")
+    return int(utilities.counters["stats"]["unique_graphs"]) if utilities else 0
+
+
+def uncompiled(model: Any) -> Any:
+    return getattr(model, "_orig_mod", model)
+
+
+def input_structure(call_spec: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """An AOTInductor package's (args, kwargs), with Ellipsis for each value."""
+    from torch.utils import _pytree
+
+    structure = _pytree.treespec_loads(call_spec)
+    args, kwargs = _pytree.tree_unflatten([...] * structure.num_leaves, structure)
+    return args, kwargs
+
+
+def tensor_rebuilder(module: str, name: str) -> Callable[..., Any] | None:
+    """The functions that a pickle calls to make tensors."""
+    if module == "torch._utils" and name.startswith(("_rebuild_tensor", "_rebuild_qtensor")):
+        return getattr(torch._utils, name, None)
+    if module == "torch._utils" and name.startswith("_rebuild_parameter"):
+        return lambda data, *_: data
+    if (module, name) == ("torch._tensor", "_rebuild_from_type_v2"):
+        return lambda rebuild, _subclass, args, _state: rebuild(*args)
+    return None

@@ -1,0 +1,123 @@
+"""Walks the nested values that models take and return."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import sys
+from collections import UserDict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+_MAPPINGS = (dict, UserDict)  # a tokenizer's output is a UserDict
+
+
+def is_array(value: object) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(value, numpy.ndarray)
+
+
+def _is_record(value: object) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+def children(value: Any) -> dict[Any, Any] | None:
+    """None for a leaf."""
+    if isinstance(value, _MAPPINGS):
+        return dict(value.items())
+    if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
+        return dict(enumerate(value))
+    if _is_record(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if (inside := children(value)) is None:
+        yield value
+    else:
+        for child in inside.values():
+            yield from leaves(child)
+
+
+def tensors(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def has_mutable_parts(value: Any) -> bool:
+    """Whether a model could change it in a way that watching its tensors would miss."""
+    if isinstance(value, tuple):
+        return any(map(has_mutable_parts, value))
+    return is_array(value) or children(value) is not None
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Rebuilds every container, with its own type. Long lists of scalars are only copied."""
+    if type(value) is list and len(value) > 64 and set(map(type, value)) <= {int, float, str}:
+        return value.copy()
+    if (inside := children(value)) is None:
+        return function(value)
+    mapped = {key: map_leaves(function, child) for key, child in inside.items()}
+    if isinstance(value, tuple):
+        return getattr(value, "_make", type(value))(mapped.values())
+    rebuilt = copy.copy(value)
+    for key, child in mapped.items():
+        if isinstance(value, (list, *_MAPPINGS)):
+            rebuilt[key] = child
+        else:
+            object.__setattr__(rebuilt, key, child)
+    return rebuilt
+
+
+def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    """One tensor passed twice stays one tensor: attention takes a faster path when it is."""
+    done: dict[int, Any] = {}
+
+    def once(leaf: Any) -> Any:
+        if id(leaf) not in done and isinstance(leaf, torch.Tensor):
+            done[id(leaf)] = function(leaf)
+        return done.get(id(leaf), leaf)
+
+    return map_leaves(once, value)
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return plain and not (tensor.is_quantized or tensor.is_nested or tensor.is_meta)
+
+
+def _clone(tensor: torch.Tensor) -> torch.Tensor:
+    """Keeps the strides, which decide the speed; clone() would make a slice contiguous."""
+    source = tensor.detach()
+    if is_dense(source) and source.numel():
+        span = 1 + sum(
+            (n - 1) * step for n, step in zip(source.shape, source.stride(), strict=True)
+        )
+        twin = source.as_strided((span,), (1,)).clone().as_strided(source.shape, source.stride())
+    else:
+        twin = source.clone()
+    return twin.detach().requires_grad_(tensor.requires_grad)
+
+
+def private_copy(value: Any) -> Any:
+    with torch.inference_mode(False):
+        copied = map_tensors(_clone, value)
+    return map_leaves(lambda leaf: leaf.copy("K") if is_array(leaf) else leaf, copied)
+
+
+def describe(value: Any) -> str:
+    """In the language of --input, as far as that goes."""
+    if isinstance(value, torch.Tensor) or is_array(value):
+        if getattr(value, "is_nested", False):
+            return "nested tensor"
+        shape = "x".join(map(str, value.shape)) or "()"
+        return f"{shape}:{str(value.dtype).removeprefix('torch.')}"
+    if (inside := children(value)) is None:
+        plain = value is None or isinstance(value, int | float | str)
+        return repr(value)[:40] if plain else type(value).__name__
+    listed = isinstance(value, list | tuple)
+    parts = [("" if listed else f"{key}: ") + describe(inside[key]) for key in list(inside)[:8]]
+    text = ", ".join(parts + ["..."] * (len(inside) > 8))
+    return f"({text})" if isinstance(value, tuple) else f"[{text}]" if listed else f"{{{text}}}"

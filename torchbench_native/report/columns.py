@@ -1,0 +1,46 @@
+"""Aligned plain text, which survives a pipe and a paste into a pull request."""
+
+from __future__ import annotations
+
+import textwrap
+import unicodedata
+from collections.abc import Sequence
+
+from torchbench_native.results.text import inert
+
+WIDTH = 80
+
+
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(each) in "WF" for each in text)
+    return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))
+
+
+def table(
+    rows: Sequence[Sequence[str]], right: Sequence[int] = (), indent: str = "  "
+) -> list[str]:
+    """Columns are left-aligned, but for those in `right`. A cell is never cut short."""
+    cells = [[inert(cell) for cell in row] for row in rows]
+    count = max(map(len, cells), default=0)
+    # A row's last cell may run on, unless it is a number.
+    widths = [
+        max((_width(row[i]) for row in cells if i < len(row) - (i not in right)), default=0)
+        for i in range(count)
+    ]
+    lines = []
+    for row in cells:
+        pads = [" " * (widths[i] - _width(cell)) for i, cell in enumerate(row)]
+        padded = [pads[i] + cell if i in right else cell + pads[i] for i, cell in enumerate(row)]
+        lines.append((indent + "  ".join(padded)).rstrip())
+    return lines
+
+
+def paragraph(text: str, first: str = "", rest: str = "  ") -> list[str]:
+    return textwrap.wrap(
+        inert(text),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

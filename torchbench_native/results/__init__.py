@@ -1,0 +1,1 @@
+"""The data model, and reading it from result files and observer logs."""

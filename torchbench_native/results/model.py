@@ -1,0 +1,157 @@
+"""One Result holds all that was measured; every output is a view of it."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from torchbench_native.errors import UsageError
+from torchbench_native.results.notices import Notice
+from torchbench_native.results.text import counted, duration, figure, inert, nanoseconds_in
+from torchbench_native.stats.ratios import Verdict
+from torchbench_native.stats.summary import Summary, summarize
+
+SCHEMA = 1
+
+# A cold start's phases, in order. The first group adds up to `cold_start`, and all to `wall`.
+UNTIL_FIRST_ANSWER = (
+    "interpreter",
+    "import",
+    "format_import",
+    "device_start",
+    "load",
+    "first_forward",
+)
+COLD_PHASES = (*UNTIL_FIRST_ANSWER, "second_forward", "steady", "harness", "exit")
+
+
+class Run(Struct):
+    """One process's samples, in order. Each is per call, and the mean of `batch` calls."""
+
+    process: int
+    warmup: list[int | float] = []
+    samples: list[int | float] = []
+    batch: int = 1
+
+
+class Series(Struct, omit_defaults=True):
+    phase: str
+    unit: str
+    runs: list[Run]
+    # What a log's row held besides a value: type, metric, info_string, summary, num_runs.
+    observer: dict[str, Any] | None = None
+
+    @property
+    def samples(self) -> list[int | float]:
+        return [sample for run in self.runs for sample in run.samples]
+
+    @property
+    def summary(self) -> Summary | None:
+        """Computed from the samples; None when there are none."""
+        return summarize([run.samples for run in self.runs])
+
+    def after_first(self) -> Series:
+        """Without each process's first sample, which for a load is several times the rest."""
+        runs = [Run(run.process, samples=run.samples[1:]) for run in self.runs]
+        return Series(self.phase, self.unit, runs)
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        if summary is None:
+            return f"{inert(self.phase)}: no samples"
+        scale = nanoseconds_in(self.unit)
+        median = duration(summary.p50 * scale) if scale else f"{figure(summary.p50)} {self.unit}"
+        error = f" \u00b1{summary.relative_error:.1%}" if summary.interval else ""
+        return inert(f"{self.phase}: median {median}{error}, {counted(summary.n, 'sample')}")
+
+
+class Benchmark(Struct, omit_defaults=True):
+    """One model, or one key of a log. The first series is the headline."""
+
+    name: str
+    model: dict[str, Any]
+    series: list[Series]
+    settings: dict[str, Any] = {}
+    metrics: dict[str, Any] = {}
+    error: str | None = None
+
+    def phase(self, name: str) -> Series | None:
+        return next((series for series in self.series if series.phase == name), None)
+
+
+class Comparison(Struct):
+    """`ratio` is the candidate's time over the baseline's."""
+
+    baseline: str
+    candidate: str
+    phase: str
+    ratio: float
+    interval: tuple[float, float] | None
+    verdict: Verdict
+    margin: float = 0.01
+    paired: bool = True
+    replicates: int = 0
+    gate: Literal["passed", "failed", "undecided"] | None = None
+    advice: str = ""
+    output_difference: dict[str, Any] | None = None
+    differing_conditions: dict[str, list[Any]] = {}
+
+    def sentence(self, candidate: str) -> str:
+        low, high = self.interval or (0.0, float("inf"))
+        if self.verdict == "equivalent":
+            within = f"{self.margin * 100:g}%"
+            return f"{candidate} is equivalent within {within} ({low:.3f} to {high:.3f})"
+        ratio = self.ratio
+        if self.verdict == "faster":
+            ratio, low, high = 1 / ratio, 1 / high, 1 / low
+        digits = 3 if high < 1.1 else 2
+        span = f"{low:.{digits}f} to {high:.{digits}f}" if self.interval else "no interval"
+        if self.verdict == "inconclusive":
+            return f"{candidate} is inconclusive: {ratio:.{digits}f}x the time ({span})"
+        return f"{candidate} is {ratio:.{digits}f}x {self.verdict} ({span})"
+
+
+class Result(Struct):
+    """Raw samples, the conditions under which they were taken, and notices."""
+
+    benchmarks: list[Benchmark]
+    environment: dict[str, Any] = field(default_factory=dict)
+    notices: list[Notice] = []
+    comparisons: list[Comparison] = []
+
+    @property
+    def summary(self) -> Summary:
+        """The headline statistics of a result that holds one benchmark."""
+        found = [series.summary for each in self.benchmarks for series in each.series[:1]]
+        if len(found) != 1 or found[0] is None:
+            raise UsageError(
+                "Only a result with one benchmark, and samples in it, has a single summary.",
+                "Use result.benchmarks[i].series[j].summary.",
+            )
+        return found[0]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON document that docs/results.md describes."""
+        document = {"schema": SCHEMA, **msgspec.to_builtins(self)}
+        for benchmark, written in zip(self.benchmarks, document["benchmarks"], strict=True):
+            for series, entry in zip(benchmark.series, written["series"], strict=True):
+                summary = series.summary
+                entry["summary"] = summary and dataclasses.asdict(summary)
+        # The round trip turns tuples into lists and NaN into null, as in a file.
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(document))
+        return plain
+
+    def __repr__(self) -> str:
+        shown = 10
+        lines = []
+        for each in self.benchmarks[:shown]:
+            lines += [f"{inert(each.name)} {series!r}" for series in each.series[:1]]
+            lines += [inert(f"{each.name} failed: {each.error}")] if each.error else []
+        if len(self.benchmarks) > shown:
+            lines.append(f"and {len(self.benchmarks) - shown} more")
+        lines += [inert(each.sentence(each.candidate)) for each in self.comparisons]
+        lines += [inert(f"notice: {notice.message}") for notice in self.notices]
+        return "<Result " + "\n        ".join(lines) + ">"

@@ -1,0 +1,14 @@
+"""Apart from the other result types because workers make notices, and workers lack msgspec."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that bears on how far the numbers can be trusted. docs/results.md lists codes."""
+
+    code: str
+    message: str
+    advice: str = ""

@@ -1,0 +1,199 @@
+"""Streams observer logs into a Result: a benchmark for each key, a run for each log."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
+from typing import IO, Any, cast
+
+from torchbench_native.errors import UsageError
+from torchbench_native.results import sources
+from torchbench_native.results.model import Benchmark, Result, Run, Series
+from torchbench_native.results.notices import Notice
+from torchbench_native.results.observer_rows import Row
+from torchbench_native.results.observer_scan import Damage, Footer, PlainRow, plain_rows, scan
+from torchbench_native.results.text import counted, nanoseconds_in, storable
+
+Log = str | os.PathLike[str] | IO[Any] | Iterable[str] | Iterable[bytes]
+
+_DAMAGE_LISTED = 10
+_DAMAGE_STORED = 1000
+_key_and_unit = attrgetter("type", "metric", "unit")
+_value = attrgetter("value")
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.benchmarks: dict[tuple[str, str, str | None], Benchmark] = {}
+        self.notices: dict[Notice, None] = {}
+        self.logs: list[dict[str, Any]] = []
+        self._first_units: dict[tuple[str, str], str] = {}
+
+    def read(self, name: str, chunks: Iterator[bytes]) -> None:
+        self._footers: list[Footer] = []
+        self._damage: list[Damage] = []
+        self._damaged = self._rows = self._latencies_checked = 0
+        line = 1
+        try:
+            for piece in sources.whole_lines(chunks):
+                rows = plain_rows(piece)
+                if rows is None or not self._add_plain(rows):
+                    for found in scan(piece, line):
+                        self._add(found, name)
+                line += piece.count(b"\n")
+        except sources.CutOffError as error:
+            message = f"{name} is cut off or damaged after line {line - 1} ({error})."
+            self._notice("cut_off_log", message, "What came before was read. Copy it again.")
+        self._finish_log(name, lines=line - 1)
+
+    def _notice(self, code: str, message: str, advice: str) -> None:
+        self.notices[Notice(code, message, advice)] = None
+
+    def _add_plain(self, rows: list[PlainRow]) -> bool:
+        if not math.isfinite(sum(map(_value, rows))):
+            return False
+        targets: dict[tuple[str, str, str], tuple[list[float], float]] = {}
+        for key, group in groupby(rows, _key_and_unit):
+            if key not in targets:
+                series, scale = self._series(Row(*key))
+                targets[key] = self._samples(series), scale
+            samples, scale = targets[key]
+            values = map(_value, group)
+            samples.extend(values if scale == 1 else (value * scale for value in values))
+        self._rows += len(rows)
+        return True
+
+    def _add(self, found: Row | Footer | Damage, log: str) -> None:
+        if isinstance(found, Damage):
+            self._damaged += 1
+            if len(self._damage) < _DAMAGE_STORED:
+                self._damage.append(found)
+        elif isinstance(found, Footer):
+            self._footers.append(found)
+            self._check_unit(found, log)
+        else:
+            self._rows += 1
+            series, scale = self._series(found)
+            if found.value is not None:
+                self._samples(series).append(found.value * scale)
+            self._add_extras(series, found, scale)
+
+    def _series(self, row: Row) -> tuple[Series, float]:
+        """The row's series, and the factor that converts the row to that series' unit."""
+        name = f"{row.type} {row.metric}"
+        first_unit = self._first_units.setdefault((row.type, row.metric), row.unit)
+        own_unit, scale = None, 1.0
+        if row.unit != first_unit:
+            ours, theirs = nanoseconds_in(first_unit), nanoseconds_in(row.unit)
+            if ours and theirs:
+                scale, advice = theirs / ours, f"All were converted to {first_unit}."
+            else:
+                own_unit, advice = row.unit, "They cannot be converted, so they are kept apart."
+            message = f"{name} has rows in both {first_unit!r} and {row.unit!r}."
+            self._notice("mixed_units", message, advice)
+        key = (row.type, row.metric, own_unit)
+        if key not in self.benchmarks:
+            series = Series(row.metric, row.unit, [], {"type": row.type, "metric": row.metric})
+            self.benchmarks[key] = Benchmark(
+                name if own_unit is None else f"{name} ({own_unit})",
+                {"format": "observer_log", "origin": row.origin},
+                [series],
+            )
+        return self.benchmarks[key].series[0], scale
+
+    def _samples(self, series: Series) -> list[float]:
+        if not series.runs or series.runs[-1].process != len(self.logs):
+            series.runs.append(Run(process=len(self.logs)))
+        return series.runs[-1].samples
+
+    def _add_extras(self, series: Series, row: Row, scale: float) -> None:
+        assert series.observer is not None
+        for name, value in row.extras.items():
+            if name == "summary" and scale != 1:
+                value = {k: v if v is None or k == "cv" else v * scale for k, v in value.items()}
+            if series.observer.setdefault(name, value) == value:
+                continue
+            kept = "first" if name == "info_string" else "last"  # as FAI-PEP does
+            if kept == "last":
+                series.observer[name] = value
+            message = f"{row.type} {row.metric} has more than one {name}."
+            self._notice("conflicting_rows", message, f"The {kept} was kept.")
+
+    def _check_unit(self, footer: Footer, log: str) -> None:
+        """speed_benchmark_torch once labelled milliseconds as us; only its last line tells."""
+        benchmark = self.benchmarks.get(("NET", "latency", None))
+        series = benchmark and benchmark.series[0]
+        if not series or not series.runs or series.runs[-1].process != len(self.logs):
+            return
+        samples = series.runs[-1].samples
+        fresh, self._latencies_checked = samples[self._latencies_checked :], len(samples)
+        if not fresh or (series.unit, footer.unit) != ("us", "ms"):
+            return
+        if sum(fresh) / len(fresh) < 30 * footer.per_iteration:
+            assert series.observer is not None
+            series.observer["true_unit"] = "ms"
+            self._notice(
+                "mislabelled_unit",
+                f"The rows of {log} say us, but its last line shows that they hold ms.",
+                "An old speed_benchmark_torch did this. The values are unchanged: read them as ms.",
+            )
+
+    def _finish_log(self, name: str, lines: int) -> None:
+        if self._damaged:
+            listed = "; ".join(f"line {d.line}: {d.reason}" for d in self._damage[:_DAMAGE_LISTED])
+            more = "; and more" if self._damaged > _DAMAGE_LISTED else ""
+            message = f"{name} has {counted(self._damaged, 'damaged record')} ({listed}{more})."
+            if not self._rows and not self._footers:
+                raise UsageError(f"{message} Nothing usable is left.", "Capture the log again.")
+            self._notice("damaged_lines", message, "The statistics leave them out.")
+        if not self._rows:
+            self._use_footers(name, lines)
+        damaged_lines = sorted({damage.line for damage in self._damage})
+        self.logs.append({"name": name, "damaged": self._damaged, "damaged_lines": damaged_lines})
+
+    def _use_footers(self, name: str, lines: int) -> None:
+        rerun = "Run the benchmark with --report_pep true and save its standard output."
+        if not self._footers:
+            raise UsageError(
+                f"{name} has no PyTorchObserver or Caffe2Observer records "
+                f"({counted(lines, 'line')} read).",
+                rerun,
+            )
+        for footer in self._footers:
+            microseconds = footer.per_iteration * (1000 if footer.unit == "ms" else 1)
+            for metric, unit, value in (
+                ("us_per_iter", "us", microseconds),
+                ("iters_per_second", "1/s", footer.per_second),
+            ):
+                self._add(Row("footer", metric, unit, value, origin="footer"), name)
+        self._notice("no_samples", f"{name} has no samples, only its last line's mean.", rerun)
+
+
+def parse_logs(logs: Iterable[Log]) -> Result:
+    collector = _Collector()
+    for log in logs:
+        if isinstance(log, str) and ("\n" in log or "Observer {" in log):
+            log = log.split("\n")
+        if isinstance(log, bytes):
+            log = io.BytesIO(log)
+        if isinstance(log, str | os.PathLike):
+            with sources.open_binary(log) as stream:
+                collector.read(storable(log), sources.utf8_chunks(stream))
+            continue
+        name = getattr(log, "name", None)
+        name = storable(name) if isinstance(name, str) else "the log"
+        if isinstance(log, io.BufferedIOBase | io.RawIOBase):
+            collector.read(name, sources.utf8_chunks(cast("IO[bytes]", log)))
+        else:
+            collector.read(name, sources.chunks_of_lines(log))
+    benchmarks = list(collector.benchmarks.values())
+    return Result(benchmarks, {"logs": collector.logs}, list(collector.notices))
+
+
+def parse_observer(path_or_lines: Log) -> Result:
+    """Reads PyTorchObserver lines from a path, an open file, lines or one block of text."""
+    return parse_logs([path_or_lines])

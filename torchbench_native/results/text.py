@@ -1,0 +1,62 @@
+"""Numbers and users' text, made fit to read."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable
+
+_NANOSECONDS = {"ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
+_SPELLINGS = {
+    "ns": ("ns", "nsec", "nanosecond", "nanoseconds"),
+    "us": ("us", "\u00b5s", "\u03bcs", "usec", "microsecond", "microseconds"),
+    "ms": ("ms", "msec", "millisecond", "milliseconds"),
+    "s": ("s", "sec", "secs", "second", "seconds"),
+}
+_TIME_UNITS = {name: _NANOSECONDS[unit] for unit, names in _SPELLINGS.items() for name in names}
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def nanoseconds_in(unit: str) -> float | None:
+    """None for a unit that is not a time."""
+    return _TIME_UNITS.get(unit.strip().lower())
+
+
+def figure(value: float, digits: int = 4) -> str:
+    if value == 0 or not 1e-4 <= abs(value) < 1e12:
+        return f"{value:.{digits}g}"
+    return f"{value:.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def time_writer(typical_ns: float) -> Callable[[float], str]:
+    """Writes durations in the one unit that suits a typical value."""
+    fitting = [unit for unit, size in _NANOSECONDS.items() if size <= abs(typical_ns)]
+    unit = fitting[-1] if fitting else "ns"
+    return lambda ns: f"{figure(ns / _NANOSECONDS[unit])} {unit}"
+
+
+def duration(ns: float) -> str:
+    return time_writer(ns)(ns)
+
+
+def size(count: float) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(count) >= scale:
+            return f"{figure(count / scale, 3)} {unit}"
+    return f"{count:.0f} B"
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
+
+
+def storable(text: str | os.PathLike[str]) -> str:
+    """A file name may hold bytes that are not text, which JSON cannot carry."""
+    return os.fspath(text).encode("utf-8", "backslashreplace").decode()
+
+
+def inert(text: str) -> str:
+    """Spells out the characters that a terminal would obey."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -1,0 +1,67 @@
+"""Confidence intervals. docs/method.md gives the reasons."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Interval = tuple[float, float]
+Scope = Literal["processes", "samples"]
+
+ALPHA = 0.05
+FEWEST_REPLICATES = 4
+_MOST_STRETCHES = 20
+# The mixture's prior precision. Any value is valid; this one is tightest from 5 to 30 replicates.
+_PRIOR = 0.15
+
+
+def anytime_radius(values: Sequence[float] | Floats, alpha: float = ALPHA) -> float:
+    """Half-width for the mean that holds however often we look before stopping.
+
+    A t interval checked after every replicate errs far more often than alpha. This is the
+    confidence sequence from the scale-invariant Gaussian mixture martingale, by Ville's inequality.
+    """
+    n = len(values)
+    if n < FEWEST_REPLICATES:
+        return math.inf
+    weight = n + _PRIOR
+    root = (alpha**2 * _PRIOR / weight) ** (1 / n)
+    if root * weight <= _PRIOR:
+        return math.inf
+    return float(np.std(values)) * math.sqrt((1 - root) * weight / (root * weight - _PRIOR))
+
+
+def stretch_medians(samples: Floats, count: int) -> Floats:
+    """Neighbouring samples share their noise, so a stretch of them counts as one observation."""
+    return np.array([np.median(part) for part in np.array_split(samples, min(count, len(samples)))])
+
+
+def order_interval(values: Floats) -> Interval | None:
+    """The sign test's interval for a median, which assumes no distribution. Needs six values."""
+    n = len(values)
+    outside, tail = 0, 0.0
+    while (tail := tail + math.comb(n, outside) / 2**n) <= ALPHA / 2:
+        outside += 1
+    if outside == 0:
+        return None
+    ordered = np.sort(values)
+    return float(ordered[outside - 1]), float(ordered[n - outside])
+
+
+def median_interval(runs: Sequence[Floats]) -> tuple[Interval, Scope] | tuple[None, None]:
+    """A 95% interval for the median of all samples, and which variation it covers."""
+    pooled = np.concatenate(runs)
+    centre = float(np.median(pooled))
+    medians = np.array([np.median(run) for run in runs])
+    if len(runs) >= FEWEST_REPLICATES and medians.min() > 0:
+        factor = math.exp(min(anytime_radius(np.log(medians)), 700))
+        return (centre / factor, centre * factor), "processes"
+    bounds = order_interval(stretch_medians(pooled, _MOST_STRETCHES))
+    if bounds is None:
+        return None, None
+    return (min(bounds[0], centre), max(bounds[1], centre)), "samples"
