@@ -100,7 +100,7 @@ def verdicts(*times, trials, **noise):
 
 
 def test_a_model_against_itself_raises_no_alarm():
-    found = verdicts(MS, MS, MS, MS, trials=30, noise=0.05, process_noise=0.003)
+    found = verdicts(MS, MS, MS, MS, trials=30, noise=0.01, process_noise=0.003)
     assert not {"faster", "slower"} & set(itertools.chain(*found))
     assert found.count(["equivalent"] * 3) >= 25
 

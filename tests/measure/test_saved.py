@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from simulation import codes
 
@@ -11,7 +13,8 @@ def saved(ns, phase="forward", names=("m",), **environment):
 
 
 def log(value, unit, footer=""):
-    row = f'PyTorchObserver {{"type": "NET", "metric": "latency", "unit": "{unit}", "value": {value}}}'
+    fields = {"type": "NET", "metric": "latency", "unit": unit, "value": value}
+    row = f"PyTorchObserver {json.dumps(fields)}"
     return parse_observer([row] * 10 + [footer])
 
 

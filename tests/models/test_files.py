@@ -34,8 +34,9 @@ def load(path, **settings):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_content_decides_whatever_the_name(name, model_file, tmp_path):
-    odd = os.fsdecode(bytes(tmp_path) + b"/-a b\xff\n\xc3\xa9.onnx")
+@pytest.mark.parametrize("alias", [b"/-a b\xff\n\xc3\xa9.onnx", b"/m.safetensors"])
+def test_content_decides_whatever_the_name(name, alias, model_file, tmp_path):
+    odd = os.fsdecode(bytes(tmp_path) + alias)
     shutil.copy(model_file(name), odd)
     assert detect(odd) == FORMATS[name]
     assert load(odd, allow_pickle=True) is not None
@@ -116,7 +117,7 @@ def test_size_hash_and_composition(model_file):
 
 def test_a_model_too_big_for_memory_is_refused(model_file, monkeypatch):
     monkeypatch.setattr(inspection, "available_bytes", lambda: 1000)
-    with pytest.raises(UsageError, match="only 1.00 kB of memory"):
+    with pytest.raises(UsageError, match=r"only 1\.00 kB of memory"):
         load(model_file("state.pth"))
     assert load(model_file("state.pth"), mmap=True)
 

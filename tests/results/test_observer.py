@@ -124,7 +124,7 @@ def test_a_cut_off_gzip_keeps_what_came_before():
 
 @pytest.mark.parametrize("lines", [[], ["hello"], [row("1")[:40]]])
 def test_a_log_with_nothing_in_it(lines):
-    with pytest.raises(UsageError, match="no PyTorchObserver|Nothing usable"):
+    with pytest.raises(UsageError, match=r"no PyTorchObserver|Nothing usable"):
         parse_observer(lines)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,17 +60,10 @@ class ForwardSubject:
         self._inputs = state.TensorWatch(pairs)
 
     def _watch_state(self, model: Runnable, undo: contextlib.ExitStack) -> None:
-        module, runner = model.module, model.runner
-        # A scripted module's plain tensor attributes are state too.
-        self._weights = runner.tensors() if runner else []
+        module, self._weights = model.module, model.tensors()
         if module is not None:
             undo.enter_context(state.module_kept(module))
             state.set_mode(module, self._spec.train)
-            self._weights = list(
-                {
-                    id(t): t for t in [*self._weights, *module.parameters(), *module.buffers()]
-                }.values()
-            )
         watched = [] if self._cold else [t for t in self._weights if not _is_parameter(t)]
         self._buffers = state.TensorWatch.copying(watched)
         self._bindings = state.BufferBindings(module)
@@ -121,6 +115,7 @@ class ForwardSubject:
         }
 
     def _feed(self, original: Arguments) -> Arguments:
+        self._given = original
         fed: Arguments = trees.private_copy(original)
         adapted = self._model.adapt(fed)
         try:
@@ -128,12 +123,15 @@ class ForwardSubject:
                 self._model.checked_signature.bind(*adapted.args, **adapted.kwargs)
             self._call.feed(adapted.args, adapted.kwargs)
         except (TypeError, RuntimeError) as error:
-            raise UsageError(
-                f"{self._spec.name} takes {self._model.signature}, and was given {original}: "
-                f"{diagnosis.gist(error, 200)}.",
-                "Give inputs that match.",
-            ) from None
+            raise self._mismatch(error) from None
         return fed
+
+    def _mismatch(self, error: Exception) -> UsageError:
+        return UsageError(
+            f"{self._spec.name} takes {self._model.signature}, and was given {self._given}: "
+            f"{diagnosis.gist(error, 200)}.",
+            "Give inputs that match.",
+        )
 
     def _before_call(self) -> None:
         if self._restores_state:
@@ -160,7 +158,12 @@ class ForwardSubject:
             torch.set_grad_enabled(spec.train),
             torch_private.graph_optimizer(spec.optimize),
         ):
-            yield
+            try:
+                yield
+            except RuntimeError as error:
+                if self._model.rejection and re.search(self._model.rejection, str(error)):
+                    raise self._mismatch(error) from None
+                raise
 
     def record(self, tape: Tape, count: int, batch: int, budget_ns: int | None) -> Recorded:
         spec, device = self._spec, self._device

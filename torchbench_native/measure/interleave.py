@@ -154,7 +154,7 @@ class _Contest:
         plan = self.plan
         undecided = ratio.verdict(plan.margin) == "inconclusive"
         edge = plan.margin if undecided or plan.gate is None else plan.gate
-        effort = 1.5 * max(1, ratio.effort_to_settle(edge) if ratio.interval else 4)
+        effort = max(2, ratio.effort_to_settle(edge) if ratio.interval else 4)
         wider = f"--margin {math.ceil(100 * math.expm1(abs(ratio.log) + min(ratio.radius, 1)))}%"
         accept = (
             f", or accept a coarser answer with {wider}" if undecided and ratio.radius < 0.2 else ""

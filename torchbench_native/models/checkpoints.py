@@ -68,6 +68,10 @@ class SavedObjectLoader:
         self._trusted = trusted
         self.used_placeholders = False
 
+    def from_file(self, file: ModelFile) -> Any:
+        with file.plain_path() as path:
+            return self(path)
+
     def __call__(self, source: str | IO[bytes]) -> Any:
         if not self.used_placeholders:
             try:
@@ -84,14 +88,15 @@ class SavedObjectLoader:
 def load_safetensors(file: ModelFile, device: str | None) -> dict[str, torch.Tensor]:
     from safetensors.torch import load_file
 
-    return load_file(file.path, device=device or "cpu")
+    with file.plain_path() as path:
+        return load_file(path, device=device or "cpu")
 
 
 def read_checkpoint(file: ModelFile, spec: ModelSpec) -> Any:
     if file.format == "safetensors":
         return load_safetensors(file, "cpu")
     if file.format == "state_dict" or (file.format == "pickled_module" and spec.allow_pickle):
-        return SavedObjectLoader("cpu", spec.mmap, spec.allow_pickle)(file.path)
+        return SavedObjectLoader("cpu", spec.mmap, spec.allow_pickle).from_file(file)
     raise UsageError(
         f"{file.name} is no state dict; its format is {file.format}.",
         "If you trust it, add --allow-pickle."

@@ -133,7 +133,7 @@ def _torch_load(file: ModelFile, spec: ModelSpec) -> Loader:
     )
     return Loader(
         f"torch.load(mmap={spec.mmap})",
-        lambda: load(file.path),
+        lambda: load.from_file(file),
         None if spec.mmap else load,
         lambda: [skipped] if load.used_placeholders else [],
     )
@@ -149,7 +149,8 @@ def _executorch(file: ModelFile, spec: ModelSpec) -> Loader:
     runtime = importlib.import_module("executorch.runtime").Runtime.get()
 
     def load() -> ExecuTorchMethod:
-        program = runtime.load_program(file.path)
+        with file.plain_path() as path:
+            program = runtime.load_program(path)
         return ExecuTorchMethod(program, program.load_method("forward"))
 
     return Loader("load_program(...).load_method('forward')", load)

@@ -35,6 +35,15 @@ class Runnable:
     checked_signature: inspect.Signature | None = None
     # Kept alive because it owns the memory of a mapped file.
     owner: object = None
+    # Matches the error of a runtime that checks its inputs itself, when it is called.
+    rejection: str | None = None
+
+    def tensors(self) -> list[torch.Tensor]:
+        """The model's state, which for a scripted one includes plain tensor attributes."""
+        found = self.runner.tensors() if self.runner else []
+        if self.module is not None:
+            found += [*self.module.parameters(), *self.module.buffers()]
+        return list({id(tensor): tensor for tensor in found}.values())
 
 
 def _python(function: Callable[..., Any], module: torch.nn.Module | None) -> Runnable:
@@ -117,7 +126,8 @@ def _aoti(runner: core.Runner, file: ModelFile) -> Runnable:
             "Give the inputs that it was exported with, in the same structure.",
         )
 
-    return Runnable(None, signature, names, names, runner, adapt=flatten)
+    rejection = r"input_handles\[|run_func_.*API call failed"
+    return Runnable(None, signature, names, names, runner, adapt=flatten, rejection=rejection)
 
 
 def _executorch(loaded: ExecuTorchMethod) -> Runnable:
@@ -127,7 +137,15 @@ def _executorch(loaded: ExecuTorchMethod) -> Runnable:
         return Arguments((tuple(trees.leaves((arguments.args, arguments.kwargs))),), {})
 
     signature = f"forward({', '.join(names)})"
-    return Runnable(loaded.method.execute, signature, names, names, adapt=flatten, owner=loaded)
+    return Runnable(
+        loaded.method.execute,
+        signature,
+        names,
+        names,
+        adapt=flatten,
+        owner=loaded,
+        rejection="set_inputs",
+    )
 
 
 def _converted(module: torch.nn.Module, spec: ModelSpec) -> torch.nn.Module:

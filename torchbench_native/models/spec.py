@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,16 @@ class ModelFile:
             is_zip = stream.read(2) == b"PK" and kind not in ("flatbuffer", "safetensors")
         name = "demo" if text == str(DEMO) else storable(path)
         return cls(os.path.abspath(text), name, kind, os.path.getsize(text), is_zip)
+
+    @contextlib.contextmanager
+    def plain_path(self) -> Iterator[str]:
+        """A path for loaders that need UTF-8, or that go by the suffix."""
+        misleads = self.path.endswith(".safetensors") and self.format != "safetensors"
+        if storable(self.path) == self.path and not misleads:
+            yield self.path
+        else:
+            with open(self.path, "rb") as stream:
+                yield f"/dev/fd/{stream.fileno()}"
 
 
 @dataclass(frozen=True)

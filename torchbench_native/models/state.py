@@ -67,7 +67,7 @@ class BufferBindings:
     def __init__(self, root: torch.nn.Module | None) -> None:
         self._modules = [
             (module, dict(torch_private.buffer_table(module).items()), dict(vars(module)))
-            for module in (root.modules() if root else ())
+            for module in (() if root is None else root.modules())
         ]
         self._modules = [entry for entry in self._modules if entry[1]]
 

@@ -56,7 +56,9 @@ def runs_in_training_mode(node: torch.fx.Node) -> bool:
     schema = getattr(node.target, "_schema", None)
     names = [argument.name for argument in schema.arguments] if schema else []
     given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-    return (given.get("train") is True and given.get("p") != 0) or given.get("training") is True
+    return (given.get("train") is True and bool(given.get("p") != 0)) or given.get(
+        "training"
+    ) is True
 
 
 @contextlib.contextmanager

@@ -1,0 +1,52 @@
+# Each target does its own set-up, in a virtual environment inside this folder.
+PYTHON ?= python3
+TORCH ?= 2.13.0
+BIN := $(CURDIR)/.venv/bin
+CMAKE_BUILD := $(CURDIR)/build/cmake
+
+.PHONY: demo test lint test-cpp test-python test-install test-on bench clean
+
+demo: .venv/ready
+	$(BIN)/python -m torchbench_native.load --demo
+
+test: lint test-cpp test-python
+
+lint: .venv/ready-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run -Werror csrc/*/* tests/cpp/* benchmarks/*.cpp
+
+test-cpp: .venv/ready-dev
+	$(BIN)/cmake -S . -B $(CMAKE_BUILD) -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)/ninja \
+		-DPython_EXECUTABLE=$(BIN)/python -DTORCHBENCH_WERROR=ON
+	$(BIN)/cmake --build $(CMAKE_BUILD) --parallel 2
+	$(BIN)/ctest --test-dir $(CMAKE_BUILD) --output-on-failure
+
+test-python: test-cpp
+	$(BIN)/torchbench-native build
+	TORCHBENCH_CMAKE_BUILD=$(CMAKE_BUILD) $(BIN)/python -m pytest -n 2
+
+test-install: .venv/ready-dev
+	bash tests/check_install.sh $(BIN) $(TORCH)
+
+# The Python tests on other releases, in an environment that is then deleted:
+# make test-on WITH="torch==2.9.1" PYTHON=python3.10
+test-on: .venv/ready-dev
+	bash tests/run_elsewhere.sh $(BIN)/uv $(PYTHON) $(or $(WITH),torch)
+
+bench: .venv/ready-dev
+	$(BIN)/python -m benchmarks $(ONLY)
+
+clean:
+	rm -rf .venv build *.egg-info
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet torch==$(TORCH) --editable .
+	touch $@
+
+.venv/ready-dev: .venv/ready
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,54 @@
+"""Whether a cold start's phases add up, and what a sample costs beside a hand-written script."""
+
+import statistics
+import sys
+from pathlib import Path
+
+from benchmarks import models
+from benchmarks.common import output_of, quartiles, ratio, report, rounds, seconds_of
+from torchbench_native import benchmark_load
+from torchbench_native.measure import page_cache
+from torchbench_native.results.model import COLD_PHASES
+
+SAMPLES, ROUNDS = 5, 7
+SCRIPT = """
+import sys, time, torch
+from torch.jit._serialization import load
+model, x = load(sys.argv[1]), torch.randn(1, 3, 224, 224)
+with torch.inference_mode():
+    model(x), model(x)
+    end = time.monotonic() + 0.2
+    for _ in range(10):
+        model(x)
+        if time.monotonic() > end:
+            break
+"""
+
+
+def main(folder: Path) -> None:
+    model, gaps = models.resnet18(folder), []
+
+    def ours() -> None:
+        measured = benchmark_load(model, SAMPLES, cold=True).benchmarks[0]
+        assert measured.metrics["still_cached"] == [0] * SAMPLES
+        phases = {series.phase: series.samples for series in measured.series}
+        for index, outside in enumerate(phases["wall"]):
+            total = sum(phases[name][index] for name in COLD_PHASES if name in phases)
+            gaps.append(abs(total / outside - 1))
+
+    def by_hand() -> None:
+        for _ in range(SAMPLES):
+            page_cache.evict(str(model))
+            output_of(sys.executable, "-c", SCRIPT, model)
+
+    took = rounds(ROUNDS, ours=lambda: seconds_of(ours), by_hand=lambda: seconds_of(by_hand))
+    report(
+        f"phases against wall time, the worst of {len(gaps)}",
+        f"{max(gaps):.1%}",
+        "5%",
+        max(gaps) <= 0.05,
+    )
+    share = ratio(*took.values())
+    mine, theirs = (statistics.median(each) / SAMPLES for each in took.values())
+    measured = f"{mine:.2f} s against {theirs:.2f} s, {share:.2f} ({quartiles(*took.values())})"
+    report("a cold sample", measured, "1.15", share <= 1.15)

@@ -1,0 +1,75 @@
+from __future__ import annotations
+
+import contextlib
+import json
+import random
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+TOOL = (sys.executable, "-m", "torchbench_native")
+Word = str | Path
+
+
+def report(figure: str, measured: str, target: str = "", met: bool | None = None) -> None:
+    verdict = "" if met is None else f"  [target {target}: {'met' if met else 'MISSED'}]"
+    print(f"{figure}: {measured}{verdict}", flush=True)
+
+
+def output_of(*command: Word) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def tool_json(*words: Word) -> Any:
+    return json.loads(output_of(*TOOL, *words, "--format", "json"))
+
+
+def seconds_of(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def wall(*command: Word) -> Callable[[], float]:
+    return lambda: seconds_of(lambda: output_of(*command))
+
+
+def rounds(count: int, **sides: Callable[[], float]) -> dict[str, list[float]]:
+    """Every side once a round, in random order, so that all meet the same noise."""
+    values: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(count):
+        for name in random.sample(list(sides), len(sides)):
+            values[name].append(sides[name]())
+    return values
+
+
+def ratio(ours: list[float], theirs: list[float]) -> float:
+    return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
+
+
+def quartiles(ours: list[float], theirs: list[float]) -> str:
+    low, _, high = statistics.quantiles(a / b for a, b in zip(ours, theirs, strict=True))
+    return f"quartiles {low:.2f} to {high:.2f}"
+
+
+@contextlib.contextmanager
+def competitor() -> Iterator[None]:
+    """Copies memory in bursts of up to 0.3 s, with pauses of up to 0.1 s."""
+    code = (
+        "import random, time\nblock = bytearray(8 << 20)\nwhile True:\n"
+        "    end = time.time() + random.uniform(0, 0.3)\n"
+        "    while time.time() < end: bytes(block)\n"
+        "    time.sleep(random.uniform(0, 0.1))"
+    )
+    with subprocess.Popen([sys.executable, "-c", code]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+CONDITIONS = {"quiet": contextlib.nullcontext, "busy": competitor}

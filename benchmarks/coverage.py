@@ -1,0 +1,50 @@
+"""Whether each of 20 runs' intervals holds the median of all 20."""
+
+import statistics
+from pathlib import Path
+
+from scipy import stats
+
+from benchmarks import models, peers
+from benchmarks.common import CONDITIONS, report, tool_json
+
+RUNS = 20
+Estimate = tuple[float, float, float, bool]  # the centre, the interval, and a drift notice
+
+
+def ours(model: Path) -> Estimate:
+    document = tool_json("run", model, "--input", "8x8")
+    summary = document["benchmarks"][0]["series"][0]["summary"]
+    drifted = any(notice["code"] == "drift" for notice in document["notices"])
+    return summary["p50"], *summary["interval"], drifted
+
+
+def t_interval(samples: list[float]) -> Estimate:
+    mean = statistics.fmean(samples)
+    return mean, *stats.t.interval(0.95, len(samples) - 1, mean, stats.sem(samples)), False
+
+
+METHODS = {
+    "run": ours,
+    "torch.utils.benchmark": lambda model: t_interval(peers.by_torch_timer(model)),
+    "pyperf": lambda model: t_interval(peers.by_pyperf(model)),
+}
+
+
+def main(folder: Path) -> None:
+    model = models.steps(folder, 100)
+    for condition, surroundings in CONDITIONS.items():
+        with surroundings():
+            rounds = [[method(model) for method in METHODS.values()] for _ in range(RUNS)]
+        for name, estimates in zip(METHODS, zip(*rounds, strict=True), strict=True):
+            truth = statistics.median(centre for centre, *_ in estimates)
+            held = [low <= truth <= high for _, low, high, _ in estimates]
+            drifted = [each[3] for each in estimates]
+            width = statistics.median((high - low) / 2 / mid for mid, low, high, _ in estimates)
+            measured = f"held in {sum(held)} of {RUNS}, median half-width {width:.1%}"
+            met = None
+            if name == "run":
+                excused = sum(a or b for a, b in zip(held, drifted, strict=True))
+                measured += f"; {sum(drifted)} drift notices; held or noticed in {excused}"
+                met = excused >= 18
+            report(f"{condition}, {name}", measured, "18 of 20", met)

@@ -1,0 +1,31 @@
+"""The usual ways to time a model, each giving its samples in seconds."""
+
+import sys
+from pathlib import Path
+
+import pyperf
+import torch
+from torch.jit._serialization import load
+from torch.utils.benchmark import Timer
+
+from benchmarks.common import output_of
+
+
+def by_torch_timer(model: Path) -> list[float]:
+    timer = Timer("model(x)", globals={"model": load(model), "x": torch.randn(8, 8)})
+    with torch.inference_mode():
+        timer.timeit(100)
+        return list(timer.blocked_autorange(min_run_time=0.25).times)
+
+
+def by_pyperf(model: Path) -> list[float]:
+    """With 4 processes, not its default of 20, each of which would import torch."""
+    setup = (
+        "import torch; from torch.jit._serialization import load; torch.set_grad_enabled(False); "
+        f"model = load({str(model)!r}); x = torch.randn(8, 8)"
+    )
+    saved = model.with_suffix(".json")
+    saved.unlink(missing_ok=True)
+    options = ("-p", "4", "--loops", "500", "-o", saved, "-s", setup)
+    output_of(sys.executable, "-m", "pyperf", "timeit", *options, "model(x)")
+    return list(pyperf.Benchmark.load(str(saved)).get_values())
