@@ -37,7 +37,7 @@ def test_the_interval_covers_how_processes_differ():
     random, held = np.random.default_rng(0), 0
     for _ in range(200):
         runs = [random.lognormal(random.normal(0, 0.1), 0.01, 50) for _ in range(6)]
-        (low, high), scope = intervals.median_interval(runs)
+        (low, high), scope = intervals.median_interval(runs, np.median(runs))
         held += low <= 1 <= high
     assert scope == "processes" and held >= 190
 

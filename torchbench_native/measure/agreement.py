@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from torchbench_native.results.notices import Notice
 
 if TYPE_CHECKING:
@@ -27,6 +25,8 @@ def difference(
     shapes = [[shape for shape, _, _ in side] for side in (baseline, candidate)]
     if shapes[0] != shapes[1]:
         return {"incomparable": f"the shapes differ: {shapes[0][:4]} against {shapes[1][:4]}"}
+    import numpy as np
+
     largest = relative = 0.0
     for pair in zip(baseline, candidate, strict=True):
         ours, theirs = (np.frombuffer(data, dtype) for _, dtype, data in pair)

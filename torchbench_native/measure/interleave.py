@@ -28,7 +28,7 @@ _CACHES_MATTER_BELOW_NS = 20e6
 _REPLICATE_SECONDS = 0.06
 _WARMUP_SHARE = 0.25
 # Once there is a verdict, this much longer at most goes on narrowing the interval.
-_POLISH_SHARE = 0.25
+_POLISH_SHARE = 0.1
 
 
 class _Contest:

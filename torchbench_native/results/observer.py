@@ -5,9 +5,8 @@ from __future__ import annotations
 import io
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import groupby
-from operator import attrgetter
 from typing import IO, Any, cast
 
 from torchbench_native.errors import UsageError
@@ -22,8 +21,6 @@ Log = str | os.PathLike[str] | IO[Any] | Iterable[str] | Iterable[bytes]
 
 _DAMAGE_LISTED = 10
 _DAMAGE_STORED = 1000
-_key_and_unit = attrgetter("type", "metric", "unit")
-_value = attrgetter("value")
 
 
 class _Collector:
@@ -54,16 +51,16 @@ class _Collector:
         self.notices[Notice(code, message, advice)] = None
 
     def _add_plain(self, rows: list[PlainRow]) -> bool:
-        if not math.isfinite(sum(map(_value, rows))):
+        """Declines what needs a closer look: values that are not finite, and mixed units."""
+        grouped: defaultdict[tuple[str, str, str], list[float]] = defaultdict(list)
+        for row in rows:
+            grouped[row.type, row.metric, row.unit].append(row.value)
+        mixed = len({key[:2] for key in grouped}) < len(grouped)
+        if mixed or not math.isfinite(sum(map(sum, grouped.values()))):
             return False
-        targets: dict[tuple[str, str, str], tuple[list[float], float]] = {}
-        for key, group in groupby(rows, _key_and_unit):
-            if key not in targets:
-                series, scale = self._series(Row(*key))
-                targets[key] = self._samples(series), scale
-            samples, scale = targets[key]
-            values = map(_value, group)
-            samples.extend(values if scale == 1 else (value * scale for value in values))
+        for key, values in grouped.items():
+            series, scale = self._series(Row(*key))
+            self._samples(series).extend(values if scale == 1 else (v * scale for v in values))
         self._rows += len(rows)
         return True
 

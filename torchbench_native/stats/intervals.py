@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
+from torchbench_native.stats.order import median, stretch_medians
 
-Floats = NDArray[np.float64]
 Interval = tuple[float, float]
 Scope = Literal["processes", "samples"]
 
@@ -20,7 +19,13 @@ _MOST_STRETCHES = 20
 _PRIOR = 0.15
 
 
-def anytime_radius(values: Sequence[float] | Floats, alpha: float = ALPHA) -> float:
+def mean_and_stdev(values: Sequence[float]) -> tuple[float, float]:
+    """The population's standard deviation."""
+    mean = sum(values) / len(values)
+    return mean, math.sqrt(sum([(value - mean) * (value - mean) for value in values]) / len(values))
+
+
+def anytime_radius(values: Sequence[float], alpha: float = ALPHA) -> float:
     """Half-width for the mean that holds however often we look before stopping.
 
     A t interval checked after every replicate errs far more often than alpha. This is the
@@ -33,15 +38,10 @@ def anytime_radius(values: Sequence[float] | Floats, alpha: float = ALPHA) -> fl
     root = (alpha**2 * _PRIOR / weight) ** (1 / n)
     if root * weight <= _PRIOR:
         return math.inf
-    return float(np.std(values)) * math.sqrt((1 - root) * weight / (root * weight - _PRIOR))
+    return mean_and_stdev(values)[1] * math.sqrt((1 - root) * weight / (root * weight - _PRIOR))
 
 
-def stretch_medians(samples: Floats, count: int) -> Floats:
-    """Neighbouring samples share their noise, so a stretch of them counts as one observation."""
-    return np.array([np.median(part) for part in np.array_split(samples, min(count, len(samples)))])
-
-
-def order_interval(values: Floats) -> Interval | None:
+def order_interval(values: Sequence[float]) -> Interval | None:
     """The sign test's interval for a median, which assumes no distribution. Needs six values."""
     n = len(values)
     outside, tail = 0, 0.0
@@ -49,19 +49,18 @@ def order_interval(values: Floats) -> Interval | None:
         outside += 1
     if outside == 0:
         return None
-    ordered = np.sort(values)
+    ordered = sorted(values)
     return float(ordered[outside - 1]), float(ordered[n - outside])
 
 
-def median_interval(runs: Sequence[Floats]) -> tuple[Interval, Scope] | tuple[None, None]:
-    """A 95% interval for the median of all samples, and which variation it covers."""
-    pooled = np.concatenate(runs)
-    centre = float(np.median(pooled))
-    medians = np.array([np.median(run) for run in runs])
-    if len(runs) >= FEWEST_REPLICATES and medians.min() > 0:
-        factor = math.exp(min(anytime_radius(np.log(medians)), 700))
+def median_interval(
+    runs: Sequence[Sequence[float]], centre: float
+) -> tuple[Interval, Scope] | tuple[None, None]:
+    """A 95% interval round the median of all samples, and which variation it covers."""
+    if len(runs) >= FEWEST_REPLICATES and min(medians := [median(run) for run in runs]) > 0:
+        factor = math.exp(min(anytime_radius([math.log(each) for each in medians]), 700))
         return (centre / factor, centre * factor), "processes"
-    bounds = order_interval(stretch_medians(pooled, _MOST_STRETCHES))
+    bounds = order_interval(stretch_medians(list(chain(*runs)), _MOST_STRETCHES))
     if bounds is None:
         return None, None
     return (min(bounds[0], centre), max(bounds[1], centre)), "samples"

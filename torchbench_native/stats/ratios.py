@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from torchbench_native.stats.intervals import ALPHA, Interval, anytime_radius
+from torchbench_native.stats.order import median
 from torchbench_native.stats.summary import Summary
 
 Verdict = Literal["faster", "slower", "equivalent", "inconclusive"]
@@ -58,12 +57,12 @@ class Ratio:
 
 def paired_log_ratio(baseline: Sequence[float], candidate: Sequence[float]) -> float:
     """One replicate's value, from the two sides' times in the same rounds."""
-    return float(np.median(np.log(np.asarray(candidate) / np.asarray(baseline))))
+    return median([math.log(b / a) for a, b in zip(baseline, candidate, strict=True)])
 
 
 def paired_ratio(replicates: Sequence[float], comparisons: int = 1) -> Ratio:
     """The comparisons share one error budget (Bonferroni)."""
-    return Ratio(float(np.mean(replicates)), anytime_radius(replicates, ALPHA / comparisons))
+    return Ratio(sum(replicates) / len(replicates), anytime_radius(replicates, ALPHA / comparisons))
 
 
 def unpaired_ratio(baseline: Summary, candidate: Summary) -> Ratio:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-import numpy as np
-
-from torchbench_native.stats.intervals import Interval, Scope, median_interval
+from torchbench_native.stats.intervals import Interval, Scope, mean_and_stdev, median_interval
+from torchbench_native.stats.order import ordered, percentile
 
 _SAMPLES_BEYOND_A_TAIL = 10
 
@@ -44,16 +44,17 @@ class Summary:
 
 def summarize(runs: Sequence[Sequence[float]]) -> Summary | None:
     """Pools the samples of each process. None when there are none."""
-    arrays = [np.asarray(run, dtype=np.float64) for run in runs if len(run)]
-    if not arrays:
+    runs = [run for run in runs if len(run)]
+    if not runs:
         return None
-    values = np.concatenate(arrays)
-    with np.errstate(over="ignore", invalid="ignore"):
-        mean, stdev, median = float(values.mean()), float(values.std()), float(np.median(values))
-        p0, p10, p90, p99, p100 = map(float, np.percentile(values, [0, 10, 90, 99, 100]))
-        deviation = float(np.median(np.abs(values - median)))
-        interval, scope = median_interval(arrays)
+    values = list(chain(*runs))
+    mean, stdev = mean_and_stdev(values)
+    ascending = ordered(values)
+    p0, p10, p50, p90, p99, p100 = (percentile(ascending, p) for p in (0, 10, 50, 90, 99, 100))
+    # Two sorted runs, which Python's sort merges in one pass.
+    deviation = percentile(sorted([abs(value - p50) for value in ascending]), 50)
     cv = stdev / mean if mean else None
+    interval, scope = median_interval(runs, p50)
     return Summary(
-        len(values), mean, stdev, p0, p10, median, p90, p99, p100, deviation, cv, interval, scope
+        len(values), mean, stdev, p0, p10, p50, p90, p99, p100, deviation, cv, interval, scope
     )
