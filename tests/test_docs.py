@@ -1,0 +1,32 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import torchbench_native
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    exec(code, {})
+    assert "<Result Sequential forward: median" in capsys.readouterr().out
+
+
+def test_every_notice_and_public_name_is_documented():
+    source = "".join(p.read_text() for p in Path(torchbench_native.__file__).parent.rglob("*.py"))
+    codes = set(re.findall(r'(?:Notice|_notice)\(\s*"(\w+)"', source))
+    assert len(codes) > 20
+    assert not {code for code in codes if f"`{code}`" not in (ROOT / "docs/results.md").read_text()}
+    for name in torchbench_native.__all__:
+        assert getattr(torchbench_native, name) and name in (ROOT / "docs/python.md").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.M)
+        assert not anchor or anchor in [title.lower().replace(" ", "-") for title in headings]
