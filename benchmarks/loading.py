@@ -9,7 +9,7 @@ from benchmarks import models
 from benchmarks.common import Word, output_of, quartiles, ratio, report, rounds, tool_json
 from torchbench_native._native import recipe
 
-LOADS, ROUNDS = "40", 15
+LOADS, ROUNDS = "40", 11
 FROM_PYTHON = """
 import ctypes, sys, time, torch
 from torch.jit._serialization import load

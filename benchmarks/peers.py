@@ -19,13 +19,13 @@ def by_torch_timer(model: Path) -> list[float]:
 
 
 def by_pyperf(model: Path) -> list[float]:
-    """With 4 processes, not its default of 20, each of which would import torch."""
+    """With 3 processes, not its default of 20, each of which would import torch."""
     setup = (
         "import torch; from torch.jit._serialization import load; torch.set_grad_enabled(False); "
         f"model = load({str(model)!r}); x = torch.randn(8, 8)"
     )
     saved = model.with_suffix(".json")
     saved.unlink(missing_ok=True)
-    options = ("-p", "4", "--loops", "500", "-o", saved, "-s", setup)
+    options = ("-p", "3", "--loops", "500", "-o", saved, "-s", setup)
     output_of(sys.executable, "-m", "pyperf", "timeit", *options, "model(x)")
     return list(pyperf.Benchmark.load(str(saved)).get_values())

@@ -33,7 +33,7 @@ METHODS = {
     "compare()": (ours_in_python, 100),
     "the compare command": (ours_as_a_command, 20),
     "torch.utils.benchmark": (partial(by_t_test, peers.by_torch_timer), 50),
-    "pyperf": (partial(by_t_test, peers.by_pyperf), 4),
+    "pyperf": (partial(by_t_test, peers.by_pyperf), 3),
 }
 
 

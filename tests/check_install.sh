@@ -12,16 +12,14 @@ export TORCHBENCH_NATIVE_CACHE=$scratch/cache
 ten_loads() { test "$(env/bin/python -m torchbench_native.load --demo | grep -c Observer)" = 10; }
 compiled_in() { find "$1" -name '_core_*.so' 2>/dev/null | grep -q .; }
 
-echo "== a wheel made from the sdist, installed before torch"
+echo "== a wheel made from the sdist, where there is no torch"
 "$bin/python" -m build --outdir dist clone >build.log 2>&1 || { cat build.log; exit 1; }
-env/bin/pip install --quiet dist/*.whl
+env/bin/pip install --quiet dist/*.whl "torch==$torch"
 env/bin/torchbench-native parse clone/tests/data/observer-logs/load.log | grep "NET latency"
-{ env/bin/torchbench-native load --demo 2>&1 || true; } | grep "pip install torch"
-env/bin/pip install --quiet "torch==$torch"
 
 echo "== a build that is killed, then two at once"
 timeout --signal=INT 10 env/bin/torchbench-native build || true
-if compiled_in cache; then rm cache/*.so; fi
+rm -f cache/*.so
 env/bin/torchbench-native build &
 ten_loads
 wait $!

@@ -18,6 +18,7 @@ class SimulatedLab:
         self.new_processes, self.random = new_processes, random.Random(seed)
         self.models, self.noise, self.process_noise = models, noise, process_noise
         self.now_ns, self.turns, self.other_cores = 0, [], 0
+        self.threads = 1
         self._tape, self._samplers = bytearray(TAPE_BYTES), []
 
     def seconds(self):
@@ -30,7 +31,7 @@ class SimulatedLab:
             self.calls = [0] * len(self.models)
             self._offsets = [self.random.lognormvariate(0, self.process_noise) for _ in self.models]
             self._samplers = [
-                Sampler(self, self._tape, Opened(index, {"threads": 1}, {}, CLOCK_NS))
+                Sampler(self, self._tape, Opened(index, {"threads": self.threads}, {}, CLOCK_NS))
                 for index in range(len(self.models))
             ]
         yield self._samplers

@@ -13,6 +13,7 @@ import torch
 from simulation import codes
 
 from torchbench_native import benchmark_load, read
+from torchbench_native._native import recipe
 from torchbench_native.measure import load, page_cache
 from torchbench_native.results.model import COLD_PHASES, UNTIL_FIRST_ANSWER
 
@@ -167,3 +168,22 @@ def test_a_missing_operator_is_named_with_its_flag(cli, tmp_path, monkeypatch):
     outcome = cli("load", "m.pt")
     assert outcome.status == 2 and re.search("acme::twice.*--library", outcome.err)
     assert json.loads(cli("load", "m.pt", "--import", "acme", "--format=json").out)["schema"] == 1
+
+
+LIBRARY = """#include <torch/library.h>
+TORCH_LIBRARY(acme, m) { m.def("twice(Tensor x) -> Tensor"); }
+"""
+
+
+def test_a_library_brings_in_its_operator(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("acme.py").write_text(OPERATOR)
+    Path("acme.cpp").write_text(LIBRARY)
+    paths = recipe.describe()
+    includes = [f"-I{folder}" for folder in paths["includes"].split(";")]
+    linking = [f"-L{paths['libraries']}", "-ltorch_cpu", "-lc10"]
+    compiling = ["c++", "-std=c++20", "-shared", "-fPIC", "acme.cpp", "-o", "ops.so"]
+    subprocess.run([*compiling, *includes, *linking], check=True)
+    subprocess.run([sys.executable, "-c", SAVING.partition("traced._save")[0]], check=True)
+    assert cli("load", "m.pt", "--library", "ops.so").out.count("PyTorchObserver") == 10
+    assert "cannot be loaded" in cli("load", "m.pt", "--library", "acme.cpp").err

@@ -72,12 +72,12 @@ def test_a_module_whose_import_starts_a_thread_pool_does_not_hang_the_forks(cli,
     outcome = cli(
         "run",
         f"{tmp_path}/eager.py:call",
-        "--iter=4",
+        "--iter=10",
         "--threads=2",
         "--timeout=60",
         "--format=json",
     )
-    assert series(outcome.json)["summary"]["n"] == 4
+    assert series(outcome.json)["summary"]["n"] == 10
 
 
 def test_compare_with_settings_of_ones_own(cli, model_file):

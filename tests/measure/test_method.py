@@ -10,7 +10,7 @@ from simulation import CLOCK_NS, SimulatedLab, codes, constant
 from torchbench_native.measure import environment
 from torchbench_native.measure.forward import measure_forward
 from torchbench_native.measure.interleave import measure_contest
-from torchbench_native.measure.plan import Plan
+from torchbench_native.measure.plan import Plan, shares
 from torchbench_native.report import terminal
 
 MS = 1e6
@@ -82,11 +82,18 @@ def test_intervals_hold_the_true_median_under_the_stopping_rule():
 
 
 def test_notices_about_the_machine(monkeypatch):
-    machine = environment.machine() | {"cores": 8, "cgroup_cpu_quota": None}
+    machine = environment.machine() | {"cores": 8, "cgroup_cpu_quota": 2.5}
     monkeypatch.setattr(environment, "machine", lambda: machine)
     lab = SimulatedLab(lambda calls, _: MS * (1 + (calls % 3 == 0)))
-    lab.other_cores = 3
-    assert {"busy_machine", "two_modes"} <= codes(measure_forward(lab, Plan(warmup=3)))
+    lab.other_cores, lab.threads = 3, 8
+    result = measure_forward(lab, Plan(warmup=3))
+    assert codes(result) == {"busy_machine", "two_modes", "too_many_threads"}
+    assert "--threads 2" in terminal.notices(result)
+
+
+def test_a_fixed_count_is_shared_out_in_whole_cycles_of_shapes():
+    assert shares(20, 5, cycle=3) == [6, 3, 3, 3, 5]
+    assert shares(2, 5, cycle=3) == [2]
 
 
 def wandering(ns):

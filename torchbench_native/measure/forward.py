@@ -48,8 +48,12 @@ class _Measurement:
         return summary is not None and summary.relative_error <= self.plan.precision
 
     def counted_calls(self, iterations: int) -> None:
-        wanted = self.plan.processes or min(FEWEST_PROCESSES, iterations // 2)
-        counts = shares(iterations, wanted if self.lab.new_processes else 1)
+        cycle = self.trial.spec.inputs.turns
+        # A few processes give no interval either, so short of enough for all there is one.
+        worthwhile = self.lab.new_processes and iterations >= FEWEST_PROCESSES * max(2, cycle)
+        counts = shares(
+            iterations, self.plan.processes or (FEWEST_PROCESSES if worthwhile else 1), cycle
+        )
 
         done = 0
         for count in counts:

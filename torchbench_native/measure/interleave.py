@@ -111,10 +111,8 @@ class _Contest:
     def run(self) -> None:
         plan, fixed = self.plan, None
         if plan.iterations is not None:
-            fixed = shares(
-                plan.iterations,
-                plan.processes or max(_FEWEST_REPLICATES, min(10, plan.iterations // 2)),
-            )
+            parts = plan.processes or max(_FEWEST_REPLICATES, min(10, plan.iterations // 2))
+            fixed = shares(plan.iterations, parts, self.lab.specs[0].inputs.turns)
         enough = False
         while not enough:
             done, started = len(self.replicates[0]), self.elapsed()

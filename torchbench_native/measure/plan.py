@@ -60,7 +60,10 @@ class Plan:
         _positive("margin", self.margin, 1)
 
 
-def shares(total: int, parts: int) -> list[int]:
-    """Splits a count as evenly as can be, into no more parts than it fills."""
-    parts = max(1, min(parts, total))
-    return [total // parts + (index < total % parts) for index in range(parts)]
+def shares(total: int, parts: int, cycle: int) -> list[int]:
+    """Splits a count evenly, in whole cycles of the shapes so that none is left unsampled."""
+    cycles, rest = divmod(total, cycle)
+    parts = max(1, min(parts, cycles))
+    counts = [(cycles // parts + (index < cycles % parts)) * cycle for index in range(parts)]
+    counts[-1] += rest
+    return counts

@@ -83,6 +83,13 @@ class Inputs:
     bundled: int | None = None
     from_text: bool = False
 
+    @property
+    def turns(self) -> int:
+        """How many different shapes the ranges make."""
+        nodes = leaves([self.args, self.kwargs]) if self.from_text else ()
+        tensors = (node for node in nodes if isinstance(node, Tensor))
+        return max((len(sizes) for tensor in tensors for sizes in tensor.dims), default=1)
+
 
 def dtype_named(text: str, floating: bool = False) -> str:
     allowed = [name for name in _DTYPES if not floating or "float" in name]

@@ -98,8 +98,7 @@ def make_arguments(
 ) -> list[Arguments]:
     """One set of arguments for each turn of the ranges."""
     nodes = list(leaves([inputs.args, inputs.kwargs]))
-    ranges = [len(dim) for node in nodes if isinstance(node, Tensor) for dim in node.dims]
-    turns = max(ranges, default=1)
+    turns = inputs.turns
     if needs_tensor and not any(isinstance(node, Tensor | File) for node in nodes):
         lengths = {n: Tensor(((n.value,),)) for n in nodes if isinstance(n, BareInteger)}
     else:

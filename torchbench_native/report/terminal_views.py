@@ -145,7 +145,7 @@ def _costs(benchmark: Benchmark, write: Writer) -> Rows:
         items = f"{figure(rate * batch)} items/s, if {batch} is the batch" if batch > 1 else ""
         rows.append(["throughput", f"{figure(rate)} /s", items])
         switches = metrics["voluntary_switches_per_call"] + metrics["involuntary_switches_per_call"]
-        use = f"{metrics['cores_busy']:.1f} cores; {switches:.2g} context switches a call"
+        use = f"{metrics['cores_busy']:.1f} cores; {figure(switches, 2)} context switches a call"
         rows.append(["CPU time", write(metrics["cpu_ns_per_call"]), use])
     for event in ("instructions", "cycles"):
         if count := metrics.get(f"{event}_per_call"):

@@ -37,7 +37,7 @@ def read(path: str | os.PathLike[str]) -> Result:
             text = b"".join(utf8_chunks(stream))
         if not text.strip():
             raise UsageError(f"{name} is empty.", again)
-        header = msgspec.json.decode(text, type=_Header)
+        header = msgspec.json.decode(text, type=_Header, strict=False)
         if header.schema is None:
             kind = "a PEP report, which cannot be read back" if header.data else "not a result"
             raise UsageError(f"{name} is {kind}.", "Save results with -o FILE.json.")
@@ -46,7 +46,7 @@ def read(path: str | os.PathLike[str]) -> Result:
                 f"{name} has schema {header.schema}, and this release reads {SCHEMA}.",
                 "Upgrade torchbench_native.",
             )
-        return msgspec.json.decode(text, type=Result)
+        return msgspec.json.decode(text, type=Result, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError, CutOffError, RecursionError) as error:
         raise UsageError(f"{name} is damaged or is not a result ({error}).", again) from None
 

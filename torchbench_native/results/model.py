@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from torchbench_native.errors import UsageError
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import counted, duration, figure, inert, nanoseconds_in
+from torchbench_native.results.text import counted, figure, inert, nanoseconds_in, time_writer
 from torchbench_native.stats.ratios import Verdict
 from torchbench_native.stats.summary import Summary, summarize
 
@@ -63,9 +63,15 @@ class Series(Struct, omit_defaults=True):
         if summary is None:
             return f"{inert(self.phase)}: no samples"
         scale = nanoseconds_in(self.unit)
-        median = duration(summary.p50 * scale) if scale else f"{figure(summary.p50)} {self.unit}"
-        error = f" \u00b1{summary.relative_error:.1%}" if summary.interval else ""
-        return inert(f"{self.phase}: median {median}{error}, {counted(summary.n, 'sample')}")
+
+        def write(value: float) -> str:
+            if scale is None:
+                return f"{figure(value)} {self.unit}"
+            return time_writer(summary.p50 * scale)(value * scale)
+
+        span = " (95%: {} to {})".format(*map(write, summary.interval)) if summary.interval else ""
+        count = counted(summary.n, "sample")
+        return inert(f"{self.phase}: median {write(summary.p50)}{span}, {count}")
 
 
 class Benchmark(Struct, omit_defaults=True):
