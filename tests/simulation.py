@@ -56,7 +56,7 @@ class SimulatedLab:
         return Findings()
 
     def first_output(self, handle):
-        return []
+        return {}
 
 
 def constant(ns):

@@ -44,6 +44,13 @@ class Popper(nn.Module):
         return xs.pop() * scale
 
 
+class Repeater(nn.Module):
+    """TorchScript's optimiser merges the two products."""
+
+    def forward(self, x):
+        return torch.cat([torch.mm(x, x), torch.mm(x, x)])
+
+
 class Mixed(nn.Module):
     def forward(self, x, n: int, y):
         return {"out": x.sin() * n + y}

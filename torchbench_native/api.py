@@ -130,10 +130,12 @@ def compare(
     if (saved := jobs.compare_if_saved(candidates, plan, phase)) is not None:
         return saved
     variants = [each if isinstance(each, Variant) else Variant(each) for each in candidates]  # type: ignore[arg-type]
-    specs = [
-        _spec(
-            v.model, inputs if v.inputs is None else v.inputs, {**settings, **v.settings}, Settings
+    specs = []
+    for variant in variants:
+        own = variant.settings
+        arguments = {**settings.get("arguments", {}), **own.get("arguments", {})}
+        fed = inputs if variant.inputs is None else variant.inputs
+        specs.append(
+            _spec(variant.model, fed, {**settings, **own, "arguments": arguments}, Settings)
         )
-        for v in variants
-    ]
     return jobs.compare(specs, plan, phase, here=True)

@@ -52,7 +52,9 @@ def test_debug_shows_the_models_own_traceback(cli):
     assert outcome.status == 3 and 'raise ZeroDivisionError("planted")' in outcome.err
 
 
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
 def test_nothing_is_left_behind(tmp_path, sent, status):
     (scratch := tmp_path / "scratch").mkdir()
     command = [sys.executable, "-m", "torchbench_native", "run", "zoo:failing_after", "--iter=50"]
@@ -68,5 +70,5 @@ def test_nothing_is_left_behind(tmp_path, sent, status):
     while processes_using(scratch) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not processes_using(scratch) and not list(scratch.iterdir())
-    if sent == signal.SIGINT:
+    if sent != signal.SIGKILL:
         assert read(tmp_path / "r.json").summary.n == 5

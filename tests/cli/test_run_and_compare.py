@@ -93,9 +93,10 @@ def test_compare_with_settings_of_ones_own(cli, model_file):
 
 def test_compare_loads(cli, model_file):
     outcome = cli(
-        "compare", model_file("traced.pt"), model_file("lite.ptl"), "--phase=load", "--iter=12"
+        "compare", model_file("traced.pt"), model_file("flat.ff"), "--phase=load", "--iter=12"
     )
     assert outcome.status == 0 and "median load" in outcome.out and "B is" in outcome.out
+    assert "flat.ff is mapped" in outcome.message
 
 
 def test_another_environment_needs_only_torch_and_the_idle_side_is_stopped(cli, tmp_path):
@@ -140,3 +141,37 @@ def test_doctor_and_build(cli, tmp_path, monkeypatch):
         and "No C++ compiler" in broken.out
     )
     assert "pip install torch" in cli("load", "--demo").err
+
+
+def test_two_checkouts_each_import_their_own_modules(cli, tmp_path):
+    for name, level in (("old", 1), ("new", 5)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "layers.py").write_text(f"LEVEL = {level}")
+        (tmp_path / name / "model.py").write_text("import layers\ndef call(): return layers.LEVEL")
+    models = (f"{tmp_path}/{name}/model.py:call" for name in ("old", "new"))
+    comparison = cli("compare", *models, "--iter=1", "--format=json").json["comparisons"][0]
+    assert comparison["output_difference"]["max_abs"] == 4
+
+
+def test_a_candidates_flags_go_on_top_of_the_common_ones(cli):
+    model, common = "torch.nn:Linear", ["--arg=in_features=2", "--arg=out_features=3", "--train"]
+    words = (model, f"{model}@arg=out_features=4@no-train@input=5x2", *common, "--input=1x2")
+    differing = cli("compare", *words, "--iter=1", "--format=json").json["comparisons"][0][
+        "differing_conditions"
+    ]
+    assert differing["arguments"][1] == "in_features=2, out_features=4"
+    assert (differing["mode"], differing["inputs"][1]) == (["train", "inference"], "5x2:float32")
+
+
+def test_candidates_do_not_share_an_instance(cli, tmp_path):
+    (tmp_path / "one.py").write_text("import torch\nmodel = torch.nn.Linear(1, 1, bias=False)")
+    for weight in (1, 3):
+        torch.save({"weight": torch.full((1, 1), float(weight))}, tmp_path / f"{weight}.pth")
+    model = f"{tmp_path}/one.py:model"
+    sides = (
+        f"{model}@checkpoint={tmp_path}/1.pth",
+        f"{model}@checkpoint={tmp_path}/3.pth@dtype=fp64",
+    )
+    document = cli("compare", *sides, "--input=1x1:ones", "--iter=1", "--format=json").json
+    assert document["comparisons"][0]["output_difference"]["max_abs"] == 2
+    assert "no load to repeat" in cli("load", model).err

@@ -1,7 +1,9 @@
 """benchmark() and compare() on real models in this process. Nothing here depends on a time."""
 
 import copy
+import functools
 import random
+import types
 
 import numpy as np
 import pytest
@@ -254,3 +256,77 @@ def test_notices_about_values_and_graphs():
 def test_bad_settings(bad):
     with pytest.raises(UsageError):
         benchmark(int, **bad)
+
+
+def test_caches_and_tensor_attributes_leave_the_model_fit_for_training():
+    class Caching(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 2)
+            self.cache, self.total, self.history = {}, torch.zeros(2), torch.zeros(0)
+
+        def forward(self, x):
+            if not hasattr(self, "table"):
+                self.register_buffer("table", torch.ones(2))
+            self.total += x
+            self.history = torch.cat([self.history, x])
+            return super().forward(x) * self.table * self.cache.setdefault(2, (torch.ones(2),))[0]
+
+    model = Caching()
+    benchmark(model, torch.ones(2), **FEW)
+    assert (model.total.tolist(), len(model.history)) == ([0, 0], 0)
+    assert list(model.state_dict()) == ["weight", "bias"]
+    model(torch.ones(2)).sum().backward()
+
+
+def test_an_object_among_the_inputs_is_renewed():
+    cache, seen = types.SimpleNamespace(keys=[]), []
+    benchmark(lambda c: (seen.append(len(c.keys)), c.keys.append(1)), cache, **FEW)
+    assert seen == [0] * 6 and cache.keys == []
+
+
+def test_a_partial_is_still_its_module():
+    norm = nn.BatchNorm1d(8)
+    benchmark(functools.partial(norm, zoo.example()), **FEW)
+    assert norm.training and norm.num_batches_tracked == 0
+
+
+def test_settings_that_need_a_copy_leave_the_original_unused():
+    scripted, x = script(zoo.Repeater()), torch.ones(2, 2)
+    benchmark(scripted, x, optimize=False, **FEW)
+    for _ in range(3):
+        scripted(x)
+    assert len(torch._C._last_executed_optimized_graph().findAllNodes("aten::mm")) == 1
+    weighted = nn.utils.weight_norm(nn.Linear(8, 4))
+    assert benchmark(weighted, zoo.example(), dtype="float64", **FEW).summary.n == 4
+
+
+def test_a_call_that_does_none_of_its_work_is_refused():
+    async def later():
+        pass
+
+    for unfinished in (later, lambda: (n for n in range(9))):
+        with pytest.raises(UsageError, match="none of its work"):
+            benchmark(unfinished)
+    with pytest.raises(UsageError, match="train=True"):
+        benchmark(lambda: torch.ones(1, requires_grad=True).mul(2).backward())
+
+
+def test_outputs_are_matched_by_name():
+    result = compare(
+        lambda x: {"a": x, "b": 2 * x},
+        lambda x: types.SimpleNamespace(b=2 * x, a=x),
+        lambda x: {"b": x, "a": 2 * x},
+        inputs=torch.ones(2),
+        **FEW,
+    )
+    assert [each.output_difference["max_abs"] for each in result.comparisons] == [0, 1]
+
+
+def test_inputs_that_an_export_rejects(model_file):
+    for inputs in (torch.ones(3, 8), (zoo.example(),) * 2):
+        with pytest.raises(UsageError, match="was given"):
+            benchmark(model_file("export.pt2"), inputs)
+
+
+def test_too_few_calls_for_the_shapes():
+    assert "shapes_missed" in codes(benchmark(torch.neg, "1x1..8", **FEW))

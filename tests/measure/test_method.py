@@ -145,3 +145,9 @@ def test_rounds_are_in_random_but_balanced_order():
 def test_gate(slowdown, gate):
     lab = SimulatedLab(constant(MS), constant(slowdown * MS), noise=0.02)
     assert contest(lab, gate=0.05).comparisons[0].gate == gate
+
+
+def test_a_wide_margin_does_not_loosen_the_gate():
+    lab = SimulatedLab(constant(MS), constant(1.1 * MS), noise=0.01)
+    comparison = contest(lab, gate=0.02, margin=0.2).comparisons[0]
+    assert (comparison.verdict, comparison.gate) == ("equivalent", "failed")

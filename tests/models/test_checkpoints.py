@@ -38,12 +38,13 @@ def test_plain_files(name, model_file):
     "options", [{}, {"_use_new_zipfile_serialization": False}, {"pickle_protocol": 4}]
 )
 @pytest.mark.parametrize(
-    ("nest", "prefix"), [("state_dict", "module."), ("model", "_orig_mod.module.")]
+    ("nest", "prefix"),
+    [("state_dict", "module."), ("model_state_dict", ""), ("model", "_orig_mod.module.")],
 )
 def test_a_training_checkpoint_runs_none_of_its_code(tmp_path, nest, prefix, options):
     weights = {prefix + key: value for key, value in zoo.net().state_dict().items()}
     foreign = {"args": argparse.Namespace(seen={1, 2}), "trap": Trap(str(tmp_path / "ran"))}
-    torch.save({**foreign, nest: weights}, tmp_path / "c.ckpt", **options)
+    torch.save({**foreign, "model": {"width": 16}, nest: weights}, tmp_path / "c.ckpt", **options)
     assert_has_the_weights(built(tmp_path / "c.ckpt")[0])
     assert not (tmp_path / "ran").exists()
 

@@ -159,3 +159,10 @@ def test_damage_never_spreads_to_other_lines(noise, position):
         + row("2").encode()
     )
     assert samples(parse_observer(io.BytesIO(log)))["NET latency"] == [1] * 9 + [2]
+
+
+def test_mislabelled_rows_are_converted_when_pooled_with_true_ones():
+    old = [row("12"), "Main run finished. Milliseconds per iter: 12. Iters per second: 83.3"]
+    result = parse_observer([*old, row("12000")])
+    assert samples(result) == {"NET latency": [12000, 12000]}
+    assert "true_unit" not in result.benchmarks[0].series[0].observer

@@ -57,13 +57,11 @@ def _candidate(text: str, common: argparse.Namespace) -> ModelSpec:
     parser = Parser("torchbench-native compare", None)
     _add_model_flags(parser)
     parser.add_argument("--name")
-    defaults, given = vars(parser.read([])), vars(parser.read([f"--{flag}" for flag in own]))
-    named = {flag.partition("=")[0].replace("-", "_") for flag in own}
-    overrides = {
-        key: value for key, value in given.items() if key in named or value != defaults[key]
-    }
-    settings = vars(common) | ({"name": storable(text)} if own else {}) | overrides
-    return shared.spec_from(model, argparse.Namespace(**settings))
+    # Its own flags go on top of the common ones, except that its own inputs replace theirs.
+    start = vars(common) | {"input": None, "name": storable(text) if own else None}
+    flags = parser.read([f"--{flag}" for flag in own], argparse.Namespace(**start))
+    flags.input = flags.input or common.input
+    return shared.spec_from(model, flags)
 
 
 def execute(flags: argparse.Namespace) -> int:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from torchbench_native import __version__
 from torchbench_native.cli.parser import Parser
@@ -23,7 +24,7 @@ COMMANDS = {
     "doctor": "check that this machine can build and run the timer",
     "build": "compile the native timer now",
 }
-_INTERRUPTED, _INTERNAL_FAULT = 130, 70
+_INTERNAL_FAULT = 70
 
 
 def _overview() -> str:
@@ -52,6 +53,23 @@ def _dispatch(words: Sequence[str]) -> int:
     return status
 
 
+def _interrupt(number: int, _frame: object) -> None:
+    raise KeyboardInterrupt(number)
+
+
+@contextlib.contextmanager
+def _stopping_like_ctrl_c(number: signal.Signals) -> Iterator[None]:
+    """So that a job's time limit, too, keeps the finished samples and ends the workers."""
+    if signal.getsignal(number) != signal.SIG_DFL:  # nohup, say
+        yield
+        return
+    signal.signal(number, _interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(number, signal.SIG_DFL)
+
+
 def _fail(message: str, status: int) -> int:
     print(inert(message), file=sys.stderr)
     return status
@@ -62,9 +80,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _dispatch([word for word in words if word != "--debug"])
-    except KeyboardInterrupt:
-        return _fail("Interrupted.", _INTERRUPTED)
+        with _stopping_like_ctrl_c(signal.SIGTERM), _stopping_like_ctrl_c(signal.SIGHUP):
+            return _dispatch([word for word in words if word != "--debug"])
+    except KeyboardInterrupt as stop:
+        return _fail("Interrupted.", 128 + int(stop.args[0] if stop.args else signal.SIGINT))
     except BrokenPipeError:  # the reader, `head` say, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE

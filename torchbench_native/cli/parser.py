@@ -89,11 +89,13 @@ class Parser(argparse.ArgumentParser):
                 result.append(flag)
         return result
 
-    def read(self, words: Sequence[str]) -> argparse.Namespace:
+    def read(
+        self, words: Sequence[str], onto: argparse.Namespace | None = None
+    ) -> argparse.Namespace:
         words = self._normalised(words)
         # parse_intermixed_args mishandles `--` before Python 3.13.
         parse = self.parse_known_args if "--" in words else self.parse_known_intermixed_args
-        flags, unknown = parse(words)
+        flags, unknown = parse(words, onto)
         if unknown:
             near = difflib.get_close_matches(unknown[0].partition("=")[0], self._flags, 1, 0.7)
             hint = f"Did you mean {near[0]}?" if near else f"See `{self.prog} --help`."

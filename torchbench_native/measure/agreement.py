@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from torchbench_native.results.notices import Notice
@@ -15,20 +15,24 @@ _TOLERANCE = 1e-3
 
 
 def difference(
-    baseline: Sequence[Portable], candidate: Sequence[Portable], same_inputs: bool
+    baseline: Mapping[str, Portable], candidate: Mapping[str, Portable], same_inputs: bool
 ) -> dict[str, Any] | None:
     """`max_rel` is taken against each baseline tensor's largest value. None without outputs."""
     if not baseline and not candidate:
         return None
     if not same_inputs:
         return {"incomparable": "the inputs differ"}
-    shapes = [[shape for shape, _, _ in side] for side in (baseline, candidate)]
+    # By name where the names agree. A compiled package returns only a flat list.
+    matched = [
+        candidate[path] for path in (baseline if baseline.keys() == candidate.keys() else candidate)
+    ]
+    shapes = [[shape for shape, _, _ in side] for side in (baseline.values(), matched)]
     if shapes[0] != shapes[1]:
         return {"incomparable": f"the shapes differ: {shapes[0][:4]} against {shapes[1][:4]}"}
     import numpy as np
 
     largest = relative = 0.0
-    for pair in zip(baseline, candidate, strict=True):
+    for pair in zip(baseline.values(), matched, strict=True):
         ours, theirs = (np.frombuffer(data, dtype) for _, dtype, data in pair)
         finite = np.isfinite(ours) & np.isfinite(theirs)
         if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):

@@ -66,6 +66,9 @@ def about_the_samples(benchmark: Benchmark, paired: bool) -> list[Notice]:
                 "or their inputs must be renewed in between.",
             )
         )
+    if missed := sum(shape["n"] == 0 for shape in benchmark.metrics.get("shapes", ())):
+        message = f"{missed} of the shapes were never timed for {name}."
+        notices.append(Notice("shapes_missed", message, "Raise --iter, or leave it out."))
     if paired:
         return notices
     if (shift := patterns.drift([run.samples for run in series.runs])) is not None:

@@ -123,7 +123,7 @@ class _Measurement:
                     "few_processes",
                     f"With {counted(processes, 'process')}, there is no telling how far the next "
                     "process will differ; that is often 10% or more.",
-                    f"Raise --max-time or --iter, or give --processes {FEWEST_PROCESSES}.",
+                    "Allow more with --max-time, --iter or --processes.",
                 )
             )
         return Result([benchmark], self.trial.environment(), once_each(notices))

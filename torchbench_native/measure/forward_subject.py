@@ -20,7 +20,7 @@ from torchbench_native.models import diagnosis, outputs, state, torch_private, t
 from torchbench_native.models.feeding import choose_feed
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.models.runnable import Runnable, fixed_mode_notices, make_runnable
-from torchbench_native.models.spec import Live, ModelSpec
+from torchbench_native.models.spec import ModelSpec
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.text import counted
 
@@ -30,9 +30,12 @@ _THOROUGH_BLOCKS = 3
 
 class ForwardSubject:
     def __init__(
-        self, spec: ModelSpec, loaded: Any, undo: contextlib.ExitStack, cold: bool
+        self, spec: ModelSpec, loaded: Any, undo: contextlib.ExitStack, cold: bool, protect: bool
     ) -> None:
-        """`cold` leaves the model's state unwatched: copying it would page a mapped file in."""
+        """`cold` leaves the model's state unwatched: copying it would page a mapped file in.
+
+        `protect` says that the model outlives the measurement, and must be put back as it was.
+        """
         self._spec, self._cold = spec, cold
         self._model = model = make_runnable(loaded, spec)
         self.notices = fixed_mode_notices(model, spec)
@@ -40,7 +43,7 @@ class ForwardSubject:
         self.notices += self.feed.notices
         self._threads = spec.threads or torch.get_num_threads()
         self._device = accelerator_for(self.feed.device, spec.flush_l2, undo)
-        self._watch_state(model, undo)
+        self._watch_state(model, undo, protect)
         if spec.runtime == "aoti" and _AOTI_CHECKS not in os.environ:
             # Unchecked, a wrong shape segfaults or gives wrong output. Read at the first call.
             os.environ[_AOTI_CHECKS] = "1"
@@ -54,23 +57,22 @@ class ForwardSubject:
         self._turn = self._blocks = 0
         self._graphs_compiled_later = 0
         self._metrics: dict[str, Any] = {}
-        self.first_output: list[torch.Tensor] = []
+        self.first_output: dict[str, torch.Tensor] = {}
         fed = self._feed(turns[0])
         pairs = zip(trees.tensors(fed), trees.tensors(turns[0]), strict=True)
         self._inputs = state.TensorWatch(pairs)
 
-    def _watch_state(self, model: Runnable, undo: contextlib.ExitStack) -> None:
+    def _watch_state(self, model: Runnable, undo: contextlib.ExitStack, protect: bool) -> None:
         module, self._weights = model.module, model.tensors()
         if module is not None:
             undo.enter_context(state.module_kept(module))
             state.set_mode(module, self._spec.train)
         watched = [] if self._cold else [t for t in self._weights if not _is_parameter(t)]
         self._buffers = state.TensorWatch.copying(watched)
-        self._bindings = state.BufferBindings(module)
+        self._bindings = state.TensorBindings(module)
         # Few models write to their parameters, so those are copied only to protect the caller's.
-        is_callers = isinstance(self._spec.source, Live)
         parameters = state.TensorWatch.copying(
-            filter(_is_parameter, self._weights) if is_callers else ()
+            filter(_is_parameter, self._weights if protect else ())
         )
 
         def restore() -> None:
@@ -79,7 +81,7 @@ class ForwardSubject:
                 watch.changed(thorough=True)
                 watch.restore()
 
-        if is_callers:
+        if protect:
             undo.callback(restore)
 
     def _make_call(self, model: Runnable) -> core.Call:
@@ -160,9 +162,14 @@ class ForwardSubject:
         ):
             try:
                 yield
-            except RuntimeError as error:
+            except (RuntimeError, ValueError, AssertionError) as error:
                 if self._model.rejection and re.search(self._model.rejection, str(error)):
                     raise self._mismatch(error) from None
+                if not spec.train and "does not require grad" in str(error):
+                    raise UsageError(
+                        f"{spec.name} runs a backward pass, which inference mode does not allow.",
+                        "Add --train (in Python, train=True).",
+                    ) from error
                 raise
 
     def record(self, tape: Tape, count: int, batch: int, budget_ns: int | None) -> Recorded:
@@ -183,9 +190,10 @@ class ForwardSubject:
             device.end_block()
         if self._blocks == 0:
             output = self._call.take_output()
+            outputs.refuse_unfinished(output, spec)
             if spec.print_output:
                 self._metrics["output"] = str(output)
-            self.first_output = [] if self._cold else outputs.numbers_in(output)
+            self.first_output = {} if self._cold else outputs.numbers_in(output)
         else:
             self._graphs_compiled_later += torch_private.compiled_graphs() - graphs
         self._blocks += 1
@@ -214,7 +222,9 @@ class ForwardSubject:
         notices = list(self.notices)
         if thorough:
             inputs = trees.tensors(self.feed.turns[0])
-            notices += outputs.value_notices(name, self.first_output, inputs, self._weights)
+            notices += outputs.value_notices(
+                name, list(self.first_output.values()), inputs, self._weights
+            )
         if self._graphs_compiled_later:
             again = counted(self._graphs_compiled_later, "time")
             message = f"{name} was compiled {again} more after its first call."

@@ -14,7 +14,7 @@ from torchbench_native.measure.forward_subject import ForwardSubject
 from torchbench_native.measure.load_subject import LoadSubject
 from torchbench_native.measure.sampler import Findings, Opened, Recorded, Tape, read_tape
 from torchbench_native.models import loaders, outputs, state
-from torchbench_native.models.spec import ModelSpec
+from torchbench_native.models.spec import ModelFile, ModelSpec
 from torchbench_native.results.notices import Notice
 
 
@@ -39,9 +39,9 @@ def _global_switches() -> dict[str, object]:
 
 
 class Host:
-    def __init__(self, tape: Tape, shared: bool = False) -> None:
-        """`shared` says that several models will take turns here."""
-        self._tape, self._shared = tape, shared
+    def __init__(self, tape: Tape, shared: bool = False, callers: bool = False) -> None:
+        """`shared`: several models will take turns here. `callers`: this is the user's process."""
+        self._tape, self._shared, self._callers = tape, shared, callers
         self._subjects: list[LoadSubject | ForwardSubject] = []
         self._threads = torch.get_num_threads()
         self._undo = contextlib.ExitStack()
@@ -56,14 +56,15 @@ class Host:
         if (threads := spec.threads or self._threads) != torch.get_num_threads():
             torch.set_num_threads(threads)
 
-    def _add(self, subject: LoadSubject | ForwardSubject) -> Opened:
+    def _add(self, subject: LoadSubject | ForwardSubject, spec: ModelSpec) -> Opened:
         self._subjects.append(subject)
         handle = len(self._subjects) - 1
-        return Opened(handle, _environment(), subject.settings, core.clock_granularity_ns())
+        settings = subject.settings | spec.construction
+        return Opened(handle, _environment(), settings, core.clock_granularity_ns())
 
     def open_load(self, spec: ModelSpec) -> Opened:
         self._prepare(spec)
-        return self._add(LoadSubject(spec))
+        return self._add(LoadSubject(spec), spec)
 
     def open_forward(self, spec: ModelSpec) -> Opened:
         self._prepare(spec)
@@ -81,8 +82,9 @@ class Host:
 
     def _open_loaded(self, spec: ModelSpec, loaded: Any, cold: bool) -> Opened:
         with torch.inference_mode(False):
-            subject = ForwardSubject(spec, loaded, self._undo, cold)
-        opened = self._add(subject)
+            protect = self._callers and not isinstance(spec.source, ModelFile)
+            subject = ForwardSubject(spec, loaded, self._undo, cold, protect)
+        opened = self._add(subject, spec)
         turns = subject.feed.turns
         opened.shapes = [str(turn) for turn in turns] if len(turns) > 1 else []
         opened.fingerprint = subject.feed.fingerprint
@@ -122,7 +124,7 @@ class Host:
         """`thorough` adds the checks that are worth making only once for a model."""
         return self._subjects[handle].finish(thorough)
 
-    def first_output(self, handle: int) -> list[outputs.Portable]:
+    def first_output(self, handle: int) -> dict[str, outputs.Portable]:
         subject = self._subjects[handle]
-        held = subject.first_output if isinstance(subject, ForwardSubject) else []
-        return [outputs.portable(tensor) for tensor in held]
+        held = subject.first_output if isinstance(subject, ForwardSubject) else {}
+        return {path: outputs.portable(tensor) for path, tensor in held.items()}

@@ -7,7 +7,7 @@ import random
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from torchbench_native.measure import agreement
+from torchbench_native.measure import agreement, load_cautions
 from torchbench_native.measure.labs import Lab
 from torchbench_native.measure.plan import COMPARE_SECONDS, PATIENCE_SECONDS, Plan, shares
 from torchbench_native.measure.sampler import Sampler
@@ -54,29 +54,33 @@ class _Contest:
         for trial, sampler in new:
             trial.warm(sampler, self.plan, self.lab.seconds, _WARMUP_SHARE * self.budget / len(new))
 
-    def _turn(self, sampler: Sampler) -> float:
-        count = 1
-        if self.plan.iterations is None and self.phase == "forward":
+    def _turn(self, sampler: Sampler, count: int | None) -> float:
+        if count is None:
             count = sampler.cycle
-            if sampler.blocks:
+            if sampler.blocks and self.phase == "forward":
                 latest = typical_ns(sampler, sampler.blocks[-1].columns["elapsed"])
                 count = count_for(sampler, _TURN_NS, 3 if latest < _CACHES_MATTER_BELOW_NS else 1)
         return typical_ns(sampler, sampler.take(count))
 
-    def _rounds(self, samplers: Sequence[Sampler], rounds: int | None, seconds: float) -> None:
-        """Each order is followed by its reverse, which cancels a steady drift."""
+    def _rounds(self, samplers: Sequence[Sampler], calls: int | None, seconds: float) -> None:
+        """Exactly `calls` calls of each, or else rounds for `seconds`.
+
+        Each order is followed by its reverse, which cancels a steady drift.
+        """
         times: list[list[float]] = [[] for _ in samplers]
         order = list(range(len(samplers)))
         deadline = self.lab.seconds() + seconds
-        while len(times[0]) != rounds:
+        while calls != 0:
             if len(times[0]) % 2:
                 order.reverse()
-            elif rounds is None and times[0] and self.lab.seconds() >= deadline:
+            elif calls is None and times[0] and self.lab.seconds() >= deadline:
                 break
             else:
                 self.order.shuffle(order)
+            count = None if calls is None else min(calls, samplers[0].cycle)
             for index in order:
-                times[index].append(self._turn(samplers[index]))
+                times[index].append(self._turn(samplers[index], count))
+            calls = None if calls is None or count is None else calls - count
         for replicates, candidate in zip(self.replicates, times[1:], strict=True):
             replicates.append(paired_log_ratio(times[0], candidate))
 
@@ -124,7 +128,7 @@ class _Contest:
                 if done == 0 and self.phase == "forward":
                     self._compare_outputs(samplers)
                 enough = done + 1 == len(fixed) if fixed else self._enough(self.elapsed() - started)
-                if self.phase == "forward" and (enough or self.lab.new_processes):
+                if enough or self.lab.new_processes:
                     for trial, sampler in zip(self.trials, samplers, strict=True):
                         trial.finish(sampler)
             plan.progress((done + 1) / len(fixed) if fixed else self.elapsed() / self.budget)
@@ -134,6 +138,9 @@ class _Contest:
         notices = list(self.notices)
         for trial, benchmark in zip(self.trials, benchmarks, strict=True):
             notices += trial.notices(benchmark, paired=True)
+            if self.phase == "load" and trial.spec.mapped:
+                advice = "Its load is not the whole cost: see `load --cold` for each."
+                notices.append(load_cautions.lazy(trial.spec, "", advice))
         comparisons = []
         for index, ratio in enumerate(self.ratios() if self.replicates[0] else ()):
             baseline, candidate = benchmarks[0], benchmarks[index + 1]

@@ -10,12 +10,12 @@ from torchbench_native.errors import UsageError
 from torchbench_native.measure.cold import measure_cold
 from torchbench_native.measure.forward import measure_forward
 from torchbench_native.measure.interleave import measure_contest
-from torchbench_native.measure.labs import LocalLab, WorkerLab
+from torchbench_native.measure.labs import LocalLab, WorkerLab, from_several_folders
 from torchbench_native.measure.load import measure_load
 from torchbench_native.measure.plan import Plan
 from torchbench_native.measure.verdicts import compare_saved, distinct
 from torchbench_native.models import formats
-from torchbench_native.models.spec import Live, ModelFile, ModelSpec, source_of
+from torchbench_native.models.spec import Factory, Live, ModelFile, ModelSpec, source_of
 from torchbench_native.results import files
 from torchbench_native.results.model import Result
 from torchbench_native.results.observer import parse_logs
@@ -52,8 +52,11 @@ def _lab(
         "Timing a load": phase == "load",
         "python=": any(spec.python for spec in specs),
         "processes=": plan.processes is not None,
+        "Code from several folders": from_several_folders(specs),
     }
-    if here and not any(needs.values()):
+    # Code named in text is imported in a worker where it can be, and leaves nothing behind here.
+    kinds = {type(spec.source) for spec in specs}
+    if here and not any(needs.values()) and (Live in kinds or Factory not in kinds):
         return LocalLab(specs)
     _refuse_live(specs, next((need for need, applies in needs.items() if applies), "This"))
     return WorkerLab(specs, phase, plan.timeout, isolate)

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from torchbench_native.measure.sampler import TAPE_BYTES, Sampler
 from torchbench_native.measure.workers import Child, Worker
-from torchbench_native.models.spec import ModelSpec
+from torchbench_native.models.spec import Factory, ModelSpec
 
 
 class Lab(Protocol):
@@ -40,14 +40,15 @@ class LocalLab(contextlib.ExitStack):
             from torchbench_native.measure.host import Host
 
             tape = bytearray(TAPE_BYTES)
-            host = Host(tape, shared=len(self.specs) > 1)
+            host = Host(tape, shared=len(self.specs) > 1, callers=True)
             self.callback(host.close)
             self._samplers = [Sampler(host, tape, host.open_forward(spec)) for spec in self.specs]
         yield self._samplers
 
 
-def _code_of(spec: ModelSpec) -> Hashable:
-    return spec.python, spec.imports, spec.libraries
+def from_several_folders(specs: Sequence[ModelSpec]) -> bool:
+    """Two checkouts have modules of the same names, of which one process would import only one."""
+    return len({spec.source.home for spec in specs if isinstance(spec.source, Factory)}) > 1
 
 
 class WorkerLab(contextlib.ExitStack):
@@ -62,12 +63,13 @@ class WorkerLab(contextlib.ExitStack):
         super().__init__()
         self.specs, self._phase, self._timeout = specs, phase, timeout
         # One load's leftovers in malloc would speed the other's up.
-        self._isolate = isolate or phase == "load"
+        self._isolate = isolate or phase == "load" or from_several_folders(specs)
         self._workers: dict[Hashable, Worker] = {}
         self._preloaded = False
 
     def _key(self, index: int) -> Hashable:
-        return index if self._isolate else _code_of(self.specs[index])
+        spec = self.specs[index]
+        return index if self._isolate else (spec.python, spec.imports, spec.libraries)
 
     def _new_worker(self, python: str | None) -> Worker:
         worker = self.enter_context(Worker(python, self._timeout))

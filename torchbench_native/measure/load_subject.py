@@ -14,10 +14,11 @@ from typing import Any
 import torch
 
 from torchbench_native._native import core
+from torchbench_native.errors import UsageError
 from torchbench_native.measure import allocator, meters, page_cache
 from torchbench_native.measure.sampler import Findings, Recorded, Tape
-from torchbench_native.models import loaders
-from torchbench_native.models.spec import ModelFile, ModelSpec
+from torchbench_native.models import factories, loaders
+from torchbench_native.models.spec import Factory, ModelFile, ModelSpec
 
 _PROBE_REPEATS = 5
 _PROBE_SECONDS = 0.1
@@ -51,6 +52,11 @@ def _repeats() -> Iterator[None]:
 
 class LoadSubject:
     def __init__(self, spec: ModelSpec) -> None:
+        if isinstance(spec.source, Factory) and factories.is_instance(spec.source):
+            raise UsageError(
+                f"{spec.name} is built when its module is imported, so there is no load to repeat.",
+                "Name a class or a function that builds it, or use --cold.",
+            )
         self._spec, self._loader = spec, loaders.loader_for(spec)
         self._native = spec.runtime in loaders.NATIVE_CALLS
         if self._native:
@@ -63,6 +69,7 @@ class LoadSubject:
         on_device = spec.device is not None and torch.device(spec.device).type != "cpu"
         self._timer = core.event_timer(str(spec.device)) if on_device else None
         self.settings = {
+            "cold": False,
             "runtime": spec.runtime,
             "loader": self._loader.call,
             "device": spec.device,

@@ -15,6 +15,7 @@ DEFAULT_TIMEOUT = 600.0
 RUN_SECONDS, COMPARE_SECONDS = 4, 10
 # With no --max-time, a slow model may take this long to reach the fewest replicates.
 PATIENCE_SECONDS = 60
+_USUAL_MARGIN = 0.01
 _LONGEST_SECONDS = 1_000_000
 
 # Called with the share that is done, only while no sample is being taken.
@@ -39,7 +40,7 @@ class Plan:
     processes: int | None = None
     max_time: float | None = None
     precision: float = 0.01
-    margin: float = 0.01
+    margin: float = _USUAL_MARGIN
     gate: float | None = None
     timeout: float | None = DEFAULT_TIMEOUT
     progress: Progress = _quiet
@@ -58,6 +59,9 @@ class Plan:
                 _positive(name, seconds, _LONGEST_SECONDS)
         _positive("precision", self.precision, 1)
         _positive("margin", self.margin, 1)
+        if self.gate is not None:
+            # Below the usual margin, two copies of one model could trip it.
+            object.__setattr__(self, "gate", max(self.gate, min(self.margin, _USUAL_MARGIN)))
 
 
 def shares(total: int, parts: int, cycle: int) -> list[int]:

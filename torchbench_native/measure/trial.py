@@ -44,7 +44,7 @@ class Trial:
             warm_up_exactly(sampler, plan.warmup, may_batch)
 
     def finish(self, sampler: Sampler) -> None:
-        self.findings.append(sampler.finish(thorough=not self.findings))
+        self.findings.append(sampler.finish(thorough=self.phase == "forward" and not self.findings))
 
     def series(self, phase: str, column: str = "elapsed") -> Series:
         runs = [

@@ -32,8 +32,7 @@ def make_comparison(
         baseline.name, candidate.name, phase, ratio.value, ratio.interval, verdict, plan.margin
     )
     if plan.gate is not None:
-        # Below the margin, two copies of one model would trip it.
-        exceeded = ratio.exceeds(max(plan.gate, plan.margin))
+        exceeded = ratio.exceeds(plan.gate)
         comparison.gate = "undecided" if exceeded is None else "failed" if exceeded else "passed"
     return comparison
 

@@ -105,6 +105,16 @@ def read_checkpoint(file: ModelFile, spec: ModelSpec) -> Any:
     )
 
 
+def _holds_weights(value: Any, depth: int = 3) -> bool:
+    """`model` may just as well hold the model's configuration."""
+    if isinstance(value, Mapping):
+        inside = value.values() if depth else ()
+        return "_modules" in value or any(
+            isinstance(each, torch.Tensor) or _holds_weights(each, depth - 1) for each in inside
+        )
+    return isinstance(value, torch.nn.Module)
+
+
 def _state_dict(saved: Any, name: str) -> dict[str, Any]:
     if isinstance(saved, torch.nn.Module):
         return saved.state_dict()
@@ -115,7 +125,7 @@ def _state_dict(saved: Any, name: str) -> dict[str, Any]:
         )
     if isinstance(saved, Mapping):
         for nest in _NESTS:
-            if isinstance(saved.get(nest), Mapping | torch.nn.Module):
+            if _holds_weights(saved.get(nest)):
                 return _state_dict(saved[nest], name)
         if any(isinstance(value, torch.Tensor) for value in saved.values()):
             return {str(key): value for key, value in saved.items()}

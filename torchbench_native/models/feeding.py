@@ -44,7 +44,8 @@ def _carried(spec: ModelSpec, runnable: Runnable) -> tuple[Inputs, str] | None:
 
 
 def _no_inputs(spec: ModelSpec, runnable: Runnable) -> NoInputsError:
-    flags = " ".join(["--input 1x3x224x224"] * len(runnable.required))
+    names = (f"{name}=" * (name in runnable.keyword_only) for name in runnable.required)
+    flags = " ".join(f"--input {name}1x3x224x224" for name in names)
     return NoInputsError(
         f"{spec.name} needs inputs, and carries none. It takes {runnable.signature}.",
         f"Give them, as in {flags} (in Python, inputs=).",

@@ -15,6 +15,7 @@ import torch
 from torchbench_native._native import core
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.models import checkpoints, diagnosis, factories, torch_private
+from torchbench_native.models.copies import independent_copy
 from torchbench_native.models.spec import Factory, Live, ModelFile, ModelSpec
 from torchbench_native.results.notices import Notice
 
@@ -163,6 +164,9 @@ def _factory(factory: Factory, spec: ModelSpec) -> Loader:
         torch.default_generator.manual_seed(spec.seed)  # the same initial weights every time
         has_inputs = bool(spec.inputs.args or spec.inputs.kwargs)
         model = factories.build(factory, spec.arguments, has_inputs)
+        changes = spec.checkpoint or spec.device
+        if changes and isinstance(model, torch.nn.Module) and factories.is_instance(factory):
+            model = independent_copy(model)
         if (file := spec.checkpoint) is not None:
             with explained(file):
                 saved = checkpoints.read_checkpoint(file, spec)

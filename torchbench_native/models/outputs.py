@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import inspect
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 
+from torchbench_native.errors import UsageError
 from torchbench_native.models import trees
+from torchbench_native.models.spec import Factory, ModelSpec
 from torchbench_native.results.notices import Notice
 
 _LEAVES_SCANNED = 10_000
@@ -20,19 +23,48 @@ _DENORMAL_SHARE = 0.01
 Portable = tuple[tuple[int, ...], str, bytes]
 
 
-def numbers_in(output: Any) -> list[torch.Tensor]:
+def _by_path(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    inside = vars(value) if not path and trees.is_plain_object(value) else trees.children(value)
+    if inside is None:
+        yield path, value
+    else:
+        for key, child in inside.items():
+            yield from _by_path(child, f"{path}/{key}")
+
+
+def _as_tensor(leaf: Any) -> torch.Tensor | None:
+    if isinstance(leaf, float) or (isinstance(leaf, int) and leaf.bit_length() < 1000):
+        return torch.tensor(float(leaf), dtype=torch.float64, device="cpu")
+    if trees.is_array(leaf) and leaf.dtype.kind in "biufc":
+        leaf = torch.from_numpy(leaf.astype(leaf.dtype.newbyteorder("=")))
+    if not isinstance(leaf, torch.Tensor):
+        return None
+    tensor = leaf.dequantize() if leaf.is_quantized else leaf
+    if not trees.is_dense(tensor):
+        return None
+    tensor = tensor.detach().to("cpu", copy=True)
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def numbers_in(output: Any) -> dict[str, torch.Tensor]:
     """Copies on the CPU: the output may be a view of something that the next call overwrites."""
-    found = []
-    for leaf in itertools.islice(trees.leaves(output), _LEAVES_SCANNED):
-        if isinstance(leaf, float) or (isinstance(leaf, int) and leaf.bit_length() < 1000):
-            found.append(torch.tensor(float(leaf), dtype=torch.float64, device="cpu"))
-        elif trees.is_array(leaf) and leaf.dtype.kind in "biufc":
-            found.append(torch.from_numpy(leaf.astype(leaf.dtype.newbyteorder("="))))
-        elif isinstance(leaf, torch.Tensor):
-            tensor = leaf.dequantize() if leaf.is_quantized else leaf
-            if trees.is_dense(tensor):
-                found.append(tensor.detach().to("cpu", copy=True))
-    return [torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in found]
+    leaves = itertools.islice(_by_path(output), _LEAVES_SCANNED)
+    return {path: tensor for path, leaf in leaves if (tensor := _as_tensor(leaf)) is not None}
+
+
+def refuse_unfinished(output: Any, spec: ModelSpec) -> None:
+    """A call that only sets its work up would look very fast."""
+    if inspect.isgenerator(output) or inspect.iscoroutine(output) or inspect.isasyncgen(output):
+        getattr(output, "close", bool)()
+        raise UsageError(
+            f"{spec.name} returned a {type(output).__name__}, so the call did none of its work.",
+            "Time a function that runs it to the end, with list() or asyncio.run().",
+        )
+    if isinstance(output, torch.nn.Module) and isinstance(spec.source, Factory):
+        raise UsageError(
+            f"{spec.name} returned a model when it was given the inputs.",
+            "Give a factory its arguments with --arg NAME=VALUE.",
+        )
 
 
 def portable(tensor: torch.Tensor) -> Portable:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +16,10 @@ import torch
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
 from torchbench_native.models import torch_private, trees
+from torchbench_native.models.copies import independent_copy
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.models.loaders import ExecuTorchMethod, Exported, exported
-from torchbench_native.models.spec import Live, ModelFile, ModelSpec
+from torchbench_native.models.spec import ModelFile, ModelSpec
 from torchbench_native.results.notices import Notice
 
 
@@ -37,12 +39,15 @@ class Runnable:
     owner: object = None
     # Matches the error of a runtime that checks its inputs itself, when it is called.
     rejection: str | None = None
+    keyword_only: Sequence[str] = ()
 
     def tensors(self) -> list[torch.Tensor]:
-        """The model's state, which for a scripted one includes plain tensor attributes."""
+        """Parameters, buffers and plain tensor attributes."""
         found = self.runner.tensors() if self.runner else []
         if self.module is not None:
             found += [*self.module.parameters(), *self.module.buffers()]
+            attributes = (value for each in self.module.modules() for value in vars(each).values())
+            found += [value for value in attributes if isinstance(value, torch.Tensor)]
         return list({id(tensor): tensor for tensor in found}.values())
 
 
@@ -127,7 +132,16 @@ def _aoti(runner: core.Runner, file: ModelFile) -> Runnable:
         )
 
     rejection = r"input_handles\[|run_func_.*API call failed"
-    return Runnable(None, signature, names, names, runner, adapt=flatten, rejection=rejection)
+    return Runnable(
+        None,
+        signature,
+        names,
+        names,
+        runner,
+        adapt=flatten,
+        rejection=rejection,
+        keyword_only=list(kwargs),
+    )
 
 
 def _executorch(loaded: ExecuTorchMethod) -> Runnable:
@@ -149,15 +163,16 @@ def _executorch(loaded: ExecuTorchMethod) -> Runnable:
 
 
 def _converted(module: torch.nn.Module, spec: ModelSpec) -> torch.nn.Module:
-    """On a copy, where the module is the caller's and would change."""
+    """On a copy, where the module would change and others may hold it."""
     state = [*module.parameters(), *module.buffers()]
     dtype = getattr(torch, spec.dtype) if spec.dtype else None
     device = torch.empty(0, device=spec.device).device if spec.device else None
     moves = any(device and tensor.device != device for tensor in state)
     casts = any(dtype and tensor.is_floating_point() and tensor.dtype != dtype for tensor in state)
     lazy = any(map(torch.nn.parameter.is_lazy, state))
-    if isinstance(spec.source, Live) and (moves or casts or lazy):
-        module = copy.deepcopy(module)
+    replanned = isinstance(module, torch.jit.ScriptModule) and not spec.optimize
+    if not isinstance(spec.source, ModelFile) and (moves or casts or lazy or replanned):
+        module = independent_copy(module)
     return module.to(device=device, dtype=dtype) if moves or casts else module
 
 
@@ -169,6 +184,14 @@ def _module(module: torch.nn.Module, spec: ModelSpec) -> Runnable:
 
 
 def _callable(function: Callable[..., Any], spec: ModelSpec) -> Runnable:
+    if isinstance(function, functools.partial):
+        inner = function.func
+        whole = _converted(inner, spec) if isinstance(inner, torch.nn.Module) else None
+        part = _callable(inner, spec) if whole is None else _python(whole, whole)
+        assert part.function is not None
+        return _python(
+            functools.partial(part.function, *function.args, **function.keywords), part.module
+        )
     owner = getattr(function, "__self__", None)
     if isinstance(owner, torch.nn.Module) and hasattr(owner, function.__name__):
         module = _converted(owner, spec)  # a method, such as model.generate
@@ -197,6 +220,7 @@ def make_runnable(loaded: Any, spec: ModelSpec) -> Runnable:
     if isinstance(loaded, Exported):
         runnable = _module(loaded.module, spec)
         runnable.program = loaded.program
+        runnable.rejection = "Expected input at|Guard failed|flatten user inputs|keyword mismatch"
     elif isinstance(loaded, ExecuTorchMethod):
         runnable = _executorch(loaded)
     elif isinstance(loaded, core.Runner) and spec.runtime == "jit":

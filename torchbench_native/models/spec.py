@@ -59,6 +59,11 @@ class Factory:
     module: str
     attribute: str
 
+    @property
+    def home(self) -> str:
+        """The folder in which its own imports are looked for first."""
+        return os.path.dirname(self.module) if self.module.endswith(".py") else os.getcwd()
+
 
 @dataclass(frozen=True)
 class Live:
@@ -129,6 +134,14 @@ class ModelSpec:
     @property
     def mapped(self) -> bool:
         return self.mmap or (self.format in FORMATS and FORMATS[self.format].mapped)
+
+    @property
+    def construction(self) -> dict[str, Any]:
+        """What a factory was given, for the result's settings."""
+        if not isinstance(self.source, Factory):
+            return {}
+        arguments = ", ".join(f"{name}={value!r:.80}" for name, value in self.arguments.items())
+        return {"arguments": storable(arguments), "checkpoint": self.file and self.file.name}
 
     def require_runnable(self) -> None:
         if self.format in FORMATS and FORMATS[self.format].weights_only:

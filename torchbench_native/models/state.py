@@ -6,6 +6,8 @@ import contextlib
 import random
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -61,45 +63,70 @@ class TensorWatch:
                     live.set_(kept.to(live.device, copy=True))  # type: ignore[call-overload]
 
 
-class BufferBindings:
-    """Catches `self.buffer = ...`, which changes no tensor but puts a new one in its place."""
+@dataclass
+class _Binding:
+    module: torch.nn.Module
+    table: dict[str, Any]
+    name: str
+    kept: torch.Tensor | None
+
+    @property
+    def replaced(self) -> bool:
+        return self.name not in self.table or self.table[self.name] is not self.kept
+
+    @property
+    def replaced_in_kind(self) -> bool:
+        """One of another shape is a cache that grew, which real traffic would keep."""
+        if self.kept is None or self.name not in self.table or not self.replaced:
+            return False
+        return bool(getattr(self.table[self.name], "shape", None) == self.kept.shape)
+
+
+class TensorBindings:
+    """Catches `self.state = ...`, which changes no tensor but puts a new one in its place."""
 
     def __init__(self, root: torch.nn.Module | None) -> None:
-        self._modules = [
-            (module, dict(torch_private.buffer_table(module).items()), dict(vars(module)))
-            for module in (() if root is None else root.modules())
+        modules = [] if root is None else list(root.modules())
+        self._attributes = {module: dict(vars(module)) for module in modules}
+        self._buffer_names = {m: set(torch_private.buffer_table(m).keys()) for m in modules}
+        self._bindings = [
+            _Binding(module, table, name, value)
+            for module in modules
+            for table in (torch_private.buffer_table(module), vars(module))
+            for name, value in table.items()
+            if isinstance(value, torch.Tensor) or table is not vars(module)
         ]
-        self._modules = [entry for entry in self._modules if entry[1]]
-
-    def _rebound(
-        self,
-    ) -> Iterator[tuple[torch.nn.Module, str, torch.Tensor | None, dict[str, object]]]:
-        for module, buffers, attributes in self._modules:
-            for name, now in torch_private.buffer_table(module).items():
-                if name in buffers and now is not buffers[name]:
-                    yield module, name, buffers[name], attributes
 
     def changed(self) -> bool:
-        return any(
-            self._same_shape(module, name, kept) for module, name, kept, _ in self._rebound()
-        )
-
-    @staticmethod
-    def _same_shape(module: torch.nn.Module, name: str, kept: torch.Tensor | None) -> bool:
-        now = torch_private.buffer_table(module)[name]
-        return now is not None and kept is not None and now.shape == kept.shape
+        return any(binding.replaced_in_kind for binding in self._bindings)
 
     def restore(self) -> None:
-        """Between calls. A buffer that grew is a cache, which real traffic would keep."""
-        for module, name, kept, _ in list(self._rebound()):
-            if self._same_shape(module, name, kept):
-                torch_private.buffer_table(module)[name] = kept
+        """Between calls."""
+        for binding in self._bindings:
+            if binding.replaced_in_kind:
+                binding.table[binding.name] = binding.kept
 
     def restore_all(self) -> None:
+        """Caches go too, and with them the attributes in which a module notes their length."""
         self.restore()
-        for module, name, kept, attributes in list(self._rebound()):
-            torch_private.buffer_table(module)[name] = kept
-            vars(module).update(attributes)  # a cache's length is noted beside it
+        for binding in [binding for binding in self._bindings if binding.replaced]:
+            binding.table[binding.name] = binding.kept
+            vars(binding.module).update(self._attributes[binding.module])
+        for module, names in self._buffer_names.items():
+            for added in set(torch_private.buffer_table(module).keys()) - names:
+                delattr(module, added)
+                vars(module).update(self._attributes[module])
+
+
+def _make_trainable(holder: Any, depth: int = 3) -> None:
+    """What a module cached in inference mode could not be used in training afterwards."""
+    for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+        if isinstance(value, dict | list) and depth:
+            _make_trainable(value, depth - 1)
+        elif isinstance(value, torch.nn.Parameter) or not isinstance(value, torch.Tensor | tuple):
+            continue
+        elif any(tensor.is_inference() for tensor in trees.tensors(value)):
+            holder[key] = trees.map_tensors(torch.clone, value)
 
 
 def set_mode(module: torch.nn.Module, training: bool) -> None:
@@ -122,11 +149,8 @@ def module_kept(root: torch.nn.Module) -> Iterator[None]:
             module.training = training
         for parameter, gradient in gradients:
             parameter.grad = gradient
-        # What a module cached in inference mode could not be used in training afterwards.
         for module in root.modules():
-            for name, value in vars(module).items():
-                if isinstance(value, torch.Tensor) and value.is_inference():
-                    vars(module)[name] = value.clone()
+            _make_trainable(vars(module))
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,6 +26,13 @@ def wrap_script_module(module: torch.ScriptModule) -> torch.nn.Module:
 
     wrapped: torch.nn.Module = wrap_cpp_module(module)
     return wrapped
+
+
+def reloaded(module: torch.jit.ScriptModule) -> torch.nn.Module:
+    from torch.jit._serialization import load
+
+    twin: torch.nn.Module = load(io.BytesIO(module.save_to_buffer()))
+    return twin
 
 
 def script_core(module: Any) -> torch.ScriptModule | None:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
+import enum
 import sys
+import types
 from collections import UserDict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +24,12 @@ def is_array(value: object) -> bool:
 
 def _is_record(value: object) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+def is_plain_object(value: object) -> bool:
+    """An instance of a class that we know nothing of, such as a key-value cache."""
+    known = isinstance(value, torch.Tensor | enum.Enum | types.ModuleType) or callable(value)
+    return not known and hasattr(value, "__dict__") and children(value) is None
 
 
 def children(value: Any) -> dict[Any, Any] | None:
@@ -50,7 +59,7 @@ def has_mutable_parts(value: Any) -> bool:
     """Whether a model could change it in a way that watching its tensors would miss."""
     if isinstance(value, tuple):
         return any(map(has_mutable_parts, value))
-    return is_array(value) or children(value) is not None
+    return is_array(value) or is_plain_object(value) or children(value) is not None
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
@@ -101,10 +110,19 @@ def _clone(tensor: torch.Tensor) -> torch.Tensor:
     return twin.detach().requires_grad_(tensor.requires_grad)
 
 
+def _copy_object(leaf: Any) -> Any:
+    if is_array(leaf):
+        return leaf.copy("K")
+    if is_plain_object(leaf):
+        with contextlib.suppress(Exception):  # a file or a lock has no copy
+            return copy.deepcopy(leaf)
+    return leaf
+
+
 def private_copy(value: Any) -> Any:
     with torch.inference_mode(False):
         copied = map_tensors(_clone, value)
-    return map_leaves(lambda leaf: leaf.copy("K") if is_array(leaf) else leaf, copied)
+        return map_leaves(_copy_object, copied)
 
 
 def describe(value: Any) -> str:

@@ -203,6 +203,8 @@ def _verdict(comparison: Comparison, labels: dict[str, str], several_baselines: 
     if (difference := comparison.output_difference) and "max_abs" in difference:
         gap = difference["max_abs"]
         details.append(f"outputs differ by at most {gap:.3g}" if gap else "outputs are identical")
+    elif difference is None and comparison.paired and comparison.phase == "forward":
+        details.append("outputs not compared: they hold no numbers")
     for key, (ours, theirs) in comparison.differing_conditions.items():
         details.append(f"{key}: {ours} against {theirs}")
     return lines + [line for detail in details for line in paragraph(detail, "  ", "    ")]

@@ -28,6 +28,7 @@ class _Collector:
         self.benchmarks: dict[tuple[str, str, str | None], Benchmark] = {}
         self.notices: dict[Notice, None] = {}
         self.logs: list[dict[str, Any]] = []
+        self._mislabelled: list[tuple[str, list[float], int, int]] = []
         self._first_units: dict[tuple[str, str], str] = {}
 
     def read(self, name: str, chunks: Iterator[bytes]) -> None:
@@ -131,12 +132,24 @@ class _Collector:
         if not fresh or (series.unit, footer.unit) != ("us", "ms"):
             return
         if sum(fresh) / len(fresh) < 30 * footer.per_iteration:
-            assert series.observer is not None
-            series.observer["true_unit"] = "ms"
+            self._mislabelled.append((log, samples, len(samples) - len(fresh), len(samples)))
+
+    def settle_mislabelled(self) -> None:
+        """The values stay as logged, unless they are pooled with ones in true microseconds."""
+        if not self._mislabelled:
+            return
+        series = self.benchmarks["NET", "latency", None].series[0]
+        assert series.observer is not None
+        pooled = sum(end - start for *_, start, end in self._mislabelled) < len(series.samples)
+        done = "They were converted to us." if pooled else "They are unchanged: read them as ms."
+        for log, samples, start, end in self._mislabelled:
+            if pooled:
+                samples[start:end] = [1000 * value for value in samples[start:end]]
+            else:
+                series.observer["true_unit"] = "ms"
+            message = f"Rows of {log} say us, but the line after them shows that they hold ms."
             self._notice(
-                "mislabelled_unit",
-                f"The rows of {log} say us, but its last line shows that they hold ms.",
-                "An old speed_benchmark_torch did this. The values are unchanged: read them as ms.",
+                "mislabelled_unit", message, f"An old speed_benchmark_torch did this. {done}"
             )
 
     def _finish_log(self, name: str, lines: int) -> None:
@@ -187,6 +200,7 @@ def parse_logs(logs: Iterable[Log]) -> Result:
             collector.read(name, sources.utf8_chunks(cast("IO[bytes]", log)))
         else:
             collector.read(name, sources.chunks_of_lines(log))
+    collector.settle_mislabelled()
     benchmarks = list(collector.benchmarks.values())
     return Result(benchmarks, {"logs": collector.logs}, list(collector.notices))
 
