@@ -120,6 +120,7 @@ def compare(
     warmup: int | None = None,
     precision: float = 0.01,
     processes: int | None = None,
+    isolate: bool = False,
     **settings: Unpack[Settings],
 ) -> Result:
     """Says whether each later candidate is faster than the first: see `Result.comparisons`.
@@ -138,4 +139,4 @@ def compare(
         specs.append(
             _spec(variant.model, fed, {**settings, **own, "arguments": arguments}, Settings)
         )
-    return jobs.compare(specs, plan, phase, here=True)
+    return jobs.compare(specs, plan, phase, here=True, isolate=isolate)

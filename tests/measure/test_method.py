@@ -151,3 +151,11 @@ def test_a_wide_margin_does_not_loosen_the_gate():
     lab = SimulatedLab(constant(MS), constant(1.1 * MS), noise=0.01)
     comparison = contest(lab, gate=0.02, margin=0.2).comparisons[0]
     assert (comparison.verdict, comparison.gate) == ("equivalent", "failed")
+
+
+def test_a_cost_that_the_median_hides_is_pointed_out():
+    spiky = SimulatedLab(constant(MS), lambda calls, _: MS * (1 + 5 * (calls % 10 == 9)))
+    assert "heavy_tail" in codes(contest(spiky))
+    assert not codes(
+        contest(SimulatedLab(constant(MS), constant(2 * MS), noise=0.1, seed=1), warmup=2)
+    )

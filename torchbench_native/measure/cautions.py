@@ -11,6 +11,7 @@ from torchbench_native.results.text import duration, time_writer
 from torchbench_native.stats import patterns
 
 _BUSY_SHARE = 0.2
+_TAIL_RATIO = 1.2
 # The kernel counts busy time in ticks of 10 ms, which say little about a shorter span.
 _SHORTEST_FOR_BUSY_NS = 0.2e9
 
@@ -93,3 +94,13 @@ def about_the_samples(benchmark: Benchmark, paired: bool) -> list[Notice]:
             )
         )
     return notices
+
+
+def about_the_tails(baseline: Benchmark, candidate: Benchmark) -> list[Notice]:
+    """A verdict is about typical calls, and cannot see a cost that one call in ten pays."""
+    first, second = (patterns.tail_weight(each.series[0].samples) for each in (baseline, candidate))
+    if first is None or second is None or max(first / second, second / first) < _TAIL_RATIO:
+        return []
+    heavier, weight = (baseline, first) if first > second else (candidate, second)
+    message = f"{heavier.name} has occasional slow calls: its mean is {weight:.2f}x its median."
+    return [Notice("heavy_tail", message, "The verdict is on typical calls, and leaves those out.")]

@@ -7,7 +7,7 @@ import random
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from torchbench_native.measure import agreement, load_cautions
+from torchbench_native.measure import agreement, cautions, load_cautions
 from torchbench_native.measure.labs import Lab
 from torchbench_native.measure.plan import COMPARE_SECONDS, PATIENCE_SECONDS, Plan, shares
 from torchbench_native.measure.sampler import Sampler
@@ -153,6 +153,7 @@ class _Contest:
             if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
                 comparison.advice = self._what_would_settle(ratio)
             comparisons.append(comparison)
+            notices += cautions.about_the_tails(baseline, candidate)
         return Result(benchmarks, self.trials[0].environment(), once_each(notices), comparisons)
 
     def _what_would_settle(self, ratio: Ratio) -> str:

@@ -52,6 +52,7 @@ def _lab(
         "Timing a load": phase == "load",
         "python=": any(spec.python for spec in specs),
         "processes=": plan.processes is not None,
+        "isolate=": isolate,
         "Code from several folders": from_several_folders(specs),
     }
     # Code named in text is imported in a worker where it can be, and leaves nothing behind here.

@@ -75,6 +75,14 @@ def two_modes(samples: Sequence[float]) -> tuple[float, float, float] | None:
     return math.exp(fast), math.exp(slow), 1 - split / n
 
 
+def tail_weight(samples: Sequence[float]) -> float | None:
+    """The mean over the median, without the slowest 1%, which is mostly the machine's doing."""
+    if len(samples) < 100:
+        return None
+    kept = ordered(samples)[: -(len(samples) // 100)]
+    return sum(kept) / len(kept) / percentile(kept, 50)
+
+
 def steady_growth(points: Sequence[tuple[int, int]]) -> float | None:
     """Bytes gained per load, from (loads so far, bytes held), if nearly every step gained some."""
     if len(points) < 5:
