@@ -24,9 +24,10 @@ test-cpp: .venv/ready-dev
 	$(BIN)/cmake --build $(CMAKE_BUILD) --parallel 2
 	$(BIN)/ctest --test-dir $(CMAKE_BUILD) --output-on-failure
 
+# With the extension that CMake built; test-install covers setup.py's and the first-use build.
 test-python: test-cpp
-	$(BIN)/torchbench-native build
-	TORCHBENCH_CMAKE_BUILD=$(CMAKE_BUILD) $(BIN)/python -m pytest -n 2
+	TORCHBENCH_CMAKE_BUILD=$(CMAKE_BUILD) TORCHBENCH_NATIVE_CACHE=$(CMAKE_BUILD) \
+		$(BIN)/python -m pytest -n 2
 
 test-install: .venv/ready-dev
 	bash tests/check_install.sh $(BIN) $(TORCH)

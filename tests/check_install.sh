@@ -14,7 +14,7 @@ compiled_in() { find "$1" -name '_core_*.so' 2>/dev/null | grep -q .; }
 
 echo "== a wheel made from the sdist, where there is no torch"
 "$bin/python" -m build --outdir dist clone >build.log 2>&1 || { cat build.log; exit 1; }
-env/bin/pip install --quiet dist/*.whl "torch==$torch"
+env/bin/pip install --quiet --no-compile dist/*.whl "torch==$torch"
 env/bin/torchbench-native parse clone/tests/data/observer-logs/load.log | grep "NET latency"
 
 echo "== a build that is killed, then two at once"

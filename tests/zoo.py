@@ -118,7 +118,8 @@ def rewritten(source, change):
 
 def _aoti(path):
     program = torch.export.export(Mixed(), (example(), 3), {"y": example()})
-    torch._inductor.aoti_compile_and_package(program, package_path=path)
+    quick = {"cpp.vec_isa_ok": False, "aot_inductor.precompile_headers": False}
+    torch._inductor.aoti_compile_and_package(program, package_path=path, inductor_configs=quick)
 
 
 def _safetensors(path):

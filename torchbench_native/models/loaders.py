@@ -208,9 +208,10 @@ def explained(source: object) -> Iterator[None]:
     logged: list[BaseException] = []
 
     def divert(record: logging.LogRecord) -> bool:
-        if record.exc_info and record.exc_info[1]:
-            logged.append(record.exc_info[1])
-        return not record.exc_info
+        carried = (*(record.exc_info or ()), *(record.args or ()))
+        causes = [each for each in carried if isinstance(each, BaseException)]
+        logged.extend(causes)
+        return not causes
 
     log = logging.getLogger("torch.export")
     log.addFilter(divert)
