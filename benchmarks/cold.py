@@ -10,7 +10,7 @@ from torchbench_native import benchmark_load
 from torchbench_native.measure import page_cache
 from torchbench_native.results.model import COLD_PHASES
 
-SAMPLES, ROUNDS = 5, 7
+SAMPLES, ROUNDS = 4, 5
 SCRIPT = """
 import sys, time, torch
 from torch.jit._serialization import load

@@ -24,24 +24,28 @@ def t_interval(samples: list[float]) -> Estimate:
     return mean, *stats.t.interval(0.95, len(samples) - 1, mean, stats.sem(samples)), False
 
 
+# With every how many rounds each runs: pyperf takes the longest.
 METHODS = {
-    "run": ours,
-    "torch.utils.benchmark": lambda model: t_interval(peers.by_torch_timer(model)),
-    "pyperf": lambda model: t_interval(peers.by_pyperf(model)),
+    "run": (ours, 1),
+    "torch.utils.benchmark": (lambda model: t_interval(peers.by_torch_timer(model)), 1),
+    "pyperf": (lambda model: t_interval(peers.by_pyperf(model)), 3),
 }
 
 
 def main(folder: Path) -> None:
     model = models.steps(folder, 100)
     for condition, surroundings in CONDITIONS.items():
+        found: dict[str, list[Estimate]] = {name: [] for name in METHODS}
         with surroundings():
-            rounds = [[method(model) for method in METHODS.values()] for _ in range(RUNS)]
-        for name, estimates in zip(METHODS, zip(*rounds, strict=True), strict=True):
+            for turn in range(RUNS):
+                for name, (method, period) in METHODS.items():
+                    found[name] += [method(model)] if turn % period == 0 else []
+        for name, estimates in found.items():
             truth = statistics.median(centre for centre, *_ in estimates)
             held = [low <= truth <= high for _, low, high, _ in estimates]
             drifted = [each[3] for each in estimates]
             width = statistics.median((high - low) / 2 / mid for mid, low, high, _ in estimates)
-            measured = f"held in {sum(held)} of {RUNS}, median half-width {width:.1%}"
+            measured = f"held in {sum(held)} of {len(held)}, median half-width {width:.1%}"
             met = None
             if name == "run":
                 excused = sum(a or b for a, b in zip(held, drifted, strict=True))

@@ -1,28 +1,39 @@
-"""Our load median, beside a bare C++ loop and torch.jit.load timed from Python."""
+"""Our load median, beside a bare C++ loop and torch.jit.load timed from Python.
 
-import functools
+The three processes take turns: whole runs, one after another, differ by far more than 3%.
+"""
+
+import contextlib
 import statistics
+import subprocess
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import models
-from benchmarks.common import Word, output_of, quartiles, ratio, report, rounds, tool_json
+from benchmarks.common import Word, output_of, ratio, report, rounds
 from torchbench_native._native import recipe
+from torchbench_native.measure.sampler import Sampler
+from torchbench_native.measure.workers import Worker
+from torchbench_native.models.spec import make_spec
 
-LOADS, ROUNDS = "40", 11
+LOADS_A_TURN, ROUNDS, PROCESSES = 3, 15, 5
+Turn = Callable[[], float]
 FROM_PYTHON = """
 import ctypes, sys, time, torch
 from torch.jit._serialization import load
 libc = ctypes.CDLL(None)
-if sys.argv[3] == "keep":
+if sys.argv[2] == "keep":
     libc.mallopt(-4, 0), libc.mallopt(-1, -1)
-for _ in range(int(sys.argv[2])):
-    if sys.argv[3] == "trim":
-        libc.malloc_trim(0)
-    start = time.perf_counter_ns()
-    model = load(sys.argv[1])
-    print(time.perf_counter_ns() - start)
-    del model
+for line in sys.stdin:
+    for _ in range(int(line)):
+        if sys.argv[2] == "trim":
+            libc.malloc_trim(0)
+        start = time.perf_counter_ns()
+        model = load(sys.argv[1])
+        print(time.perf_counter_ns() - start, end=" ")
+        del model
+    print(flush=True)
 """
 
 
@@ -39,30 +50,50 @@ def compile_bare_loop(program: Path) -> None:
     output_of("c++", "-std=c++20", "-O2", *includes, source, "-o", program, *linking)
 
 
-def printed_median(*command: Word) -> float:
-    return statistics.median(map(int, output_of(*command).split()))
+@contextlib.contextmanager
+def peer(*command: Word) -> Iterator[Turn]:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
+
+        def turn() -> float:
+            print(LOADS_A_TURN, file=process.stdin, flush=True)
+            return statistics.median(map(int, process.stdout.readline().split()))
+
+        yield turn
 
 
-def our_median(model: Path, allocator: str) -> float:
-    document = tool_json("load", model, "--iter", LOADS, "--allocator", allocator)
-    return float(document["benchmarks"][0]["series"][0]["summary"]["p50"])
+@contextlib.contextmanager
+def ours(model: Path, allocator: str) -> Iterator[Turn]:
+    """The process and the sampler that the `load` command uses."""
+    with Worker(None, None) as worker:
+        child = worker.spawn(fresh=True)
+        child.start()
+        host = child.host("ours")
+        sampler = Sampler(host, worker.tape, host.open_load(make_spec(model, allocator=allocator)))
+        yield lambda: statistics.median(sampler.take(LOADS_A_TURN))
+
+
+def replicate(model: Path, bare_loop: Path, allocator: str) -> dict[str, list[float]]:
+    with (
+        ours(model, allocator) as mine,
+        peer(bare_loop, model, allocator) as bare,
+        peer(sys.executable, "-c", FROM_PYTHON, model, allocator) as python,
+    ):
+        rounds(1, ours=mine, bare=bare, python=python)
+        return rounds(ROUNDS, ours=mine, bare=bare, python=python)
 
 
 def main(folder: Path) -> None:
     model = models.resnet18(folder)
     compile_bare_loop(folder / "bare")
     for allocator in ("default", "trim", "keep"):
-        words = (model, LOADS, allocator)
-        read = rounds(
-            ROUNDS,
-            ours=functools.partial(our_median, model, allocator),
-            bare=functools.partial(printed_median, folder / "bare", *words),
-            python=functools.partial(printed_median, sys.executable, "-c", FROM_PYTHON, *words),
-        )
-        for peer, target in (("bare", "within 3%"), ("python", "below 1")):
-            share = ratio(read["ours"], read[peer])
-            ours, theirs = (statistics.median(read[side]) / 1e6 for side in ("ours", peer))
-            measured = f"{ours:.1f} ms against {theirs:.1f} ms, {share:.3f}"
-            measured += f" ({quartiles(read['ours'], read[peer])})"
-            met = abs(share - 1) <= 0.03 if peer == "bare" else share < 1
-            report(f"ResNet-18 load, allocator {allocator}, against {peer}", measured, target, met)
+        reads = [replicate(model, folder / "bare", allocator) for _ in range(PROCESSES)]
+        pooled = {side: [ns for read in reads for ns in read[side]] for side in reads[0]}
+        for other, target in (("bare", "within 3%"), ("python", "below 1")):
+            share = ratio(pooled["ours"], pooled[other])
+            each = [ratio(read["ours"], read[other]) for read in reads]
+            mine, theirs = (statistics.median(pooled[side]) / 1e6 for side in ("ours", other))
+            measured = f"{mine:.1f} ms against {theirs:.1f} ms, {share:.3f}"
+            measured += f" (processes from {min(each):.2f} to {max(each):.2f})"
+            met = abs(share - 1) <= 0.03 if other == "bare" else share < 1
+            report(f"ResNet-18, allocator {allocator}, against {other}", measured, target, met)
