@@ -37,7 +37,9 @@ target_link_libraries(libtorch INTERFACE torch_cpu c10)
 add_library(core STATIC csrc/core/event_counter.cpp)
 target_include_directories(core PUBLIC csrc)
 
-add_library(runtimes STATIC csrc/runtime/runtimes.cpp)
+add_library(runtimes STATIC csrc/runtime/runtimes.cpp
+  csrc/runtime/allocations.cpp csrc/runtime/layer_recorder.cpp csrc/runtime/script_layers.cpp)
+set_target_properties(runtimes PROPERTIES UNITY_BUILD ON)  # torch's headers are read once
 target_link_libraries(runtimes PUBLIC core libtorch)
 
 add_executable(torchbench_load csrc/standalone/flags.cpp csrc/standalone/main.cpp)
@@ -49,7 +51,7 @@ set_target_properties(torchbench_load PROPERTIES
 
 if(NOT LIBTORCH)
   # To use this binary, point TORCHBENCH_NATIVE_CACHE at the build folder.
-  add_library(extension MODULE csrc/python/models.cpp csrc/python/timing.cpp)
+  add_library(extension MODULE csrc/python/models.cpp csrc/python/timing.cpp csrc/python/layers.cpp)
   target_include_directories(extension SYSTEM PRIVATE ${recipe_python_include})
   target_compile_definitions(extension PRIVATE TORCH_EXTENSION_NAME=${recipe_module})
   target_link_libraries(extension PRIVATE runtimes torch_python)
@@ -61,7 +63,7 @@ if(NOT LIBTORCH)
 endif()
 
 enable_testing()
-foreach(test timing_loop_test event_timer_test)
+foreach(test timing_loop_test ledger_test event_timer_test)
   add_executable(${test} tests/cpp/${test}.cpp)
   target_link_libraries(${test} PRIVATE core)
   add_test(NAME ${test} COMMAND ${test})

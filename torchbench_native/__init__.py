@@ -6,13 +6,15 @@ import importlib
 
 TYPE_CHECKING = False  # importing typing would slow every worker's start
 if TYPE_CHECKING:
-    from torchbench_native.api import Variant, benchmark, benchmark_load, compare
+    from torchbench_native.analysis.formulas import register_formula
+    from torchbench_native.api import Variant, benchmark, benchmark_load, compare, count, profile
     from torchbench_native.compat.easycv import (
         benchmark_torch_function,
         profile_time,
         time_synchronized,
     )
     from torchbench_native.errors import BenchmarkError, BuildError, ModelError, UsageError
+    from torchbench_native.measure.profiler import Profiler
     from torchbench_native.report.outputs import write
     from torchbench_native.results.files import read
     from torchbench_native.results.model import Result
@@ -23,6 +25,7 @@ __all__ = [
     "BenchmarkError",
     "BuildError",
     "ModelError",
+    "Profiler",
     "Result",
     "UsageError",
     "Variant",
@@ -30,17 +33,22 @@ __all__ = [
     "benchmark_load",
     "benchmark_torch_function",
     "compare",
+    "count",
     "parse_observer",
+    "profile",
     "profile_time",
     "read",
+    "register_formula",
     "time_synchronized",
     "write",
 ]
 # Imported on first use, so that the command line starts quickly and `parse` needs no torch.
 _HOMES = {
-    "api": ("Variant", "benchmark", "benchmark_load", "compare"),
+    "analysis.formulas": ("register_formula",),
+    "api": ("Variant", "benchmark", "benchmark_load", "compare", "count", "profile"),
     "compat.easycv": ("benchmark_torch_function", "profile_time", "time_synchronized"),
     "errors": ("BenchmarkError", "BuildError", "ModelError", "UsageError"),
+    "measure.profiler": ("Profiler",),
     "report.outputs": ("write",),
     "results.files": ("read",),
     "results.model": ("Result",),

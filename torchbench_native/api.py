@@ -37,11 +37,14 @@ class OpenSettings(TypedDict, total=False):
     python: str
 
 
-class Settings(OpenSettings, total=False):
-    """How a model is opened and called."""
-
+class CountSettings(OpenSettings, total=False):
     dtype: str | torch.dtype
     train: bool
+
+
+class Settings(CountSettings, total=False):
+    """How a model is opened and called."""
+
     optimize: bool
     compile: bool
     flush_l2: bool
@@ -110,6 +113,26 @@ def benchmark(
     return jobs.run(_spec(model, inputs, settings, Settings), plan, here=True)
 
 
+def count(model: Model, inputs: object = None, **settings: Unpack[CountSettings]) -> Result:
+    """Counts parameters, multiply-adds and activations in one call: see `Result.counts`."""
+    return jobs.count(_spec(model, inputs, settings, CountSettings), Plan(), here=True)
+
+
+def profile(
+    model: Model,
+    inputs: object = None,
+    iterations: int | None = None,
+    *,
+    warmup: int | None = None,
+    max_time: float | None = None,
+    limits: bool = False,
+    **settings: Unpack[Settings],
+) -> Result:
+    """Measures the time, arithmetic and memory of each layer: see `Result.layers`."""
+    plan = Plan(iterations, warmup, max_time=max_time)
+    return jobs.profile([_spec(model, inputs, settings, Settings)], plan, here=True, limits=limits)
+
+
 def compare(
     *candidates: Model | Variant | Result,
     inputs: object = None,
@@ -121,6 +144,7 @@ def compare(
     precision: float = 0.01,
     processes: int | None = None,
     isolate: bool = False,
+    layers: bool = False,
     **settings: Unpack[Settings],
 ) -> Result:
     """Says whether each later candidate is faster than the first: see `Result.comparisons`.
@@ -128,7 +152,7 @@ def compare(
     Models are interleaved. Results, result files and observer logs are compared unpaired.
     """
     plan = Plan(iterations, warmup, processes, max_time, precision, margin)
-    if (saved := jobs.compare_if_saved(candidates, plan, phase)) is not None:
+    if (saved := jobs.compare_if_saved(candidates, plan, phase, layers)) is not None:
         return saved
     variants = [each if isinstance(each, Variant) else Variant(each) for each in candidates]  # type: ignore[arg-type]
     specs = []
@@ -139,4 +163,4 @@ def compare(
         specs.append(
             _spec(variant.model, fed, {**settings, **own, "arguments": arguments}, Settings)
         )
-    return jobs.compare(specs, plan, phase, here=True, isolate=isolate)
+    return jobs.compare(specs, plan, phase, here=True, isolate=isolate, layers=layers)

@@ -6,6 +6,10 @@
 
 #include "core/work.h"
 
+namespace c10 {
+struct IValue;
+}
+
 namespace torchbench {
 
 namespace py = pybind11;
@@ -28,7 +32,10 @@ class Call : public Work {
   bool keep_output_ = false;
 };
 
+py::object to_python(const c10::IValue& value);
+
 void bind_timing(py::module_& module);
 void bind_models(py::module_& module);
+void bind_layers(py::module_& module);
 
 }  // namespace torchbench

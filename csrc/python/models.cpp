@@ -5,6 +5,7 @@
 #include "python/bindings.h"
 #include "runtime/event_timer.h"
 #include "runtime/runtimes.h"
+#include "runtime/script_layers.h"
 
 namespace torchbench {
 namespace {
@@ -104,6 +105,10 @@ void translate_error(std::exception_ptr error) {
 
 }  // namespace
 
+py::object to_python(const c10::IValue& value) {
+  return torch::jit::toPyObject(value);
+}
+
 void bind_models(py::module_& module) {
   py::register_local_exception_translator(&translate_error);
 
@@ -111,6 +116,16 @@ void bind_models(py::module_& module) {
       .def("calls",
            [](std::shared_ptr<Runner> runner) -> std::unique_ptr<Call> {
              return std::make_unique<RunnerCall>(std::move(runner));
+           })
+      .def("__call__",
+           [](Runner& runner, const py::args& args, const py::kwargs& kwargs) {
+             auto stack = make_stack(runner, args, kwargs);
+             c10::IValue output;
+             {
+               const py::gil_scoped_release released;
+               output = runner.forward(std::move(stack));
+             }
+             return to_python(output);
            })
       .def("script_module",
            [](const Runner& runner) { return torch::jit::Module(runner.object().toObject()); })
@@ -156,6 +171,13 @@ void bind_models(py::module_& module) {
       [](const torch::jit::Module& script) { return script_runner(script._ivalue()); },
       py::arg("module"));
   module.def(
+      "observed_script",
+      [](const torch::jit::Module& script, const RowsByPath& rows, bool marked) {
+        const c10::IValue object = script._ivalue();
+        return script_runner(object, observable_forward(object, rows, marked));
+      },
+      py::arg("module"), py::arg("rows"), py::arg("marked"));
+  module.def(
       "event_timer",
       [](const std::string& device) -> std::unique_ptr<DeviceTimer> {
         return std::make_unique<EventTimer>(c10::Device(device));
@@ -169,4 +191,5 @@ void bind_models(py::module_& module) {
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   torchbench::bind_timing(module);
   torchbench::bind_models(module);
+  torchbench::bind_layers(module);
 }

@@ -4,7 +4,10 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <cmath>
+#include <optional>
+#include <vector>
 
+#include "core/ledger.h"
 #include "core/work.h"
 
 namespace torchbench {
@@ -30,6 +33,41 @@ class EventTimer final : public DeviceTimer {
   c10::Device device_;
   c10::Event start_;
   c10::Event stop_;
+};
+
+class EventStamps final : public DeviceStamps {
+ public:
+  explicit EventStamps(c10::Device device)
+      : backend_(device.type()), device_(device.has_index() ? device : backend_.getDevice()) {}
+
+  void reset() override {
+    backend_.synchronizeDevice(device_.index());
+    used_ = 0;
+  }
+  void stamp() override {
+    if (used_ == events_.size()) {
+      events_.emplace_back(device_.type(), c10::EventFlag::BACKEND_DEFAULT);
+    }
+    if (used_ == 0) {
+      stream_ = backend_.getStream(device_);  // stamps on several streams would have no order
+    }
+    events_[used_++].record(*stream_);
+  }
+  std::vector<Nanoseconds> gaps() override {
+    backend_.synchronizeDevice(device_.index());
+    std::vector<Nanoseconds> found;
+    for (size_t index = 1; index < used_; ++index) {
+      found.push_back(std::llround(events_[index - 1].elapsedTime(events_[index]) * 1e6));
+    }
+    return found;
+  }
+
+ private:
+  c10::impl::VirtualGuardImpl backend_;
+  c10::Device device_;
+  std::optional<c10::Stream> stream_;
+  std::vector<c10::Event> events_;
+  size_t used_ = 0;
 };
 
 }  // namespace torchbench

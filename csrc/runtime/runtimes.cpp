@@ -89,11 +89,14 @@ Mapping map_copy_on_write(const std::string& path) {
 
 class ScriptRunner final : public Runner {
  public:
-  explicit ScriptRunner(torch::jit::Module module)
-      : module_(std::move(module)), forward_(module_.get_method("forward").function()) {}
+  explicit ScriptRunner(torch::jit::Module module,
+                        std::shared_ptr<torch::jit::Function> body = nullptr)
+      : module_(std::move(module)),
+        forward_(module_.get_method("forward").function()),
+        body_(std::move(body)) {}
 
   c10::IValue forward(std::vector<c10::IValue> stack) override {
-    forward_.run(stack);
+    (body_ ? *body_ : forward_).run(stack);
     return std::move(stack.front());
   }
   const c10::FunctionSchema* schema() const override { return &forward_.getSchema(); }
@@ -106,6 +109,7 @@ class ScriptRunner final : public Runner {
  private:
   torch::jit::Module module_;
   torch::jit::Function& forward_;
+  std::shared_ptr<torch::jit::Function> body_;
 };
 
 class LiteRunner final : public Runner {
@@ -203,8 +207,9 @@ std::shared_ptr<Runner> open_runner(const ModelFile& file, bool flatbuffer) {
       mapping.bytes, mapping.size, no_extra_files, file.device));
 }
 
-std::shared_ptr<Runner> script_runner(const c10::IValue& module) {
-  return std::make_shared<ScriptRunner>(torch::jit::Module(module.toObject()));
+std::shared_ptr<Runner> script_runner(const c10::IValue& module,
+                                      std::shared_ptr<torch::jit::Function> body) {
+  return std::make_shared<ScriptRunner>(torch::jit::Module(module.toObject()), std::move(body));
 }
 
 }  // namespace torchbench

@@ -10,6 +10,10 @@
 
 #include "core/work.h"
 
+namespace torch::jit {
+struct Function;
+}
+
 namespace torchbench {
 
 struct ModelFile {
@@ -52,7 +56,8 @@ class Runner {
 
 std::shared_ptr<Runner> open_runner(const ModelFile& file, bool flatbuffer);
 
-// Runs a TorchScript module that is already in memory.
-std::shared_ptr<Runner> script_runner(const c10::IValue& module);
+// Runs a TorchScript module that is already in memory; with `body`, that in place of its forward.
+std::shared_ptr<Runner> script_runner(const c10::IValue& module,
+                                      std::shared_ptr<torch::jit::Function> body = nullptr);
 
 }  // namespace torchbench

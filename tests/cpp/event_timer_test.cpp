@@ -99,6 +99,24 @@ void work_on_a_side_stream_is_waited_for() {
   CHECK_EQUAL(sample.device, 0);
 }
 
+void a_kernel_is_billed_to_the_row_that_launched_it() {
+  launch(0, 900'000);
+  torchbench::Ledger ledger(std::make_unique<torchbench::EventStamps>(c10::Device(kType)), 100);
+  for (int call = 0; call < 2; ++call) {
+    ledger.open(host, 3);
+    kernel_of_5000_launched_in_10();
+    ledger.bill(1, host.now());
+    host.time += 30;
+    launch(0, 700);
+    ledger.bill(2, host.now());
+    ledger.close();
+    CHECK_EQUAL(ledger.host().back()[1], 10);
+    CHECK_EQUAL(ledger.host().back()[2], 30);
+    CHECK_EQUAL(ledger.device().back()[1], 5010);
+    CHECK_EQUAL(ledger.device().back()[2], 700);
+  }
+}
+
 }  // namespace
 
 int main() {
@@ -108,5 +126,6 @@ int main() {
   earlier_work_is_not_billed();
   events_follow_the_current_stream();
   work_on_a_side_stream_is_waited_for();
+  a_kernel_is_billed_to_the_row_that_launched_it();
   return failures == 0 ? 0 : 1;
 }

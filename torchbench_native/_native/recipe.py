@@ -78,9 +78,13 @@ def build(folder: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="torchbench-build-") as workspace:
         os.chdir(workspace)
         shutil.copytree(root, "csrc")
+        sources = [f"csrc/{path.relative_to(root)}" for path in _files() if path.suffix == ".cpp"]
+        # These share torch's headers, and reading those is most of the time that each takes.
+        together = [source for source in sources if not source.startswith("csrc/python/")]
+        Path("together.cpp").write_text("".join(f'#include "{each}"\n' for each in together))
         extension = CppExtension(
             name,
-            [f"csrc/{path.relative_to(root)}" for path in _files() if path.suffix == ".cpp"],
+            ["together.cpp", *(source for source in sources if source not in together)],
             include_dirs=[os.path.join(workspace, "csrc"), *_pybind11_includes()],
             extra_compile_args=list(FLAGS),
         )

@@ -47,6 +47,7 @@ def add_flags(parser: Parser) -> None:
         help="exit with 1 if a candidate is shown to be slower by more than this",
     )
     parser.add_switch("--isolate", "give each candidate its own process")
+    parser.add_switch("--layers", "also show which layers account for the difference")
     _add_model_flags(parser)
     shared.add_stopping(parser, COMPARE_SECONDS)
     delivery.add_flags(parser)
@@ -83,10 +84,12 @@ def execute(flags: argparse.Namespace) -> int:
             flags.timeout,
             progress,
         )
-        result = jobs.compare_if_saved(candidates, plan, flags.phase)
+        result = jobs.compare_if_saved(candidates, plan, flags.phase, flags.layers)
         if result is None:
             specs = [_candidate(text, flags) for text in candidates]
-            result = jobs.compare(specs, plan, flags.phase, here=False, isolate=flags.isolate)
+            result = jobs.compare(
+                specs, plan, flags.phase, here=False, isolate=flags.isolate, layers=flags.layers
+            )
     for comparison in result.comparisons:
         if comparison.gate == "undecided":
             message = f"Whether {comparison.candidate} passes --fail-if-slower is not settled."

@@ -15,6 +15,7 @@ from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.results.text import storable
 
 if TYPE_CHECKING:
+    from torchbench_native.results.layer_views import View
     from torchbench_native.results.model import Result
 
 FORMATS = ("table", "json", "pep")
@@ -45,10 +46,17 @@ def check_files(flags: argparse.Namespace, inputs: Sequence[str] = ()) -> None:
             raise UsageError(f"{storable(path)} is one of the inputs.", "Give -o another name.")
 
 
-def deliver(result: Result, flags: argparse.Namespace, lines: str = "", closing: str = "") -> None:
+def deliver(
+    result: Result,
+    flags: argparse.Namespace,
+    lines: str = "",
+    closing: str = "",
+    view: View | None = None,
+) -> None:
     """Under --report_pep, `lines` take the summary's place on standard output.
 
-    Files are written first, so that a closed pipe cannot cost them.
+    Files are written first, so that a closed pipe cannot cost them, and `view` does not
+    narrow them.
     """
     from torchbench_native.report import outputs, terminal
 
@@ -58,6 +66,7 @@ def deliver(result: Result, flags: argparse.Namespace, lines: str = "", closing:
             outputs.write(result, path)
         except UsageError as error:
             failures.append(error)
+    result = result if view is None else result.narrowed(view)
     summary = ""
     if flags.format != "table":
         # JSON is UTF-8 whatever the locale.

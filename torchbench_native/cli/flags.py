@@ -92,15 +92,19 @@ def add_allocator(parser: Parser) -> None:
     )
 
 
-def add_calling(parser: Parser) -> None:
+def add_dtype_and_mode(parser: Parser) -> None:
     parser.add_argument("--dtype", help="cast the model and its inputs: float16, bfloat16, ...")
-    parser.add_switch("--train", "time forward plus backward, in train mode")
+    parser.add_switch("--train", "forward plus backward, in train mode")
+
+
+def add_calling(parser: Parser) -> None:
+    add_dtype_and_mode(parser)
     parser.add_switch("--optimize", "TorchScript's graph optimiser (default: true)", default=True)
     parser.add_switch("--compile", "apply torch.compile")
     parser.add_switch("--flush-l2", "empty the accelerator's L2 cache before each call")
 
 
-def add_stopping(parser: Parser, default_seconds: int) -> None:
+def add_duration(parser: Parser, default_seconds: int) -> None:
     add = parser.add_argument
     add("--iter", type=integer, metavar="N", help="exactly this many timed calls, in all")
     add(
@@ -109,13 +113,19 @@ def add_stopping(parser: Parser, default_seconds: int) -> None:
         metavar="N",
         help="exactly this many warm-up calls in each process (default: until steady)",
     )
-    add("--processes", type=integer, metavar="N", help="exactly this many processes")
     add(
         "--max-time",
         type=seconds,
         metavar="SECONDS",
         help=f"stop after this long (default: {default_seconds}, more for a slow model)",
     )
+    add_timeout(parser)
+
+
+def add_stopping(parser: Parser, default_seconds: int) -> None:
+    add_duration(parser, default_seconds)
+    add = parser.add_argument
+    add("--processes", type=integer, metavar="N", help="exactly this many processes")
     add(
         "--precision",
         type=percentage,
@@ -123,7 +133,6 @@ def add_stopping(parser: Parser, default_seconds: int) -> None:
         metavar="PERCENT",
         help="stop once the interval is this narrow (default: 1%%)",
     )
-    add_timeout(parser)
 
 
 def _arguments(pairs: Sequence[str]) -> dict[str, Any]:

@@ -20,6 +20,8 @@ COMMANDS = {
     "load": "time loading a model, warm or from a cold start",
     "run": "time a model's forward pass",
     "compare": "say whether one model is really faster than another",
+    "count": "count parameters, multiply-adds and activations",
+    "profile": "show time and memory layer by layer",
     "parse": "turn PyTorchObserver lines into statistics",
     "doctor": "check that this machine can build and run the timer",
     "build": "compile the native timer now",

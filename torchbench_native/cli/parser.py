@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from torchbench_native.errors import UsageError
+from torchbench_native.results.text import nanoseconds_in
 
 _TRUTH = dict.fromkeys(["true", "1", "yes", "y", "t"], True)
 _TRUTH |= dict.fromkeys(["false", "0", "no", "n", "f"], False)
@@ -34,6 +35,14 @@ def seconds(text: str) -> float:
     if not found or found[2] not in _SECONDS:
         raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 10, 500ms or 2m")
     return float(found[1]) * _SECONDS[found[2]]
+
+
+def nanoseconds(text: str) -> float:
+    """The unit is required: a layer's 1 could be a millisecond or a second."""
+    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(\w+)\s*", text)
+    if not found or (scale := nanoseconds_in(found[2])) is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time with its unit, such as 0.5ms")
+    return float(found[1]) * scale
 
 
 def percentage(text: str) -> float:

@@ -57,7 +57,7 @@ class Accelerator:
 def accelerator_for(
     device: torch.device, flush_l2: bool, undo: contextlib.ExitStack
 ) -> Accelerator | None:
-    if device.type != "cpu":
+    if device.type not in ("cpu", "meta"):
         return Accelerator(device, flush_l2, undo)
     if flush_l2:
         raise UsageError("--flush-l2 is for accelerators.", "Add --device cuda, or leave it out.")

@@ -45,7 +45,8 @@ class _Measurement:
         if self.elapsed() < shortest:
             return False
         summary = self.trial.series("forward").summary
-        return summary is not None and summary.relative_error <= self.plan.precision
+        error = summary.sampling_error if summary else None
+        return error is not None and error <= self.plan.precision
 
     def counted_calls(self, iterations: int) -> None:
         cycle = self.trial.spec.inputs.turns

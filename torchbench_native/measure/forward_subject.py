@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -71,13 +71,13 @@ class ForwardSubject:
         self._buffers = state.TensorWatch.copying(watched)
         self._bindings = state.TensorBindings(module)
         # Few models write to their parameters, so those are copied only to protect the caller's.
-        parameters = state.TensorWatch.copying(
-            filter(_is_parameter, self._weights if protect else ())
-        )
+        # A count hears every operator, and copies one only when it is about to be written to.
+        copied = self._weights if protect and self._spec.job != "count" else ()
+        self._parameters = state.TensorWatch.copying(filter(_is_parameter, copied))
 
         def restore() -> None:
             self._bindings.restore_all()
-            for watch in (self._buffers, parameters):
+            for watch in (self._buffers, self._parameters):
                 watch.changed(thorough=True)
                 watch.restore()
 
@@ -88,11 +88,15 @@ class ForwardSubject:
         self._native = model.runner is not None and not self._spec.train
         if model.runner is not None and self._native:
             return model.runner.calls()
-        assert model.function is not None
-        function = model.function
+        return core.python_call(self._step(model))
+
+    def _step(self, model: Runnable) -> Callable[..., Any]:
+        """One call, as Python would make it."""
+        function = model.runner if model.function is None else model.function
+        assert function is not None
         if self._spec.train:
-            function = with_backward(function, self._spec.name, required=model.module is not None)
-        return core.python_call(function)
+            return with_backward(function, self._spec.name, required=model.module is not None)
+        return function
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -119,7 +123,7 @@ class ForwardSubject:
     def _feed(self, original: Arguments) -> Arguments:
         self._given = original
         fed: Arguments = trees.private_copy(original)
-        adapted = self._model.adapt(fed)
+        self._fed = adapted = self._model.adapt(fed)
         try:
             if self._model.checked_signature is not None:
                 self._model.checked_signature.bind(*adapted.args, **adapted.kwargs)

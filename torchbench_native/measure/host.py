@@ -11,14 +11,16 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native.measure.forward_subject import ForwardSubject
+from torchbench_native.measure.layer_subject import LayerSubject, ObservedSubject
 from torchbench_native.measure.load_subject import LoadSubject
 from torchbench_native.measure.sampler import Findings, Opened, Recorded, Tape, read_tape
 from torchbench_native.models import loaders, outputs, state
 from torchbench_native.models.spec import ModelFile, ModelSpec
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.tables import Tables
 
 
-def _environment() -> dict[str, Any]:
+def torch_environment() -> dict[str, Any]:
     return {
         "torch": str(torch.__version__),
         "python": platform.python_version(),
@@ -42,7 +44,7 @@ class Host:
     def __init__(self, tape: Tape, shared: bool = False, callers: bool = False) -> None:
         """`shared`: several models will take turns here. `callers`: this is the user's process."""
         self._tape, self._shared, self._callers = tape, shared, callers
-        self._subjects: list[LoadSubject | ForwardSubject] = []
+        self._subjects: list[LoadSubject | ForwardSubject | ObservedSubject] = []
         self._threads = torch.get_num_threads()
         self._undo = contextlib.ExitStack()
         self._undo.enter_context(state.globals_kept())
@@ -52,7 +54,7 @@ class Host:
 
     def _prepare(self, spec: ModelSpec) -> None:
         loaders.import_dependencies(spec)
-        loaders.check_device(spec.device)
+        loaders.check_device(spec)
         if (threads := spec.threads or self._threads) != torch.get_num_threads():
             torch.set_num_threads(threads)
 
@@ -60,7 +62,7 @@ class Host:
         self._subjects.append(subject)
         handle = len(self._subjects) - 1
         settings = subject.settings | spec.construction
-        return Opened(handle, _environment(), settings, core.clock_granularity_ns())
+        return Opened(handle, torch_environment(), settings, core.clock_granularity_ns())
 
     def open_load(self, spec: ModelSpec) -> Opened:
         self._prepare(spec)
@@ -83,7 +85,8 @@ class Host:
     def _open_loaded(self, spec: ModelSpec, loaded: Any, cold: bool) -> Opened:
         with torch.inference_mode(False):
             protect = self._callers and not isinstance(spec.source, ModelFile)
-            subject = ForwardSubject(spec, loaded, self._undo, cold, protect)
+            kind = ForwardSubject if spec.job == "time" else LayerSubject
+            subject = kind(spec, loaded, self._undo, cold, protect)
         opened = self._add(subject, spec)
         turns = subject.feed.turns
         opened.shapes = [str(turn) for turn in turns] if len(turns) > 1 else []
@@ -112,7 +115,7 @@ class Host:
         if on_device:
             phases["device_start"] = prepared - imported
         settings = {"runtime": spec.runtime, "loader": loader.call, "device": spec.device}
-        return Opened(-1, _environment(), settings, 0, loader.notices()), phases
+        return Opened(-1, torch_environment(), settings, 0, loader.notices()), phases
 
     def open_cold(self, spec: ModelSpec) -> Opened:
         return self._open_loaded(spec, self._cold_model, cold=True)
@@ -123,6 +126,26 @@ class Host:
     def finish(self, handle: int, thorough: bool) -> Findings:
         """`thorough` adds the checks that are worth making only once for a model."""
         return self._subjects[handle].finish(thorough)
+
+    def _layers(self, handle: int) -> LayerSubject:
+        subject = self._subjects[handle]
+        assert isinstance(subject, LayerSubject)
+        return subject
+
+    def open_observed(self, handle: int, operators: bool) -> Opened:
+        """The same model, with its operators or its modules timed."""
+        self._subjects.append(self._layers(handle).observed(operators))
+        return Opened(len(self._subjects) - 1, torch_environment(), {}, core.clock_granularity_ns())
+
+    def tally(self, handle: int) -> bool:
+        """Counts one call. Returns whether the model's modules can be seen."""
+        return self._layers(handle).tally(self._tape)
+
+    def forget_times(self, handle: int) -> None:
+        self._layers(handle).forget_times()
+
+    def tables(self, handle: int, limits: bool) -> Tables:
+        return self._layers(handle).tables(limits)
 
     def first_output(self, handle: int) -> dict[str, outputs.Portable]:
         subject = self._subjects[handle]

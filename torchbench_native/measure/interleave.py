@@ -13,7 +13,7 @@ from torchbench_native.measure.plan import COMPARE_SECONDS, PATIENCE_SECONDS, Pl
 from torchbench_native.measure.sampler import Sampler
 from torchbench_native.measure.trial import Trial, keeping_partial, once_each
 from torchbench_native.measure.verdicts import differing_conditions, make_comparison
-from torchbench_native.measure.warmup import count_for, typical_ns
+from torchbench_native.measure.warmup import turn_length, typical_ns
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.stats.ratios import Ratio, paired_log_ratio, paired_ratio
@@ -22,9 +22,6 @@ if TYPE_CHECKING:
     from torchbench_native.measure.host import Host
 
 _FEWEST_REPLICATES = 6
-_TURN_NS = 1.5e6
-# The first call of a turn finds the other model in the caches; a median of three ignores it.
-_CACHES_MATTER_BELOW_NS = 20e6
 _REPLICATE_SECONDS = 0.06
 _WARMUP_SHARE = 0.25
 # Once there is a verdict, this much longer at most goes on narrowing the interval.
@@ -56,10 +53,7 @@ class _Contest:
 
     def _turn(self, sampler: Sampler, count: int | None) -> float:
         if count is None:
-            count = sampler.cycle
-            if sampler.blocks and self.phase == "forward":
-                latest = typical_ns(sampler, sampler.blocks[-1].columns["elapsed"])
-                count = count_for(sampler, _TURN_NS, 3 if latest < _CACHES_MATTER_BELOW_NS else 1)
+            count = turn_length(sampler) if self.phase == "forward" else sampler.cycle
         return typical_ns(sampler, sampler.take(count))
 
     def _rounds(self, samplers: Sequence[Sampler], calls: int | None, seconds: float) -> None:

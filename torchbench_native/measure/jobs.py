@@ -5,12 +5,15 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Sequence
+from typing import Literal
 
-from torchbench_native.errors import UsageError
+from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.measure.cold import measure_cold
 from torchbench_native.measure.forward import measure_forward
 from torchbench_native.measure.interleave import measure_contest
 from torchbench_native.measure.labs import LocalLab, WorkerLab, from_several_folders
+from torchbench_native.measure.layer_changes import add_layer_changes
+from torchbench_native.measure.layers import measure_counts, measure_profiles
 from torchbench_native.measure.load import measure_load
 from torchbench_native.measure.plan import Plan
 from torchbench_native.measure.verdicts import compare_saved, distinct
@@ -56,8 +59,10 @@ def _lab(
         "Code from several folders": from_several_folders(specs),
     }
     # Code named in text is imported in a worker where it can be, and leaves nothing behind here.
+    # Counting stays here, where the caller's formulas are registered.
     kinds = {type(spec.source) for spec in specs}
-    if here and not any(needs.values()) and (Live in kinds or Factory not in kinds):
+    stays = Live in kinds or Factory not in kinds or specs[0].job != "time"
+    if here and stays and not any(needs.values()):
         return LocalLab(specs)
     _refuse_live(specs, next((need for need, applies in needs.items() if applies), "This"))
     return WorkerLab(specs, phase, plan.timeout, isolate)
@@ -69,6 +74,45 @@ def run(spec: ModelSpec, plan: Plan, here: bool) -> Result:
         return measure_forward(lab, plan)
 
 
+def _for_layers(spec: ModelSpec, job: Literal["count", "profile"]) -> ModelSpec:
+    spec.require_runnable()
+    if spec.runtime in ("aoti", "executorch"):
+        raise UsageError(
+            f"Nothing can be seen inside {spec.name}: the kernels of an "
+            f"{formats.FORMATS[spec.format].title} file are compiled, and report no operators.",
+            f"Give `{job}` the exported program that it was made from. `run` times it whole.",
+        )
+    if spec.inputs.turns > 1:
+        raise UsageError(f"`{job}` takes one shape, not a range.", "Choose one size.")
+    return dataclasses.replace(spec, job=job)
+
+
+def count(spec: ModelSpec, plan: Plan, here: bool) -> Result:
+    with _lab([_for_layers(spec, "count")], plan, "forward", here) as lab:
+        return measure_counts(lab)
+
+
+def profile(
+    specs: Sequence[ModelSpec], plan: Plan, here: bool, limits: bool = False, isolate: bool = False
+) -> Result:
+    if plan.iterations == 0:
+        raise UsageError("A profile needs calls.", "Raise --iter, or leave it out.")
+    specs = [_for_layers(spec, "profile") for spec in specs]
+    with _lab(specs, plan, "forward", here, isolate) as lab:
+        return measure_profiles(lab, plan, limits)
+
+
+def _add_profiles(result: Result, profiles: Result) -> None:
+    for benchmark, profiled in zip(result.benchmarks, profiles.benchmarks, strict=True):
+        benchmark.series += profiled.series[-1:]
+        benchmark.metrics = profiled.metrics | benchmark.metrics
+        for table in ("counts", "layers", "operators", "types"):
+            setattr(benchmark, table, getattr(profiled, table))
+    told = {notice.code for notice in result.notices}
+    result.notices += [notice for notice in profiles.notices if notice.code not in told]
+    add_layer_changes(result)
+
+
 def _check_count(count: int) -> None:
     if not 2 <= count <= MOST_CANDIDATES:
         raise UsageError(
@@ -78,7 +122,12 @@ def _check_count(count: int) -> None:
 
 
 def compare(
-    specs: Sequence[ModelSpec], plan: Plan, phase: str | None, here: bool, isolate: bool = False
+    specs: Sequence[ModelSpec],
+    plan: Plan,
+    phase: str | None,
+    here: bool,
+    isolate: bool = False,
+    layers: bool = False,
 ) -> Result:
     _check_count(len(specs))
     phase = phase or "forward"
@@ -94,8 +143,19 @@ def compare(
         dataclasses.replace(spec, name=name, carriers=carriers)
         for spec, name in zip(specs, distinct([spec.name for spec in specs]), strict=True)
     ]
+    if layers and phase != "forward":
+        raise UsageError("A load has no layers.", "Leave --layers or --phase out.")
+    for spec in specs if layers else ():
+        _for_layers(spec, "profile")  # refuses before anything is measured
     with _lab(specs, plan, phase, here, isolate) as lab:
-        return measure_contest(lab, plan, phase)
+        result = measure_contest(lab, plan, phase)
+    if layers:
+        try:
+            _add_profiles(result, profile(specs, plan, here, isolate=isolate))
+        except (BenchmarkError, KeyboardInterrupt) as error:
+            error.result = result  # type: ignore[union-attr]
+            raise
+    return result
 
 
 def _saved(candidate: object) -> Result | None:
@@ -118,7 +178,9 @@ def _saved(candidate: object) -> Result | None:
     return None
 
 
-def compare_if_saved(candidates: Sequence[object], plan: Plan, phase: str | None) -> Result | None:
+def compare_if_saved(
+    candidates: Sequence[object], plan: Plan, phase: str | None, layers: bool = False
+) -> Result | None:
     """Compares results and logs. None if the candidates are models, which must be measured."""
     _check_count(len(candidates))
     saved = [_saved(candidate) for candidate in candidates]
@@ -135,4 +197,7 @@ def compare_if_saved(candidates: Sequence[object], plan: Plan, phase: str | None
         storable(each) if isinstance(each, str | os.PathLike) else chr(ord("A") + index)
         for index, each in enumerate(candidates)
     ]
-    return compare_saved(labels, results, plan, phase)
+    result = compare_saved(labels, results, plan, phase)
+    if layers:
+        add_layer_changes(result)
+    return result

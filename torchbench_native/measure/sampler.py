@@ -83,6 +83,10 @@ class Sampler:
         self.batch = 1
         self.batchable = True
 
+    def sibling(self, opened: Opened) -> Sampler:
+        """For another subject of the same host."""
+        return Sampler(self.host, self._tape, opened)
+
     @property
     def cycle(self) -> int:
         return len(self.opened.shapes) or 1

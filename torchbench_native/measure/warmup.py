@@ -13,6 +13,9 @@ from torchbench_native.stats.patterns import steady
 _SLOW_CALLS = 2
 _FIRST_BLOCK_NS = 3e6
 _LONG_CALL_NS = 50e6
+_TURN_NS = 1.5e6
+# The first call of a turn finds the other model in the caches; a median of three ignores it.
+_CACHES_MATTER_BELOW_NS = 20e6
 # In clock reads: a call under the first is batched, until a sample reaches the second.
 TOO_SHORT, _LONG_ENOUGH = 100, 500
 
@@ -36,6 +39,14 @@ def count_for(sampler: Sampler, duration_ns: float, least: int = 1) -> int:
     latest = sampler.blocks[-1].columns["elapsed"]
     count = max(least, round(duration_ns / (typical_ns(sampler, latest) * sampler.batch)))
     return math.ceil(min(count, TAPE_SAMPLES - sampler.cycle + 1) / sampler.cycle) * sampler.cycle
+
+
+def turn_length(sampler: Sampler) -> int:
+    """How many samples to take before something else has its turn."""
+    if not sampler.blocks:
+        return sampler.cycle
+    latest = typical_ns(sampler, sampler.blocks[-1].columns["elapsed"])
+    return count_for(sampler, _TURN_NS, 3 if latest < _CACHES_MATTER_BELOW_NS else 1)
 
 
 def warm_up_exactly(sampler: Sampler, calls: int, may_batch: bool) -> None:

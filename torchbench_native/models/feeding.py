@@ -68,7 +68,7 @@ def _device(spec: ModelSpec, runnable: Runnable, first: Arguments) -> torch.devi
     state = runnable.tensors()
     devices = (tensor.device for tensor in [*state, *trees.tensors(first)])
     device = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
-    if device.type == "meta":
+    if device.type == "meta" and spec.job != "count":
         raise UsageError(f"{spec.name} is on the meta device, where nothing runs.", "Move it.")
     # A closure shows no tensors. If an accelerator is in use, it may well be running there.
     accelerator = torch.accelerator.current_accelerator()

@@ -75,8 +75,8 @@ def import_dependencies(spec: ModelSpec) -> None:
         factories.import_module(spec.source.module)
 
 
-def check_device(name: str | None) -> None:
-    if name is None:
+def check_device(spec: ModelSpec) -> None:
+    if (name := spec.device) is None or (name == "meta" and spec.job == "count"):
         return
     try:
         device = torch.device(name)
@@ -163,7 +163,8 @@ def _factory(factory: Factory, spec: ModelSpec) -> Loader:
     def load() -> Any:
         torch.default_generator.manual_seed(spec.seed)  # the same initial weights every time
         has_inputs = bool(spec.inputs.args or spec.inputs.kwargs)
-        model = factories.build(factory, spec.arguments, has_inputs)
+        with torch.device("meta") if spec.device == "meta" else contextlib.nullcontext():
+            model = factories.build(factory, spec.arguments, has_inputs)
         changes = spec.checkpoint or spec.device
         if changes and isinstance(model, torch.nn.Module) and factories.is_instance(factory):
             model = independent_copy(model)

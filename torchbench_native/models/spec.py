@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from torchbench_native.errors import NoInputsError, UsageError
 from torchbench_native.models.formats import FORMATS, detect
@@ -121,6 +121,7 @@ class ModelSpec:
     imports: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()
     python: str | None = None
+    job: Literal["time", "count", "profile"] = "time"
 
     @property
     def file(self) -> ModelFile | None:

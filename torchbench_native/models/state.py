@@ -44,6 +44,11 @@ class TensorWatch:
             pairs.append((tensor, tensor.detach().to("cpu", copy=True)))
         return cls(pairs)
 
+    def add(self, live: torch.Tensor) -> None:
+        """For a tensor that is about to be written to."""
+        if id(live) not in self._written:
+            self._written[id(live)] = live, live.detach().to("cpu", copy=True)
+
     def changed(self, thorough: bool) -> bool:
         """Compiled code writes without raising a tensor's version; only `thorough` sees that."""
         for live, kept, version in self._watched:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
+import re
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -35,12 +37,85 @@ def reloaded(module: torch.jit.ScriptModule) -> torch.nn.Module:
     return twin
 
 
-def script_core(module: Any) -> torch.ScriptModule | None:
-    """The C++ module, if calling its forward is all that calling `module` would do."""
+def script_with_forward(module: Any) -> torch.ScriptModule | None:
     if not isinstance(module, torch.jit.ScriptModule):
         return None
     inner: Any = module._c
-    return inner if inner._has_method("forward") and not has_hooks(module) else None
+    return inner if inner._has_method("forward") else None
+
+
+def script_core(module: Any) -> torch.ScriptModule | None:
+    """The C++ module, if calling its forward is all that calling `module` would do."""
+    script = script_with_forward(module)
+    return None if script is None or has_hooks(module) else script
+
+
+def type_name(module: torch.nn.Module) -> str:
+    if isinstance(module, torch.jit.ScriptModule):
+        return str(module._c._type().name())
+    return type(uncompiled(module)).__name__
+
+
+def script_attributes(module: Any) -> list[tuple[str, Any]]:
+    """Of the module and all below it, by their dotted names."""
+    return list(torch._C._jit_debug_module_iterators(module._c)["named_attributes_r"])  # type: ignore[attr-defined]
+
+
+def script_constants(module: Any) -> list[Any]:
+    if script_with_forward(module) is None:
+        return []
+    graph = module.graph
+    outputs = (node.output() for node in graph.findAllNodes("prim::Constant"))
+    found = [each.toIValue() for each in outputs if each.type().kind() != "FunctionType"]
+    return found + [node.t("value") for node in graph.findAllNodes("prim::ConstantMKLDNNTensor")]
+
+
+def undispatched_operators(module: Any) -> list[str]:
+    """Arithmetic that optimize_for_inference routes round the dispatcher, and so past our ears."""
+    return [node.kind() for node in module.graph.findAllNodes("prim::mkldnn_convolution")]
+
+
+def is_packed(value: Any) -> bool:
+    """Whether it is the weights of a quantised or mobile layer, in a backend's own layout."""
+    if not isinstance(value, torch.ScriptObject) or isinstance(value, torch.ScriptModule):
+        return False
+    name = value._type().qualified_name()
+    return bool(re.match(r"__torch__\.torch\.classes\.(quantized|rnn|xnnpack|mkldnn)\.", name))
+
+
+def unpacked(value: Any) -> list[torch.Tensor]:
+    """The tensors in nested lists, those inside packed weights included."""
+    if isinstance(value, list | tuple):
+        return [tensor for each in value for tensor in unpacked(each)]
+    if is_packed(value):
+        # A convolution's state also holds its settings as a tensor.
+        return unpacked(value.unpack() if value._has_method("unpack") else value.__getstate__())
+    return [value] if isinstance(value, torch.Tensor) else []
+
+
+def is_operator(target: object) -> bool:
+    return isinstance(target, torch._ops.OperatorBase)
+
+
+class OperatorFacts(NamedTuple):
+    trivial: bool = False  # a view, elementwise or a reduction
+    composite: bool = False
+    writes: tuple[int, ...] = ()
+
+
+def operator_facts(library: str, name: str, overload: str) -> OperatorFacts:
+    try:
+        operator = getattr(getattr(getattr(torch.ops, library), name), overload or "default")
+        kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+        composite = kernel("CompositeImplicitAutograd") and not (kernel("CPU") or kernel("CUDA"))
+    except (AttributeError, RuntimeError):
+        return OperatorFacts()
+    tags = {tag.name for tag in operator.tags}
+    aliases = [argument.alias_info for argument in operator._schema.arguments]
+    writes = tuple(index for index, alias in enumerate(aliases) if alias and alias.is_write)
+    return OperatorFacts(
+        operator.is_view or bool(tags & {"pointwise", "reduction"}), composite, writes
+    )
 
 
 def has_hooks(module: torch.nn.Module) -> bool:
@@ -96,6 +171,25 @@ def compiled_graphs() -> int:
 
 def uncompiled(model: Any) -> Any:
     return getattr(model, "_orig_mod", model)
+
+
+def holds_compiled_code(root: torch.nn.Module) -> bool:
+    return any(
+        "_orig_mod" in module._modules
+        or vars(module).get("_compiled_call_impl") is not None
+        or hasattr(
+            vars(module).get("forward", type(module).__dict__.get("forward")),
+            "_torchdynamo_orig_callable",
+        )
+        for module in root.modules()
+    )
+
+
+def running_eagerly() -> contextlib.AbstractContextManager[Any]:
+    """Importing torch._dynamo takes seconds, and without it nothing is compiled."""
+    if "torch._dynamo" not in sys.modules:
+        return contextlib.nullcontext()
+    return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
 
 
 def input_structure(call_spec: str) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -30,6 +30,8 @@ def document(result: Result) -> dict[str, Any]:
     meta["notices"] = result.notices
     data = {}
     for benchmark in result.benchmarks:
+        if benchmark.counts:
+            meta.setdefault("counts", {})[benchmark.name] = benchmark.counts
         if not benchmark.series:
             continue
         series = benchmark.series[0]

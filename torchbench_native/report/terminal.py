@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchbench_native.report import terminal_layers
 from torchbench_native.report import terminal_views as views
 from torchbench_native.report.columns import paragraph
 from torchbench_native.results.model import Benchmark, Result
@@ -12,6 +13,14 @@ _VIEWS = {"load": views.load, "cold_start": views.cold_start}
 
 def _heading(benchmark: Benchmark) -> list[str]:
     return paragraph(f"{benchmark.name} ({', '.join(views.identity(benchmark))})")
+
+
+def _body(benchmark: Benchmark) -> list[str]:
+    if "rows" in benchmark.metrics:
+        return (terminal_layers.profile if benchmark.series else terminal_layers.count)(benchmark)
+    if not benchmark.series or not benchmark.series[0].samples:
+        return ["  no samples"]
+    return _VIEWS.get(benchmark.series[0].phase, views.forward)(benchmark)
 
 
 def _conditions(result: Result) -> list[str]:
@@ -29,9 +38,8 @@ def render(result: Result) -> str:
         lines = views.logs(result.benchmarks)
     else:
         lines = []
-        for each in (each for each in result.benchmarks if each.series):
-            view = _VIEWS.get(each.series[0].phase, views.forward)
-            lines += _heading(each) + (view(each) if each.series[0].samples else ["  no samples"])
+        for each in result.benchmarks:
+            lines += _heading(each) + _body(each)
     if any(each.error for each in result.benchmarks):
         lines.append("  Incomplete: the measurement ended early.")
     return "".join(f"{line}\n" for line in lines + _conditions(result))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Sequence
 
+from torchbench_native.report import terminal_layers
 from torchbench_native.report.columns import paragraph, table
 from torchbench_native.results.model import COLD_PHASES, Benchmark, Comparison, Result, Series
 from torchbench_native.results.text import counted, duration, figure, size, time_writer
-from torchbench_native.stats.summary import Summary
+from torchbench_native.stats.summary import WANDER, Summary
 
 Writer = Callable[[float], str]
 Rows = list[list[str]]
@@ -40,7 +41,7 @@ def _uncertainty(series: Series, summary: Summary, write: Writer) -> str:
     if summary.interval is None:
         return "too few for an interval"
     processes = sum(bool(run.samples) for run in series.runs)
-    over = f"over {counted(processes, 'process')}"
+    over = f"{counted(processes, 'process')} and {WANDER:.0%} for drift"
     scope = over if summary.interval_scope == "processes" else "within this run"
     return f"95%: {_span(*summary.interval, write)}, {scope}"
 
@@ -207,7 +208,8 @@ def _verdict(comparison: Comparison, labels: dict[str, str], several_baselines: 
         details.append("outputs not compared: they hold no numbers")
     for key, (ours, theirs) in comparison.differing_conditions.items():
         details.append(f"{key}: {ours} against {theirs}")
-    return lines + [line for detail in details for line in paragraph(detail, "  ", "    ")]
+    lines += [line for detail in details for line in paragraph(detail, "  ", "    ")]
+    return lines + (terminal_layers.changes(comparison.layers) if comparison.layers else [])
 
 
 def comparison(result: Result) -> list[str]:

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
+from torchbench_native.results.layer_views import View
+from torchbench_native.results.layers import Counts, Layer, LayerChange
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import counted, figure, inert, nanoseconds_in, time_writer
+from torchbench_native.results.tables import Tables
+from torchbench_native.results.text import (
+    counted,
+    figure,
+    inert,
+    nanoseconds_in,
+    storable,
+    time_writer,
+)
 from torchbench_native.stats.ratios import Verdict
-from torchbench_native.stats.summary import Summary, summarize
+from torchbench_native.stats.summary import WANDER, Summary, summarize
 
 SCHEMA = 1
 
@@ -51,7 +63,7 @@ class Series(Struct, omit_defaults=True):
     @property
     def summary(self) -> Summary | None:
         """Computed from the samples; None when there are none."""
-        return summarize([run.samples for run in self.runs])
+        return summarize([run.samples for run in self.runs], 0 if self.observer else WANDER)
 
     def after_first(self) -> Series:
         """Without each process's first sample, which for a load is several times the rest."""
@@ -83,6 +95,19 @@ class Benchmark(Struct, omit_defaults=True):
     settings: dict[str, Any] = {}
     metrics: dict[str, Any] = {}
     error: str | None = None
+    counts: Counts | None = None
+    layers: list[Layer] = []
+    operators: list[Layer] = []
+    types: list[Layer] = []
+
+    def with_tables(self, tables: Tables) -> Benchmark:
+        def convert(rows: list[dict[str, Any]]) -> list[Layer]:
+            named = ({**row, **{k: storable(row[k]) for k in ("path", "type")}} for row in rows)
+            return msgspec.convert(list(named), list[Layer])
+
+        rows = {name: convert(tables.fields[name]) for name in ("layers", "operators", "types")}
+        counts = msgspec.convert(tables.fields["counts"], Counts | None)
+        return replace(self, counts=counts, metrics=self.metrics | tables.metrics, **rows)
 
     def phase(self, name: str) -> Series | None:
         return next((series for series in self.series if series.phase == name), None)
@@ -104,6 +129,7 @@ class Comparison(Struct):
     advice: str = ""
     output_difference: dict[str, Any] | None = None
     differing_conditions: dict[str, list[Any]] = {}
+    layers: list[LayerChange] = []
 
     def sentence(self, candidate: str) -> str:
         low, high = self.interval or (0.0, float("inf"))
@@ -139,6 +165,41 @@ class Result(Struct):
             )
         return found[0]
 
+    def _only(self) -> Benchmark:
+        if len(self.benchmarks) != 1:
+            raise UsageError("This result does not hold one model.", "Use result.benchmarks[i].")
+        return self.benchmarks[0]
+
+    @property
+    def counts(self) -> Counts:
+        if (counts := self._only().counts) is None:
+            raise UsageError("This result holds no counts.", "Make one with count().")
+        return counts
+
+    def layers(
+        self,
+        by: Literal["module", "type", "operator"] = "module",
+        *,
+        path: str | Sequence[str] = (),
+        depth: int | None = None,
+        top: int | None = None,
+        threshold_ns: float | None = None,
+    ) -> list[Layer]:
+        """The rows of a count or a profile. `path` is one or more paths or globs."""
+        paths = (path,) if isinstance(path, str) else tuple(path)
+        return View(by, paths, depth, top, threshold_ns).rows(self._only())
+
+    def narrowed(self, view: View) -> Result:
+        """A copy whose layers are only the rows of a view, which `metrics["view"]` records."""
+        note = {"view": dataclasses.asdict(view)}
+        benchmarks = [
+            replace(each, layers=view.rows(each), metrics=each.metrics | note)
+            if each.layers
+            else each
+            for each in self.benchmarks
+        ]
+        return replace(self, benchmarks=benchmarks)
+
     def to_dict(self) -> dict[str, Any]:
         """The JSON document that docs/results.md describes."""
         document = {"schema": SCHEMA, **msgspec.to_builtins(self)}
@@ -155,6 +216,7 @@ class Result(Struct):
         lines = []
         for each in self.benchmarks[:shown]:
             lines += [f"{inert(each.name)} {series!r}" for series in each.series[:1]]
+            lines += [f"{inert(each.name)}: {each.counts}"] if each.counts else []
             lines += [inert(f"{each.name} failed: {each.error}")] if each.error else []
         if len(self.benchmarks) > shown:
             lines.append(f"and {len(self.benchmarks) - shown} more")

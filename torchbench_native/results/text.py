@@ -29,22 +29,31 @@ def figure(value: float, digits: int = 4) -> str:
     return f"{value:.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
+def time_unit(typical_ns: float) -> tuple[str, float]:
+    """The unit that suits a value, and its length in nanoseconds."""
+    fitting = [(unit, size) for unit, size in _NANOSECONDS.items() if size <= abs(typical_ns)]
+    return fitting[-1] if fitting else ("ns", 1.0)
+
+
 def time_writer(typical_ns: float) -> Callable[[float], str]:
     """Writes durations in the one unit that suits a typical value."""
-    fitting = [unit for unit, size in _NANOSECONDS.items() if size <= abs(typical_ns)]
-    unit = fitting[-1] if fitting else "ns"
-    return lambda ns: f"{figure(ns / _NANOSECONDS[unit])} {unit}"
+    unit, scale = time_unit(typical_ns)
+    return lambda ns: f"{figure(ns / scale)} {unit}"
 
 
 def duration(ns: float) -> str:
     return time_writer(ns)(ns)
 
 
-def size(count: float) -> str:
-    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+def scaled(count: float, unit: str = "") -> str:
+    for prefix, scale in (("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if abs(count) >= scale:
-            return f"{figure(count / scale, 3)} {unit}"
-    return f"{count:.0f} B"
+            return f"{figure(count / scale, 3)} {prefix}{unit}"
+    return f"{count:.0f} {unit}".rstrip()
+
+
+def size(count: float) -> str:
+    return scaled(count, "B")
 
 
 def counted(count: int, noun: str) -> str:

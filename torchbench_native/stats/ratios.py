@@ -69,7 +69,10 @@ def unpaired_ratio(baseline: Summary, candidate: Summary) -> Ratio:
     log = math.log(candidate.p50 / baseline.p50)
     arms = []
     for side in (baseline, candidate):
-        if side.interval is not None:
+        if side.interval_scope == "processes" and side.sampling_error is not None:
+            # Not its interval, whose allowance for the machine is covered by the one below.
+            low, high = side.p50, side.p50 * (1 + side.sampling_error)
+        elif side.interval is not None:
             low, high = side.interval
         elif side.n >= 3:
             low, high = side.p0, side.p100

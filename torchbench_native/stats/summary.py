@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -10,6 +11,9 @@ from torchbench_native.stats.intervals import Interval, Scope, mean_and_stdev, m
 from torchbench_native.stats.order import ordered, percentile
 
 _SAMPLES_BEYOND_A_TAIL = 10
+# Assumed: how far a machine's speed moves from one run to the next. A run of a few seconds can sit
+# inside one calm spell, where its processes agree to 0.3% and the next run's are 3% away.
+WANDER = 0.03
 
 
 @dataclass(frozen=True)
@@ -29,21 +33,19 @@ class Summary:
     cv: float | None
     interval: Interval | None
     interval_scope: Scope | None
+    # What the samples alone show: the longer arm of their interval, as a share of the median.
+    sampling_error: float | None
 
     def supports(self, percentile: int) -> bool:
         """Whether enough samples lie beyond a percentile for it to be worth showing."""
         return self.n * (100 - percentile) >= 100 * _SAMPLES_BEYOND_A_TAIL
 
-    @property
-    def relative_error(self) -> float:
-        """The interval's longer arm, as a share of the median."""
-        if self.interval is None or self.p50 == 0:
-            return float("inf")
-        return max(self.p50 - self.interval[0], self.interval[1] - self.p50) / abs(self.p50)
 
+def summarize(runs: Sequence[Sequence[float]], wander: float = 0.0) -> Summary | None:
+    """Pools the samples of each process. None when there are none.
 
-def summarize(runs: Sequence[Sequence[float]]) -> Summary | None:
-    """Pools the samples of each process. None when there are none."""
+    `wander` widens an interval over processes, which is meant to hold for the next run too.
+    """
     runs = [run for run in runs if len(run)]
     if not runs:
         return None
@@ -55,6 +57,10 @@ def summarize(runs: Sequence[Sequence[float]]) -> Summary | None:
     deviation = percentile(sorted([abs(value - p50) for value in ascending]), 50)
     cv = stdev / mean if mean else None
     interval, scope = median_interval(runs, p50)
+    error = max(p50 - interval[0], interval[1] - p50) / abs(p50) if interval and p50 else None
+    if scope == "processes" and error is not None:
+        factor = math.exp(math.hypot(math.log1p(error), math.log1p(wander)))
+        interval = p50 / factor, p50 * factor
     return Summary(
-        len(values), mean, stdev, p0, p10, p50, p90, p99, p100, deviation, cv, interval, scope
+        len(values), mean, stdev, p0, p10, p50, p90, p99, p100, deviation, cv, interval, scope, error
     )

@@ -1,0 +1,174 @@
+// The layer recorder and the allocation tracker, and the marks by which Python code reports in.
+
+#include <pybind11/stl.h>
+
+#include <cstring>
+#include <tuple>
+
+#include "python/bindings.h"
+#include "runtime/allocations.h"
+#include "runtime/layer_recorder.h"
+
+namespace torchbench {
+namespace {
+
+class PythonListener final : public Listener {
+ public:
+  explicit PythonListener(py::object target) : target_(std::move(target)) {}
+  ~PythonListener() override {
+    const py::gil_scoped_acquire gil;
+    target_ = py::object();
+  }
+
+  void entered(size_t row, bool counted) override {
+    const py::gil_scoped_acquire gil;
+    target_.attr("entered")(row, counted);
+  }
+  void returned(const c10::IValue& output) override {
+    const py::gil_scoped_acquire gil;
+    returned_object(converted(output));
+  }
+  void returned_object(py::handle output) { target_.attr("returned")(output); }
+  void left() override {
+    const py::gil_scoped_acquire gil;
+    target_.attr("left")();
+  }
+  bool began(const char* name, const char* overload, const Values& inputs) override {
+    const py::gil_scoped_acquire gil;
+    return target_.attr("began")(name, overload, converted(inputs)).cast<bool>();
+  }
+  void ended(const Values& outputs) override {
+    const py::gil_scoped_acquire gil;
+    target_.attr("ended")(converted(outputs));
+  }
+
+ private:
+  static py::object converted(const c10::IValue& value) {
+    try {
+      return to_python(value);
+    } catch (const std::exception&) {
+      return py::none();  // a storage or a quantiser, which no formula needs
+    }
+  }
+  static py::tuple converted(const Values& values) {
+    py::tuple found(values.size());
+    for (size_t index = 0; index < values.size(); ++index) {
+      found[index] = converted(*values[index]);
+    }
+    return found;
+  }
+
+  py::object target_;
+};
+
+void leave_with(LayerRecorder& recorder, py::handle output) {
+  recorder.tell([&](Listener& to) { static_cast<PythonListener&>(to).returned_object(output); });
+  recorder.leave();
+}
+
+// observed(row, function, *args, **kwargs). A bare C function: pybind11 would cost more than the
+// recording does.
+PyObject* observed(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  if (count < 2 || !PyLong_Check(args[0])) {
+    PyErr_SetString(PyExc_TypeError, "observed() needs a row and a function");
+    return nullptr;
+  }
+  const auto call = [&] {
+    return PyObject_Vectorcall(args[1], args + 2, static_cast<size_t>(count - 2), keywords);
+  };
+  LayerRecorder* recorder = LayerRecorder::here();
+  if (recorder == nullptr) {
+    return call();
+  }
+  const size_t depth = recorder->depth();
+  try {
+    recorder->enter(PyLong_AsSize_t(args[0]), /*counted=*/true);
+    auto output = py::reinterpret_steal<py::object>(call());
+    if (!output) {
+      throw py::error_already_set();
+    }
+    leave_with(*recorder, output);
+    return output.release().ptr();
+  } catch (py::error_already_set& error) {
+    recorder->unwind(depth);
+    error.restore();
+  } catch (const std::exception& error) {
+    recorder->unwind(depth);
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+// A row of `width` int64 for each call.
+py::bytearray matrix(const std::vector<Ledger::Times>& calls, size_t width) {
+  std::string bytes(calls.size() * width * sizeof(Nanoseconds), '\0');
+  for (size_t call = 0; call < calls.size(); ++call) {
+    std::memcpy(bytes.data() + call * width * sizeof(Nanoseconds), calls[call].data(),
+                std::min(calls[call].size(), width) * sizeof(Nanoseconds));
+  }
+  return py::bytearray(bytes);
+}
+
+}  // namespace
+
+void bind_layers(py::module_& module) {
+  py::class_<LayerRecorder>(module, "LayerRecorder", py::module_local())
+      .def(py::init<std::vector<size_t>, bool, bool, std::optional<std::string>>(),
+           py::arg("parents"), py::arg("operators"), py::arg("follows_script"), py::arg("device"))
+      .def("start", &LayerRecorder::start)
+      .def("stop", &LayerRecorder::stop)
+      .def("clear", &LayerRecorder::clear)
+      .def("listen_to_next_call",
+           [](LayerRecorder& self, py::object target) {
+             self.listener = std::make_unique<PythonListener>(std::move(target));
+           })
+      .def(
+          "times",
+          [](const LayerRecorder& self, bool operators, bool device) {
+            const Ledger& ledger = operators ? self.operators : self.modules;
+            const auto& rows = operators ? self.operator_calls : self.module_calls;
+            return matrix(device ? ledger.device() : ledger.host(), rows.size());
+          },
+          py::arg("operators"), py::arg("device"))
+      .def_readonly("module_calls", &LayerRecorder::module_calls)
+      .def_readonly("operator_calls", &LayerRecorder::operator_calls)
+      .def_readonly("operator_names", &LayerRecorder::operator_names)
+      .def_readonly("saw_compiled_code", &LayerRecorder::saw_compiled_code)
+      .def_property_readonly(
+          "calls_on_other_threads",
+          [](const LayerRecorder& self) { return self.calls_on_other_threads.load(); })
+      .def_property_readonly("full", [](const LayerRecorder& self) {
+        return self.modules.full() || self.operators.full();
+      });
+
+  static PyMethodDef definition{
+      "observed", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&observed)),
+      METH_FASTCALL | METH_KEYWORDS, nullptr};
+  module.attr("observed") =
+      py::reinterpret_steal<py::object>(PyCFunction_New(&definition, nullptr));
+  module.def("enter_layer", [](size_t row, bool counted) {
+    if (auto* recorder = LayerRecorder::here()) {
+      recorder->enter(row, counted);
+    }
+  });
+  module.def("leave_layer", [](py::handle output) {
+    if (auto* recorder = LayerRecorder::here()) {
+      leave_with(*recorder, output);
+    }
+  });
+  module.def("listening", [] {
+    const auto* recorder = LayerRecorder::here();
+    return recorder && recorder->listener;
+  });
+  module.def("between_calls", [] {
+    const auto* recorder = LayerRecorder::here();
+    return recorder && recorder->depth() == 0;
+  });
+  module.def("track_allocations", &track_allocations, py::arg("enabled"));
+  module.def("read_allocations", [] {
+    const Allocations bytes = read_allocations();
+    return std::tuple(bytes.total, bytes.held, bytes.peak);
+  });
+}
+
+}  // namespace torchbench

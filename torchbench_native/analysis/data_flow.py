@@ -1,0 +1,47 @@
+"""Follows which tensors hold the model's data, to see when that data decides what runs."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+
+from torchbench_native.models import trees
+
+_TAKES_ONLY_A_SHAPE = re.compile(r"aten::(new_.*|.*_like)")
+
+
+def memory_of(tensor: torch.Tensor) -> object:
+    """Shared by a tensor's views, so that a write through one shows in all."""
+    try:
+        return tensor.untyped_storage()
+    except (RuntimeError, NotImplementedError):  # sparse and oneDNN tensors have none
+        return tensor
+
+
+def selects_by_mask(name: str, arguments: Sequence[Any]) -> list[torch.Tensor]:
+    """The masks of x[mask], whose result has as many elements as they hold true values."""
+    indices = trees.tensors(arguments[1]) if name == "aten::index" else []
+    return [each for each in indices if each.dtype in (torch.bool, torch.uint8)]
+
+
+class DataFlow:
+    """Reading a tensor's value is not enough: traced models do so for every shape."""
+
+    def __init__(self) -> None:
+        self._data: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+
+    def add(self, tensors: Iterable[torch.Tensor]) -> None:
+        for memory in map(memory_of, tensors):
+            self._data[id(memory)] = memory
+
+    def reaches(self, tensors: Iterable[torch.Tensor]) -> bool:
+        return any(id(memory_of(tensor)) in self._data for tensor in tensors)
+
+    def passes_through(self, name: str, inputs: Sequence[torch.Tensor]) -> bool:
+        if name in ("aten::to", "aten::type_as", "aten::expand_as", "aten::view_as"):
+            inputs = inputs[:1]
+        return not _TAKES_ONLY_A_SHAPE.fullmatch(name) and self.reaches(inputs)

@@ -1,0 +1,67 @@
+"""This machine's rate of arithmetic and its memory bandwidth, and how near a layer comes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchbench_native._native import core
+from torchbench_native.models.resources import available_bytes
+
+_TRIES = 5
+_MATRIX_SIDES = (256, 512, 1024, 2048, 4096, 8192)
+_LONG_ENOUGH_NS = 15e6
+_LEAST_BUFFER, _MOST_BUFFER = 128 << 20, 1 << 30
+
+
+def _best_ns(action: Callable[[], object], device: torch.device) -> int:
+    call = core.python_call(action)
+    tape = bytearray(8 + 32 * _TRIES)
+    timer = None if device.type == "cpu" else core.event_timer(str(device))
+    core.record(call, tape, _TRIES, device=timer)
+    return min(memoryview(tape).cast("q")[1::4])
+
+
+def _buffer_bytes() -> int:
+    """Twice the largest cache, so that two such buffers stay in none."""
+    caches = [_LEAST_BUFFER // 2]
+    for file in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        with contextlib.suppress(OSError, ValueError):
+            caches.append(1024 * int(file.read_text().strip().removesuffix("K")))
+    return int(min(2 * max(caches), _MOST_BUFFER, available_bytes() / 8))
+
+
+@dataclass(frozen=True)
+class Limits:
+    flops_per_second: float
+    bytes_per_second: float
+    dtype: str
+
+    @classmethod
+    def measure(cls, device: torch.device, dtype: torch.dtype) -> Limits:
+        """The best that a square matrix product, and a copy, reach."""
+        rate = 0.0
+        for side in _MATRIX_SIDES:
+            a, b, out = (torch.rand(side, side, device=device).to(dtype) for _ in range(3))
+            took = _best_ns(lambda: torch.mm(a, b, out=out), device)  # noqa: B023
+            rate = max(rate, 2 * side**3 / took * 1e9)
+            if took > _LONG_ENOUGH_NS:
+                break
+        source, target = (torch.ones(_buffer_bytes() // 4, device=device) for _ in range(2))
+        took = _best_ns(lambda: target.copy_(source), device)
+        return cls(rate, 2 * source.nbytes / took * 1e9, str(dtype).removeprefix("torch."))
+
+    def nearness(self, macs: int, moved_bytes: int, nanoseconds: float) -> dict[str, Any]:
+        """The roofline model: work takes at least as long as its slower part needs."""
+        needs = {
+            "compute": 2 * macs / self.flops_per_second,
+            "memory": moved_bytes / self.bytes_per_second,
+        }
+        bound = max(needs, key=needs.__getitem__)
+        share = needs[bound] * 1e9 / nanoseconds
+        return {"bound": bound, "share_of_limit": share} if share else {}

@@ -1,0 +1,30 @@
+"""The flags that choose which rows of a count or a profile are shown."""
+
+from __future__ import annotations
+
+import argparse
+
+from torchbench_native.cli.parser import Parser, integer, nanoseconds
+from torchbench_native.results.layer_views import GROUPINGS, View
+
+
+def add(parser: Parser, timed: bool) -> None:
+    flag = parser.add_argument
+    flag("--by", choices=GROUPINGS, default="module", help="what a row is (default: module)")
+    flag(
+        "--path",
+        action="append",
+        dest="paths",
+        metavar="GLOB",
+        help="only these modules and what is below them; repeatable",
+    )
+    flag("--depth", type=integer, metavar="N", help="only this many levels below the root")
+    flag("--top", type=integer, metavar="N", help="only the N heaviest rows")
+    if timed:
+        flag("--threshold", type=nanoseconds, metavar="TIME", help="only rows that take 1ms, say")
+
+
+def view(flags: argparse.Namespace) -> View | None:
+    threshold = getattr(flags, "threshold", None)
+    asked = View(flags.by, tuple(flags.paths or ()), flags.depth, flags.top, threshold)
+    return None if asked == View() else asked

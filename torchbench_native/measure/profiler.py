@@ -1,0 +1,120 @@
+"""A profile of the calls that the user's own code makes."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+
+from torchbench_native._native import core
+from torchbench_native.analysis.memory import gauge_for
+from torchbench_native.analysis.observation import Observation, make_recorder, recording
+from torchbench_native.analysis.times import Times
+from torchbench_native.errors import UsageError
+from torchbench_native.measure import environment
+from torchbench_native.measure.host import torch_environment
+from torchbench_native.measure.trial import once_each
+from torchbench_native.models import torch_private, trees
+from torchbench_native.results.model import Benchmark, Result, Run, Series
+from torchbench_native.results.notices import Notice
+
+
+class Profiler:
+    """`with Profiler(model) as profiler:` records every call of the model, or of a part of it.
+
+    The first call gives counts, shapes and memory, and the later ones give times. With
+    `operators`, operators are timed too, which costs more.
+    """
+
+    def __init__(self, model: torch.nn.Module, *, operators: bool = False) -> None:
+        if not isinstance(model, torch.nn.Module):
+            raise UsageError(
+                f"Profiler takes a module, not {type(model).__name__}.",
+                "Give anything else to profile(model, inputs).",
+            )
+        self._model, self._operators = model, operators
+        self._result: Result | None = None
+        self._finished = False
+
+    def __enter__(self) -> Profiler:
+        model = self._model
+        if torch_private.holds_compiled_code(model):
+            raise UsageError(
+                "Observing the modules inside torch.compile would make it compile other code.",
+                "Profile the eager model, or call profile(model, inputs) for its operators.",
+            )
+        devices = (tensor.device for tensor in [*model.parameters(), *model.buffers()])
+        self._device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
+        self._observation = Observation(torch_private.type_name(model), model, call_root=self._call)
+        self._timing_operators = self._operators or self._observation.no_paths is not None
+        outline = self._observation.outline
+        self._recorder = make_recorder(outline, self._timing_operators, self._device)
+        self._machine, self._result, self._finished = environment.machine(), None, False
+        self._graphs = torch_private.compiled_graphs()
+        self._inputs: set[str] = set()
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(recording(self._recorder))
+            undo.enter_context(outline.observed())
+            self._first_call = undo.enter_context(contextlib.ExitStack())
+            gauge = self._first_call.enter_context(gauge_for(self._device))
+            self._observation.listen(self._recorder, (), gauge)
+            self._undo = undo.pop_all()
+        return self
+
+    def _call(self, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if core.listening():
+            self._observation.tally.data.add(trees.tensors((args, kwargs)))
+        elif core.between_calls():
+            self._first_call.close()
+        if core.between_calls() and len(self._inputs) < 2:
+            self._inputs.add(trees.describe((args, kwargs)))
+        return core.observed(0, forward, *args, **kwargs)
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+        self._compiled = torch_private.compiled_graphs() != self._graphs
+        self._finished = True
+
+    @property
+    def result(self) -> Result:
+        if self._result is None:
+            if not self._finished:
+                raise UsageError("The profile is not finished.", "Read it after the with block.")
+            self._result = self._summarise()
+        return self._result
+
+    def _summarise(self) -> Result:
+        observation, recorder, name = self._observation, self._recorder, self._observation.name
+        times = Times.of(recorder, operators=False)
+        if times is None:
+            raise UsageError(f"No call of {name} was completed.", "Call it inside the with block.")
+        first, *later = times.totals
+        heard = [cost.calls for cost in observation.tally.modules]
+        # Only the tally sees TorchScript's modules being called.
+        steady = all(timed in (0, once) for timed, once in zip(times.calls, heard, strict=True))
+        alike = steady and len(self._inputs) < 2 and observation.tally.complete
+        notices = []
+        if not later:
+            message = f"The times of {name} are of one call, with no warm-up."
+            notices.append(Notice("single_call", message, "Call it more often inside the block."))
+        if not alike:
+            message = (
+                f"The calls of {name} differed, so times are means over all, arithmetic is left "
+                "out, and shapes and memory are those of the first call."
+            )
+            notices.append(Notice("calls_differ", message, "`count` gives it for one input."))
+        if self._compiled:
+            message = "torch.compile compiled inside the block, and may have split its graphs."
+            notices.append(Notice("recompiled", message, "Profile the eager model."))
+        operators = recorder if self._timing_operators else None
+        tables = observation.tables([recorder], recorder, operators, alike, warmup=int(bool(later)))
+        run = Run(0, [first], later) if later else Run(0, samples=[first])
+        settings = torch_environment() | {"device": str(self._device)}
+        benchmark = Benchmark(
+            name, {"format": "python"}, [Series("profiled", "ns", [run])], settings
+        )
+        conditions = torch_environment() | self._machine
+        return Result(
+            [benchmark.with_tables(tables)], conditions, once_each(notices + tables.notices)
+        )

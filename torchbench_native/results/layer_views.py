@@ -1,0 +1,80 @@
+"""Chooses the rows of a count or a profile that a reader asked for."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from torchbench_native.errors import UsageError
+
+if TYPE_CHECKING:
+    from torchbench_native.results.layers import Layer
+    from torchbench_native.results.model import Benchmark
+
+GROUPINGS = ("module", "type", "operator")
+
+
+def _matches(path: str, pattern: str) -> bool:
+    """A match brings all that lies below it."""
+    if f"{path}.".startswith(f"{pattern}."):
+        return True
+    return fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"{pattern}.*")
+
+
+def _own_weights(rows: Sequence[Layer], nested: bool) -> dict[str, float]:
+    """Self time, or in a count the multiply-adds that are not those of a child."""
+    if rows and rows[0].total_ns is not None:
+        return {row.path: row.time("self")[0] or 0 for row in rows}
+    own: dict[str, float] = {row.path: row.macs or 0 for row in rows}
+    for row in rows[1:] if nested else ():
+        parent = row.path.rpartition(".")[0]
+        own[parent if parent in own else ""] -= row.macs or 0
+    return own
+
+
+@dataclass(frozen=True)
+class View:
+    by: str = "module"
+    paths: tuple[str, ...] = ()
+    depth: int | None = None
+    top: int | None = None
+    threshold_ns: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.by not in GROUPINGS:
+            raise UsageError(f"Rows cannot be grouped by {self.by!r}.", f"Use one of {GROUPINGS}.")
+        for name, value, least in (("depth", self.depth, 0), ("top", self.top, 1)):
+            if value is not None and value < least:
+                raise UsageError(f"{name} is {value}.", f"Give {least} or more.")
+
+    @property
+    def is_tree(self) -> bool:
+        return self.by == "module" and self.top is None
+
+    def _table(self, benchmark: Benchmark) -> list[Layer]:
+        if not benchmark.layers:
+            raise UsageError(f"{benchmark.name} has no layers.", "Make it with count or profile.")
+        if self.by == "module" or "view" in benchmark.metrics:
+            return benchmark.layers
+        return (benchmark.types if self.by == "type" else []) or benchmark.operators
+
+    def rows(self, benchmark: Benchmark) -> list[Layer]:
+        """Modules come in the model's order; groups and the top N, heaviest first."""
+        table = rows = self._table(benchmark)
+        if self.paths:
+            rows = [row for row in rows if any(_matches(row.path, each) for each in self.paths)]
+        if self.depth is not None:
+            rows = [row for row in rows if row.depth <= self.depth]
+        if self.threshold_ns is not None:
+            if table and table[0].total_ns is None:
+                raise UsageError("These rows have no times.", "Leave the threshold out.")
+            rows = [row for row in rows if (row.time("total")[0] or 0) >= self.threshold_ns]
+        if self.is_tree:
+            return rows
+        weight = _own_weights(table, nested=self.by == "module")
+        # At the depth where the tree is cut, a row stands for all below it.
+        for row in (row for row in rows if row.depth == self.depth):
+            weight[row.path] = row.time("total")[0] or row.macs or 0
+        return sorted(rows, key=lambda row: -weight[row.path])[: self.top]

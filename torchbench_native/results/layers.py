@@ -1,0 +1,82 @@
+"""The rows of a count or a profile. docs/results.md describes each field."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+Quartiles = tuple[float, float]
+
+
+class Counts(Struct):
+    """For one call. The weights are None where a file does not show them."""
+
+    parameters: int | None
+    trainable_parameters: int | None
+    parameter_bytes: int | None
+    buffers: int | None
+    buffer_bytes: int | None
+    macs: int
+    flops: int
+    activations: int
+    uncounted: list[str]
+    data_dependent: list[str]
+
+    def __str__(self) -> str:
+        weights = "" if self.parameters is None else f"{self.parameters:,} parameters, "
+        return f"{weights}{'at least ' * bool(self.uncounted)}{self.macs:,} MACs"
+
+
+class Layer(Struct, omit_defaults=True):
+    """A module with all below it, an operator, or a type. None means not measured or not known."""
+
+    path: str
+    type: str
+    calls: int | float | None
+    self_ns: float | None = None
+    total_ns: float | None = None
+    self_quartiles_ns: Quartiles | None = None
+    total_quartiles_ns: Quartiles | None = None
+    device_self_ns: float | None = None
+    device_total_ns: float | None = None
+    device_self_quartiles_ns: Quartiles | None = None
+    device_total_quartiles_ns: Quartiles | None = None
+    share: float | None = None
+    output_shapes: list[list[int]] | None = None
+    parameters: int | None = None
+    trainable_parameters: int | None = None
+    parameter_bytes: int | None = None
+    buffers: int | None = None
+    buffer_bytes: int | None = None
+    macs: int | None = None
+    flops: int | None = None
+    activations: int | None = None
+    uncounted: bool = False
+    gflops_per_second: float | None = None
+    moved_bytes: int | None = None
+    allocated_bytes: int | None = None
+    peak_bytes: int | None = None
+    bound: Literal["compute", "memory"] | None = None
+    share_of_limit: float | None = None
+
+    @property
+    def depth(self) -> int:
+        return self.path.count(".") + bool(self.path)
+
+    def time(self, part: Literal["self", "total"]) -> tuple[float | None, Quartiles | None]:
+        """The device's time where there is one, since the host's is then only that of launching."""
+        side = "" if self.device_total_ns is None else "device_"
+        return getattr(self, f"{side}{part}_ns"), getattr(self, f"{side}{part}_quartiles_ns")
+
+
+class LayerChange(Struct):
+    """A row's self time in two profiles: None in one that lacks the row."""
+
+    path: str
+    type: str
+    baseline_ns: float | None
+    candidate_ns: float | None
+    difference_ns: float
+    # Whether the middle halves of the two sides' calls lie apart; None with too few calls.
+    clear: bool | None

@@ -1,0 +1,15 @@
+"""What a worker, which lacks msgspec, hands over of a count or a profile."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from torchbench_native.results.notices import Notice
+
+
+@dataclass
+class Tables:
+    fields: dict[str, Any]  # a Benchmark's counts, layers, operators and types, as plain data
+    metrics: dict[str, Any]
+    notices: list[Notice]
