@@ -4,7 +4,7 @@ TORCH ?= 2.13.0
 BIN := $(CURDIR)/.venv/bin
 CMAKE_BUILD := $(CURDIR)/build/cmake
 
-.PHONY: demo test lint test-cpp test-python test-install test-on bench clean
+.PHONY: demo test lint test-cpp test-python test-install test-on test-models bench bench-models clean
 
 demo: .venv/ready
 	$(BIN)/python -m torchbench_native.load --demo
@@ -37,11 +37,18 @@ test-install: .venv/ready-dev
 test-on: .venv/ready-dev
 	bash tests/run_elsewhere.sh $(BIN)/uv $(PYTHON) $(or $(WITH),torch)
 
+# torchvision needs PyPI's own torch, a build of several GB, so these two have their own environment.
+test-models: .venv-models/ready
+	.venv-models/bin/python -m pytest -n 2 tests/published_models.py
+
 bench: .venv/ready-dev
 	$(BIN)/python -m benchmarks $(ONLY)
 
+bench-models: .venv-models/ready
+	.venv-models/bin/python -m benchmarks profiling
+
 clean:
-	rm -rf .venv build *.egg-info
+	rm -rf .venv .venv-models build *.egg-info
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -50,4 +57,10 @@ clean:
 
 .venv/ready-dev: .venv/ready
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv-models/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-models
+	.venv-models/bin/python -m pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 \
+		fvcore kornia pytorchvideo --editable ".[test]"
 	touch $@

@@ -16,10 +16,12 @@ NAMES = (
     "cold",
     "memory",
     "damage",
+    "layers",
 )
+NEEDING_TORCHVISION = ("profiling",)
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(NAMES):
+    if unknown := set(sys.argv[1:]) - {*NAMES, *NEEDING_TORCHVISION}:
         sys.exit(f"No benchmark is named {unknown.pop()}. Use any of: {' '.join(NAMES)}")
     build = Path(__file__).resolve().parent.parent / "build"  # on a disk, unlike some /tmp
     build.mkdir(exist_ok=True)

@@ -32,11 +32,13 @@ bool is_operator(std::string_view name) {
   return qualified || begins(name, "fused_") || begins(name, "triton_");
 }
 
+// For a boxed call, the event holds the interpreter's whole stack, with the operator's own on top.
 template <class Range>
-Listener::Values pointers(const Range& values) {
+Listener::Values last(const Range& values, size_t count) {
   Listener::Values found;
-  for (const c10::IValue& value : values) {
-    found.push_back(&value);
+  for (size_t index = values.size() - std::min(count, values.size()); index < values.size();
+       ++index) {
+    found.push_back(&values[index]);
   }
   return found;
 }
@@ -244,7 +246,8 @@ void LayerRecorder::on_start(const at::RecordFunction& event) {
   if (listener && nesting_ == wanted_ && nesting_ == heard_) {
     ++heard_;
     tell([&](Listener& to) {
-      wanted_ += to.began(event.name(), event.overload_name(), pointers(event.inputs()));
+      wanted_ +=
+          to.began(event.name(), event.overload_name(), last(event.inputs(), event.num_inputs()));
     });
   }
   ++nesting_;
@@ -260,7 +263,7 @@ void LayerRecorder::on_end(const at::RecordFunction& event) {
   }
   if (nesting_-- == heard_) {
     wanted_ = --heard_;
-    tell([&](Listener& to) { to.ended(pointers(event.outputs())); });
+    tell([&](Listener& to) { to.ended(last(event.outputs(), event.num_outputs())); });
   }
   if (nesting_ == 0) {
     const Nanoseconds now = clock_.now();

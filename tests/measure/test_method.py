@@ -60,8 +60,8 @@ def test_only_calls_too_short_for_the_clock_are_batched():
 
 def test_stops_on_precision_or_else_on_time():
     quiet, noisy = (SimulatedLab(constant(MS), process_noise=noise) for noise in (0.001, 0.2))
-    assert measure_forward(quiet, Plan(max_time=30)).summary.relative_error <= 0.01
-    assert measure_forward(noisy, Plan(max_time=30)).summary.relative_error > 0.01
+    assert measure_forward(quiet, Plan(max_time=30)).summary.sampling_error <= 0.01
+    assert measure_forward(noisy, Plan(max_time=30)).summary.sampling_error > 0.01
     assert quiet.seconds() < 10 and 28 < noisy.seconds() <= 30.1
 
 
@@ -159,3 +159,9 @@ def test_a_cost_that_the_median_hides_is_pointed_out():
     assert not codes(
         contest(SimulatedLab(constant(MS), constant(2 * MS), noise=0.1, seed=1), warmup=2)
     )
+
+
+def test_a_calm_run_still_allows_for_the_next_one():
+    summary = measure_forward(SimulatedLab(constant(MS)), Plan()).summary
+    assert summary.sampling_error == pytest.approx(0, abs=1e-9)
+    assert summary.interval == pytest.approx((summary.p50 / 1.03, summary.p50 * 1.03))

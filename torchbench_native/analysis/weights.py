@@ -41,9 +41,7 @@ def _inside_script(path: str, module: torch.jit.ScriptModule) -> Iterator[Held]:
         owner = joined(path, name.rpartition(".")[0])
         packed = torch_private.unpacked([value] if torch_private.is_packed(value) else [])
         yield from (Held(owner, each, True) for each in packed)
-    if not hasattr(module, "training") or not (
-        [*module.parameters(), *module.children()]
-    ):
+    if not hasattr(module, "training") or not ([*module.parameters(), *module.children()]):
         for tensor in torch_private.unpacked(torch_private.script_constants(module)):
             if tensor.dim():
                 yield Held(path, tensor, tensor.is_floating_point() or tensor.is_quantized)

@@ -62,5 +62,18 @@ def summarize(runs: Sequence[Sequence[float]], wander: float = 0.0) -> Summary |
         factor = math.exp(math.hypot(math.log1p(error), math.log1p(wander)))
         interval = p50 / factor, p50 * factor
     return Summary(
-        len(values), mean, stdev, p0, p10, p50, p90, p99, p100, deviation, cv, interval, scope, error
+        len(values),
+        mean,
+        stdev,
+        p0,
+        p10,
+        p50,
+        p90,
+        p99,
+        p100,
+        deviation,
+        cv,
+        interval,
+        scope,
+        error,
     )
