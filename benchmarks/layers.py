@@ -14,18 +14,19 @@ from torchbench_native import profile
 
 DELAY_NS = 2e6
 SCALING = """
-import resource, sys, time, torch
+import sys, time, torch
 from torchbench_native import count, profile
+from torchbench_native.measure.meters import status_bytes
 def chain(modules):
     blocks = ([torch.nn.Linear(8, 8) for _ in range(9)] for _ in range(modules // 10))
     return torch.nn.Sequential(*(torch.nn.Sequential(*block) for block in blocks))
 def work(model):
     count(model, "1x8"), profile(model, "1x8", iterations=10, warmup=2)
 work(chain(10))
-model, before = chain(int(sys.argv[1])), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+model, before = chain(int(sys.argv[1])), status_bytes("VmRSS")
 start = time.perf_counter()
 work(model)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+print(time.perf_counter() - start, status_bytes("VmHWM") - before)
 """
 
 
@@ -68,7 +69,7 @@ def main(_folder: Path) -> None:
         per_module[modules] = [
             statistics.median(float(r[i]) for r in runs) / modules for i in (0, 1)
         ]
-    for index, (name, scale, unit) in enumerate((("time", 1e3, "ms"), ("memory", 1, "kB"))):
+    for index, (name, scale, unit) in enumerate((("time", 1e3, "ms"), ("memory", 1e-3, "kB"))):
         few, many = (scale * each[index] for each in per_module.values())
         measured = f"{many:.2f} {unit} a module at 5,000, {few:.2f} at 1,000, {many / few:.2f}"
         report(f"count and profile, {name}", measured, "linear, to 25%", many <= 1.25 * few)

@@ -66,29 +66,16 @@ void leave_with(LayerRecorder& recorder, py::handle output) {
   recorder.leave();
 }
 
-// observed(row, function, *args, **kwargs). A bare C function: pybind11 would cost more than the
-// recording does.
-PyObject* observed(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
-  if (count < 2 || !PyLong_Check(args[0])) {
-    PyErr_SetString(PyExc_TypeError, "observed() needs a row and a function");
-    return nullptr;
-  }
-  const auto call = [&] {
-    return PyObject_Vectorcall(args[1], args + 2, static_cast<size_t>(count - 2), keywords);
-  };
+// The marks are bare C functions, because pybind11 would cost more than the recording does.
+template <class Unobserved, class Observed>
+PyObject* reporting(Unobserved&& without_recorder, Observed&& with_recorder) {
   LayerRecorder* recorder = LayerRecorder::here();
   if (recorder == nullptr) {
-    return call();
+    return without_recorder();
   }
   const size_t depth = recorder->depth();
   try {
-    recorder->enter(PyLong_AsSize_t(args[0]), /*counted=*/true);
-    auto output = py::reinterpret_steal<py::object>(call());
-    if (!output) {
-      throw py::error_already_set();
-    }
-    leave_with(*recorder, output);
-    return output.release().ptr();
+    return with_recorder(*recorder);
   } catch (py::error_already_set& error) {
     recorder->unwind(depth);
     error.restore();
@@ -97,6 +84,52 @@ PyObject* observed(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject*
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }
   return nullptr;
+}
+
+// observed(row, function, *args, **kwargs)
+PyObject* observed(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  const auto call = [&] {
+    return PyObject_Vectorcall(args[1], args + 2, static_cast<size_t>(count - 2), keywords);
+  };
+  return reporting(call, [&](LayerRecorder& recorder) {
+    recorder.enter(PyLong_AsSize_t(args[0]), /*counted=*/true);
+    auto output = py::reinterpret_steal<py::object>(call());
+    if (!output) {
+      throw py::error_already_set();
+    }
+    leave_with(recorder, output);
+    return output.release().ptr();
+  });
+}
+
+PyObject* none() {
+  return py::none().release().ptr();
+}
+
+// enter_layer(row, counted)
+PyObject* enter_layer(PyObject*, PyObject* const* args, Py_ssize_t, PyObject*) {
+  return reporting(none, [&](LayerRecorder& recorder) {
+    recorder.enter(PyLong_AsSize_t(args[0]), args[1] == Py_True);
+    return none();
+  });
+}
+
+// leave_layer(output)
+PyObject* leave_layer(PyObject*, PyObject* const* args, Py_ssize_t, PyObject*) {
+  return reporting(none, [&](LayerRecorder& recorder) {
+    leave_with(recorder, args[0]);
+    return none();
+  });
+}
+
+template <auto function>
+void bind_mark(py::module_& module, const char* name) {
+  const auto erased = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+  static PyMethodDef definition{name, erased, METH_FASTCALL | METH_KEYWORDS, nullptr};
+  // torch.fx would look a function up by its module's name, if that began with "torch".
+  const py::str home("marks");
+  module.attr(name) =
+      py::reinterpret_steal<py::object>(PyCFunction_NewEx(&definition, nullptr, home.ptr()));
 }
 
 // A row of `width` int64 for each call.
@@ -141,21 +174,9 @@ void bind_layers(py::module_& module) {
         return self.modules.full() || self.operators.full();
       });
 
-  static PyMethodDef definition{
-      "observed", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&observed)),
-      METH_FASTCALL | METH_KEYWORDS, nullptr};
-  module.attr("observed") =
-      py::reinterpret_steal<py::object>(PyCFunction_New(&definition, nullptr));
-  module.def("enter_layer", [](size_t row, bool counted) {
-    if (auto* recorder = LayerRecorder::here()) {
-      recorder->enter(row, counted);
-    }
-  });
-  module.def("leave_layer", [](py::handle output) {
-    if (auto* recorder = LayerRecorder::here()) {
-      leave_with(*recorder, output);
-    }
-  });
+  bind_mark<&observed>(module, "observed");
+  bind_mark<&enter_layer>(module, "enter_layer");
+  bind_mark<&leave_layer>(module, "leave_layer");
   module.def("listening", [] {
     const auto* recorder = LayerRecorder::here();
     return recorder && recorder->listener;

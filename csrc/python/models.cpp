@@ -172,11 +172,13 @@ void bind_models(py::module_& module) {
       py::arg("module"));
   module.def(
       "observed_script",
-      [](const torch::jit::Module& script, const RowsByPath& rows, bool marked) {
+      [](const torch::jit::Module& script, const RowsByPath& rows, bool marks, bool outputs) {
         const c10::IValue object = script._ivalue();
-        return script_runner(object, observable_forward(object, rows, marked));
+        const auto marking = outputs ? Following::kMarksWithOutputs : Following::kMarks;
+        return script_runner(
+            object, observable_forward(object, rows, marks ? marking : Following::kCallStacks));
       },
-      py::arg("module"), py::arg("rows"), py::arg("marked"));
+      py::arg("module"), py::arg("rows"), py::arg("marks"), py::arg("outputs"));
   module.def(
       "event_timer",
       [](const std::string& device) -> std::unique_ptr<DeviceTimer> {

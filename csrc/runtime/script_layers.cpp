@@ -75,12 +75,12 @@ bool has_row(const jit::Node& node) {
 
 class Inliner {
  public:
-  Inliner(const RowsByPath& rows, bool marked) : rows_(rows), marked_(marked) {}
+  Inliner(const RowsByPath& rows, Following how) : rows_(rows), how_(how) {}
 
   std::shared_ptr<jit::Graph> expand(jit::Function& method, const std::string& path) {
     method.ensure_defined();
     auto graph = jit::toGraphFunction(method).graph()->copy();
-    if (marked_) {
+    if (how_ == Following::kMarksWithOutputs) {
       jit::InlineForkWait(graph);  // the recorder sees one thread
     }
     for (jit::Node* node : nodes_of(*graph)) {
@@ -115,14 +115,15 @@ class Inliner {
     }
     jit::Graph& graph = *call->owningGraph();
     const jit::WithInsertPoint here(call);
-    const bool marks = marked_ && *path != caller;
+    const bool marks = how_ != Following::kCallStacks && *path != caller;
     if (marks) {
       const auto row = static_cast<std::int64_t>(rows_.at(*path));
       mark(graph, "torchbench::enter", graph.insertConstant(row));
     }
     jit::Value* output = jit::insertGraph(graph, *expand(method, *path), call->inputs()).at(0);
     if (marks) {
-      mark(graph, "torchbench::leave", output);
+      mark(graph, "torchbench::leave",
+           how_ == Following::kMarks ? graph.insertConstant(c10::IValue()) : output);
     }
     call->output()->replaceAllUsesWith(output);
     call->destroy();
@@ -133,16 +134,16 @@ class Inliner {
   }
 
   RowsByPath rows_;
-  bool marked_;
+  Following how_;
 };
 
 }  // namespace
 
 std::shared_ptr<jit::Function> observable_forward(const c10::IValue& module, const RowsByPath& rows,
-                                                  bool marked) {
+                                                  Following how) {
   register_marks();
   jit::Function& forward = module.toObjectRef().type()->getMethod("forward");
-  const auto owner = std::make_shared<Inliner>(rows, marked);
+  const auto owner = std::make_shared<Inliner>(rows, how);
   auto graph = owner->expand(forward, "");
   return {owner, &owner->functions.emplace_back(forward.qualname(), std::move(graph), nullptr)};
 }

@@ -62,6 +62,17 @@ def test_time_lands_in_the_right_row_and_adds_up(form):
     assert measured.metrics["overhead"] > -1
 
 
+def test_torchscript_is_followed_without_marks_where_it_may_fuse():
+    model = Tangle().eval()
+    model.up[0] = Napper()
+    model = FORMS["scripted"](model)
+    with Profiler(model) as profiler:
+        for _ in range(3):
+            model(ones(3, 4))
+    rows = by_path(profiler.result)
+    assert rows["up.0"].self_ns >= 2 * DELAY_NS and rows["down.1.linear"].self_ns > 0
+
+
 @pytest.mark.parametrize(("name", "cause"), [("lite.ptl", "lite"), ("traced.pt", "freezing")])
 def test_without_paths_the_rows_are_operators(model_file, name, cause):
     model = model_file(name)

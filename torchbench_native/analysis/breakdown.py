@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -78,6 +79,7 @@ class Breakdown:
         timed = self.module_times.calls
         return [a or b for a, b in zip(timed, heard, strict=True)]
 
+    @functools.cached_property
     def modules(self) -> list[Row]:
         outline, costs = self.outline, self.tally.modules
         totals = [sums.copy() for sums in self._own]
@@ -123,7 +125,7 @@ class Breakdown:
         """The root, whose own time is that between operators, then the outermost operators."""
         times, costs = self.operator_times, self.tally.operators
         names = list(self.operator_names[1:] if times else costs)
-        root = {key: value for key, value in self.modules()[0].items() if key != "bound"}
+        root = {key: value for key, value in self.modules[0].items() if key != "bound"}
         rows = [root | {"share_of_limit": None}]
         own: list[Counter[str]] = [Counter()]
         for index, name in enumerate(names, start=1):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import operator
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -57,13 +56,6 @@ def module_types(module: GraphModule) -> dict[str, str]:
     return found
 
 
-def _nameless(function: Callable[..., None], *args: Any) -> Callable[..., None]:
-    """fx would look a function up by its module's name, if that began with "torch"."""
-    mark: Any = functools.partial(function, *args)
-    mark.__name__, mark.__module__ = "mark", "marks"
-    return mark  # type: ignore[no-any-return]
-
-
 def marked_forwards(
     module: GraphModule,
     rows: Mapping[str, int],
@@ -74,7 +66,7 @@ def marked_forwards(
     called = set() if called is None else called
     graph = copy.deepcopy(module.graph)
     order = {node: index for index, node in enumerate(graph.nodes)}
-    nodes, leave = list(order), _nameless(core.leave_layer)
+    nodes = list(order)
     inside: list[tuple[Frame, int]] = []
     for node in [*_steps(graph), nodes[-1]]:
         frames = [frame for frame in _frames(node) if frame not in outer and frame[1] in rows]
@@ -82,9 +74,11 @@ def marked_forwards(
             while [frame for frame, _ in inside] != frames[: len(inside)]:
                 made = nodes[inside.pop()[1] : order[node]]
                 used = [n for n in made if any(order.get(u, 0) >= order[node] for u in n.users)]
-                graph.call_function(leave, (tuple(n for n in used if n.op != "get_attr"),))
+                graph.call_function(
+                    core.leave_layer, (tuple(n for n in used if n.op != "get_attr"),)
+                )
             for key, path in frames[len(inside) :]:
-                graph.call_function(_nameless(core.enter_layer, rows[path], key not in called))
+                graph.call_function(core.enter_layer, (rows[path], key not in called))
                 called.add(key)
                 inside.append(((key, path), order[node]))
         for inner in _subgraphs(module, node):

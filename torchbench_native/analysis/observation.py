@@ -58,10 +58,11 @@ class Observation:
         program: torch.export.ExportedProgram | None = None,
         hidden: str | None = None,
         call_root: Callable[..., Any] | None = None,
+        cpu_inference: bool = False,
     ) -> None:
         """`module` has the weights. `hidden` is a key of NO_PATHS, if its code is not what runs."""
         self.name, self.module = name, module
-        self.outline = Outline(None if hidden else module, program, call_root)
+        self.outline = Outline(None if hidden else module, program, call_root, cpu_inference)
         if module is not None and hidden:
             self.outline.types[0] = torch_private.type_name(module)
         self.no_paths = hidden
@@ -111,7 +112,7 @@ class Observation:
             limits=limits,
         )
         by_operator = breakdown.operators()
-        layers: list[Row] = by_operator if self.no_paths else breakdown.modules()
+        layers: list[Row] = by_operator if self.no_paths else breakdown.modules
         fields = {"layers": layers, "counts": breakdown.counts(layers[0])}
         fields |= {
             "operators": by_operator[1:],

@@ -19,22 +19,17 @@ from torchbench_native.analysis.weights import joined
 from torchbench_native.models import torch_private
 
 
-class _StandIn(functools.partial[Any]):
-    module: torch.nn.Module
-
-    def __reduce__(self) -> Any:
-        """A copy of the model that is made meanwhile gets its own plain forward."""
-        return getattr, (self.module, "forward")
-
-
-def _script_forward(script: torch.ScriptModule, rows: dict[str, int]) -> Callable[..., Any]:
-    marked, tagged = (core.observed_script(script, rows, marks) for marks in (True, False))
+def _script_forward(
+    script: torch.ScriptModule, rows: dict[str, int], marks: bool
+) -> Callable[..., Any]:
+    heard = core.observed_script(script, rows, marks=True, outputs=True)
+    timed = core.observed_script(script, rows, marks, outputs=False)
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         if not core.listening():
-            return tagged(*args, **kwargs)
+            return timed(*args, **kwargs)
         with torch_private.graph_optimizer(False):  # counts are of the model as it was written
-            return marked(*args, **kwargs)
+            return heard(*args, **kwargs)
 
     return forward
 
@@ -72,6 +67,7 @@ class Outline:
         root: torch.nn.Module | None,
         program: torch.export.ExportedProgram | None = None,
         call_root: Callable[..., Any] | None = None,
+        cpu_inference: bool = False,
     ) -> None:
         """`call_root(forward, *args)` stands in for the root, which is otherwise not observed."""
         self.paths: list[str] = []
@@ -83,6 +79,7 @@ class Outline:
         self.follows_script = False
         self._stand_ins: list[tuple[torch.nn.Module, Callable[..., Any]]] = []
         self._program, self._call_root = program, call_root
+        self._cpu_inference = cpu_inference
         self._seen: set[int] = set()
         if root is None:
             self._add_row("", "")
@@ -103,12 +100,13 @@ class Outline:
         return self.rows[path]
 
     def _observe(self, module: torch.nn.Module, row: int, forward: Callable[..., Any]) -> None:
-        if row:
-            stand_in = _StandIn(core.observed, row, forward)
-        else:
-            stand_in = _StandIn(self._call_root, forward) if self._call_root else _StandIn(forward)
-        stand_in.module = module
-        vars(stand_in)["__wrapped__"] = module.forward  # some models read their own signature
+        stand_in: Any = functools.partial(core.observed, row, forward)
+        if row == 0:
+            root = self._call_root
+            stand_in = functools.partial(root, forward) if root else functools.partial(forward)
+        stand_in.__wrapped__ = module.forward  # some models read their own signature
+        # A copy of the model that is made meanwhile gets its own plain forward.
+        stand_in.__reduce_ex__ = lambda _protocol: (getattr, (module, "forward"))
         self._stand_ins.append((module, stand_in))
 
     def _add(self, module: torch.nn.Module, path: str) -> None:
@@ -139,9 +137,10 @@ class Outline:
     def _add_script(self, module: torch.nn.Module, script: torch.ScriptModule, path: str) -> None:
         kinds = {name: torch_private.type_name(each) for name, each in module.named_modules()}
         rows = self._add_file_rows(kinds, module, path)
-        self.follows_script |= len(rows) > 1
+        marks = self._cpu_inference and not torch_private.may_fuse_on_cpu(module)
+        self.follows_script |= len(rows) > 1 and not marks
         self.hidden_operators += torch_private.undispatched_operators(module)
-        self._observe(module, rows[""], _script_forward(script, rows))
+        self._observe(module, rows[""], _script_forward(script, rows, marks))
 
     def _add_exported(self, module: torch.fx.GraphModule, path: str) -> None:
         known = exported.module_types(module)

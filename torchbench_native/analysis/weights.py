@@ -31,7 +31,7 @@ def joined(prefix: str, name: str) -> str:
 def _own(path: str, module: torch.nn.Module) -> Iterator[Held]:
     yield from (Held(path, each, True) for each in module.parameters(recurse=False))
     yield from (Held(path, each, False) for each in module.buffers(recurse=False))
-    packed = [value for value in vars(module).values() if torch_private.is_packed(value)]
+    packed = [value for value in vars(module).values() if type(value) is torch.ScriptObject]
     yield from (Held(path, each, True) for each in torch_private.unpacked(packed))
 
 

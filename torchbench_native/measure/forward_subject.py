@@ -63,7 +63,7 @@ class ForwardSubject:
         self._inputs = state.TensorWatch(pairs)
 
     def _watch_state(self, model: Runnable, undo: contextlib.ExitStack, protect: bool) -> None:
-        module, self._weights = model.module, model.tensors()
+        module, self._weights = model.module, model.tensors
         if module is not None:
             undo.enter_context(state.module_kept(module))
             state.set_mode(module, self._spec.train)
@@ -206,6 +206,8 @@ class ForwardSubject:
         return Recorded(usage, batch)
 
     def _look_for_writes(self, thorough: bool) -> None:
+        if self._spec.job == "count":  # there is no next call to protect
+            return
         inputs = not self._renews_inputs and self._inputs.changed(thorough)
         buffers = self._buffers.changed(thorough) | self._bindings.changed()
         newly = inputs or (buffers and not self._restores_state)

@@ -61,7 +61,8 @@ class LayerSubject(ForwardSubject):
             or (module is not None and torch_private.holds_compiled_code(module))
         ):
             hidden = "compiled"
-        return Observation(spec.name, module, self._model.program, hidden)
+        plain = self.feed.device.type == "cpu" and not spec.train
+        return Observation(spec.name, module, self._model.program, hidden, cpu_inference=plain)
 
     @contextlib.contextmanager
     def _under(self, recorder: core.LayerRecorder, outline: Outline) -> Iterator[None]:

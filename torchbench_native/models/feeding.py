@@ -65,7 +65,7 @@ def _fingerprint(arguments: Arguments) -> str:
 def _device(spec: ModelSpec, runnable: Runnable, first: Arguments) -> torch.device:
     if spec.device:
         return torch.device(spec.device)
-    state = runnable.tensors()
+    state = runnable.tensors
     devices = (tensor.device for tensor in [*state, *trees.tensors(first)])
     device = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
     if device.type == "meta" and spec.job != "count":

@@ -41,6 +41,7 @@ class Runnable:
     rejection: str | None = None
     keyword_only: Sequence[str] = ()
 
+    @functools.cached_property
     def tensors(self) -> list[torch.Tensor]:
         """Parameters, buffers and plain tensor attributes."""
         found = self.runner.tensors() if self.runner else []

@@ -126,8 +126,11 @@ class TensorBindings:
 def _make_trainable(holder: Any, depth: int = 3) -> None:
     """What a module cached in inference mode could not be used in training afterwards."""
     for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-        if isinstance(value, dict | list) and depth:
-            _make_trainable(value, depth - 1)
+        if type(value) in trees.SCALARS:
+            continue
+        if isinstance(value, (dict, list)) and depth:
+            if value:
+                _make_trainable(value, depth - 1)
         elif isinstance(value, torch.nn.Parameter) or not isinstance(value, torch.Tensor | tuple):
             continue
         elif any(tensor.is_inference() for tensor in trees.tensors(value)):

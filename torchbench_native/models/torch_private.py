@@ -75,6 +75,12 @@ def undispatched_operators(module: Any) -> list[str]:
     return [node.kind() for node in module.graph.findAllNodes("prim::mkldnn_convolution")]
 
 
+def may_fuse_on_cpu(module: Any) -> bool:
+    """Whether TorchScript's optimiser might join the work of two modules into one kernel."""
+    fusers = torch._C._jit_can_fuse_on_cpu() or torch._C._jit_llga_enabled()
+    return fusers or bool(module.inlined_graph.findAllNodes("aten::mm"))  # it batches those
+
+
 def is_packed(value: Any) -> bool:
     """Whether it is the weights of a quantised or mobile layer, in a backend's own layout."""
     if not isinstance(value, torch.ScriptObject) or isinstance(value, torch.ScriptModule):

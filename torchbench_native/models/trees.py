@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 _MAPPINGS = (dict, UserDict)  # a tokenizer's output is a UserDict
+SCALARS = frozenset((bool, int, float, str, type(None)))
 
 
 def is_array(value: object) -> bool:
@@ -52,6 +53,10 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def tensors(value: Any) -> list[torch.Tensor]:
+    if type(value) in (tuple, list):  # an operator's arguments, of which a count meets thousands
+        return [t for each in value if type(each) not in SCALARS for t in tensors(each)]
+    if isinstance(value, torch.Tensor):
+        return [value]
     return [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
