@@ -18,7 +18,8 @@ from torchbench_native.results.text import counted
 
 Row = dict[str, Any]  # the fields of results.layers.Layer
 _WEIGHTS = ("parameters", "trainable_parameters", "parameter_bytes", "buffers", "buffer_bytes")
-_ARITHMETIC = ("macs", "activations", "moved_bytes")
+_ARITHMETIC = ("macs", "activations")
+_MEMORY = ("allocated_bytes", "moved_bytes")
 _HEAVY_SHARE = 0.01
 
 
@@ -45,12 +46,12 @@ class Breakdown:
             self._own[self.outline.row_of(each.path)].update(weights.sizes(each))
 
     def _sums(self, cost: Cost) -> Counter[str]:
-        names = (*_ARITHMETIC, "allocated_bytes", "uncounted")
-        return Counter({name: getattr(cost, name) for name in names})
+        names = (*_ARITHMETIC, *_MEMORY, "uncounted")
+        return Counter({name: value for name in names if (value := getattr(cost, name))})
 
     def _fields(self, sums: Counter[str], with_weights: bool) -> Row:
         names = [*_WEIGHTS] if with_weights and self.held is not None else []
-        names += ["allocated_bytes"] * self.tally.has_memory
+        names += _MEMORY if self.tally.has_memory else ()
         row: Row = {name: sums[name] for name in names}
         if self.counts_hold:
             row |= {name: sums[name] for name in _ARITHMETIC}

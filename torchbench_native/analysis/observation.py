@@ -45,7 +45,8 @@ def recording(recorder: core.LayerRecorder) -> Iterator[None]:
     if not recorder.start():
         raise UsageError("A model is being profiled already.", "Finish that profile first.")
     try:
-        yield
+        with torch_private.custom_operators_dispatched():
+            yield
     finally:
         recorder.stop()
 

@@ -177,7 +177,7 @@ class Tally:
         if operator.formula is not None or self.data.passes_through(operator.name, operator.inputs):
             self.data.add(tensors)
         if len(self._open) == 1:
-            moved = _moved(operator, tensors)
+            moved = _moved(operator, tensors) if self.has_memory else 0
             for cost in self._running():
                 cost.moved_bytes += moved
             self._spans.pop()

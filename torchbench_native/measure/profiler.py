@@ -52,7 +52,8 @@ class Profiler:
         self._recorder = make_recorder(outline, self._timing_operators, self._device)
         self._machine, self._result, self._finished = environment.machine(), None, False
         self._graphs = torch_private.compiled_graphs()
-        self._inputs: set[str] = set()
+        self._sizes: set[tuple[object, ...]] = set()
+        self._tracking = True
         with contextlib.ExitStack() as undo:
             undo.enter_context(recording(self._recorder))
             undo.enter_context(outline.observed())
@@ -63,12 +64,15 @@ class Profiler:
         return self
 
     def _call(self, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if core.listening():
-            self._observation.tally.data.add(trees.tensors((args, kwargs)))
-        elif core.between_calls():
-            self._first_call.close()
-        if core.between_calls() and len(self._inputs) < 2:
-            self._inputs.add(trees.describe((args, kwargs)))
+        if core.between_calls():
+            tensors = trees.tensors((*args, *kwargs.values()))
+            if len(self._sizes) < 2:
+                self._sizes.add(tuple([t.numel() if t.is_nested else t.shape for t in tensors]))
+            if core.listening():
+                self._observation.tally.data.add(tensors)
+            elif self._tracking:
+                self._tracking = False
+                self._first_call.close()
         return core.observed(0, forward, *args, **kwargs)
 
     def __exit__(self, *_: object) -> None:
@@ -93,7 +97,7 @@ class Profiler:
         heard = [cost.calls for cost in observation.tally.modules]
         # Only the tally sees TorchScript's modules being called.
         steady = all(timed in (0, once) for timed, once in zip(times.calls, heard, strict=True))
-        alike = steady and len(self._inputs) < 2 and observation.tally.complete
+        alike = steady and len(self._sizes) < 2 and observation.tally.complete
         notices = []
         if not later:
             message = f"The times of {name} are of one call, with no warm-up."

@@ -47,8 +47,8 @@ class Runnable:
         found = self.runner.tensors() if self.runner else []
         if self.module is not None:
             found += [*self.module.parameters(), *self.module.buffers()]
-            attributes = (value for each in self.module.modules() for value in vars(each).values())
-            found += [value for value in attributes if isinstance(value, torch.Tensor)]
+            for each in self.module.modules():
+                found += trees.tensor_attributes(each).values()
         return list({id(tensor): tensor for tensor in found}.values())
 
 

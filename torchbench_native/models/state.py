@@ -97,9 +97,11 @@ class TensorBindings:
         self._bindings = [
             _Binding(module, table, name, value)
             for module in modules
-            for table in (torch_private.buffer_table(module), vars(module))
-            for name, value in table.items()
-            if isinstance(value, torch.Tensor) or table is not vars(module)
+            for table, held in (
+                (torch_private.buffer_table(module),) * 2,
+                (vars(module), trees.tensor_attributes(module)),
+            )
+            for name, value in held.items()
         ]
 
     def changed(self) -> bool:
@@ -152,9 +154,10 @@ def module_kept(root: torch.nn.Module) -> Iterator[None]:
     try:
         yield
     finally:
-        set_mode(root, bool(modes and modes[0][1]))  # an overridden train() may have more to undo
-        for module, training in modes:
-            module.training = training
+        if any(module.training != training for module, training in modes):
+            set_mode(root, modes[0][1])  # an overridden train() may have more to undo
+            for module, training in modes:
+                module.training = training
         for parameter, gradient in gradients:
             parameter.grad = gradient
         for module in root.modules():

@@ -99,6 +99,20 @@ def unpacked(value: Any) -> list[torch.Tensor]:
     return [value] if isinstance(value, torch.Tensor) else []
 
 
+@contextlib.contextmanager
+def custom_operators_dispatched() -> Iterator[None]:
+    """From torch 2.14 on, a Python call of a custom_op takes a short cut that no observer sees."""
+    defined = (each._opoverload for each in list(torch._library.custom_ops.OPDEFS.values()))
+    short: list[Any] = [op for op in defined if getattr(op, "_pyobj_dispatcher", None)]
+    try:
+        for operator in short:
+            operator._enable_pyobj_dispatch(False)
+        yield
+    finally:
+        for operator in short:
+            operator._enable_pyobj_dispatch(True)
+
+
 def is_operator(target: object) -> bool:
     return isinstance(target, torch._ops.OperatorBase)
 

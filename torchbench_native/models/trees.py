@@ -6,6 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import enum
+import functools
 import sys
 import types
 from collections import UserDict
@@ -58,6 +59,16 @@ def tensors(value: Any) -> list[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         return [value]
     return [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def tensor_attributes(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Those that are neither parameters nor buffers."""
+    return {name: value for name, value in vars(module).items() if _is_tensor_type(type(value))}
+
+
+@functools.lru_cache(maxsize=256)  # isinstance is slow for Tensor, and a model has thousands
+def _is_tensor_type(kind: type) -> bool:
+    return issubclass(kind, torch.Tensor)
 
 
 def has_mutable_parts(value: Any) -> bool:
