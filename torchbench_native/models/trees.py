@@ -63,7 +63,7 @@ def tensors(value: Any) -> list[torch.Tensor]:
 
 def tensor_attributes(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     """Those that are neither parameters nor buffers."""
-    return {name: value for name, value in vars(module).items() if _is_tensor_type(type(value))}
+    return {name: value for name, value in vars(module).items() if _is_tensor_type(type(value))}  # type: ignore[arg-type]
 
 
 @functools.lru_cache(maxsize=256)  # isinstance is slow for Tensor, and a model has thousands
