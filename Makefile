@@ -4,7 +4,7 @@ TORCH ?= 2.13.0
 BIN := $(CURDIR)/.venv/bin
 CMAKE_BUILD := $(CURDIR)/build/cmake
 
-.PHONY: demo test lint test-cpp test-python test-install test-on test-models bench bench-models clean
+.PHONY: demo test lint test-cpp test-python browser test-install test-on test-models bench bench-models clean
 
 demo: .venv/ready
 	$(BIN)/python -m torchbench_native.load --demo
@@ -25,9 +25,12 @@ test-cpp: .venv/ready-dev
 	$(BIN)/ctest --test-dir $(CMAKE_BUILD) --output-on-failure
 
 # With the extension that CMake built; test-install covers setup.py's and the first-use build.
-test-python: test-cpp
+test-python: test-cpp browser
 	TORCHBENCH_CMAKE_BUILD=$(CMAKE_BUILD) TORCHBENCH_NATIVE_CACHE=$(CMAKE_BUILD) \
 		$(BIN)/python -m pytest -n 2
+
+browser: .venv/ready-dev
+	bash tests/install_browser.sh $(BIN)
 
 test-install: .venv/ready-dev
 	bash tests/check_install.sh $(BIN) $(TORCH)

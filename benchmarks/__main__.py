@@ -17,6 +17,7 @@ NAMES = (
     "memory",
     "damage",
     "layers",
+    "reports",
 )
 NEEDING_TORCHVISION = ("profiling",)
 

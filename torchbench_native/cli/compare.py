@@ -15,7 +15,7 @@ from torchbench_native.cli import flags as shared
 from torchbench_native.cli.parser import Parser, percentage
 from torchbench_native.errors import UsageError
 from torchbench_native.measure.plan import COMPARE_SECONDS, Plan
-from torchbench_native.models.spec import DEMO, ModelSpec
+from torchbench_native.models.spec import DEMO, SECRET_NAME, ModelSpec
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.text import storable
 
@@ -58,8 +58,9 @@ def _candidate(text: str, common: argparse.Namespace) -> ModelSpec:
     parser = Parser("torchbench-native compare", None)
     _add_model_flags(parser)
     parser.add_argument("--name")
+    name = re.sub(rf"(@arg=\w*{SECRET_NAME}=)[^@]*", r"\1(hidden)", text)
     # Its own flags go on top of the common ones, except that its own inputs replace theirs.
-    start = vars(common) | {"input": None, "name": storable(text) if own else None}
+    start = vars(common) | {"input": None, "name": storable(name) if own else None}
     flags = parser.read([f"--{flag}" for flag in own], argparse.Namespace(**start))
     flags.input = flags.input or common.input
     return shared.spec_from(model, flags)
@@ -71,7 +72,9 @@ def execute(flags: argparse.Namespace) -> int:
     if flags.demo and flags.candidates:
         raise UsageError("--demo takes the place of the candidates.", "Leave one or the other out.")
     candidates = [str(DEMO)] * 2 if flags.demo else flags.candidates
-    delivery.check_files(flags, candidates)
+    delivery.check_files(
+        flags, candidates, holds={"samples", "profile"} if flags.layers else {"samples"}
+    )
     with delivery.partial_results(flags), delivery.progress_bar() as progress:
         plan = Plan(
             flags.iter,

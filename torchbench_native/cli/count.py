@@ -26,7 +26,7 @@ def execute(flags: argparse.Namespace) -> int:
     from torchbench_native.measure import jobs
 
     view = layer_flags.view(flags)
-    delivery.check_files(flags)
+    delivery.check_files(flags, holds=set())
     spec = shared.spec_from(shared.the_model(flags), flags)
     delivery.deliver(jobs.count(spec, Plan(timeout=flags.timeout), here=False), flags, view=view)
     return 0

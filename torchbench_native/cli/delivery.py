@@ -6,44 +6,90 @@ import argparse
 import contextlib
 import os
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.report import outputs
 from torchbench_native.results.text import storable
 
 if TYPE_CHECKING:
     from torchbench_native.results.layer_views import View
     from torchbench_native.results.model import Result
 
-FORMATS = ("table", "json", "pep")
 _REDRAW_SECONDS = 0.2
 
 
 def add_flags(parser: Parser) -> None:
-    parser.add_argument("--format", choices=FORMATS, default="table", help="of standard output")
+    printable = [name for name in outputs.OUTPUTS if name != "xlsx"]
+    parser.add_argument(
+        "--format",
+        choices=printable,
+        default="table",
+        metavar="FORMAT",
+        help=f"of standard output: {', '.join(printable)}",
+    )
     parser.add_argument(
         "-o",
         "--output",
         action="append",
         default=[],
         metavar="FILE",
-        help="also save to FILE, in the format of its suffix: .json, .pep.json, .txt; repeatable",
+        help=f"also save to FILE, in the format of its suffix: {outputs.SUFFIXES}; repeatable",
     )
 
 
-def check_files(flags: argparse.Namespace, inputs: Sequence[str] = ()) -> None:
+def check_files(
+    flags: argparse.Namespace, inputs: Sequence[str] = (), holds: Collection[str] = ("samples",)
+) -> None:
     """Before measuring, so that a mistyped -o does not cost a measurement."""
+    for name in (flags.format, *map(outputs.format_of, flags.output)):
+        outputs.check_holds(name, holds)
     for path in flags.output:
-        from torchbench_native.report.outputs import output_for
         from torchbench_native.results.files import check_writable
 
-        output_for(path)
         check_writable(path)
         if os.path.realpath(path) in map(os.path.realpath, inputs):
             raise UsageError(f"{storable(path)} is one of the inputs.", "Give -o another name.")
+
+
+def _rescue(result: Result) -> str:
+    """Says where the measurement is, after an output has failed."""
+    try:
+        descriptor, path = tempfile.mkstemp(".json", "torchbench-result-")
+        os.close(descriptor)
+        outputs.write(result, path)
+    except (OSError, UsageError):
+        return ""
+    return f" The result is saved in {storable(path)}, which `report` can open."
+
+
+def _print(
+    result: Result, flags: argparse.Namespace, view: View | None, lines: str, closing: str
+) -> None:
+    from torchbench_native.report import terminal
+
+    if view is not None and outputs.OUTPUTS[flags.format].narrows:
+        result = result.narrowed(view)
+    summary = ""
+    if flags.format != "table":
+        # UTF-8 whatever the locale.
+        sys.stdout.buffer.write(
+            outputs.render(result, flags.format, view.threshold_ns if view else None)
+        )
+    else:
+        with outputs.explaining("table"):
+            summary = terminal.render(result)
+        if getattr(flags, "report_pep", False):
+            sys.stdout.write(lines + closing)
+        else:
+            sys.stdout.write(summary + closing)
+            summary = ""
+    sys.stdout.flush()
+    sys.stderr.write(summary + terminal.notices(result))
 
 
 def deliver(
@@ -52,34 +98,27 @@ def deliver(
     lines: str = "",
     closing: str = "",
     view: View | None = None,
+    saved: bool = False,
 ) -> None:
     """Under --report_pep, `lines` take the summary's place on standard output.
 
-    Files are written first, so that a closed pipe cannot cost them, and `view` does not
-    narrow them.
+    Files are written first, so that a closed pipe cannot cost them, and `view` does not narrow
+    them. `saved` says that the result is in a file already.
     """
-    from torchbench_native.report import outputs, terminal
-
     failures = []
     for path in flags.output:
         try:
-            outputs.write(result, path)
+            outputs.write(result, path, threshold_ns=view.threshold_ns if view else None)
+            saved |= outputs.format_of(path) == "json"
         except UsageError as error:
             failures.append(error)
-    result = result if view is None else result.narrowed(view)
-    summary = ""
-    if flags.format != "table":
-        # JSON is UTF-8 whatever the locale.
-        sys.stdout.buffer.write(outputs.OUTPUTS[flags.format].render(result).encode())
-    elif getattr(flags, "report_pep", False):
-        sys.stdout.write(lines + closing)
-        summary = terminal.render(result)
-    else:
-        sys.stdout.write(terminal.render(result) + closing)
-    sys.stdout.flush()
-    sys.stderr.write(summary + terminal.notices(result))
+    try:
+        _print(result, flags, view, lines, closing)
+    except UsageError as error:
+        failures.append(error)
     if failures:
-        raise failures[0]
+        advice = failures[0].advice + ("" if saved else _rescue(result))
+        raise UsageError(" ".join(each.cause for each in failures), advice) from failures[0]
 
 
 @contextlib.contextmanager

@@ -23,6 +23,7 @@ COMMANDS = {
     "count": "count parameters, multiply-adds and activations",
     "profile": "show time and memory layer by layer",
     "parse": "turn PyTorchObserver lines into statistics",
+    "report": "show or convert saved results: HTML, xlsx, Markdown and more",
     "doctor": "check that this machine can build and run the timer",
     "build": "compile the native timer now",
 }

@@ -24,7 +24,7 @@ def execute(flags: argparse.Namespace) -> int:
     from torchbench_native.measure import jobs
 
     view = layer_flags.view(flags)
-    delivery.check_files(flags)
+    delivery.check_files(flags, holds={"samples", "profile"})
     with delivery.partial_results(flags), delivery.progress_bar() as progress:
         plan = Plan(
             flags.iter,

@@ -16,13 +16,13 @@ from torchbench_native.measure.layer_changes import add_layer_changes
 from torchbench_native.measure.layers import measure_counts, measure_profiles
 from torchbench_native.measure.load import measure_load
 from torchbench_native.measure.plan import Plan
-from torchbench_native.measure.verdicts import compare_saved, distinct
+from torchbench_native.measure.verdicts import compare_saved
 from torchbench_native.models import formats
 from torchbench_native.models.spec import Factory, Live, ModelFile, ModelSpec, source_of
 from torchbench_native.results import files
 from torchbench_native.results.model import Result
 from torchbench_native.results.observer import parse_logs
-from torchbench_native.results.text import storable
+from torchbench_native.results.text import distinct, storable
 
 MOST_CANDIDATES = 26
 _LOAD_WARMUP = 2

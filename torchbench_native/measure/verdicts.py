@@ -8,9 +8,9 @@ from typing import Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.measure.plan import Plan
-from torchbench_native.results.model import Benchmark, Comparison, Result, Run, Series
+from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import nanoseconds_in
+from torchbench_native.results.text import distinct
 from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio, unpaired_ratio
 
 _ALWAYS_DIFFER = ("time", "load_average", "logs")
@@ -37,32 +37,6 @@ def make_comparison(
     return comparison
 
 
-def distinct(names: Sequence[str]) -> list[str]:
-    taken: dict[str, None] = {}
-    for name in names:
-        free = next(
-            n for i in range(len(names)) if (n := f"{name} ({i + 1})" if i else name) not in taken
-        )
-        taken[free] = None
-    return list(taken)
-
-
-def _in_nanoseconds(series: Series) -> Series | None:
-    scale = nanoseconds_in((series.observer or {}).get("true_unit", series.unit))
-    if scale is None or not any(run.samples for run in series.runs):
-        return None
-    runs = [
-        Run(
-            run.process,
-            [v * scale for v in run.warmup],
-            [v * scale for v in run.samples],
-            run.batch,
-        )
-        for run in series.runs
-    ]
-    return Series(series.phase, "ns", runs)
-
-
 def _timings(label: str, result: Result, phase: str | None) -> dict[str, Benchmark]:
     """Each benchmark that has times, cut down to the one series that is to be compared."""
     found = {}
@@ -71,7 +45,7 @@ def _timings(label: str, result: Result, phase: str | None) -> dict[str, Benchma
         chosen = (
             benchmark.phase(phase) if phase and not from_log else next(iter(benchmark.series), None)
         )
-        if chosen is not None and (series := _in_nanoseconds(chosen)) is not None:
+        if chosen is not None and (series := chosen.in_nanoseconds()) is not None:
             found[benchmark.name] = copy.copy(benchmark)
             found[benchmark.name].series = [series]
     if not found:

@@ -19,6 +19,7 @@ from torchbench_native.results.text import storable
 DEMO = Path(__file__).resolve().parent.parent / "samples" / "demo.pt"
 ALLOCATORS = ("default", "trim", "keep")
 MOST_THREADS = 4096
+SECRET_NAME = "(?i:token|secret|password|passwd|credentials?|key|auth)"
 _FACTORY = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<attribute>[^\W\d][\w.]*)")
 _RUNTIME_ALIASES = {"full": "jit", "torchscript": "jit", "mobile": "lite"}
 
@@ -71,6 +72,11 @@ class Live:
 
     name: str
     model: Any
+
+
+def _is_secret(name: str, value: object) -> bool:
+    """Results get posted, and `--arg token=$HF_TOKEN` is how a gated model is opened."""
+    return isinstance(value, str) and bool(re.search(rf"{SECRET_NAME}$", name))
 
 
 Source = ModelFile | Factory | Live
@@ -141,7 +147,10 @@ class ModelSpec:
         """What a factory was given, for the result's settings."""
         if not isinstance(self.source, Factory):
             return {}
-        arguments = ", ".join(f"{name}={value!r:.80}" for name, value in self.arguments.items())
+        arguments = ", ".join(
+            f"{name}=(hidden)" if _is_secret(name, value) else f"{name}={value!r:.80}"
+            for name, value in self.arguments.items()
+        )
         return {"arguments": storable(arguments), "checkpoint": self.file and self.file.name}
 
     def require_runnable(self) -> None:

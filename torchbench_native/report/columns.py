@@ -27,8 +27,17 @@ def table(
         max((_width(row[i]) for row in cells if i < len(row) - (i not in right)), default=0)
         for i in range(count)
     ]
+    # A name too long for the screen gets a line of its own, above its numbers.
+    numbers = max(right, default=0) + 1
+    room = WIDTH - len(indent) - sum(width + 2 for width in widths[1:numbers])
+    if right and widths[0] > room:
+        fitting = (_width(row[0]) for row in cells if _width(row[0]) <= room)
+        widths[0] = max(fitting, default=0)
     lines = []
     for row in cells:
+        if row[1:] and _width(row[0]) > widths[0]:
+            lines.append(indent + row[0])
+            row[0] = ""
         pads = [" " * (widths[i] - _width(cell)) for i, cell in enumerate(row)]
         padded = [pads[i] + cell if i in right else cell + pads[i] for i, cell in enumerate(row)]
         lines.append((indent + "  ".join(padded)).rstrip())

@@ -1,49 +1,114 @@
-"""The table of output formats."""
+"""The table of output formats. Each is imported when it is used, so that --help starts quickly."""
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import os
-from collections.abc import Callable
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-
-import msgspec
+from typing import TYPE_CHECKING, Literal
 
 from torchbench_native.errors import UsageError
-from torchbench_native.report import pep, terminal
-from torchbench_native.results import files
-from torchbench_native.results.model import Result
 from torchbench_native.results.text import storable
+
+if TYPE_CHECKING:
+    from torchbench_native.results.model import Result
 
 
 @dataclass(frozen=True)
 class Output:
-    render: Callable[[Result], str]
     suffix: str
+    function: str  # within the package; it takes a Result
+    needs: Literal["samples", "profile"] | None = None
+    takes_threshold: bool = False
+    narrows: bool = False  # on standard output, it holds only the rows that were asked for
 
 
-def _json(document: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n"
-
-
-# A suffix comes before any shorter one that it ends with.
 OUTPUTS = {
-    "pep": Output(lambda result: _json(pep.document(result)), ".pep.json"),
-    "json": Output(lambda result: _json(result.to_dict()), ".json"),
-    "table": Output(lambda result: terminal.render(result) + terminal.notices(result), ".txt"),
+    "table": Output(".txt", "report.terminal.with_notices", narrows=True),
+    "json": Output(".json", "results.files.render", narrows=True),
+    "pep": Output(".pep.json", "report.pep.render"),
+    "markdown": Output(".md", "report.markdown.render", narrows=True),
+    "csv": Output(".csv", "report.csv_files.main_table", narrows=True),
+    "samples-csv": Output(".samples.csv", "report.csv_files.samples", "samples"),
+    "html": Output(".html", "report.html.page.render", takes_threshold=True),
+    "xlsx": Output(".xlsx", "report.xlsx.render", takes_threshold=True),
+    "pyperf": Output(".pyperf.json", "report.exports.pyperf", "samples"),
+    "google-benchmark": Output(".gbench.json", "report.exports.google_benchmark", "samples"),
+    "github-action-benchmark": Output(".action.json", "report.exports.github_action", "samples"),
+    "bencher": Output(".bencher.json", "report.exports.bencher", "samples"),
+    "chrome-trace": Output(".trace.json", "report.chrome_trace.render", "profile"),
 }
+SUFFIXES = ", ".join(output.suffix for output in OUTPUTS.values())
 
 
-def output_for(path: str | os.PathLike[str]) -> Output:
-    for output in OUTPUTS.values():
-        if os.fspath(path).lower().endswith(output.suffix):
-            return output
-    suffixes = ", ".join(output.suffix for output in OUTPUTS.values())
-    raise UsageError(
-        f"The name {storable(path)} does not say which format to write.",
-        f"End it with one of {suffixes}.",
-    )
+def format_of(path: str | os.PathLike[str]) -> str:
+    fitting = [
+        name for name, out in OUTPUTS.items() if os.fspath(path).lower().endswith(out.suffix)
+    ]
+    if not fitting:
+        raise UsageError(
+            f"The name {storable(path)} does not say which format to write.",
+            f"End it with one of {SUFFIXES}.",
+        )
+    return max(fitting, key=lambda name: len(OUTPUTS[name].suffix))
 
 
-def write(result: Result, path: str | os.PathLike[str]) -> None:
-    """Saves a result, atomically, in the format that the suffix names: .json, .pep.json, .txt."""
-    files.write_atomically(path, output_for(path).render(result).encode())
+def check_holds(name: str, holds: Collection[str]) -> None:
+    if (needs := OUTPUTS[name].needs) and needs not in holds:
+        what, source = {"samples": ("samples", "run"), "profile": ("layer times", "profile")}[needs]
+        raise UsageError(
+            f"The format {name} is for {what}, and this result has none.",
+            f"Use `{source}`, or another format.",
+        )
+
+
+def held_by(result: Result) -> set[str]:
+    benchmarks = result.benchmarks
+    sampled = any(run.samples for b in benchmarks for series in b.series for run in series.runs)
+    timed = any(row.total_ns is not None for each in benchmarks for row in each.layers[:1])
+    return {name for name, held in (("samples", sampled), ("profile", timed)) if held}
+
+
+@contextlib.contextmanager
+def explaining(name: str) -> Iterator[None]:
+    """A file can pass the schema, and still hold figures that make no sense together."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"The result cannot be shown as {name} ({type(error).__name__}: {error}).",
+            "If its file was edited, restore it. Otherwise please report this, with --debug.",
+        ) from error
+
+
+def render(result: Result, name: str, threshold_ns: float | None = None) -> bytes:
+    output = OUTPUTS[name]
+    check_holds(name, held_by(result))
+    module, _, function = output.function.rpartition(".")
+    with explaining(name):
+        renderer = getattr(importlib.import_module(f"torchbench_native.{module}"), function)
+        content: str | bytes = renderer(result, *[threshold_ns] * output.takes_threshold)
+        return content if isinstance(content, bytes) else content.encode()
+
+
+def write(
+    result: Result | Sequence[Result],
+    path: str | os.PathLike[str],
+    *,
+    threshold_ns: float | None = None,
+) -> None:
+    """Saves a result, or several together, atomically, in the format that the suffix names.
+
+    In .html and .xlsx, layers whose self time reaches `threshold_ns` get a slice of the pie.
+    """
+    from torchbench_native.results import combined, files
+
+    name = format_of(path)
+    files.check_writable(path)
+    if isinstance(result, Sequence):
+        result = combined.combine([(f"result {i + 1}", each) for i, each in enumerate(result)])
+    files.write_atomically(path, render(result, name, threshold_ns))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from torchbench_native.report import terminal_layers
 from torchbench_native.report import terminal_views as views
 from torchbench_native.report.columns import paragraph
+from torchbench_native.results import combined
 from torchbench_native.results.model import Benchmark, Result
-from torchbench_native.results.text import counted
+from torchbench_native.results.text import counted, inert
 
 _VIEWS = {"load": views.load, "cold_start": views.cold_start}
 
@@ -23,15 +24,27 @@ def _body(benchmark: Benchmark) -> list[str]:
     return _VIEWS.get(benchmark.series[0].phase, views.forward)(benchmark)
 
 
-def _conditions(result: Result) -> list[str]:
+def machine(result: Result) -> str:
     known = result.environment
-    if "torch" not in known or "cpu" not in known:
-        return []
-    text = f"torch {known['torch']}, {counted(known['threads'], 'thread')}, {known['cpu']}"
-    return paragraph(f"{text} ({counted(known['cores'], 'core')})", "  ", "  ")
+    if not {"torch", "threads", "cpu", "cores"} <= known.keys():
+        return ""
+    threads, cores = counted(known["threads"], "thread"), counted(known["cores"], "core")
+    return f"torch {known['torch']}, {threads}, {known['cpu']} ({cores})"
+
+
+def _several(result: Result) -> str:
+    text = "".join(f"== {inert(name)}\n{render(part)}" for name, part in combined.parts(result))
+    lines = [
+        line
+        for history in combined.histories(result, lambda series: series.summary)
+        for line in ["", *views.history(history)]
+    ]
+    return text + "".join(f"{line}\n" for line in lines)
 
 
 def render(result: Result) -> str:
+    if any(each.origin for each in result.benchmarks):
+        return _several(result)
     if result.comparisons:
         lines = views.comparison(result)
     elif all(each.model.get("format") == "observer_log" for each in result.benchmarks):
@@ -42,7 +55,7 @@ def render(result: Result) -> str:
             lines += _heading(each) + _body(each)
     if any(each.error for each in result.benchmarks):
         lines.append("  Incomplete: the measurement ended early.")
-    return "".join(f"{line}\n" for line in lines + _conditions(result))
+    return "".join(f"{line}\n" for line in lines + paragraph(machine(result), "  ", "  "))
 
 
 def notices(result: Result) -> str:
@@ -52,3 +65,7 @@ def notices(result: Result) -> str:
         for line in paragraph(f"{notice.message} {notice.advice}", "note: ", "      ")
     ]
     return "".join(f"{line}\n" for line in lines)
+
+
+def with_notices(result: Result) -> str:
+    return render(result) + notices(result)

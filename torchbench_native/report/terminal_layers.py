@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from torchbench_native.report.columns import paragraph, table
+from torchbench_native.results.answer import uncertainty
+from torchbench_native.results.layer_views import overview, parents_of
 from torchbench_native.results.layers import Counts, Layer, LayerChange
 from torchbench_native.results.model import Benchmark
 from torchbench_native.results.text import counted, duration, figure, scaled, size, time_unit
 
 Column = tuple[str, Callable[[Layer], str]]
-_ROWS_UNASKED = 40
-_CHANGES_SHOWN = 12
+_CHANGES_SHOWN = _HEAVIEST_SHOWN = 12
 
 
 def _known(value: float | None, write: Callable[[float], str]) -> str:
@@ -37,17 +38,14 @@ def _output(row: Layer) -> str:
 
 def _labels(rows: Sequence[Layer], tree: bool) -> list[str]:
     """A row is indented under the nearest row above it that is shown."""
-    levels: dict[str, int] = {}
+    levels: list[int] = []
     labels = []
-    for row in rows:
-        above = row.path.rpartition(".")[0]
-        while above and above not in levels:
-            above = above.rpartition(".")[0]
-        nested = tree and bool(row.path) and above in levels
-        levels[row.path] = levels[above] + 1 if nested else 0
-        name = row.path[len(above) + bool(above) :] if nested else row.path
+    for row, parent in zip(rows, parents_of(rows), strict=True):
+        above = rows[parent].path if tree and parent >= 0 else None
+        levels.append(0 if above is None else levels[parent] + 1)
+        name = row.path.removeprefix(f"{above}.") if above else row.path
         kind = "" if row.type in ("operator", row.path) else row.type
-        labels.append(" " * levels[row.path] + (f"{name} {kind}".strip() or "(all)"))
+        labels.append(" " * levels[-1] + (f"{name} {kind}".strip() or row.label))
     return labels
 
 
@@ -61,19 +59,11 @@ def _table(rows: Sequence[Layer], labels: Sequence[str], columns: Sequence[Colum
 
 
 def _shown(benchmark: Benchmark) -> tuple[list[Layer], list[str]]:
-    """Unasked, the tree is cut at the greatest depth that fits on a screen."""
-    rows = benchmark.layers
-    if "view" in benchmark.metrics:
-        return rows, [] if rows else ["  No row matches."]
-    rows = [row for row in rows if row.calls or row.total_ns or row.parameters or row.macs]
-    if benchmark.metrics.get("rows") == "operators":
-        rows[1:] = sorted(rows[1:], key=lambda row: -(row.time("total")[0] or row.macs or 0))
-    depths = sorted(row.depth for row in rows)
-    if len(rows) <= _ROWS_UNASKED:
-        return rows, []
-    kept = [row for row in rows if row.depth <= max(1, depths[_ROWS_UNASKED] - 1)][:_ROWS_UNASKED]
+    rows, left_out = overview(benchmark)
+    if not rows:
+        return rows, ["  No row matches."]
     hint = "choose with --depth, --path, --top or --by"
-    return kept, [f"  {counted(len(rows) - len(kept), 'more row')}: {hint}"]
+    return rows, [f"  {counted(left_out, 'more row')}: {hint}"] * bool(left_out)
 
 
 def _totals(counts: Counts) -> list[str]:
@@ -120,7 +110,10 @@ def _headline(benchmark: Benchmark) -> list[str]:
     metrics, rows = benchmark.metrics, []
     for phase, label in (("forward", "plain"), ("profiled", "profiled")):
         if (series := benchmark.phase(phase)) and (summary := series.summary):
-            rows.append([label, duration(summary.p50), f"median of {counted(summary.n, 'call')}"])
+            write = series.writer(summary.p50)
+            rows.append(
+                [label, write(summary.p50), f"median; {uncertainty(series, summary, write)}"]
+            )
     if "overhead" in metrics:
         bounds = metrics.get("overhead_interval")
         span = "95%: {:+.1%} to {:+.1%}".format(*bounds) if bounds else "too few for an interval"
@@ -151,8 +144,19 @@ def _time_columns(rows: Sequence[Layer]) -> list[Column]:
         ("+/-", spread),
         ("share", lambda row: f"{row.share or 0:.1%}"),
         ("GFLOP/s", _amount("gflops_per_second", lambda rate: figure(rate, 3))),
-        ("of limit", lambda row: f"{row.share_of_limit:.0%} {row.bound}" if row.bound else ""),
     ]
+
+
+def _near_limits(benchmark: Benchmark) -> list[str]:
+    rows = sorted(
+        (row for row in benchmark.layers if row.bound), key=lambda row: -(row.time("self")[0] or 0)
+    )[:_HEAVIEST_SHOWN]
+    columns: list[Column] = [
+        ("self time", lambda row: duration(row.time("self")[0] or 0)),
+        ("bound by", lambda row: str(row.bound)),
+        ("of that limit", lambda row: f"{row.share_of_limit:.0%}"),
+    ]
+    return _table(rows, _labels(rows, tree=False), columns)
 
 
 def profile(benchmark: Benchmark) -> list[str]:
@@ -168,7 +172,7 @@ def profile(benchmark: Benchmark) -> list[str]:
         ("peak", _amount("peak_bytes", size)),
     ]
     tables = _table(rows, labels, _time_columns(rows)) + _table(rows, labels, sizes)
-    return _headline(benchmark) + tables + remark
+    return _headline(benchmark) + tables + remark + _near_limits(benchmark)
 
 
 def changes(found: Sequence[LayerChange]) -> list[str]:
@@ -181,8 +185,7 @@ def changes(found: Sequence[LayerChange]) -> list[str]:
             for ns in (each.baseline_ns, each.candidate_ns)
         )
         label = f"{each.path or '(root)'} {each.type if each.type != 'operator' else ''}"
-        noise = {True: "", False: "within the noise", None: "too few calls"}[each.clear]
-        rows.append([label, *sides, f"{each.difference_ns / scale:+.3f}", noise])
+        rows.append([label, *sides, f"{each.difference_ns / scale:+.3f}", each.doubt])
     for label, group in [(counted(len(rest), "more row"), rest)] * bool(rest) + [("all", found)]:
         rows.append([label, "", "", f"{sum(each.difference_ns for each in group) / scale:+.3f}"])
     return table(rows, right=[1, 2, 3])

@@ -7,14 +7,17 @@ from collections.abc import Callable, Sequence
 
 from torchbench_native.report import terminal_layers
 from torchbench_native.report.columns import paragraph, table
+from torchbench_native.results.answer import span, sparkline, uncertainty, verdict_details
+from torchbench_native.results.combined import History
 from torchbench_native.results.model import COLD_PHASES, Benchmark, Comparison, Result, Series
 from torchbench_native.results.text import counted, duration, figure, size, time_writer
-from torchbench_native.stats.summary import WANDER, Summary
+from torchbench_native.stats.summary import Summary
 
 Writer = Callable[[float], str]
 Rows = list[list[str]]
 
-_COLD_LABELS = {
+_FEWEST_FOR_A_HISTOGRAM, _WIDE_SPREAD = 40, 1.15
+COLD_LABELS = {
     "interpreter": "interpreter start",
     "import": "import torch",
     "format_import": "the format's imports",
@@ -31,19 +34,6 @@ def identity(benchmark: Benchmark) -> list[str]:
     parts += [settings.get("device_name"), settings.get("dtype")]
     parts += [settings.get("mode") == "train" and "train", settings.get("compile") and "compiled"]
     return list(dict.fromkeys(str(part) for part in parts if part))
-
-
-def _span(low: float, high: float, write: Writer) -> str:
-    return f"{write(low).split()[0]} to {write(high)}"
-
-
-def _uncertainty(series: Series, summary: Summary, write: Writer) -> str:
-    if summary.interval is None:
-        return "too few for an interval"
-    processes = sum(bool(run.samples) for run in series.runs)
-    over = f"{counted(processes, 'process')} and {WANDER:.0%} for drift"
-    scope = over if summary.interval_scope == "processes" else "within this run"
-    return f"95%: {_span(*summary.interval, write)}, {scope}"
 
 
 def _mean(series: Series | None) -> float:
@@ -92,10 +82,10 @@ def load(benchmark: Benchmark) -> list[str]:
     rows = [["first load", write(first)]]
     if summary:
         rows.append(
-            ["later loads", write(typical), f"median; {_uncertainty(later, summary, write)}"]
+            ["later loads", write(typical), f"median; {uncertainty(later, summary, write)}"]
         )
         rows.append(
-            ["", "", f"{counted(summary.n, 'load')}, from {_span(summary.p0, summary.p100, write)}"]
+            ["", "", f"{counted(summary.n, 'load')}, from {span(summary.p0, summary.p100, write)}"]
         )
     if (destroy := benchmark.phase("destroy")) and destroy.summary:
         rows.append(["destroy", write(destroy.summary.p50), "median; not part of a load"])
@@ -111,14 +101,14 @@ def cold_start(benchmark: Benchmark) -> list[str]:
     answer = "first answer" if benchmark.phase("first_forward") else "model loaded"
 
     def row(label: str, series: Series) -> list[str]:
-        spread = _span(min(series.samples), max(series.samples), write) if series.runs[1:] else ""
+        spread = span(min(series.samples), max(series.samples), write) if series.runs[1:] else ""
         return [label, write(_mean(series)), spread]
 
     rows = [["", "mean", f"of {counted(len(benchmark.series[0].runs), 'cold start')}"]]
     last_before_answer = "first_forward" if benchmark.phase("first_forward") else "load"
     for phase in COLD_PHASES:
         if series := benchmark.phase(phase):
-            rows.append(row(_COLD_LABELS.get(phase, phase.replace("_", " ")), series))
+            rows.append(row(COLD_LABELS.get(phase, phase.replace("_", " ")), series))
         if phase == last_before_answer:
             rows.append(row(f"= {answer}", benchmark.series[0]))
     total = sum(_mean(benchmark.phase(phase)) for phase in COLD_PHASES)
@@ -162,6 +152,14 @@ def _costs(benchmark: Benchmark, write: Writer) -> Rows:
     return rows
 
 
+def _shape(series: Series, summary: Summary, write: Writer) -> list[str]:
+    """A histogram, where the samples are spread widely enough for one to tell something."""
+    if summary.n < _FEWEST_FOR_A_HISTOGRAM or summary.p90 < _WIDE_SPREAD * summary.p10:
+        return []
+    bars = sparkline(series.samples, summary.p0, summary.p99)
+    return [f"  spread: {write(summary.p0)} {bars} {write(summary.p99)} (p99)"]
+
+
 def _shapes(benchmark: Benchmark, write: Writer) -> list[str]:
     rows = [
         [
@@ -178,14 +176,14 @@ def forward(benchmark: Benchmark) -> list[str]:
     summary, first_run = series.summary, series.runs[0]
     assert summary is not None
     write = time_writer(summary.p50)
-    rows = [["median", write(summary.p50), _uncertainty(series, summary, write)]]
+    rows = [["median", write(summary.p50), uncertainty(series, summary, write)]]
     rows += [[f"p{p}", write(getattr(summary, f"p{p}"))] for p in (90, 99) if summary.supports(p)]
     batched = f" of {first_run.batch:,} calls" if first_run.batch > 1 else ""
     extent = (
-        f"{counted(summary.n, 'sample')}{batched}, from {_span(summary.p0, summary.p100, write)}"
+        f"{counted(summary.n, 'sample')}{batched}, from {span(summary.p0, summary.p100, write)}"
     )
     rows.append(["mean", write(summary.mean), extent])
-    lines = table(rows + _costs(benchmark, write), right=[1])
+    lines = table(rows + _costs(benchmark, write), right=[1]) + _shape(series, summary, write)
     if warmup := first_run.warmup:
         shown = ", ".join(map(duration, warmup[:3])) + (", ..." if warmup[3:] else "")
         lines.append(f"  warm-up: {shown} ({counted(len(warmup), 'sample')})")
@@ -198,16 +196,7 @@ def _verdict(comparison: Comparison, labels: dict[str, str], several_baselines: 
     text = comparison.sentence(labels[comparison.candidate])
     text += f" against {labels[comparison.baseline]}" * several_baselines
     lines = paragraph(text + ", unpaired" * (not comparison.paired))
-    details = [comparison.advice]
-    if comparison.gate:
-        details.append(f"--fail-if-slower: {comparison.gate}")
-    if (difference := comparison.output_difference) and "max_abs" in difference:
-        gap = difference["max_abs"]
-        details.append(f"outputs differ by at most {gap:.3g}" if gap else "outputs are identical")
-    elif difference is None and comparison.paired and comparison.phase == "forward":
-        details.append("outputs not compared: they hold no numbers")
-    for key, (ours, theirs) in comparison.differing_conditions.items():
-        details.append(f"{key}: {ours} against {theirs}")
+    details = verdict_details(comparison)
     lines += [line for detail in details for line in paragraph(detail, "  ", "    ")]
     return lines + (terminal_layers.changes(comparison.layers) if comparison.layers else [])
 
@@ -230,6 +219,20 @@ def comparison(result: Result) -> list[str]:
     for verdict in result.comparisons:
         lines += _verdict(verdict, labels, several)
     return lines
+
+
+def history(found: History) -> list[str]:
+    write = found.points[0].series.writer(found.points[0].summary.p50)
+    rows = [
+        [
+            point.label,
+            write(point.summary.p50),
+            span(*point.summary.interval, write) if point.summary.interval else "",
+            f"step: {point.step - 1:+.0%}" if point.step else "",
+        ]
+        for point in found.points
+    ]
+    return paragraph(f"history of {found.title}") + table(rows, right=[1, 2, 3])
 
 
 def logs(benchmarks: Sequence[Benchmark]) -> list[str]:

@@ -51,6 +51,14 @@ def read(path: str | os.PathLike[str]) -> Result:
         raise UsageError(f"{name} is damaged or is not a result ({error}).", again) from None
 
 
+def as_json(document: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n"
+
+
+def render(result: Result) -> str:
+    return as_json(result.to_dict())
+
+
 def _unwritable(path: str | os.PathLike[str], cause: object) -> UsageError:
     return UsageError(
         f"{storable(path)} cannot be written ({cause}).",

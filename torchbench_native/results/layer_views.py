@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchbench_native.errors import UsageError
+from torchbench_native.results.text import scaled, time_writer
 
 if TYPE_CHECKING:
     from torchbench_native.results.layers import Layer
     from torchbench_native.results.model import Benchmark
 
 GROUPINGS = ("module", "type", "operator")
+_ROWS_UNASKED = 40
+_HEAVY_SHARE = 0.02
 
 
 def _matches(path: str, pattern: str) -> bool:
@@ -23,14 +26,68 @@ def _matches(path: str, pattern: str) -> bool:
     return fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"{pattern}.*")
 
 
+def parents_of(rows: Sequence[Layer]) -> list[int]:
+    """The index of the nearest row above each; -1 for one that has none."""
+    seen: dict[str, int] = {}
+    found = []
+    for index, row in enumerate(rows):
+        above = row.path.rpartition(".")[0]
+        while above and above not in seen:
+            above = above.rpartition(".")[0]
+        found.append(seen.get(above, -1))
+        seen[row.path] = index
+    return found
+
+
+def overview(benchmark: Benchmark) -> tuple[list[Layer], int]:
+    """The rows to show unasked, and how many are left out: the tree, as deep as fits a screen."""
+    rows = benchmark.layers
+    if "view" in benchmark.metrics:
+        return rows, 0
+    rows = [row for row in rows if row.calls or row.total_ns or row.parameters or row.macs]
+    if benchmark.metrics.get("rows") == "operators":
+        rows[1:] = sorted(rows[1:], key=lambda row: -(row.time("total")[0] or row.macs or 0))
+    if len(rows) <= _ROWS_UNASKED:
+        return rows, 0
+    deepest = max(1, sorted(row.depth for row in rows)[_ROWS_UNASKED] - 1)
+    kept = [row for row in rows if row.depth <= deepest][:_ROWS_UNASKED]
+    return kept, len(rows) - len(kept)
+
+
+def brief(benchmark: Benchmark) -> list[list[str]]:
+    """The overview as text, under a header, for a notebook or a pull request."""
+    rows, left_out = overview(benchmark)
+    timed = any(row.total_ns is not None for row in rows)
+    write = time_writer(max((row.time("total")[0] or 0 for row in rows), default=0))
+    table = [["layer", "type", *["self", "total", "share"] * timed, "parameters", "MACs"]]
+    for row in rows:
+        times = [write(row.time(part)[0] or 0) for part in ("self", "total")]
+        macs = (scaled(row.macs) if row.macs else "") + "+?" * row.uncounted
+        counts = [scaled(row.parameters) if row.parameters else "", macs]
+        table.append([row.label, row.type, *[*times, f"{row.share or 0:.1%}"] * timed, *counts])
+    return table + [[f"{left_out:,} more", *[""] * (len(table[0]) - 1)]] * bool(left_out)
+
+
+def heavy(benchmark: Benchmark, threshold_ns: float | None) -> tuple[list[Layer], float, float]:
+    """The rows whose self time reaches a threshold, the time of all others, and the threshold."""
+    timed = [(row.time("self")[0] or 0, row) for row in benchmark.layers]
+    # From a share, since a narrowed result may lack the root.
+    whole = next(
+        (t / row.share for row in benchmark.layers if row.share and (t := row.time("total")[0])), 0
+    )
+    least = _HEAVY_SHARE * whole if threshold_ns is None else threshold_ns
+    over = sorted((pair for pair in timed if pair[0] and pair[0] >= least), key=lambda p: -p[0])
+    return [row for _, row in over], max(0, whole - sum(ns for ns, _ in over)), least
+
+
 def _own_weights(rows: Sequence[Layer], nested: bool) -> dict[str, float]:
     """Self time, or in a count the multiply-adds that are not those of a child."""
     if rows and rows[0].total_ns is not None:
         return {row.path: row.time("self")[0] or 0 for row in rows}
     own: dict[str, float] = {row.path: row.macs or 0 for row in rows}
-    for row in rows[1:] if nested else ():
-        parent = row.path.rpartition(".")[0]
-        own[parent if parent in own else ""] -= row.macs or 0
+    for row, parent in zip(rows, parents_of(rows), strict=True):
+        if nested and parent >= 0:
+            own[rows[parent].path] -= row.macs or 0
     return own
 
 

@@ -61,6 +61,10 @@ class Layer(Struct, omit_defaults=True):
     share_of_limit: float | None = None
 
     @property
+    def label(self) -> str:
+        return self.path or "(root)"
+
+    @property
     def depth(self) -> int:
         return self.path.count(".") + bool(self.path)
 
@@ -80,3 +84,7 @@ class LayerChange(Struct):
     difference_ns: float
     # Whether the middle halves of the two sides' calls lie apart; None with too few calls.
     clear: bool | None
+
+    @property
+    def doubt(self) -> str:
+        return {True: "", False: "within the noise", None: "too few calls"}[self.clear]

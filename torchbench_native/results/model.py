@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
+from torchbench_native.results import notebook
 from torchbench_native.results.layer_views import View
 from torchbench_native.results.layers import Counts, Layer, LayerChange
 from torchbench_native.results.notices import Notice
@@ -63,27 +64,56 @@ class Series(Struct, omit_defaults=True):
     @property
     def summary(self) -> Summary | None:
         """Computed from the samples; None when there are none."""
-        return summarize([run.samples for run in self.runs], 0 if self.observer else WANDER)
+        return summarize([run.samples for run in self.runs], self.wander)
+
+    @property
+    def wander(self) -> float:
+        """A log's values need not be times, and so get no allowance for the machine."""
+        return 0 if self.observer else WANDER
+
+    def writer(self, typical: float) -> Callable[[float], str]:
+        """Writes this series' values, in a unit that suits a typical one."""
+        if (scale := nanoseconds_in(self.unit)) is None:
+            return lambda value: f"{figure(value)} {self.unit}"
+        write = time_writer(typical * scale)
+        return lambda value: write(value * scale)
+
+    def in_nanoseconds(self) -> Series | None:
+        """None unless it holds times."""
+        scale = nanoseconds_in((self.observer or {}).get("true_unit", self.unit))
+        if scale is None or not any(run.samples for run in self.runs):
+            return None
+        runs = [
+            replace(
+                run,
+                warmup=[v * scale for v in run.warmup],
+                samples=[v * scale for v in run.samples],
+            )
+            for run in self.runs
+        ]
+        return Series(self.phase, "ns", runs)
 
     def after_first(self) -> Series:
-        """Without each process's first sample, which for a load is several times the rest."""
-        runs = [Run(run.process, samples=run.samples[1:]) for run in self.runs]
+        """With each process's first sample as warm-up: a first load is several times the rest."""
+        runs = [Run(run.process, run.samples[:1], run.samples[1:]) for run in self.runs]
         return Series(self.phase, self.unit, runs)
 
     def __repr__(self) -> str:
         summary = self.summary
         if summary is None:
             return f"{inert(self.phase)}: no samples"
-        scale = nanoseconds_in(self.unit)
-
-        def write(value: float) -> str:
-            if scale is None:
-                return f"{figure(value)} {self.unit}"
-            return time_writer(summary.p50 * scale)(value * scale)
-
+        write = self.writer(summary.p50)
         span = " (95%: {} to {})".format(*map(write, summary.interval)) if summary.interval else ""
         count = counted(summary.n, "sample")
         return inert(f"{self.phase}: median {write(summary.p50)}{span}, {count}")
+
+
+class Origin(Struct):
+    """Where a benchmark in a report of several results came from."""
+
+    result: str
+    name: str
+    environment: dict[str, Any]
 
 
 class Benchmark(Struct, omit_defaults=True):
@@ -99,6 +129,16 @@ class Benchmark(Struct, omit_defaults=True):
     layers: list[Layer] = []
     operators: list[Layer] = []
     types: list[Layer] = []
+    origin: Origin | None = None
+
+    @property
+    def headline(self) -> Series | None:
+        """The first series; of a plain `load`, without the first load, which is shown apart."""
+        series = next(iter(self.series), None)
+        if series is None or series.phase != "load" or series.observer or not series.runs:
+            return series
+        first = series.runs[0]
+        return series.after_first() if len(first.samples) > 1 and not first.warmup else series
 
     def with_tables(self, tables: Tables) -> Benchmark:
         def convert(rows: list[dict[str, Any]]) -> list[Layer]:
@@ -210,6 +250,9 @@ class Result(Struct):
         # The round trip turns tuples into lists and NaN into null, as in a file.
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(document))
         return plain
+
+    def _repr_html_(self) -> str:
+        return notebook.fragment(self)
 
     def __repr__(self) -> str:
         shown = 10

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 _NANOSECONDS = {"ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9}
 _SPELLINGS = {
@@ -59,6 +59,16 @@ def size(count: float) -> str:
 def counted(count: int, noun: str) -> str:
     plural = "es" if noun.endswith("s") else "s"
     return f"{count:,} {noun}{'' if count == 1 else plural}"
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    taken: dict[str, None] = {}
+    for name in names:
+        free = next(
+            n for i in range(len(names)) if (n := f"{name} ({i + 1})" if i else name) not in taken
+        )
+        taken[free] = None
+    return list(taken)
 
 
 def storable(text: str | os.PathLike[str]) -> str:

@@ -54,13 +54,14 @@ def order_interval(values: Sequence[float]) -> Interval | None:
 
 
 def median_interval(
-    runs: Sequence[Sequence[float]], centre: float
+    runs: Sequence[Sequence[float]], centre: float, pooled: Sequence[float] | None = None
 ) -> tuple[Interval, Scope] | tuple[None, None]:
     """A 95% interval round the median of all samples, and which variation it covers."""
     if len(runs) >= FEWEST_REPLICATES and min(medians := [median(run) for run in runs]) > 0:
         factor = math.exp(min(anytime_radius([math.log(each) for each in medians]), 700))
         return (centre / factor, centre * factor), "processes"
-    bounds = order_interval(stretch_medians(list(chain(*runs)), _MOST_STRETCHES))
+    pooled = list(chain(*runs)) if pooled is None else pooled
+    bounds = order_interval(stretch_medians(pooled, _MOST_STRETCHES))
     if bounds is None:
         return None, None
     return (min(bounds[0], centre), max(bounds[1], centre)), "samples"

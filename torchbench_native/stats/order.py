@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-_WORTH_NUMPY = 20_000
+WORTH_NUMPY = 20_000
 
 
 def ordered(values: Sequence[float]) -> list[float]:
-    if len(values) < _WORTH_NUMPY:
+    if len(values) < WORTH_NUMPY:
         return sorted(map(float, values))
     import numpy
 
@@ -28,7 +28,11 @@ def percentile(ascending: Sequence[float], rank: float) -> float:
 
 
 def median(values: Sequence[float]) -> float:
-    return percentile(ordered(values), 50)
+    if len(values) < WORTH_NUMPY and not hasattr(values, "dtype"):
+        return percentile(ordered(values), 50)
+    import numpy
+
+    return float(numpy.median(values))
 
 
 def stretch_medians(samples: Sequence[float], count: int) -> list[float]:

@@ -6,10 +6,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any, cast
 
 from torchbench_native.stats.intervals import Interval, Scope, mean_and_stdev, median_interval
-from torchbench_native.stats.order import ordered, percentile
+from torchbench_native.stats.order import WORTH_NUMPY, median, ordered, percentile
 
+_PERCENTILES = (0, 10, 50, 90, 99, 100)
 _SAMPLES_BEYOND_A_TAIL = 10
 # Assumed: how far a machine's speed moves from one run to the next. A run of a few seconds can sit
 # inside one calm spell, where its processes agree to 0.3% and the next run's are 3% away.
@@ -49,14 +51,25 @@ def summarize(runs: Sequence[Sequence[float]], wander: float = 0.0) -> Summary |
     runs = [run for run in runs if len(run)]
     if not runs:
         return None
-    values = list(chain(*runs))
-    mean, stdev = mean_and_stdev(values)
-    ascending = ordered(values)
-    p0, p10, p50, p90, p99, p100 = (percentile(ascending, p) for p in (0, 10, 50, 90, 99, 100))
-    # Two sorted runs, which Python's sort merges in one pass.
-    deviation = percentile(sorted([abs(value - p50) for value in ascending]), 50)
+    values: Any
+    if sum(map(len, runs)) < WORTH_NUMPY:
+        runs = [list(map(float, run)) for run in runs]
+        values = list(chain(*runs))
+        mean, stdev = mean_and_stdev(values)
+        ascending = ordered(values)
+        middle = percentile(ascending, 50)
+        deviation = median([abs(value - middle) for value in ascending])
+    else:
+        import numpy
+
+        runs = [cast("Sequence[float]", numpy.asarray(run, dtype=float)) for run in runs]
+        values = numpy.concatenate(runs)
+        mean, stdev = float(values.mean()), float(values.std())
+        ascending = cast("list[float]", numpy.sort(values))
+        deviation = median(abs(values - percentile(ascending, 50)))
+    p0, p10, p50, p90, p99, p100 = (float(percentile(ascending, p)) for p in _PERCENTILES)
     cv = stdev / mean if mean else None
-    interval, scope = median_interval(runs, p50)
+    interval, scope = median_interval(runs, p50, values)
     error = max(p50 - interval[0], interval[1] - p50) / abs(p50) if interval and p50 else None
     if scope == "processes" and error is not None:
         factor = math.exp(math.hypot(math.log1p(error), math.log1p(wander)))

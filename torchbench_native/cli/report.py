@@ -1,0 +1,34 @@
+"""Shows or converts saved results. It needs no torch.
+
+Several results make one report, with the history of each benchmark that they share.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from torchbench_native.cli import delivery, layer_flags
+from torchbench_native.cli.parser import Parser
+from torchbench_native.errors import UsageError
+from torchbench_native.report import outputs
+from torchbench_native.results.text import storable
+
+
+def add_flags(parser: Parser) -> None:
+    parser.add_argument("results", nargs="*", metavar="RESULT", help="saved with -o FILE.json")
+    layer_flags.add(parser, timed=True)
+    delivery.add_flags(parser)
+
+
+def execute(flags: argparse.Namespace) -> int:
+    from torchbench_native.results import combined, files
+
+    if not flags.results:
+        raise UsageError("No result was named.", "Save one with -o FILE.json, and name it.")
+    view = layer_flags.view(flags)
+    result = combined.combine([(storable(path), files.read(path)) for path in flags.results])
+    if view and not any(each.layers for each in result.benchmarks):
+        raise UsageError("These results have no layers to choose from.", "Leave those flags out.")
+    delivery.check_files(flags, flags.results, outputs.held_by(result))
+    delivery.deliver(result, flags, view=view, saved=True)
+    return 0

@@ -1,0 +1,236 @@
+// The layer table and the flame chart. Names reach the page only as text.
+"use strict";
+{
+  const FIELDS = ["path", "type", "parent", "calls", "self", "total", "spread", "host", "share", "output",
+    "parameters", "macs", "activations", "uncounted", "rate", "allocated", "peak", "bound", "limit"];
+  const ROWS_AT_ONCE = 200, ROWS_UNFOLDED = 40, FLAME_ROW = 25, NARROWEST = 0.001;
+
+  function element(tag, properties = {}, ...children) {
+    const made = Object.assign(document.createElement(tag), properties);
+    made.append(...children);
+    return made;
+  }
+
+  function scaled(value, unit = "") {
+    if (!value) return "";
+    const power = Math.max(0, Math.min(5, Math.floor(Math.log10(value) / 3)));
+    const digits = power ? (value / 1000 ** power).toPrecision(3) : value;
+    return `${Number(digits) >= 1000 ? Number(digits) : digits} ${["", ..."kMGTP"][power]}${unit}`.trim();
+  }
+
+  const percent = (share) => `${(100 * share).toFixed(1)}%`;
+
+  function columnsFor(rows) {
+    const longest = rows.reduce((most, row) => Math.max(most, row.total ?? 0), 1);
+    const power = Math.min(3, Math.floor(Math.log10(longest) / 3));
+    const unit = ["ns", "us", "ms", "s"][power];
+    const time = (ns) => (ns === null ? "" : (ns / 1000 ** power).toFixed(3));
+    const columns = [
+      ["calls", "calls", (calls) => (calls === null ? "?" : String(+calls.toFixed(2)))],
+      ["self", `self ${unit}`, time],
+      ["total", `total ${unit}`, time],
+      ["spread", "\u00b1", time, "half the distance between the quartiles of the total"],
+      ["host", `host ${unit}`, time],
+      ["share", "share", percent, "the total, as a share of the whole call"],
+      ["output", "output", (shapes) => shapes?.replace(/, .*/, ", \u2026") ?? ""],
+      ["parameters", "params", (count) => scaled(count)],
+      ["macs", "MACs", (count, row) => scaled(count) + (row.uncounted ? "+?" : ""), "+? marks operators without a formula"],
+      ["activations", "activations", (count) => scaled(count)],
+      ["rate", "GFLOP/s", (rate) => (rate ? String(+rate.toPrecision(3)) : "")],
+      ["allocated", "allocated", (bytes) => scaled(bytes, "B")],
+      ["peak", "peak", (bytes) => scaled(bytes, "B"), "the most held above what was there on entry"],
+      ["limit", "of limit", (share, row) => (row.bound ? `${Math.round(100 * share)}% ${row.bound}` : "")],
+    ];
+    const timed = rows.some((row) => row.total);
+    return columns
+      .filter(([key]) => rows.some((row) => row[key] || (key === "macs" && row.uncounted)))
+      .filter(([key]) => key !== "activations" || !timed)
+      .map(([key, title, write, tip]) => ({ key, title, write, tip }));
+  }
+
+  function treeOf(packed) {
+    const rows = packed.map((values) => Object.fromEntries(FIELDS.map((key, i) => [key, values[i]])));
+    const levels = [];
+    for (const row of rows) {
+      const parent = (row.parent = rows[row.parent]);
+      row.children = [];
+      row.level = parent ? parent.level + 1 : 0;
+      row.name = (parent?.path ? row.path.slice(parent.path.length + 1) : row.path) || "(root)";
+      row.kind = row.type === "operator" || row.type === row.path ? "" : row.type;
+      parent?.children.push(row);
+      levels.push(row.level);
+    }
+    const deepest = levels.sort((a, b) => a - b)[ROWS_UNFOLDED] ?? Infinity;
+    for (const row of rows) row.open = row.level < Math.max(1, deepest - 1);
+    return { rows, roots: rows.filter((row) => !row.parent), columns: columnsFor(rows) };
+  }
+
+  function setUpTable(section, trees) {
+    const part = (selector) => section.querySelector(selector);
+    let tree, sort, most;
+
+    function ordered(rows) {
+      if (!sort) return rows;
+      const value = (row) => row[sort.key] ?? (sort.key === "output" ? "" : -1);
+      return [...rows].sort((a, b) => sort.sign * (value(a) > value(b) ? 1 : -(value(a) < value(b))));
+    }
+
+    // A search gives a flat list, which sorts across the whole model.
+    function visible(query) {
+      if (query) return ordered(tree.rows.filter((row) => `${row.path} ${row.type}`.toLowerCase().includes(query)));
+      const found = [], pending = [...ordered(tree.roots)].reverse();
+      while (pending.length) {
+        const row = pending.pop();
+        found.push(row);
+        if (row.open) for (const child of [...ordered(row.children)].reverse()) pending.push(child);
+      }
+      return found;
+    }
+
+    function nameCell(row, flat, index) {
+      const cell = element("td", { className: "text" });
+      if (!flat && tree.roots.length < tree.rows.length) {
+        cell.style.paddingLeft = `${4 + 14 * row.level}px`;
+        const toggle = () => {
+          row.open = !row.open;
+          drawRows();
+          part("tbody").children[index].querySelector("button").focus();
+        };
+        const fold = { className: "fold", ariaExpanded: row.open, ariaLabel: `Fold ${row.name}`, onclick: toggle };
+        cell.append(row.children.length ? element("button", fold) : element("span", { className: "leaf" }));
+      }
+      cell.append(flat ? row.path || row.name : row.name, " ", element("span", { className: "quiet" }, row.kind));
+      return cell;
+    }
+
+    function drawRows() {
+      const query = part("input").value.trim().toLowerCase();
+      const rows = visible(query);
+      part("tbody").replaceChildren(...rows.slice(0, most).map((row, index) => {
+        const cells = tree.columns.map(({ key, write }) => {
+          const cell = element("td", {}, write(row[key], row));
+          if (key === "share") Object.assign(cell, { className: "share", style: `--share:${percent(row.share)}` });
+          if (key === "output" && row.output?.includes(",")) cell.dataset.tip = row.output;
+          return cell;
+        });
+        return element("tr", {}, nameCell(row, query, index), ...cells);
+      }));
+      const count = (n) => n.toLocaleString("en");
+      part(".tally").textContent = `${count(Math.min(most, rows.length))} of ${count(tree.rows.length)} rows`;
+      part(".more").hidden = rows.length <= most;
+    }
+
+    function drawHeader() {
+      const cells = [{ key: "path", title: "layer" }, ...tree.columns].map(({ key, title, tip }) => {
+        const button = element("button", {}, title);
+        if (tip) button.dataset.tip = tip;
+        const cell = element("th", { scope: "col", className: key === "path" ? "text" : "" }, button);
+        if (sort?.key === key) cell.ariaSort = "descending";
+        // Descending, ascending, then the model's own order again.
+        button.onclick = () => {
+          sort = sort?.key !== key ? { key, sign: -1 } : sort.sign < 0 ? { key, sign: 1 } : null;
+          for (const other of cells) other.ariaSort = null;
+          if (sort) cell.ariaSort = sort.sign < 0 ? "descending" : "ascending";
+          drawRows();
+        };
+        return cell;
+      });
+      part("thead").replaceChildren(element("tr", {}, ...cells));
+    }
+
+    function choose(name) {
+      tree = trees[name];
+      const flat = tree.roots.length === tree.rows.length;
+      const key = tree.rows.some((row) => row.total) ? "total" : "macs";
+      sort = flat || name === "Operators" ? { key, sign: -1 } : null;
+      most = ROWS_AT_ONCE;
+      part(".folds").hidden = flat;
+      for (const tab of part(".tabs").children) tab.ariaPressed = tab.textContent === name;
+      drawHeader();
+      drawRows();
+    }
+
+    const names = Object.keys(trees);
+    part(".tabs").append(...names.map((name) => element("button", { onclick: () => choose(name) }, name)));
+    part("input").oninput = drawRows;
+    part(".more").onclick = () => {
+      most += 5 * ROWS_AT_ONCE;
+      drawRows();
+    };
+    part(".folds").onclick = (e) => {
+      for (const row of tree.rows) row.open = "open" in e.target.dataset || !row.parent;
+      drawRows();
+    };
+    choose(names[0]);
+  }
+
+  function setUpFlame(chart, tree, colourOf) {
+    const key = tree.rows.some((row) => row.total) ? "total" : "macs";
+    const weigh = (row) => row[key] ?? 0;
+    const top = { children: tree.roots, [key]: tree.roots.reduce((sum, row) => sum + weigh(row), 0) };
+    let zoomed = top, cells = new Map();
+
+    function add(row, left, width, className = "") {
+      const text = width > 0.02 ? `${row.name} ${row.kind}` : "";
+      const cell = element("button", { className, tabIndex: -1, ariaLabel: `${row.path || row.name} ${row.kind}` }, text);
+      cell.style = `left:${100 * left}%;width:${100 * width}%;top:${FLAME_ROW * row.level}px;background:${colourOf(row)}`;
+      const facts = tree.columns.map(({ key, title, write }) => [title, write(row[key], row)]);
+      cell.dataset.tip = [cell.ariaLabel, ...facts.filter(([, v]) => v).map((fact) => fact.join(": "))].join("\n");
+      cell.onclick = () => draw(row, row);
+      cell.onkeydown = (e) => move(e, row);
+      cells.set(row, cell);
+    }
+
+    function place(parent, left) {
+      for (const row of parent.children) {
+        const width = weigh(row) / weigh(zoomed);
+        if (width >= NARROWEST) {
+          add(row, left, width);
+          place(row, left);
+        }
+        left += width;
+      }
+    }
+
+    function focus(row) {
+      for (const [each, cell] of cells) cell.tabIndex = each === row ? 0 : -1;
+      cells.get(row).focus({ preventScroll: true });
+    }
+
+    function move(e, row) {
+      const peers = [...cells.keys()].filter((each) => each.level === row.level);
+      const target = {
+        ArrowUp: row.parent,
+        ArrowDown: row.children.find((child) => cells.has(child)),
+        ArrowLeft: peers[peers.indexOf(row) - 1],
+        ArrowRight: peers[peers.indexOf(row) + 1],
+      };
+      if (e.key === "Escape") draw(top, row);
+      if (e.key in target) e.preventDefault();
+      if (cells.has(target[e.key])) focus(target[e.key]);
+    }
+
+    function draw(row, focused) {
+      zoomed = row;
+      cells = new Map();
+      for (let each = row; each && each !== top; each = each.parent) add(each, 0, 1, each === row ? "" : "above");
+      place(row, 0);
+      const levels = [...cells.keys()].reduce((most, each) => Math.max(most, each.level + 1), 0);
+      chart.style.height = `${Math.max(FLAME_ROW * levels, chart.offsetHeight)}px`;
+      chart.replaceChildren(...cells.values());
+      if (focused) focus(cells.has(focused) ? focused : cells.keys().next().value);
+      else if (chart.firstChild) chart.firstChild.tabIndex = 0;
+    }
+
+    draw(top);
+  }
+
+  for (const section of document.querySelectorAll(".layers")) {
+    const data = JSON.parse(section.querySelector("script").textContent);
+    const trees = Object.fromEntries(Object.entries(data.tables).map(([name, rows]) => [name, treeOf(rows)]));
+    const colours = new Map(data.colours);
+    const colourOf = (row) => colours.get(row.type === "operator" ? row.path : row.type) ?? data.other;
+    setUpTable(section, trees);
+    setUpFlame(section.querySelector(".flame"), Object.values(trees)[0], colourOf);
+  }
+}

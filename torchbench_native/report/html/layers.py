@@ -1,0 +1,116 @@
+"""The pie, and the data from which the page's script draws the table and the flame chart."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from markupsafe import Markup
+
+from torchbench_native.report.html.samples import Chart
+from torchbench_native.report.palette import OTHER, SERIES
+from torchbench_native.report.tables import shapes
+from torchbench_native.results.layer_views import heavy, parents_of
+from torchbench_native.results.layers import Layer
+from torchbench_native.results.model import Benchmark
+from torchbench_native.results.text import counted, duration, inert, time_writer
+
+_MOST_SLICES = 40
+_LABELLED_SHARE = 0.025
+
+
+def _colours(rows: Sequence[Layer]) -> dict[str, str]:
+    """For the types that weigh most."""
+    weights: Counter[str] = Counter()
+    for row in rows:
+        weights[_kind(row)] += int(row.time("self")[0] or 0) if row.total_ns else 0
+    if not any(weights.values()):
+        parents = set(parents_of(rows))
+        for index, row in enumerate(rows):
+            weights[_kind(row)] += 0 if index in parents else row.macs or 0
+    return dict(zip((kind for kind, n in weights.most_common() if n), SERIES, strict=False))
+
+
+def _kind(row: Layer) -> str:
+    return row.path if row.type == "operator" else row.type
+
+
+def _point(turn: float, radius: float) -> tuple[float, float]:
+    angle = 2 * math.pi * turn
+    return round(radius * math.sin(angle), 2), round(-radius * math.cos(angle), 2)
+
+
+def _pie(benchmark: Benchmark, threshold_ns: float | None, colours: dict[str, str]) -> Chart | None:
+    over, rest, least = heavy(benchmark, threshold_ns)
+    parts = [(r.label, r.type, r.time("self")[0] or 0, colours.get(_kind(r), OTHER)) for r in over]
+    if crowd := parts[_MOST_SLICES:]:
+        label = f"{counted(len(crowd), 'more layer')} over the threshold"
+        parts[_MOST_SLICES:] = [(label, "", sum(ns for _, _, ns, _ in crowd), OTHER)]
+    parts += [("other", "", rest, "var(--rest)")] * (rest > 0.5)
+    if not (whole := sum(ns for _, _, ns, _ in parts)):
+        return None
+    write, slices, start = time_writer(parts[0][2]), [], 0.0
+    for name, kind, ns, colour in parts:
+        share = ns / whole
+        # Two arcs, since one cannot be a whole circle.
+        ends = [_point(start + share * part, 100) for part in (0, 0.5, 1)]
+        path = "M0 0L{} {}A100 100 0 0 1 {} {}A100 100 0 0 1 {} {}Z".format(
+            *(v for p in ends for v in p)
+        )
+        label_at = _point(start + share / 2, 82) if share >= _LABELLED_SHARE else None
+        kind = "" if kind == "operator" else kind
+        slices.append(
+            {"name": name, "type": kind, "time": write(ns), "share": f"{share:.1%}"}
+            | {"colour": colour, "path": path, "label_at": label_at}
+        )
+        start += share
+    return {"slices": slices, "threshold": duration(least)}
+
+
+def _rows(rows: Sequence[Layer], nested: bool) -> list[list[Any]]:
+    """In the order of FIELDS in layers.js."""
+    found = []
+    for row, parent in zip(rows, parents_of(rows) if nested else [-1] * len(rows), strict=True):
+        own, (total, quartiles) = row.time("self")[0], row.time("total")
+        spread = quartiles and round((quartiles[1] - quartiles[0]) / 2)
+        rate = row.gflops_per_second and round(row.gflops_per_second, 3)
+        host = None if row.device_total_ns is None else row.total_ns
+        found.append(
+            [
+                *(inert(row.path), inert(row.type), parent, row.calls),
+                *(own and round(own), total and round(total), spread, host and round(host)),
+                *(row.share and round(row.share, 5), shapes(row), row.parameters, row.macs),
+                *(
+                    row.activations,
+                    row.uncounted or None,
+                    rate,
+                    row.allocated_bytes,
+                    row.peak_bytes,
+                ),
+                *(row.bound, row.share_of_limit and round(row.share_of_limit, 3)),
+            ]
+        )
+    return found
+
+
+def section(benchmark: Benchmark, threshold_ns: float | None) -> Chart:
+    colours = _colours(benchmark.layers)
+    by_module = benchmark.metrics.get("rows") != "operators"
+    tables = {"Modules" if by_module else "Operators": _rows(benchmark.layers, nested=True)}
+    if by_module:
+        groups = {"Types": benchmark.types, "Operators": benchmark.operators}
+        tables |= {name: _rows(rows, nested=False) for name, rows in groups.items() if rows}
+    palette = [[inert(kind), colour] for kind, colour in colours.items()]
+    data = msgspec.json.encode({"tables": tables, "colours": palette, "other": OTHER}).decode()
+    return {
+        "name": benchmark.name,
+        "timed": benchmark.layers[0].total_ns is not None,
+        "on_device": benchmark.layers[0].device_total_ns is not None,
+        "colours": colours,
+        "pie": _pie(benchmark, threshold_ns, colours),
+        # Nothing in a name can then end the script element that holds it.
+        "data": Markup(data.replace("<", "\\u003c")),
+    }

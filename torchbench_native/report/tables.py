@@ -1,0 +1,210 @@
+"""A result as plain tables, with numbers as numbers and units in the headers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torchbench_native.results.layers import Layer
+from torchbench_native.results.model import Benchmark, Result, Series
+from torchbench_native.results.text import nanoseconds_in
+
+Cell = str | int | float | bool | None
+_MS = 1e6
+
+
+@dataclass
+class Table:
+    header: list[str]
+    rows: Iterable[list[Cell]]
+
+
+def _without_empty_columns(header: list[str], rows: list[list[Cell]]) -> Table:
+    kept = [i for i in range(len(header)) if not rows or any(row[i] is not None for row in rows)]
+    return Table([header[i] for i in kept], [[row[i] for i in kept] for row in rows])
+
+
+class _Units:
+    """Milliseconds, unless a log holds other things: then each row names its own unit."""
+
+    def __init__(self, result: Result) -> None:
+        every = (series for each in result.benchmarks for series in each.series)
+        self.mixed = any(nanoseconds_in(series.unit) is None for series in every)
+
+    def titled(self, *names: str) -> list[str]:
+        return ["unit", *names] if self.mixed else [f"{name} (ms)" for name in names]
+
+    def cells(self, series: Series, *values: float | None) -> list[Cell]:
+        scale = nanoseconds_in(series.unit)
+        converted = [v if v is None or scale is None else v * scale / _MS for v in values]
+        return [*[series.unit if scale is None else "ms"] * self.mixed, *converted]
+
+
+def phases(benchmark: Benchmark) -> list[tuple[str, Series]]:
+    found = [(series.phase, series) for series in benchmark.series]
+    if (headline := benchmark.headline) and headline is not benchmark.series[0]:
+        found.insert(0, ("load, after the first", headline))
+    return found
+
+
+def summary(result: Result) -> Table:
+    units = _Units(result)
+    statistics = ("mean", "stdev", "p0", "p10", "p90", "p99", "p100", "MAD")
+    header = ["benchmark", "phase", "samples"]
+    header += units.titled("median", "95% low", "95% high", *statistics)
+    header += ["interval covers", "baseline", "time ratio", "ratio low", "ratio high", "verdict"]
+    verdicts = {(each.candidate, each.phase): each for each in result.comparisons}
+    rows = []
+    for benchmark in result.benchmarks:
+        for phase, series in phases(benchmark):
+            row: list[Cell] = [benchmark.name, phase, 0]
+            if found := series.summary:
+                tails = [f"p{rank}" for rank in (90, 99) if not found.supports(rank)]
+                rest = (None if name in tails else getattr(found, name) for name in statistics)
+                row[2:] = (
+                    found.n,
+                    *units.cells(series, found.p50, *found.interval or (None, None), *rest),
+                )
+                row.append(found.interval_scope)
+            if found and (verdict := verdicts.get((benchmark.name, phase))):
+                bounds = verdict.interval or (None, None)
+                row += [verdict.baseline, verdict.ratio, *bounds, verdict.verdict]
+            rows.append([*row, *[None] * (len(header) - len(row)), benchmark.error])
+    return _without_empty_columns([*header, "error"], rows)
+
+
+def sample_count(result: Result) -> int:
+    runs = (run for each in result.benchmarks for series in each.series for run in series.runs)
+    return sum(len(run.warmup) + len(run.samples) for run in runs)
+
+
+def samples(result: Result) -> Table:
+    units = _Units(result)
+
+    def rows() -> Iterator[list[Cell]]:
+        for benchmark in result.benchmarks:
+            for series in benchmark.series:
+                for run in series.runs:
+                    for index, value in enumerate([*run.warmup, *run.samples]):
+                        place = [run.process, index, index < len(run.warmup)]
+                        yield [benchmark.name, series.phase, *place, *units.cells(series, value)]
+
+    return Table(
+        ["benchmark", "phase", "process", "index", "warm-up", *units.titled("value")], rows()
+    )
+
+
+def _ms(field: str, part: int | None = None) -> Callable[[Layer], Cell]:
+    def cell(row: Layer) -> Cell:
+        value = getattr(row, field)
+        return None if value is None else float(value if part is None else value[part]) / _MS
+
+    return cell
+
+
+def shapes(row: Layer) -> str | None:
+    found = ("x".join(map(str, shape)) or "()" for shape in row.output_shapes or ())
+    return ", ".join(found) or None
+
+
+_LAYER_COLUMNS: dict[str, str | Callable[[Layer], Cell]] = {
+    "layer": "label",
+    "type": "type",
+    "depth": "depth",
+    "calls": "calls",
+    "self (ms)": _ms("self_ns"),
+    "total (ms)": _ms("total_ns"),
+    "total p25 (ms)": _ms("total_quartiles_ns", 0),
+    "total p75 (ms)": _ms("total_quartiles_ns", 1),
+    "device self (ms)": _ms("device_self_ns"),
+    "device total (ms)": _ms("device_total_ns"),
+    "share (of 1)": "share",
+    "output": shapes,
+    "parameters": "parameters",
+    "MACs": "macs",
+    "FLOPs": "flops",
+    "activations": "activations",
+    "has uncounted operators": lambda row: row.uncounted or None,
+    "rate (GFLOP/s)": "gflops_per_second",
+    "allocated (bytes)": "allocated_bytes",
+    "peak (bytes)": "peak_bytes",
+    "bound by": "bound",
+    "share of limit (of 1)": "share_of_limit",
+}
+
+
+def layers(result: Result, field: str = "layers") -> Table:
+    columns = _LAYER_COLUMNS.values()
+    rows = [
+        [each.name, *(getattr(row, c) if isinstance(c, str) else c(row) for c in columns)]
+        for each in result.benchmarks
+        for row in getattr(each, field)
+    ]
+    return _without_empty_columns(["benchmark", *_LAYER_COLUMNS], rows)
+
+
+def changes(result: Result) -> Table:
+    header = ["baseline", "candidate", "layer", "type"]
+    header += ["self before (ms)", "self after (ms)", "change (ms)", "beyond the noise"]
+    rows: list[list[Cell]] = [
+        [
+            *(each.baseline, each.candidate, row.path or "(root)", row.type),
+            *(ns and ns / _MS for ns in (row.baseline_ns, row.candidate_ns, row.difference_ns)),
+            row.clear,
+        ]
+        for each in result.comparisons
+        for row in each.layers
+    ]
+    return Table(header, rows)
+
+
+def counts(result: Result) -> Table:
+    columns = {
+        "parameters": "parameters",
+        "trainable": "trainable_parameters",
+        "parameters (bytes)": "parameter_bytes",
+        "buffers": "buffers",
+        "buffers (bytes)": "buffer_bytes",
+        "MACs": "macs",
+        "FLOPs": "flops",
+        "activations": "activations",
+    }
+    rows = [
+        [
+            each.name,
+            *(getattr(found, field) for field in columns.values()),
+            *(", ".join(names) or None for names in (found.uncounted, found.data_dependent)),
+        ]
+        for each in result.benchmarks
+        if (found := each.counts)
+    ]
+    return _without_empty_columns(["benchmark", *columns, "uncounted", "depends on data"], rows)
+
+
+def flattened(facts: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Cell]]:
+    for key, value in facts.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key} ")
+        elif isinstance(value, list | tuple):
+            shown = (f"{each:.4g}" if isinstance(each, float) else str(each) for each in value[:20])
+            yield f"{prefix}{key}", ", ".join(shown) + ", ..." * (len(value) > 20)
+        elif value is not None and value != "":
+            yield f"{prefix}{key}", value
+
+
+def facts_of(benchmark: Benchmark) -> dict[str, Any]:
+    own = benchmark.origin.environment if benchmark.origin else {}
+    return own | benchmark.model | benchmark.settings
+
+
+def conditions(result: Result) -> Table:
+    groups = [("all", result.environment)]
+    groups += [(each.name, facts_of(each) | each.metrics) for each in result.benchmarks]
+    rows: list[list[Cell]] = [[name, *fact] for name, facts in groups for fact in flattened(facts)]
+    return Table(["applies to", "condition", "value"], rows)
+
+
+def notices(result: Result) -> Table:
+    rows: list[list[Cell]] = [[each.code, each.message, each.advice] for each in result.notices]
+    return Table(["notice", "message", "advice"], rows)

@@ -1,0 +1,120 @@
+"""Several results as one, and the history of the benchmarks that they share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from torchbench_native.errors import UsageError
+from torchbench_native.results.model import Benchmark, Origin, Result, Series
+from torchbench_native.results.notices import Notice
+from torchbench_native.results.text import distinct
+from torchbench_native.stats.steps import steps
+from torchbench_native.stats.summary import Summary
+
+MOST_RESULTS = 1000
+# A change in one of these makes another benchmark, not a step in the same one.
+_IDENTITY = ("inputs", "device", "dtype", "mode", "threads")
+_NOT_CONDITIONS = ("time", "load_average")
+
+
+def combine(labelled: Sequence[tuple[str, Result]]) -> Result:
+    """Each benchmark keeps its own name and conditions in `origin`."""
+    if not 1 <= len(labelled) <= MOST_RESULTS:
+        raise UsageError(f"A report takes 1 to {MOST_RESULTS:,} results.", "Name fewer, or some.")
+    if len(labelled) == 1:
+        return labelled[0][1]
+    first = labelled[0][1].environment
+    shared = {k: v for k, v in first.items() if all(r.environment.get(k) == v for _, r in labelled)}
+    whole = Result([], shared)
+    for label, (_, result) in zip(distinct([name for name, _ in labelled]), labelled, strict=True):
+        for each in result.benchmarks:
+            origin = Origin(label, each.name, result.environment)
+            if each.origin:
+                origin = replace(each.origin, result=f"{label}: {each.origin.result}")
+            whole.benchmarks.append(replace(each, name=f"{label}: {each.name}", origin=origin))
+        whole.comparisons += [
+            replace(
+                each, baseline=f"{label}: {each.baseline}", candidate=f"{label}: {each.candidate}"
+            )
+            for each in result.comparisons
+        ]
+        whole.notices += [Notice(n.code, f"{label}: {n.message}", n.advice) for n in result.notices]
+    return whole
+
+
+def parts(whole: Result) -> list[tuple[str, Result]]:
+    """The results that were combined, without their notices."""
+    found: dict[str, Result] = {}
+    origins = {each.name: each.origin or Origin("", each.name, {}) for each in whole.benchmarks}
+    for each in whole.benchmarks:
+        origin = origins[each.name]
+        part = found.setdefault(origin.result, Result([], origin.environment))
+        part.benchmarks.append(replace(each, name=origin.name, origin=None))
+    for comparison in whole.comparisons:
+        baseline, candidate = origins[comparison.baseline], origins[comparison.candidate]
+        renamed = replace(comparison, baseline=baseline.name, candidate=candidate.name)
+        found[baseline.result].comparisons.append(renamed)
+    return list(found.items())
+
+
+@dataclass
+class Point:
+    origin: Origin
+    series: Series
+    summary: Summary
+    changed: list[str]  # the conditions that differ from the point before
+    step: float | None = None  # the ratio of the level that starts here to the one before
+
+    @property
+    def label(self) -> str:
+        return self.origin.result
+
+
+@dataclass
+class History:
+    title: str
+    points: list[Point]
+
+
+def _conditions(benchmark: Benchmark) -> dict[str, object]:
+    assert benchmark.origin is not None
+    known = benchmark.origin.environment | benchmark.settings
+    known["model"] = str(benchmark.model.get("sha256", ""))[:8]
+    return {key: value for key, value in known.items() if key not in _NOT_CONDITIONS}
+
+
+def _history(title: str, found: list[tuple[Benchmark, Series, Summary]]) -> History:
+    def when(benchmark: Benchmark) -> str:
+        return str((benchmark.origin and benchmark.origin.environment.get("time")) or "")
+
+    if all(when(benchmark) for benchmark, _, _ in found):
+        found = sorted(found, key=lambda each: when(each[0]))
+    points, before = [], _conditions(found[0][0])
+    for benchmark, series, summary in found:
+        now = _conditions(benchmark)
+        changed = [f"{k}: {before.get(k)} to {v}" for k, v in now.items() if before.get(k) != v]
+        assert benchmark.origin is not None
+        points.append(Point(benchmark.origin, series, summary, changed))
+        before = now
+    summaries = [point.summary for point in points]
+    if min(each.p50 for each in summaries) > 0:
+        spans = [each.interval or (each.p0, each.p100) for each in summaries]
+        errors = [(hi - lo) / 2 / s.p50 for (lo, hi), s in zip(spans, summaries, strict=True)]
+        for index, ratio in steps([each.p50 for each in summaries], errors).items():
+            points[index].step = ratio
+    return History(title, points)
+
+
+def histories(whole: Result, summarise: Callable[[Series], Summary | None]) -> list[History]:
+    """In the order of the results' own times, or as given where some have none."""
+    groups = defaultdict(list)
+    for each in whole.benchmarks:
+        if each.origin and (series := each.headline) and (summary := summarise(series)):
+            identity = (str(each.settings.get(key)) for key in _IDENTITY)
+            key = (each.origin.name, series.phase, series.unit, *identity)
+            groups[key].append((each, series, summary))
+    return [_history(f"{k[0]}, {k[1]}", found) for k, found in groups.items() if len(found) > 1]
