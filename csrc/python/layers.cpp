@@ -1,7 +1,9 @@
 // The layer recorder and the allocation tracker, and the marks by which Python code reports in.
 
 #include <pybind11/stl.h>
+#include <structmember.h>
 
+#include <cstddef>
 #include <cstring>
 #include <tuple>
 
@@ -86,21 +88,70 @@ PyObject* reporting(Unobserved&& without_recorder, Observed&& with_recorder) {
   return nullptr;
 }
 
-// observed(row, function, *args, **kwargs)
-PyObject* observed(PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
-  const auto call = [&] {
-    return PyObject_Vectorcall(args[1], args + 2, static_cast<size_t>(count - 2), keywords);
-  };
-  return reporting(call, [&](LayerRecorder& recorder) {
-    recorder.enter(PyLong_AsSize_t(args[0]), /*counted=*/true);
-    auto output = py::reinterpret_steal<py::object>(call());
-    if (!output) {
+// A callable that runs `function` as a call of `row`. One flat object, since every layer of
+// indirection is a cache miss after the kernel that ran just before.
+struct Observed {
+  PyObject base;
+  vectorcallfunc vectorcall;
+  size_t row;
+  PyObject* function;
+  PyObject* attributes;
+
+  static Observed& of(PyObject* self) { return *reinterpret_cast<Observed*>(self); }
+
+  static PyObject* call(PyObject* self, PyObject* const* args, size_t count, PyObject* keywords) {
+    const auto run = [&] { return PyObject_Vectorcall(of(self).function, args, count, keywords); };
+    return reporting(run, [&](LayerRecorder& recorder) {
+      recorder.enter(of(self).row, /*counted=*/true);
+      auto output = py::reinterpret_steal<py::object>(run());
+      if (!output) {
+        throw py::error_already_set();
+      }
+      leave_with(recorder, output);
+      return output.release().ptr();
+    });
+  }
+
+  static int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(of(self).function);
+    Py_VISIT(of(self).attributes);
+    return 0;
+  }
+
+  static void destroy(PyObject* self) {
+    PyTypeObject* type = Py_TYPE(self);
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(of(self).function);
+    Py_XDECREF(of(self).attributes);
+    type->tp_free(self);
+    Py_DECREF(type);
+  }
+
+  static py::object make(size_t row, py::object function) {
+    static PyMemberDef members[] = {
+        {"__vectorcalloffset__", T_PYSSIZET, offsetof(Observed, vectorcall), READONLY, nullptr},
+        {"__dictoffset__", T_PYSSIZET, offsetof(Observed, attributes), READONLY, nullptr},
+        {}};
+    static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(&PyVectorcall_Call)},
+                                  {Py_tp_traverse, reinterpret_cast<void*>(&traverse)},
+                                  {Py_tp_dealloc, reinterpret_cast<void*>(&destroy)},
+                                  {Py_tp_members, members},
+                                  {}};
+    static PyType_Spec spec{"torchbench_native.Observed", sizeof(Observed), 0,
+                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
+                            slots};
+    static auto* const type = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&spec));
+    auto made = py::reinterpret_steal<py::object>(type ? PyType_GenericAlloc(type, 0) : nullptr);
+    if (!made) {
       throw py::error_already_set();
     }
-    leave_with(recorder, output);
-    return output.release().ptr();
-  });
-}
+    Observed& self = of(made.ptr());
+    self.vectorcall = &call;
+    self.row = row;
+    self.function = function.release().ptr();
+    return made;
+  }
+};
 
 PyObject* none() {
   return py::none().release().ptr();
@@ -174,7 +225,7 @@ void bind_layers(py::module_& module) {
         return self.modules.full() || self.operators.full();
       });
 
-  bind_mark<&observed>(module, "observed");
+  module.def("observed", &Observed::make, py::arg("row"), py::arg("function"));
   bind_mark<&enter_layer>(module, "enter_layer");
   bind_mark<&leave_layer>(module, "leave_layer");
   module.def("listening", [] {

@@ -17,10 +17,11 @@ import pytest
 from markdown_it import MarkdownIt
 from results_zoo import MS, NASTY, SAVED, history, nasty, profiled, saved, timed
 
-from torchbench_native import UsageError, read, write
+from torchbench_native import UsageError, parse_observer, read, write
 from torchbench_native.models.spec import make_spec
 from torchbench_native.report import markdown, outputs, xlsx
 from torchbench_native.results.combined import combine
+from torchbench_native.results.layer_views import View
 from torchbench_native.results.model import Result
 from torchbench_native.results.schema import schema
 from torchbench_native.results.text import inert
@@ -206,7 +207,62 @@ def test_planted_steps_are_found_and_noise_makes_few():
         found = steps(noise * np.repeat([1, 1.3, 1], 10), [0.01] * 30)
         assert found[10] == pytest.approx(1.3, rel=0.08) and found[20] < 0.85
         alarms += bool(steps(noise, [0.01] * 30))
-    assert alarms <= 10
+    assert alarms <= 5
+
+
+@pytest.mark.parametrize(
+    ("levels", "errors", "found"),
+    [
+        ([10, 10, 10, 20, 10], [0] * 5, {3, 4}),
+        ([10, 13, 17, 22, 29], [0] * 5, {1, 2, 3, 4}),
+        ([10, 10, 14], [0, 0, 0.7], set()),
+    ],
+)
+def test_steps_in_a_short_history(levels, errors, found):
+    assert set(steps(levels, errors)) == found
+
+
+def test_an_incomplete_result_is_no_step_and_no_export():
+    results = history([10, 10, 30])
+    results[-1].benchmarks[0].error = "It crashed."
+    shown = text_of(combine([(f"r{i}", r) for i, r in enumerate(results)]), "table")
+    assert "step" not in shown and "Incomplete: It crashed." in shown
+    with pytest.raises(UsageError, match="incomplete"):
+        outputs.render(results[-1], "bencher")
+
+
+def test_the_newest_result_is_never_the_one_left_out():
+    nights = combine([(f"night{i}", timed(EIGHT)) for i in range(50)])
+    assert "| night49: net" in text_of(nights, "markdown")
+    assert "Histogram of night49" in text_of(nights, "html")
+
+
+def test_a_logs_figures_are_the_same_in_every_format():
+    logs = Path(__file__).parents[1] / "data/observer-logs"
+    mislabelled, summarised = (
+        parse_observer(logs / f"{name}.log") for name in ("speed_2019_mislabelled", "summary_info")
+    )
+    assert "**42.00 ms**" in text_of(mislabelled, "markdown") and ",42.0," in text_of(
+        mislabelled, "csv"
+    )
+    assert "**3.000 ms**" in text_of(summarised, "markdown") and ",3.0," in text_of(
+        summarised, "csv"
+    )
+
+
+def test_a_narrowed_result_gets_no_pie_and_cut_changes_still_add_up():
+    narrowed = profiled().narrowed(View(top=1))
+    assert "Over threshold" not in workbook(narrowed).sheetnames
+    result = nasty()
+    result.comparisons[0].layers *= 20
+    assert "| 8 more rows |  |  | -8.000 |  |\n| all |  |  | -20.000 |" in text_of(
+        result, "markdown"
+    )
+
+
+def test_exports_name_a_benchmark_the_same_whatever_it_is_reported_with():
+    together = combine([("a.json", timed(EIGHT)), ("b.json", timed(EIGHT, "other"))])
+    assert list(json.loads(text_of(together, "bencher"))) == ["net forward", "other forward"]
 
 
 def test_history_is_in_order_of_time_and_only_of_like_benchmarks():

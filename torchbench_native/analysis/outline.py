@@ -100,10 +100,10 @@ class Outline:
         return self.rows[path]
 
     def _observe(self, module: torch.nn.Module, row: int, forward: Callable[..., Any]) -> None:
-        stand_in: Any = functools.partial(core.observed, row, forward)
+        stand_in: Any = core.observed(row, forward)
         if row == 0:
             root = self._call_root
-            stand_in = functools.partial(root, forward) if root else functools.partial(forward)
+            stand_in = functools.partial(root, stand_in) if root else functools.partial(forward)
         stand_in.__wrapped__ = module.forward  # some models read their own signature
         # A copy of the model that is made meanwhile gets its own plain forward.
         stand_in.__reduce_ex__ = lambda _protocol: (getattr, (module, "forward"))

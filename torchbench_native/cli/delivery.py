@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.report import outputs
-from torchbench_native.results.text import storable
+from torchbench_native.results.text import inert, storable
 
 if TYPE_CHECKING:
     from torchbench_native.results.layer_views import View
@@ -67,13 +67,16 @@ def _rescue(result: Result) -> str:
     return f" The result is saved in {storable(path)}, which `report` can open."
 
 
+def _viewed(result: Result, name: str, view: View | None) -> Result:
+    return result.narrowed(view) if view and outputs.OUTPUTS[name].narrows else result
+
+
 def _print(
     result: Result, flags: argparse.Namespace, view: View | None, lines: str, closing: str
 ) -> None:
     from torchbench_native.report import terminal
 
-    if view is not None and outputs.OUTPUTS[flags.format].narrows:
-        result = result.narrowed(view)
+    result = _viewed(result, flags.format, view)
     summary = ""
     if flags.format != "table":
         # UTF-8 whatever the locale.
@@ -102,14 +105,16 @@ def deliver(
 ) -> None:
     """Under --report_pep, `lines` take the summary's place on standard output.
 
-    Files are written first, so that a closed pipe cannot cost them, and `view` does not narrow
-    them. `saved` says that the result is in a file already.
+    Files are written first, so that a closed pipe cannot cost them. `view` never narrows a
+    .json file. `saved` says that the result is in a file already.
     """
     failures = []
     for path in flags.output:
         try:
-            outputs.write(result, path, threshold_ns=view.threshold_ns if view else None)
-            saved |= outputs.format_of(path) == "json"
+            name = outputs.format_of(path)
+            shown = result if name == "json" else _viewed(result, name, view)
+            outputs.write(shown, path, threshold_ns=view.threshold_ns if view else None)
+            saved |= name == "json"
         except UsageError as error:
             failures.append(error)
     try:
@@ -128,7 +133,10 @@ def partial_results(flags: argparse.Namespace) -> Iterator[None]:
         yield
     except (BenchmarkError, KeyboardInterrupt) as error:
         if (result := getattr(error, "result", None)) is not None:
-            deliver(result, flags)
+            try:
+                deliver(result, flags)
+            except UsageError as undelivered:  # the first failure decides the exit status
+                print(inert(f"error: {undelivered}"), file=sys.stderr)
         raise
 
 

@@ -44,9 +44,7 @@ class LayerSubject(ForwardSubject):
         elif spec.job == "count":
             loaded = torch_private.uncompiled(loaded)
         super().__init__(spec, loaded, undo, cold, protect)
-        self._observed_call = core.python_call(
-            functools.partial(core.observed, 0, self._step(self._model))
-        )
+        self._observed_call = core.python_call(core.observed(0, self._step(self._model)))
         self._recorders: dict[str, core.LayerRecorder] = {}
 
     def _observe(self) -> Observation:

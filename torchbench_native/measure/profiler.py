@@ -73,7 +73,7 @@ class Profiler:
             elif self._tracking:
                 self._tracking = False
                 self._first_call.close()
-        return core.observed(0, forward, *args, **kwargs)
+        return forward(*args, **kwargs)
 
     def __exit__(self, *_: object) -> None:
         self._undo.close()

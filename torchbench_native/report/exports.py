@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,12 +21,23 @@ class _Timing:
     summary: Summary
 
 
+def _identity(benchmark: Benchmark) -> tuple[str, ...]:
+    return (benchmark.origin or benchmark).name, *(each.phase for each in benchmark.series[:1])
+
+
 def _timings(result: Result) -> list[_Timing]:
     found = []
+    own_names = Counter(map(_identity, result.benchmarks))
     for each in result.benchmarks:
+        if each.error:
+            raise UsageError(
+                f"The measurement of {each.name} is incomplete, which this format cannot say.",
+                "Measure it again, or use .json.",
+            )
         if (series := each.headline and each.headline.in_nanoseconds()) and series.summary:
-            from_log = each.series[0].observer is not None
-            name = each.name if from_log else f"{each.name} {series.phase}"
+            # A tracker follows a benchmark by its name, so the file's is added only if it must be.
+            name = (each.origin or each).name if own_names[_identity(each)] == 1 else each.name
+            name += "" if each.series[0].observer else f" {series.phase}"
             found.append((inert(name).strip() or "unnamed", each, series))
     if not found:
         raise UsageError("This format is for times, and the result has none.", "Use another.")

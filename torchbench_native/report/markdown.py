@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Sequence
 
 from torchbench_native.report import terminal
 from torchbench_native.results import answer, combined
-from torchbench_native.results.layer_views import brief
-from torchbench_native.results.model import Comparison, Result
-from torchbench_native.results.text import inert, time_writer
+from torchbench_native.results.layer_views import brief, change_table
+from torchbench_native.results.model import Result
+from torchbench_native.results.text import inert
 
 _MOST = 40
+_JOINER = "\u2060"
 _LONGEST_TEXT = 500
 _LONGEST_COMMENT = 65_000  # GitHub's limit is 65,536 characters
 
@@ -22,7 +24,7 @@ def _text(text: str) -> str:
         r"[\\`*\[\]<>|~&$!#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text
     )
     # Mentions, issue numbers and :emoji: are found after escapes are read; a joiner parts them.
-    return re.sub(r"[@#](?=\w)|(?<![\w:]):(?=[\w+-]+:)", "\\g<0>\u2060", text)
+    return re.sub(r"[@#](?=\w)|(?<![\w:]):(?=[\w+-]+:)", rf"\g<0>{_JOINER}", text)
 
 
 def _table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
@@ -51,46 +53,48 @@ def _summary(result: Result) -> list[str]:
     return [_table(rows, left=2), *_more(len(result.benchmarks) - _MOST)] if rows[1:] else []
 
 
-def _changes(comparison: Comparison) -> str:
-    shown = comparison.layers[:10]
-    write = time_writer(max(abs(each.difference_ns) for each in shown))
-    rows = [["layer", "type", "self before", "self after", "change", ""]]
-    for each in shown:
-        sides = ("-" if ns is None else write(ns) for ns in (each.baseline_ns, each.candidate_ns))
-        change = "+" * (each.difference_ns > 0) + write(each.difference_ns)
-        rows.append([each.path or "(root)", each.type, *sides, change, each.doubt])
-    return _table(rows, left=2)
-
-
-def _steps(result: Result) -> list[str]:
+def _steps(histories: Sequence[combined.History]) -> list[str]:
     return [
         f"**Step of {point.step - 1:+.0%}** in {_text(history.title)}, at {_text(point.label)}."
-        for history in combined.histories(result, lambda series: series.summary)
+        for history in histories
         for point in history.points
         if point.step
     ]
 
 
+def _statement(each: answer.Statement) -> str:
+    headline = f"**{_text(each.figure.strip())}**: {_text(each.subject)}"
+    headline += f" ({_text(each.certainty)})" * bool(each.certainty)
+    # A leading - or digit would start a list of its own.
+    return headline + "".join(
+        f"\n- {_JOINER * (not d[:1].isalpha())}{_text(d)}" for d in each.details
+    )
+
+
 def render(result: Result) -> str:
-    found, _ = answer.statements(result, lambda series: series.summary, _MOST)
-    if len(result.benchmarks) > 3:  # the table says the rest
-        found = [each for each in found if each.verdict or "Incomplete" in "".join(each.details)]
-    blocks = [
-        f"**{_text(each.figure.strip())}**: {_text(each.subject)} ({_text(each.certainty)})"
-        + "".join(
-            f"\n- Note: {_text(d)}" if not d[:1].isalpha() else f"\n- {_text(d)}"
-            for d in each.details
-        )
-        for each in found
-    ]
-    blocks += _more(len(result.comparisons) - _MOST) + _steps(result) + _summary(result)
+    histories = combined.histories(result, lambda series: series.summary)
+    result, latest = combined.present_first(result, histories)
+    found, _ = answer.statements(latest, lambda series: series.summary, _MOST)
+    if len(latest.benchmarks) > 3:  # the table has these
+        tabled = {
+            b.name for b in latest.benchmarks if b.series and b.series[0].samples and not b.error
+        }
+        found = [each for each in found if each.subject not in tabled]
+    blocks = [*map(_statement, found), *_more(len(latest.comparisons) - _MOST)]
+    blocks += _steps(histories) + _summary(result)
     blocks += [f"> **Note:** {_text(f'{n.message} {n.advice}')}" for n in result.notices[:_MOST]]
     blocks += _more(len(result.notices) - _MOST)
-    blocks += [_changes(each) for each in result.comparisons if each.layers]
+    blocks += [_table(change_table(each.layers)) for each in result.comparisons if each.layers]
     for each in (each for each in result.benchmarks if each.layers and not result.comparisons):
         table = _table(brief(each), left=2)
         alone = len(result.benchmarks) == 1
-        blocks.append(table if alone else _folded("Layers", f"Of {_text(each.name)}\n\n{table}"))
+        blocks.append(
+            table
+            if alone
+            else _folded(
+                f"Layers of {html.escape(inert(each.name))}".replace("@", f"@{_JOINER}"), table
+            )
+        )
     blocks += [f"<sub>On {_text(machine)}</sub>"] if (machine := terminal.machine(result)) else []
     text = ""
     for block in blocks:

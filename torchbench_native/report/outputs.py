@@ -22,7 +22,7 @@ class Output:
     function: str  # within the package; it takes a Result
     needs: Literal["samples", "profile"] | None = None
     takes_threshold: bool = False
-    narrows: bool = False  # on standard output, it holds only the rows that were asked for
+    narrows: bool = False  # it holds only the rows that the flags ask for
 
 
 OUTPUTS = {

@@ -30,13 +30,13 @@ class _Units:
 
     def __init__(self, result: Result) -> None:
         every = (series for each in result.benchmarks for series in each.series)
-        self.mixed = any(nanoseconds_in(series.unit) is None for series in every)
+        self.mixed = any(nanoseconds_in(series.true_unit) is None for series in every)
 
     def titled(self, *names: str) -> list[str]:
         return ["unit", *names] if self.mixed else [f"{name} (ms)" for name in names]
 
     def cells(self, series: Series, *values: float | None) -> list[Cell]:
-        scale = nanoseconds_in(series.unit)
+        scale = nanoseconds_in(series.true_unit)
         converted = [v if v is None or scale is None else v * scale / _MS for v in values]
         return [*[series.unit if scale is None else "ms"] * self.mixed, *converted]
 
@@ -46,6 +46,14 @@ def phases(benchmark: Benchmark) -> list[tuple[str, Series]]:
     if (headline := benchmark.headline) and headline is not benchmark.series[0]:
         found.insert(0, ("load, after the first", headline))
     return found
+
+
+def _remarks(benchmark: Benchmark, series: Series | None) -> list[Cell]:
+    found, counted = benchmark.counts, list[Cell]([None] * 3)
+    if found is not None:
+        counted = [found.parameters, found.macs, ", ".join(found.uncounted) or None]
+    info = series.observer.get("info_string") if series and series.observer else None
+    return [*counted, info and str(info), benchmark.error]
 
 
 def summary(result: Result) -> Table:
@@ -67,11 +75,21 @@ def summary(result: Result) -> Table:
                     *units.cells(series, found.p50, *found.interval or (None, None), *rest),
                 )
                 row.append(found.interval_scope)
+            elif given := series.reported:
+                row += units.cells(
+                    series, given.get("p50"), None, None, *map(given.get, statistics)
+                )
             if found and (verdict := verdicts.get((benchmark.name, phase))):
                 bounds = verdict.interval or (None, None)
                 row += [verdict.baseline, verdict.ratio, *bounds, verdict.verdict]
-            rows.append([*row, *[None] * (len(header) - len(row)), benchmark.error])
-    return _without_empty_columns([*header, "error"], rows)
+            rows.append([*row, *[None] * (len(header) - len(row)), *_remarks(benchmark, series)])
+        if not benchmark.series:
+            rows.append(
+                [benchmark.name, "count", *[None] * (len(header) - 2), *_remarks(benchmark, None)]
+            )
+    return _without_empty_columns(
+        [*header, "parameters", "MACs", "uncounted", "info", "error"], rows
+    )
 
 
 def sample_count(result: Result) -> int:
@@ -87,11 +105,25 @@ def samples(result: Result) -> Table:
             for series in benchmark.series:
                 for run in series.runs:
                     for index, value in enumerate([*run.warmup, *run.samples]):
-                        place = [run.process, index, index < len(run.warmup)]
+                        place = [
+                            run.process,
+                            index,
+                            index < len(run.warmup),
+                            None if index < len(run.warmup) else run.batch,
+                        ]
                         yield [benchmark.name, series.phase, *place, *units.cells(series, value)]
 
     return Table(
-        ["benchmark", "phase", "process", "index", "warm-up", *units.titled("value")], rows()
+        [
+            "benchmark",
+            "phase",
+            "process",
+            "index",
+            "warm-up",
+            "mean of calls",
+            *units.titled("value"),
+        ],
+        rows(),
     )
 
 
@@ -182,10 +214,12 @@ def counts(result: Result) -> Table:
     return _without_empty_columns(["benchmark", *columns, "uncounted", "depends on data"], rows)
 
 
-def flattened(facts: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Cell]]:
+def flattened(facts: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Cell]]:
     for key, value in facts.items():
         if isinstance(value, dict):
             yield from flattened(value, f"{prefix}{key} ")
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            yield from flattened(dict(enumerate(value[:20], start=1)), f"{prefix}{key} ")
         elif isinstance(value, list | tuple):
             shown = (f"{each:.4g}" if isinstance(each, float) else str(each) for each in value[:20])
             yield f"{prefix}{key}", ", ".join(shown) + ", ..." * (len(value) > 20)

@@ -47,14 +47,16 @@ def render(result: Result) -> str:
         return _several(result)
     if result.comparisons:
         lines = views.comparison(result)
+        for each in (each for each in result.benchmarks if "view" in each.metrics):
+            lines += ["", *_heading(each), *terminal_layers.profile(each)]
     elif all(each.model.get("format") == "observer_log" for each in result.benchmarks):
         lines = views.logs(result.benchmarks)
     else:
         lines = []
         for each in result.benchmarks:
             lines += _heading(each) + _body(each)
-    if any(each.error for each in result.benchmarks):
-        lines.append("  Incomplete: the measurement ended early.")
+    for error in dict.fromkeys(each.error for each in result.benchmarks if each.error):
+        lines += paragraph(f"Incomplete: {error}", "  ", "    ")
     return "".join(f"{line}\n" for line in lines + paragraph(machine(result), "  ", "  "))
 
 

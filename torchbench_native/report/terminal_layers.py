@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from torchbench_native.report.columns import paragraph, table
 from torchbench_native.results.answer import uncertainty
 from torchbench_native.results.layer_views import overview, parents_of
-from torchbench_native.results.layers import Counts, Layer, LayerChange
+from torchbench_native.results.layers import Counts, Layer
 from torchbench_native.results.model import Benchmark
 from torchbench_native.results.text import counted, duration, figure, scaled, size, time_unit
 
 Column = tuple[str, Callable[[Layer], str]]
-_CHANGES_SHOWN = _HEAVIEST_SHOWN = 12
+_HEAVIEST_SHOWN = 12
 
 
 def _known(value: float | None, write: Callable[[float], str]) -> str:
@@ -173,19 +173,3 @@ def profile(benchmark: Benchmark) -> list[str]:
     ]
     tables = _table(rows, labels, _time_columns(rows)) + _table(rows, labels, sizes)
     return _headline(benchmark) + tables + remark + _near_limits(benchmark)
-
-
-def changes(found: Sequence[LayerChange]) -> list[str]:
-    shown, rest = found[:_CHANGES_SHOWN], found[_CHANGES_SHOWN:]
-    unit, scale = time_unit(max(max(c.baseline_ns or 0, c.candidate_ns or 0) for c in found))
-    rows = [[f"self time, {unit}", "before", "after", "change"]]
-    for each in shown:
-        sides = (
-            "-" if ns is None else f"{ns / scale:.3f}"
-            for ns in (each.baseline_ns, each.candidate_ns)
-        )
-        label = f"{each.path or '(root)'} {each.type if each.type != 'operator' else ''}"
-        rows.append([label, *sides, f"{each.difference_ns / scale:+.3f}", each.doubt])
-    for label, group in [(counted(len(rest), "more row"), rest)] * bool(rest) + [("all", found)]:
-        rows.append([label, "", "", f"{sum(each.difference_ns for each in group) / scale:+.3f}"])
-    return table(rows, right=[1, 2, 3])

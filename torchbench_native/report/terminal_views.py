@@ -5,10 +5,10 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Sequence
 
-from torchbench_native.report import terminal_layers
 from torchbench_native.report.columns import paragraph, table
 from torchbench_native.results.answer import span, sparkline, uncertainty, verdict_details
 from torchbench_native.results.combined import History
+from torchbench_native.results.layer_views import change_table
 from torchbench_native.results.model import COLD_PHASES, Benchmark, Comparison, Result, Series
 from torchbench_native.results.text import counted, duration, figure, size, time_writer
 from torchbench_native.stats.summary import Summary
@@ -198,7 +198,7 @@ def _verdict(comparison: Comparison, labels: dict[str, str], several_baselines: 
     lines = paragraph(text + ", unpaired" * (not comparison.paired))
     details = verdict_details(comparison)
     lines += [line for detail in details for line in paragraph(detail, "  ", "    ")]
-    return lines + (terminal_layers.changes(comparison.layers) if comparison.layers else [])
+    return lines + (table(change_table(comparison.layers), [1, 2, 3]) if comparison.layers else [])
 
 
 def comparison(result: Result) -> list[str]:
@@ -228,7 +228,7 @@ def history(found: History) -> list[str]:
             point.label,
             write(point.summary.p50),
             span(*point.summary.interval, write) if point.summary.interval else "",
-            f"step: {point.step - 1:+.0%}" if point.step else "",
+            f"step: {point.step - 1:+.0%}" if point.step else "incomplete" * bool(point.error),
         ]
         for point in found.points
     ]

@@ -105,7 +105,10 @@ def _over_threshold(book: _Book, result: Result, threshold_ns: float | None) -> 
             rows += [
                 [each.name, *names, ns / 1e6, ns / whole, least / 1e6] for *names, ns in slices
             ]
-    header = ["benchmark", "layer", "type", "self (ms)", "share (of 1)", "threshold (ms)"]
+    side = "device " * any(
+        b.layers and b.layers[0].device_total_ns is not None for b in result.benchmarks
+    )
+    header = ["benchmark", "layer", "type", f"{side}self (ms)", "share (of 1)", "threshold (ms)"]
     sheet = book.sheet("Over threshold", tables.Table(header, rows))
     for index, (title, start, count) in enumerate(pies[:_MOST_PIES]):
         title += f" (rows {start + 1} to {start + count})" * (len(pies) > 1)

@@ -82,13 +82,23 @@ def _measurement(benchmark: Benchmark, summarise: Callable[[Series], Summary | N
     if series is None and counts is not None:
         macs = f"{'at least ' * bool(counts.uncounted)}{scaled(counts.macs, 'MACs')}"
         return Statement(benchmark.name, macs, f"{counts}, in one call", details)
-    if series is None or (summary := summarise(series)) is None:
+    if series is None:
         return Statement(benchmark.name, "no samples", "", details)
+    info = (series.observer or {}).get("info_string")
+    if (summary := summarise(series)) is None:
+        for key, word in (("p50", "median"), ("mean", "mean")):
+            if (value := series.reported.get(key)) is not None:
+                certainty = f"the {word} that the log gave, without samples"
+                return Statement(benchmark.name, series.writer(value)(value), certainty, details)
+        return Statement(benchmark.name, str(info or "no samples"), "", details)
+    details += [str(info)] if info else []
     write = series.writer(summary.p50)
     phase = _PHASES.get(series.phase, series.phase)
     if series is not benchmark.series[0]:
         phase = "of the later loads"
         details.append(f"the first load took {write(series.runs[0].warmup[0])}")
+    if series.phase == "cold_start":
+        details.append(f"the mean, which the phases add up to, is {write(summary.mean)}")
     if "overhead" in benchmark.metrics:
         details.append(f"profiling changed its time by {benchmark.metrics['overhead']:+.1%}")
     certainty = f"median {phase}; {uncertainty(series, summary, write)}"

@@ -16,8 +16,9 @@ from torchbench_native.stats.steps import steps
 from torchbench_native.stats.summary import Summary
 
 MOST_RESULTS = 1000
+_FEWEST_SAMPLES = 3  # fewer say nothing of their own spread
 # A change in one of these makes another benchmark, not a step in the same one.
-_IDENTITY = ("inputs", "device", "dtype", "mode", "threads")
+_IDENTITY = ("inputs", "device", "dtype", "mode", "threads", "arguments", "compile")
 _NOT_CONDITIONS = ("time", "load_average")
 
 
@@ -67,6 +68,7 @@ class Point:
     series: Series
     summary: Summary
     changed: list[str]  # the conditions that differ from the point before
+    error: str | None
     step: float | None = None  # the ratio of the level that starts here to the one before
 
     @property
@@ -98,14 +100,17 @@ def _history(title: str, found: list[tuple[Benchmark, Series, Summary]]) -> Hist
         now = _conditions(benchmark)
         changed = [f"{k}: {before.get(k)} to {v}" for k, v in now.items() if before.get(k) != v]
         assert benchmark.origin is not None
-        points.append(Point(benchmark.origin, series, summary, changed))
+        points.append(Point(benchmark.origin, series, summary, changed, benchmark.error))
         before = now
-    summaries = [point.summary for point in points]
-    if min(each.p50 for each in summaries) > 0:
-        spans = [each.interval or (each.p0, each.p100) for each in summaries]
-        errors = [(hi - lo) / 2 / s.p50 for (lo, hi), s in zip(spans, summaries, strict=True)]
-        for index, ratio in steps([each.p50 for each in summaries], errors).items():
-            points[index].step = ratio
+    judged = [
+        p for p in points if not p.error and p.summary.n >= _FEWEST_SAMPLES and p.summary.p50 > 0
+    ]
+    errors = []
+    for summary in (point.summary for point in judged):
+        low, high = summary.interval or (summary.p0, summary.p100)
+        errors.append(max(high - summary.p50, summary.p50 - low) / summary.p50)
+    for index, ratio in steps([point.summary.p50 for point in judged], errors).items():
+        judged[index].step = ratio
     return History(title, points)
 
 
@@ -115,6 +120,19 @@ def histories(whole: Result, summarise: Callable[[Series], Summary | None]) -> l
     for each in whole.benchmarks:
         if each.origin and (series := each.headline) and (summary := summarise(series)):
             identity = (str(each.settings.get(key)) for key in _IDENTITY)
-            key = (each.origin.name, series.phase, series.unit, *identity)
+            key = (each.origin.name, series.phase, series.true_unit, *identity)
             groups[key].append((each, series, summary))
     return [_history(f"{k[0]}, {k[1]}", found) for k, found in groups.items() if len(found) > 1]
+
+
+def present_first(whole: Result, found: Sequence[History]) -> tuple[Result, Result]:
+    """All of it with the newest first, for a view with room for only some; and the newest alone."""
+    ages = {id(p.origin): age for each in found for age, p in enumerate(reversed(each.points))}
+    age_of = {each.name: ages.get(id(each.origin), 0) for each in whole.benchmarks}
+    benchmarks = sorted(whole.benchmarks, key=lambda each: age_of[each.name])
+    comparisons = sorted(whole.comparisons, key=lambda each: age_of[each.candidate])
+    return replace(whole, benchmarks=benchmarks, comparisons=comparisons), replace(
+        whole,
+        benchmarks=[each for each in benchmarks if not age_of[each.name]],
+        comparisons=[each for each in comparisons if not age_of[each.candidate]],
+    )

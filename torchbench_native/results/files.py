@@ -37,6 +37,8 @@ def read(path: str | os.PathLike[str]) -> Result:
             text = b"".join(utf8_chunks(stream))
         if not text.strip():
             raise UsageError(f"{name} is empty.", again)
+        if not text.lstrip().startswith(b"{") and b"Observer {" in text:
+            raise UsageError(f"{name} is a log, not a result.", "Give it to `parse`.")
         header = msgspec.json.decode(text, type=_Header, strict=False)
         if header.schema is None:
             kind = "a PEP report, which cannot be read back" if header.data else "not a result"

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.text import scaled, time_writer
+from torchbench_native.results.text import counted, scaled, time_unit, time_writer
 
 if TYPE_CHECKING:
-    from torchbench_native.results.layers import Layer
+    from torchbench_native.results.layers import Layer, LayerChange
     from torchbench_native.results.model import Benchmark
 
 GROUPINGS = ("module", "type", "operator")
@@ -59,7 +59,10 @@ def brief(benchmark: Benchmark) -> list[list[str]]:
     rows, left_out = overview(benchmark)
     timed = any(row.total_ns is not None for row in rows)
     write = time_writer(max((row.time("total")[0] or 0 for row in rows), default=0))
-    table = [["layer", "type", *["self", "total", "share"] * timed, "parameters", "MACs"]]
+    side = "device " * any(row.device_total_ns is not None for row in rows)
+    table = [
+        ["layer", "type", *[f"{side}self", f"{side}total", "share"] * timed, "parameters", "MACs"]
+    ]
     for row in rows:
         times = [write(row.time(part)[0] or 0) for part in ("self", "total")]
         macs = (scaled(row.macs) if row.macs else "") + "+?" * row.uncounted
@@ -68,19 +71,37 @@ def brief(benchmark: Benchmark) -> list[list[str]]:
     return table + [[f"{left_out:,} more", *[""] * (len(table[0]) - 1)]] * bool(left_out)
 
 
+def change_table(found: Sequence[LayerChange], most: int = 12) -> list[list[str]]:
+    """The largest changes as text, then the rest and the sum, under a header."""
+    unit, scale = time_unit(max(max(c.baseline_ns or 0, c.candidate_ns or 0) for c in found))
+    rows = [[f"self time, {unit}", "before", "after", "change", ""]]
+    for each in found[:most]:
+        sides = (
+            "-" if ns is None else f"{ns / scale:.3f}"
+            for ns in (each.baseline_ns, each.candidate_ns)
+        )
+        label = f"{each.path or '(root)'} {each.type if each.type != 'operator' else ''}".strip()
+        rows.append([label, *sides, f"{each.difference_ns / scale:+.3f}", each.doubt])
+    rest = found[most:]
+    for label, group in [(counted(len(rest), "more row"), rest)] * bool(rest) + [("all", found)]:
+        rows.append(
+            [label, "", "", f"{sum(each.difference_ns for each in group) / scale:+.3f}", ""]
+        )
+    return rows
+
+
 def heavy(benchmark: Benchmark, threshold_ns: float | None) -> tuple[list[Layer], float, float]:
     """The rows whose self time reaches a threshold, the time of all others, and the threshold."""
     timed = [(row.time("self")[0] or 0, row) for row in benchmark.layers]
-    # From a share, since a narrowed result may lack the root.
-    whole = next(
-        (t / row.share for row in benchmark.layers if row.share and (t := row.time("total")[0])), 0
-    )
+    if "view" in benchmark.metrics:  # the rows that it lacks may have been heavy
+        timed = []
+    whole = sum(ns for ns, _ in timed)
     least = _HEAVY_SHARE * whole if threshold_ns is None else threshold_ns
     over = sorted((pair for pair in timed if pair[0] and pair[0] >= least), key=lambda p: -p[0])
     return [row for _, row in over], max(0, whole - sum(ns for ns, _ in over)), least
 
 
-def _own_weights(rows: Sequence[Layer], nested: bool) -> dict[str, float]:
+def own_weights(rows: Sequence[Layer], nested: bool) -> dict[str, float]:
     """Self time, or in a count the multiply-adds that are not those of a child."""
     if rows and rows[0].total_ns is not None:
         return {row.path: row.time("self")[0] or 0 for row in rows}
@@ -113,7 +134,7 @@ class View:
     def _table(self, benchmark: Benchmark) -> list[Layer]:
         if not benchmark.layers:
             raise UsageError(f"{benchmark.name} has no layers.", "Make it with count or profile.")
-        if self.by == "module" or "view" in benchmark.metrics:
+        if self.by == "module":
             return benchmark.layers
         return (benchmark.types if self.by == "type" else []) or benchmark.operators
 
@@ -130,7 +151,7 @@ class View:
             rows = [row for row in rows if (row.time("total")[0] or 0) >= self.threshold_ns]
         if self.is_tree:
             return rows
-        weight = _own_weights(table, nested=self.by == "module")
+        weight = own_weights(table, nested=self.by == "module")
         # At the depth where the tree is cut, a row stands for all below it.
         for row in (row for row in rows if row.depth == self.depth):
             weight[row.path] = row.time("total")[0] or row.macs or 0

@@ -67,20 +67,31 @@ class Series(Struct, omit_defaults=True):
         return summarize([run.samples for run in self.runs], self.wander)
 
     @property
+    def true_unit(self) -> str:
+        """`unit`, unless the log showed that label to be wrong."""
+        return str((self.observer or {}).get("true_unit", self.unit))
+
+    @property
+    def reported(self) -> dict[str, float]:
+        """The statistics that a log gave in place of samples."""
+        given = (self.observer or {}).get("summary") or {}
+        return {name: value for name, value in given.items() if isinstance(value, int | float)}
+
+    @property
     def wander(self) -> float:
         """A log's values need not be times, and so get no allowance for the machine."""
         return 0 if self.observer else WANDER
 
     def writer(self, typical: float) -> Callable[[float], str]:
         """Writes this series' values, in a unit that suits a typical one."""
-        if (scale := nanoseconds_in(self.unit)) is None:
-            return lambda value: f"{figure(value)} {self.unit}"
+        if (scale := nanoseconds_in(self.true_unit)) is None:
+            return lambda value: f"{figure(value)} {self.unit}".removesuffix(" None")
         write = time_writer(typical * scale)
         return lambda value: write(value * scale)
 
     def in_nanoseconds(self) -> Series | None:
         """None unless it holds times."""
-        scale = nanoseconds_in((self.observer or {}).get("true_unit", self.unit))
+        scale = nanoseconds_in(self.true_unit)
         if scale is None or not any(run.samples for run in self.runs):
             return None
         runs = [
@@ -231,13 +242,15 @@ class Result(Struct):
 
     def narrowed(self, view: View) -> Result:
         """A copy whose layers are only the rows of a view, which `metrics["view"]` records."""
-        note = {"view": dataclasses.asdict(view)}
-        benchmarks = [
-            replace(each, layers=view.rows(each), metrics=each.metrics | note)
-            if each.layers
-            else each
-            for each in self.benchmarks
-        ]
+        timed = any(each.layers and each.layers[0].total_ns is not None for each in self.benchmarks)
+
+        def narrow(each: Benchmark) -> Benchmark:
+            # Beside profiles, a count is not held to a threshold of time.
+            own = view if each.series or not timed else dataclasses.replace(view, threshold_ns=None)
+            note = {"view": dataclasses.asdict(own)}
+            return replace(each, layers=own.rows(each), metrics=each.metrics | note)
+
+        benchmarks = [narrow(each) if each.layers else each for each in self.benchmarks]
         return replace(self, benchmarks=benchmarks)
 
     def to_dict(self) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 from torchbench_native.stats.order import median
 
-_SMALLEST_STEP = 1.05  # a machine moves nearly this much by itself
-_FEWEST_FOR_SCATTER = 5
-_STANDARD_ERRORS = 3
+_SMALLEST_STEP = math.log(1.05)  # a machine moves nearly this much by itself
+# With fewer, the steps themselves would pass for scatter, and this much is assumed instead.
+_FEWEST_FOR_SCATTER, _ASSUMED_SCATTER = 8, 0.025
 
 
 def _split(logs: Sequence[float]) -> int:
@@ -23,39 +23,44 @@ def _split(logs: Sequence[float]) -> int:
     return 1 + scores.index(max(scores))
 
 
+def _pieces(logs: Sequence[float]) -> list[int]:
+    """Cuts until each piece is flat, since a level that comes back hides from the first cut."""
+    cuts, pending = [0, len(logs)], [(0, len(logs))]
+    while pending:
+        start, end = pending.pop()
+        if max(logs[start:end]) - min(logs[start:end]) > _SMALLEST_STEP:
+            cuts.append(cut := start + _split(logs[start:end]))
+            pending += [(start, cut), (cut, end)]
+    return sorted(cuts)
+
+
 def steps(levels: Sequence[float], errors: Sequence[float]) -> dict[int, float]:
     """The index at which each new level starts, and its ratio to the level before.
 
     `errors` are the half-widths of the levels' own 95% intervals, as shares.
     """
-    logs = [math.log(level) for level in levels]
-    noise = median(errors) / 2
-    if len(logs) >= _FEWEST_FOR_SCATTER:  # differences of neighbours, which a step hardly moves
+    logs, scatter = [math.log(level) for level in levels], _ASSUMED_SCATTER
+    if len(logs) < 2:
+        return {}
+    if len(logs) >= _FEWEST_FOR_SCATTER:  # from neighbours' differences, which a step hardly moves
         scatter = 1.4826 * median([abs(b - a) for a, b in pairwise(logs)]) / math.sqrt(2)
-        noise = max(noise, scatter)
+    variances = [max(error / 2, scatter, 1e-4) ** 2 for error in errors]
+    # In standard errors. The more places there are to cut, the further chance alone reaches.
+    needed = 2 + math.sqrt(2 * math.log(len(logs)))
 
-    def gap(start: int, cut: int, end: int) -> float:
-        """0 unless it stands out."""
-        change = median(logs[cut:end]) - median(logs[start:cut])
-        error = noise * math.sqrt(1 / (cut - start) + 1 / (end - cut))
-        return change * (abs(change) > max(math.log(_SMALLEST_STEP), _STANDARD_ERRORS * error))
+    def change(start: int, cut: int, end: int) -> float:
+        return median(logs[cut:end]) - median(logs[start:cut])
 
-    # Everything is cut up first, since a level that comes back hides from the first cut.
-    cuts, pending = [0, len(logs)], [(0, len(logs))]
-    while pending:
-        start, end = pending.pop()
-        if end - start > 1 and max(logs[start:end]) - min(logs[start:end]) > math.log(
-            _SMALLEST_STEP
-        ):
-            cuts.append(cut := start + _split(logs[start:end]))
-            pending += [(start, cut), (cut, end)]
-    cuts.sort()
+    def strength(start: int, cut: int, end: int) -> float:
+        """Above 1 where it stands out."""
+        spread = sum(sum(variances[a:b]) / (b - a) ** 2 for a, b in ((start, cut), (cut, end)))
+        return abs(change(start, cut, end)) / max(_SMALLEST_STEP, needed * math.sqrt(spread))
 
-    def strength(index: int) -> float:
-        start, cut, end = cuts[index - 1 : index + 2]
-        change = abs(median(logs[cut:end]) - median(logs[start:cut]))
-        return change / math.sqrt(1 / (cut - start) + 1 / (end - cut))
-
-    while weak := [i for i in range(1, len(cuts) - 1) if not gap(*cuts[i - 1 : i + 2])]:
-        del cuts[min(weak, key=strength)]
-    return {cuts[i]: math.exp(gap(*cuts[i - 1 : i + 2])) for i in range(1, len(cuts) - 1)}
+    cuts = _pieces(logs)
+    strengths = [strength(*cuts[i : i + 3]) for i in range(len(cuts) - 2)]
+    while strengths and (weakest := min(strengths)) <= 1:
+        index = strengths.index(weakest)
+        del strengths[index], cuts[index + 1]
+        for near in range(max(index - 1, 0), min(index + 1, len(strengths))):
+            strengths[near] = strength(*cuts[near : near + 3])
+    return {cuts[i + 1]: math.exp(change(*cuts[i : i + 3])) for i in range(len(strengths))}

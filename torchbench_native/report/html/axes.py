@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from torchbench_native.results.text import nanoseconds_in, time_unit
+from torchbench_native.results.text import nanoseconds_in, scaled, time_unit
 
 _LOGARITHMIC_FROM = 8
 
@@ -66,4 +66,8 @@ class Axis:
             power = 10 ** math.floor(math.log10((high - low) / 6))
             step = next(power * each for each in (1, 2, 5, 10) if (high - low) / power / each <= 6)
             values = [step * i for i in range(math.ceil(low / step), math.floor(high / step) + 1)]
-        return [(self.at(v * self.unit.size), f"{v:,.10g}") for v in values if low <= v <= high]
+        return [
+            (self.at(v * self.unit.size), f"{v:,.10g}" if abs(v) < 1e5 else scaled(v))
+            for v in values
+            if low <= v <= high
+        ]

@@ -89,7 +89,7 @@ def history(found: History) -> Chart:
     points = found.points
     ends = [end for p in points for end in (p.summary.p50, *(p.summary.interval or ()))]
     first = points[0]
-    axis = Axis.over(min(ends), max(ends), Unit.suiting(first.summary.p50, first.series.unit))
+    axis = Axis.over(min(ends), max(ends), Unit.suiting(first.summary.p50, first.series.true_unit))
     write, width = first.series.writer(first.summary.p50), 100 / len(points)
     rows = []
     for index, point in enumerate(points):
@@ -99,6 +99,7 @@ def history(found: History) -> Chart:
         when = str(point.origin.environment.get("time", ""))
         step = f"{point.step - 1:+.0%}" if point.step else ""
         lines = [point.label, when, write(summary.p50) + bounds, step and f"step of {step}"]
+        lines += [f"Incomplete: {point.error}"] if point.error else []
         rows.append(
             {
                 "x": round(width * (index + 0.5), 2),
@@ -108,6 +109,7 @@ def history(found: History) -> Chart:
                 "step": step,
                 "label": point.label,
                 "changed": point.changed,
+                "error": point.error,
                 "tip": "\n".join(filter(None, [*lines, *point.changed[:6]])),
             }
         )

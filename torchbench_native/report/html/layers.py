@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +13,7 @@ from markupsafe import Markup
 from torchbench_native.report.html.samples import Chart
 from torchbench_native.report.palette import OTHER, SERIES
 from torchbench_native.report.tables import shapes
-from torchbench_native.results.layer_views import heavy, parents_of
+from torchbench_native.results.layer_views import heavy, own_weights, parents_of
 from torchbench_native.results.layers import Layer
 from torchbench_native.results.model import Benchmark
 from torchbench_native.results.text import counted, duration, inert, time_writer
@@ -22,16 +22,16 @@ _MOST_SLICES = 40
 _LABELLED_SHARE = 0.025
 
 
-def _colours(rows: Sequence[Layer]) -> dict[str, str]:
-    """For the types that weigh most."""
-    weights: Counter[str] = Counter()
-    for row in rows:
-        weights[_kind(row)] += int(row.time("self")[0] or 0) if row.total_ns else 0
-    if not any(weights.values()):
-        parents = set(parents_of(rows))
-        for index, row in enumerate(rows):
-            weights[_kind(row)] += 0 if index in parents else row.macs or 0
-    return dict(zip((kind for kind, n in weights.most_common() if n), SERIES, strict=False))
+def colours_for(benchmarks: Sequence[Benchmark]) -> dict[str, str]:
+    """For the types that weigh most. A type has one colour on the whole page."""
+    weights: defaultdict[str, float] = defaultdict(float)
+    for benchmark in benchmarks:
+        own = own_weights(benchmark.layers, nested=True)
+        whole = sum(own.values()) or 1
+        for row in benchmark.layers:
+            weights[_kind(row)] += own[row.path] / whole
+    ranked = sorted((kind for kind in weights if weights[kind] > 0), key=lambda k: -weights[k])
+    return dict(zip(ranked, SERIES, strict=False))
 
 
 def _kind(row: Layer) -> str:
@@ -96,8 +96,7 @@ def _rows(rows: Sequence[Layer], nested: bool) -> list[list[Any]]:
     return found
 
 
-def section(benchmark: Benchmark, threshold_ns: float | None) -> Chart:
-    colours = _colours(benchmark.layers)
+def section(benchmark: Benchmark, threshold_ns: float | None, colours: dict[str, str]) -> Chart:
     by_module = benchmark.metrics.get("rows") != "operators"
     tables = {"Modules" if by_module else "Operators": _rows(benchmark.layers, nested=True)}
     if by_module:
@@ -107,6 +106,7 @@ def section(benchmark: Benchmark, threshold_ns: float | None) -> Chart:
     data = msgspec.json.encode({"tables": tables, "colours": palette, "other": OTHER}).decode()
     return {
         "name": benchmark.name,
+        "narrowed": "view" in benchmark.metrics,
         "timed": benchmark.layers[0].total_ns is not None,
         "on_device": benchmark.layers[0].device_total_ns is not None,
         "colours": colours,

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import jinja2
 from markupsafe import Markup
-from msgspec.structs import replace
 
 from torchbench_native import __version__
 from torchbench_native.report import tables, terminal
@@ -43,7 +42,10 @@ def _template() -> jinja2.Template:
 
 class _Page:
     def __init__(self, result: Result) -> None:
-        self.result, self.digest = result, samples.Digest()
+        self.digest = samples.Digest()
+        self.histories = combined.histories(result, self.digest.summary)
+        result, self.latest = combined.present_first(result, self.histories)
+        self.result = result
         self.left_out: list[str] = []
         every = ((each, each.headline) for each in result.benchmarks)
         self.sampled = [
@@ -60,7 +62,9 @@ class _Page:
         groups: dict[object, list[tuple[str, Series]]] = {}
         for benchmark, series in self.first(self.sampled, _MOST_CHARTS, "distributions"):
             own = series.observer and (benchmark.origin or benchmark).name
-            groups.setdefault((series.phase, series.unit, own), []).append((benchmark.name, series))
+            groups.setdefault((series.phase, series.true_unit, own), []).append(
+                (benchmark.name, series)
+            )
         return [samples.distribution(group, self.digest) for group in groups.values()]
 
     def statistics(self) -> list[list[str]]:
@@ -83,7 +87,13 @@ class _Page:
     def counts(self) -> tables.Table:
         table = tables.counts(self.result)
         rows = self.first(list(table.rows), _MOST_ROWS, "counts")
-        return tables.Table(table.header, [[_cell(cell) for cell in row] for row in rows])
+        header = [
+            f"{title} (at least)"
+            if "uncounted" in table.header and title in ("MACs", "FLOPs", "activations")
+            else title
+            for title in table.header
+        ]
+        return tables.Table(header, [[_cell(cell) for cell in row] for row in rows])
 
     def conditions(self) -> list[tuple[str, list[tuple[str, str]]]]:
         shared = self.result.environment
@@ -106,14 +116,12 @@ class _Page:
     def context(self, threshold_ns: float | None) -> dict[str, Any]:
         result, digest = self.result, self.digest
         benchmarks, comparisons = result.benchmarks, result.comparisons
-        histories = combined.histories(result, digest.summary)
-        # With a history, the answer is where each benchmark stands now.
-        earlier = {id(point.origin) for each in histories for point in each.points[:-1]}
-        latest = replace(result, benchmarks=[b for b in benchmarks if id(b.origin) not in earlier])
-        statements, more = answer.statements(latest, digest.summary, _MOST_ANSWERS)
+        statements, more = answer.statements(self.latest, digest.summary, _MOST_ANSWERS)
         cold = [each for each in benchmarks if each.phase("cold_start") and each.series[0].samples]
         changed = [each for each in comparisons if each.layers]
         layered = [each for each in benchmarks if each.layers]
+        trees = self.first(layered, _MOST_TREES, "profiles")
+        colours = layers.colours_for(trees)
         timelines = self.first(self.sampled, _MOST_CHARTS, "charts over time")
         return {
             "statements": statements,
@@ -122,15 +130,12 @@ class _Page:
             "ratios": comparisons and figures.ratios(self.first(comparisons, _MOST_ROWS, "ratios")),
             "changes": list(map(figures.changes, self.first(changed, _MOST_CHARTS, "changes"))),
             "histories": list(
-                map(figures.history, self.first(histories, _MOST_CHARTS, "histories"))
+                map(figures.history, self.first(self.histories, _MOST_CHARTS, "histories"))
             ),
             "waterfalls": list(
                 map(figures.waterfall, self.first(cold, _MOST_CHARTS, "cold starts"))
             ),
-            "trees": [
-                layers.section(b, threshold_ns)
-                for b in self.first(layered, _MOST_TREES, "profiles")
-            ],
+            "trees": [layers.section(each, threshold_ns, colours) for each in trees],
             "distributions": self.distributions(),
             "timelines": [samples.timeline(b.name, series, digest) for b, series in timelines],
             "statistics": self.statistics(),

@@ -63,7 +63,7 @@ def distribution(named: Sequence[tuple[str, Series]], digest: Digest) -> Chart:
     """Histograms over one axis."""
     known = [(name, series, s) for name, series in named if (s := digest.summary(series))]
     summaries = [summary for _, _, summary in known]
-    unit = Unit.suiting(min(each.p50 for each in summaries), known[0][1].unit)
+    unit = Unit.suiting(min(each.p50 for each in summaries), known[0][1].true_unit)
     ends = [end for s in summaries for end in (s.p0, _reach(s), *(s.interval or ()))]
     axis = Axis.over(min(ends), max(ends), unit)
     rows = []
@@ -71,6 +71,8 @@ def distribution(named: Sequence[tuple[str, Series]], digest: Digest) -> Chart:
         values, write = numpy.concatenate(digest.runs(series)), series.writer(summary.p50)
         beyond = int((values > axis.high).sum())
         caption = f"{uncertainty(series, summary, write)}; {counted(summary.n, 'sample')}"
+        if (batch := series.runs[0].batch) > 1:
+            caption += f", each the mean of {batch:,} calls"
         rows.append(
             {
                 "name": name,
@@ -115,7 +117,7 @@ def timeline(name: str, series: Series, digest: Digest) -> Chart:
         if len(warmup):
             bands.append(whole.between(start, start + len(warmup)))
         start += len(warmup) + len(kept)
-    axis = Axis.over(values.min(), values.max(), Unit.suiting(summary.p50, series.unit))
+    axis = Axis.over(values.min(), values.max(), Unit.suiting(summary.p50, series.true_unit))
     write, columns, start = series.writer(summary.p50), [], 0
     for part in numpy.array_split(values, min(_COLUMNS, len(values))):
         which = f"sample {start + 1:,}" + f" to {start + len(part):,}" * (len(part) > 1)

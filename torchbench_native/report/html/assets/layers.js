@@ -26,12 +26,12 @@
     const unit = ["ns", "us", "ms", "s"][power];
     const time = (ns) => (ns === null ? "" : (ns / 1000 ** power).toFixed(3));
     const columns = [
-      ["calls", "calls", (calls) => (calls === null ? "?" : String(+calls.toFixed(2)))],
-      ["self", `self ${unit}`, time],
       ["total", `total ${unit}`, time],
-      ["spread", "\u00b1", time, "half the distance between the quartiles of the total"],
-      ["host", `host ${unit}`, time],
       ["share", "share", percent, "the total, as a share of the whole call"],
+      ["spread", "\u00b1", time, "half the distance between the quartiles of the total"],
+      ["self", `self ${unit}`, time],
+      ["host", `host ${unit}`, time],
+      ["calls", "calls", (calls) => (calls === null ? "?" : String(+calls.toFixed(2)))],
       ["output", "output", (shapes) => shapes?.replace(/, .*/, ", \u2026") ?? ""],
       ["parameters", "params", (count) => scaled(count)],
       ["macs", "MACs", (count, row) => scaled(count) + (row.uncounted ? "+?" : ""), "+? marks operators without a formula"],
