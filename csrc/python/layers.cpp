@@ -33,6 +33,7 @@ class PythonListener final : public Listener {
   void returned_object(py::handle output) { target_.attr("returned")(output); }
   void left() override {
     const py::gil_scoped_acquire gil;
+    const py::error_scope pending;
     target_.attr("left")();
   }
   bool began(const char* name, const char* overload, const Values& inputs) override {
@@ -41,6 +42,7 @@ class PythonListener final : public Listener {
   }
   void ended(const Values& outputs) override {
     const py::gil_scoped_acquire gil;
+    const py::error_scope pending;  // the operator may be ending because Python code raised
     target_.attr("ended")(converted(outputs));
   }
 

@@ -10,6 +10,7 @@ from torch import nn
 from torch.ao import quantization
 from torch.jit._freeze import freeze
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from torchbench_native import UsageError, count, register_formula
@@ -260,3 +261,44 @@ def test_counting_leaves_the_model_as_it_was():
 def test_a_closures_parameters_are_those_that_it_used():
     layer = nn.Linear(3, 5)
     assert count(lambda x: layer(x), ones(3)).counts.parameters == 20
+
+
+def test_vmap_counts_the_whole_batch():
+    layer = nn.Linear(16, 16)
+    counts = count(torch.vmap(layer), ones(4, 16)).counts
+    assert (counts.macs, counts.uncounted) == (4 * 16 * 16, [])
+
+
+def test_checkpointing_counts_what_is_computed_again():
+    inner = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
+    model = Calls(lambda x: checkpoint(inner, x, use_reentrant=False))
+    model.inner = inner
+    # Forward 2, backward 3, and the first layer again: recomputing stops at the second's input.
+    assert count(model, ones(1, 4), train=True).counts.macs == (2 + 3 + 1) * 16
+
+
+@pytest.mark.parametrize(
+    ("function", "macs"),
+    [
+        (lambda x: torch.linalg.vecdot(x, x), 12),
+        (lambda x: torch.einsum("ik,kj->ij", x[:, :1], x[:1]), 12),
+        (lambda x: torch.einsum("ij,ij->ij", x, x), 0),
+        (lambda x: x.abs_().copysign_(x).log_normal_(), 0),
+    ],
+)
+def test_products_in_disguise_count_and_elementwise_work_is_free(function, macs):
+    counts = count(function, ones(3, 4)).counts
+    assert (counts.macs, counts.uncounted) == (macs, [])
+
+
+@pytest.mark.parametrize("name", ["torch.matmul", "aten::nosuch", "matmul"])
+def test_a_formula_for_no_operator_is_refused(name):
+    with pytest.raises(UsageError, match="operator"):
+        register_formula(name, len)
+
+
+def test_a_scripted_child_that_python_calls_gets_its_work():
+    inner = FORMS["scripted"](nn.Sequential(nn.Linear(4, 4)))
+    model = Calls(lambda x: inner.get_submodule("0")(x))
+    model.inner = inner
+    assert by_path(count(model, ones(4)))["inner.0"].macs == 16

@@ -252,6 +252,25 @@ def test_unlike_calls_give_no_arithmetic():
     assert all(row.macs is None and row.total_ns for row in profiler.result.layers())
 
 
+@pytest.mark.parametrize("arguments", [(1, 2), (object(),) * 2])
+def test_other_arguments_may_change_the_work_too(arguments):
+    model = Calls(lambda x, _: x @ x)
+    with Profiler(model) as profiler:
+        for argument in arguments:
+            model(ones(2, 2), argument)
+    assert "calls_differ" in codes(profiler.result)
+
+
+def test_calls_of_parts_give_totals_for_the_block():
+    model = nn.Sequential(Calls(nap), Calls(nap))
+    with Profiler(model) as profiler:
+        for part in (0, 1, 1):
+            model[part](ones(1))
+    rows = profiler.result.layers()
+    assert [row.calls for row in rows] == [0, 1, 2] and rows[0].total_ns >= 3 * DELAY_NS
+    assert codes(profiler.result) == {"whole_block"}
+
+
 def test_an_exception_leaves_the_model_untouched_and_the_finished_calls_kept():
     model = nn.Sequential(Block())
     before = snapshot(model)

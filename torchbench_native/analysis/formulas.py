@@ -1,7 +1,7 @@
 """How many multiply-adds an operator does, and how many values those produce.
 
 torch.utils.flop_counter's formulas take operators after decomposition, and give no activations.
-These take the operator that the model called, so a count is the same on every device.
+These take the operator that the model called, so a forward count is the same on any device.
 """
 
 from __future__ import annotations
@@ -30,7 +30,8 @@ _REGISTERED: dict[str, Formula] = {}
 
 
 def formula_for(operator: str) -> Formula | None:
-    return _REGISTERED.get(operator) or _FORMULAS.get(operator.rstrip("_"))
+    plain = operator.rstrip("_")  # in place or not
+    return _REGISTERED.get(operator) or _REGISTERED.get(plain) or _FORMULAS.get(plain)
 
 
 def register_formula(operator: object, macs: Callable[[Values, Values], int]) -> None:
@@ -45,6 +46,8 @@ def register_formula(operator: object, macs: Callable[[Values, Values], int]) ->
             'Write register_formula("mylib::name", lambda arguments, outputs: ...).',
         )
     name = "::".join(words[:2])
+    if words[0] == "torch" or (words[0] == "aten" and not hasattr(torch.ops.aten, words[1])):
+        raise UsageError(f"{operator} is no operator.", "Use a name from `count --by operator`.")
 
     def formula(arguments: Values, outputs: Values) -> Work:
         try:
@@ -113,6 +116,21 @@ def _grouped_product(arguments: Values, outputs: Values) -> Work | None:
     if arguments[0].dim() == arguments[1].dim() == 2:  # the groups share out the summed dimension
         return Work(arguments[0].numel() * outputs[0].size(-1), outputs[0].numel())
     return _product(arguments, outputs)
+
+
+@_counts(aten="linalg_vecdot")
+def _dot_products(arguments: Values, outputs: Values) -> Work:
+    terms = math.prod(torch.broadcast_shapes(arguments[0].shape, arguments[1].shape))
+    return Work(terms, outputs[0].numel())
+
+
+def einsum_without_products(arguments: Values, outputs: Values) -> Work:
+    """torch multiplies elementwise where the summed dimensions have length 1."""
+    inputs, arrow, result = arguments[0].partition("->")
+    operands = inputs.split(",")
+    shared = {c for c in inputs if c.isalpha() and sum(c in each for each in operands) > 1}
+    count = outputs[0].numel() if shared - set(result if arrow else "") else 0
+    return Work(count, count)
 
 
 @_counts(aten="bilinear")

@@ -25,7 +25,10 @@ from torchbench_native.results.tables import Tables
 # Why a model has no module paths, and what would give it some.
 NO_PATHS = {
     "lite": ("the lite interpreter keeps none", "Use --runtime jit to see its modules."),
-    "frozen": ("freezing has inlined its modules", "Use the model from before it was frozen."),
+    "frozen": (
+        "freezing has inlined its modules",
+        "Its parameters are its constants, buffers included, some folded or merged.",
+    ),
     "compiled": (
         "torch.compile has merged its modules",
         "Generated kernels show in the root's self time. Use the eager model for modules and MACs.",
@@ -99,14 +102,15 @@ class Observation:
         alike: bool = True,
         limits: Limits | None = None,
         warmup: int = 0,
+        summed: bool = False,
     ) -> Tables:
         """`modules` and `operators` are those of the `recorders` that timed each."""
         breakdown = Breakdown(
             self.outline,
             self.tally,
             self._held(),
-            Times.of(modules, False, warmup) if modules else None,
-            Times.of(operators, True, warmup) if operators else None,
+            Times.of(modules, False, warmup, summed) if modules else None,
+            Times.of(operators, True, warmup, summed) if operators else None,
             operators.operator_names if operators else (),
             alike,
             counts_hold=alike and self.no_paths != "compiled",

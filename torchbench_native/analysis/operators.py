@@ -12,7 +12,8 @@ from torchbench_native.models import torch_private
 _FREE = {
     "making tensors": r"(new_)?(empty|zeros?|ones|full|eye|rand[n]?|randint)(_like|_strided)?"
     r"|empty_permuted|arange|linspace|logspace|scalar_tensor|randperm|fill|fill_diagonal|lift.*"
-    r"|normal|uniform|bernoulli|exponential|random|multinomial|tri[lu]_indices|.*_window"
+    r"|(log_)?normal|uniform|bernoulli|exponential|poisson|cauchy|geometric"
+    r"|random|multinomial|tri[lu]_indices|.*_window"
     r"|efficientzerotensor|empty_affine_quantized|affine_grid_generator",
     "moving values": r"copy|clone|to|to_copy|to_dense|to_mkldnn|contiguous|cat|stack|repeat.*|roll"
     r"|flip|rot90|tri[lu]|diag|diag_embed|block_diag|.*pad(\dd|_nd)?|im2col|col2im|resize(_as)?|set"
@@ -25,7 +26,7 @@ _FREE = {
     "elementwise": r"(native_|feature_)?(alpha_)?dropout|(leaky_|p|r)?relu6?|prelu_kernel|glu|gelu"
     r"|rrelu_with_noise|[cs]?elu|silu|mish|hard(swish|sigmoid|tanh|shrink)|soft(plus|shrink)"
     r"|threshold|(log_)?sigmoid|tanh|add|sub|mul|div|floor_divide|(add|mul)_(scalar|relu)"
-    r"|eq|ne|[lg][te]|i?(and|or|xor|[lr]shift)|complex|polar|clamp|foreach_.*|thnn_fused_.*_cell",
+    r"|heaviside|eq|ne|[lg][te]|i?(and|or|xor|[lr]shift)|complex|polar|clamp|foreach_.*|thnn_fused_.*_cell",
     "reductions": r"(nan)?(sum|mean|median)|prod|a?m(ax|in)|aminmax|arg(max|min)|all|any|var|std"
     r"|(var|std)_mean|cum(sum|prod|max|min)|log(cum)?sumexp|(linalg_vector_)?norm|count_nonzero"
     r"|mode|trace|.*softmax(_backward_data)?",
@@ -37,7 +38,7 @@ _FREE = {
 }
 _FREE_NAME = re.compile("|".join(_FREE.values()))
 _TORCH_LIBRARIES = ("aten", "quantized", "quantized_decomposed", "prims")
-_FREE_ELSEWHERE = re.compile(r"profiler::.*|torchvision::(nms|(ps_)?roi_(align|pool))")
+_FREE_ELSEWHERE = re.compile(r"profiler::.*|torchvision::(nms|_?(ps_)?roi_(align|pool).*)")
 _READS_VALUES = re.compile(
     r"aten::(item|_local_scalar_dense|is_nonzero|equal|allclose|nonzero|nonzero_numpy|argwhere"
     r"|masked_select|_?unique.*|bincount|_nested_tensor_from_mask|_pack_padded_sequence)"
@@ -59,8 +60,11 @@ def meaning_of(name: str, overload: str) -> Meaning:
     facts = torch_private.operator_facts(library, short, overload)
     plain = re.sub(r"_(backward|forward)$", "", short.strip("_"))
     known = library in _TORCH_LIBRARIES
+    trivial = (
+        facts.trivial or torch_private.operator_facts(library, short.rstrip("_"), overload).trivial
+    )
     free = bool(_FREE_ELSEWHERE.fullmatch(name)) or (
-        known and (facts.trivial or bool(_FREE_NAME.fullmatch(plain)))
+        known and (trivial or bool(_FREE_NAME.fullmatch(plain)))
     )
     reads = bool(_READS_VALUES.fullmatch(name)) or (name, overload) in (
         ("aten::where", ""),

@@ -77,7 +77,7 @@ class Outline:
         self.traceless: set[int] = set()  # rows of which an export cannot say whether they ran
         self.hidden_operators: list[str] = []
         self.follows_script = False
-        self._stand_ins: list[tuple[torch.nn.Module, Callable[..., Any]]] = []
+        self._stand_ins: list[tuple[torch.nn.Module, str, Callable[..., Any]]] = []
         self._program, self._call_root = program, call_root
         self._cpu_inference = cpu_inference
         self._seen: set[int] = set()
@@ -99,15 +99,17 @@ class Outline:
         self.types.append(kind)
         return self.rows[path]
 
-    def _observe(self, module: torch.nn.Module, row: int, forward: Callable[..., Any]) -> None:
+    def _observe(
+        self, module: torch.nn.Module, row: int, forward: Callable[..., Any], name: str = "forward"
+    ) -> None:
         stand_in: Any = core.observed(row, forward)
         if row == 0:
             root = self._call_root
             stand_in = functools.partial(root, stand_in) if root else functools.partial(forward)
-        stand_in.__wrapped__ = module.forward  # some models read their own signature
+        stand_in.__wrapped__ = getattr(module, name)  # some models read their own signature
         # A copy of the model that is made meanwhile gets its own plain forward.
-        stand_in.__reduce_ex__ = lambda _protocol: (getattr, (module, "forward"))
-        self._stand_ins.append((module, stand_in))
+        stand_in.__reduce_ex__ = lambda _protocol: (getattr, (module, name))
+        self._stand_ins.append((module, name, stand_in))
 
     def _add(self, module: torch.nn.Module, path: str) -> None:
         self._seen.add(id(module))
@@ -141,6 +143,11 @@ class Outline:
         self.follows_script |= len(rows) > 1 and not marks
         self.hidden_operators += torch_private.undispatched_operators(module)
         self._observe(module, rows[""], _script_forward(script, rows, marks))
+        # Python code may also call its other methods and its children, each then timed whole.
+        for inner, each in module.named_modules() if path or self._call_root else ():
+            for name in torch_private.script_methods(each):
+                if inner or name != "forward":
+                    self._observe(each, rows[inner], getattr(each, name), name)
 
     def _add_exported(self, module: torch.fx.GraphModule, path: str) -> None:
         known = exported.module_types(module)
@@ -158,18 +165,18 @@ class Outline:
             if owner is module:
                 self._observe(module, rows[""], forward)
             else:
-                self._stand_ins.append((owner, forward))
+                self._stand_ins.append((owner, "forward", forward))
 
     @contextlib.contextmanager
     def observed(self) -> Iterator[None]:
-        own = [(module, vars(module).get("forward")) for module, _ in self._stand_ins]
+        own = [(vars(module), name, vars(module).get(name)) for module, name, _ in self._stand_ins]
         try:
-            for module, stand_in in self._stand_ins:
-                vars(module)["forward"] = stand_in
+            for module, name, stand_in in self._stand_ins:
+                vars(module)[name] = stand_in
             yield
         finally:
-            for module, forward in own:
-                if forward is None:
-                    vars(module).pop("forward", None)
+            for attributes, name, original in own:
+                if original is None:
+                    attributes.pop(name, None)
                 else:
-                    vars(module)["forward"] = forward
+                    attributes[name] = original

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from torchbench_native.analysis.data_flow import DataFlow, memory_of, selects_by_mask
-from torchbench_native.analysis.formulas import Formula, Work, formula_for
+from torchbench_native.analysis.formulas import Formula, Work, einsum_without_products, formula_for
 from torchbench_native.analysis.memory import Gauge
-from torchbench_native.analysis.operators import meaning_of
+from torchbench_native.analysis.operators import Meaning, meaning_of
 from torchbench_native.errors import UsageError
-from torchbench_native.models import trees
+from torchbench_native.models import torch_private, trees
 
 _SHAPES_KEPT = 8
 _LOOKUPS = ("aten::embedding", "aten::index", "aten::index_select", "aten::gather")
@@ -48,6 +48,7 @@ class _Operator:
     inputs: list[torch.Tensor]
     formula: Formula | None
     writes: bool
+    has_products: bool = False
 
 
 def _shapes(output: Any) -> list[list[int]]:
@@ -57,9 +58,9 @@ def _shapes(output: Any) -> list[list[int]]:
 
 def _bytes(tensor: torch.Tensor) -> int:
     """A broadcast tensor is read from memory once."""
-    if not trees.is_dense(tensor):
-        return tensor.numel() * tensor.element_size()
-    return min(tensor.nbytes, tensor.untyped_storage().nbytes())
+    count, memory = tensor.numel() * tensor.element_size(), memory_of(tensor)
+    dense = trees.is_dense(tensor) and isinstance(memory, torch.UntypedStorage)
+    return min(count, tensor.untyped_storage().nbytes()) if dense else count
 
 
 def _moved(operator: _Operator, outputs: list[torch.Tensor]) -> int:
@@ -134,6 +135,9 @@ class Tally:
     def began(self, name: str, overload: str, arguments: Sequence[Any]) -> bool:
         meaning, formula = meaning_of(name, overload), formula_for(name)
         inputs = trees.tensors(arguments)
+        if any(map(torch_private.is_transformed, inputs)):
+            # It will call the operators that do the work, on the whole batch.
+            meaning, formula = Meaning(composite=True), None
         if not self._open:
             self._start(self.operators[name], counted=True)
         self._open.append(_Operator(name, arguments, inputs, formula, bool(meaning.writes)))
@@ -166,6 +170,8 @@ class Tally:
     def ended(self, outputs: Sequence[Any]) -> None:
         operator, tensors = self._open[-1], trees.tensors(outputs)
         self._read_memory()
+        if operator.name == "aten::einsum" and not operator.has_products:
+            operator.formula = einsum_without_products
         if operator.formula is not None and outputs:  # one that raised has none
             if (work := self._work(operator, outputs)) is None:
                 self._not_counted(operator.name)
@@ -173,6 +179,8 @@ class Tally:
                 assert work is not None
                 cost.macs += work.macs
                 cost.activations += work.activations
+            for outer in self._open:
+                outer.has_products = True
             self._read_memory(bill=False)  # a formula may unpack weights
         if operator.formula is not None or self.data.passes_through(operator.name, operator.inputs):
             self.data.add(tensors)

@@ -40,11 +40,17 @@ class Times:
     calls: list[float]  # how often each row ran, in a call of the model
 
     @classmethod
-    def of(cls, recorder: core.LayerRecorder, operators: bool, warmup: int = 0) -> Times | None:
+    def of(
+        cls, recorder: core.LayerRecorder, operators: bool, warmup: int = 0, summed: bool = False
+    ) -> Times | None:
+        """`summed` makes one call of all."""
         counts = recorder.operator_calls if operators else recorder.module_calls
         host, device = (_matrix(recorder.times(operators, on), len(counts)) for on in (False, True))
         if host is None:
             return None
+        if summed:
+            on_device = None if device is None else device.sum(1, keepdim=True)
+            return cls(host.sum(1, keepdim=True), on_device, [*counts])
         calls = [count / host.size(1) for count in counts]
         return cls(host[:, warmup:], None if device is None else device[:, warmup:], calls)
 

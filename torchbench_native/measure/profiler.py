@@ -20,6 +20,18 @@ from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
 
 
+def _outline_of(value: Any) -> object:
+    """Equal for inputs that mean the same work. An opaque object, a cache say, equals nothing."""
+    if isinstance(value, torch.Tensor):
+        return value.numel() if value.is_nested else value.shape
+    if type(value) in trees.SCALARS:
+        return value
+    inside = value if type(value) is tuple else trees.children(value)
+    if inside is None:
+        return object()
+    return tuple(map(_outline_of, inside.values() if isinstance(inside, dict) else inside))
+
+
 class Profiler:
     """`with Profiler(model) as profiler:` records every call of the model, or of a part of it.
 
@@ -52,7 +64,8 @@ class Profiler:
         self._recorder = make_recorder(outline, self._timing_operators, self._device)
         self._machine, self._result, self._finished = environment.machine(), None, False
         self._graphs = torch_private.compiled_graphs()
-        self._sizes: set[tuple[object, ...]] = set()
+        self._inputs: set[object] = set()
+        self._root_calls = 0
         self._tracking = True
         with contextlib.ExitStack() as undo:
             undo.enter_context(recording(self._recorder))
@@ -65,11 +78,11 @@ class Profiler:
 
     def _call(self, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
         if core.between_calls():
-            tensors = trees.tensors((*args, *kwargs.values()))
-            if len(self._sizes) < 2:
-                self._sizes.add(tuple([t.numel() if t.is_nested else t.shape for t in tensors]))
+            self._root_calls += 1
+            if len(self._inputs) < 2:
+                self._inputs.add(_outline_of((*args, *kwargs.values())))
             if core.listening():
-                self._observation.tally.data.add(tensors)
+                self._observation.tally.data.add(trees.tensors((args, kwargs)))
             elif self._tracking:
                 self._tracking = False
                 self._first_call.close()
@@ -97,22 +110,31 @@ class Profiler:
         heard = [cost.calls for cost in observation.tally.modules]
         # Only the tally sees TorchScript's modules being called.
         steady = all(timed in (0, once) for timed, once in zip(times.calls, heard, strict=True))
-        alike = steady and len(self._sizes) < 2 and observation.tally.complete
+        alike = steady and len(self._inputs) < 2 and observation.tally.complete
         notices = []
-        if not later:
+        if in_parts := len(times.totals) > self._root_calls:
+            first, later, alike = sum(times.totals), [], False
+            message = (
+                f"Parts of {name} were called from outside it, so times and calls are totals for "
+                "the whole block, and arithmetic is left out."
+            )
+            notices.append(Notice("whole_block", message, "Call the model itself for its means."))
+        elif not later:
             message = f"The times of {name} are of one call, with no warm-up."
             notices.append(Notice("single_call", message, "Call it more often inside the block."))
-        if not alike:
+        if not alike and not in_parts:
             message = (
-                f"The calls of {name} differed, so times are means over all, arithmetic is left "
-                "out, and shapes and memory are those of the first call."
+                f"The calls of {name} may have differed, so times are means over all, arithmetic "
+                "is left out, and shapes and memory are those of the first call."
             )
             notices.append(Notice("calls_differ", message, "`count` gives it for one input."))
         if self._compiled:
             message = "torch.compile compiled inside the block, and may have split its graphs."
             notices.append(Notice("recompiled", message, "Profile the eager model."))
         operators = recorder if self._timing_operators else None
-        tables = observation.tables([recorder], recorder, operators, alike, warmup=int(bool(later)))
+        tables = observation.tables(
+            [recorder], recorder, operators, alike, warmup=int(bool(later)), summed=in_parts
+        )
         run = Run(0, [first], later) if later else Run(0, samples=[first])
         settings = torch_environment() | {"device": str(self._device)}
         benchmark = Benchmark(

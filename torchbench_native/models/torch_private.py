@@ -113,6 +113,15 @@ def custom_operators_dispatched() -> Iterator[None]:
             operator._enable_pyobj_dispatch(True)
 
 
+def is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether it is a wrapper of vmap or torch.func.grad, which hides the batch's dimension."""
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def script_methods(module: Any) -> list[str]:
+    return [name for name in module._c._method_names() if not name.startswith("__")]
+
+
 def is_operator(target: object) -> bool:
     return isinstance(target, torch._ops.OperatorBase)
 
