@@ -19,7 +19,7 @@ from benchmarks.common import quartiles, ratio, report, rounds, seconds_of
 from torchbench_native import Profiler, count, profile
 
 X = torch.randn(1, 3, 224, 224)
-ROUNDS = 100
+ROUNDS = 80
 
 
 @contextlib.contextmanager
@@ -39,9 +39,10 @@ def hooks(model: nn.Module) -> Iterator[None]:
 def call_under(
     observer: Callable[[], contextlib.AbstractContextManager], model: nn.Module
 ) -> float:
-    """Timed from outside, by one clock for all. The first call sets each observer up."""
+    """Timed from outside, by one clock for all. The first calls set each observer up."""
     with observer():
-        model(X)
+        for _ in range(3):
+            model(X)
         return statistics.median(seconds_of(lambda: model(X)) for _ in range(3))
 
 
@@ -49,7 +50,7 @@ def overheads(name: str, target: float) -> None:
     model = torchvision.models.get_model(name).eval()
     observers = {
         "plain": contextlib.nullcontext,
-        "ours": partial(Profiler, model),
+        "Profiler": partial(Profiler, model),
         "hooks": partial(hooks, model),
         "torch.profiler": torch.profiler.profile,
     }
@@ -65,7 +66,7 @@ def overheads(name: str, target: float) -> None:
             f"{name}, {side}",
             measured,
             f"{target:.0%}",
-            excess <= target if side == "ours" else None,
+            excess <= target if side == "Profiler" else None,
         )
     forms = {
         "eager": model,
@@ -99,7 +100,7 @@ def main(_folder: Path) -> None:
         "FlopCounterMode": by_torch,
         "fvcore": lambda: FlopCountAnalysis(model, X).total(),
     }
-    took = rounds(15, **{name: partial(seconds_of, side) for name, side in sides.items()})
+    took = rounds(40, **{name: partial(seconds_of, side) for name, side in sides.items()})
     for peer in ("FlopCounterMode", "fvcore"):
         share = ratio(took["ours"], took[peer])
         mine, theirs = (1e3 * statistics.median(took[side]) for side in ("ours", peer))

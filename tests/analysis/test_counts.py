@@ -299,6 +299,6 @@ def test_a_formula_for_no_operator_is_refused(name):
 
 def test_a_scripted_child_that_python_calls_gets_its_work():
     inner = FORMS["scripted"](nn.Sequential(nn.Linear(4, 4)))
-    model = Calls(lambda x: inner.get_submodule("0")(x))
+    model = Calls(lambda x: getattr(inner, "0")(x))
     model.inner = inner
     assert by_path(count(model, ones(4)))["inner.0"].macs == 16

@@ -153,11 +153,12 @@ def _convolution(arguments: Values, outputs: Values) -> Work:
 
 
 @_counts(
-    aten="mkldnn_convolution cudnn_convolution cudnn_convolution_relu cudnn_convolution_add_relu "
+    aten="conv1d conv2d conv3d "
+    "mkldnn_convolution cudnn_convolution cudnn_convolution_relu cudnn_convolution_add_relu "
     "miopen_convolution miopen_convolution_relu miopen_convolution_add_relu _slow_conv2d_forward "
     "slow_conv3d_forward slow_conv_dilated2d slow_conv_dilated3d _conv_depthwise2d"
 )
-def _backend_convolution(arguments: Values, outputs: Values) -> Work:
+def _direct_convolution(arguments: Values, outputs: Values) -> Work:
     return _convolved(arguments[0], arguments[1], outputs[0])
 
 

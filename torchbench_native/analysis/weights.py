@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
 from torchbench_native.models import torch_private, trees
 
+_OPAQUE = torch.ScriptObject
 
-@dataclass(frozen=True, eq=False)
-class Held:
+
+class Held(NamedTuple):
     path: str  # of the module that holds it
     tensor: torch.Tensor
     is_parameter: bool
@@ -29,10 +30,11 @@ def joined(prefix: str, name: str) -> str:
 
 
 def _own(path: str, module: torch.nn.Module) -> Iterator[Held]:
-    yield from (Held(path, each, True) for each in module.parameters(recurse=False))
-    yield from (Held(path, each, False) for each in module.buffers(recurse=False))
-    packed = [value for value in vars(module).values() if type(value) is torch.ScriptObject]
-    yield from (Held(path, each, True) for each in torch_private.unpacked(packed))
+    parameters, buffers = torch_private.own_weights(module)
+    if packed := [value for value in vars(module).values() if type(value) is _OPAQUE]:
+        parameters += torch_private.unpacked(packed)
+    yield from [Held(path, each, True) for each in parameters]
+    yield from [Held(path, each, False) for each in buffers]
 
 
 def _inside_script(path: str, module: torch.jit.ScriptModule) -> Iterator[Held]:

@@ -46,9 +46,9 @@ class Runnable:
         """Parameters, buffers and plain tensor attributes."""
         found = self.runner.tensors() if self.runner else []
         if self.module is not None:
-            found += [*self.module.parameters(), *self.module.buffers()]
             for each in self.module.modules():
-                found += trees.tensor_attributes(each).values()
+                parameters, buffers = torch_private.own_weights(each)
+                found += [*parameters, *buffers, *trees.tensor_attributes(each).values()]
         return list({id(tensor): tensor for tensor in found}.values())
 
 

@@ -24,7 +24,8 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
 def same_values(first: torch.Tensor, second: torch.Tensor) -> bool:
     if not trees.is_dense(first):
         return True
-    return first.shape == second.shape and torch.equal(_bits(first), _bits(second))
+    alike = first.shape == second.shape
+    return alike and (torch.equal(first, second) or torch.equal(_bits(first), _bits(second)))
 
 
 class TensorWatch:

@@ -192,6 +192,14 @@ def buffer_table(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
     return module._buffers
 
 
+def own_weights(module: torch.nn.Module) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    """Its parameters and its buffers. The public way takes as long as a small layer does."""
+    return (
+        [each for _, each in module._parameters.items() if each is not None],
+        [each for _, each in module._buffers.items() if each is not None],
+    )
+
+
 def compiled_graphs() -> int:
     """How many graphs torch.compile has made in this process."""
     utilities = sys.modules.get("torch._dynamo.utils")
