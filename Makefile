@@ -42,7 +42,7 @@ test-on: .venv/ready-dev
 
 # torchvision needs PyPI's own torch, a build of several GB, so these two have their own environment.
 test-models: .venv-models/ready
-	.venv-models/bin/python -m pytest -n 2 tests/published_models.py
+	.venv-models/bin/python -m pytest -n 2 tests/published_models.py tests/real_projects.py
 
 bench: .venv/ready-dev
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -65,5 +65,6 @@ clean:
 .venv-models/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-models
 	.venv-models/bin/python -m pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 \
-		fvcore kornia pytorchvideo --editable ".[test]"
+		fvcore kornia pytorchvideo transformers torch-tb-profiler \
+		mmsegmentation==1.2.2 mmcv-lite==2.1.0 ftfy regex --editable ".[test,mmengine,plots]"
 	touch $@

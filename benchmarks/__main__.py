@@ -18,6 +18,7 @@ NAMES = (
     "damage",
     "layers",
     "reports",
+    "tracing",
 )
 NEEDING_TORCHVISION = ("profiling",)
 

@@ -28,8 +28,8 @@ class _Residual(nn.Module):
         return (self.body(x) + self.skip(x)).relu()
 
 
-def resnet18(folder: Path) -> Path:
-    """The published architecture, with random weights, traced."""
+def eager_resnet18() -> nn.Module:
+    """The published architecture, with random weights."""
     widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
     model = nn.Sequential(
         *(_convolution(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
@@ -37,7 +37,11 @@ def resnet18(folder: Path) -> Path:
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)),
     ).eval()
     assert sum(parameter.numel() for parameter in model.parameters()) == 11_689_512
-    trace(model, torch.zeros(1, 3, 224, 224)).save(folder / "resnet18.pt")
+    return model
+
+
+def resnet18(folder: Path) -> Path:
+    trace(eager_resnet18(), torch.zeros(1, 3, 224, 224)).save(folder / "resnet18.pt")
     return folder / "resnet18.pt"
 
 

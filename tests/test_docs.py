@@ -28,5 +28,8 @@ def test_every_notice_and_public_name_is_documented():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text()):
+        assert (page.parent / target).exists()
+        if not anchor:
+            continue
         headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.M)
-        assert not anchor or anchor in [title.lower().replace(" ", "-") for title in headings]
+        assert anchor in [title.lower().replace(" ", "-") for title in headings]

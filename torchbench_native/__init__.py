@@ -7,7 +7,16 @@ import importlib
 TYPE_CHECKING = False  # importing typing would slow every worker's start
 if TYPE_CHECKING:
     from torchbench_native.analysis.formulas import register_formula
-    from torchbench_native.api import Variant, benchmark, benchmark_load, compare, count, profile
+    from torchbench_native.api import (
+        Variant,
+        benchmark,
+        benchmark_load,
+        compare,
+        count,
+        load_weights,
+        profile,
+        trace,
+    )
     from torchbench_native.compat.easycv import (
         benchmark_torch_function,
         profile_time,
@@ -34,18 +43,29 @@ __all__ = [
     "benchmark_torch_function",
     "compare",
     "count",
+    "load_weights",
     "parse_observer",
     "profile",
     "profile_time",
     "read",
     "register_formula",
     "time_synchronized",
+    "trace",
     "write",
 ]
 # Imported on first use, so that the command line starts quickly and `parse` needs no torch.
 _HOMES = {
     "analysis.formulas": ("register_formula",),
-    "api": ("Variant", "benchmark", "benchmark_load", "compare", "count", "profile"),
+    "api": (
+        "Variant",
+        "benchmark",
+        "benchmark_load",
+        "compare",
+        "count",
+        "load_weights",
+        "profile",
+        "trace",
+    ),
     "compat.easycv": ("benchmark_torch_function", "profile_time", "time_synchronized"),
     "errors": ("BenchmarkError", "BuildError", "ModelError", "UsageError"),
     "measure.profiler": ("Profiler",),

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from torchbench_native.measure import jobs
-from torchbench_native.measure.plan import DEFAULT_TIMEOUT, Plan
+from torchbench_native.measure.plan import DEFAULT_TIMEOUT, DEFAULT_TRACE_FOLDER, Plan
 from torchbench_native.models.input_syntax import Inputs, parse_inputs
-from torchbench_native.models.spec import ModelSpec, make_spec
+from torchbench_native.models.spec import ModelFile, ModelSpec, Tracing, make_spec
 from torchbench_native.results.model import Result
+from torchbench_native.results.notices import Notice
 
 if TYPE_CHECKING:
     import torch
@@ -131,6 +132,42 @@ def profile(
     """Measures the time, arithmetic and memory of each layer: see `Result.layers`."""
     plan = Plan(iterations, warmup, max_time=max_time)
     return jobs.profile([_spec(model, inputs, settings, Settings)], plan, here=True, limits=limits)
+
+
+def trace(
+    model: Model,
+    inputs_or_loader: object = None,
+    log_dir: str | os.PathLike[str] = DEFAULT_TRACE_FOLDER,
+    *,
+    batch_size: int | None = None,
+    wait: int = 1,
+    warmup: int = 1,
+    active: int = 3,
+    repeat: int = 1,
+    nvtx: bool = False,
+    **settings: Unpack[Settings],
+) -> Result:
+    """Writes a torch.profiler trace under `log_dir`, and returns its summary.
+
+    A DataLoader, a Dataset or an iterator gives a batch for each step; anything else is inputs.
+    """
+    from torchbench_native.models.batches import is_loader
+
+    data, inputs = (
+        (inputs_or_loader, None) if is_loader(inputs_or_loader) else (None, inputs_or_loader)
+    )
+    tracing = Tracing(os.fspath(log_dir), data, batch_size, wait, warmup, active, repeat, nvtx)
+    return jobs.trace(_spec(model, inputs, settings, Settings), tracing, Plan(), here=True)
+
+
+def load_weights(model: torch.nn.Module, path: str | os.PathLike[str]) -> list[Notice]:
+    """Loads a checkpoint as `--checkpoint` does. The notices name keys that did not match."""
+    from torchbench_native.models import checkpoints, loaders
+
+    file = ModelFile.at(path)
+    with loaders.explained(file):
+        saved = checkpoints.read_checkpoint(file, make_spec(model))
+    return checkpoints.apply_checkpoint(model, saved, file.name)
 
 
 def compare(

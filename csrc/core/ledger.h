@@ -48,7 +48,9 @@ class Ledger {
     if (row >= current_.size()) {
       current_.resize(row + 1);
     }
-    current_[row] += now - std::exchange(since_, now);
+    const Nanoseconds taken = now - std::exchange(since_, now);
+    current_[row] += taken;
+    billed_ += taken;
     if (device_) {
       device_->stamp();
       stamped_.push_back(row);
@@ -80,6 +82,7 @@ class Ledger {
     held_ = 0;
   }
 
+  Nanoseconds billed() const { return billed_; }
   bool full() const { return held_ >= capacity_; }
   const std::vector<Times>& host() const { return host_; }
   const std::vector<Times>& device() const { return on_device_; }
@@ -89,6 +92,7 @@ class Ledger {
   std::size_t capacity_;
   std::size_t held_ = 0;
   Nanoseconds since_ = 0;
+  Nanoseconds billed_ = 0;
   Times current_;
   std::vector<Row> stamped_;
   std::vector<Times> host_;

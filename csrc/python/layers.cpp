@@ -216,6 +216,9 @@ void bind_layers(py::module_& module) {
             return matrix(device ? ledger.device() : ledger.host(), rows.size());
           },
           py::arg("operators"), py::arg("device"))
+      .def_readwrite("range_names", &LayerRecorder::range_names)
+      .def_readwrite("keeps_spans", &LayerRecorder::keeps_spans)
+      .def_readonly("spans", &LayerRecorder::spans)
       .def_readonly("module_calls", &LayerRecorder::module_calls)
       .def_readonly("operator_calls", &LayerRecorder::operator_calls)
       .def_readonly("operator_names", &LayerRecorder::operator_names)

@@ -54,6 +54,10 @@ LayerRecorder::LayerRecorder(std::vector<Row> parents, bool with_operators, bool
       times_operators_(with_operators),
       follows_script_(follows_script) {}
 
+LayerRecorder::~LayerRecorder() {
+  stop();
+}
+
 bool LayerRecorder::start() {
   LayerRecorder* nobody = nullptr;
   if (!running.compare_exchange_strong(nobody, this)) {
@@ -131,9 +135,16 @@ void LayerRecorder::enter(Row row, bool counted) {
   } else {
     open_call();
   }
-  stack_.push_back(row);
+  stack_.push_back({row, modules.billed(), spans.size(), nullptr});
   if (counted) {
     entered_.push_back(row);
+  }
+  if (counted && !range_names.empty()) {
+    auto& range = stack_.back().range =
+        std::make_shared<at::RecordFunction>(at::RecordScope::USER_SCOPE);
+    if (range->isActive()) {
+      range->before(std::string_view(range_names[row]));
+    }
   }
   move_to(row);
   tell([&](Listener& to) { to.entered(row, counted); });
@@ -145,9 +156,12 @@ void LayerRecorder::leave() {
   }
   tell([](Listener& to) { to.left(); });
   modules.bill(row_, clock_.now());
+  if (const Frame& frame = stack_.back(); keeps_spans && !modules.full()) {
+    spans.emplace_back(frame.row, 0, modules.billed() - frame.billed_before, frame.spans_before);
+  }
   stack_.pop_back();
   if (!stack_.empty()) {
-    move_to(stack_.back());
+    move_to(stack_.back().row);
     return;
   }
   end_call(/*keep=*/!failure_);
@@ -200,7 +214,7 @@ void LayerRecorder::unwatch_operators() {
 
 // The time since the last operator goes to the module that holds both, as it would in Python.
 void LayerRecorder::follow_script(Nanoseconds now) {
-  Row next = stack_.back();
+  Row next = stack_.back().row;
   for (const std::string& frame : torch::jit::currentModuleHierarchy()) {
     if (const size_t name = frame.rfind(':') + 1; frame[name] == kRowTag) {
       next = std::stoul(frame.substr(name + 1));
@@ -271,7 +285,11 @@ void LayerRecorder::on_end(const at::RecordFunction& event) {
       modules.bill(row_, now);
     }
     if (times_operators_) {
+      const Nanoseconds before = operators.billed();
       operators.bill(operators_run_.back(), now);
+      if (keeps_spans && !modules.full()) {
+        spans.emplace_back(row_, operators_run_.back(), operators.billed() - before, spans.size());
+      }
     }
   }
 }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -48,7 +49,7 @@ class LayerRecorder {
 
   LayerRecorder(std::vector<Row> parents, bool operators, bool follows_script,
                 const std::optional<std::string>& device);
-  ~LayerRecorder() { stop(); }
+  ~LayerRecorder();
 
   // False if another recorder is running. Until stop(), here() finds this one on this thread.
   bool start();
@@ -88,10 +89,23 @@ class LayerRecorder {
   std::vector<std::int64_t> module_calls;
   std::vector<std::int64_t> operator_calls{0};
   std::vector<std::string> operator_names{""};
+  // If there is a name for each row, every call of a module is a range for torch's profilers.
+  std::vector<std::string> range_names;
+  // If asked for: each single call as it ended, as (module, operator or 0, time, the index of the
+  // first span inside it).
+  bool keeps_spans = false;
+  std::vector<std::tuple<Row, Row, Nanoseconds, size_t>> spans;
   bool saw_compiled_code = false;
   std::atomic<std::int64_t> calls_on_other_threads{0};
 
  private:
+  struct Frame {
+    Row row;
+    Nanoseconds billed_before;
+    size_t spans_before;
+    std::shared_ptr<at::RecordFunction> range;
+  };
+
   void open_call();
   void end_call(bool keep);
   void watch_operators();
@@ -106,7 +120,7 @@ class LayerRecorder {
   bool times_operators_;
   bool follows_script_;
 
-  std::vector<Row> stack_;
+  std::vector<Frame> stack_;
   Row row_ = 0;  // the top of the stack, or the module inside it that TorchScript has reached
   std::vector<Row> entered_;
   // From which autograd sequence number on each row ran, which places the backward pass.

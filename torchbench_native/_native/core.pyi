@@ -32,6 +32,9 @@ class LayerRecorder:
     operator_names: list[str]
     operator_calls: list[int]
     module_calls: list[int]
+    range_names: list[str]
+    keeps_spans: bool
+    spans: list[tuple[int, int, int, int]]
     saw_compiled_code: bool
     calls_on_other_threads: int
     full: bool

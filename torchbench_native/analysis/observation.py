@@ -14,7 +14,7 @@ from torchbench_native.analysis import weights
 from torchbench_native.analysis.breakdown import Breakdown, Row
 from torchbench_native.analysis.limits import Limits
 from torchbench_native.analysis.memory import Gauge
-from torchbench_native.analysis.outline import Outline
+from torchbench_native.analysis.outline import Marks, Outline
 from torchbench_native.analysis.tally import Tally
 from torchbench_native.analysis.times import Times
 from torchbench_native.errors import UsageError
@@ -62,11 +62,11 @@ class Observation:
         program: torch.export.ExportedProgram | None = None,
         hidden: str | None = None,
         call_root: Callable[..., Any] | None = None,
-        cpu_inference: bool = False,
+        marks: Marks = "never",
     ) -> None:
         """`module` has the weights. `hidden` is a key of NO_PATHS, if its code is not what runs."""
         self.name, self.module = name, module
-        self.outline = Outline(None if hidden else module, program, call_root, cpu_inference)
+        self.outline = Outline(None if hidden else module, program, call_root, marks)
         if module is not None and hidden:
             self.outline.types[0] = torch_private.type_name(module)
         self.no_paths = hidden

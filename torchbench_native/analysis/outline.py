@@ -9,7 +9,7 @@ import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -17,6 +17,9 @@ from torchbench_native._native import core
 from torchbench_native.analysis import exported, weights
 from torchbench_native.analysis.weights import joined
 from torchbench_native.models import torch_private
+
+# When TorchScript gets marks at its modules' boundaries, in place of call stacks.
+Marks = Literal["never", "unless_fusing", "always"]
 
 
 def _script_forward(
@@ -67,7 +70,7 @@ class Outline:
         root: torch.nn.Module | None,
         program: torch.export.ExportedProgram | None = None,
         call_root: Callable[..., Any] | None = None,
-        cpu_inference: bool = False,
+        marks: Marks = "never",
     ) -> None:
         """`call_root(forward, *args)` stands in for the root, which is otherwise not observed."""
         self.paths: list[str] = []
@@ -79,7 +82,7 @@ class Outline:
         self.follows_script = False
         self._stand_ins: list[tuple[torch.nn.Module, str, Callable[..., Any]]] = []
         self._program, self._call_root = program, call_root
-        self._cpu_inference = cpu_inference
+        self._marks = marks
         self._seen: set[int] = set()
         if root is None:
             self._add_row("", "")
@@ -139,7 +142,9 @@ class Outline:
     def _add_script(self, module: torch.nn.Module, script: torch.ScriptModule, path: str) -> None:
         kinds = {name: torch_private.type_name(each) for name, each in module.named_modules()}
         rows = self._add_file_rows(kinds, module, path)
-        marks = self._cpu_inference and not torch_private.may_fuse_on_cpu(module)
+        marks = self._marks == "always" or (
+            self._marks == "unless_fusing" and not torch_private.may_fuse_on_cpu(module)
+        )
         self.follows_script |= len(rows) > 1 and not marks
         self.hidden_operators += torch_private.undispatched_operators(module)
         self._observe(module, rows[""], _script_forward(script, rows, marks))

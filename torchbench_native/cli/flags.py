@@ -139,7 +139,7 @@ def _arguments(pairs: Sequence[str]) -> dict[str, Any]:
     arguments = {}
     for pair in pairs:
         name, equals, text = (part.strip() for part in pair.partition("="))
-        if not equals or not name.isidentifier():
+        if not equals or not all(map(str.isidentifier, name.split("."))):
             raise UsageError(f"--arg {pair!r} cannot be read.", "Write --arg NAME=VALUE.")
         literal = {"true": "True", "false": "False", "none": "None", "null": "None"}
         try:

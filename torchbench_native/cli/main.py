@@ -22,6 +22,7 @@ COMMANDS = {
     "compare": "say whether one model is really faster than another",
     "count": "count parameters, multiply-adds and activations",
     "profile": "show time and memory layer by layer",
+    "trace": "write a torch.profiler trace, and summarise it",
     "parse": "turn PyTorchObserver lines into statistics",
     "report": "show or convert saved results: HTML, xlsx, Markdown and more",
     "doctor": "check that this machine can build and run the timer",

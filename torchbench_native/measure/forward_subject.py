@@ -121,16 +121,19 @@ class ForwardSubject:
         }
 
     def _feed(self, original: Arguments) -> Arguments:
-        self._given = original
         fed: Arguments = trees.private_copy(original)
-        self._fed = adapted = self._model.adapt(fed)
+        self._hand_over(fed)
+        return fed
+
+    def _hand_over(self, arguments: Arguments) -> None:
+        self._given = arguments
+        self._fed = adapted = self._model.adapt(arguments)
         try:
             if self._model.checked_signature is not None:
                 self._model.checked_signature.bind(*adapted.args, **adapted.kwargs)
             self._call.feed(adapted.args, adapted.kwargs)
         except (TypeError, RuntimeError) as error:
             raise self._mismatch(error) from None
-        return fed
 
     def _mismatch(self, error: Exception) -> UsageError:
         return UsageError(

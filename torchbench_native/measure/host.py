@@ -14,10 +14,18 @@ from torchbench_native.measure.forward_subject import ForwardSubject
 from torchbench_native.measure.layer_subject import LayerSubject, ObservedSubject
 from torchbench_native.measure.load_subject import LoadSubject
 from torchbench_native.measure.sampler import Findings, Opened, Recorded, Tape, read_tape
+from torchbench_native.measure.trace_subject import TraceSubject
 from torchbench_native.models import loaders, outputs, state
 from torchbench_native.models.spec import ModelFile, ModelSpec
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.tables import Tables
+
+_SUBJECTS: dict[str, type[ForwardSubject]] = {
+    "time": ForwardSubject,
+    "count": LayerSubject,
+    "profile": LayerSubject,
+    "trace": TraceSubject,
+}
 
 
 def torch_environment() -> dict[str, Any]:
@@ -85,8 +93,7 @@ class Host:
     def _open_loaded(self, spec: ModelSpec, loaded: Any, cold: bool) -> Opened:
         with torch.inference_mode(False):
             protect = self._callers and not isinstance(spec.source, ModelFile)
-            kind = ForwardSubject if spec.job == "time" else LayerSubject
-            subject = kind(spec, loaded, self._undo, cold, protect)
+            subject = _SUBJECTS[spec.job](spec, loaded, self._undo, cold, protect)
         opened = self._add(subject, spec)
         turns = subject.feed.turns
         opened.shapes = [str(turn) for turn in turns] if len(turns) > 1 else []
@@ -146,6 +153,11 @@ class Host:
 
     def tables(self, handle: int, limits: bool) -> Tables:
         return self._layers(handle).tables(limits)
+
+    def trace(self, handle: int) -> Tables:
+        subject = self._subjects[handle]
+        assert isinstance(subject, TraceSubject)
+        return subject.trace(self._tape)
 
     def first_output(self, handle: int) -> dict[str, outputs.Portable]:
         subject = self._subjects[handle]

@@ -16,9 +16,10 @@ from torchbench_native.measure.layer_changes import add_layer_changes
 from torchbench_native.measure.layers import measure_counts, measure_profiles
 from torchbench_native.measure.load import measure_load
 from torchbench_native.measure.plan import Plan
+from torchbench_native.measure.tracing import check_tracing, measure_trace
 from torchbench_native.measure.verdicts import compare_saved
 from torchbench_native.models import formats
-from torchbench_native.models.spec import Factory, Live, ModelFile, ModelSpec, source_of
+from torchbench_native.models.spec import Factory, Live, ModelFile, ModelSpec, Tracing, source_of
 from torchbench_native.results import files
 from torchbench_native.results.model import Result
 from torchbench_native.results.observer import parse_logs
@@ -100,6 +101,13 @@ def profile(
     specs = [_for_layers(spec, "profile") for spec in specs]
     with _lab(specs, plan, "forward", here, isolate) as lab:
         return measure_profiles(lab, plan, limits)
+
+
+def trace(spec: ModelSpec, tracing: Tracing, plan: Plan, here: bool) -> Result:
+    check_tracing(spec, tracing)
+    spec = dataclasses.replace(spec, job="trace", tracing=tracing)
+    with _lab([spec], plan, "forward", here) as lab:
+        return measure_trace(lab, plan)
 
 
 def _add_profiles(result: Result, profiles: Result) -> None:

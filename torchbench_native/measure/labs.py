@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import random
 import time
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Protocol
 
 from torchbench_native.measure.sampler import TAPE_BYTES, Sampler
@@ -17,6 +17,8 @@ class Lab(Protocol):
     specs: Sequence[ModelSpec]
     # Whether each replicate is a new process. If not, it yields the same samplers again.
     new_processes: bool
+    # Called now and then while a worker is busy. Not for a lab that takes samples.
+    meanwhile: Callable[[], None] | None
 
     def replicate(self) -> contextlib.AbstractContextManager[list[Sampler]]: ...
     def seconds(self) -> float: ...
@@ -26,6 +28,7 @@ class LocalLab(contextlib.ExitStack):
     """Leaving it puts the caller's models and global state back as they were."""
 
     new_processes = False
+    meanwhile: Callable[[], None] | None = None
     seconds = staticmethod(time.monotonic)
 
     def __init__(self, specs: Sequence[ModelSpec]) -> None:
@@ -55,6 +58,7 @@ class WorkerLab(contextlib.ExitStack):
     """Models share a process where they can, since they then share its noise too."""
 
     new_processes = True
+    meanwhile: Callable[[], None] | None = None
     seconds = staticmethod(time.monotonic)
 
     def __init__(
@@ -112,6 +116,7 @@ class WorkerLab(contextlib.ExitStack):
             if places[index] not in children:
                 child = children[places[index]] = worker.spawn()
                 child.sleeps_between_calls = len(set(places)) > 1
+                child.meanwhile = self.meanwhile
                 child.start(shared=places.count(places[index]) > 1)
             host = children[places[index]].host(spec.name)
             opened = host.open_load(spec) if self._phase == "load" else host.open_forward(spec)

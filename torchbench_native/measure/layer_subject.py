@@ -60,7 +60,13 @@ class LayerSubject(ForwardSubject):
         ):
             hidden = "compiled"
         plain = self.feed.device.type == "cpu" and not spec.train
-        return Observation(spec.name, module, self._model.program, hidden, cpu_inference=plain)
+        return Observation(
+            spec.name,
+            module,
+            self._model.program,
+            hidden,
+            marks="unless_fusing" if plain else "never",
+        )
 
     @contextlib.contextmanager
     def _under(self, recorder: core.LayerRecorder, outline: Outline) -> Iterator[None]:

@@ -12,6 +12,7 @@ from torchbench_native.models.spec import whole_number
 MOST_ITERATIONS = 10_000_000
 MOST_PROCESSES = 1000
 DEFAULT_TIMEOUT = 600.0
+DEFAULT_TRACE_FOLDER = "traces"
 RUN_SECONDS, COMPARE_SECONDS, PROFILE_SECONDS = 4, 10, 3
 # With no --max-time, a slow model may take this long to reach the fewest replicates.
 PATIENCE_SECONDS = 60

@@ -39,6 +39,8 @@ class Profiler:
     `operators`, operators are timed too, which costs more.
     """
 
+    _keeps_spans = False
+
     def __init__(self, model: torch.nn.Module, *, operators: bool = False) -> None:
         if not isinstance(model, torch.nn.Module):
             raise UsageError(
@@ -58,10 +60,16 @@ class Profiler:
             )
         devices = (tensor.device for tensor in [*model.parameters(), *model.buffers()])
         self._device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
-        self._observation = Observation(torch_private.type_name(model), model, call_root=self._call)
+        self._observation = Observation(
+            torch_private.type_name(model),
+            model,
+            call_root=self._call,
+            marks="always" if self._keeps_spans else "never",
+        )
         self._timing_operators = self._operators or self._observation.no_paths is not None
         outline = self._observation.outline
         self._recorder = make_recorder(outline, self._timing_operators, self._device)
+        self._recorder.keeps_spans = self._keeps_spans
         self._machine, self._result, self._finished = environment.machine(), None, False
         self._graphs = torch_private.compiled_graphs()
         self._inputs: set[object] = set()

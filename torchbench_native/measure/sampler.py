@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import sys
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -86,6 +87,11 @@ class Sampler:
     def sibling(self, opened: Opened) -> Sampler:
         """For another subject of the same host."""
         return Sampler(self.host, self._tape, opened)
+
+    @property
+    def progress(self) -> int:
+        """The count at the head of the tape."""
+        return int.from_bytes(self._tape[:8], sys.byteorder)
 
     @property
     def cycle(self) -> int:

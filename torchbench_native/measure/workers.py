@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import getpass
+import math
 import mmap
 import os
 import shutil
@@ -13,6 +14,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
@@ -28,6 +30,7 @@ from torchbench_native.models.spec import ModelSpec
 if TYPE_CHECKING:
     from torchbench_native.measure.host import Host
 
+_GLANCE_SECONDS = 0.2
 _DAMAGE = "The file may be damaged or built for another torch, or the inputs may not fit it."
 
 
@@ -45,8 +48,26 @@ def _death(subject: str, status: int) -> ModelError:
     return ModelError(f"{subject} crashed its process ({name}).", _DAMAGE)
 
 
-def _reply(channel: Connection, subject: str, timeout: float | None) -> Any:
-    if not channel.poll(timeout):
+def _answers(
+    channel: Connection, timeout: float | None, meanwhile: Callable[[], None] | None
+) -> bool:
+    if meanwhile is None:
+        return channel.poll(timeout)
+    deadline = time.monotonic() + (timeout or math.inf)
+    while not channel.poll(_GLANCE_SECONDS):
+        if time.monotonic() > deadline:
+            return False
+        meanwhile()
+    return True
+
+
+def _reply(
+    channel: Connection,
+    subject: str,
+    timeout: float | None,
+    meanwhile: Callable[[], None] | None = None,
+) -> Any:
+    if not _answers(channel, timeout, meanwhile):
         raise ModelError(
             f"{subject} gave no answer in {timeout:g} s, and was stopped.",
             "If it is only slow, raise --timeout.",
@@ -194,6 +215,7 @@ class Child:
         self._worker, self._pid, self._channel = worker, pid, channel
         self._alive = True
         self.sleeps_between_calls = False
+        self.meanwhile: Callable[[], None] | None = None  # called while a reply is awaited
 
     def call(self, subject: str, method: str, *args: Any) -> Any:
         # Starting may include compiling the extension, which no model is to blame for.
@@ -202,7 +224,7 @@ class Child:
             if self.sleeps_between_calls:
                 os.kill(self._pid, signal.SIGCONT)
             send(self._channel, (method, args))
-            value = _reply(self._channel, subject, timeout)
+            value = _reply(self._channel, subject, timeout, self.meanwhile)
         except (EOFError, ConnectionError):
             self._alive = False
             raise _death(subject, self._worker.end(self._pid)) from None

@@ -139,11 +139,16 @@ def _state_dict(saved: Any, name: str) -> dict[str, Any]:
 def _unwrapped(state: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
     """Strips the prefixes that wrappers add, as far as that makes more keys match."""
     forms = [state]
-    while prefix := next(
-        (p for p in _WRAPPER_PREFIXES if any(key.startswith(p) for key in forms[-1])), None
-    ):
+    while prefix := _wrapper_of(forms[-1]):
         forms.append({key.removeprefix(prefix): value for key, value in forms[-1].items()})
     return max(forms, key=lambda form: len(wanted & form.keys()))
+
+
+def _wrapper_of(state: dict[str, Any]) -> str | None:
+    """A usual prefix, or one that every key has, as under a Lightning module's attribute."""
+    firsts = {"".join(key.partition(".")[:2]) for key in state}
+    shared = [first for first in firsts if len(firsts) == 1 and first.endswith(".")]
+    return next((prefix for prefix in (*_WRAPPER_PREFIXES, *shared) if prefix in firsts), None)
 
 
 def _some(keys: list[str]) -> str:

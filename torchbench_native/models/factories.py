@@ -61,7 +61,7 @@ def load_library(path: str) -> None:
         ) from error
 
 
-def _target(factory: Factory) -> Any:
+def target_of(factory: Factory) -> Any:
     target: Any = import_module(factory.module)
     for name in factory.attribute.split("."):
         if not hasattr(target, name):
@@ -72,12 +72,12 @@ def _target(factory: Factory) -> Any:
 
 def is_instance(factory: Factory) -> bool:
     """Whether importing has built the model already, so that every user of it gets the same one."""
-    return isinstance(_target(factory), torch.nn.Module | torch.export.ExportedProgram)
+    return isinstance(target_of(factory), torch.nn.Module | torch.export.ExportedProgram)
 
 
 def build(factory: Factory, arguments: Mapping[str, Any], has_inputs: bool) -> Any:
     """Calls the factory. A module, or a function that takes the inputs, is the model itself."""
-    target = _target(factory)
+    target = target_of(factory)
     if is_instance(factory):
         if arguments:
             raise UsageError(f"{factory.name} is a model already.", "Leave --arg out.")

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import torch
 
 from torchbench_native.errors import NoInputsError, UsageError
-from torchbench_native.models import carried_inputs, trees
-from torchbench_native.models.input_syntax import Inputs
+from torchbench_native.models import carried_inputs, mmengine_configs, trees
+from torchbench_native.models.input_syntax import Inputs, parse_inputs
 from torchbench_native.models.input_values import Arguments, make_arguments
 from torchbench_native.models.runnable import Runnable
-from torchbench_native.models.spec import ModelFile, ModelSpec
+from torchbench_native.models.spec import Config, ModelFile, ModelSpec
 from torchbench_native.results.notices import Notice
 
 
@@ -38,6 +38,8 @@ def _carried(spec: ModelSpec, runnable: Runnable) -> tuple[Inputs, str] | None:
     for file in spec.carriers or ([own] if own else []):
         if carried := carried_inputs.carried_by(file, runnable.runner if file == own else None):
             return carried[0], f"{carried[1]}, from {file.name}"
+    if isinstance(spec.source, Config) and (shape := mmengine_configs.input_shape(spec)):
+        return parse_inputs([shape]), f"crop size, with random values, from {spec.name}"
     if runnable.program and (example := carried_inputs.example_inputs(runnable.program)):
         return example, f"example inputs, from {spec.name}"
     return None

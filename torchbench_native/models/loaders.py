@@ -14,9 +14,15 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native.errors import BenchmarkError, UsageError
-from torchbench_native.models import checkpoints, diagnosis, factories, torch_private
+from torchbench_native.models import (
+    checkpoints,
+    diagnosis,
+    factories,
+    mmengine_configs,
+    torch_private,
+)
 from torchbench_native.models.copies import independent_copy
-from torchbench_native.models.spec import Factory, Live, ModelFile, ModelSpec
+from torchbench_native.models.spec import Config, Factory, Live, ModelFile, ModelSpec
 from torchbench_native.results.notices import Notice
 
 NATIVE_CALLS = {
@@ -71,7 +77,9 @@ def import_dependencies(spec: ModelSpec) -> None:
         factories.import_module(module)
     for library in spec.libraries:
         factories.load_library(library)
-    if isinstance(spec.source, Factory):
+    if isinstance(spec.source, Config):
+        mmengine_configs.import_framework(spec)
+    elif isinstance(spec.source, Factory):
         factories.import_module(spec.source.module)
 
 
@@ -164,8 +172,11 @@ def _factory(factory: Factory, spec: ModelSpec) -> Loader:
         torch.default_generator.manual_seed(spec.seed)  # the same initial weights every time
         has_inputs = bool(spec.inputs.args or spec.inputs.kwargs)
         with torch.device("meta") if spec.device == "meta" else contextlib.nullcontext():
-            model = factories.build(factory, spec.arguments, has_inputs)
-        changes = spec.checkpoint or spec.device
+            if isinstance(factory, Config):
+                model = mmengine_configs.build_model(spec)
+            else:
+                model = factories.build(factory, spec.arguments, has_inputs)
+        changes = (spec.checkpoint or spec.device) and not isinstance(factory, Config)
         if changes and isinstance(model, torch.nn.Module) and factories.is_instance(factory):
             model = independent_copy(model)
         if (file := spec.checkpoint) is not None:

@@ -19,8 +19,11 @@ from torchbench_native.results.text import storable
 DEMO = Path(__file__).resolve().parent.parent / "samples" / "demo.pt"
 ALLOCATORS = ("default", "trim", "keep")
 MOST_THREADS = 4096
+_MOST_STEPS = 100_000
 SECRET_NAME = "(?i:token|secret|password|passwd|credentials?|key|auth)"
 _FACTORY = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<attribute>[^\W\d][\w.]*)")
+_CONFIG = re.compile(r"^(_base_ *=|with read_base\(|model *= *(dict\(|\{))", re.MULTILINE)
+_CONFIG_HEAD = 1 << 20
 _RUNTIME_ALIASES = {"full": "jit", "torchscript": "jit", "mobile": "lite"}
 
 
@@ -67,6 +70,11 @@ class Factory:
 
 
 @dataclass(frozen=True)
+class Config(Factory):
+    """An mmengine config, whose path is `module`."""
+
+
+@dataclass(frozen=True)
 class Live:
     """An object in the caller's process."""
 
@@ -82,16 +90,34 @@ def _is_secret(name: str, value: object) -> bool:
 Source = ModelFile | Factory | Live
 
 
+def factory_named(text: str) -> Factory | None:
+    if not (found := _FACTORY.fullmatch(text)):
+        return None
+    module = found["module"]
+    if module.endswith(".py"):
+        module = os.path.abspath(os.path.expanduser(module))
+        if not os.path.isfile(module):
+            raise UsageError(f"{found['module']} does not exist.", "Check the path.")
+    return Factory(storable(text), module, found["attribute"])
+
+
+def _config(name: str, path: str) -> Config:
+    with open(path, encoding="utf-8-sig", errors="replace") as stream:
+        if _CONFIG.search(stream.read(_CONFIG_HEAD)):
+            return Config(name, path, "model")
+    raise UsageError(
+        f"{name} is Python code, and no mmengine config.",
+        f"Name what builds the model in it: {name}:NAME.",
+    )
+
+
 def source_of(model: object) -> Source:
     if isinstance(model, str | os.PathLike):
         text = os.fspath(model)
-        if not os.path.lexists(text) and (found := _FACTORY.fullmatch(text)):
-            module = found["module"]
-            if module.endswith(".py"):
-                module = os.path.abspath(os.path.expanduser(module))
-                if not os.path.isfile(module):
-                    raise UsageError(f"{found['module']} does not exist.", "Check the path.")
-            return Factory(storable(text), module, found["attribute"])
+        if not os.path.lexists(text) and (factory := factory_named(text)):
+            return factory
+        if text.endswith(".py") and os.path.isfile(path := os.path.expanduser(text)):
+            return _config(storable(text), os.path.abspath(path))
         return ModelFile.at(text)
     if not callable(model) and type(model).__name__ != "ExportedProgram":
         raise UsageError(
@@ -100,6 +126,30 @@ def source_of(model: object) -> Source:
         )
     name = getattr(model, "original_name", None) or getattr(model, "__name__", None)
     return Live(name if isinstance(name, str) else type(model).__name__, model)
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """torch.profiler's schedule, and where the batches come from."""
+
+    folder: str
+    data: object = None  # a Factory, or the caller's own loader
+    batch_size: int | None = None
+    wait: int = 1
+    warmup: int = 1
+    active: int = 3
+    repeat: int = 1
+    nvtx: bool = False
+
+    def __post_init__(self) -> None:
+        for name, least in (("wait", 0), ("warmup", 0), ("active", 1), ("repeat", 1)):
+            whole_number(name, getattr(self, name), least, _MOST_STEPS)
+        if self.batch_size is not None:
+            whole_number("The batch size", self.batch_size, 1, 1 << 24)
+
+    @property
+    def steps(self) -> int:
+        return (self.wait + self.warmup + self.active) * self.repeat
 
 
 @dataclass(frozen=True)
@@ -127,7 +177,8 @@ class ModelSpec:
     imports: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()
     python: str | None = None
-    job: Literal["time", "count", "profile"] = "time"
+    job: Literal["time", "count", "profile", "trace"] = "time"
+    tracing: Tracing | None = None
 
     @property
     def file(self) -> ModelFile | None:

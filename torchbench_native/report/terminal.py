@@ -17,6 +17,8 @@ def _heading(benchmark: Benchmark) -> list[str]:
 
 
 def _body(benchmark: Benchmark) -> list[str]:
+    if "traces" in benchmark.metrics:
+        return terminal_layers.trace(benchmark)
     if "rows" in benchmark.metrics:
         return (terminal_layers.profile if benchmark.series else terminal_layers.count)(benchmark)
     if not benchmark.series or not benchmark.series[0].samples:

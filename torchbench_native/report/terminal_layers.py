@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Sequence
 
 from torchbench_native.report.columns import paragraph, table
-from torchbench_native.results.answer import uncertainty
+from torchbench_native.results.answer import span, uncertainty
 from torchbench_native.results.layer_views import overview, parents_of
 from torchbench_native.results.layers import Counts, Layer
 from torchbench_native.results.model import Benchmark
-from torchbench_native.results.text import counted, duration, figure, scaled, size, time_unit
+from torchbench_native.results.text import counted, duration, figure, inert, scaled, size, time_unit
 
 Column = tuple[str, Callable[[Layer], str]]
 _HEAVIEST_SHOWN = 12
+_STEP_PARTS = {
+    "data": "waiting for data",
+    "preprocess": "preprocessing",
+    "traced_forward": "forward",
+}
 
 
 def _known(value: float | None, write: Callable[[float], str]) -> str:
@@ -116,8 +122,8 @@ def _headline(benchmark: Benchmark) -> list[str]:
             )
     if "overhead" in metrics:
         bounds = metrics.get("overhead_interval")
-        span = "95%: {:+.1%} to {:+.1%}".format(*bounds) if bounds else "too few for an interval"
-        rows.append(["overhead", f"{metrics['overhead']:+.1%}", span])
+        extent = "95%: {:+.1%} to {:+.1%}".format(*bounds) if bounds else "too few for an interval"
+        rows.append(["overhead", f"{metrics['overhead']:+.1%}", extent])
     if limits := metrics.get("limits"):
         rate = f"{figure(limits['flops_per_second'] / 1e9, 3)} GFLOP/s"
         rows.append(["compute limit", rate, f"a {limits['dtype']} matrix product"])
@@ -173,3 +179,29 @@ def profile(benchmark: Benchmark) -> list[str]:
     ]
     tables = _table(rows, labels, _time_columns(rows)) + _table(rows, labels, sizes)
     return _headline(benchmark) + tables + remark + _near_limits(benchmark)
+
+
+def trace(benchmark: Benchmark) -> list[str]:
+    metrics, rows = benchmark.metrics, []
+    if not benchmark.series:
+        return ["  The ranges were emitted for Nsight."]
+    step, *parts = benchmark.series
+    write = step.writer(whole := statistics.fmean(step.samples))
+    extent = span(min(step.samples), max(step.samples), write)
+    rows.append(
+        ["step", write(whole), f"mean of {len(step.samples)}, from {extent}, under the profiler"]
+    )
+    for part in parts:
+        mean = statistics.fmean(part.samples)
+        rows.append([_STEP_PARTS[part.phase], write(mean), f"{mean / whole:.1%}"])
+    for key, label in (("peak_bytes", "peak memory"), ("peak_device_bytes", "on the device")):
+        if metrics.get(key):
+            rows.append([label, size(metrics[key]), "above what was held as recording began"])
+    top = benchmark.layers[1 : 1 + _HEAVIEST_SHOWN] if "view" not in metrics else benchmark.layers
+    columns = [column for column in _time_columns(benchmark.layers) if "self" not in column[0]]
+    columns.append(("allocated", _amount("allocated_bytes", size)))
+    files = [f"  {inert(path)}" for path in metrics["traces"]]
+    opening = "  Open with ui.perfetto.dev, or give TensorBoard the folder:"
+    return (
+        table(rows, right=[1]) + _table(top, _labels(top, False), columns) + ["", opening, *files]
+    )

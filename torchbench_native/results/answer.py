@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 
 Writer = Callable[[float], str]
 _BARS = " \u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
-_PHASES = {"cold_start": "cold start", "forward": "forward", "profiled": "profiled call"}
+_PHASES = {
+    "cold_start": "cold start",
+    "forward": "forward",
+    "profiled": "profiled call",
+    "step": "step, under torch.profiler",
+}
 
 
 def span(low: float, high: float, write: Writer) -> str:

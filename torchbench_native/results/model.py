@@ -158,7 +158,9 @@ class Benchmark(Struct, omit_defaults=True):
 
         rows = {name: convert(tables.fields[name]) for name in ("layers", "operators", "types")}
         counts = msgspec.convert(tables.fields["counts"], Counts | None)
-        return replace(self, counts=counts, metrics=self.metrics | tables.metrics, **rows)
+        series = [Series(phase, "ns", [Run(0, samples=ns)]) for phase, ns in tables.samples.items()]
+        metrics = self.metrics | tables.metrics
+        return replace(self, series=self.series + series, counts=counts, metrics=metrics, **rows)
 
     def phase(self, name: str) -> Series | None:
         return next((series for series in self.series if series.phase == name), None)

@@ -1,8 +1,8 @@
-"""What a worker, which lacks msgspec, hands over of a count or a profile."""
+"""What a worker, which lacks msgspec, hands over of a count, a profile or a trace."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torchbench_native.results.notices import Notice
@@ -13,3 +13,4 @@ class Tables:
     fields: dict[str, Any]  # a Benchmark's counts, layers, operators and types, as plain data
     metrics: dict[str, Any]
     notices: list[Notice]
+    samples: dict[str, list[float]] = field(default_factory=dict)  # nanoseconds, by phase

@@ -1,0 +1,34 @@
+"""The `trace` command, summary included, beside a bare torch.profiler script."""
+
+import statistics
+import sys
+from pathlib import Path
+
+from benchmarks.common import TOOL, quartiles, ratio, report, rounds, wall
+
+BARE = """
+import sys, torch
+from benchmarks.models import eager_resnet18
+model, x = eager_resnet18(), torch.randn(1, 3, 224, 224)
+with torch.inference_mode(), torch.profiler.profile(
+    schedule=torch.profiler.schedule(wait=1, warmup=1, active=3, repeat=1),
+    on_trace_ready=torch.profiler.tensorboard_trace_handler(sys.argv[1]),
+    record_shapes=True, profile_memory=True, with_stack=True,
+) as profiler:
+    for _ in range(5):
+        model(x)
+        profiler.step()
+"""
+
+
+def main(folder: Path) -> None:
+    model = ("benchmarks.models:eager_resnet18", "--input", "1x3x224x224")
+    took = rounds(
+        9,
+        ours=wall(*TOOL, "trace", *model, "--tb-log-dir", folder),
+        bare=wall(sys.executable, "-c", BARE, folder),
+    )
+    share = ratio(*took.values())
+    mine, theirs = map(statistics.median, took.values())
+    measured = f"{mine:.2f} s against {theirs:.2f} s, {share:.2f} ({quartiles(*took.values())})"
+    report("tracing ResNet-18", measured, "1.2", share <= 1.2)

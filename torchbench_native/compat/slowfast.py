@@ -1,0 +1,197 @@
+"""The helpers of SlowFast's slowfast.utils.misc. docs/switching.md lists what differs."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchbench_native.api import count
+from torchbench_native.errors import UsageError
+from torchbench_native.results.layers import Counts
+
+_GIB = 1 << 30
+File = str | os.PathLike[str]
+
+
+def params_count(model: torch.nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def gpu_mem_usage() -> float:
+    """The peak allocated, in GiB."""
+    return torch.cuda.max_memory_allocated() / _GIB if torch.cuda.is_available() else 0.0
+
+
+def cpu_mem_usage() -> tuple[float, float]:
+    """The machine's used and total memory, in GiB."""
+    kibibytes = dict(re.findall(r"(\w+):\s*(\d+)", Path("/proc/meminfo").read_text()))
+    total, free = (1024 * int(kibibytes[name]) / _GIB for name in ("MemTotal", "MemAvailable"))
+    return total - free, total
+
+
+def _inputs(cfg: Any, use_train_input: bool) -> tuple[Any, ...]:
+    side = cfg.DATA.TRAIN_CROP_SIZE if use_train_input else cfg.DATA.TEST_CROP_SIZE
+    device, frames = "cuda" if cfg.NUM_GPUS else "cpu", cfg.DATA.NUM_FRAMES
+    seeded = torch.Generator().manual_seed(0)
+    pathways = [torch.rand(1, 3, frames, side, side, generator=seeded).to(device)]
+    if cfg.MODEL.ARCH in cfg.MODEL.MULTI_PATHWAY_ARCH:
+        alpha = cfg.SLOWFAST.ALPHA
+        pathways.insert(0, pathways[0][:, :, : frames - frames % alpha : alpha].contiguous())
+    boxes = torch.tensor([[0, 0, 1.0, 0, 1.0]], device=device)
+    return (pathways, boxes) if cfg.DETECTION.ENABLE else (pathways,)
+
+
+def _counts(model: torch.nn.Module, cfg: Any, use_train_input: bool) -> Counts:
+    result = count(model, _inputs(cfg, use_train_input))
+    for notice in result.notices:
+        if notice.code in ("uncounted", "data_dependent", "other_threads"):
+            warnings.warn(notice.message, stacklevel=3)
+    return result.counts
+
+
+def get_model_stats(model: torch.nn.Module, cfg: Any, mode: str, use_train_input: bool) -> float:
+    """For "flop", billions of multiply-adds; for "activation", millions of their outputs."""
+    if mode not in ("flop", "activation"):
+        raise UsageError(f"{mode!r} is no mode.", 'Use "flop" or "activation".')
+    counts = _counts(model, cfg, use_train_input)
+    return counts.macs / 1e9 if mode == "flop" else counts.activations / 1e6
+
+
+def log_model_info(model: torch.nn.Module, cfg: Any, use_train_input: bool = True) -> None:
+    print(f"Model:\n{model}\nParams: {params_count(model):,}\nMem: {gpu_mem_usage():.3f} GiB")
+    counts = _counts(model, cfg, use_train_input)
+    print(f"Flops: {counts.macs / 1e9:,} G (multiply-adds)")
+    print(f"Activations: {counts.activations / 1e6:,} M")
+    if not torch.cuda.is_available():
+        print("GPU: none")
+        return
+    free, total = torch.cuda.mem_get_info()
+    print(f"GPU: {torch.cuda.get_device_name()}, {free / _GIB:.1f} of {total / _GIB:.1f} GiB free")
+
+
+def check_nan_losses(loss: float | torch.Tensor) -> None:
+    if bool(loss.isnan().any()) if isinstance(loss, torch.Tensor) else math.isnan(loss):
+        raise RuntimeError("The loss is NaN.")
+
+
+def frozen_bn_stats(model: torch.nn.Module) -> None:
+    for layer in (each for each in model.modules() if isinstance(each, torch.nn.BatchNorm3d)):
+        layer.eval()
+
+
+def aggregate_sub_bn_stats(module: torch.nn.Module) -> int:
+    """Knows SubBatchNorm3d by its name, so that SlowFast need not be installed."""
+    below = list(module.modules())[1:]
+    found: list[Any] = [
+        m for m in below if "SubBatchNorm3d" in (c.__name__ for c in type(m).__mro__)
+    ]
+    for layer in found:
+        layer.aggregate_stats()
+    return len(found)
+
+
+def plot_input(
+    tensor: torch.Tensor,
+    bboxes: Sequence[Any] | None = (),
+    texts: Sequence[str] | None = (),
+    path: File = "./tmp_vis.png",
+) -> None:
+    """Saves an NCHW batch side by side, with x1, y1, x2, y2 boxes and a caption for each image."""
+    try:
+        from matplotlib.figure import Figure
+        from matplotlib.patches import Rectangle
+    except ImportError:
+        raise UsageError("plot_input needs matplotlib.", "Run `pip install matplotlib`.") from None
+    if tensor.dim() != 4 or tensor.size(1) not in (1, 3, 4):
+        raise UsageError(
+            f"The shape {tuple(tensor.shape)} is not NCHW.", "Give 1, 3 or 4 channels."
+        )
+    images = tensor.detach().float().cpu()
+    images = (images - images.min()) / (float(images.max() - images.min()) or 1)
+    figure = Figure(figsize=(4 * len(images), 4), layout="constrained")
+    for index, axes in enumerate(figure.subplots(1, len(images), squeeze=False)[0]):
+        axes.imshow(images[index].permute(1, 2, 0).squeeze(2), cmap="gray", vmin=0, vmax=1)
+        axes.set_axis_off()
+        for box in bboxes[index] if bboxes is not None and index < len(bboxes) else ():
+            x1, y1, x2, y2 = map(float, box)
+            axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color="g"))
+        if texts is not None and index < len(texts):
+            axes.set_title(str(texts[index]), parse_math=False)
+    figure.savefig(path)
+
+
+def is_eval_epoch(cfg: Any, cur_epoch: int, multigrid_schedule: Sequence[Any] | None) -> bool:
+    done = cur_epoch + 1
+    if done == cfg.SOLVER.MAX_EPOCH:
+        return True
+    ends = [stage[-1] for stage in multigrid_schedule or ()]
+    for start, end in zip([0, *ends], ends, strict=False):
+        if done <= end:
+            return bool((end - done) % ((end - start) // cfg.MULTIGRID.EVAL_FREQ + 1) == 0)
+    return bool(done % cfg.TRAIN.EVAL_PERIOD == 0)
+
+
+def _text(path: File) -> str:
+    try:
+        raw = Path(path).read_bytes()
+        return raw.decode(json.detect_encoding(raw))
+    except (OSError, UnicodeDecodeError) as error:
+        raise UsageError(f"{path} cannot be read ({error}).", "Check the file.") from None
+
+
+def _mapping(path: File) -> dict[str, Any]:
+    try:
+        return dict(json.loads(_text(path)).items())
+    except (json.JSONDecodeError, AttributeError) as error:
+        raise UsageError(f"{path} is no JSON object ({error}).", "Check the file.") from None
+
+
+def get_class_names(
+    path: File, parent_path: File | None = None, subset_path: File | None = None
+) -> tuple[list[str | None], dict[str, list[int]] | None, list[int] | None]:
+    """The names by index, each parent's children's ids, and the ids of a subset."""
+    ids = _mapping(path)
+    if not all(isinstance(index, int) and index >= 0 for index in ids.values()):
+        raise UsageError(f"{path} has an index that is no count.", 'Write {"name": 0, ...}.')
+    by_index = {index: name for name, index in ids.items()}
+    names = [by_index.get(index) for index in range(max(by_index, default=-1) + 1)]
+
+    def known(listed: Sequence[str]) -> list[int]:
+        return [ids[name] for name in listed if name in ids]
+
+    parents = subset = None
+    if parent_path:
+        parents = {parent: known(children) for parent, children in _mapping(parent_path).items()}
+    if subset_path:
+        subset = known([line.strip() for line in _text(subset_path).splitlines()])
+    return names, parents, subset
+
+
+def _join(local_rank: int, cfg: Any, init_method: str, func: Callable[..., object]) -> None:
+    rank, world = cfg.SHARD_ID * cfg.NUM_GPUS + local_rank, cfg.NUM_SHARDS * cfg.NUM_GPUS
+    if torch.cuda.is_available():
+        torch.cuda.set_device(local_rank)
+    torch.distributed.init_process_group(cfg.DIST_BACKEND, init_method, rank=rank, world_size=world)
+    try:
+        func(cfg)
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def launch_job(
+    cfg: Any, init_method: str, func: Callable[..., object], daemon: bool = False
+) -> None:
+    """Calls `func` here, or in a process for each of this machine's `cfg.NUM_GPUS` devices."""
+    if cfg.NUM_GPUS > 1:
+        arguments = (cfg, init_method, func)
+        torch.multiprocessing.spawn(_join, arguments, cfg.NUM_GPUS, daemon=daemon)  # type: ignore[attr-defined]
+    else:
+        func(cfg=cfg)
