@@ -31,8 +31,8 @@ def by_t_test(measure: Callable[[Path], list[float]], first: Path, second: Path)
 # Methods that start processes get fewer trials, for the time that those take.
 METHODS = {
     "compare()": (ours_in_python, 100),
-    "the compare command": (ours_as_a_command, 20),
-    "torch.utils.benchmark": (partial(by_t_test, peers.by_torch_timer), 50),
+    "the compare command": (ours_as_a_command, 10),
+    "torch.utils.benchmark": (partial(by_t_test, peers.by_torch_timer), 40),
     "pyperf": (partial(by_t_test, peers.by_pyperf), 3),
 }
 

@@ -13,5 +13,4 @@ tokens = tokenizer(
 
 print(tb.count(model, kwargs=tokens))
 print(tb.benchmark(model, kwargs=tokens))
-for layer in tb.profile(model, kwargs=tokens).layers("type", top=5):
-    print(f"{layer.share:6.1%}  {layer.type}")
+tb.show(tb.profile(model, kwargs=tokens), "type", top=5)

@@ -34,11 +34,9 @@ pair = {f"image{i}": torch.from_numpy(each)[None, None] / 255 for i, each in enu
 with torch.inference_mode(), tb.Profiler(model) as profiler:
     for _ in range(2):
         matches = model(pair)
-print(profiler.result)
-tb.write(profiler.result, flags.out / "loftr.txt")
-print((flags.out / "loftr.txt").read_text(), "The layers over 1 ms:", sep="\n")
-for layer in profiler.result.layers(threshold_ns=1e6):
-    print(f"{layer.total_ns / 1e6:10.1f} ms  {layer.path or layer.type}")
+tb.show(profiler.result)
+print("The layers over 1 ms:")
+tb.show(profiler.result, threshold_ns=1e6)
 tb.write(profiler.result, flags.out / "loftr.xlsx", threshold_ns=1e6)
 tb.write(profiler.result, flags.out / "loftr.html", threshold_ns=0.5e6)
 

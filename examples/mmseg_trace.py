@@ -38,4 +38,4 @@ if __name__ == "__main__":
             "test_dataloader.dataset.pipeline": SMALL,
         }
         result = tb.trace(CONFIG, None, *sys.argv[1:2], batch_size=2, arguments=dataset)
-    print(result, *result.benchmarks[0].metrics["traces"], sep="\n")
+    tb.show(result)

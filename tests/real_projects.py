@@ -25,7 +25,11 @@ from torchbench_native.models.spec import make_spec
 spec = make_spec(sys.argv[1])
 mmengine_configs.import_framework(spec)
 from mmengine.runner import Runner
-runner = Runner(mmengine_configs.build_model(spec), work_dir=sys.argv[2], default_scope="mmseg")
+model = mmengine_configs.build_model(spec)
+runner = Runner(
+    model, sys.argv[2], train_dataloader=torch.utils.data.DataLoader([0]), default_scope="mmseg",
+    train_cfg={"by_epoch": True, "max_epochs": 1}, optim_wrapper={"optimizer": {"type": "SGD"}},
+)
 runner.message_hub.update_scalar("loss", 1.0)
 runner.save_checkpoint(sys.argv[2], "runner.pth", save_optimizer=False, save_param_scheduler=False)
 """
@@ -100,7 +104,7 @@ def test_the_loftr_example(tmp_path):
     for shift, path in zip((0, 8), images, strict=True):
         scene.crop((shift, shift, 160 + shift, 120 + shift)).save(path)
     shown = python(EXAMPLES / "loftr_layers.py", *images, "--out", tmp_path)
-    assert "ms  backbone.layer1" in shown and int(shown.split()[-2]) > 0
+    assert "conv2 Conv2d" in shown.partition("over 1 ms")[2] and int(shown.split()[-2]) > 0
     assert (tmp_path / "loftr.pdf").read_bytes().startswith(b"%PDF")
     assert "Those with 500.0 us or more" in (tmp_path / "loftr.html").read_text()
     assert openpyxl.load_workbook(tmp_path / "loftr.xlsx")["Over threshold"].max_row > 10
@@ -115,7 +119,7 @@ def test_the_slowfast_example():
 def test_the_distilbert_example():
     layer = 128 * (4 * 768 * 768 + 2 * 768 * 3072) + 2 * 128 * 128 * 768
     shown = python(EXAMPLES / "distilbert_keywords.py")
-    assert f"66,362,880 parameters, {6 * layer:,} MACs" in shown and "%  Linear" in shown
+    assert f"66,362,880 parameters, {6 * layer:,} MACs" in shown and "\n  Linear  " in shown
 
 
 def test_plot_input_draws_one_image_with_its_box(tmp_path):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from torchbench_native.errors import BenchmarkError, BuildError, ModelError, UsageError
     from torchbench_native.measure.profiler import Profiler
     from torchbench_native.report.outputs import write
+    from torchbench_native.report.terminal import show
     from torchbench_native.results.files import read
     from torchbench_native.results.model import Result
     from torchbench_native.results.observer import parse_observer
@@ -49,6 +50,7 @@ __all__ = [
     "profile_time",
     "read",
     "register_formula",
+    "show",
     "time_synchronized",
     "trace",
     "write",
@@ -70,6 +72,7 @@ _HOMES = {
     "errors": ("BenchmarkError", "BuildError", "ModelError", "UsageError"),
     "measure.profiler": ("Profiler",),
     "report.outputs": ("write",),
+    "report.terminal": ("show",),
     "results.files": ("read",),
     "results.model": ("Result",),
     "results.observer": ("parse_observer",),

@@ -17,7 +17,7 @@ def model():
 def test_raw_has_an_item_for_each_call_of_each_leaf():
     net, began = model(), time.perf_counter()
     with Profile(net) as prof:
-        net(ones(4)), prof(ones(4))
+        net(ones(1, 4)), prof(ones(1, 4))
     took = 1e6 * (time.perf_counter() - began)
     traces, events = prof.raw()
     assert [(t.path[1:], t.leaf) for t in traces][:3] == [
@@ -41,10 +41,11 @@ def test_the_table_with_paths_events_and_memory():
     net = model()
     with Profile(net, profile_memory=True, paths=[("Sequential", "0")]) as prof:
         assert str(prof) == "<unfinished torchprof.profile>"
-        net(ones(4))
+        net(ones(1, 4))
     assert list(prof.raw()[1]) == [("Sequential", "0")]
     rows = [line.split() for line in prof.display(show_events=True).splitlines()]
-    assert rows[2][0] == "0" and rows[2][3:] == ["1", "2.00", "kB", "2.00", "kB"]
+    # The shared ReLU's row is below this one, so both of its outputs are allocated here.
+    assert rows[2][0] == "0" and rows[2][3:] == ["1", "3.00", "kB", "2.00", "kB"]
     assert [row[0] for row in rows[3:5]] == ["aten::linear", "aten::relu"] and rows[-1] == ["2"]
 
 

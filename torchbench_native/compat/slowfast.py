@@ -192,6 +192,6 @@ def launch_job(
     """Calls `func` here, or in a process for each of this machine's `cfg.NUM_GPUS` devices."""
     if cfg.NUM_GPUS > 1:
         arguments = (cfg, init_method, func)
-        torch.multiprocessing.spawn(_join, arguments, cfg.NUM_GPUS, daemon=daemon)  # type: ignore[attr-defined]
+        torch.multiprocessing.spawn(_join, arguments, cfg.NUM_GPUS, daemon=daemon)  # type: ignore[attr-defined,no-untyped-call]
     else:
         func(cfg=cfg)

@@ -150,6 +150,10 @@ class TraceSubject(ForwardSubject):
             self._call.run(1)
             if self.feed.device.type != "cpu":  # or its kernels would lie in the next step
                 torch.accelerator.synchronize(self.feed.device)
+        # A batch that outlived its step would be freed in one that never saw it allocated.
+        self._last_batch = str(self._given)
+        self._given = self._fed = Arguments((), {})
+        self._call.feed((), {})
 
     def trace(self, tape: Tape) -> Tables:
         source, autotuning = self._batches(), torch.backends.cudnn.benchmark
@@ -171,7 +175,7 @@ class TraceSubject(ForwardSubject):
             tables = trace_summary.summarise(self._written, from_loader=self._loader is not None)
         tables.metrics |= {
             "traces": list(map(storable, self._written)),
-            "last_batch": str(self._given),
+            "last_batch": self._last_batch,
         }
         if self._is_config and self._spec.checkpoint is None:
             message = f"{self._spec.name} ran with random weights."

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Literal
+
 from torchbench_native.report import terminal_layers
 from torchbench_native.report import terminal_views as views
 from torchbench_native.report.columns import paragraph
 from torchbench_native.results import combined
+from torchbench_native.results.layer_views import View
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.text import counted, inert
 
@@ -73,3 +77,17 @@ def notices(result: Result) -> str:
 
 def with_notices(result: Result) -> str:
     return render(result) + notices(result)
+
+
+def show(
+    result: Result,
+    by: Literal["module", "type", "operator"] = "module",
+    *,
+    path: str | Sequence[str] = (),
+    depth: int | None = None,
+    top: int | None = None,
+    threshold_ns: float | None = None,
+) -> None:
+    """Prints a result as the commands do. The other arguments are those of `Result.layers`."""
+    view = View(by, path, depth, top, threshold_ns)
+    print(with_notices(result if view == View() else result.narrowed(view)), end="")

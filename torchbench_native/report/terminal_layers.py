@@ -132,7 +132,8 @@ def _headline(benchmark: Benchmark) -> list[str]:
 
 
 def _time_columns(rows: Sequence[Layer]) -> list[Column]:
-    unit, scale = time_unit(max(row.time("total")[0] or 0 for row in rows))
+    # No unit above the millisecond, in which a slow model's layers would all read 0.000.
+    unit, scale = time_unit(min(1e6, max(row.time("total")[0] or 0 for row in rows)))
 
     def write(ns: float | None) -> str:
         return f"{(ns or 0) / scale:.3f}"
@@ -188,9 +189,7 @@ def trace(benchmark: Benchmark) -> list[str]:
     step, *parts = benchmark.series
     write = step.writer(whole := statistics.fmean(step.samples))
     extent = span(min(step.samples), max(step.samples), write)
-    rows.append(
-        ["step", write(whole), f"mean of {len(step.samples)}, from {extent}, under the profiler"]
-    )
+    rows.append(["step", write(whole), f"traced; mean of {len(step.samples)}, from {extent}"])
     for part in parts:
         mean = statistics.fmean(part.samples)
         rows.append([_STEP_PARTS[part.phase], write(mean), f"{mean / whole:.1%}"])

@@ -115,12 +115,14 @@ def own_weights(rows: Sequence[Layer], nested: bool) -> dict[str, float]:
 @dataclass(frozen=True)
 class View:
     by: str = "module"
-    paths: tuple[str, ...] = ()
+    paths: str | Sequence[str] = ()
     depth: int | None = None
     top: int | None = None
     threshold_ns: float | None = None
 
     def __post_init__(self) -> None:
+        paths = [self.paths] if isinstance(self.paths, str) else self.paths
+        object.__setattr__(self, "paths", tuple(paths))
         if self.by not in GROUPINGS:
             raise UsageError(f"Rows cannot be grouped by {self.by!r}.", f"Use one of {GROUPINGS}.")
         for name, value, least in (("depth", self.depth, 0), ("top", self.top, 1)):

@@ -239,8 +239,7 @@ class Result(Struct):
         threshold_ns: float | None = None,
     ) -> list[Layer]:
         """The rows of a count or a profile. `path` is one or more paths or globs."""
-        paths = (path,) if isinstance(path, str) else tuple(path)
-        return View(by, paths, depth, top, threshold_ns).rows(self._only())
+        return View(by, path, depth, top, threshold_ns).rows(self._only())
 
     def narrowed(self, view: View) -> Result:
         """A copy whose layers are only the rows of a view, which `metrics["view"]` records."""

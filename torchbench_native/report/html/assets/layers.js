@@ -22,8 +22,8 @@
 
   function columnsFor(rows) {
     const longest = rows.reduce((most, row) => Math.max(most, row.total ?? 0), 1);
-    const power = Math.min(3, Math.floor(Math.log10(longest) / 3));
-    const unit = ["ns", "us", "ms", "s"][power];
+    const power = Math.min(2, Math.floor(Math.log10(longest) / 3));
+    const unit = ["ns", "us", "ms"][power];
     const time = (ns) => (ns === null ? "" : (ns / 1000 ** power).toFixed(3));
     const columns = [
       ["total", `total ${unit}`, time],
