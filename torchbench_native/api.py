@@ -149,7 +149,7 @@ def trace(
 ) -> Result:
     """Writes a torch.profiler trace under `log_dir`, and returns its summary.
 
-    A DataLoader, a Dataset or an iterator gives a batch for each step; anything else is inputs.
+    A Dataset or an iterable gives a batch for each step, but a list is an input: use iter(batches).
     """
     from torchbench_native.models.batches import is_loader
 

@@ -165,3 +165,14 @@ def test_a_calm_run_still_allows_for_the_next_one():
     summary = measure_forward(SimulatedLab(constant(MS)), Plan()).summary
     assert summary.sampling_error == pytest.approx(0, abs=1e-9)
     assert summary.interval == pytest.approx((summary.p50 / 1.03, summary.p50 * 1.03))
+
+
+@pytest.mark.parametrize(
+    ("ratio", "new_processes", "doubted"),
+    [(1.02, False, True), (1.02, True, False), (1.2, False, False)],
+)
+def test_a_small_verdict_on_single_instances_is_doubted(ratio, new_processes, doubted):
+    lab = SimulatedLab(constant(MS), constant(ratio * MS), noise=0.001, new_processes=new_processes)
+    result = measure_contest(lab, Plan(), "forward")
+    assert result.comparisons[0].verdict == "slower"
+    assert ("one_instance" in codes(result)) == doubted

@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import json
 from pathlib import Path
@@ -93,7 +94,7 @@ def test_each_cycle_is_a_file_and_labels_are_left_out(tmp_path):
         def forward(self, ids, mask=None):
             return ids * mask
 
-    loader = iter([{"ids": ones(2), "mask": ones(2), "labels": 0}] * 4)
+    loader = collections.deque([{"ids": ones(2), "mask": ones(2), "labels": 0}] * 4)
     result = trace(Keywords(), loader, tmp_path, wait=0, warmup=1, active=1, repeat=2)
     assert result.summary.n == len(list(tmp_path.iterdir())) == 2
 

@@ -26,6 +26,7 @@ _REPLICATE_SECONDS = 0.06
 _WARMUP_SHARE = 0.25
 # Once there is a verdict, this much longer at most goes on narrowing the interval.
 _POLISH_SHARE = 0.1
+_LAYOUT_MAY_EXPLAIN = math.log(1.05)
 
 
 class _Contest:
@@ -147,6 +148,14 @@ class _Contest:
             if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
                 comparison.advice = self._what_would_settle(ratio)
             comparisons.append(comparison)
+            differs = comparison.verdict in ("faster", "slower")
+            if differs and not self.lab.new_processes and abs(ratio.log) < _LAYOUT_MAY_EXPLAIN:
+                message = (
+                    f"Only one instance of {candidate.name} was timed, and where its memory "
+                    "happens to lie can make a difference this small."
+                )
+                advice = "Confirm it with the `compare` command, which loads new ones each time."
+                notices.append(Notice("one_instance", message, advice))
             notices += cautions.about_the_tails(baseline, candidate)
         return Result(benchmarks, self.trials[0].environment(), once_each(notices), comparisons)
 

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader, Dataset
 
 from torchbench_native.errors import UsageError
-from torchbench_native.models import factories
+from torchbench_native.models import factories, trees
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.models.spec import Factory
 
 
 def is_loader(value: object) -> bool:
-    return isinstance(value, DataLoader | Dataset | Iterator)
+    """Not a list, which many models take as their input."""
+    inputs = isinstance(value, torch.Tensor | str | list | tuple | Mapping) or trees.is_array(value)
+    return isinstance(value, Dataset | Iterable) and not inputs
 
 
 def _built(factory: Factory, batch_size: int | None) -> tuple[Any, bool]:
