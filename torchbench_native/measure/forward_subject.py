@@ -67,13 +67,13 @@ class ForwardSubject:
         if module is not None:
             undo.enter_context(state.module_kept(module))
             state.set_mode(module, self._spec.train)
-        watched = [] if self._cold else [t for t in self._weights if not _is_parameter(t)]
+        watched = [] if self._cold else [t for t in self._weights if not is_parameter(t)]
         self._buffers = state.TensorWatch.copying(watched)
         self._bindings = state.TensorBindings(module)
         # Few models write to their parameters, so those are copied only to protect the caller's.
         # A count hears every operator, and copies one only when it is about to be written to.
         copied = self._weights if protect and self._spec.job != "count" else ()
-        self._parameters = state.TensorWatch.copying(filter(_is_parameter, copied))
+        self._parameters = state.TensorWatch.copying(filter(is_parameter, copied))
 
         def restore() -> None:
             self._bindings.restore_all()
@@ -244,5 +244,5 @@ class ForwardSubject:
         return Findings(self._metrics, notices)
 
 
-def _is_parameter(tensor: torch.Tensor) -> bool:
+def is_parameter(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, torch.nn.Parameter) or tensor.requires_grad

@@ -18,7 +18,7 @@ from torchbench_native.analysis.memory import gauge_for
 from torchbench_native.analysis.observation import Observation, make_recorder, recording
 from torchbench_native.analysis.outline import Outline
 from torchbench_native.errors import UsageError
-from torchbench_native.measure.forward_subject import ForwardSubject
+from torchbench_native.measure.forward_subject import ForwardSubject, is_parameter
 from torchbench_native.measure.sampler import Findings, Recorded, Tape
 from torchbench_native.models import diagnosis, loaders, torch_private, trees
 from torchbench_native.models.spec import ModelSpec
@@ -102,7 +102,7 @@ class LayerSubject(ForwardSubject):
 
     def _protect(self, written: torch.Tensor) -> None:
         for weight in self._weights_by_memory.get(id(memory_of(written)), ()):
-            if weight.requires_grad or isinstance(weight, torch.nn.Parameter):
+            if is_parameter(weight):
                 self._parameters.add(weight)
 
     def tally(self, tape: Tape) -> bool:

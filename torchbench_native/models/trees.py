@@ -15,6 +15,8 @@ from typing import Any
 
 import torch
 
+from torchbench_native.results.text import shape_text
+
 _MAPPINGS = (dict, UserDict)  # a tokenizer's output is a UserDict
 SCALARS = frozenset((bool, int, float, str, type(None)))
 
@@ -146,7 +148,7 @@ def describe(value: Any) -> str:
     if isinstance(value, torch.Tensor) or is_array(value):
         if getattr(value, "is_nested", False):
             return "nested tensor"
-        shape = "x".join(map(str, value.shape)) or "()"
+        shape = shape_text(value.shape)
         return f"{shape}:{str(value.dtype).removeprefix('torch.')}"
     if (inside := children(value)) is None:
         plain = value is None or isinstance(value, int | float | str)

@@ -34,19 +34,17 @@ def _timings(result: Result) -> list[_Timing]:
                 f"The measurement of {each.name} is incomplete, which this format cannot say.",
                 "Measure it again, or use .json.",
             )
-        if (series := each.headline and each.headline.in_nanoseconds()) and series.summary:
+        headline = each.headline
+        if (series := headline and headline.in_nanoseconds()) and (summary := series.summary):
             # A tracker follows a benchmark by its name, so the file's is added only if it must be.
             name = (each.origin or each).name if own_names[_identity(each)] == 1 else each.name
             name += "" if each.series[0].observer else f" {series.phase}"
-            found.append((inert(name).strip() or "unnamed", each, series))
+            found.append(_Timing(inert(name).strip() or "unnamed", each, series, summary))
     if not found:
         raise UsageError("This format is for times, and the result has none.", "Use another.")
-    names = distinct([name for name, _, _ in found])
-    return [
-        _Timing(name, each, series, summary)
-        for name, (_, each, series) in zip(names, found, strict=True)
-        if (summary := series.summary)
-    ]
+    for timing, name in zip(found, distinct([each.name for each in found]), strict=True):
+        timing.name = name
+    return found
 
 
 def pyperf(result: Result) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torchbench_native.results.layers import Layer
 from torchbench_native.results.model import Benchmark, Result, Series
-from torchbench_native.results.text import nanoseconds_in
+from torchbench_native.results.text import nanoseconds_in, shape_text
 
 Cell = str | int | float | bool | None
 _MS = 1e6
@@ -136,8 +136,7 @@ def _ms(field: str, part: int | None = None) -> Callable[[Layer], Cell]:
 
 
 def shapes(row: Layer) -> str | None:
-    found = ("x".join(map(str, shape)) or "()" for shape in row.output_shapes or ())
-    return ", ".join(found) or None
+    return ", ".join(map(shape_text, row.output_shapes or ())) or None
 
 
 _LAYER_COLUMNS: dict[str, str | Callable[[Layer], Cell]] = {

@@ -10,7 +10,16 @@ from torchbench_native.results.answer import span, uncertainty
 from torchbench_native.results.layer_views import overview, parents_of
 from torchbench_native.results.layers import Counts, Layer
 from torchbench_native.results.model import Benchmark
-from torchbench_native.results.text import counted, duration, figure, inert, scaled, size, time_unit
+from torchbench_native.results.text import (
+    counted,
+    duration,
+    figure,
+    inert,
+    scaled,
+    shape_text,
+    size,
+    time_unit,
+)
 
 Column = tuple[str, Callable[[Layer], str]]
 _HEAVIEST_SHOWN = 12
@@ -38,7 +47,7 @@ def _calls(row: Layer) -> str:
 
 
 def _output(row: Layer) -> str:
-    shapes = ["x".join(map(str, shape)) or "()" for shape in row.output_shapes or ()]
+    shapes = [shape_text(shape) for shape in row.output_shapes or ()]
     return "".join(shapes[:1]) + f" +{len(shapes) - 1}" * (len(shapes) > 1)
 
 

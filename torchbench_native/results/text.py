@@ -56,6 +56,11 @@ def size(count: float) -> str:
     return scaled(count, "B")
 
 
+def shape_text(sizes: Sequence[int]) -> str:
+    """As --input takes it."""
+    return "x".join(map(str, sizes)) or "()"
+
+
 def counted(count: int, noun: str) -> str:
     plural = "es" if noun.endswith(("s", "ch")) else "s"
     return f"{count:,} {noun}{'' if count == 1 else plural}"
