@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from torchbench_native.measure import jobs
+from torchbench_native.measure.formats.recipes import Wishes
 from torchbench_native.measure.plan import DEFAULT_TIMEOUT, DEFAULT_TRACE_FOLDER, Plan
 from torchbench_native.models.input_syntax import Inputs, parse_inputs
 from torchbench_native.models.spec import ModelFile, ModelSpec, Tracing, make_spec
@@ -20,13 +21,13 @@ if TYPE_CHECKING:
     Model = str | os.PathLike[str] | Callable[..., Any] | torch.export.ExportedProgram
 
 
-class OpenSettings(TypedDict, total=False):
+class SourceSettings(TypedDict, total=False):
     """How a model is opened."""
 
     name: str
     runtime: str
     device: str | torch.device
-    threads: int
+    batch_size: int
     kwargs: Mapping[str, Any]
     arguments: Mapping[str, Any]
     checkpoint: str | os.PathLike[str]
@@ -36,6 +37,10 @@ class OpenSettings(TypedDict, total=False):
     imports: Sequence[str]
     libraries: Sequence[str | os.PathLike[str]]
     python: str
+
+
+class OpenSettings(SourceSettings, total=False):
+    threads: int
 
 
 class CountSettings(OpenSettings, total=False):
@@ -91,7 +96,7 @@ def benchmark_load(
         raise TypeError("iterations must be a whole number")
     plan = Plan(iterations, timeout=timeout)
     spec = _spec(path, inputs, settings, OpenSettings, allocator=allocator)
-    return jobs.load(spec, plan, cold, on_start=lambda: None)
+    return jobs.load(spec, plan, cold)
 
 
 def benchmark(
@@ -103,6 +108,7 @@ def benchmark(
     max_time: float | None = None,
     precision: float = 0.01,
     processes: int | None = None,
+    replicas: int | None = None,
     **settings: Unpack[Settings],
 ) -> Result:
     """Times calls of a module, a callable or a model file, in this process.
@@ -111,7 +117,10 @@ def benchmark(
     The model, the inputs, the thread count and the random state are left as they were.
     """
     plan = Plan(iterations, warmup, processes, max_time, precision)
-    return jobs.run(_spec(model, inputs, settings, Settings), plan, here=True)
+    spec = _spec(model, inputs, settings, Settings)
+    return (
+        jobs.run(spec, plan, here=True) if replicas is None else jobs.replicas(spec, plan, replicas)
+    )
 
 
 def count(model: Model, inputs: object = None, **settings: Unpack[CountSettings]) -> Result:
@@ -139,7 +148,6 @@ def trace(
     inputs_or_loader: object = None,
     log_dir: str | os.PathLike[str] = DEFAULT_TRACE_FOLDER,
     *,
-    batch_size: int | None = None,
     wait: int = 1,
     warmup: int = 1,
     active: int = 3,
@@ -156,6 +164,7 @@ def trace(
     data, inputs = (
         (inputs_or_loader, None) if is_loader(inputs_or_loader) else (None, inputs_or_loader)
     )
+    batch_size = settings.get("batch_size")
     tracing = Tracing(os.fspath(log_dir), data, batch_size, wait, warmup, active, repeat, nvtx)
     return jobs.trace(_spec(model, inputs, settings, Settings), tracing, Plan(), here=True)
 
@@ -201,3 +210,46 @@ def compare(
             _spec(variant.model, fed, {**settings, **own, "arguments": arguments}, Settings)
         )
     return jobs.compare(specs, plan, phase, here=True, isolate=isolate, layers=layers)
+
+
+def compare_formats(
+    model: Model,
+    inputs: object = None,
+    *,
+    only: Sequence[str] = (),
+    also: Sequence[str] = (),
+    threads: int | Sequence[int] | None = None,
+    keep: str | os.PathLike[str] | None = None,
+    tolerance: float | None = None,
+    starts: int | None = None,
+    iterations: int | None = None,
+    warmup: int | None = None,
+    max_time: float | None = None,
+    processes: int | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    **settings: Unpack[SourceSettings],
+) -> Result:
+    """Builds the model in every runtime, checks it, and ranks: see `Benchmark.conversion`."""
+    from torchbench_native.measure.formats import choosing
+
+    counts = [*dict.fromkeys(threads)] if isinstance(threads, Sequence) else [threads]
+    wishes = Wishes.of(only, also, counts or [None], tolerance)
+    plan = Plan(iterations, warmup, processes, max_time, timeout=timeout)
+    spec = _spec(model, inputs, settings, SourceSettings)
+    return choosing.compare_formats(spec, plan, wishes, keep, starts)
+
+
+def run_suite(
+    path: str | os.PathLike[str],
+    *,
+    resume: bool = False,
+    baseline: str | os.PathLike[str] | Result | None = None,
+    fail_if_slower: float | None = None,
+    progress_dir: str | os.PathLike[str] | None = None,
+    progress: Callable[[str], None] = lambda _line: None,
+) -> Result:
+    """Measures every case of a suite file. Under torchrun, only rank 0's result is whole."""
+    from torchbench_native.measure.suites import running
+
+    request = running.Request(path, resume, baseline, fail_if_slower, progress_dir, progress)
+    return running.run_suite(request)

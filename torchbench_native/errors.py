@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -12,12 +13,17 @@ class BenchmarkError(Exception):
     # A Result with the samples that were finished before the failure, if there were any.
     result: Any = None
 
-    def __init__(self, cause: str, advice: str = "") -> None:
-        super().__init__(cause, advice)
+    def __init__(self, cause: str, advice: str = "", details: Sequence[str] = ()) -> None:
+        super().__init__(cause, advice, details)
+        self.details = details
         self.cause = cause
         self.advice = advice
 
     def __str__(self) -> str:
+        return "\n  ".join([self.headline, *self.details])
+
+    @property
+    def headline(self) -> str:
         return f"{self.cause} {self.advice}".rstrip()
 
 

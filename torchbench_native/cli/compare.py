@@ -12,18 +12,16 @@ import re
 
 from torchbench_native.cli import delivery
 from torchbench_native.cli import flags as shared
-from torchbench_native.cli.parser import Parser, percentage
+from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
-from torchbench_native.measure.plan import COMPARE_SECONDS, Plan
+from torchbench_native.measure.plan import COMPARE_SECONDS
 from torchbench_native.models.spec import DEMO, SECRET_NAME, ModelSpec
-from torchbench_native.results.notices import Notice
 from torchbench_native.results.text import storable
-
-_GATE_TRIPPED = 1
 
 
 def _add_model_flags(parser: Parser) -> None:
     shared.add_opening(parser)
+    shared.add_batch_size(parser)
     shared.add_calling(parser)
     shared.add_allocator(parser)
 
@@ -33,19 +31,8 @@ def add_flags(parser: Parser) -> None:
     add("candidates", nargs="*", metavar="MODEL[@FLAG=VALUE]", help="the first is the baseline")
     parser.add_switch("--demo", "compare the sample model with itself")
     add("--phase", metavar="forward|load", help="what to time (default: forward)")
-    add(
-        "--margin",
-        type=percentage,
-        default=0.01,
-        metavar="PERCENT",
-        help="a smaller difference counts as none (default: 1%%)",
-    )
-    add(
-        "--fail-if-slower",
-        type=percentage,
-        metavar="PERCENT",
-        help="exit with 1 if a candidate is shown to be slower by more than this",
-    )
+    shared.add_margin(parser)
+    shared.add_gate(parser)
     parser.add_switch("--isolate", "give each candidate its own process")
     parser.add_switch("--layers", "also show which layers account for the difference")
     _add_model_flags(parser)
@@ -76,28 +63,12 @@ def execute(flags: argparse.Namespace) -> int:
         flags, candidates, holds={"samples", "profile"} if flags.layers else {"samples"}
     )
     with delivery.partial_results(flags), delivery.progress_bar() as progress:
-        plan = Plan(
-            flags.iter,
-            flags.warmup,
-            flags.processes,
-            flags.max_time,
-            flags.precision,
-            flags.margin,
-            flags.fail_if_slower,
-            flags.timeout,
-            progress,
-        )
+        plan = shared.plan_from(flags, progress)
         result = jobs.compare_if_saved(candidates, plan, flags.phase, flags.layers)
         if result is None:
             specs = [_candidate(text, flags) for text in candidates]
             result = jobs.compare(
                 specs, plan, flags.phase, here=False, isolate=flags.isolate, layers=flags.layers
             )
-    for comparison in result.comparisons:
-        if comparison.gate == "undecided":
-            message = f"Whether {comparison.candidate} passes --fail-if-slower is not settled."
-            result.notices.append(
-                Notice("gate_undecided", message, "It does not fail the command.")
-            )
     delivery.deliver(result, flags)
-    return _GATE_TRIPPED if any(each.gate == "failed" for each in result.comparisons) else 0
+    return delivery.exit_status(result)

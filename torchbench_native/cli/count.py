@@ -16,6 +16,7 @@ from torchbench_native.measure.plan import Plan
 def add_flags(parser: Parser) -> None:
     shared.add_one_model(parser)
     shared.add_opening(parser)
+    shared.add_batch_size(parser)
     shared.add_dtype_and_mode(parser)
     layer_flags.add(parser, timed=False)
     shared.add_timeout(parser)

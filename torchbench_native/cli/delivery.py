@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from torchbench_native.cli.parser import Parser
-from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.errors import BenchmarkError, ModelError, UsageError
 from torchbench_native.report import outputs
 from torchbench_native.results.text import inert, storable
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from torchbench_native.results.model import Result
 
 _REDRAW_SECONDS = 0.2
+_GATE_TRIPPED = 1
 
 
 def add_flags(parser: Parser) -> None:
@@ -124,6 +125,18 @@ def deliver(
     if failures:
         advice = failures[0].advice + ("" if saved else _rescue(result))
         raise UsageError(" ".join(each.cause for each in failures), advice) from failures[0]
+
+
+def exit_status(result: Result) -> int:
+    if any(each.gate == "failed" for each in result.comparisons):
+        return _GATE_TRIPPED
+    failed = any(each.case and each.error for each in result.benchmarks)
+    return ModelError.exit_status if failed else 0
+
+
+def tell(line: str) -> None:
+    sys.stderr.write(f"{inert(line)}\n")  # in one piece, since ranks share a terminal
+    sys.stderr.flush()
 
 
 @contextlib.contextmanager

@@ -7,18 +7,22 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
-from torchbench_native.cli.parser import Parser, integer, percentage, seconds
+from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
-from torchbench_native.measure.plan import DEFAULT_TIMEOUT
+from torchbench_native.measure.plan import DEFAULT_TIMEOUT, Plan, Progress
 from torchbench_native.models.input_syntax import Inputs, parse_inputs
+from torchbench_native.models.quantities import integer, integers, percentage, seconds
 from torchbench_native.models.spec import ALLOCATORS, DEMO, ModelSpec, make_spec
 
 # Flags whose values go to make_spec as they are, where the command has them.
 _SETTINGS = (
     *("runtime", "device", "threads", "checkpoint", "seed", "mmap", "allow_pickle", "python"),
     *("imports", "libraries", "dtype", "train", "optimize", "compile", "flush_l2", "allocator"),
-    *("name", "print_output"),
+    *("name", "print_output", "batch_size"),
 )
+
+_PLANNED = {name: name for name in ("warmup", "processes", "max_time", "precision", "margin")}
+_PLANNED |= {"iter": "iterations", "fail_if_slower": "gate", "timeout": "timeout"}
 
 
 def add_one_model(parser: Parser) -> None:
@@ -40,11 +44,42 @@ def the_model(flags: argparse.Namespace) -> str:
     return str(given[0])
 
 
-def add_opening(parser: Parser) -> None:
+def _add_count(parser: Parser, name: str, meaning: str, sweeps: bool) -> None:
+    if sweeps:
+        help = f"{meaning}; several are each measured"
+        parser.add_argument(name, type=integers, default=[None], metavar="N[,N...]", help=help)
+    else:
+        parser.add_argument(name, type=integer, metavar="N", help=meaning)
+
+
+def add_batch_size(parser: Parser, sweeps: bool = False) -> None:
+    _add_count(parser, "--batch-size", "the first dimension of the inputs", sweeps)
+
+
+def add_margin(parser: Parser) -> None:
+    parser.add_argument(
+        "--margin",
+        type=percentage,
+        default=0.01,
+        metavar="PERCENT",
+        help="a smaller difference counts as none (default: 1%%)",
+    )
+
+
+def add_gate(parser: Parser) -> None:
+    parser.add_argument(
+        "--fail-if-slower",
+        type=percentage,
+        metavar="PERCENT",
+        help="exit with 1 if anything is shown to be slower than its baseline by more than this",
+    )
+
+
+def add_opening(parser: Parser, sweeps: bool = False) -> None:
     add = parser.add_argument
     add("--runtime", metavar="jit|lite", help="force the runtime (default: by the file's content)")
     add("--device", help="cpu, cuda, cuda:1, ... (default: where the model was saved)")
-    add("--threads", type=integer, metavar="N", help="torch's intra-op threads")
+    _add_count(parser, "--threads", "torch's intra-op threads", sweeps)
     add(
         "--input",
         action="append",
@@ -133,6 +168,11 @@ def add_stopping(parser: Parser, default_seconds: int) -> None:
         metavar="PERCENT",
         help="stop once the interval is this narrow (default: 1%%)",
     )
+
+
+def plan_from(flags: argparse.Namespace, progress: Progress) -> Plan:
+    given = {name: vars(flags)[flag] for flag, name in _PLANNED.items() if flag in flags}
+    return Plan(**given, progress=progress)
 
 
 def _arguments(pairs: Sequence[str]) -> dict[str, Any]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from torchbench_native.cli.parser import Parser, integer, nanoseconds
+from torchbench_native.cli.parser import Parser
+from torchbench_native.models.quantities import integer, nanoseconds
 from torchbench_native.results.layer_views import GROUPINGS, View
 
 

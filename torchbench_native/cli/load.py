@@ -6,18 +6,26 @@ import argparse
 
 from torchbench_native.cli import delivery
 from torchbench_native.cli import flags as shared
-from torchbench_native.cli.parser import Parser, integer
-from torchbench_native.measure.plan import Plan
+from torchbench_native.cli.parser import Parser
+from torchbench_native.measure.plan import DEFAULT_LOADS
+from torchbench_native.models.quantities import integer
 from torchbench_native.report import observer_lines
 
 
 def add_flags(parser: Parser) -> None:
     shared.add_one_model(parser)
-    parser.add_argument("--iter", type=integer, default=10, metavar="N", help="loads (default: 10)")
+    parser.add_argument(
+        "--iter",
+        type=integer,
+        default=DEFAULT_LOADS,
+        metavar="N",
+        help="loads (default: %(default)s)",
+    )
     parser.add_switch("--report-pep", "print a PyTorchObserver line per load (default: true)", True)
     parser.add_switch("--cold", "a new process and an uncached file for each sample")
     shared.add_allocator(parser)
     shared.add_opening(parser)
+    shared.add_batch_size(parser)
     shared.add_timeout(parser)
     delivery.add_flags(parser)
 
@@ -33,7 +41,7 @@ def execute(flags: argparse.Namespace) -> int:
 
     delivery.check_files(flags)
     with delivery.partial_results(flags), delivery.progress_bar() as progress:
-        plan = Plan(flags.iter, timeout=flags.timeout, progress=progress)
+        plan = shared.plan_from(flags, progress)
         spec = shared.spec_from(shared.the_model(flags), flags)
         result = jobs.load(spec, plan, flags.cold, announce)
     samples = result.benchmarks[0].series[0].samples

@@ -23,6 +23,8 @@ COMMANDS = {
     "count": "count parameters, multiply-adds and activations",
     "profile": "show time and memory layer by layer",
     "trace": "write a torch.profiler trace, and summarise it",
+    "formats": "build a model in every runtime, and say which is fastest",
+    "suite": "measure a matrix of cases, on one machine or under torchrun",
     "parse": "turn PyTorchObserver lines into statistics",
     "report": "show or convert saved results: HTML, xlsx, Markdown and more",
     "doctor": "check that this machine can build and run the timer",
@@ -74,8 +76,8 @@ def _stopping_like_ctrl_c(number: signal.Signals) -> Iterator[None]:
         signal.signal(number, signal.SIG_DFL)
 
 
-def _fail(message: str, status: int) -> int:
-    print(inert(message), file=sys.stderr)
+def _fail(message: str, status: int, details: Sequence[str] = ()) -> int:
+    print(*map(inert, [message, *details]), sep="\n  ", file=sys.stderr)
     return status
 
 
@@ -95,7 +97,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "--debug" in words:
             sys.excepthook(type(error), error, error.__traceback__)
         if isinstance(error, BenchmarkError):
-            return _fail(f"error: {error}", error.exit_status)
+            return _fail(f"error: {error.headline}", error.exit_status, error.details)
         if isinstance(error, OSError):
             return _fail(f"error: {error}. Check the disk and the permissions.", 2)
         fault = f"{type(error).__name__}: {error}"

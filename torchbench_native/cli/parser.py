@@ -4,65 +4,24 @@ from __future__ import annotations
 
 import argparse
 import difflib
-import math
 import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.text import nanoseconds_in
-
-_TRUTH = dict.fromkeys(["true", "1", "yes", "y", "t"], True)
-_TRUTH |= dict.fromkeys(["false", "0", "no", "n", "f"], False)
-_SECONDS = {"ms": 1e-3, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600}
-
-
-def boolean(text: str) -> bool:
-    if text.lower() not in _TRUTH:
-        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
-    return _TRUTH[text.lower()]
-
-
-def integer(text: str) -> int:
-    try:
-        return int(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number") from None
-
-
-def seconds(text: str) -> float:
-    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", text)
-    if not found or found[2] not in _SECONDS:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 10, 500ms or 2m")
-    return float(found[1]) * _SECONDS[found[2]]
-
-
-def nanoseconds(text: str) -> float:
-    """The unit is required: a layer's 1 could be a millisecond or a second."""
-    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(\w+)\s*", text)
-    if not found or (scale := nanoseconds_in(found[2])) is None:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a time with its unit, such as 0.5ms")
-    return float(found[1]) * scale
-
-
-def percentage(text: str) -> float:
-    """A bare 0.05 could mean 5% or 0.05%, so the sign may be left out only from 1 up."""
-    try:
-        value = float(text.strip().removesuffix("%"))
-    except ValueError:
-        value = math.nan
-    if not 0 <= value < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage such as 5%")
-    if "%" not in text and value != int(value) and value < 2:
-        raise argparse.ArgumentTypeError(f"{text} is ambiguous: write it with its sign, as in 5%")
-    return value / 100
+from torchbench_native.models.quantities import TRUTH, boolean
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str | None) -> None:
         self._booleans: set[str] = set()
         self._flags: set[str] = set()
-        super().__init__(prog, description=description, allow_abbrev=False)
+        super().__init__(
+            prog,
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
@@ -93,7 +52,7 @@ class Parser(argparse.ArgumentParser):
                 result.append(f"{flag}={value}")
             elif flag in self._booleans:
                 # A word that follows is its value only if it is a truth value, not a path.
-                result.append(f"{flag}={rest.pop(0) if rest and rest[0].lower() in _TRUTH else 1}")
+                result.append(f"{flag}={rest.pop(0) if rest and rest[0].lower() in TRUTH else 1}")
             else:
                 result.append(flag)
         return result

@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import argparse
+from typing import TYPE_CHECKING
 
 from torchbench_native.cli import delivery
 from torchbench_native.cli import flags as shared
-from torchbench_native.cli.parser import Parser, integer
+from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
 from torchbench_native.measure.plan import RUN_SECONDS, Plan
 from torchbench_native.models.input_syntax import Inputs, parse_inputs
+from torchbench_native.models.quantities import integer, nanoseconds
 from torchbench_native.report import observer_lines
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.text import inert
+
+if TYPE_CHECKING:
+    from torchbench_native.results.model import Result
 
 _ORIGINAL_ITERATIONS = 10
 
 
 def add_flags(parser: Parser) -> None:
     shared.add_one_model(parser)
-    shared.add_opening(parser)
+    shared.add_opening(parser, sweeps=True)
+    shared.add_batch_size(parser, sweeps=True)
+    add = parser.add_argument
+    add("--latency-budget", type=nanoseconds, metavar="TIME", help="for a sweep's best, as in 20ms")
+    add("--replicas", type=integer, metavar="N", help="run this many pinned copies at once")
     shared.add_calling(parser)
     shared.add_stopping(parser, RUN_SECONDS)
     delivery.add_flags(parser)
-    add = parser.add_argument
     parser.add_switch("--report-pep", "print speed_benchmark_torch's lines (--iter defaults to 10)")
     add("--input-dims", metavar="1,3,224,224;...", help="tensors of ones, as in that program")
     add("--input-type", metavar="float;...", help="float, uint8_t or int64, for each tensor")
@@ -68,34 +76,43 @@ def _inputs(flags: argparse.Namespace) -> Inputs | None:
     )
 
 
-def execute(flags: argparse.Namespace) -> int:
+def _measure(flags: argparse.Namespace, plan: Plan) -> Result:
     from torchbench_native.measure import jobs
 
-    iterations = flags.iter
-    if flags.report_pep and iterations is None:
-        iterations = _ORIGINAL_ITERATIONS  # FAI-PEP counts the rows
+    sizes, counts = flags.batch_size, flags.threads
+    sweeps = len(sizes) * len(counts) > 1 or flags.latency_budget is not None
+    if sum((sweeps, flags.replicas is not None, flags.report_pep or flags.print_output)) > 1:
+        raise UsageError(
+            "A sweep, --replicas, and --report-pep or --print-output do not go together.",
+            "Keep one of them.",
+        )
+    first = argparse.Namespace(**vars(flags) | {"batch_size": sizes[0], "threads": counts[0]})
+    spec = shared.spec_from(shared.the_model(flags), first, _inputs(flags))
+    if sweeps:
+        from torchbench_native.measure.suites.sweep import run_sweep
+
+        return run_sweep(spec, plan, sizes, counts, flags.latency_budget, delivery.tell)
+    if flags.replicas is not None:
+        return jobs.replicas(spec, plan, flags.replicas)
+    return jobs.run(spec, plan, here=False)
+
+
+def execute(flags: argparse.Namespace) -> int:
+    if flags.report_pep and flags.iter is None:
+        flags.iter = _ORIGINAL_ITERATIONS  # FAI-PEP counts the rows
     delivery.check_files(flags)
     with delivery.partial_results(flags), delivery.progress_bar() as progress:
-        plan = Plan(
-            iterations,
-            flags.warmup,
-            flags.processes,
-            flags.max_time,
-            flags.precision,
-            timeout=flags.timeout,
-            progress=progress,
-        )
-        spec = shared.spec_from(shared.the_model(flags), flags, _inputs(flags))
-        result = jobs.run(spec, plan, here=False)
+        result = _measure(flags, shared.plan_from(flags, progress))
     if flags.use_caching_allocator:
         message = "--use_caching_allocator has no effect: that allocator is for mobile builds."
         result.notices.append(Notice("ignored_flag", message, "Leave it out."))
     benchmark = result.benchmarks[0]
     if flags.format == "table" and "output" in benchmark.metrics:
         print(*map(inert, benchmark.metrics["output"].splitlines()), sep="\n")
-    samples, lines = benchmark.series[0].samples, ""
+    lines = ""
     if flags.report_pep:
+        samples = benchmark.series[0].samples
         lines = observer_lines.FORWARD_OPENING + observer_lines.forward_rows(samples)
         lines += observer_lines.closing(samples)
     delivery.deliver(result, flags, lines)
-    return 0
+    return delivery.exit_status(result)

@@ -9,9 +9,10 @@ import argparse
 
 from torchbench_native.cli import delivery
 from torchbench_native.cli import flags as shared
-from torchbench_native.cli.parser import Parser, integer
+from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
 from torchbench_native.measure.plan import DEFAULT_TRACE_FOLDER, Plan
+from torchbench_native.models.quantities import integer
 from torchbench_native.models.spec import Tracing, factory_named
 
 _SCHEDULE = {
@@ -28,7 +29,7 @@ def add_flags(parser: Parser) -> None:
     add("weights", nargs="?", metavar="CHECKPOINT", help="the same as --checkpoint")
     add("--tb-log-dir", default=DEFAULT_TRACE_FOLDER, metavar="DIR", help="(default: %(default)s)")
     add("--data", metavar="MODULE:CALLABLE", help="gives a DataLoader, a Dataset or an iterable")
-    add("--batch-size", type=integer, metavar="N", help="for --data, or a config's test data")
+    shared.add_batch_size(parser)
     for name, meaning in _SCHEDULE.items():
         usual = getattr(Tracing, name)
         add(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import os
@@ -15,6 +16,7 @@ import torch
 
 from torchbench_native.api import count
 from torchbench_native.errors import UsageError
+from torchbench_native.measure.launcher import Launch, launch
 from torchbench_native.results.layers import Counts
 
 _GIB = 1 << 30
@@ -175,23 +177,13 @@ def get_class_names(
     return names, parents, subset
 
 
-def _join(local_rank: int, cfg: Any, init_method: str, func: Callable[..., object]) -> None:
-    rank, world = cfg.SHARD_ID * cfg.NUM_GPUS + local_rank, cfg.NUM_SHARDS * cfg.NUM_GPUS
-    if torch.cuda.is_available():
-        torch.cuda.set_device(local_rank)
-    torch.distributed.init_process_group(cfg.DIST_BACKEND, init_method, rank=rank, world_size=world)
-    try:
-        func(cfg)
-    finally:
-        torch.distributed.destroy_process_group()
-
-
 def launch_job(
     cfg: Any, init_method: str, func: Callable[..., object], daemon: bool = False
 ) -> None:
     """Calls `func` here, or in a process for each of this machine's `cfg.NUM_GPUS` devices."""
     if cfg.NUM_GPUS > 1:
-        arguments = (cfg, init_method, func)
-        torch.multiprocessing.spawn(_join, arguments, cfg.NUM_GPUS, daemon=daemon)  # type: ignore[attr-defined,no-untyped-call]
+        shards = cfg.NUM_SHARDS, cfg.SHARD_ID
+        how = Launch(cfg.NUM_GPUS, cfg.DIST_BACKEND, init_method, *shards, daemon=daemon)
+        launch(how, functools.partial(func, cfg))
     else:
         func(cfg=cfg)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from torchbench_native.models.outputs import Portable
 
 # Well above what reordering float32 sums does, and below what half precision does.
-_TOLERANCE = 1e-3
+TOLERANCE = 1e-3
 
 
 def difference(
@@ -37,15 +37,16 @@ def difference(
         finite = np.isfinite(ours) & np.isfinite(theirs)
         if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
             return {"incomparable": "one has NaN or infinity where the other has not"}
+        whole = ours.dtype.kind == "i"  # token 30,001 is not nearly token 30,000
         ours, theirs = ours[finite].astype(np.float64), theirs[finite]
         if gap := float(np.abs(ours - theirs).max(initial=0)):
-            scale = float(np.abs(ours).max()) or gap
+            scale = gap if whole else float(np.abs(ours).max()) or gap
             largest, relative = max(largest, gap), max(relative, gap / scale)
     return {"max_abs": largest, "max_rel": relative}
 
 
 def notices(found: dict[str, Any] | None, baseline: str, candidate: str) -> list[Notice]:
-    if found is None or found.get("max_rel", 1) <= _TOLERANCE:
+    if found is None or found.get("max_rel", 1) <= TOLERANCE:
         return []
     both = f"The outputs of {baseline} and {candidate}"
     if "incomparable" in found:

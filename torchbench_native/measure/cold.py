@@ -10,6 +10,7 @@ from typing import Any
 from torchbench_native.errors import NoInputsError
 from torchbench_native.measure import environment, load_cautions, page_cache
 from torchbench_native.measure.plan import Plan
+from torchbench_native.measure.pool import WorkerPool
 from torchbench_native.measure.sampler import Opened, Sampler
 from torchbench_native.measure.trial import keeping_partial, once_each
 from torchbench_native.measure.workers import Child, Worker
@@ -30,7 +31,7 @@ _STEADY_CALLS = 10
 _STEADY_NS = 0.2e9
 
 
-class _ColdStarts:
+class ColdStarts:
     def __init__(self, spec: ModelSpec, worker: Worker) -> None:
         self.spec, self.worker = spec, worker
         self.machine = environment.machine()
@@ -38,6 +39,7 @@ class _ColdStarts:
         self.starts: list[dict[str, float]] = []
         self.steady: list[list[float]] = []
         self.still_cached: list[float | None] = []
+        self.peaks: list[int | None] = []
         self.opened: list[Opened] = []
         self.notices: list[Notice] = []
         self.metrics: dict[str, Any] = {}
@@ -58,6 +60,8 @@ class _ColdStarts:
         finally:
             phases["harness"] += time.monotonic_ns() - began
         self.opened.append(opened)
+        phases["load"] += opened.converting_ns
+        phases["harness"] -= opened.converting_ns
         sampler = Sampler(host, self.worker.tape, opened)
         phases["first_forward"], phases["second_forward"] = sampler.take(2, warmup=True)
         steady = sampler.take(_STEADY_CALLS, budget_ns=_STEADY_NS)
@@ -84,6 +88,7 @@ class _ColdStarts:
         phases |= loading
         steady = self._forwards(child, phases)
         ending = time.monotonic_ns()
+        self.peaks.append(child.host(spec.name).peak_since_load())
         child.end()
         ended = time.monotonic_ns()
         answer = sum(phases.get(phase, 0) for phase in UNTIL_FIRST_ANSWER)
@@ -131,14 +136,18 @@ class _ColdStarts:
             notices += opened.notices
         notices += load_cautions.about_eviction(self.spec, self.still_cached) + self._lazy_notices()
         metrics = {**self.metrics, "still_cached": self.still_cached}
+        if peaks := [peak for peak in self.peaks if peak is not None]:
+            metrics["peak_bytes"] = statistics.median(peaks)
         benchmark = Benchmark(self.spec.name, self.model, series, settings, metrics)
         return Result([benchmark], conditions | self.machine, once_each(notices))
 
 
-def measure_cold(spec: ModelSpec, plan: Plan, on_start: Callable[[], None]) -> Result:
+def measure_cold(
+    spec: ModelSpec, plan: Plan, on_start: Callable[[], None], pool: WorkerPool | None = None
+) -> Result:
     assert plan.iterations is not None
-    with Worker(spec.python, plan.timeout) as worker:
-        starts = _ColdStarts(spec, worker)
+    with (pool or WorkerPool()).bare(spec, plan.timeout) as worker:
+        starts = ColdStarts(spec, worker)
         worker.wait_until_ready()
         on_start()
         with keeping_partial(starts.result):

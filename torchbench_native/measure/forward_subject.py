@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -37,7 +38,10 @@ class ForwardSubject:
         `protect` says that the model outlives the measurement, and must be put back as it was.
         """
         self._spec, self._cold = spec, cold
+        began = time.monotonic_ns()
         self._model = model = make_runnable(loaded, spec)
+        converts = spec.dtype or spec.channels_last or spec.compile
+        self.converting_ns = time.monotonic_ns() - began if converts else 0
         self.notices = fixed_mode_notices(model, spec)
         self.feed = choose_feed(spec, model)
         self.notices += self.feed.notices
@@ -117,7 +121,8 @@ class ForwardSubject:
             "flush_l2": spec.flush_l2,
             "seed": spec.seed,
             "inputs": str(first),
-            "batch_size": leading[0] if len(leading) > 1 and len(self.feed.turns) == 1 else None,
+            "batch_size": spec.batch_size
+            or (leading[0] if len(leading) > 1 and len(self.feed.turns) == 1 else None),
         }
 
     def _feed(self, original: Arguments) -> Arguments:

@@ -10,10 +10,21 @@ from typing import Any
 import torch
 
 from torchbench_native._native import core
+from torchbench_native.measure import meters
+from torchbench_native.measure.formats.workshop import Workshop
 from torchbench_native.measure.forward_subject import ForwardSubject
 from torchbench_native.measure.layer_subject import LayerSubject, ObservedSubject
 from torchbench_native.measure.load_subject import LoadSubject
-from torchbench_native.measure.sampler import Findings, Opened, Recorded, Tape, read_tape
+from torchbench_native.measure.plan import Plan
+from torchbench_native.measure.replica_subject import run_replicas
+from torchbench_native.measure.sampler import (
+    Findings,
+    Opened,
+    Recorded,
+    ReplicaLog,
+    Tape,
+    read_tape,
+)
 from torchbench_native.measure.trace_subject import TraceSubject
 from torchbench_native.models import loaders, outputs, state
 from torchbench_native.models.spec import ModelFile, ModelSpec
@@ -25,6 +36,7 @@ _SUBJECTS: dict[str, type[ForwardSubject]] = {
     "count": LayerSubject,
     "profile": LayerSubject,
     "trace": TraceSubject,
+    "check": Workshop,
 }
 
 
@@ -97,11 +109,12 @@ class Host:
         opened = self._add(subject, spec)
         turns = subject.feed.turns
         opened.shapes = [str(turn) for turn in turns] if len(turns) > 1 else []
-        opened.fingerprint = subject.feed.fingerprint
+        opened.fingerprint, opened.converting_ns = subject.feed.fingerprint, subject.converting_ns
         return opened
 
     def load_cold(self, spec: ModelSpec) -> tuple[Opened, dict[str, float]]:
         """Loads once and keeps the model. Returns the nanoseconds of each phase."""
+        self._resident = meters.status_bytes("VmRSS") if meters.reset_peak_memory() else None
         start = time.monotonic_ns()
         loaders.import_dependencies(spec)
         imported = time.monotonic_ns()
@@ -126,6 +139,10 @@ class Host:
 
     def open_cold(self, spec: ModelSpec) -> Opened:
         return self._open_loaded(spec, self._cold_model, cold=True)
+
+    def peak_since_load(self) -> int | None:
+        """How far the resident size has risen, at most, since load_cold began."""
+        return self._resident and max(0, meters.status_bytes("VmHWM") - self._resident)
 
     def record(self, handle: int, count: int, batch: int, budget_ns: int | None) -> Recorded:
         return self._subjects[handle].record(self._tape, count, batch, budget_ns)
@@ -158,6 +175,12 @@ class Host:
         subject = self._subjects[handle]
         assert isinstance(subject, TraceSubject)
         return subject.trace(self._tape)
+
+    def in_workshop(self, handle: int, step: str, *args: object) -> Any:
+        return getattr(self._subjects[handle], step)(*args)
+
+    def replicas(self, spec: ModelSpec, plan: Plan, cores: list[list[int]]) -> list[ReplicaLog]:
+        return run_replicas(Host, spec, plan, cores)
 
     def first_output(self, handle: int) -> dict[str, outputs.Portable]:
         subject = self._subjects[handle]

@@ -5,21 +5,18 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from torchbench_native.measure import agreement, cautions, load_cautions
 from torchbench_native.measure.labs import Lab
 from torchbench_native.measure.plan import COMPARE_SECONDS, PATIENCE_SECONDS, Plan, shares
 from torchbench_native.measure.sampler import Sampler
 from torchbench_native.measure.trial import Trial, keeping_partial, once_each
-from torchbench_native.measure.verdicts import differing_conditions, make_comparison
+from torchbench_native.measure.verdicts import differing_conditions, gate_notices, make_comparison
 from torchbench_native.measure.warmup import turn_length, typical_ns
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.stats.ratios import Ratio, paired_log_ratio, paired_ratio
-
-if TYPE_CHECKING:
-    from torchbench_native.measure.host import Host
 
 _FEWEST_REPLICATES = 6
 _REPLICATE_SECONDS = 0.06
@@ -29,8 +26,11 @@ _POLISH_SHARE = 0.1
 _LAYOUT_MAY_EXPLAIN = math.log(1.05)
 
 
-class _Contest:
-    def __init__(self, lab: Lab, plan: Plan, phase: str, order: random.Random) -> None:
+class Contest:
+    def __init__(
+        self, lab: Lab, plan: Plan, phase: str, order: random.Random, check_outputs: bool = True
+    ) -> None:
+        self.check_outputs = check_outputs and phase == "forward"
         self.lab, self.plan, self.phase, self.order = lab, plan, phase, order
         self.trials = [Trial(spec, phase) for spec in lab.specs]
         self.budget = plan.max_time or COMPARE_SECONDS
@@ -80,7 +80,7 @@ class _Contest:
             replicates.append(paired_log_ratio(times[0], candidate))
 
     def _compare_outputs(self, samplers: Sequence[Sampler]) -> None:
-        baseline, *others = (cast("Host", s.host).first_output(s.opened.handle) for s in samplers)
+        baseline, *others = (s.host.first_output(s.opened.handle) for s in samplers)
         for index, (sampler, output) in enumerate(zip(samplers[1:], others, strict=True)):
             names = self.trials[0].spec.name, self.trials[index + 1].spec.name
             same_inputs = sampler.opened.fingerprint == samplers[0].opened.fingerprint
@@ -88,7 +88,8 @@ class _Contest:
             self.notices += agreement.notices(found, *names)
 
     def ratios(self) -> list[Ratio]:
-        return [paired_ratio(values, len(self.replicates)) for values in self.replicates]
+        family = max(len(self.replicates), self.plan.family)
+        return [paired_ratio(values, family) for values in self.replicates]
 
     def _settled(self, ratio: Ratio) -> bool:
         plan = self.plan
@@ -120,7 +121,7 @@ class _Contest:
                 overhead = self.elapsed() - started if self.lab.new_processes else 0
                 seconds = min(max(_REPLICATE_SECONDS, overhead), self.budget / 16)
                 self._rounds(samplers, fixed[done] if fixed else None, seconds)
-                if done == 0 and self.phase == "forward":
+                if done == 0 and self.check_outputs:
                     self._compare_outputs(samplers)
                 enough = done + 1 == len(fixed) if fixed else self._enough(self.elapsed() - started)
                 if enough or self.lab.new_processes:
@@ -157,6 +158,7 @@ class _Contest:
                 advice = "Confirm it with the `compare` command, which loads new ones each time."
                 notices.append(Notice("one_instance", message, advice))
             notices += cautions.about_the_tails(baseline, candidate)
+        notices += gate_notices(comparisons)
         return Result(benchmarks, self.trials[0].environment(), once_each(notices), comparisons)
 
     def _what_would_settle(self, ratio: Ratio) -> str:
@@ -178,7 +180,7 @@ class _Contest:
 
 
 def measure_contest(lab: Lab, plan: Plan, phase: str, order: random.Random | None = None) -> Result:
-    contest = _Contest(lab, plan, phase, order or random.Random())
+    contest = Contest(lab, plan, phase, order or random.Random())
     with keeping_partial(contest.result):
         contest.run()
     return contest.result()

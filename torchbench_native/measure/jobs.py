@@ -16,10 +16,20 @@ from torchbench_native.measure.layer_changes import add_layer_changes
 from torchbench_native.measure.layers import measure_counts, measure_profiles
 from torchbench_native.measure.load import measure_load
 from torchbench_native.measure.plan import Plan
+from torchbench_native.measure.pool import WorkerPool
+from torchbench_native.measure.replicas import measure_replicas
 from torchbench_native.measure.tracing import check_tracing, measure_trace
 from torchbench_native.measure.verdicts import compare_saved
 from torchbench_native.models import formats
-from torchbench_native.models.spec import Factory, Live, ModelFile, ModelSpec, Tracing, source_of
+from torchbench_native.models.spec import (
+    Config,
+    Factory,
+    Live,
+    ModelFile,
+    ModelSpec,
+    Tracing,
+    source_of,
+)
 from torchbench_native.results import files
 from torchbench_native.results.model import Result
 from torchbench_native.results.observer import parse_logs
@@ -38,17 +48,28 @@ def _refuse_live(specs: Sequence[ModelSpec], need: str) -> None:
             )
 
 
-def load(spec: ModelSpec, plan: Plan, cold: bool, on_start: Callable[[], None]) -> Result:
+def load(
+    spec: ModelSpec,
+    plan: Plan,
+    cold: bool,
+    on_start: Callable[[], None] = lambda: None,
+    pool: WorkerPool | None = None,
+) -> Result:
     _refuse_live([spec], "Timing a load")
-    if not cold and (spec.inputs.given or spec.inputs.bundled is not None):
+    if not cold and (spec.inputs.given or spec.inputs.bundled is not None or spec.batch_size):
         raise UsageError("Inputs are used only by a cold start.", "Add --cold, or leave them out.")
     if cold and spec.allocator != "default":
         raise UsageError("--allocator has no effect on a cold start.", "Leave one of them out.")
-    return (measure_cold if cold else measure_load)(spec, plan, on_start)
+    return (measure_cold if cold else measure_load)(spec, plan, on_start, pool)
 
 
 def _lab(
-    specs: Sequence[ModelSpec], plan: Plan, phase: str, here: bool, isolate: bool = False
+    specs: Sequence[ModelSpec],
+    plan: Plan,
+    phase: str,
+    here: bool,
+    isolate: bool = False,
+    pool: WorkerPool | None = None,
 ) -> LocalLab | WorkerLab:
     for spec in specs if phase == "forward" else ():
         spec.require_runnable()
@@ -66,13 +87,18 @@ def _lab(
     if here and stays and not any(needs.values()):
         return LocalLab(specs)
     _refuse_live(specs, next((need for need, applies in needs.items() if applies), "This"))
-    return WorkerLab(specs, phase, plan.timeout, isolate)
+    return WorkerLab(specs, phase, plan.timeout, isolate, pool)
 
 
-def run(spec: ModelSpec, plan: Plan, here: bool) -> Result:
+def run(spec: ModelSpec, plan: Plan, here: bool, pool: WorkerPool | None = None) -> Result:
     """`here` asks for the caller's own process, unless a setting needs another."""
-    with _lab([spec], plan, "forward", here) as lab:
+    with _lab([spec], plan, "forward", here, pool=pool) as lab:
         return measure_forward(lab, plan)
+
+
+def replicas(spec: ModelSpec, plan: Plan, count: int) -> Result:
+    _refuse_live([spec], "A replica")
+    return measure_replicas(spec, plan, count)
 
 
 def _for_layers(spec: ModelSpec, job: Literal["count", "profile"]) -> ModelSpec:
@@ -88,23 +114,32 @@ def _for_layers(spec: ModelSpec, job: Literal["count", "profile"]) -> ModelSpec:
     return dataclasses.replace(spec, job=job)
 
 
-def count(spec: ModelSpec, plan: Plan, here: bool) -> Result:
-    with _lab([_for_layers(spec, "count")], plan, "forward", here) as lab:
+def count(spec: ModelSpec, plan: Plan, here: bool, pool: WorkerPool | None = None) -> Result:
+    with _lab([_for_layers(spec, "count")], plan, "forward", here, pool=pool) as lab:
         return measure_counts(lab)
 
 
 def profile(
-    specs: Sequence[ModelSpec], plan: Plan, here: bool, limits: bool = False, isolate: bool = False
+    specs: Sequence[ModelSpec],
+    plan: Plan,
+    here: bool,
+    limits: bool = False,
+    isolate: bool = False,
+    pool: WorkerPool | None = None,
 ) -> Result:
     if plan.iterations == 0:
         raise UsageError("A profile needs calls.", "Raise --iter, or leave it out.")
     specs = [_for_layers(spec, "profile") for spec in specs]
-    with _lab(specs, plan, "forward", here, isolate) as lab:
+    with _lab(specs, plan, "forward", here, isolate, pool) as lab:
         return measure_profiles(lab, plan, limits)
 
 
 def trace(spec: ModelSpec, tracing: Tracing, plan: Plan, here: bool) -> Result:
     check_tracing(spec, tracing)
+    if tracing.data is None and not isinstance(spec.source, Config):
+        spec = dataclasses.replace(spec, batch_size=tracing.batch_size)
+    else:
+        spec = dataclasses.replace(spec, batch_size=None)  # the loader makes the batches
     spec = dataclasses.replace(spec, job="trace", tracing=tracing)
     with _lab([spec], plan, "forward", here) as lab:
         return measure_trace(lab, plan)
@@ -136,6 +171,7 @@ def compare(
     here: bool,
     isolate: bool = False,
     layers: bool = False,
+    pool: WorkerPool | None = None,
 ) -> Result:
     _check_count(len(specs))
     phase = phase or "forward"
@@ -155,7 +191,7 @@ def compare(
         raise UsageError("A load has no layers.", "Leave --layers or --phase out.")
     for spec in specs if layers else ():
         _for_layers(spec, "profile")  # refuses before anything is measured
-    with _lab(specs, plan, phase, here, isolate) as lab:
+    with _lab(specs, plan, phase, here, isolate, pool) as lab:
         result = measure_contest(lab, plan, phase)
     if layers:
         try:

@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Protocol
 
+from torchbench_native.measure.pool import Loan, WorkerPool
 from torchbench_native.measure.sampler import TAPE_BYTES, Sampler
-from torchbench_native.measure.workers import Child, Worker
+from torchbench_native.measure.workers import Child
 from torchbench_native.models.spec import Factory, ModelSpec
 
 
@@ -62,57 +63,47 @@ class WorkerLab(contextlib.ExitStack):
     seconds = staticmethod(time.monotonic)
 
     def __init__(
-        self, specs: Sequence[ModelSpec], phase: str, timeout: float | None, isolate: bool = False
+        self,
+        specs: Sequence[ModelSpec],
+        phase: str,
+        timeout: float | None,
+        isolate: bool = False,
+        pool: WorkerPool | None = None,
     ) -> None:
         super().__init__()
         self.specs, self._phase, self._timeout = specs, phase, timeout
         # One load's leftovers in malloc would speed the other's up.
         self._isolate = isolate or phase == "load" or from_several_folders(specs)
-        self._workers: dict[Hashable, Worker] = {}
-        self._preloaded = False
+        self._pool = pool or WorkerPool(most_idle=0)
+        self._loans: dict[Hashable, Loan] = {}
 
     def _key(self, index: int) -> Hashable:
         spec = self.specs[index]
         return index if self._isolate else (spec.python, spec.imports, spec.libraries)
 
-    def _new_worker(self, python: str | None) -> Worker:
-        worker = self.enter_context(Worker(python, self._timeout))
-        worker.start_torch()
-        return worker
-
     def __enter__(self) -> WorkerLab:
         """The workers import torch while the caller checks the files."""
+        groups: dict[Hashable, list[ModelSpec]] = {}
+        for index, spec in enumerate(self.specs):
+            groups.setdefault(self._key(index), []).append(spec)
         try:
-            self._start()
+            for key, specs in groups.items():
+                self._loans[key] = self.enter_context(self._pool.lend(specs, self._timeout))
         except BaseException:
             self.close()
             raise
         return self
 
-    def _start(self) -> None:
-        for index, spec in enumerate(self.specs):
-            if self._key(index) not in self._workers:
-                self._workers[self._key(index)] = self._new_worker(spec.python)
-
-    def _preload(self) -> None:
-        for key, worker in self._workers.items():
-            specs = [spec for index, spec in enumerate(self.specs) if self._key(index) == key]
-            if not worker.preload(specs):
-                # Their imports started threads, so each child must import them for itself.
-                self._workers[key] = self._new_worker(specs[0].python)
-        self._preloaded = True
-
     @contextlib.contextmanager
     def replicate(self) -> Iterator[list[Sampler]]:
-        if not self._preloaded:
-            self._preload()
+        workers = {key: loan.ready() for key, loan in self._loans.items()}
         # Changing the thread count drops oneDNN's caches, so each count gets its own process.
         places = [(self._key(index), spec.threads) for index, spec in enumerate(self.specs)]
         children: dict[Hashable, Child] = {}
         samplers = {}
         # The order decides where each model's memory lies, which must favour none of them.
         for index in random.SystemRandom().sample(range(len(places)), len(places)):
-            spec, worker = self.specs[index], self._workers[self._key(index)]
+            spec, worker = self.specs[index], workers[self._key(index)]
             if places[index] not in children:
                 child = children[places[index]] = worker.spawn()
                 child.sleeps_between_calls = len(set(places)) > 1

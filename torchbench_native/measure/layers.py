@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from torchbench_native.measure.labs import Lab
 from torchbench_native.measure.plan import PATIENCE_SECONDS, PROFILE_SECONDS, Plan
@@ -17,17 +17,10 @@ from torchbench_native.results.tables import Tables
 from torchbench_native.stats.intervals import order_interval
 from torchbench_native.stats.order import median, stretch_medians
 
-if TYPE_CHECKING:
-    from torchbench_native.measure.host import Host
-
 _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 400
 _WARMUP_SHARE = 0.2
 _OVERHEAD_STRETCHES = 20
 _NOTABLE_OVERHEAD = 0.1
-
-
-def _host(sampler: Sampler) -> Host:
-    return cast("Host", sampler.host)
 
 
 def measure_counts(lab: Lab) -> Result:
@@ -35,8 +28,8 @@ def measure_counts(lab: Lab) -> Result:
     with lab.replicate() as (sampler,):
         trial.join(sampler)
         opened = sampler.opened
-        _host(sampler).tally(opened.handle)
-        tables = _host(sampler).tables(opened.handle, False)
+        sampler.host.tally(opened.handle)
+        tables = sampler.host.tables(opened.handle, False)
         notices = opened.notices + sampler.finish(thorough=False).notices + tables.notices
     benchmark = Benchmark(trial.spec.name, trial.model, [], opened.environment | opened.settings)
     return Result([benchmark.with_tables(tables)], trial.environment(), once_each(notices))
@@ -53,7 +46,7 @@ class _Profile:
 
     def warm(self, lab: Lab, plan: Plan, limit: float) -> None:
         plain = self.samplers[0]
-        host, handle = _host(plain), plain.opened.handle
+        host, handle = plain.host, plain.opened.handle
 
         def warm(sampler: Sampler) -> None:
             self.turns[sampler] = []
@@ -137,5 +130,5 @@ def measure_profiles(lab: Lab, plan: Plan, limits: bool) -> Result:
         _take_turns(profiles, lab, plan, budget)
         for profile, sampler in zip(profiles, samplers, strict=True):
             profile.trial.finish(sampler)
-            profile.tables = _host(sampler).tables(sampler.opened.handle, limits)
+            profile.tables = sampler.host.tables(sampler.opened.handle, limits)
     return result()

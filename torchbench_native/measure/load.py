@@ -8,9 +8,9 @@ from typing import Any
 
 from torchbench_native.measure import load_cautions
 from torchbench_native.measure.plan import Plan
+from torchbench_native.measure.pool import WorkerPool
 from torchbench_native.measure.sampler import Sampler
 from torchbench_native.measure.trial import Trial, keeping_partial, once_each
-from torchbench_native.measure.workers import Worker
 from torchbench_native.models import resources
 from torchbench_native.models.spec import ModelSpec
 from torchbench_native.results.model import Result, Series
@@ -51,11 +51,13 @@ def _result(trial: Trial) -> Result:
     return Result([benchmark], trial.environment(), once_each(notices))
 
 
-def measure_load(spec: ModelSpec, plan: Plan, on_start: Callable[[], None]) -> Result:
+def measure_load(
+    spec: ModelSpec, plan: Plan, on_start: Callable[[], None], pool: WorkerPool | None = None
+) -> Result:
     """`on_start` is called once the file has been accepted."""
     assert plan.iterations is not None
     file_size = spec.file.size if spec.file else 0
-    with Worker(spec.python, plan.timeout) as worker:
+    with (pool or WorkerPool()).bare(spec, plan.timeout) as worker:
         # A fork would slow the first load, which would have to copy every page that it touches.
         child = worker.spawn(fresh=True)
         trial = Trial(spec, "load")

@@ -62,6 +62,7 @@ def about_warm_loads(benchmark: Benchmark, spec: ModelSpec) -> list[Notice]:
     share = metrics.get("reading_share")
     if share is not None and share < 0.5 and summary.p50 > _SLOW_ENOUGH_TO_MATTER_NS:
         advice = _QUICKER.get(spec.format, "A faster disk would not help much.")
+        advice += "" if spec.format == "state_dict" else " `formats` tries them all."
         notices.append(Notice("not_io", f"{1 - share:.0%} of this load is not I/O.", advice))
     return notices
 

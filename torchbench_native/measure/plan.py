@@ -11,6 +11,7 @@ from torchbench_native.models.spec import whole_number
 
 MOST_ITERATIONS = 10_000_000
 MOST_PROCESSES = 1000
+DEFAULT_LOADS = 10
 DEFAULT_TIMEOUT = 600.0
 DEFAULT_TRACE_FOLDER = "traces"
 RUN_SECONDS, COMPARE_SECONDS, PROFILE_SECONDS = 4, 10, 3
@@ -45,6 +46,7 @@ class Plan:
     gate: float | None = None
     timeout: float | None = DEFAULT_TIMEOUT
     progress: Progress = _quiet
+    family: int = 1  # how many verdicts, here and elsewhere, share the 5% chance of an error
 
     def __post_init__(self) -> None:
         # These two sentences are those of PyTorch's own benchmark binaries.

@@ -5,9 +5,12 @@ from __future__ import annotations
 import mmap
 import sys
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, cast
 
 from torchbench_native.results.notices import Notice
+
+if TYPE_CHECKING:
+    from torchbench_native.measure.host import Host
 
 # A tape is core/timing_loop.h's Recording: a count, then one Sample after another, all int64.
 COLUMNS = ("elapsed", "host", "device", "release")
@@ -39,6 +42,7 @@ class Opened:
     notices: list[Notice] = field(default_factory=list)
     shapes: list[str] = field(default_factory=list)  # the inputs that take turns, if any do
     fingerprint: str = ""
+    converting_ns: int = 0  # casting or compiling, where that was asked for
 
 
 @dataclass
@@ -53,11 +57,6 @@ class Findings:
     notices: list[Notice] = field(default_factory=list)
 
 
-class Recorder(Protocol):
-    def record(self, handle: int, count: int, batch: int, budget_ns: int | None) -> Recorded: ...
-    def finish(self, handle: int, thorough: bool) -> Findings: ...
-
-
 @dataclass
 class Block:
     """Consecutive samples, in nanoseconds per call."""
@@ -66,6 +65,16 @@ class Block:
     warmup: bool
     batch: int
     usage: Usage | None  # None if the block was cut short
+
+
+@dataclass
+class ReplicaLog:
+    opened: Opened
+    settled: bool = True
+    warmup: list[Block] = field(default_factory=list)
+    together: list[list[Block]] = field(default_factory=list)  # for each round
+    alone: dict[int, list[Block]] = field(default_factory=dict)  # for the rounds that were its own
+    findings: Findings = field(default_factory=Findings)
 
 
 def read_tape(tape: Tape, batch: int = 1) -> dict[str, list[float]]:
@@ -78,11 +87,18 @@ def read_tape(tape: Tape, batch: int = 1) -> dict[str, list[float]]:
 class Sampler:
     """One model in one process. It keeps every sample, even those of a request that failed."""
 
-    def __init__(self, host: Recorder, tape: Tape, opened: Opened) -> None:
+    def __init__(self, host: Host, tape: Tape, opened: Opened) -> None:
         self.host, self.opened, self._tape = host, opened, tape
         self.blocks: list[Block] = []
         self.batch = 1
         self.batchable = True
+
+    @classmethod
+    def finished(cls, opened: Opened, blocks: list[Block]) -> Sampler:
+        """Holds what another process has sampled, and takes no more."""
+        sampler = cls(cast("Host", None), bytearray(), opened)
+        sampler.blocks = blocks
+        return sampler
 
     def sibling(self, opened: Opened) -> Sampler:
         """For another subject of the same host."""

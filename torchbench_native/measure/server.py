@@ -7,24 +7,24 @@ no thread pool and no device, so this process never runs a model.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
 import os
 import pickle
 import shutil
 import signal
 import sys
-import traceback
 import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import Any, NoReturn
 
-from torchbench_native.errors import BenchmarkError, ModelError
-from torchbench_native.models.diagnosis import gist
+from torchbench_native.measure.failures import attempt
 from torchbench_native.models.spec import ModelSpec
 
 TAPE_NAME = "tape"
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def send(channel: Connection, message: object) -> None:
@@ -32,23 +32,11 @@ def send(channel: Connection, message: object) -> None:
     channel.send_bytes(pickle.dumps(message, protocol=5))
 
 
-def _attempt(action: Callable[..., Any], *args: Any) -> tuple[Any, BenchmarkError | None, str]:
-    """A reply: the value, or else the error and its traceback."""
-    try:
-        return action(*args), None, ""
-    except BenchmarkError as error:
-        return None, error, traceback.format_exc()
-    except BaseException as error:  # a model that calls sys.exit has failed too
-        advice = "Check the model and its inputs; --debug shows the traceback."
-        raised = ModelError(f"raised {type(error).__name__}: {gist(error)}.", advice)
-        return None, raised, traceback.format_exc()
-
-
 def _answer(channel: Connection, find: Callable[[str], Callable[..., Any]]) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             method, args = channel.recv()
-            send(channel, _attempt(lambda: find(method)(*args)))  # noqa: B023
+            send(channel, attempt(lambda: find(method)(*args)))  # noqa: B023
 
 
 def host_models(descriptor: int, folder: str, stamps: dict[str, int]) -> NoReturn:
@@ -82,6 +70,9 @@ def _fork() -> int:
 class _Server:
     def __init__(self, control: Connection, folder: str) -> None:
         self._control, self._folder = control, folder
+        self._own_files: set[str] = {TAPE_NAME}
+        # What a model starts and leaves behind then becomes our child, where tidy() can see it.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
     def ready(self) -> None:
         """Its reply shows that the interpreter has started."""
@@ -112,6 +103,7 @@ class _Server:
 
         for spec in specs:
             loaders.import_dependencies(spec)
+        self._own_files = set(os.listdir(self._folder))
         if not specs or not os.path.isdir("/proc/self/task"):
             return not specs
         # Libraries that can survive a fork stop their threads for it. Any that remain cannot.
@@ -135,6 +127,19 @@ class _Server:
             host_models(descriptor, self._folder, {})
         finally:
             os._exit(1)
+
+    def tidy(self) -> bool:
+        """Returns whether nothing that a model started is still running."""
+        for name in set(os.listdir(self._folder)) - self._own_files:
+            shutil.rmtree(path := os.path.join(self._folder, name), ignore_errors=True)
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            return True
+        return False
 
     def reap(self, child: int) -> int:
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, cast
 
 from torchbench_native.errors import UsageError
 from torchbench_native.measure.labs import Lab
@@ -13,16 +12,11 @@ from torchbench_native.models.spec import Config, ModelSpec, Tracing
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.text import storable
 
-if TYPE_CHECKING:
-    from torchbench_native.measure.host import Host
-
 
 def check_tracing(spec: ModelSpec, tracing: Tracing) -> None:
     is_config = isinstance(spec.source, Config)
     if tracing.data is not None and spec.inputs.given:
         raise UsageError("Both a loader and fixed inputs were given.", "Leave one of them out.")
-    if tracing.batch_size is not None and tracing.data is None and not is_config:
-        raise UsageError("--batch-size is for --data.", "Put the batch into the shape of --input.")
     if is_config and (spec.train or spec.dtype):
         raise UsageError(
             "A config is traced as its test loop runs.", "Leave --train and --dtype out."
@@ -47,7 +41,7 @@ def measure_trace(lab: Lab, plan: Plan) -> Result:
     with lab.replicate() as (sampler,):
         trial.join(sampler)
         opened = sampler.opened
-        tables = cast("Host", sampler.host).trace(opened.handle)
+        tables = sampler.host.trace(opened.handle)
     settings = opened.environment | opened.settings | {"inputs": tables.metrics.pop("last_batch")}
     settings |= {"called_from": "Python", "batch_size": None}
     benchmark = Benchmark(trial.spec.name, trial.model, [], settings).with_tables(tables)

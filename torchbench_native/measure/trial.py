@@ -23,7 +23,7 @@ class Trial:
     def __init__(self, spec: ModelSpec, phase: str) -> None:
         self.spec, self.phase = spec, phase
         self.machine = environment.machine()
-        self.model = inspection.inspect(spec)
+        self.model = inspection.inspect(spec, into_page_cache=phase == "load")
         self.samplers: list[Sampler] = []
         self.findings: list[Findings] = []
         self.settled: list[bool] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from torchbench_native.errors import UsageError
 from torchbench_native.measure.plan import Plan
 from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import distinct
+from torchbench_native.results.text import distinct, listed
 from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio, unpaired_ratio
 
 _ALWAYS_DIFFER = ("time", "load_average", "logs")
@@ -31,9 +32,55 @@ def make_comparison(
     comparison = Comparison(
         baseline.name, candidate.name, phase, ratio.value, ratio.interval, verdict, plan.margin
     )
-    if plan.gate is not None:
-        exceeded = ratio.exceeds(plan.gate)
-        comparison.gate = "undecided" if exceeded is None else "failed" if exceeded else "passed"
+    apply_gate(comparison, plan.gate)
+    return comparison
+
+
+def apply_gate(comparison: Comparison, slowdown: float | None) -> None:
+    low, high = comparison.interval or (0, math.inf)
+    if slowdown is None:
+        comparison.gate = None
+    elif low > 1 + slowdown:
+        comparison.gate = "failed"
+    else:
+        comparison.gate = "passed" if high < 1 + slowdown else "undecided"
+
+
+def gate_notices(comparisons: Sequence[Comparison]) -> list[Notice]:
+    if not (names := [each.candidate for each in comparisons if each.gate == "undecided"]):
+        return []
+    message = f"--fail-if-slower is not settled for {listed(names)}."
+    return [Notice("gate_undecided", message, "That does not fail the command.")]
+
+
+def unpaired_notice() -> Notice:
+    allowances = " to ".join(f"{share:.0%}" for share in sorted(UNPAIRED_ALLOWANCE.values()))
+    message = (
+        "These were measured apart, so the machine may have changed in between. The intervals "
+        f"are widened by an assumed {allowances} for that, and more where there are several."
+    )
+    return Notice("unpaired", message, "Interleaved models need no such allowance.")
+
+
+def compare_apart(
+    pair: Sequence[Benchmark], environments: Sequence[Mapping[str, Any]], plan: Plan, family: int
+) -> Comparison:
+    """By the first series of each. `family` is how many such comparisons there are in all."""
+    series = [each.series[0] for each in pair]
+    first, second = (each.summary for each in series)
+    assert first is not None and second is not None
+    processes = [sum(bool(run.samples) for run in each.runs) for each in series]
+    ratio = unpaired_ratio(first, second, processes, family)
+    comparison = make_comparison(pair[0], pair[1], series[0].phase, ratio, plan)
+    comparison.paired = False
+    comparison.differing_conditions = differing_conditions(
+        *(
+            {**shared, **(each.case.environment if each.case else {}), **each.settings}
+            for shared, each in zip(environments, pair, strict=True)
+        )
+    )
+    if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
+        comparison.advice = _MEASURE_BOTH
     return comparison
 
 
@@ -87,14 +134,7 @@ def compare_saved(
     labels = distinct(labels)
     sides = [_timings(label, result, phase) for label, result in zip(labels, results, strict=True)]
     rows = _pairs(labels, sides)
-    allowances = " to ".join(f"{share:.0%}" for share in sorted(UNPAIRED_ALLOWANCE.values()))
-    message = (
-        "These were measured apart, so the machine may have changed in between. "
-        f"The intervals are widened by an assumed {allowances} for that."
-    )
-    outcome = Result(
-        [], notices=[Notice("unpaired", message, "Interleaved models need no such allowance.")]
-    )
+    outcome = Result([], notices=[unpaired_notice()])
     for label, side, result in zip(labels, sides, results, strict=True):
         outcome.notices += [
             Notice(n.code, f"{label}: {n.message}", n.advice) for n in result.notices
@@ -105,22 +145,20 @@ def compare_saved(
         if left := [
             name for name, each in side.items() if not any(each is b for row in rows for b in row)
         ]:
-            message = f"Only {label} has {', '.join(left[:5])}{' and more' * (len(left) > 5)}."
+            message = f"Only {label} has {listed(left)}."
             outcome.notices.append(Notice("not_compared", message))
     for row in rows:
         for label, benchmark in zip(labels, row, strict=True):
             benchmark.name = label if len(rows) == 1 else f"{label}: {benchmark.name}"
         _check_like_for_like(row)
         outcome.benchmarks += row
-        conditions = [r.environment | b.settings for r, b in zip(results, row, strict=True)]
         for index in range(1, len(row)):
-            first, second = (row[i].series[0].summary for i in (0, index))
-            assert first is not None and second is not None
-            ratio = unpaired_ratio(first, second)
-            comparison = make_comparison(row[0], row[index], row[0].series[0].phase, ratio, plan)
-            comparison.paired = False
-            comparison.differing_conditions = differing_conditions(conditions[0], conditions[index])
-            if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
-                comparison.advice = _MEASURE_BOTH
-            outcome.comparisons.append(comparison)
+            environments = results[0].environment, results[index].environment
+            family = len(rows) * (len(row) - 1)
+            outcome.comparisons.append(
+                compare_apart([row[0], row[index]], environments, plan, family)
+            )
+    for benchmark in outcome.benchmarks:  # they are no longer one suite's, or one ranking's
+        benchmark.case = benchmark.conversion = benchmark.replication = None
+    outcome.notices += gate_notices(outcome.comparisons)
     return outcome

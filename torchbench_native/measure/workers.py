@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from pathlib import Path
@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from torchbench_native._native import loader, toolchain
 from torchbench_native.errors import BuildError, ModelError, UsageError
+from torchbench_native.measure.failures import WorkerTraceback, death
 from torchbench_native.measure.sampler import TAPE_BYTES
 from torchbench_native.measure.server import TAPE_NAME, send
 from torchbench_native.models.spec import ModelSpec
@@ -31,21 +32,6 @@ if TYPE_CHECKING:
     from torchbench_native.measure.host import Host
 
 _GLANCE_SECONDS = 0.2
-_DAMAGE = "The file may be damaged or built for another torch, or the inputs may not fit it."
-
-
-class WorkerTraceback(Exception):
-    """Carries a worker's traceback as the cause of the error that is raised here."""
-
-
-def _death(subject: str, status: int) -> ModelError:
-    if status >= 0:
-        return ModelError(f"{subject} ended its process with status {status}.", _DAMAGE)
-    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
-    if -status == signal.SIGKILL:
-        advice = "Most likely it ran out of memory: free some, or use a smaller model or input."
-        return ModelError(f"{subject} was killed ({name}).", advice)
-    return ModelError(f"{subject} crashed its process ({name}).", _DAMAGE)
 
 
 def _answers(
@@ -87,14 +73,14 @@ def _channel() -> tuple[Connection, socket.socket]:
     return Connection(ours.detach()), theirs
 
 
-def _interpreter(python: str | None) -> str:
+def interpreter(python: str | None) -> str:
     if python is None:
         return sys.executable
     path = os.path.expanduser(python)
     found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
     if found is None:
         raise UsageError(f"{python} is no Python.", "Name an interpreter, or its environment.")
-    return found
+    return os.path.abspath(found)
 
 
 def _environment(folder: str) -> dict[str, str]:
@@ -110,9 +96,15 @@ def _environment(folder: str) -> dict[str, str]:
 class Worker:
     """A process group and a temporary folder, both of which end with close()."""
 
-    def __init__(self, python: str | None, timeout: float | None) -> None:
-        self._python, self.timeout = _interpreter(python), timeout
-        self._children: set[int] = set()
+    def __init__(
+        self,
+        python: str | None,
+        timeout: float | None,
+        folder: str | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        self._python, self.timeout = interpreter(python), timeout
+        self._children: dict[int, Connection] = {}
         self._owed_reply = False
         with contextlib.ExitStack() as undo:
             self._folder = undo.enter_context(
@@ -129,7 +121,8 @@ class Worker:
                 self._server = subprocess.Popen(
                     [self._python, "-u", script, "serve", str(theirs.fileno()), self._folder],
                     pass_fds=[theirs.fileno()],
-                    env=_environment(self._folder),
+                    cwd=folder,
+                    env={**_environment(self._folder), **(variables or {})},
                     stdin=subprocess.DEVNULL,
                     stdout=2,  # what a model prints must not land in a JSON document
                     start_new_session=True,  # Ctrl-C is the coordinator's to handle
@@ -150,7 +143,24 @@ class Worker:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._server.pid, signal.SIGKILL)
         self._server.wait()
+        for channel in self._children.values():
+            channel.close()
         self._undo.close()
+
+    def tidy(self) -> bool:
+        """Ends its children and deletes their files. Returns whether it can serve again."""
+        if self._owed_reply:
+            return False
+        try:
+            for child in list(self._children):
+                self.end(child)
+            self._send("tidy")
+            return bool(self._receive())
+        except ModelError:
+            return False
+
+    def is_alive(self) -> bool:
+        return self._server.poll() is None
 
     def _send(self, method: str, *args: Any) -> None:
         self._owed_reply = True
@@ -161,7 +171,7 @@ class Worker:
         try:
             value = _reply(self._control, subject, timeout)
         except (EOFError, ConnectionError):
-            raise _death(subject, self._server.wait()) from None
+            raise death(subject, self._server.wait()) from None
         self._owed_reply = False
         return value
 
@@ -180,7 +190,8 @@ class Worker:
     def preload(self, specs: list[ModelSpec]) -> bool:
         """Follows start_torch. Returns whether forking is safe after the models' imports."""
         try:
-            self._receive()
+            if self._owed_reply:
+                self._receive()
         except ModelError as error:
             raise BuildError(
                 f"{self._python} could not start torch: {error.cause}",
@@ -197,13 +208,14 @@ class Worker:
         with theirs, contextlib.suppress(ConnectionError):
             self._send("spawn", fresh)
             send_handle(self._control, theirs.fileno(), self._server.pid)
-        self._children.add(pid := self._receive())
-        return Child(self, pid, self._undo.enter_context(channel))
+        pid = self._receive()
+        self._children[pid] = channel
+        return Child(self, pid, channel)
 
     def end(self, child: int) -> int:
         """Returns the exit status, which is the child's own if it had died already."""
-        self._children.remove(child)
-        os.kill(child, signal.SIGKILL)
+        with self._children.pop(child), contextlib.suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)
         self._send("reap", child)
         return int(self._receive())
 
@@ -227,7 +239,7 @@ class Child:
             value = _reply(self._channel, subject, timeout, self.meanwhile)
         except (EOFError, ConnectionError):
             self._alive = False
-            raise _death(subject, self._worker.end(self._pid)) from None
+            raise death(subject, self._worker.end(self._pid)) from None
         if self.sleeps_between_calls:
             os.kill(self._pid, signal.SIGSTOP)  # OpenMP's threads would spin on
         return value
@@ -244,7 +256,6 @@ class Child:
         if self._alive:
             self._alive = False
             self._worker.end(self._pid)
-        self._channel.close()
 
 
 class _Proxy:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import torch
 
 from torchbench_native.errors import NoInputsError, UsageError
-from torchbench_native.models import carried_inputs, mmengine_configs, trees
+from torchbench_native.models import carried_inputs, mmengine_configs, rebatching, trees
 from torchbench_native.models.input_syntax import Inputs, parse_inputs
 from torchbench_native.models.input_values import Arguments, make_arguments
 from torchbench_native.models.runnable import Runnable
@@ -87,17 +87,25 @@ def choose_feed(spec: ModelSpec, runnable: Runnable) -> Feed:
             inputs, origin = carried
         elif runnable.required:
             raise _no_inputs(spec, runnable)
-    if inputs.from_text:
+    if inputs.stored is not None:
+        turns = torch.load(inputs.stored, weights_only=False)[: None if spec.job == "check" else 1]
+    elif inputs.from_text:
+        if spec.batch_size is not None:
+            inputs = rebatching.resized(inputs, spec.batch_size)
         is_model = runnable.module is not None or isinstance(spec.source, ModelFile)
         turns = make_arguments(inputs, spec.seed, runnable.parameters, needs_tensor=is_model)
     else:
         turns = [Arguments(inputs.args, inputs.kwargs)]
+    if spec.batch_size is not None:
+        turns = [rebatching.repeated(turn, spec.batch_size, spec.name) for turn in turns]
     device = _device(spec, runnable, turns[0])
     # The caller's own tensors stay where the caller put them, unless a device was named.
     moves = spec.device is not None or inputs.from_text or origin is not None
 
     def placed(tensor: torch.Tensor) -> torch.Tensor:
         cast = getattr(torch, spec.dtype) if spec.dtype and tensor.is_floating_point() else None
+        if spec.channels_last and tensor.dim() == 4:
+            tensor = tensor.contiguous(memory_format=torch.channels_last)
         return tensor.to(device=device if moves else None, dtype=cast)
 
     feed = Feed([trees.map_tensors(placed, turn) for turn in turns], device, _fingerprint(turns[0]))

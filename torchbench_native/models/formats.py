@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import pickletools
@@ -73,12 +74,14 @@ def _is_module(pickle: bytes) -> bool:
 
 def _legacy_format(stream: IO[bytes]) -> str:
     stream.seek(0)
+    # From a file, a damaged length would have that much memory allocated.
+    stream = io.BytesIO(stream.read(_PICKLE_HEAD_BYTES))
     try:
         for _ in range(3):  # the magic number, the protocol and facts about the machine
             list(pickletools.genops(stream))
     except ValueError:
         return "state_dict"  # its loader will say what is wrong
-    return "pickled_module" if _is_module(stream.read(_PICKLE_HEAD_BYTES)) else "state_dict"
+    return "pickled_module" if _is_module(stream.read()) else "state_dict"
 
 
 def members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:

@@ -82,6 +82,7 @@ class Inputs:
     given: bool = False
     bundled: int | None = None
     from_text: bool = False
+    stored: str | None = None  # a file of ours, with several calls' arguments
 
     @property
     def turns(self) -> int:

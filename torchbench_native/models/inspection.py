@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import os
 import re
 import zipfile
 from collections import Counter
@@ -11,7 +13,7 @@ from typing import Any
 from torchbench_native.errors import UsageError
 from torchbench_native.models.formats import COPY_AGAIN, members
 from torchbench_native.models.resources import available_bytes
-from torchbench_native.models.spec import ModelSpec
+from torchbench_native.models.spec import ModelFile, ModelSpec
 from torchbench_native.results.text import size
 
 _CHUNK = 1 << 20
@@ -25,7 +27,7 @@ _PARTS = (
 )
 
 
-def _sha256(path: str) -> str:
+def sha256(path: str) -> str:
     digest = hashlib.sha256()
     with open(path, "rb") as stream:
         while chunk := stream.read(_CHUNK):
@@ -63,16 +65,25 @@ def _check_fits(spec: ModelSpec, name: str, needed: int) -> None:
         )
 
 
-def inspect(spec: ModelSpec) -> dict[str, Any]:
-    """The result's `model` entry. It reads the whole file, which leaves it in the page cache."""
-    facts: dict[str, Any] = {"format": spec.format}
+@functools.lru_cache(maxsize=64)
+def _contents(file: ModelFile, _version: object) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    if file.is_zip:
+        with zipfile.ZipFile(file.path) as archive:
+            _check_crcs(archive, file.name)
+            facts["composition"] = _composition(archive)
+    return facts | {"path": file.name, "size_bytes": file.size, "sha256": sha256(file.path)}
+
+
+def inspect(spec: ModelSpec, into_page_cache: bool = False) -> dict[str, Any]:
+    """The result's `model` entry. A file that has not changed is read again only on request."""
     if (file := spec.file) is None:
-        return facts
+        return {"format": spec.format}
     if file.is_zip:
         with zipfile.ZipFile(file.path) as archive:
             _check_fits(spec, file.name, sum(entry.file_size for entry in archive.infolist()))
-            _check_crcs(archive, file.name)
-            facts["composition"] = _composition(archive)
     else:
         _check_fits(spec, file.name, file.size)
-    return facts | {"path": file.name, "size_bytes": file.size, "sha256": _sha256(file.path)}
+    status = os.stat(file.path)
+    read = _contents.__wrapped__ if into_page_cache else _contents
+    return {"format": spec.format} | read(file, (status.st_ino, status.st_size, status.st_ctime_ns))

@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -61,6 +62,7 @@ class ExecuTorchMethod:
 
 def import_dependencies(spec: ModelSpec) -> None:
     """All the imports that loading would otherwise do along the way."""
+    sys.path += [folder for folder in spec.search_path if folder not in sys.path]
     needs = [spec.runtime, spec.checkpoint and spec.checkpoint.format]
     for modules, package in (_IMPORTS[need] for need in needs if need in _IMPORTS):
         try:

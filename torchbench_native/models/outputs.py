@@ -52,6 +52,10 @@ def numbers_in(output: Any) -> dict[str, torch.Tensor]:
     return {path: tensor for path, leaf in leaves if (tensor := _as_tensor(leaf)) is not None}
 
 
+def tensors_in(output: Any) -> list[torch.Tensor]:
+    return [leaf for _, leaf in _by_path(output) if isinstance(leaf, torch.Tensor)]
+
+
 def refuse_unfinished(output: Any, spec: ModelSpec) -> None:
     """A call that only sets its work up would look very fast."""
     if inspect.isgenerator(output) or inspect.iscoroutine(output) or inspect.isasyncgen(output):
@@ -68,7 +72,8 @@ def refuse_unfinished(output: Any, spec: ModelSpec) -> None:
 
 
 def portable(tensor: torch.Tensor) -> Portable:
-    name = "float32" if tensor.element_size() < 8 and tensor.is_floating_point() else "float64"
+    name = "float32" if tensor.element_size() < 8 else "float64"
+    name = name if tensor.is_floating_point() else "int64"
     dense = tensor.to(getattr(torch, name)).contiguous()
     data = bytes((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
     return tuple(dense.shape), name, data

@@ -174,6 +174,9 @@ def _converted(module: torch.nn.Module, spec: ModelSpec) -> torch.nn.Module:
     replanned = isinstance(module, torch.jit.ScriptModule) and not spec.optimize
     if not isinstance(spec.source, ModelFile) and (moves or casts or lazy or replanned):
         module = independent_copy(module)
+    for weight in module.parameters() if spec.channels_last else ():
+        if weight.dim() == 4:  # only `formats` asks for this, and never of the caller's own model
+            weight.data = weight.data.contiguous(memory_format=torch.channels_last)
     return module.to(device=device, dtype=dtype) if moves or casts else module
 
 

@@ -18,7 +18,8 @@ from torchbench_native.results.text import storable
 
 DEMO = Path(__file__).resolve().parent.parent / "samples" / "demo.pt"
 ALLOCATORS = ("default", "trim", "keep")
-MOST_THREADS = 4096
+LIMITS = {"threads": (1, 4096), "batch_size": (1, 1 << 24), "seed": (0, 2**63 - 1)}
+DEVICE = re.compile(r"(cpu|cuda|xpu|mps|mtia|hpu|npu|meta)(:\d+)?")
 _MOST_STEPS = 100_000
 SECRET_NAME = "(?i:token|secret|password|passwd|credentials?|key|auth)"
 _FACTORY = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<attribute>[^\W\d][\w.]*)")
@@ -145,7 +146,7 @@ class Tracing:
         for name, least in (("wait", 0), ("warmup", 0), ("active", 1), ("repeat", 1)):
             whole_number(name, getattr(self, name), least, _MOST_STEPS)
         if self.batch_size is not None:
-            whole_number("The batch size", self.batch_size, 1, 1 << 24)
+            whole_number("The batch size", self.batch_size, *LIMITS["batch_size"])
 
     @property
     def steps(self) -> int:
@@ -165,6 +166,8 @@ class ModelSpec:
     device: str | None = None
     dtype: str | None = None
     threads: int | None = None
+    batch_size: int | None = None
+    channels_last: bool = False
     train: bool = False
     optimize: bool = True
     compile: bool = False
@@ -177,7 +180,9 @@ class ModelSpec:
     imports: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()
     python: str | None = None
-    job: Literal["time", "count", "profile", "trace"] = "time"
+    folder: str | None = None  # the worker's working folder, if not ours
+    search_path: tuple[str, ...] = ()  # the caller's sys.path, for a model that it pickled
+    job: Literal["time", "count", "profile", "trace", "check"] = "time"
     tracing: Tracing | None = None
 
     @property
@@ -192,6 +197,14 @@ class ModelSpec:
     @property
     def mapped(self) -> bool:
         return self.mmap or (self.format in FORMATS and FORMATS[self.format].mapped)
+
+    @property
+    def dependencies(self) -> tuple[object, ...]:
+        """Equal for models that need the same imports."""
+        module = self.source.module if isinstance(self.source, Factory) else None
+        runtime = None if self.runtime in ("jit", "lite", "aoti") else self.runtime
+        weights = self.checkpoint and self.checkpoint.format
+        return module, runtime, weights, self.compile, self.imports, self.libraries
 
     @property
     def construction(self) -> dict[str, Any]:
@@ -233,9 +246,9 @@ def _runtime(spec: ModelSpec) -> str:
 
 
 def _check(spec: ModelSpec) -> None:
-    if spec.threads is not None:
-        whole_number("threads", spec.threads, 1, MOST_THREADS)
-    whole_number("seed", spec.seed, 0, 2**63 - 1)
+    for setting, limits in LIMITS.items():
+        if (value := getattr(spec, setting)) is not None:
+            whole_number(setting.replace("_", " "), value, *limits)
     if spec.allocator not in ALLOCATORS:
         raise UsageError(f"{spec.allocator!r} is no allocator mode.", f"Use one of {ALLOCATORS}.")
     if not isinstance(spec.source, Factory) and (spec.arguments or spec.checkpoint):

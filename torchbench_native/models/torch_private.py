@@ -37,6 +37,44 @@ def reloaded(module: torch.jit.ScriptModule) -> torch.nn.Module:
     return twin
 
 
+def traced(module: torch.nn.Module, example: tuple[Any, ...]) -> Any:
+    from torch.jit._trace import trace
+
+    return trace(module, example, check_trace=False, strict=False)
+
+
+def frozen(module: Any) -> Any:
+    from torch.jit._freeze import freeze
+
+    return freeze(module.eval())
+
+
+def save_lite(module: Any, path: str) -> None:
+    module._save_for_lite_interpreter(path)
+
+
+def save_flatbuffer(module: Any, path: str) -> None:
+    from torch.jit._serialization import save_jit_module_to_flatbuffer
+
+    save_jit_module_to_flatbuffer(module, path)
+
+
+def export_script(
+    module: torch.jit.ScriptModule, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> torch.export.ExportedProgram:
+    from torch._export.converter import TS2EPConverter
+
+    return TS2EPConverter(module, args, kwargs or None).convert()
+
+
+def compile_package(
+    program: torch.export.ExportedProgram, path: str, settings: dict[str, Any]
+) -> None:
+    from torch._inductor import aoti_compile_and_package
+
+    aoti_compile_and_package(program, package_path=path, inductor_configs=settings)
+
+
 def script_with_forward(module: Any) -> torch.ScriptModule | None:
     if not isinstance(module, torch.jit.ScriptModule):
         return None

@@ -27,7 +27,9 @@ def _render(table: tables.Table) -> str:
 
 
 def main_table(result: Result) -> str:
-    """The layers of counts and profiles; otherwise the summary."""
+    """The overview, if there is one; the layers of counts and profiles; otherwise the summary."""
+    if (overview := tables.overview(result)).header:
+        return _render(overview)
     layered = not result.comparisons and all("rows" in each.metrics for each in result.benchmarks)
     return _render(tables.layers(result) if layered else tables.summary(result))
 

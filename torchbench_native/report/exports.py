@@ -29,6 +29,8 @@ def _timings(result: Result) -> list[_Timing]:
     found = []
     own_names = Counter(map(_identity, result.benchmarks))
     for each in result.benchmarks:
+        if each.error and (each.case or each.conversion):
+            continue  # one among many, whose absence says enough
         if each.error:
             raise UsageError(
                 f"The measurement of {each.name} is incomplete, which this format cannot say.",

@@ -10,6 +10,8 @@ from torchbench_native.report import terminal
 from torchbench_native.results import answer, combined
 from torchbench_native.results.layer_views import brief, change_table
 from torchbench_native.results.model import Result
+from torchbench_native.results.overviews import overview
+from torchbench_native.results.overviews.table import NOTE, NUMBERS, Overview
 from torchbench_native.results.text import inert
 
 _MOST = 40
@@ -71,6 +73,18 @@ def _statement(each: answer.Statement) -> str:
     )
 
 
+def _overview(found: Overview) -> list[str]:
+    """Where there is no room for all, the rows that need attention come first."""
+    header, *rows = found.written()
+    if len(rows) > _MOST:
+        urgent = [bool(r[NOTE]) or "slower" in (r.get("verdict") or "") for r in found.rows]
+        rows = [row for _, row in sorted(zip(urgent, rows, strict=True), key=lambda e: not e[0])]
+    texts = next((index for index, key in enumerate(header) if key in NUMBERS), 1)
+    blocks = [*map(_statement, found.statements), f"For {_text(found.title)}:"]
+    blocks += [_table([header, *rows[:_MOST]], texts), *_more(len(rows) - _MOST)]
+    return blocks + [f"<sub>{_text(remark)}</sub>" for remark in found.remarks[:_MOST]]
+
+
 def render(result: Result) -> str:
     histories = combined.histories(result, lambda series: series.summary)
     result, latest = combined.present_first(result, histories)
@@ -82,6 +96,8 @@ def render(result: Result) -> str:
         found = [each for each in found if each.subject not in tabled]
     blocks = [*map(_statement, found), *_more(len(latest.comparisons) - _MOST)]
     blocks += _steps(histories) + _summary(result)
+    if summed_up := overview(result):
+        blocks = _overview(summed_up)
     blocks += [f"> **Note:** {_text(f'{n.message} {n.advice}')}" for n in result.notices[:_MOST]]
     blocks += _more(len(result.notices) - _MOST)
     blocks += [_table(change_table(each.layers)) for each in result.comparisons if each.layers]

@@ -33,6 +33,8 @@ def document(result: Result) -> dict[str, Any]:
     for benchmark in result.benchmarks:
         if benchmark.counts:
             meta.setdefault("counts", {})[benchmark.name] = benchmark.counts
+        if benchmark.error:
+            meta.setdefault("errors", {})[benchmark.name] = benchmark.error
         if not benchmark.series:
             continue
         series = benchmark.series[0]

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from torchbench_native.results import overviews
 from torchbench_native.results.layers import Layer
 from torchbench_native.results.model import Benchmark, Result, Series
+from torchbench_native.results.overviews.table import NUMBERS
 from torchbench_native.results.text import nanoseconds_in, shape_text
 
 Cell = str | int | float | bool | None
@@ -85,11 +87,29 @@ def summary(result: Result) -> Table:
             rows.append([*row, *[None] * (len(header) - len(row)), *_remarks(benchmark, series)])
         if not benchmark.series:
             rows.append(
-                [benchmark.name, "count", *[None] * (len(header) - 2), *_remarks(benchmark, None)]
+                [
+                    benchmark.name,
+                    "count" if benchmark.counts else None,
+                    *[None] * (len(header) - 2),
+                    *_remarks(benchmark, None),
+                ]
             )
     return _without_empty_columns(
         [*header, "parameters", "MACs", "uncounted", "info", "error"], rows
     )
+
+
+def overview(result: Result) -> Table:
+    """It has no rows for a result that has no overview."""
+    if (found := overviews.overview(result)) is None:
+        return Table([], [])
+    units = {key: NUMBERS[key][1] if key in NUMBERS else "" for key in found.rows[0]}
+    header = [f"{key} ({unit.replace('ns', 'ms')})" if unit else key for key, unit in units.items()]
+    rows = [
+        [row[key] and row[key] / _MS if unit == "ns" else row[key] for key, unit in units.items()]
+        for row in found.rows
+    ]
+    return _without_empty_columns(header, rows)
 
 
 def sample_count(result: Result) -> int:
@@ -180,7 +200,7 @@ def changes(result: Result) -> Table:
     header += ["self before (ms)", "self after (ms)", "change (ms)", "beyond the noise"]
     rows: list[list[Cell]] = [
         [
-            *(each.baseline, each.candidate, row.path or "(root)", row.type),
+            *(each.baseline, each.candidate, row.label, row.type),
             *(ns and ns / _MS for ns in (row.baseline_ns, row.candidate_ns, row.difference_ns)),
             row.clear,
         ]
@@ -228,6 +248,10 @@ def flattened(facts: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Ce
 
 def facts_of(benchmark: Benchmark) -> dict[str, Any]:
     own = benchmark.origin.environment if benchmark.origin else {}
+    if case := benchmark.case:
+        own = (
+            own | case.environment | {"host": case.host, "rank": case.rank, "on cores": case.cores}
+        )
     return own | benchmark.model | benchmark.settings
 
 

@@ -11,6 +11,7 @@ from torchbench_native.report.columns import paragraph
 from torchbench_native.results import combined
 from torchbench_native.results.layer_views import View
 from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.results.overviews import overview
 from torchbench_native.results.text import counted, inert
 
 _VIEWS = {"load": views.load, "cold_start": views.cold_start}
@@ -32,10 +33,10 @@ def _body(benchmark: Benchmark) -> list[str]:
 
 def machine(result: Result) -> str:
     known = result.environment
-    if not {"torch", "threads", "cpu", "cores"} <= known.keys():
+    if not {"torch", "cpu", "cores"} <= known.keys():
         return ""
-    threads, cores = counted(known["threads"], "thread"), counted(known["cores"], "core")
-    return f"torch {known['torch']}, {threads}, {known['cpu']} ({cores})"
+    threads = f"{counted(known['threads'], 'thread')}, " if "threads" in known else ""
+    return f"torch {known['torch']}, {threads}{known['cpu']} ({counted(known['cores'], 'core')})"
 
 
 def _several(result: Result) -> str:
@@ -51,7 +52,9 @@ def _several(result: Result) -> str:
 def render(result: Result) -> str:
     if any(each.origin for each in result.benchmarks):
         return _several(result)
-    if result.comparisons:
+    if summed_up := overview(result):
+        lines = views.overview(summed_up)
+    elif result.comparisons:
         lines = views.comparison(result)
         for each in (each for each in result.benchmarks if "view" in each.metrics):
             lines += ["", *_heading(each), *terminal_layers.profile(each)]
@@ -61,7 +64,7 @@ def render(result: Result) -> str:
         lines = []
         for each in result.benchmarks:
             lines += _heading(each) + _body(each)
-    for error in dict.fromkeys(each.error for each in result.benchmarks if each.error):
+    for error in dict.fromkeys(e.error for e in result.benchmarks if e.error and not summed_up):
         lines += paragraph(f"Incomplete: {error}", "  ", "    ")
     return "".join(f"{line}\n" for line in lines + paragraph(machine(result), "  ", "  "))
 

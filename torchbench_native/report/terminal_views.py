@@ -5,11 +5,12 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable, Sequence
 
-from torchbench_native.report.columns import paragraph, table
+from torchbench_native.report.columns import paragraph, table, table_rows
 from torchbench_native.results.answer import span, sparkline, uncertainty, verdict_details
 from torchbench_native.results.combined import History
 from torchbench_native.results.layer_views import change_table
 from torchbench_native.results.model import COLD_PHASES, Benchmark, Comparison, Result, Series
+from torchbench_native.results.overviews.table import NOTE, NUMBERS, Overview
 from torchbench_native.results.text import counted, duration, figure, size, time_writer
 from torchbench_native.stats.summary import Summary
 
@@ -118,6 +119,8 @@ def cold_start(benchmark: Benchmark) -> list[str]:
     lines = table(rows, right=[1])
     if (steady := benchmark.phase("forward")) and steady.summary:
         lines.append(f"  a steady call takes {duration(steady.summary.p50)} (median)")
+    if peak := benchmark.metrics.get("peak_bytes"):
+        lines.append(f"  memory: {size(peak)} at the peak, on top of import torch")
     if limit := benchmark.metrics.get("read_limit_ns"):
         times = figure(benchmark.metrics["ratio_to_limit"], 2)
         lines.append(
@@ -219,6 +222,21 @@ def comparison(result: Result) -> list[str]:
     for verdict in result.comparisons:
         lines += _verdict(verdict, labels, several)
     return lines
+
+
+def overview(found: Overview) -> list[str]:
+    """A note goes under its row, where it has room."""
+    rows, noted = found.written(), NOTE in found.columns
+    notes = ["", *(row[-1] * noted for row in rows[1:])]
+    right = [index for index, key in enumerate(found.columns) if key in NUMBERS]
+    blocks = table_rows([row[: -1 if noted else None] for row in rows], right)
+    lines = paragraph(found.title)
+    for block, note in zip(blocks, notes, strict=True):
+        lines += block + paragraph(note, "    ", "    ")
+    for each in found.statements:
+        lines += paragraph(str(each))
+        lines += [line for detail in each.details for line in paragraph(detail, "  ", "    ")]
+    return lines + [line for remark in found.remarks for line in paragraph(remark, "  ", "    ")]
 
 
 def history(found: History) -> list[str]:

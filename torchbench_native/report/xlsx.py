@@ -119,6 +119,7 @@ def _over_threshold(book: _Book, result: Result, threshold_ns: float | None) -> 
 def render(result: Result, threshold_ns: float | None) -> bytes:
     stream = io.BytesIO()
     book = _Book(stream)
+    book.sheet("Overview", tables.overview(result))
     book.sheet("Summary", tables.summary(result))
     book.sheet("Notices", tables.notices(result))
     book.sheet("Samples", tables.samples(result), tables.sample_count(result))

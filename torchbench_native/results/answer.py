@@ -54,9 +54,17 @@ class Statement:
     details: list[str] = field(default_factory=list)
     verdict: str = ""
 
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.figure}" + f" ({self.certainty})" * bool(self.certainty)
+
 
 def _shown(condition: object) -> str:
     return "none" if condition in (None, "") else str(condition)
+
+
+def changed_conditions(comparison: Comparison) -> list[str]:
+    changes = comparison.differing_conditions.items()
+    return [f"{key}: {_shown(ours)} against {_shown(theirs)}" for key, (ours, theirs) in changes]
 
 
 def verdict_details(comparison: Comparison) -> list[str]:
@@ -68,9 +76,7 @@ def verdict_details(comparison: Comparison) -> list[str]:
         details.append(f"outputs differ by at most {gap:.3g}" if gap else "outputs are identical")
     elif difference is None and comparison.paired and comparison.phase == "forward":
         details.append("outputs not compared: they hold no numbers")
-    for key, (ours, theirs) in comparison.differing_conditions.items():
-        details.append(f"{key}: {_shown(ours)} against {_shown(theirs)}")
-    return details
+    return details + changed_conditions(comparison)
 
 
 def _verdict(comparison: Comparison) -> Statement:

@@ -33,7 +33,8 @@ def combine(labelled: Sequence[tuple[str, Result]]) -> Result:
     whole = Result([], shared)
     for label, (_, result) in zip(distinct([name for name, _ in labelled]), labelled, strict=True):
         for each in result.benchmarks:
-            origin = Origin(label, each.name, result.environment)
+            own = each.case.environment if each.case else {}
+            origin = Origin(label, each.name, result.environment | own)
             if each.origin:
                 origin = replace(each.origin, result=f"{label}: {each.origin.result}")
             whole.benchmarks.append(replace(each, name=f"{label}: {each.name}", origin=origin))
@@ -56,9 +57,10 @@ def parts(whole: Result) -> list[tuple[str, Result]]:
         part = found.setdefault(origin.result, Result([], origin.environment))
         part.benchmarks.append(replace(each, name=origin.name, origin=None))
     for comparison in whole.comparisons:
-        baseline, candidate = origins[comparison.baseline], origins[comparison.candidate]
-        renamed = replace(comparison, baseline=baseline.name, candidate=candidate.name)
-        found[baseline.result].comparisons.append(renamed)
+        candidate = origins[comparison.candidate]
+        baseline = comparison.baseline.removeprefix(f"{candidate.result}: ")
+        renamed = replace(comparison, baseline=baseline, candidate=candidate.name)
+        found[candidate.result].comparisons.append(renamed)
     return list(found.items())
 
 

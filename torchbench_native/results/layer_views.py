@@ -80,7 +80,7 @@ def change_table(found: Sequence[LayerChange], most: int = 12) -> list[list[str]
             "-" if ns is None else f"{ns / scale:.3f}"
             for ns in (each.baseline_ns, each.candidate_ns)
         )
-        label = f"{each.path or '(root)'} {each.type if each.type != 'operator' else ''}".strip()
+        label = f"{each.label} {each.type if each.type != 'operator' else ''}".strip()
         rows.append([label, *sides, f"{each.difference_ns / scale:+.3f}", each.doubt])
     rest = found[most:]
     for label, group in [(counted(len(rest), "more row"), rest)] * bool(rest) + [("all", found)]:

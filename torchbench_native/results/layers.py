@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+_ROOT = "(root)"
 Quartiles = tuple[float, float]
 
 
@@ -62,7 +63,7 @@ class Layer(Struct, omit_defaults=True):
 
     @property
     def label(self) -> str:
-        return self.path or "(root)"
+        return self.path or _ROOT
 
     @property
     def depth(self) -> int:
@@ -84,6 +85,10 @@ class LayerChange(Struct):
     difference_ns: float
     # Whether the middle halves of the two sides' calls lie apart; None with too few calls.
     clear: bool | None
+
+    @property
+    def label(self) -> str:
+        return self.path or _ROOT
 
     @property
     def doubt(self) -> str:

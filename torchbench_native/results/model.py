@@ -12,9 +12,11 @@ from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
 from torchbench_native.results import notebook
+from torchbench_native.results.cases import Case, Conversion, Replication
 from torchbench_native.results.layer_views import View
 from torchbench_native.results.layers import Counts, Layer, LayerChange
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.overviews import overview
 from torchbench_native.results.tables import Tables
 from torchbench_native.results.text import (
     counted,
@@ -141,6 +143,9 @@ class Benchmark(Struct, omit_defaults=True):
     operators: list[Layer] = []
     types: list[Layer] = []
     origin: Origin | None = None
+    case: Case | None = None
+    conversion: Conversion | None = None
+    replication: Replication | None = None
 
     @property
     def headline(self) -> Series | None:
@@ -150,6 +155,11 @@ class Benchmark(Struct, omit_defaults=True):
             return series
         first = series.runs[0]
         return series.after_first() if len(first.samples) > 1 and not first.warmup else series
+
+    @property
+    def items_per_second(self) -> float | None:
+        rate: float | None = self.metrics.get("calls_per_second")
+        return rate and rate * int(self.settings.get("batch_size") or 1)
 
     def with_tables(self, tables: Tables) -> Benchmark:
         def convert(rows: list[dict[str, Any]]) -> list[Layer]:
@@ -270,7 +280,8 @@ class Result(Struct):
 
     def __repr__(self) -> str:
         shown = 10
-        lines = []
+        summed_up = overview(self)
+        lines = [inert(str(each)) for each in summed_up.statements] if summed_up else []
         for each in self.benchmarks[:shown]:
             lines += [f"{inert(each.name)} {series!r}" for series in each.series[:1]]
             lines += [f"{inert(each.name)}: {each.counts}"] if each.counts else []

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from torchbench_native.results import answer
 from torchbench_native.results.layer_views import brief
+from torchbench_native.results.overviews import overview
 from torchbench_native.results.text import inert
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 def fragment(result: Result) -> str:
     found, more = answer.statements(result, lambda series: series.summary, _MOST)
+    if summed_up := overview(result):
+        found, more = summed_up.statements, 0
     parts = [
         f'<p>{_text(each.subject)}<br><strong style="font-size:1.5em">{_text(each.figure)}</strong>'
         f"<br>{'<br>'.join(map(_text, [each.certainty, *each.details]))}</p>"
@@ -42,6 +45,8 @@ def fragment(result: Result) -> str:
     parts += [
         f"<p><em>Note:</em> {_text(f'{n.message} {n.advice}')}</p>" for n in result.notices[:_MOST]
     ]
+    if summed_up:
+        return f"<div>{''.join(parts)}{_table(summed_up.written())}</div>"
     rows = [["", "median", "samples", "fastest", "spread", "p99"]]
     for benchmark in result.benchmarks[:_MOST]:
         if (series := benchmark.headline) and (summary := series.summary):

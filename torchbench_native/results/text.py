@@ -41,8 +41,9 @@ def time_writer(typical_ns: float) -> Callable[[float], str]:
     return lambda ns: f"{figure(ns / scale)} {unit}"
 
 
-def duration(ns: float) -> str:
-    return time_writer(ns)(ns)
+def duration(ns: float, digits: int = 4) -> str:
+    unit, scale = time_unit(ns)
+    return f"{figure(ns / scale, digits)} {unit}"
 
 
 def scaled(count: float, unit: str = "") -> str:
@@ -64,6 +65,11 @@ def shape_text(sizes: Sequence[int]) -> str:
 def counted(count: int, noun: str) -> str:
     plural = "es" if noun.endswith(("s", "ch")) else "s"
     return f"{count:,} {noun}{'' if count == 1 else plural}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)
 
 
 def distinct(names: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ Scope = Literal["processes", "samples"]
 
 ALPHA = 0.05
 FEWEST_REPLICATES = 4
-_MOST_STRETCHES = 20
+MOST_STRETCHES = 20
 # The mixture's prior precision. Any value is valid; this one is tightest from 5 to 30 replicates.
 _PRIOR = 0.15
 
@@ -25,20 +25,24 @@ def mean_and_stdev(values: Sequence[float]) -> tuple[float, float]:
     return mean, math.sqrt(sum([(value - mean) * (value - mean) for value in values]) / len(values))
 
 
-def anytime_radius(values: Sequence[float], alpha: float = ALPHA) -> float:
-    """Half-width for the mean that holds however often we look before stopping.
+def anytime_factor(n: int, alpha: float = ALPHA) -> float:
+    """A half-width for the mean, in standard deviations, that holds however often we look.
 
     A t interval checked after every replicate errs far more often than alpha. This is the
     confidence sequence from the scale-invariant Gaussian mixture martingale, by Ville's inequality.
     """
-    n = len(values)
     if n < FEWEST_REPLICATES:
         return math.inf
     weight = n + _PRIOR
     root = (alpha**2 * _PRIOR / weight) ** (1 / n)
     if root * weight <= _PRIOR:
         return math.inf
-    return mean_and_stdev(values)[1] * math.sqrt((1 - root) * weight / (root * weight - _PRIOR))
+    return math.sqrt((1 - root) * weight / (root * weight - _PRIOR))
+
+
+def anytime_radius(values: Sequence[float], alpha: float = ALPHA) -> float:
+    factor = anytime_factor(len(values), alpha)
+    return factor * mean_and_stdev(values)[1] if math.isfinite(factor) else math.inf
 
 
 def order_interval(values: Sequence[float]) -> Interval | None:
@@ -61,7 +65,7 @@ def median_interval(
         factor = math.exp(min(anytime_radius([math.log(each) for each in medians]), 700))
         return (centre / factor, centre * factor), "processes"
     pooled = list(chain(*runs)) if pooled is None else pooled
-    bounds = order_interval(stretch_medians(pooled, _MOST_STRETCHES))
+    bounds = order_interval(stretch_medians(pooled, MOST_STRETCHES))
     if bounds is None:
         return None, None
     return (min(bounds[0], centre), max(bounds[1], centre)), "samples"

@@ -7,8 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from torchbench_native.stats.intervals import ALPHA, Interval, anytime_radius
+from torchbench_native.stats.intervals import (
+    ALPHA,
+    MOST_STRETCHES,
+    Interval,
+    anytime_factor,
+    anytime_radius,
+)
 from torchbench_native.stats.order import median
+from torchbench_native.stats.student import critical_value
 from torchbench_native.stats.summary import Summary
 
 Verdict = Literal["faster", "slower", "equivalent", "inconclusive"]
@@ -65,21 +72,28 @@ def paired_ratio(replicates: Sequence[float], comparisons: int = 1) -> Ratio:
     return Ratio(sum(replicates) / len(replicates), anytime_radius(replicates, ALPHA / comparisons))
 
 
-def unpaired_ratio(baseline: Summary, candidate: Summary) -> Ratio:
-    log = math.log(candidate.p50 / baseline.p50)
-    arms = []
-    for side in (baseline, candidate):
-        if side.interval_scope == "processes" and side.sampling_error is not None:
-            # Not its interval, whose allowance for the machine is covered by the one below.
-            low, high = side.p50, side.p50 * (1 + side.sampling_error)
-        elif side.interval is not None:
-            low, high = side.interval
-        elif side.n >= 3:
-            low, high = side.p0, side.p100
-        else:
-            return Ratio(log, math.inf)
-        arms.append(math.log(max(high / side.p50, side.p50 / low)) if low > 0 else math.inf)
-    allowance = max(
-        UNPAIRED_ALLOWANCE[side.interval_scope or "samples"] for side in (baseline, candidate)
-    )
-    return Ratio(log, math.hypot(*arms) + math.log1p(allowance))
+def _arm(side: Summary, processes: int, alpha: float) -> float:
+    """One side's own uncertainty, as a logarithm."""
+    if side.interval_scope == "processes" and side.sampling_error is not None:
+        # Not its interval, whose allowance for the machine is covered by the one for both.
+        radius = math.log1p(side.sampling_error)
+        # Few processes give no confidence sequence at a small alpha, but a t interval they do.
+        standard_error = radius / anytime_factor(processes) / math.sqrt(processes - 1)
+        return max(radius, standard_error * critical_value(alpha, processes - 1))
+    low, high = side.interval or (side.p0, side.p100)
+    if side.n < 3 or low <= 0:
+        return math.inf
+    freedom = min(side.n, MOST_STRETCHES) - 1
+    widening = critical_value(alpha, freedom) / critical_value(ALPHA, freedom)
+    return widening * math.log(max(high / side.p50, side.p50 / low))
+
+
+def unpaired_ratio(
+    baseline: Summary, candidate: Summary, processes: Sequence[int], comparisons: int = 1
+) -> Ratio:
+    """`processes` is each side's number. The comparisons share one error budget here too."""
+    sides, alpha = (baseline, candidate), ALPHA / comparisons
+    arms = [_arm(side, count, alpha) for side, count in zip(sides, processes, strict=True)]
+    allowance = max(UNPAIRED_ALLOWANCE[side.interval_scope or "samples"] for side in sides)
+    drift = math.log1p(allowance) * critical_value(alpha) / critical_value(ALPHA)
+    return Ratio(math.log(candidate.p50 / baseline.p50), math.hypot(*arms) + drift)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,7 @@ class Axis:
     high: float
     unit: Unit
     logarithmic: bool = False
+    marks: Sequence[float] = ()  # where the ticks go, if not at round numbers
 
     @classmethod
     def over(cls, low: float, high: float, unit: Unit, logarithmic: bool = False) -> Axis:
@@ -58,7 +60,9 @@ class Axis:
     @property
     def ticks(self) -> list[tuple[float, str]]:
         low, high = self.low / self.unit.size, self.high / self.unit.size
-        if self.logarithmic and high > 4 * low:
+        if self.marks:
+            values = list(self.marks)
+        elif self.logarithmic and high > 4 * low:
             powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
             leading = (1, 2, 5) if high < 200 * low else (1,)
             values = [digit * 10.0**power for power in powers for digit in leading]

@@ -60,7 +60,7 @@ def waterfall(benchmark: Benchmark) -> Chart:
 
 def changes(comparison: Comparison) -> Chart:
     shown, rest = comparison.layers[:_CHANGES_SHOWN], comparison.layers[_CHANGES_SHOWN:]
-    found = [(f"{each.path or '(root)'}", each.difference_ns, each) for each in shown]
+    found = [(each.label, each.difference_ns, each) for each in shown]
     remainder = [(counted(len(rest), "more row"), sum(e.difference_ns for e in rest), None)]
     every = [*found, *remainder * bool(rest)]
     sizes = [0.0, *(ns for _, ns, _ in every)]

@@ -12,9 +12,11 @@ from markupsafe import Markup
 
 from torchbench_native import __version__
 from torchbench_native.report import tables, terminal
-from torchbench_native.report.html import figures, layers, samples
+from torchbench_native.report.html import figures, layers, samples, tradeoffs
 from torchbench_native.results import answer, combined
 from torchbench_native.results.model import Benchmark, Result, Series
+from torchbench_native.results.overviews import overview
+from torchbench_native.results.overviews.table import NOTE, NUMBERS, Overview
 from torchbench_native.results.text import inert
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -84,6 +86,15 @@ class _Page:
                 )
         return rows
 
+    def overview(self, found: Overview) -> dict[str, Any]:
+        header, *rows = found.written()
+        kinds = [
+            "" if key in NUMBERS else "text wraps" if key == NOTE else "text" for key in header
+        ]
+        remarks = self.first(found.remarks, _MOST_ROWS, "remarks")
+        table = {"header": header, "rows": rows, "kinds": kinds}
+        return table | {"title": found.title, "remarks": remarks}
+
     def counts(self) -> tables.Table:
         table = tables.counts(self.result)
         rows = self.first(list(table.rows), _MOST_ROWS, "counts")
@@ -117,7 +128,10 @@ class _Page:
         result, digest = self.result, self.digest
         benchmarks, comparisons = result.benchmarks, result.comparisons
         statements, more = answer.statements(self.latest, digest.summary, _MOST_ANSWERS)
-        cold = [each for each in benchmarks if each.phase("cold_start") and each.series[0].samples]
+        if summed_up := overview(result, digest.summary):
+            statements, more = summed_up.statements, 0
+        plots = tradeoffs.of_formats(result) + tradeoffs.of_cases(result)
+        cold = [each for each in benchmarks if each.phase("import") and each.series[0].samples]
         changed = [each for each in comparisons if each.layers]
         layered = [each for each in benchmarks if each.layers]
         trees = self.first(layered, _MOST_TREES, "profiles")
@@ -127,6 +141,8 @@ class _Page:
             "statements": statements,
             "more_statements": more,
             "notices": self.first(result.notices, _MOST_ROWS, "notices"),
+            "overview": summed_up and self.overview(summed_up),
+            "plots": self.first(plots, _MOST_CHARTS, "curves"),
             "ratios": comparisons and figures.ratios(self.first(comparisons, _MOST_ROWS, "ratios")),
             "changes": list(map(figures.changes, self.first(changed, _MOST_CHARTS, "changes"))),
             "histories": list(

@@ -1,0 +1,65 @@
+"""Measures every case of a suite file. Under torchrun, the ranks share the cases out.
+
+The file has [[model]] tables, each with a path. Its keys are the flags of `run`, and measure,
+input, batch_size, threads, dtype and device take lists, which multiply. Keys above the first table
+apply to all:
+
+  measure = ["run", "load"]   # and cold, count, profile
+  batch_size = [1, 8]
+
+  [[model]]
+  path = "model.pt"
+  input = "1x3x224x224"
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from typing import TYPE_CHECKING
+
+from torchbench_native.cli import delivery
+from torchbench_native.cli import flags as shared
+from torchbench_native.cli.parser import Parser
+from torchbench_native.errors import UsageError
+from torchbench_native.report import outputs
+
+if TYPE_CHECKING:
+    from torchbench_native.results.model import Result
+
+
+def add_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("path", metavar="FILE.toml")
+    parser.add_switch("--resume", "measure only the cases that the last run did not finish")
+    add("--progress-dir", metavar="DIR", help="where each case is saved (default: FILE.progress)")
+    add("--baseline", metavar="OLD.json", help="compare each case with the same one there")
+    shared.add_gate(parser)
+    delivery.add_flags(parser)
+
+
+def execute(flags: argparse.Namespace) -> int:
+    from torchbench_native.measure.suites import running, team
+
+    def save(so_far: Result) -> None:
+        for path in (path for path in flags.output if outputs.format_of(path) == "json"):
+            with contextlib.suppress(UsageError):  # the last write will say so
+                outputs.write(so_far, path)
+
+    inputs = [flags.path, *filter(None, [flags.baseline])]
+    request = running.Request(
+        flags.path,
+        flags.resume,
+        flags.baseline,
+        flags.fail_if_slower,
+        flags.progress_dir,
+        delivery.tell,
+        check=lambda: delivery.check_files(flags, inputs, holds={"samples", "profile"}),
+        save=save if flags.output else None,
+    )
+    with delivery.partial_results(flags):
+        result = running.run_suite(request)
+    if not team.leads():
+        return 0
+    delivery.deliver(result, flags)
+    return delivery.exit_status(result)

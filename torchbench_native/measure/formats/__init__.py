@@ -1,0 +1,1 @@
+"""Builds a model in every runtime that it can reach, checks each, and ranks them."""

@@ -1,0 +1,75 @@
+"""The folder of built files, and its record of what each was built from."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import msgspec
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models.inspection import sha256
+from torchbench_native.results.files import as_json, write_atomically
+from torchbench_native.results.text import storable
+
+_INDEX = "torchbench-formats.json"
+
+
+class _Entry(msgspec.Struct):
+    key: str
+    sha256: str
+    build_ns: int
+
+
+class Shelf(contextlib.ExitStack):
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._shown, self.folder = storable(folder), Path(os.path.expanduser(folder)).absolute()
+        self._entries: dict[str, _Entry] = {}
+
+    def __enter__(self) -> Shelf:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.folder).close()
+            self.callback(os.close, lock := os.open(self.folder, os.O_RDONLY))
+        except OSError as error:
+            cause = f"Files cannot be kept in {self._shown} ({error.strerror})."
+            raise UsageError(cause, "Name a folder that you may write to.") from None
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            cause = f"Another command is using {self._shown}."
+            raise UsageError(cause, "Wait for it, or name another folder.") from None
+        except OSError:
+            pass  # some network file systems have no locks
+        with contextlib.suppress(FileNotFoundError, ValueError, msgspec.DecodeError):
+            index = (self.folder / _INDEX).read_bytes()
+            self._entries = msgspec.json.decode(index, type=dict[str, _Entry])
+        return self
+
+    def refuse_to_overwrite(self, names: Iterable[str], original: str | None) -> None:
+        for name, path in ((name, self.folder / name) for name in names):
+            is_original = original is not None and path.exists() and path.samefile(original)
+            if is_original or (os.path.lexists(path) and name not in self._entries):
+                raise UsageError(
+                    f"{self._shown} holds a {name} that would be overwritten.",
+                    "Move it, or give --keep another folder.",
+                )
+
+    def get(self, name: str, key: str, build: Callable[[str], int]) -> tuple[Path, int, bool]:
+        """The file, the time that its build took, and whether that was an earlier build."""
+        path, entry = self.folder / name, self._entries.get(name)
+        if entry and entry.key == key and path.is_file() and sha256(str(path)) == entry.sha256:
+            return path, entry.build_ns, True
+        path.unlink(missing_ok=True)  # it would pass for this model's if the build failed
+        with tempfile.TemporaryDirectory(prefix=".building-", dir=self.folder) as scratch:
+            took = build(unfinished := os.path.join(scratch, name))
+            self._entries[name] = _Entry(key, sha256(unfinished), took)
+            write_atomically(self.folder / _INDEX, as_json(self._entries).encode())
+            os.replace(unfinished, path)
+        return path, took, False

@@ -1,0 +1,71 @@
+"""One model at several batch sizes and thread counts, and which of them is best."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import socket
+from collections.abc import Sequence
+
+from torchbench_native.errors import BenchmarkError, ModelError, UsageError
+from torchbench_native.measure.plan import Plan
+from torchbench_native.measure.pool import WorkerPool
+from torchbench_native.measure.suites.measuring import measure_group
+from torchbench_native.measure.suites.merging import merge
+from torchbench_native.measure.suites.progress import Tally, Tell
+from torchbench_native.measure.suites.tasks import MOST_CASES, Task, case_name
+from torchbench_native.models.spec import LIMITS, ModelSpec, whole_number
+from torchbench_native.results.cases import Case, Standing
+from torchbench_native.results.model import Benchmark, Result
+
+
+def rank_settings(benchmarks: Sequence[Benchmark], budget_ns: float | None) -> None:
+    """A setting is within the budget only if the whole interval of its median is."""
+    rates = []
+    for each in benchmarks:
+        if each.error or not each.case or not (summary := each.series[0].summary):
+            continue
+        low, high = summary.interval or (summary.p0, summary.p100)
+        each.case.sweep = standing = Standing("behind", budget_ns)
+        if budget_ns is not None and high > budget_ns:
+            standing.place = "over budget" if low > budget_ns else "near budget"
+        elif rate := each.items_per_second:
+            rates.append((rate, rate * summary.p50 / high, rate * summary.p50 / low, standing))
+    rates.sort(key=lambda each: -each[0])
+    for index, (_, _, highest, standing) in enumerate(rates):
+        standing.place = "best" if not index else "tied" if highest >= rates[0][1] else "behind"
+
+
+def run_sweep(
+    spec: ModelSpec,
+    plan: Plan,
+    batch_sizes: Sequence[int | None],
+    thread_counts: Sequence[int | None],
+    budget_ns: float | None,
+    tell: Tell,
+) -> Result:
+    if (count := len(batch_sizes) * len(thread_counts)) > MOST_CASES:
+        raise UsageError(f"The sweep has {count:,} cases.", f"Keep to {MOST_CASES:,}.")
+    spec.require_runnable()
+    tasks = []
+    for threads, size in itertools.product(thread_counts, batch_sizes):
+        point = {"batch_size": size, "threads": threads}
+        for setting in (setting for setting, value in point.items() if value is not None):
+            whole_number(setting.replace("_", " "), point[setting], *LIMITS[setting])
+        case = Case(spec.name, "run", batch_size=size, threads=threads)
+        own = dataclasses.replace(spec, name=case_name(case), batch_size=size, threads=threads)
+        tasks.append(Task(own.name, case, own, dataclasses.replace(plan, progress=Plan.progress)))
+    tally, finished = Tally(count, count, tell), list[Result]()
+    try:
+        with WorkerPool() as pool:
+            for task in tasks:
+                finished.append(measure_group([task], pool, host=socket.gethostname()))
+                tally.add(finished[-1].benchmarks[0], len(finished))
+    except (BenchmarkError, KeyboardInterrupt) as error:
+        error.result = merge(tasks, finished) if finished else None  # type: ignore[union-attr]
+        raise
+    result = merge(tasks, finished)
+    if not any(each.series for each in result.benchmarks):
+        raise ModelError(f"No setting could be measured. {result.benchmarks[0].error}")
+    rank_settings(result.benchmarks, budget_ns)
+    return result

@@ -1,0 +1,58 @@
+"""More inputs like the given ones. A trace is right on its own example, whatever else it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import torch
+
+from torchbench_native.models import trees
+from torchbench_native.models.input_values import Arguments
+
+Change = Callable[[torch.Tensor], torch.Tensor]
+
+
+def _mirrored(values: torch.Tensor) -> torch.Tensor:
+    """It takes the other side of most branches on the data, and stays within the given range."""
+    low, high = values.min(), values.max()
+    return -values if low < 0 < high else (high + low) - values
+
+
+def _drawn_again(values: torch.Tensor) -> torch.Tensor:
+    """From among its own values, so that ids and indices stay valid."""
+    generator = torch.Generator().manual_seed(values.numel())
+    places = torch.randint(values.numel(), values.shape, generator=generator)
+    return values.flatten()[places.to(values.device)]
+
+
+def _changed(arguments: Arguments, floats: Change | None, others: Change | None) -> Arguments:
+    def change(tensor: torch.Tensor) -> torch.Tensor:
+        how = floats if tensor.is_floating_point() else others
+        if how is None or not trees.is_dense(tensor) or not tensor.numel():
+            return tensor
+        return torch.empty_like(tensor).copy_(how(tensor.detach()))
+
+    changed: Arguments = trees.map_tensors(change, arguments)
+    return changed
+
+
+def _same(first: Arguments, second: Arguments) -> bool:
+    pairs = zip(trees.tensors(first), trees.tensors(second), strict=True)
+    return all(ours is theirs or torch.equal(ours, theirs) for ours, theirs in pairs)
+
+
+def others_like(given: Arguments) -> Iterator[Arguments]:
+    """Of the same shapes, the most telling first. The model may refuse some."""
+    seen = [given]
+    for floats, others in (
+        (_mirrored, None),
+        (_drawn_again, _drawn_again),
+        (None, lambda values: values.flatten().flip(0).view(values.shape)),
+        (_drawn_again, None),
+        (lambda values: values * 0.5 + 0.25, None),  # for constants, which none of those change
+        (None, lambda values: torch.zeros_like(values)),
+    ):
+        probe = _changed(given, floats, others)
+        if not any(_same(probe, each) for each in seen):
+            seen.append(probe)
+            yield probe

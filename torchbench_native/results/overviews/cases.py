@@ -1,0 +1,121 @@
+"""The cases of a suite or a sweep."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from torchbench_native.results import answer
+from torchbench_native.results.answer import Statement
+from torchbench_native.results.cases import Case
+from torchbench_native.results.overviews.table import NOTE, Overview, Summarise, median_of
+from torchbench_native.results.text import counted, duration, figure, listed
+
+if TYPE_CHECKING:
+    from torchbench_native.results.model import Benchmark, Result
+
+
+def _case_row(each: Benchmark, case: Case, summarise: Summarise) -> dict[str, Any]:
+    summary = None if each.error or not each.headline else summarise(each.headline)
+    interval = summary and summary.interval
+    place = case.sweep and case.sweep.place
+    return {
+        "model": case.model,
+        "measure": case.measure,
+        "input": case.input,
+        "dtype": case.dtype,
+        "device": case.device,
+        "batch": case.batch_size,
+        "threads": case.threads,
+        "median": summary and summary.p50,
+        "+/-": max(abs(end / summary.p50 - 1) for end in interval)
+        if summary and interval
+        else None,
+        "p90": summary.p90 if summary and case.sweep and summary.supports(90) else None,
+        "items/s": each.items_per_second if summary and case.measure == "run" else None,
+        "MACs": each.counts and each.counts.macs,
+        "ratio": None,
+        "verdict": None if place == "behind" else place,
+        "host": case.host,
+        NOTE: each.error
+        or ("Some operators are uncounted." if each.counts and each.counts.uncounted else None),
+    }
+
+
+def _setting(case: Case) -> str:
+    parts = [case.batch_size and f"batch {case.batch_size}"]
+    parts.append(case.threads and counted(case.threads, "thread"))
+    return ", ".join(part for part in parts if part) or "as given"
+
+
+def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
+    budget = next(case.sweep.budget_ns for _, case in cases if case.sweep)
+    subject = "Most throughput" + (f" within {duration(budget, 3)}" if budget else "")
+    placed = {
+        place: [(each, case) for each, case in cases if case.sweep and case.sweep.place == place]
+        for place in ("best", "tied", "near budget")
+    }
+    details = [
+        f"{words} {'; '.join(_setting(case) for _, case in placed[place])}."
+        for place, words in (
+            ("tied", "Too close to tell from"),
+            ("near budget", "Too near the budget to tell:"),
+        )
+        if placed[place]
+    ]
+    if not placed["best"]:
+        return Statement(subject, "none", "no setting is clearly within it", details)
+    best, case = placed["best"][0]
+    rate, call = figure(best.items_per_second or 0, 3), duration(median_of(best, "forward") or 0, 3)
+    return Statement(subject, _setting(case), f"{rate} items/s, {call} a call", details)
+
+
+def _tally(result: Result) -> list[Statement]:
+    failed = sum(bool(each.error) for each in result.benchmarks)
+    outcome = f"{failed:,} without a result" if failed else "all measured"
+    found = [Statement("Suite", counted(len(result.benchmarks), "case"), outcome)]
+    if result.comparisons:
+        verdicts = Counter(each.verdict for each in result.comparisons)
+        gates = Counter(each.gate for each in result.comparisons if each.gate)
+        slower = [each.candidate for each in result.comparisons if each.gate == "failed"]
+        details = [", ".join(f"{n:,} {word}" for word, n in sorted(gates.items()))] if gates else []
+        details = [f"--fail-if-slower: {each}" for each in details]
+        details += [f"Failed: {listed(slower)}"] * bool(slower)
+        rest = ", ".join(
+            f"{n:,} {word}" for word, n in sorted(verdicts.items()) if word != "slower"
+        )
+        headline = f"{verdicts['slower']:,} slower"
+        tone = "slower" * bool(verdicts["slower"])
+        found.append(Statement("Against the baselines", headline, rest, details, tone))
+    return found
+
+
+def of_cases(
+    result: Result, cases: Sequence[tuple[Benchmark, Case]], summarise: Summarise
+) -> Overview:
+    rows = {each.name: _case_row(each, case, summarise) for each, case in cases}
+    remarks, judged = [], set()
+    for each in result.comparisons:
+        changes = [] if each.paired else answer.changed_conditions(each)
+        if each.candidate in judged or changes:
+            verdict = f"{each.sentence(each.candidate)} against {each.baseline}"
+            remarks.append("; ".join([verdict, *changes]) + ".")
+        if each.candidate not in judged:
+            verdict = each.verdict + ", fails" * (each.gate == "failed")
+            rows[each.candidate] |= {"ratio": each.ratio, "verdict": verdict}
+            judged.add(each.candidate)
+    if paired := {each.baseline for each in result.comparisons if each.paired}:
+        names = dict.fromkeys(case.model for each, case in cases if each.name in paired)
+        remarks.insert(
+            0, f"Interleaved with their baseline, {listed([*names])}, where they have one."
+        )
+    same = {}
+    for key in ("model", "measure", "input", "dtype", "device", "host"):
+        values = {row[key] for row in rows.values() if row[key] or key != "host"}
+        if len(values) == 1 and None not in values:
+            same[key] = "on " * (key == "host") + values.pop()
+    swept = any(case.sweep for _, case in cases)
+    statements = [_best_setting(cases)] if swept else _tally(result)
+    title = ", ".join(same.values() if "model" in same else ["Several models", *same.values()])
+    return Overview(title, statements, list(rows.values()), remarks, same)
