@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import subprocess
 import time
 import zipfile
 
@@ -54,6 +55,35 @@ class Repeater(nn.Module):
 class Mixed(nn.Module):
     def forward(self, x, n: int, y):
         return {"out": x.sin() * n + y}
+
+
+class Branching(nn.Module):
+    """A trace of it is right on its example, and wrong on the other side of the branch."""
+
+    def forward(self, x):
+        return x * 2 if x.sum() > 0 else x - 1
+
+
+def gated(log, wait_for=None):
+    """Notes each build in `log`, and its one call waits for a file, if one is named."""
+    with open(log, "a") as stream:
+        print(os.getppid(), *sorted(os.sched_getaffinity(0)), file=stream)
+
+    def call():
+        while wait_for and not os.path.exists(wait_for):
+            time.sleep(0.02)
+
+    return call
+
+
+def napping(milliseconds):
+    return lambda: time.sleep(milliseconds / 1000)
+
+
+def leaving_a_process(log):
+    with open(log, "w") as stream:
+        stream.write(str(subprocess.Popen(["sleep", "600"]).pid))
+    return lambda: None
 
 
 def net():

@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from torchbench_native.measure import jobs
 from torchbench_native.measure.formats.recipes import Wishes
-from torchbench_native.measure.plan import DEFAULT_TIMEOUT, DEFAULT_TRACE_FOLDER, Plan
+from torchbench_native.measure.plan import (
+    DEFAULT_TIMEOUT,
+    DEFAULT_TRACE_FOLDER,
+    INSTANCE_MARGIN,
+    Plan,
+)
 from torchbench_native.models.input_syntax import Inputs, parse_inputs
 from torchbench_native.models.spec import ModelFile, ModelSpec, Tracing, make_spec
 from torchbench_native.results.model import Result
@@ -222,6 +227,7 @@ def compare_formats(
     keep: str | os.PathLike[str] | None = None,
     tolerance: float | None = None,
     starts: int | None = None,
+    margin: float = INSTANCE_MARGIN,
     iterations: int | None = None,
     warmup: int | None = None,
     max_time: float | None = None,
@@ -234,7 +240,7 @@ def compare_formats(
 
     counts = [*dict.fromkeys(threads)] if isinstance(threads, Sequence) else [threads]
     wishes = Wishes.of(only, also, counts or [None], tolerance)
-    plan = Plan(iterations, warmup, processes, max_time, timeout=timeout)
+    plan = Plan(iterations, warmup, processes, max_time, margin=margin, timeout=timeout)
     spec = _spec(model, inputs, settings, SourceSettings)
     return choosing.compare_formats(spec, plan, wishes, keep, starts)
 

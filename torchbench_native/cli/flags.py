@@ -9,7 +9,7 @@ from typing import Any
 
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
-from torchbench_native.measure.plan import DEFAULT_TIMEOUT, Plan, Progress
+from torchbench_native.measure.plan import DEFAULT_TIMEOUT, USUAL_MARGIN, Plan, Progress
 from torchbench_native.models.input_syntax import Inputs, parse_inputs
 from torchbench_native.models.quantities import integer, integers, percentage, seconds
 from torchbench_native.models.spec import ALLOCATORS, DEMO, ModelSpec, make_spec
@@ -56,13 +56,13 @@ def add_batch_size(parser: Parser, sweeps: bool = False) -> None:
     _add_count(parser, "--batch-size", "the first dimension of the inputs", sweeps)
 
 
-def add_margin(parser: Parser) -> None:
+def add_margin(parser: Parser, default: float = USUAL_MARGIN) -> None:
     parser.add_argument(
         "--margin",
         type=percentage,
-        default=0.01,
+        default=default,
         metavar="PERCENT",
-        help="a smaller difference counts as none (default: 1%%)",
+        help=f"a smaller difference counts as none (default: {default:.0%}%)",
     )
 
 

@@ -11,7 +11,7 @@ from torchbench_native.cli import delivery
 from torchbench_native.cli import flags as shared
 from torchbench_native.cli.parser import Parser
 from torchbench_native.measure.formats.recipes import EXTRAS, RECIPES, Wishes
-from torchbench_native.measure.plan import COMPARE_SECONDS
+from torchbench_native.measure.plan import COMPARE_SECONDS, INSTANCE_MARGIN
 from torchbench_native.models.quantities import integer, percentage
 
 
@@ -31,7 +31,7 @@ def add_flags(parser: Parser) -> None:
     add("--starts", type=integer, metavar="N", help="cold starts of each (default: 1 to 3)")
     shared.add_opening(parser, sweeps=True)
     shared.add_batch_size(parser)
-    shared.add_margin(parser)
+    shared.add_margin(parser, INSTANCE_MARGIN)
     shared.add_stopping(parser, COMPARE_SECONDS)
     delivery.add_flags(parser)
 

@@ -44,7 +44,7 @@ class ColdStarts:
         self.notices: list[Notice] = []
         self.metrics: dict[str, Any] = {}
 
-    def _forwards(self, child: Child, phases: dict[str, float]) -> list[float]:
+    def _forwards(self, child: Child, phases: dict[str, float], calls: int) -> list[float]:
         """Adds the forward phases, and returns the steady calls."""
         host = child.host(self.spec.name)
         began = time.monotonic_ns()
@@ -64,13 +64,12 @@ class ColdStarts:
         phases["harness"] -= opened.converting_ns
         sampler = Sampler(host, self.worker.tape, opened)
         phases["first_forward"], phases["second_forward"] = sampler.take(2, warmup=True)
-        steady = sampler.take(_STEADY_CALLS, budget_ns=_STEADY_NS)
+        steady = sampler.take(calls, budget_ns=_STEADY_NS)
         phases["steady"] = sum(steady)
         return steady
 
     def sample(self) -> None:
-        spec = self.spec
-        still_cached = page_cache.evict(spec.file.path) if spec.file else None
+        still_cached = self._evict()
         began = time.monotonic_ns()  # one clock for every process on the machine
         child = self.worker.spawn(fresh=True)
         stamps = child.start()
@@ -83,10 +82,27 @@ class ColdStarts:
             "import": stamps["torch_imported"] - stamps["started"],
             "harness": time.monotonic_ns() - stamps["torch_imported"],
         }
+        self._load_and_call(child, began, phases, _STEADY_CALLS)
+        self.still_cached.append(still_cached)
+
+    def sample_after_import(self) -> None:
+        """In a fork of a worker that has imported only torch, and up to the second call."""
+        still_cached, child = self._evict(), self.worker.spawn()
+        child.start()
+        self._load_and_call(child, time.monotonic_ns(), {"harness": 0}, 0)
+        self.still_cached.append(still_cached)
+
+    def _evict(self) -> float | None:
+        return page_cache.evict(self.spec.file.path) if self.spec.file else None
+
+    def _load_and_call(
+        self, child: Child, began: int, phases: dict[str, float], calls: int
+    ) -> None:
+        spec = self.spec
         opened, loading = child.host(f"Loading {spec.name}").load_cold(spec)
         self.opened.append(opened)
         phases |= loading
-        steady = self._forwards(child, phases)
+        steady = self._forwards(child, phases, calls)
         ending = time.monotonic_ns()
         self.peaks.append(child.host(spec.name).peak_since_load())
         child.end()
@@ -96,7 +112,6 @@ class ColdStarts:
             {**phases, "exit": ended - ending, "cold_start": answer, "wall": ended - began}
         )
         self.steady.append(steady)
-        self.still_cached.append(still_cached)
 
     def measure_limit(self) -> None:
         if self.spec.file is not None and self.starts:

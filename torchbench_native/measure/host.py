@@ -16,7 +16,6 @@ from torchbench_native.measure.forward_subject import ForwardSubject
 from torchbench_native.measure.layer_subject import LayerSubject, ObservedSubject
 from torchbench_native.measure.load_subject import LoadSubject
 from torchbench_native.measure.plan import Plan
-from torchbench_native.measure.replica_subject import run_replicas
 from torchbench_native.measure.sampler import (
     Findings,
     Opened,
@@ -180,6 +179,8 @@ class Host:
         return getattr(self._subjects[handle], step)(*args)
 
     def replicas(self, spec: ModelSpec, plan: Plan, cores: list[list[int]]) -> list[ReplicaLog]:
+        from torchbench_native.measure.replica_subject import run_replicas
+
         return run_replicas(Host, spec, plan, cores)
 
     def first_output(self, handle: int) -> dict[str, outputs.Portable]:

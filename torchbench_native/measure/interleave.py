@@ -9,7 +9,13 @@ from typing import Any
 
 from torchbench_native.measure import agreement, cautions, load_cautions
 from torchbench_native.measure.labs import Lab
-from torchbench_native.measure.plan import COMPARE_SECONDS, PATIENCE_SECONDS, Plan, shares
+from torchbench_native.measure.plan import (
+    COMPARE_SECONDS,
+    INSTANCE_MARGIN,
+    PATIENCE_SECONDS,
+    Plan,
+    shares,
+)
 from torchbench_native.measure.sampler import Sampler
 from torchbench_native.measure.trial import Trial, keeping_partial, once_each
 from torchbench_native.measure.verdicts import differing_conditions, gate_notices, make_comparison
@@ -23,7 +29,6 @@ _REPLICATE_SECONDS = 0.06
 _WARMUP_SHARE = 0.25
 # Once there is a verdict, this much longer at most goes on narrowing the interval.
 _POLISH_SHARE = 0.1
-_LAYOUT_MAY_EXPLAIN = math.log(1.05)
 
 
 class Contest:
@@ -50,7 +55,8 @@ class Contest:
                 sampler.take(1, warmup=True)  # it may compile, which is no part of the budget
             self.began = self.lab.seconds()
         for trial, sampler in new:
-            trial.warm(sampler, self.plan, self.lab.seconds, _WARMUP_SHARE * self.budget / len(new))
+            limit = _WARMUP_SHARE * self.budget / min(len(new), 3)
+            trial.warm(sampler, self.plan, self.lab.seconds, limit)
 
     def _turn(self, sampler: Sampler, count: int | None) -> float:
         if count is None:
@@ -150,7 +156,11 @@ class Contest:
                 comparison.advice = self._what_would_settle(ratio)
             comparisons.append(comparison)
             differs = comparison.verdict in ("faster", "slower")
-            if differs and not self.lab.new_processes and abs(ratio.log) < _LAYOUT_MAY_EXPLAIN:
+            if (
+                differs
+                and not self.lab.new_processes
+                and abs(ratio.log) < math.log1p(INSTANCE_MARGIN)
+            ):
                 message = (
                     f"Only one instance of {candidate.name} was timed, and where its memory "
                     "happens to lie can make a difference this small."

@@ -76,6 +76,7 @@ class WorkerLab(contextlib.ExitStack):
         self._isolate = isolate or phase == "load" or from_several_folders(specs)
         self._pool = pool or WorkerPool(most_idle=0)
         self._loans: dict[Hashable, Loan] = {}
+        self._kept: list[Sampler] = []
 
     def _key(self, index: int) -> Hashable:
         spec = self.specs[index]
@@ -96,6 +97,9 @@ class WorkerLab(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def replicate(self) -> Iterator[list[Sampler]]:
+        if self._kept:
+            yield self._kept
+            return
         workers = {key: loan.ready() for key, loan in self._loans.items()}
         # Changing the thread count drops oneDNN's caches, so each count gets its own process.
         places = [(self._key(index), spec.threads) for index, spec in enumerate(self.specs)]
@@ -112,6 +116,8 @@ class WorkerLab(contextlib.ExitStack):
             host = children[places[index]].host(spec.name)
             opened = host.open_load(spec) if self._phase == "load" else host.open_forward(spec)
             samplers[index] = Sampler(host, worker.tape, opened)
-        yield [samplers[index] for index in range(len(places))]
-        for child in children.values():
+        ordered = [samplers[index] for index in range(len(places))]
+        self._kept = [] if self.new_processes else ordered
+        yield ordered
+        for child in children.values() if self.new_processes else ():
             child.end()

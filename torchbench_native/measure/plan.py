@@ -17,7 +17,9 @@ DEFAULT_TRACE_FOLDER = "traces"
 RUN_SECONDS, COMPARE_SECONDS, PROFILE_SECONDS = 4, 10, 3
 # With no --max-time, a slow model may take this long to reach the fewest replicates.
 PATIENCE_SECONDS = 60
-_USUAL_MARGIN = 0.01
+USUAL_MARGIN = 0.01
+# Where its memory happens to lie can make one instance of a model this much slower than another.
+INSTANCE_MARGIN = 0.05
 _LONGEST_SECONDS = 1_000_000
 
 # Called with the share that is done, only while no sample is being taken.
@@ -42,7 +44,7 @@ class Plan:
     processes: int | None = None
     max_time: float | None = None
     precision: float = 0.01
-    margin: float = _USUAL_MARGIN
+    margin: float = USUAL_MARGIN
     gate: float | None = None
     timeout: float | None = DEFAULT_TIMEOUT
     progress: Progress = _quiet
@@ -64,7 +66,7 @@ class Plan:
         _positive("margin", self.margin, 1)
         if self.gate is not None:
             # Below the usual margin, two copies of one model could trip it.
-            object.__setattr__(self, "gate", max(self.gate, min(self.margin, _USUAL_MARGIN)))
+            object.__setattr__(self, "gate", max(self.gate, min(self.margin, USUAL_MARGIN)))
 
 
 def shares(total: int, parts: int, cycle: int) -> list[int]:

@@ -11,7 +11,7 @@ from torchbench_native.errors import BenchmarkError
 from torchbench_native.measure import cautions, environment
 from torchbench_native.measure.plan import Plan
 from torchbench_native.measure.sampler import Findings, Sampler, Usage
-from torchbench_native.measure.warmup import warm_up, warm_up_exactly
+from torchbench_native.measure.warmup import calls_until_steady, warm_up, warm_up_exactly
 from torchbench_native.models import inspection
 from torchbench_native.models.spec import ModelSpec
 from torchbench_native.results.model import Benchmark, Result, Run, Series
@@ -27,6 +27,7 @@ class Trial:
         self.samplers: list[Sampler] = []
         self.findings: list[Findings] = []
         self.settled: list[bool] = []
+        self._enough_warmup: int | None = None
 
     def join(self, sampler: Sampler) -> bool:
         """Returns whether the sampler is new, and so still has to warm up."""
@@ -38,10 +39,13 @@ class Trial:
         self, sampler: Sampler, plan: Plan, seconds: Callable[[], float], limit: float
     ) -> None:
         may_batch = plan.iterations is None and self.phase == "forward"
-        if plan.warmup is None:
-            self.settled.append(warm_up(sampler, seconds, limit, may_batch))
-        else:
-            warm_up_exactly(sampler, plan.warmup, may_batch)
+        calls = self._enough_warmup if plan.warmup is None else plan.warmup
+        if calls is not None:
+            warm_up_exactly(sampler, calls, may_batch)
+            self.settled += [True] * (plan.warmup is None)
+            return
+        self.settled.append(warm_up(sampler, seconds, limit, may_batch))
+        self._enough_warmup = calls_until_steady(sampler) if self.settled[-1] else None
 
     def finish(self, sampler: Sampler) -> None:
         self.findings.append(sampler.finish(thorough=self.phase == "forward" and not self.findings))

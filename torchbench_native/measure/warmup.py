@@ -82,3 +82,13 @@ def warm_up(sampler: Sampler, seconds: Callable[[], float], limit: float, may_ba
             return False
         # Longer blocks bring out a slow trend.
         earlier, least = later, 1 if rebatched else count * 2 if earlier else count
+
+
+def calls_until_steady(sampler: Sampler) -> int | None:
+    """After a warm-up that settled: how many calls the next process needs, if they are long.
+
+    The last two blocks only proved that the time was steady, which a long call need not do twice.
+    """
+    if typical_ns(sampler, sampler.blocks[-1].columns["elapsed"]) < _CACHES_MATTER_BELOW_NS:
+        return None
+    return sum(len(block.columns["elapsed"]) for block in sampler.blocks[:-2])

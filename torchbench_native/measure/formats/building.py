@@ -35,6 +35,7 @@ class Candidate:
     spec: ModelSpec | None = None
     facts: Conversion = field(default_factory=Conversion)
     series: list[Series] = field(default_factory=list)
+    peak_bytes: float | None = None
     error: str | None = None
 
 

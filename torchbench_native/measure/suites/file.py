@@ -18,7 +18,6 @@ from torchbench_native.measure.jobs import MOST_CANDIDATES
 from torchbench_native.measure.plan import DEFAULT_LOADS, Plan
 from torchbench_native.measure.suites import keys
 from torchbench_native.measure.suites.tasks import MOST_CASES, Task, case_name
-from torchbench_native.measure.workers import interpreter
 from torchbench_native.models.input_syntax import parse_inputs
 from torchbench_native.models.spec import ModelSpec, make_spec, source_of
 from torchbench_native.results.cases import Case
@@ -82,8 +81,6 @@ def _opened(model: Mapping[str, Any], name: str) -> ModelSpec | str:
             f"path: {error.cause}", "Paths start at the suite file's folder."
         ) from None
     settings = {_SETTING_NAMES.get(key, key): model[key] for key in keys.OPENING if key in model}
-    if "python" in settings:
-        settings["python"] = interpreter(settings["python"])
     return make_spec(model["path"], name=name, folder=os.getcwd(), **settings)
 
 

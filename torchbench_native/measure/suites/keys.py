@@ -9,9 +9,10 @@ from typing import Any, get_args
 
 from torchbench_native.errors import UsageError
 from torchbench_native.measure.plan import Plan
+from torchbench_native.measure.workers import interpreter
 from torchbench_native.models import quantities
 from torchbench_native.models.input_syntax import dtype_named, parse_inputs
-from torchbench_native.models.spec import ALLOCATORS, DEVICE, LIMITS, whole_number
+from torchbench_native.models.spec import ALLOCATORS, DEVICE, LIMITS, ModelFile, whole_number
 from torchbench_native.results.cases import Measure
 
 Reader = Callable[[Any], Any]
@@ -85,6 +86,11 @@ def _calls(value: Any) -> list[tuple[str, ...]]:
     return calls
 
 
+def _checkpoint(value: Any) -> str:
+    ModelFile.at(path := _text(value))
+    return path
+
+
 def _table(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise UsageError(f"{value!r} is not a table.", "Write arg = {NAME = VALUE}.")
@@ -111,7 +117,9 @@ EFFORT: dict[str, Reader] = {
 }
 OPENING: dict[str, Reader] = {
     **dict.fromkeys(_SWITCHES, _scalar(quantities.boolean)),
-    **dict.fromkeys(("runtime", "checkpoint", "python"), _text),
+    "runtime": _text,
+    "checkpoint": _checkpoint,
+    "python": lambda value: interpreter(_text(value)),
     **dict.fromkeys(("import", "library"), _each(_text)),
     "seed": _limited("seed"),
     "allocator": _one_of(*ALLOCATORS),

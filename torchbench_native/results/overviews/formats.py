@@ -32,6 +32,8 @@ def _winners(forms: Sequence[tuple[Benchmark, Conversion]]) -> list[Statement]:
                 if facts.overtakes_after:
                     calls = counted(int(float(f"{facts.overtakes_after:.2g}")), "call")
                     details.append(f"It overtakes {best['cold start'].name} after about {calls}.")
+                elif "cold start" in facts.tied_for:
+                    details.append("It starts about as quickly, so it is the choice either way.")
                 elif best["cold start"] is not each:
                     details.append(f"It is not clear when it overtakes {best['cold start'].name}.")
             found.append(Statement(f"Best for {use}", each.name, what, details))
@@ -56,10 +58,9 @@ def of_formats(forms: Sequence[tuple[Benchmark, Conversion]]) -> Overview:
     original, sound = forms[0][0], [facts for each, facts in forms if not each.error]
     gap = max(facts.max_rel or 0 for facts in sound)
     agree = f"differ by at most {gap:.1g} of the largest value" if gap else "are identical"
-    imports = (median_of(original, "cold_start") or 0) - (sound[0].cold_ns or 0)
     remarks = [
         f"On {counted(sound[0].inputs_checked, 'input')}, the outputs of those ranked {agree}.",
-        f"Cold starts and memory leave out Python and import torch ({duration(imports, 2)}).",
+        "Cold starts and memory are on top of import torch, which all forms share.",
     ]
     if reused := [each.name for each, facts in forms if facts.reused]:
         remarks.append(f"Built by an earlier run: {listed(reused, 10)}.")
