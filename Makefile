@@ -4,7 +4,7 @@ TORCH ?= 2.13.0
 BIN := $(CURDIR)/.venv/bin
 CMAKE_BUILD := $(CURDIR)/build/cmake
 
-.PHONY: demo test lint test-cpp test-python browser test-install test-on test-models bench bench-models clean
+.PHONY: demo test lint test-cpp test-python browser test-install test-manual test-on test-models fuzz bench clean
 
 demo: .venv/ready
 	$(BIN)/python -m torchbench_native.load --demo
@@ -32,6 +32,9 @@ test-python: test-cpp browser
 browser: .venv/ready-dev
 	bash tests/install_browser.sh $(BIN)
 
+test-manual: test-cpp
+	TORCHBENCH_NATIVE_CACHE=$(CMAKE_BUILD) $(BIN)/python -m pytest -n 2 tests/manual.py
+
 test-install: .venv/ready-dev
 	bash tests/check_install.sh $(BIN) $(TORCH)
 
@@ -40,15 +43,17 @@ test-install: .venv/ready-dev
 test-on: .venv/ready-dev
 	bash tests/run_elsewhere.sh $(BIN)/uv $(PYTHON) $(or $(WITH),torch)
 
-# torchvision needs PyPI's own torch, a build of several GB, so these two have their own environment.
+# torchvision needs PyPI's own torch, a build of several GB, so this has its own environment.
 test-models: .venv-models/ready
 	.venv-models/bin/python -m pytest -n 2 tests/published_models.py tests/real_projects.py
 
-bench: .venv/ready-dev
-	$(BIN)/python -m benchmarks $(ONLY)
+fuzz: .venv/ready-dev
+	$(BIN)/python -m pip install --quiet atheris
+	for target in observer inputs formats; do \
+		$(BIN)/python tests/fuzz.py $$target -max_total_time=$(or $(SECONDS),600) || exit; done
 
-bench-models: .venv-models/ready
-	.venv-models/bin/python -m benchmarks profiling
+bench: browser $(if $(ONLY),$(if $(filter profiling,$(ONLY)),.venv-models/ready),.venv-models/ready)
+	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
 	rm -rf .venv .venv-models build *.egg-info

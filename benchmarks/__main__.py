@@ -1,33 +1,50 @@
-"""python -m benchmarks [NAME...]: each figure beside its target. Run nothing else meanwhile."""
+"""python -m benchmarks [NAME...]: the scoreboard. Run nothing else meanwhile."""
 
-import importlib
+import json
+import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.common import ROWS_VARIABLE
+
+ROOT = Path(__file__).resolve().parent.parent
 NAMES = (
-    "timer",
-    "loading",
-    "startup",
-    "parsing",
-    "building",
-    "verdicts",
-    "coverage",
-    "cold",
-    "memory",
-    "damage",
-    "layers",
-    "reports",
-    "tracing",
+    *("verdicts", "coverage", "timer", "loading", "cold", "memory", "damage", "profiling"),
+    *("layers", "tracing", "formats", "suites", "startup", "parsing", "reports", "building"),
 )
-NEEDING_TORCHVISION = ("profiling",)
+WITH_TORCHVISION = {"profiling": ROOT / ".venv-models/bin/python"}
+HEADER = ["figure", "result", "peer", "ratio", "target", ""]
+
+
+def measure(name: str) -> tuple[list[list[str]], bool]:
+    """In a process of its own. Returns its rows, and whether it ran to its end."""
+    (build := ROOT / "build").mkdir(exist_ok=True)  # on a disk, unlike some /tmp
+    with tempfile.TemporaryDirectory(dir=build) as folder:
+        (rows := Path(folder, "rows")).touch()
+        code = f"import pathlib, benchmarks.{name} as it; it.main(pathlib.Path({folder!r}))"
+        command = [WITH_TORCHVISION.get(name, sys.executable), "-c", code]
+        done = subprocess.run(command, cwd=ROOT, env={**os.environ, ROWS_VARIABLE: str(rows)})
+        return list(map(json.loads, rows.read_text().splitlines())), done.returncode == 0
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(NAMES):
+        sys.exit(f"No benchmark is named {unknown.pop()}. Use any of: {' '.join(NAMES)}")
+    table, broken = [["name", *HEADER], ["---"] * (len(HEADER) + 1)], []
+    for name in names:
+        print(f"== {name}", flush=True)
+        rows, finished = measure(name)
+        table += [[f"`{name}`" * (index == 0), *row] for index, row in enumerate(rows)]
+        broken += [name] * (not finished)
+    board = "".join(f"| {' | '.join(row)} |\n" for row in table)
+    (ROOT / "build/scoreboard.md").write_text(board)
+    outcomes = [row[-1] for row in table[2:] if row[-1]]
+    print(f"\n{board}\n{outcomes.count('met')} of {len(outcomes)} targets met: build/scoreboard.md")
+    if broken:
+        sys.exit(f"These did not finish: {' '.join(broken)}")
+
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - {*NAMES, *NEEDING_TORCHVISION}:
-        sys.exit(f"No benchmark is named {unknown.pop()}. Use any of: {' '.join(NAMES)}")
-    build = Path(__file__).resolve().parent.parent / "build"  # on a disk, unlike some /tmp
-    build.mkdir(exist_ok=True)
-    for name in sys.argv[1:] or NAMES:
-        print(f"== {name}", flush=True)
-        with tempfile.TemporaryDirectory(dir=build) as folder:
-            importlib.import_module(f"benchmarks.{name}").main(Path(folder))
+    main(sys.argv[1:] or list(NAMES))

@@ -22,5 +22,5 @@ def main(folder: Path) -> None:
         time.sleep(0.1)
     seconds = time.perf_counter() - start
     assert process.returncode == 0 and list(folder.glob("*.so"))
-    report("first build", f"{seconds:.0f} s", "60 s", seconds < 60)
-    report("its peak memory", f"{peak / 1e9:.2f} GB", "3 GB", peak < 3e9)
+    report("the first build", f"{seconds:.0f} s", "", None, "60 s", seconds < 60)
+    report("its peak memory", f"{peak / 1e9:.2f} GB", "", None, "3 GB", peak < 3e9)

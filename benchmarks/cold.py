@@ -1,16 +1,15 @@
 """Whether a cold start's phases add up, and what a sample costs beside a hand-written script."""
 
-import statistics
 import sys
 from pathlib import Path
 
 from benchmarks import models
-from benchmarks.common import output_of, quartiles, ratio, report, rounds, seconds_of
+from benchmarks.common import output_of, report, report_paired, rounds, seconds_of
 from torchbench_native import benchmark_load
 from torchbench_native.measure import page_cache
 from torchbench_native.results.model import COLD_PHASES
 
-SAMPLES, ROUNDS = 4, 5
+SAMPLES, ROUNDS = 3, 4
 SCRIPT = """
 import sys, time, torch
 from torch.jit._serialization import load
@@ -41,14 +40,8 @@ def main(folder: Path) -> None:
             page_cache.evict(str(model))
             output_of(sys.executable, "-c", SCRIPT, model)
 
-    took = rounds(ROUNDS, ours=lambda: seconds_of(ours), by_hand=lambda: seconds_of(by_hand))
-    report(
-        f"phases against wall time, the worst of {len(gaps)}",
-        f"{max(gaps):.1%}",
-        "5%",
-        max(gaps) <= 0.05,
-    )
-    share = ratio(*took.values())
-    mine, theirs = (statistics.median(each) / SAMPLES for each in took.values())
-    measured = f"{mine:.2f} s against {theirs:.2f} s, {share:.2f} ({quartiles(*took.values())})"
-    report("a cold sample", measured, "1.15", share <= 1.15)
+    sides = {"ours": ours, "a script": by_hand}
+    took = rounds(ROUNDS, **{k: lambda v=v: seconds_of(v) / SAMPLES for k, v in sides.items()})
+    figure = f"the phases' gap to wall time, the worst of {len(gaps)}"
+    report(figure, f"{max(gaps):.1%}", "", None, "5%", max(gaps) <= 0.05)
+    report_paired("a cold sample", took, "a script", "s", 1.15)

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -15,9 +16,33 @@ TOOL = (sys.executable, "-m", "torchbench_native")
 Word = str | Path
 
 
-def report(figure: str, measured: str, target: str = "", met: bool | None = None) -> None:
-    verdict = "" if met is None else f"  [target {target}: {'met' if met else 'MISSED'}]"
-    print(f"{figure}: {measured}{verdict}", flush=True)
+ROWS_VARIABLE = "TORCHBENCH_SCOREBOARD_ROWS"
+
+
+def report(
+    figure: str,
+    result: str,
+    peer: str = "",
+    share: float | None = None,
+    target: str = "",
+    met: bool | None = None,
+) -> None:
+    """One row of the scoreboard. `share` is the result over the peer's."""
+    outcome = "" if met is None else "met" if met else "**missed**"
+    row = [figure, result, peer, "" if share is None else f"{share:.3f}", target, outcome]
+    print(" | ".join(filter(None, row)), flush=True)
+    with open(os.environ.get(ROWS_VARIABLE, os.devnull), "a") as rows:
+        print(json.dumps(row), file=rows)
+
+
+def report_paired(
+    figure: str, took: dict[str, list[float]], peer: str, unit: str, most: float | None
+) -> None:
+    """For sides that took turns: "ours" against `peer`, by the median of the rounds' ratios."""
+    share = ratio(took["ours"], took[peer])
+    ours, theirs = (f"{statistics.median(took[side]):,.4g} {unit}" for side in ("ours", peer))
+    target, met = ("", None) if most is None else (f"at most {most:g}", share <= most)
+    report(figure, ours, f"{peer}: {theirs}", share, target, met)
 
 
 def output_of(*command: Word) -> str:
@@ -49,11 +74,6 @@ def rounds(count: int, **sides: Callable[[], float]) -> dict[str, list[float]]:
 
 def ratio(ours: list[float], theirs: list[float]) -> float:
     return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
-
-
-def quartiles(ours: list[float], theirs: list[float]) -> str:
-    low, _, high = statistics.quantiles(a / b for a, b in zip(ours, theirs, strict=True))
-    return f"quartiles {low:.2f} to {high:.2f}"
 
 
 @contextlib.contextmanager

@@ -28,7 +28,7 @@ def t_interval(samples: list[float]) -> Estimate:
 METHODS = {
     "run": (ours, 1),
     "torch.utils.benchmark": (lambda model: t_interval(peers.by_torch_timer(model)), 1),
-    "pyperf": (lambda model: t_interval(peers.by_pyperf(model)), 3),
+    "pyperf": (lambda model: t_interval(peers.by_pyperf(model)), 4),
 }
 
 
@@ -40,15 +40,16 @@ def main(folder: Path) -> None:
             for turn in range(RUNS):
                 for name, (method, period) in METHODS.items():
                     found[name] += [method(model)] if turn % period == 0 else []
+        told = {}
         for name, estimates in found.items():
             truth = statistics.median(centre for centre, *_ in estimates)
             held = [low <= truth <= high for _, low, high, _ in estimates]
-            drifted = [each[3] for each in estimates]
             width = statistics.median((high - low) / 2 / mid for mid, low, high, _ in estimates)
-            measured = f"held in {sum(held)} of {len(held)}, median half-width {width:.1%}"
-            met = None
+            told[name] = f"{sum(held)} in {len(held)}, +/-{width:.1%}"
             if name == "run":
+                drifted = [each[3] for each in estimates]
                 excused = sum(a or b for a, b in zip(held, drifted, strict=True))
-                measured += f"; {sum(drifted)} drift notices; held or noticed in {excused}"
-                met = excused >= 18
-            report(f"{condition}, {name}", measured, "18 of 20", met)
+        ours = f"{told.pop('run')}; {excused} with its {sum(drifted)} drift notices"
+        others = "; ".join(f"{name}: {text}" for name, text in told.items())
+        figure = f"intervals that hold the median of all runs, {condition}"
+        report(figure, ours, others, None, "18 in 20", excused >= 18)

@@ -2,9 +2,12 @@
 
 import contextlib
 import io
+import multiprocessing
 import random
 import sys
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from benchmarks.common import report
@@ -34,32 +37,37 @@ def damaged(content: bytes, chance: random.Random) -> bytes:
     return bytes(data)
 
 
+def attempt(folder: Path, seed: int) -> tuple[int, bool]:
+    """The exit status, and whether it came with its cause."""
+    name, copy = NAMES[seed % len(NAMES)], folder / f"damaged{seed}"
+    copy.write_bytes(damaged((folder / name).read_bytes(), random.Random(seed)))
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()) as err,
+    ):
+        status = command(["load", str(copy), "--iter", "2", "--timeout", "30"])
+    copy.unlink()
+    last = (err.getvalue().splitlines() or [""])[-1]
+    explained = status == 0 or (
+        status in (2, 3) and last.startswith("error: ") and str(copy) in last
+    )
+    if not explained:
+        print(f"  seed {seed}, {name}: status {status}: {last}")
+    return status, explained
+
+
 def main(folder: Path) -> None:
     sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
     import zoo
 
     for name in NAMES:
         zoo.MAKERS[name](str(folder / name))
-    statuses: Counter[int] = Counter()
-    unexplained = 0
-    for seed in range(COPIES):
-        name, copy = NAMES[seed % len(NAMES)], folder / "damaged"
-        copy.write_bytes(damaged((folder / name).read_bytes(), random.Random(seed)))
-        with (
-            contextlib.redirect_stdout(io.StringIO()),
-            contextlib.redirect_stderr(io.StringIO()) as err,
-        ):
-            status = command(["load", str(copy), "--iter", "2", "--timeout", "30"])
-        statuses[status] += 1
-        last = (err.getvalue().splitlines() or [""])[-1]
-        if status != 0 and not (
-            status in (2, 3) and last.startswith("error: ") and str(copy) in last
-        ):
-            unexplained += 1
-            print(f"  seed {seed}, {name}: status {status}: {last}")
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:  # nothing is timed
+        outcomes = list(pool.map(partial(attempt, folder), range(COPIES)))
+    statuses = Counter(status for status, _ in outcomes)
+    unexplained = sum(not explained for _, explained in outcomes)
     counts = ", ".join(
         f"{count} with status {status}" for status, count in sorted(statuses.items())
     )
-    report(
-        f"{COPIES} damaged files", f"{unexplained} unexplained ({counts})", "0", unexplained == 0
-    )
+    figure = f"unexplained exits from {COPIES} damaged files"
+    report(figure, f"{unexplained} ({counts})", "", None, "0", unexplained == 0)

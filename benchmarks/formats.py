@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from benchmarks.common import TOOL, Figures, output_of, seconds_of
+from benchmarks.common import TOOL, output_of, report, seconds_of
 
 
-def main(folder: Path) -> Figures:
+def main(folder: Path) -> None:
     saved = folder / "formats.json"
     model = ("benchmarks.models:eager_resnet18", "--input", "1x3x224x224")
     whole = seconds_of(lambda: output_of(*TOOL, "formats", *model, "-o", saved))
@@ -17,4 +17,9 @@ def main(folder: Path) -> Figures:
     compiled = forms["compile"]
     compiling += compiled["conversion"]["cold_ns"]
     compiling += sum(run["warmup"][0] for run in compiled["series"][0]["runs"])
-    print(whole, compiling / 1e9)
+    rest = whole - compiling / 1e9
+    figure, builds = (
+        "`formats` on ResNet-18, outside compilation",
+        f"compilation: {compiling / 1e9:.0f} s",
+    )
+    report(figure, f"{rest:.0f} s", builds, rest * 1e9 / compiling, "60 s", rest < 60)

@@ -52,7 +52,14 @@ def peak_by_torch_profiler(model: nn.Module, x: torch.Tensor) -> int:
 def main(_folder: Path) -> None:
     model = nn.Sequential(nn.Linear(512, 512), nn.Sequential(nn.ReLU(), Delay()), nn.Linear(512, 8))
     read = profile(model, "256x512").layers(path="1.1")[0].self_ns / DELAY_NS
-    report("a planted 2 ms", f"{2 * read:.3f} ms in its row", "within 5%", abs(read - 1) <= 0.05)
+    report(
+        "a planted delay, in its row",
+        f"{2 * read:.3f} ms",
+        "2 ms",
+        read,
+        "0.95 to 1.05",
+        abs(read - 1) <= 0.05,
+    )
 
     # The widest moment holds the second layer's input and output: 16 x (300 + 700) floats.
     model = nn.Sequential(nn.Linear(100, 300), nn.Linear(300, 700), nn.Linear(700, 10))
@@ -60,16 +67,18 @@ def main(_folder: Path) -> None:
     peak = profile(model, x, iterations=4).layers()[0].peak_bytes
     with contextlib.redirect_stderr(None):
         theirs = peak_by_torch_profiler(model, x)
-    measured = f"{peak:,} bytes; {expected:,} by hand, {theirs:,} by torch.profiler"
-    report("peak memory", measured, "exact", peak == expected)
+    others = f"by formula: {expected:,}; torch.profiler: {theirs:,}"
+    report("peak memory", f"{peak:,} bytes", others, peak / expected, "exact", peak == expected)
 
     per_module = {}
     for modules in (1000, 5000):
-        runs = [output_of(sys.executable, "-c", SCALING, str(modules)).split() for _ in range(3)]
+        runs = [output_of(sys.executable, "-c", SCALING, str(modules)).split() for _ in range(2)]
         per_module[modules] = [
             statistics.median(float(r[i]) for r in runs) / modules for i in (0, 1)
         ]
     for index, (name, scale, unit) in enumerate((("time", 1e3, "ms"), ("memory", 1e-3, "kB"))):
         few, many = (scale * each[index] for each in per_module.values())
-        measured = f"{many:.2f} {unit} a module at 5,000, {few:.2f} at 1,000, {many / few:.2f}"
-        report(f"count and profile, {name}", measured, "linear, to 25%", many <= 1.25 * few)
+        figure, fewer = f"{name} for each of 5,000 modules", f"of 1,000: {few:.2f} {unit}"
+        report(
+            figure, f"{many:.2f} {unit}", fewer, many / few, "linear, to 25%", many <= 1.25 * few
+        )

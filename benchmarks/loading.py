@@ -17,7 +17,7 @@ from torchbench_native.measure.sampler import Sampler
 from torchbench_native.measure.workers import Worker
 from torchbench_native.models.spec import make_spec
 
-LOADS_A_TURN, ROUNDS, PROCESSES = 3, 15, 5
+LOADS_A_TURN, ROUNDS, PROCESSES = 3, 8, 5
 Turn = Callable[[], float]
 FROM_PYTHON = """
 import ctypes, sys, time, torch
@@ -89,11 +89,14 @@ def main(folder: Path) -> None:
     for allocator in ("default", "trim", "keep"):
         reads = [replicate(model, folder / "bare", allocator) for _ in range(PROCESSES)]
         pooled = {side: [ns for read in reads for ns in read[side]] for side in reads[0]}
-        for other, target in (("bare", "within 3%"), ("python", "below 1")):
+        for other, name in (("bare", "a bare C++ loop"), ("python", "torch.jit.load")):
             share = ratio(pooled["ours"], pooled[other])
             each = [ratio(read["ours"], read[other]) for read in reads]
             mine, theirs = (statistics.median(pooled[side]) / 1e6 for side in ("ours", other))
-            measured = f"{mine:.1f} ms against {theirs:.1f} ms, {share:.3f}"
-            measured += f" (processes from {min(each):.2f} to {max(each):.2f})"
-            met = abs(share - 1) <= 0.03 if other == "bare" else share < 1
-            report(f"ResNet-18, allocator {allocator}, against {other}", measured, target, met)
+            peer_time = f"{name}: {theirs:.1f} ms; by process, {min(each):.2f} to {max(each):.2f}"
+            target = (
+                ("0.97 to 1.03", abs(share - 1) <= 0.03)
+                if other == "bare"
+                else ("below 1", share < 1)
+            )
+            report(f"ResNet-18, allocator {allocator}", f"{mine:.1f} ms", peer_time, share, *target)

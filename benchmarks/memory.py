@@ -38,10 +38,17 @@ def main(folder: Path) -> None:
     script(torch.nn.Sequential(*(torch.nn.Linear(5000, 5000) for _ in range(10)))).save(big)
     ours = max(memory_over_time(*TOOL, "load", big, "--iter", "3"))
     bare = max(memory_over_time(sys.executable, "-c", BARE, big))
-    measured = f"{ours / 1e6:.0f} MB against {bare / 1e6:.0f} MB, {ours / bare:.3f}"
-    report("a 1 GB model", measured, "1.10", ours <= 1.1 * bare)
+    loader = f"the bare loader: {bare / 1e6:.0f} MB"
+    report(
+        "a 1 GB model",
+        f"{ours / 1e6:.0f} MB",
+        loader,
+        ours / bare,
+        "at most 1.1",
+        ours <= 1.1 * bare,
+    )
 
     readings = memory_over_time(*TOOL, "load", DEMO, "--iter", "2000")
     early, late = (readings[int(len(readings) * at)] / 1e6 for at in (0.4, 0.9))
-    measured = f"{early:.1f} MB at 40% of the run, {late:.1f} MB at 90%"
-    report("2,000 loads", measured, "flat, to 1%", late <= 1.01 * early)
+    figure, before = "2,000 loads, at 90% of the run", f"at 40%: {early:.1f} MB"
+    report(figure, f"{late:.1f} MB", before, late / early, "flat, to 1%", late <= 1.01 * early)

@@ -3,16 +3,16 @@
 import json
 import random
 import re
-import statistics
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.common import ratio, report, rounds, seconds_of
+from benchmarks.common import report, report_paired, rounds, seconds_of
 from torchbench_native import parse_observer
 
 LINES = 1_000_000
+LOOP = "regex and json.loads"
 ROW = '{}PyTorchObserver {{"type": "{}", "unit": "us", "metric": "latency", "value": "{}"}}\n'
 KINDS = {"one key": ("", 1), "20 keys, device prefixes": ("03-01 12:00:00.123 771 I tag: ", 20)}
 
@@ -43,9 +43,9 @@ def main(folder: Path) -> None:
         rows = (ROW.format(prefix, f"OP{n % keys}", random.randrange(10**5)) for n in range(LINES))
         path.write_text("".join(rows))
         assert {each.name: each.series[0].samples for each in ours().benchmarks} == plain()
-        took = rounds(5, ours=partial(seconds_of, ours), plain=partial(seconds_of, plain))
-        gain = ratio(took["plain"], took["ours"])
-        fast, slow = map(statistics.median, took.values())
-        report(kind, f"{fast:.2f} s against {slow:.2f} s, {gain:.1f}x", "2x", gain >= 2)
+        took = rounds(5, ours=partial(seconds_of, ours), **{LOOP: partial(seconds_of, plain)})
+        report_paired(f"a million lines, {kind}", took, LOOP, "s", 0.5)
     held, samples = peak_bytes(ours) / 1e6, peak_bytes(plain) / 1e6
-    report("peak memory", f"{held:.1f} MB; the loop, which holds only samples, {samples:.1f} MB")
+    report(
+        "its peak memory", f"{held:.1f} MB", f"only the samples: {samples:.1f} MB", held / samples
+    )

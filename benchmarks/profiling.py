@@ -15,11 +15,11 @@ from torch import nn
 from torch.jit._trace import trace
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.common import quartiles, ratio, report, rounds, seconds_of
+from benchmarks.common import ratio, report, report_paired, rounds, seconds_of
 from torchbench_native import Profiler, count, profile
 
 X = torch.randn(1, 3, 224, 224)
-ROUNDS = 80
+ROUNDS = 60
 
 
 @contextlib.contextmanager
@@ -57,17 +57,14 @@ def overheads(name: str, target: float) -> None:
     with torch.inference_mode():
         took = rounds(ROUNDS, **{k: partial(call_under, v, model) for k, v in observers.items()})
     plain = took.pop("plain")
-    for side, times in took.items():
-        excess = ratio(times, plain) - 1
-        measured = (
-            f"{excess:+.1%} on {1e3 * statistics.median(plain):.1f} ms ({quartiles(times, plain)})"
-        )
-        report(
-            f"{name}, {side}",
-            measured,
-            f"{target:.0%}",
-            excess <= target if side == "Profiler" else None,
-        )
+    excess = {side: ratio(times, plain) - 1 for side, times in took.items()}
+    others = "; ".join(f"{side}: {excess[side]:+.1%}" for side in ("hooks", "torch.profiler"))
+    ours, figure = (
+        excess["Profiler"],
+        f"{name} ({1e3 * statistics.median(plain):.0f} ms), `Profiler`",
+    )
+    share = ours / excess["hooks"] if min(ours, excess["hooks"]) > 0 else None
+    report(figure, f"{ours:+.1%}", others, share, f"{target:.0%}", ours <= target)
     forms = {
         "eager": model,
         "traced": trace(model, X),
@@ -76,13 +73,8 @@ def overheads(name: str, target: float) -> None:
     for form, each in forms.items():
         metrics = profile(each, X, max_time=12).benchmarks[0].metrics
         span = "{:+.1%} to {:+.1%}".format(*metrics["overhead_interval"])
-        excess = metrics["overhead"]
-        report(
-            f"{name}, {form}, as profile reports",
-            f"{excess:+.1%} ({span})",
-            f"{target:.0%}",
-            excess <= target,
-        )
+        ours, figure = metrics["overhead"], f"`profile`, {form}"
+        report(figure, f"{ours:+.1%} ({span})", "", None, f"{target:.0%}", ours <= target)
 
 
 def main(_folder: Path) -> None:
@@ -100,14 +92,6 @@ def main(_folder: Path) -> None:
         "FlopCounterMode": by_torch,
         "fvcore": lambda: FlopCountAnalysis(model, X).total(),
     }
-    took = rounds(40, **{name: partial(seconds_of, side) for name, side in sides.items()})
-    for peer in ("FlopCounterMode", "fvcore"):
-        share = ratio(took["ours"], took[peer])
-        mine, theirs = (1e3 * statistics.median(took[side]) for side in ("ours", peer))
-        measured = f"{mine:.0f} ms against {theirs:.0f} ms, {share:.2f}"
-        report(
-            f"counting ResNet-50, against {peer}",
-            measured,
-            "1",
-            share <= 1 if peer != "fvcore" else None,
-        )
+    took = rounds(20, **{k: lambda v=v: 1e3 * seconds_of(v) for k, v in sides.items()})
+    report_paired("counting ResNet-50", took, "FlopCounterMode", "ms", 1)
+    report_paired("the same", took, "fvcore", "ms", None)

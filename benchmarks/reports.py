@@ -2,13 +2,12 @@
 
 import random
 import shutil
-import statistics
 from pathlib import Path
 
 import torch
 from playwright.sync_api import sync_playwright
 
-from benchmarks.common import TOOL, quartiles, ratio, report, rounds, seconds_of, wall
+from benchmarks.common import report, report_paired, rounds, seconds_of
 from torchbench_native import profile, read, write
 from torchbench_native.report import outputs
 from torchbench_native.results.model import Run
@@ -46,16 +45,12 @@ def main(folder: Path) -> None:
     write(result, page_file)
     took = rounds(
         9,
-        render=lambda: seconds_of(lambda: outputs.render(result, "html")),
-        read=lambda: seconds_of(lambda: read(saved)),
+        ours=lambda: 1e3 * seconds_of(lambda: outputs.render(result, "html")),
+        reading=lambda: 1e3 * seconds_of(lambda: read(saved)),
     )
-    share = ratio(*took.values())
-    mine, reading = (1e3 * statistics.median(each) for each in took.values())
-    measured = f"{mine:.0f} ms against {reading:.0f} ms, {share:.2f} ({quartiles(*took.values())})"
-    report("rendering against reading", measured, "3", share <= 3)
+    report_paired("rendering a million samples and 5,000 layers", took, "reading", "ms", 3)
     size = page_file.stat().st_size
-    report("the page", f"{size / 1e6:.2f} MB", "3 MB", size < 3e6)
-    report("the whole command", f"{wall(*TOOL, 'report', saved, '-o', page_file)():.1f} s")
+    report("that page", f"{size / 1e6:.2f} MB", "", None, "3 MB", size < 3e6)
 
     with sync_playwright() as driver:
         browser = driver.chromium.launch(
@@ -63,6 +58,10 @@ def main(folder: Path) -> None:
         )
         page = browser.new_page(bypass_csp=True)
         report("opening it", f"{seconds_of(lambda: page.goto(page_file.as_uri())):.2f} s")
-        for name, action in ACTIONS.items():
-            slowest = max(page.evaluate(TIMED, action) for _ in range(3))
-            report(f"{name}, the slowest of 3", f"{slowest:.0f} ms", "200 ms", slowest <= 200)
+        slowest, name = max(
+            (page.evaluate(TIMED, action), name)
+            for name, action in ACTIONS.items()
+            for _ in range(3)
+        )
+        figure = f"its slowest action ({name})"
+        report(figure, f"{slowest:.0f} ms", "", None, "200 ms", slowest <= 200)

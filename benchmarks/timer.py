@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,10 +10,11 @@ import torch
 from torch.jit._script import script
 from torch.utils.benchmark import Timer
 
-from benchmarks.common import ratio, report, rounds
+from benchmarks.common import report_paired, rounds
 from torchbench_native import benchmark
 
 CALLS = 20_000
+LOOP, TIMER = "a perf_counter_ns loop", "torch.utils.benchmark"
 
 
 def python_loop(function: Callable[[], object]) -> float:
@@ -31,15 +33,14 @@ def nothing() -> None:
 def main(folder: Path) -> None:
     read = rounds(
         9,
-        batched=lambda: benchmark(nothing).summary.p50,
+        ours=lambda: benchmark(nothing).summary.p50,
         single=lambda: benchmark(nothing, iterations=CALLS).summary.p50,
-        loop=lambda: python_loop(nothing),
+        timeit=lambda: min(timeit.repeat(nothing, number=CALLS)) / CALLS * 1e9,
+        **{LOOP: lambda: python_loop(nothing)},
     )
-    for way in ("batched", "single"):
-        share = ratio(read[way], read["loop"])
-        ours, theirs = statistics.median(read[way]), statistics.median(read["loop"])
-        measured = f"{ours:.0f} ns against {theirs:.0f} ns in a perf_counter_ns loop, {share:.2f}"
-        report(f"empty callable, {way}", measured, "0.6", share <= 0.6)
+    report_paired("an empty callable", read, LOOP, "ns", 0.6)
+    report_paired("the same", read, "timeit", "ns", None)
+    report_paired("the same, unbatched", read | {"ours": read["single"]}, LOOP, "ns", 0.6)
 
     identity, x = script(torch.nn.Identity()), torch.ones(1)
     timer = Timer("model(x)", globals={"model": identity, "x": x})
@@ -48,8 +49,5 @@ def main(folder: Path) -> None:
         with torch.inference_mode():
             return timer.blocked_autorange(min_run_time=0.3).median * 1e9
 
-    read = rounds(9, ours=lambda: benchmark(identity, x).summary.p50, python=through_python)
-    share = ratio(read["ours"], read["python"])
-    ours, theirs = map(statistics.median, read.values())
-    measured = f"{ours:.0f} ns against {theirs:.0f} ns by torch.utils.benchmark, {share:.3f}"
-    report("identity TorchScript forward", measured, "0.2", share <= 0.2)
+    read = rounds(9, ours=lambda: benchmark(identity, x).summary.p50, **{TIMER: through_python})
+    report_paired("an identity TorchScript call", read, TIMER, "ns", 0.2)

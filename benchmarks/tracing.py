@@ -1,10 +1,9 @@
 """The `trace` command, summary included, beside a bare torch.profiler script."""
 
-import statistics
 import sys
 from pathlib import Path
 
-from benchmarks.common import TOOL, quartiles, ratio, report, rounds, wall
+from benchmarks.common import TOOL, report_paired, rounds, wall
 
 BARE = """
 import sys, torch
@@ -24,11 +23,8 @@ with torch.inference_mode(), torch.profiler.profile(
 def main(folder: Path) -> None:
     model = ("benchmarks.models:eager_resnet18", "--input", "1x3x224x224")
     took = rounds(
-        9,
+        5,
         ours=wall(*TOOL, "trace", *model, "--tb-log-dir", folder),
-        bare=wall(sys.executable, "-c", BARE, folder),
+        **{"a bare script": wall(sys.executable, "-c", BARE, folder)},
     )
-    share = ratio(*took.values())
-    mine, theirs = map(statistics.median, took.values())
-    measured = f"{mine:.2f} s against {theirs:.2f} s, {share:.2f} ({quartiles(*took.values())})"
-    report("tracing ResNet-18", measured, "1.2", share <= 1.2)
+    report_paired("`trace` on ResNet-18", took, "a bare script", "s", 1.2)

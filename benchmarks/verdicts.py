@@ -1,20 +1,25 @@
 """False alarms, and the power to find a planted 3%, beside the usual methods."""
 
+import math
 import statistics
 import time
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from scipy.stats import ttest_ind
+from torch.jit._serialization import load
 
 from benchmarks import models, peers
 from benchmarks.common import CONDITIONS, report, tool_json
 from torchbench_native import compare
 
 
-def ours_in_python(first: Path, second: Path) -> str:
+def ours_on_live_models(first: Path, second: Path) -> str:
+    return compare(load(first), load(second), inputs="8x8").comparisons[0].verdict
+
+
+def ours_on_files(first: Path, second: Path) -> str:
     return compare(first, second, inputs="8x8").comparisons[0].verdict
 
 
@@ -29,15 +34,19 @@ def by_t_test(measure: Callable[[Path], list[float]], first: Path, second: Path)
 
 
 # Methods that start processes get fewer trials, for the time that those take.
-METHODS = {
-    "compare()": (ours_in_python, 100),
-    "the compare command": (ours_as_a_command, 10),
-    "torch.utils.benchmark": (partial(by_t_test, peers.by_torch_timer), 40),
-    "pyperf": (partial(by_t_test, peers.by_pyperf), 3),
+OURS = {
+    "`compare()` on files": (ours_on_files, 100),
+    "`compare()` on live models": (ours_on_live_models, 100),
+    "the command": (ours_as_a_command, 10),
 }
+PEERS = {
+    "torch.utils.benchmark": (partial(by_t_test, peers.by_torch_timer), 20),
+    "pyperf": (partial(by_t_test, peers.by_pyperf), 2),
+}
+Outcomes = list[tuple[str, float]]
 
 
-def trials(judge: Callable[[], str], count: int) -> list[tuple[str, float]]:
+def trials(judge: Callable[[], str], count: int) -> Outcomes:
     outcomes = []
     for _ in range(count):
         start = time.perf_counter()
@@ -45,10 +54,12 @@ def trials(judge: Callable[[], str], count: int) -> list[tuple[str, float]]:
     return outcomes
 
 
-def told(outcomes: list[tuple[str, float]]) -> str:
-    seconds = [took for _, took in outcomes]
-    counts = ", ".join(f"{n} {word}" for word, n in Counter(w for w, _ in outcomes).most_common())
-    return f"{counts}; median {statistics.median(seconds):.1f} s, longest {max(seconds):.1f} s"
+def alarms(outcomes: Outcomes) -> int:
+    return sum(word in ("faster", "slower") for word, _ in outcomes)
+
+
+def found(outcomes: Outcomes, within: float = 5) -> int:
+    return sum(word == "slower" and took <= within for word, took in outcomes)
 
 
 def main(folder: Path) -> None:
@@ -57,15 +68,25 @@ def main(folder: Path) -> None:
     report("the model", f"{median / 1000:.0f} us")
     for condition, surroundings in CONDITIONS.items():
         with surroundings():
-            for name, (judge, count) in METHODS.items():
-                ours = "compare" in name
-                same = trials(partial(judge, base, base), count)
-                alarms = sum(word in ("faster", "slower") for word, _ in same)
-                measured = f"{alarms} false alarms in {count} ({told(same)})"
-                met = alarms <= 0.02 * count if ours else None
-                report(f"{condition}, {name}, against itself", measured, "2 in 100", met)
-                planted = trials(partial(judge, base, slower), count)
-                found = sum(word == "slower" and took <= 5 for word, took in planted)
-                measured = f"found within 5 s in {found} of {count} ({told(planted)})"
-                met = found >= 0.95 * count if ours else None
-                report(f"{condition}, {name}, 3% slower", measured, "95 in 100", met)
+            same, planted = (
+                {
+                    name: trials(partial(judge, base, other), n)
+                    for name, (judge, n) in (OURS | PEERS).items()
+                }
+                for other in (base, slower)
+            )
+        for name, (_, count) in OURS.items():
+            others = "; ".join(f"{p}: {alarms(same[p])} in {len(same[p])}" for p in PEERS)
+            wrong, figure = alarms(same[name]), f"false alarms, {condition}: {name}"
+            report(figure, f"{wrong} in {count}", others, None, "2 in 100", wrong <= 0.02 * count)
+        for name, (_, count) in OURS.items():
+            others = "; ".join(f"{p}: {found(planted[p])} in {len(planted[p])}" for p in PEERS)
+            seconds, right = (
+                statistics.median(took for _, took in planted[name]),
+                found(planted[name]),
+            )
+            result = f"{right} in {count}, in {seconds:.2f} s at the median"
+            if (ever := found(planted[name], math.inf)) > right:
+                result += f"; {ever} at any time"
+            figure = f"3% found within 5 s, {condition}: {name}"
+            report(figure, result, others, None, "95 in 100", right >= 0.95 * count)

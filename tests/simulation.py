@@ -4,7 +4,8 @@ import contextlib
 import random
 import struct
 
-from torchbench_native.measure.sampler import TAPE_BYTES, Findings, Opened, Recorded, Sampler, Usage
+from torchbench_native._native.tape import TAPE_BYTES
+from torchbench_native.measure.sampler import Findings, Opened, Recorded, Sampler, Usage
 from torchbench_native.models.spec import make_spec
 
 CLOCK_NS = 30
@@ -15,7 +16,8 @@ class SimulatedLab:
 
     def __init__(self, *models, seed=0, noise=0.0, process_noise=0.0, new_processes=True):
         self.specs = [make_spec(print, name=chr(65 + index)) for index in range(len(models))]
-        self.new_processes, self.random = new_processes, random.Random(seed)
+        self.new_processes = self.new_instances = new_processes
+        self.random = random.Random(seed)
         self.models, self.noise, self.process_noise = models, noise, process_noise
         self.now_ns, self.turns, self.other_cores = 0, [], 0
         self.threads = 1

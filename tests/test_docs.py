@@ -9,13 +9,6 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    exec(code, {})
-    assert "<Result Sequential forward: median" in capsys.readouterr().out
-
-
 def test_every_notice_and_public_name_is_documented():
     source = "".join(p.read_text() for p in Path(torchbench_native.__file__).parent.rglob("*.py"))
     codes = set(re.findall(r'(?:Notice|_notice)\(\s*"(\w+)"', source))

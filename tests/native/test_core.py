@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from torchbench_native._native import core
-from torchbench_native.measure.sampler import TAPE_BYTES, TAPE_SAMPLES, read_tape
+from torchbench_native._native.tape import TAPE_BYTES, TAPE_SAMPLES, read_tape
 
 
 def test_arguments_and_counts_reach_the_callable():

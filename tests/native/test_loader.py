@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 import torch
@@ -49,6 +50,19 @@ def test_a_damaged_binary(nothing_built):
     (loader.writable_cache() / recipe.file_name(recipe.module_name())).write_bytes(b"junk")
     with pytest.raises(BuildError, match="Delete"):
         loader.open_extension()
+
+
+def test_a_read_only_home_builds_among_the_temporary_files(nothing_built, monkeypatch, tmp_path):
+    monkeypatch.delenv(loader.CACHE_VARIABLE)
+    monkeypatch.setenv("XDG_CACHE_HOME", "/dev/null/cache")  # not even root can write there
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    spare = loader.writable_cache()
+    (built := spare / recipe.file_name(recipe.module_name())).touch()
+    assert spare.parent == tmp_path and loader.find() == built
+    spare.chmod(0o777)  # now anyone could have put it there
+    assert loader.find() is None
+    with pytest.raises(BuildError, match=loader.CACHE_VARIABLE):
+        loader.writable_cache()
 
 
 def test_an_old_torch(monkeypatch):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import re
+import stat
 import subprocess
 import sys
 import tempfile
@@ -15,15 +17,46 @@ from torchbench_native._native import recipe, toolchain
 from torchbench_native.errors import BuildError
 
 CACHE_VARIABLE = "TORCHBENCH_NATIVE_CACHE"
+_SPARE_VARIABLE = "TORCHBENCH_NATIVE_SPARE_CACHE"
 OLDEST_TORCH = (2, 9)
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get(CACHE_VARIABLE):
-        return Path(chosen).expanduser().absolute()
+def _usual_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("torchbench_native")
+
+
+def _spare_folder() -> Path:
+    return Path(tempfile.gettempdir(), f"torchbench_native-{os.geteuid()}")
+
+
+def _is_ours_alone(folder: Path) -> bool:
+    """Anyone may make a folder of that name among the temporary files, and we run what is in it."""
+    try:
+        status = folder.lstat()
+    except OSError:
+        return False
+    private = status.st_uid == os.geteuid() and not status.st_mode & 0o022
+    return stat.S_ISDIR(status.st_mode) and private
+
+
+def cache_variables() -> dict[str, str]:
+    """For a worker, which has a TMPDIR of its own and may lack platformdirs."""
+    chosen, spare = _folders()
+    return {CACHE_VARIABLE: str(chosen), _SPARE_VARIABLE: str(spare or "")}
+
+
+def _folders() -> tuple[Path, Path | None]:
+    """The cache, and where to build if it is read-only. A folder that was chosen has no spare."""
+    if chosen := os.environ.get(CACHE_VARIABLE):
+        spare = os.environ.get(_SPARE_VARIABLE)
+        return Path(chosen).expanduser().absolute(), Path(spare) if spare else None
+    return _usual_folder(), _spare_folder()
+
+
+def cache_folder() -> Path:
+    return _folders()[0]
 
 
 def require_torch() -> None:
@@ -45,7 +78,9 @@ def find() -> Path | None:
     require_torch()
     name = recipe.file_name(recipe.module_name())
     # os.path.isfile, unlike Path.is_file, also answers for a folder that we may not enter.
-    candidates = (Path(__file__).with_name(name), cache_folder() / name)
+    cache, spare = _folders()
+    candidates = [Path(__file__).with_name(name), cache / name]
+    candidates += [spare / name] if spare and _is_ours_alone(spare) else []
     return next(filter(os.path.isfile, candidates), None)
 
 
@@ -68,11 +103,16 @@ def build() -> Path:
 
 
 def writable_cache() -> Path:
-    folder = cache_folder()
+    folder, spare = _folders()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
+        if spare is not None:
+            with contextlib.suppress(OSError):
+                spare.mkdir(mode=0o700, exist_ok=True)
+            if _is_ours_alone(spare):
+                return spare
         raise BuildError(
             f"The build cache {folder} cannot be written ({error.strerror}).",
             f"Set {CACHE_VARIABLE} to a folder that can.",

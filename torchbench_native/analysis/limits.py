@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from torchbench_native._native import core
+from torchbench_native._native.tape import TAPE_BYTES, read_tape
 from torchbench_native.models.resources import available_bytes
 
 _TRIES = 5
@@ -19,12 +20,12 @@ _LONG_ENOUGH_NS = 15e6
 _LEAST_BUFFER, _MOST_BUFFER = 128 << 20, 1 << 30
 
 
-def _best_ns(action: Callable[[], object], device: torch.device) -> int:
+def _best_ns(action: Callable[[], object], device: torch.device) -> float:
     call = core.python_call(action)
-    tape = bytearray(8 + 32 * _TRIES)
+    tape = bytearray(TAPE_BYTES)
     timer = None if device.type == "cpu" else core.event_timer(str(device))
     core.record(call, tape, _TRIES, device=timer)
-    return min(memoryview(tape).cast("q")[1::4])
+    return min(read_tape(tape)["elapsed"])
 
 
 def _buffer_bytes() -> int:

@@ -27,18 +27,19 @@ def execute(flags: argparse.Namespace) -> int:
             facts |= worker.survey(build=False)
     except BenchmarkError as error:
         problems.append(str(error))
+    cache = loader.cache_folder()
     if "extension" not in facts:
         facts["extension"] = "not compiled yet; the first use or `build` does that"
         problems += toolchain.problems()
         try:
-            loader.writable_cache()
+            cache = loader.writable_cache()
         except BenchmarkError as error:
             problems.append(str(error))
     machine = environment.machine()
     quota = machine["cgroup_cpu_quota"]
     facts |= {
         "compiler": toolchain.compiler() or "none",
-        "cache": str(loader.cache_folder()),
+        "cache": str(cache),
         "cpu": f"{machine['cpu']}, {machine['cores']} cores"
         + (f", quota {quota:g}" if quota else ""),
         "load": f"{machine['load_average'][0]:.2f} over the last minute",

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from torchbench_native._native.tape import TAPE_BYTES, read_tape
 from torchbench_native.measure.plan import MOST_ITERATIONS
-from torchbench_native.measure.sampler import TAPE_BYTES, read_tape
 from torchbench_native.models.spec import whole_number
 
 

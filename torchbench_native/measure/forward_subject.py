@@ -12,10 +12,11 @@ from typing import Any
 import torch
 
 from torchbench_native._native import core
+from torchbench_native._native.tape import Tape
 from torchbench_native.errors import UsageError
 from torchbench_native.measure import meters
 from torchbench_native.measure.devices import accelerator_for
-from torchbench_native.measure.sampler import Findings, Recorded, Tape
+from torchbench_native.measure.sampler import Findings, Recorded
 from torchbench_native.measure.training import with_backward
 from torchbench_native.models import diagnosis, outputs, state, torch_private, trees
 from torchbench_native.models.feeding import choose_feed

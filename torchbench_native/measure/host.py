@@ -10,20 +10,14 @@ from typing import Any
 import torch
 
 from torchbench_native._native import core
+from torchbench_native._native.tape import Tape, read_tape
 from torchbench_native.measure import meters
 from torchbench_native.measure.formats.workshop import Workshop
 from torchbench_native.measure.forward_subject import ForwardSubject
 from torchbench_native.measure.layer_subject import LayerSubject, ObservedSubject
 from torchbench_native.measure.load_subject import LoadSubject
 from torchbench_native.measure.plan import Plan
-from torchbench_native.measure.sampler import (
-    Findings,
-    Opened,
-    Recorded,
-    ReplicaLog,
-    Tape,
-    read_tape,
-)
+from torchbench_native.measure.sampler import Findings, Opened, Recorded, ReplicaLog
 from torchbench_native.measure.trace_subject import TraceSubject
 from torchbench_native.models import loaders, outputs, state
 from torchbench_native.models.spec import ModelFile, ModelSpec
@@ -70,6 +64,7 @@ class Host:
 
     def close(self) -> None:
         self._undo.close()
+        self._subjects.clear()
 
     def _prepare(self, spec: ModelSpec) -> None:
         loaders.import_dependencies(spec)

@@ -37,7 +37,7 @@ class Contest:
     ) -> None:
         self.check_outputs = check_outputs and phase == "forward"
         self.lab, self.plan, self.phase, self.order = lab, plan, phase, order
-        self.trials = [Trial(spec, phase) for spec in lab.specs]
+        self.trials = [Trial(spec, phase, lab.new_processes) for spec in lab.specs]
         self.budget = plan.max_time or COMPARE_SECONDS
         self.began: float | None = None
         # For each candidate, one log ratio per replicate.
@@ -124,13 +124,13 @@ class Contest:
             done, started = len(self.replicates[0]), self.elapsed()
             with self.lab.replicate() as samplers:
                 self._warm(samplers)
-                overhead = self.elapsed() - started if self.lab.new_processes else 0
+                overhead = self.elapsed() - started if self.lab.new_instances else 0
                 seconds = min(max(_REPLICATE_SECONDS, overhead), self.budget / 16)
                 self._rounds(samplers, fixed[done] if fixed else None, seconds)
                 if done == 0 and self.check_outputs:
                     self._compare_outputs(samplers)
                 enough = done + 1 == len(fixed) if fixed else self._enough(self.elapsed() - started)
-                if enough or self.lab.new_processes:
+                if enough or self.lab.new_instances:
                     for trial, sampler in zip(self.trials, samplers, strict=True):
                         trial.finish(sampler)
             plan.progress((done + 1) / len(fixed) if fixed else self.elapsed() / self.budget)
@@ -158,14 +158,14 @@ class Contest:
             differs = comparison.verdict in ("faster", "slower")
             if (
                 differs
-                and not self.lab.new_processes
+                and not self.lab.new_instances
                 and abs(ratio.log) < math.log1p(INSTANCE_MARGIN)
             ):
                 message = (
                     f"Only one instance of {candidate.name} was timed, and where its memory "
                     "happens to lie can make a difference this small."
                 )
-                advice = "Confirm it with the `compare` command, which loads new ones each time."
+                advice = "Confirm it on saved files, which are loaded anew for each replicate."
                 notices.append(Notice("one_instance", message, advice))
             notices += cautions.about_the_tails(baseline, candidate)
         notices += gate_notices(comparisons)

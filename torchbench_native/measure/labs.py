@@ -6,18 +6,22 @@ import contextlib
 import random
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from torchbench_native._native.tape import TAPE_BYTES
 from torchbench_native.measure.pool import Loan, WorkerPool
-from torchbench_native.measure.sampler import TAPE_BYTES, Sampler
+from torchbench_native.measure.sampler import Sampler
 from torchbench_native.measure.workers import Child
-from torchbench_native.models.spec import Factory, ModelSpec
+from torchbench_native.models.spec import Factory, ModelFile, ModelSpec
+
+if TYPE_CHECKING:
+    from torchbench_native.measure.host import Host
 
 
 class Lab(Protocol):
     specs: Sequence[ModelSpec]
-    # Whether each replicate is a new process. If not, it yields the same samplers again.
-    new_processes: bool
+    new_processes: bool  # for each replicate
+    new_instances: bool  # of the models. If not, it yields the same samplers again.
     # Called now and then while a worker is busy. Not for a lab that takes samples.
     meanwhile: Callable[[], None] | None
 
@@ -36,17 +40,31 @@ class LocalLab(contextlib.ExitStack):
         super().__init__()
         self.specs = specs
         self._samplers: list[Sampler] = []
+        self._host: Host | None = None
+        # Two instances differ by where their memory lies, which new ones average out.
+        files = all(
+            isinstance(spec.source, ModelFile) and spec.job == "time" and not spec.compile
+            for spec in specs
+        )
+        self.new_instances = files and len(specs) > 1
+        self.callback(self._close_host)
+
+    def _close_host(self) -> None:
+        if self._host is not None:
+            self._host.close()
 
     @contextlib.contextmanager
     def replicate(self) -> Iterator[list[Sampler]]:
-        if not self._samplers:
+        if self.new_instances or not self._samplers:
             from torchbench_native._native import core  # noqa: F401  (explains a missing torch)
             from torchbench_native.measure.host import Host
 
-            tape = bytearray(TAPE_BYTES)
-            host = Host(tape, shared=len(self.specs) > 1, callers=True)
-            self.callback(host.close)
-            self._samplers = [Sampler(host, tape, host.open_forward(spec)) for spec in self.specs]
+            tape, count = bytearray(TAPE_BYTES), len(self.specs)
+            self._close_host()
+            self._host = host = Host(tape, shared=count > 1, callers=True)
+            order = random.SystemRandom().sample(range(count), count * self.new_instances)
+            opened = {i: host.open_forward(self.specs[i]) for i in order or range(count)}
+            self._samplers = [Sampler(host, tape, opened[index]) for index in range(count)]
         yield self._samplers
 
 
@@ -58,7 +76,7 @@ def from_several_folders(specs: Sequence[ModelSpec]) -> bool:
 class WorkerLab(contextlib.ExitStack):
     """Models share a process where they can, since they then share its noise too."""
 
-    new_processes = True
+    new_processes = new_instances = True
     meanwhile: Callable[[], None] | None = None
     seconds = staticmethod(time.monotonic)
 

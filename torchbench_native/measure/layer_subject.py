@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from torchbench_native._native import core
+from torchbench_native._native.tape import Tape
 from torchbench_native.analysis.data_flow import memory_of
 from torchbench_native.analysis.limits import Limits
 from torchbench_native.analysis.memory import gauge_for
@@ -19,7 +20,7 @@ from torchbench_native.analysis.observation import Observation, make_recorder, r
 from torchbench_native.analysis.outline import Outline
 from torchbench_native.errors import UsageError
 from torchbench_native.measure.forward_subject import ForwardSubject, is_parameter
-from torchbench_native.measure.sampler import Findings, Recorded, Tape
+from torchbench_native.measure.sampler import Findings, Recorded
 from torchbench_native.models import diagnosis, loaders, torch_private, trees
 from torchbench_native.models.spec import ModelSpec
 from torchbench_native.results.tables import Tables

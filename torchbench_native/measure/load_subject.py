@@ -14,9 +14,10 @@ from typing import Any
 import torch
 
 from torchbench_native._native import core
+from torchbench_native._native.tape import Tape
 from torchbench_native.errors import UsageError
 from torchbench_native.measure import allocator, meters, page_cache
-from torchbench_native.measure.sampler import Findings, Recorded, Tape
+from torchbench_native.measure.sampler import Findings, Recorded
 from torchbench_native.models import factories, loaders
 from torchbench_native.models.spec import Factory, ModelFile, ModelSpec
 

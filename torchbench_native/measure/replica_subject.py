@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING
 import torch
 import torch.distributed as dist
 
+from torchbench_native._native.tape import TAPE_BYTES, Tape
 from torchbench_native.errors import ModelError
 from torchbench_native.measure import failures
 from torchbench_native.measure.launcher import Launch, launch
 from torchbench_native.measure.plan import RUN_SECONDS, Plan, shares
-from torchbench_native.measure.sampler import TAPE_BYTES, Block, ReplicaLog, Sampler, Tape
+from torchbench_native.measure.sampler import Block, ReplicaLog, Sampler
 from torchbench_native.measure.warmup import count_for, warm_up, warm_up_exactly
 from torchbench_native.models.spec import ModelSpec
 

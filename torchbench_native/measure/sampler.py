@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import mmap
 import sys
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
+from torchbench_native._native.tape import TAPE_SAMPLES, Tape, read_tape
 from torchbench_native.results.notices import Notice
 
 if TYPE_CHECKING:
     from torchbench_native.measure.host import Host
-
-# A tape is core/timing_loop.h's Recording: a count, then one Sample after another, all int64.
-COLUMNS = ("elapsed", "host", "device", "release")
-TAPE_SAMPLES = 4096
-TAPE_BYTES = 8 * (1 + len(COLUMNS) * TAPE_SAMPLES)
-Tape = mmap.mmap | bytearray
 
 
 @dataclass
@@ -75,13 +69,6 @@ class ReplicaLog:
     together: list[list[Block]] = field(default_factory=list)  # for each round
     alone: dict[int, list[Block]] = field(default_factory=dict)  # for the rounds that were its own
     findings: Findings = field(default_factory=Findings)
-
-
-def read_tape(tape: Tape, batch: int = 1) -> dict[str, list[float]]:
-    with memoryview(tape) as raw, raw.cast("q") as words:
-        rows = words[1 : 1 + len(COLUMNS) * words[0]].tolist()
-    scaled: list[float] = [ns / batch for ns in rows] if batch > 1 else [*rows]
-    return {name: scaled[index :: len(COLUMNS)] for index, name in enumerate(COLUMNS)}
 
 
 class Sampler:

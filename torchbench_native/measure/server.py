@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import mmap
 import os
 import pickle
@@ -15,7 +16,7 @@ import shutil
 import signal
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import Any, NoReturn
@@ -25,6 +26,7 @@ from torchbench_native.models.spec import ModelSpec
 
 TAPE_NAME = "tape"
 _PR_SET_CHILD_SUBREAPER = 36
+_FEW_MODULES = 20
 
 
 def send(channel: Connection, message: object) -> None:
@@ -67,6 +69,19 @@ def _fork() -> int:
         return os.fork()
 
 
+@contextlib.contextmanager
+def _collecting_once() -> Iterator[None]:
+    """Imports make many objects and little garbage. The collector would scan them over and over."""
+    known = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        if len(sys.modules) > known + _FEW_MODULES:
+            gc.collect()  # or each child would
+
+
 class _Server:
     def __init__(self, control: Connection, folder: str) -> None:
         self._control, self._folder = control, folder
@@ -97,12 +112,13 @@ class _Server:
 
     def preload(self, specs: list[ModelSpec]) -> bool:
         """Imports once what every child needs. Returns whether forking is still safe."""
-        from torchbench_native._native import core  # noqa: F401
-        from torchbench_native.measure import host  # noqa: F401
-        from torchbench_native.models import loaders
+        with _collecting_once():
+            from torchbench_native._native import core  # noqa: F401
+            from torchbench_native.measure import host  # noqa: F401
+            from torchbench_native.models import loaders
 
-        for spec in specs:
-            loaders.import_dependencies(spec)
+            for spec in specs:
+                loaders.import_dependencies(spec)
         self._own_files = set(os.listdir(self._folder))
         if not specs or not os.path.isdir("/proc/self/task"):
             return not specs

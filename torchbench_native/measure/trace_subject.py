@@ -18,12 +18,12 @@ import torch
 from torch.profiler import record_function
 
 from torchbench_native._native import core
+from torchbench_native._native.tape import Tape
 from torchbench_native.analysis import trace_summary
 from torchbench_native.analysis.observation import make_recorder, recording
 from torchbench_native.analysis.outline import Outline
 from torchbench_native.errors import UsageError
 from torchbench_native.measure.forward_subject import ForwardSubject
-from torchbench_native.measure.sampler import Tape
 from torchbench_native.models import batches, mmengine_configs, torch_private, trees
 from torchbench_native.models.input_syntax import Inputs
 from torchbench_native.models.input_values import Arguments

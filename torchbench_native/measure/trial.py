@@ -20,8 +20,8 @@ from torchbench_native.results.text import storable
 
 
 class Trial:
-    def __init__(self, spec: ModelSpec, phase: str) -> None:
-        self.spec, self.phase = spec, phase
+    def __init__(self, spec: ModelSpec, phase: str, new_processes: bool = True) -> None:
+        self.spec, self.phase, self.new_processes = spec, phase, new_processes
         self.machine = environment.machine()
         self.model = inspection.inspect(spec, into_page_cache=phase == "load")
         self.samplers: list[Sampler] = []
@@ -56,6 +56,9 @@ class Trial:
             for index, each in enumerate(self.samplers)
             if each.blocks
         ]
+        if not self.new_processes and runs[1:]:  # instances in one process say nothing of the next
+            samples = [sample for run in runs for sample in run.samples]
+            runs = [Run(0, runs[0].warmup, samples, min(run.batch for run in runs))]
         return Series(phase, "ns", runs)
 
     def _usages(self) -> list[tuple[Usage, int]]:

@@ -6,7 +6,8 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 
-from torchbench_native.measure.sampler import TAPE_SAMPLES, Sampler
+from torchbench_native._native.tape import TAPE_SAMPLES
+from torchbench_native.measure.sampler import Sampler
 from torchbench_native.stats.patterns import steady
 
 # TorchScript profiles its first call and optimises in its second.

@@ -22,9 +22,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from torchbench_native._native import loader, toolchain
+from torchbench_native._native.tape import TAPE_BYTES
 from torchbench_native.errors import BuildError, ModelError, UsageError
 from torchbench_native.measure.failures import WorkerTraceback, death
-from torchbench_native.measure.sampler import TAPE_BYTES
 from torchbench_native.measure.server import TAPE_NAME, send
 from torchbench_native.models.spec import ModelSpec
 
@@ -89,7 +89,7 @@ def _environment(folder: str) -> dict[str, str]:
     with contextlib.suppress(KeyError, OSError):
         cache = os.path.join(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
         defaults["TORCHINDUCTOR_CACHE_DIR"] = cache
-    ours = {"TMPDIR": folder, loader.CACHE_VARIABLE: str(loader.cache_folder())}
+    ours = {"TMPDIR": folder, **loader.cache_variables()}
     return {**defaults, **os.environ, **ours}
 
 

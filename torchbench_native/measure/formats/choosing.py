@@ -46,7 +46,8 @@ def _with_threads(candidates: Sequence[Candidate], counts: Sequence[int | None])
 def _time(sound: Sequence[Candidate], plan: Plan, pool: WorkerPool) -> Result:
     specs = [each.spec for each in sound if each.spec]
     with WorkerLab(specs, "forward", plan.timeout, pool=pool) as lab:
-        lab.new_processes = plan.processes is not None  # torch.compile would compile in each
+        # Only on request, since torch.compile would compile again in each process.
+        lab.new_processes = lab.new_instances = plan.processes is not None
         if len(specs) == 1:
             result, logs = measure_forward(lab, plan), [[0.0]]
         else:

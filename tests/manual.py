@@ -1,0 +1,129 @@
+"""Runs every code block of the manual, on small models that have the names which it uses.
+
+`make test-manual` runs it. The blocks of one page share a folder, and run in order.
+"""
+
+import gzip
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.jit._trace import trace
+
+from torchbench_native import benchmark, write
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LOG = ROOT / "tests/data/observer-logs/load.log"
+NETS = """
+import torch
+from torch import nn
+
+def plain(width=4):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, width, 8, 8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    return nn.Sequential(*layers).eval()
+
+def channels_last():
+    return plain().to(memory_format=torch.channels_last)
+
+def images():
+    return torch.utils.data.TensorDataset(torch.randn(10, 3, 32, 32))
+
+build = plain
+"""
+READERS_OWN = (
+    "import nets, torch\nmodel, x = nets.plain(), torch.randn(1, 3, 32, 32)\nloader = [x] * 3\n"
+)
+# For programs of other machines. The tool's own is wrapped, since noise may trip a gate.
+STAND_INS = {
+    "adb": f"cat {LOG}",
+    "srun": 'shift 2; exec "$@"',
+    "pip": "true",
+    "gh": "true",
+    "make": f'exec {shutil.which("make")} --dry-run -C {ROOT} "$@"',  # CI itself runs these
+    "torchbench-native": f'{Path(sys.executable).with_name("torchbench-native")} "$@"\n'
+    'status=$?; [[ $status = 1 && "$*" = *--fail-if-slower* ]] || exit $status',
+}
+VARIABLES = {
+    "CHECKOUT": str(ROOT),
+    "LIBTORCH": str(Path(torch.__file__).parent),
+    "GITHUB_STEP_SUMMARY": "summary.md",
+    "SLURM_NNODES": "1",
+    "SLURM_JOB_ID": "7",
+    "SLURMD_NODENAME": "127.0.0.1",
+}
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+WITH_CODE = [page for page in PAGES if any(language != "text" for language, _ in blocks(page))]
+
+
+def furnish(folder):
+    for name in ("nets.py", "old/model.py", "new/model.py"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(NETS)
+    exec(NETS, nets := {})
+    model = trace(nets["plain"](), torch.zeros(1, 3, 224, 224))
+    for name in ("model.pt", "old.pt", "new.pt"):
+        model.save(folder / name)
+    model._save_for_lite_interpreter(str(folder / "model.ptl"))
+    (folder / "nightly").mkdir()
+    for name in ("before", "after", "nightly/2026-01-01", "nightly/2026-01-02"):
+        write(benchmark(model, "1x3x224x224", iterations=20), folder / f"{name}.json")
+    shutil.copy(LOG, folder / "device.log")
+    (folder / "device.log.gz").write_bytes(gzip.compress(LOG.read_bytes()))
+    (folder / "suite.toml").write_text(dict(blocks(ROOT / "docs/suites.md"))["toml"])
+    (folder / "bin").mkdir()
+    for name, script in STAND_INS.items():
+        (folder / "bin" / name).write_text(f"#!/bin/bash\n{script}\n")
+        (folder / "bin" / name).chmod(0o755)
+
+
+def workflow_script(text):
+    steps = re.findall(r"run: (?:([>|])\n((?: {10}.*\n)+)|(.*))", text)
+    lines = (
+        line or (" ".join(body.split()) if style == ">" else body) for style, body, line in steps
+    )
+    return re.sub(r"\$\{\{.*?\}\}", "1", "\n".join(lines))
+
+
+def command_for(language, text):
+    if language == "python":
+        return [sys.executable, "-c", READERS_OWN + text]
+    scripts = {
+        "sh": lambda: text,
+        "console": lambda: "\n".join(re.findall(r"^\$ (.*)", text, re.MULTILINE)),
+        "yaml": lambda: workflow_script(text),
+    }
+    return ["bash", "-euxo", "pipefail", "-c", scripts[language]()]
+
+
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda p: p.name)
+def test_every_block_runs(page, tmp_path):
+    furnish(tmp_path)
+    (tmp_path / "other-env").symlink_to(sys.prefix)
+    path = os.pathsep.join(
+        [str(tmp_path / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]]
+    )
+    for language, text in blocks(page):
+        if language not in ("text", "toml"):  # output and formulas; the suite is run by its page
+            done = subprocess.run(
+                command_for(language, text),
+                cwd=tmp_path,
+                env=os.environ | VARIABLES | {"PATH": path},
+                capture_output=True,
+                text=True,
+            )
+            assert done.returncode == 0, f"{text}\n{done.stdout}\n{done.stderr}"
+            assert "Its build raised" not in done.stdout and "It raised" not in done.stdout, (
+                done.stdout
+            )

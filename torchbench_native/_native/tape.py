@@ -1,0 +1,17 @@
+"""core/timing_loop.h's Recording: a count, then one Sample after another, all int64."""
+
+from __future__ import annotations
+
+import mmap
+
+COLUMNS = ("elapsed", "host", "device", "release")
+TAPE_SAMPLES = 4096
+TAPE_BYTES = 8 * (1 + len(COLUMNS) * TAPE_SAMPLES)
+Tape = mmap.mmap | bytearray
+
+
+def read_tape(tape: Tape, batch: int = 1) -> dict[str, list[float]]:
+    with memoryview(tape) as raw, raw.cast("q") as words:
+        rows = words[1 : 1 + len(COLUMNS) * words[0]].tolist()
+    scaled: list[float] = [ns / batch for ns in rows] if batch > 1 else [*rows]
+    return {name: scaled[index :: len(COLUMNS)] for index, name in enumerate(COLUMNS)}
