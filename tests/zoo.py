@@ -76,6 +76,14 @@ def gated(log, wait_for=None):
     return call
 
 
+def jealous(milliseconds):
+    """Two of these cannot be in one process."""
+    _builds.append(None)
+    if _builds[1:]:
+        raise MemoryError
+    return napping(milliseconds)
+
+
 def napping(milliseconds):
     return lambda: time.sleep(milliseconds / 1000)
 

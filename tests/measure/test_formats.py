@@ -51,7 +51,8 @@ def test_no_crossing_is_claimed_within_the_noise():
 
 def test_more_inputs_stay_valid():
     ids, mask, image = torch.arange(12).view(2, 6) * 7, torch.ones(2, 6), torch.rand(2, 3)
-    mirrored, drawn = itertools.islice(probes.others_like(Arguments((ids, mask, image), {})), 2)
+    mirrored, drawn, masked, *_ = probes.others_like(Arguments((ids, mask, image), {}))
+    assert masked.args[1].tolist() == [[1, 1, 1, 0, 0, 0]] * 2
     assert set(drawn.args[0].flatten().tolist()) < set(ids.flatten().tolist())
     for each in (mirrored, drawn):
         assert torch.equal(each.args[1], mask) and not torch.equal(each.args[2], image)
@@ -63,11 +64,16 @@ def test_a_neighbouring_token_is_another_token():
     assert agreement.difference(*sides, same_inputs=True)["max_rel"] > agreement.TOLERANCE
 
 
+def test_masked_logits_do_not_hide_an_error():
+    sides = ({"": outputs.portable(torch.tensor([-1e9, -1e9, 2, logit]))} for logit in (1, 100))
+    assert agreement.difference(*sides, same_inputs=True)["max_rel"] == 99 / 2
+
+
 def test_a_wrong_or_unbuildable_form_is_never_recommended():
     only = ["traced", "frozen", "export", "aoti"]
     found = rows(compare_formats(zoo.Branching(), torch.arange(-1.0, 7), only=only, **QUICK))
     assert found["eager"].conversion.best_for == ["cold start", "steady state"]
-    assert "On input 2 of 3, its outputs differ" in found["traced"].error
+    assert "On input 2 of 4, its outputs differ" in found["traced"].error
     assert "outputs differ" in found["frozen"].error
     assert "Its build raised" in found["export"].error
     assert found["aoti"].error == "It is made from export, which failed."
@@ -78,9 +84,11 @@ def test_kept_files_are_reused_until_the_model_changes(tmp_path):
     class Local(torch.nn.Module):  # no other process could import it
         def __init__(self):
             super().__init__()
-            self.conv = torch.nn.Conv2d(3, 4, 3)
+            self.conv, self.idle = torch.nn.Conv2d(3, 4, 3), 0
 
         def forward(self, image, scale):
+            for _ in range(self.idle):
+                image = image * 1
             return {"map": self.conv(image) * scale}
 
     model, inputs = Local(), {"image": torch.randn(1, 3, 8, 8), "scale": 2}
@@ -93,12 +101,15 @@ def test_kept_files_are_reused_until_the_model_changes(tmp_path):
     assert "flat_interface" in codes(first) and model.training
     assert rows(first)["lite bfloat16"].settings["inputs"] == "1x3x8x8:bfloat16"
     assert rows(first)["lite"].model["size_bytes"] == (tmp_path / "lite.ptl").stat().st_size
-    (tmp_path / "flatbuffer.ff").write_bytes(b"damaged")
+    (tmp_path / "flatbuffer.ff").unlink()
     again = rows(attempt(only=["lite", "flatbuffer"]))
     assert (again["lite"].conversion.reused, again["flatbuffer"].conversion.reused) == (True, False)
-    model.conv.bias.data += 1
+    model.idle = 3  # more work, and the same outputs
     changed = rows(attempt(only=["lite"]))["lite"]
     assert not changed.conversion.reused and not changed.error
+    (tmp_path / "lite.ptl").write_text("mine now")
+    with pytest.raises(UsageError, match="would be overwritten"):
+        attempt()
 
 
 def test_from_torchscript_to_an_export(cli, model_file):

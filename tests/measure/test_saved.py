@@ -4,6 +4,7 @@ import pytest
 from simulation import codes
 
 from torchbench_native import Result, UsageError, compare, parse_observer, write
+from torchbench_native.results.cases import Case
 from torchbench_native.results.model import Benchmark, Run, Series
 
 
@@ -69,3 +70,21 @@ def test_gate_on_files(cli, tmp_path, ns, status, word):
     outcome = cli("compare", tmp_path / "a.json", tmp_path / "b.json", "--fail-if-slower", "5%")
     assert outcome.status == status
     assert "unpaired" in outcome.out and f"--fail-if-slower: {word}" in outcome.out
+
+
+def test_a_suites_failed_case_is_neither_hidden_nor_paired_with_another(cli, tmp_path):
+    def suite(name, failed):
+        result = saved(1000, names="ab")
+        for each in result.benchmarks:
+            each.case = Case(each.name, "run")
+            if each.name == failed:
+                each.series, each.error = [], "It crashed."
+        write(result, tmp_path / name)
+        return tmp_path / name
+
+    outcome = cli("compare", suite("whole.json", None), suite("a.json", "a"))
+    assert outcome.status == 3 and "a: It crashed." in outcome.message
+    assert (
+        "no benchmark's name in common"
+        in cli("compare", suite("b.json", "b"), tmp_path / "a.json").err
+    )

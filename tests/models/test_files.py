@@ -147,3 +147,10 @@ def test_control_group_limits(tmp_path, files):
         (tmp_path / name).write_text(text)
     assert resources.cpu_quota(tmp_path, tmp_path) == 1.5
     assert resources.available_bytes(tmp_path, tmp_path) == 4000
+
+
+def test_a_damaged_length_allocates_nothing(tmp_path):
+    (path := tmp_path / "legacy.pth").write_bytes(
+        b"\x80\x02\x8a\x0a\x6c\xfc" + bytes(8) + b"\x8d" + b"\x7f" * 8
+    )
+    assert detect(str(path)) == "state_dict"

@@ -71,10 +71,11 @@ def test_files_as_people_save_them(suite, saved):
         (f'{MODEL}input = "1xx3"', "model[1].input: The input '1xx3' cannot be read"),
         (f'{MODEL}input = ["a=1x2", "b=1x2"]', "the arguments of one call, or a case each"),
         (f"{MODEL}precision = 0.05", "model[1].precision: 0.05 is ambiguous"),
-        (f"{MODEL}iter = -1", "model[1].iter: Number of main runs should be non negative"),
+        (f"{MODEL}iter = -1", "model[1].iter: It is -1"),
         (f'{MODEL}against = "other"', "model[1].against: There is no case 'other run'"),
         (f'{MODEL}checkpoint = "gone.pth"', "model[1].checkpoint: gone.pth does not exist"),
         (f'{MODEL}python = "no-such-python"', "model[1].python: no-such-python is no Python"),
+        (f'{MODEL}{MODEL}name = "b"\nagainst = "m.pt"\niter = 9', "same iter"),
         (MODEL * 2, "model[2].name: 'm.pt' is taken"),
         ('[[model]]\npath = "gone.pt"', "model[1].path: gone.pt does not exist"),
         ("[[model]]\nthreads = 1", "model[1].path: It is missing"),
@@ -115,3 +116,10 @@ def test_a_key_follows_the_settings_and_the_file(suite, tmp_path, model_file):
     assert first not in (key(f"iter = 3\n{MODEL}"), key(f"seed = 1\n{MODEL}"))
     shutil.copy(model_file("traced.pt"), tmp_path / "m.pt")
     assert first != key(MODEL)
+    (tmp_path / "net.py").write_text("import os\nfrom parts.sizes import N")
+    (tmp_path / "parts").mkdir()
+    keys = set()
+    for size in (8, 8, 8000):
+        (tmp_path / "parts/sizes.py").write_text(f"import net\nN = {size}")
+        keys.add(key('[[model]]\npath = "net.py:build"'))
+    assert len(keys) == 2

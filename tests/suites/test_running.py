@@ -56,6 +56,8 @@ def test_a_failure_is_a_row_and_the_rest_go_on(tmp_path, cli, model_file):
         + model("base", "zoo:napping", milliseconds=0)
         + model("raises", "zoo:failing_after", 'against = "base"', calls=3, how="raise")
         + model("other", "zoo:napping", 'against = "base"', milliseconds=5)
+        + model("big", "zoo:jealous", milliseconds=0)
+        + model("bigger", "zoo:jealous", 'against = "big"', milliseconds=1)
         + model("junk", "junk.pt")
         + model("net", "zoo:net", 'measure = ["count", "run"]\ninput = "2x8"\nbatch_size = [3, 5]')
         + model("litter", "zoo:leaving_a_process", log="pid")
@@ -63,7 +65,7 @@ def test_a_failure_is_a_row_and_the_rest_go_on(tmp_path, cli, model_file):
     outcome = cli("suite", tmp_path / "s.toml", "-o", tmp_path / "out.json")
     result = read(tmp_path / "out.json")
     rows = {each.name: each for each in result.benchmarks}
-    assert outcome.status == 3 and "[10/10]" in outcome.err and " s left" in outcome.err
+    assert outcome.status == 3 and "[12/12]" in outcome.err and " s left" in outcome.err
     assert [name for name, each in rows.items() if each.error] == [
         "killed run",
         "raises run",
@@ -71,12 +73,26 @@ def test_a_failure_is_a_row_and_the_rest_go_on(tmp_path, cli, model_file):
     ]
     assert "out of memory" in rows["killed run"].error and "planted" in rows["raises run"].error
     assert [(c.baseline, c.candidate, c.paired) for c in result.comparisons] == [
-        ("base run", "other run", True)
+        ("base run", "other run", True),
+        ("big run", "bigger run", False),
     ]
     assert rows["net count input=2x8 batch=5"].counts.macs == 5 * (8 * 16 + 16 * 4)
     assert rows["net run input=2x8 batch=3"].settings["inputs"] == "3x8:float32"
     assert {each.case.host for each in rows.values()} == {socket.gethostname()}
     wait_until(lambda: process_status((tmp_path / "pid").read_text())[:1] in ([], ["Z"]))
+
+
+def test_a_factorys_imports_are_not_repeated_in_every_process(tmp_path):
+    for index in range(60):
+        (tmp_path / f"part{index}.py").write_text(
+            "print(file=open('imports.log', 'a'))" * (not index)
+        )
+    (tmp_path / "lazy.py").write_text(
+        "def build():\n    [__import__(f'part{i}') for i in range(60)]\n    return lambda: None"
+    )
+    (tmp_path / "s.toml").write_text("iter = 10\nprocesses = 5\n" + model("m", "lazy.py:build"))
+    assert len(run_suite(tmp_path / "s.toml").benchmarks[0].series[0].runs) == 5
+    assert len(builds(tmp_path, "imports")) == 2  # in the first process, and then in the worker
 
 
 def test_resuming_after_a_kill_and_the_gate(tmp_path, cli):
@@ -103,7 +119,7 @@ def test_resuming_after_a_kill_and_the_gate(tmp_path, cli):
     write(result, old := tmp_path / "old.json")
     outcome = cli("suite", path, "--resume", "--baseline", old, "--fail-if-slower", "5%")
     assert outcome.status == 1 and "1 failed, 2 passed" in outcome.out
-    assert "3 of the cases come from the run" in outcome.message
+    assert "Nothing was left to measure" in outcome.message
     assert "nothing to compare with" in cli("suite", path, "--fail-if-slower", "5%").err
 
 

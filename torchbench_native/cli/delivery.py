@@ -131,6 +131,7 @@ def exit_status(result: Result) -> int:
     if any(each.gate == "failed" for each in result.comparisons):
         return _GATE_TRIPPED
     failed = any(each.case and each.error for each in result.benchmarks)
+    failed |= any(notice.code == "now_fails" for notice in result.notices)
     return ModelError.exit_status if failed else 0
 
 

@@ -12,6 +12,16 @@ if TYPE_CHECKING:
 
 # Well above what reordering float32 sums does, and below what half precision does.
 TOLERANCE = 1e-3
+_SMALLEST_SENTINEL = 9e3  # -1e4, with a logit added
+
+
+def _without_and_with_sentinels(sizes: Any) -> list[Any]:
+    """Logits that are masked with -1e9 would make any error in the others look small."""
+    top = sizes.max(initial=0)
+    far_below = sizes < top / 100
+    if top < _SMALLEST_SENTINEL or not (far_below | (sizes > top / 4)).all():
+        return [slice(None)]
+    return [far_below, ~far_below]
 
 
 def difference(
@@ -39,9 +49,10 @@ def difference(
             return {"incomparable": "one has NaN or infinity where the other has not"}
         whole = ours.dtype.kind == "i"  # token 30,001 is not nearly token 30,000
         ours, theirs = ours[finite].astype(np.float64), theirs[finite]
-        if gap := float(np.abs(ours - theirs).max(initial=0)):
-            scale = gap if whole else float(np.abs(ours).max()) or gap
-            largest, relative = max(largest, gap), max(relative, gap / scale)
+        for part in _without_and_with_sentinels(np.abs(ours)):
+            if gap := float(np.abs(ours[part] - theirs[part]).max(initial=0)):
+                scale = gap if whole else float(np.abs(ours[part]).max()) or gap
+                largest, relative = max(largest, gap), max(relative, gap / scale)
     return {"max_abs": largest, "max_rel": relative}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import platform
+import sys
 import time
 from typing import Any
 
@@ -84,12 +85,13 @@ class Host:
 
     def open_forward(self, spec: ModelSpec) -> Opened:
         self._prepare(spec)
-        switches = _global_switches()
+        switches, known = _global_switches(), set(sys.modules)
         loader = loaders.loader_for(spec)
         with loaders.explained(spec.source):
             loaded = loader.load()
         opened = self._open_loaded(spec, loaded, cold=False)
         opened.notices += loader.notices()
+        opened.imported = [name for name in list(sys.modules) if name not in known]
         changed = [name for name, value in _global_switches().items() if switches[name] != value]
         if changed and self._shared:
             message = f"Building {spec.name} changed {', '.join(changed)} for every candidate."
@@ -114,7 +116,7 @@ class Host:
         imported = time.monotonic_ns()
         self._prepare(spec)
         prepared = time.monotonic_ns()
-        loader = loaders.loader_for(spec)
+        loader, known = loaders.loader_for(spec), len(sys.modules)
         load = core.python_call(loader.load)
         load.keep_next_output()
         on_device = spec.device is not None and torch.device(spec.device).type != "cpu"
@@ -129,7 +131,13 @@ class Host:
         if on_device:
             phases["device_start"] = prepared - imported
         settings = {"runtime": spec.runtime, "loader": loader.call, "device": spec.device}
-        return Opened(-1, torch_environment(), settings, 0, loader.notices()), phases
+        return Opened(
+            -1,
+            torch_environment(),
+            settings,
+            0,
+            loader.notices() + loaders.import_notices(spec, known),
+        ), phases
 
     def open_cold(self, spec: ModelSpec) -> Opened:
         return self._open_loaded(spec, self._cold_model, cold=True)

@@ -182,6 +182,8 @@ class Contest:
         )
         if effort > 100:
             return f"It is too near {edge * 100:g}% to settle here. Use a quieter machine{accept}."
+        if plan.processes and plan.processes < _FEWEST_REPLICATES:
+            return f"Try --processes {_FEWEST_REPLICATES}, or leave that flag out."
         if plan.iterations is not None:
             return f"Try --iter {math.ceil(plan.iterations * effort)}{accept}."
         if plan.processes:

@@ -133,6 +133,7 @@ class WorkerLab(contextlib.ExitStack):
                 child.start(shared=places.count(places[index]) > 1)
             host = children[places[index]].host(spec.name)
             opened = host.open_load(spec) if self._phase == "load" else host.open_forward(spec)
+            self._loans[self._key(index)].learn(opened)
             samplers[index] = Sampler(host, worker.tape, opened)
         ordered = [samplers[index] for index in range(len(places))]
         self._kept = [] if self.new_processes else ordered

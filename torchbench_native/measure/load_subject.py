@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import statistics
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -76,6 +77,7 @@ class LoadSubject:
             "device": spec.device,
             "allocator": allocator.configure(spec.allocator),
         }
+        self._modules = len(sys.modules)
         self._faults: list[int] = []
         self._faults_at_start: int | None = None
         self._held: list[tuple[int, int]] = []
@@ -140,10 +142,11 @@ class LoadSubject:
 
     def finish(self, thorough: bool) -> Findings:
         metrics: dict[str, Any] = {"page_faults": self._faults, "held_bytes": self._held}
+        imports = loaders.import_notices(self._spec, self._modules)
         if thorough and (file := self._spec.file) is not None:
             reads = [page_cache.time_reading(file.path) for _ in _repeats()]
             metrics["read_limit_ns"] = statistics.median(reads)
             with loaders.explained(self._spec.source):
                 metrics["reading_share"] = self._share_spent_reading(file)
                 metrics |= self._memory()
-        return Findings(metrics, self._loader.notices())
+        return Findings(metrics, self._loader.notices() + imports)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
+from torchbench_native.measure.sampler import Opened
 from torchbench_native.measure.workers import Worker
-from torchbench_native.models.spec import ModelSpec
+from torchbench_native.models.spec import MANY_MODULES, ModelSpec
 
 
 class Loan:
@@ -19,12 +20,19 @@ class Loan:
         self.worker, self.has_imported = idle or start(), False
 
     def ready(self) -> Worker:
-        if not self.has_imported and not self.worker.preload(list(self._specs)):
+        due = (self.worker.wanted or not self.has_imported) and not self.worker.stays_bare
+        if due and not self.worker.preload(list(self._specs)):
             # Their imports started threads, so each child must import them for itself.
             self.worker.close()
             self.worker = self._start()
+            self.worker.stays_bare = True
         self.has_imported = True
         return self.worker
+
+    def learn(self, opened: Opened) -> None:
+        """A factory may import for many seconds, as transformers does. Later children need not."""
+        if len(opened.imported) >= MANY_MODULES:
+            self.worker.wanted += opened.imported
 
 
 class WorkerPool(contextlib.ExitStack):

@@ -36,6 +36,7 @@ class Opened:
     notices: list[Notice] = field(default_factory=list)
     shapes: list[str] = field(default_factory=list)  # the inputs that take turns, if any do
     fingerprint: str = ""
+    imported: list[str] = field(default_factory=list)  # the modules that building it imported
     converting_ns: int = 0  # casting or compiling, where that was asked for
 
 

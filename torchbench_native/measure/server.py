@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
+import importlib
 import mmap
 import os
 import pickle
@@ -16,17 +17,16 @@ import shutil
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import Any, NoReturn
 
 from torchbench_native.measure.failures import attempt
-from torchbench_native.models.spec import ModelSpec
+from torchbench_native.models.spec import MANY_MODULES, ModelSpec
 
 TAPE_NAME = "tape"
 _PR_SET_CHILD_SUBREAPER = 36
-_FEW_MODULES = 20
 
 
 def send(channel: Connection, message: object) -> None:
@@ -78,7 +78,7 @@ def _collecting_once() -> Iterator[None]:
         yield
     finally:
         gc.enable()
-        if len(sys.modules) > known + _FEW_MODULES:
+        if len(sys.modules) > known + MANY_MODULES:
             gc.collect()  # or each child would
 
 
@@ -110,7 +110,7 @@ class _Server:
             facts["counters"] = "instructions and cycles" if counts else "not offered by the kernel"
         return facts
 
-    def preload(self, specs: list[ModelSpec]) -> bool:
+    def preload(self, specs: list[ModelSpec], modules: Sequence[str] = ()) -> bool:
         """Imports once what every child needs. Returns whether forking is still safe."""
         with _collecting_once():
             from torchbench_native._native import core  # noqa: F401
@@ -119,6 +119,9 @@ class _Server:
 
             for spec in specs:
                 loaders.import_dependencies(spec)
+            for name in modules:
+                with contextlib.suppress(Exception):  # a child will import it in its own way
+                    importlib.import_module(name)
         self._own_files = set(os.listdir(self._folder))
         if not specs or not os.path.isdir("/proc/self/task"):
             return not specs

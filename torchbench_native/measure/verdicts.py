@@ -101,13 +101,15 @@ def _timings(label: str, result: Result, phase: str | None) -> dict[str, Benchma
     return found
 
 
-def _pairs(labels: Sequence[str], sides: Sequence[dict[str, Benchmark]]) -> list[list[Benchmark]]:
+def _pairs(
+    labels: Sequence[str], sides: Sequence[dict[str, Benchmark]], by_name: bool
+) -> list[list[Benchmark]]:
     """A row for each thing measured, with that thing from every side."""
-    if all(len(side) == 1 for side in sides):
+    if not by_name and all(len(side) == 1 for side in sides):
         return [[next(iter(side.values())) for side in sides]]
     if shared := [name for name in sides[0] if all(name in side for side in sides)]:
         return [[side[name] for side in sides] for name in shared]
-    if all(len(side) == 1 or "NET latency" in side for side in sides):
+    if not by_name and all(len(side) == 1 or "NET latency" in side for side in sides):
         return [[side.get("NET latency") or next(iter(side.values())) for side in sides]]
     raise UsageError(
         f"{' and '.join(labels)} have no benchmark's name in common.",
@@ -133,7 +135,9 @@ def compare_saved(
 ) -> Result:
     labels = distinct(labels)
     sides = [_timings(label, result, phase) for label, result in zip(labels, results, strict=True)]
-    rows = _pairs(labels, sides)
+    rows = _pairs(
+        labels, sides, by_name=all(r.benchmarks[1:] and r.benchmarks[0].case for r in results)
+    )
     outcome = Result([], notices=[unpaired_notice()])
     for label, side, result in zip(labels, sides, results, strict=True):
         outcome.notices += [
@@ -142,6 +146,9 @@ def compare_saved(
         outcome.notices += [
             Notice("partial_result", f"{label}: {b.error}") for b in side.values() if b.error
         ]
+        for each in (each for each in result.benchmarks if each.error and each.name not in side):
+            if result is not results[0] and each.name in sides[0]:
+                outcome.notices.append(Notice("now_fails", f"{label}: {each.name}: {each.error}"))
         if left := [
             name for name, each in side.items() if not any(each is b for row in rows for b in row)
         ]:

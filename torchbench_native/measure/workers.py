@@ -106,6 +106,8 @@ class Worker:
         self._python, self.timeout = interpreter(python), timeout
         self._children: dict[int, Connection] = {}
         self._owed_reply = False
+        self.wanted: list[str] = []  # modules that the next preload is to import as well
+        self.stays_bare = False  # because the models' imports would make it unsafe to fork
         with contextlib.ExitStack() as undo:
             self._folder = undo.enter_context(
                 tempfile.TemporaryDirectory(prefix="torchbench-", ignore_cleanup_errors=True)
@@ -197,7 +199,8 @@ class Worker:
                 f"{self._python} could not start torch: {error.cause}",
                 "It must be Python 3.10 or newer, with a torch that imports.",
             ) from error
-        self._send("preload", specs)
+        modules, self.wanted = self.wanted, []
+        self._send("preload", specs, modules)
         return bool(self._receive(f"Importing what {specs[0].name} needs", self.timeout))
 
     def spawn(self, fresh: bool = False) -> Child:

@@ -23,7 +23,7 @@ from torchbench_native.models import (
     torch_private,
 )
 from torchbench_native.models.copies import independent_copy
-from torchbench_native.models.spec import Config, Factory, Live, ModelFile, ModelSpec
+from torchbench_native.models.spec import MANY_MODULES, Config, Factory, Live, ModelFile, ModelSpec
 from torchbench_native.results.notices import Notice
 
 NATIVE_CALLS = {
@@ -83,6 +83,13 @@ def import_dependencies(spec: ModelSpec) -> None:
         mmengine_configs.import_framework(spec)
     elif isinstance(spec.source, Factory):
         factories.import_module(spec.source.module)
+
+
+def import_notices(spec: ModelSpec, modules_before: int) -> list[Notice]:
+    if (count := len(sys.modules) - modules_before) < MANY_MODULES:
+        return []
+    message = f"The first load of {spec.name} also imported {count:,} Python modules."
+    return [Notice("load_imports", message, "That is in its time, and in no later load's.")]
 
 
 def check_device(spec: ModelSpec) -> None:

@@ -25,6 +25,16 @@ def _drawn_again(values: torch.Tensor) -> torch.Tensor:
     return values.flatten()[places.to(values.device)]
 
 
+def _half_masked(values: torch.Tensor) -> torch.Tensor:
+    """A model may skip a mask that is all ones, and its trace then always does."""
+    first = values.flatten()[0]
+    if not values.dim() or not bool(((first == 0) | (first == 1)) & (values == first).all()):
+        return values
+    masked = values.clone()
+    masked[..., (values.shape[-1] + 1) // 2 :] = not first
+    return masked
+
+
 def _changed(arguments: Arguments, floats: Change | None, others: Change | None) -> Arguments:
     def change(tensor: torch.Tensor) -> torch.Tensor:
         how = floats if tensor.is_floating_point() else others
@@ -47,10 +57,10 @@ def others_like(given: Arguments) -> Iterator[Arguments]:
     for floats, others in (
         (_mirrored, None),
         (_drawn_again, _drawn_again),
+        (_half_masked, _half_masked),
         (None, lambda values: values.flatten().flip(0).view(values.shape)),
         (_drawn_again, None),
-        (lambda values: values * 0.5 + 0.25, None),  # for constants, which none of those change
-        (None, lambda values: torch.zeros_like(values)),
+        (lambda values: values * 0.5 + 0.25, None),  # for constants
     ):
         probe = _changed(given, floats, others)
         if not any(_same(probe, each) for each in seen):

@@ -20,6 +20,7 @@ DEMO = Path(__file__).resolve().parent.parent / "samples" / "demo.pt"
 ALLOCATORS = ("default", "trim", "keep")
 LIMITS = {"threads": (1, 4096), "batch_size": (1, 1 << 24), "seed": (0, 2**63 - 1)}
 DEVICE = re.compile(r"(cpu|cuda|xpu|mps|mtia|hpu|npu|meta)(:\d+)?")
+MANY_MODULES = 50  # enough for their import to take a noticeable time
 _MOST_STEPS = 100_000
 SECRET_NAME = "(?i:token|secret|password|passwd|credentials?|key|auth)"
 _FACTORY = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<attribute>[^\W\d][\w.]*)")

@@ -15,8 +15,9 @@ from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.measure import agreement, environment
 from torchbench_native.measure.formats.recipes import EXTRAS, ORIGINALS, RECIPES, Wishes
 from torchbench_native.measure.formats.shelf import Shelf
+from torchbench_native.measure.pool import Loan
 from torchbench_native.measure.sampler import Sampler
-from torchbench_native.measure.workers import Worker
+from torchbench_native.models import inspection
 from torchbench_native.models.input_syntax import Inputs
 from torchbench_native.models.spec import ModelSpec, make_spec
 from torchbench_native.results.cases import Conversion
@@ -48,12 +49,12 @@ class Builder:
         self,
         original: ModelSpec,
         wishes: Wishes,
-        worker: Worker,
+        loan: Loan,
         shelf: Shelf,
         scratch: str,
         tell: Callable[[str], None],
     ) -> None:
-        self._wishes, self._worker, self._shelf, self._tell = wishes, worker, shelf, tell
+        self._wishes, self._loan, self._shelf, self._tell = wishes, loan, shelf, tell
         self._scratch, self._own_form = scratch, ORIGINALS[original.format]
         self._made: dict[tuple[str, Sequence[str]], Candidate] = {}
         sizes = range(len(wishes.extras) + 1)
@@ -73,14 +74,16 @@ class Builder:
             )
         with self._opened(self._original, original.name) as (host, handle):
             self._expected = host.in_workshop(handle, "answers").outputs
-        self._identity = hashlib.sha256(repr(self._expected[0].keys()).encode())
+        self._identity = hashlib.sha256(repr(original.arguments).encode())
+        if self._own_form != "eager":
+            self._identity.update(inspection.inspect(original)["sha256"].encode())
         for _, _, values in self._expected[0].values():
             self._identity.update(values)
         self.notices: list[Notice] = list(self._examined.notices)
 
     @contextlib.contextmanager
     def _host(self, subject: str) -> Iterator[Host]:
-        child = self._worker.spawn()
+        child = self._loan.ready().spawn()
         try:
             child.start()
             yield child.host(subject)
@@ -92,6 +95,7 @@ class Builder:
         with self._host(subject) as host:
             opened = host.open_forward(dataclasses.replace(spec, job="check"))
             self._conditions = opened.environment
+            self._loan.learn(opened)
             yield host, opened.handle
 
     def _inputs(self, family: Sequence[str], flat: bool) -> Inputs:
@@ -165,7 +169,7 @@ class Builder:
             answers = host.in_workshop(handle, "answers")
             facts.build_ns = answers.first_call_ns if spec.compile else facts.build_ns
             with contextlib.suppress(UsageError):  # a module that its import builds has no load
-                loads = Sampler(host, self._worker.tape, host.open_load(spec))
+                loads = Sampler(host, self._loan.worker.tape, host.open_load(spec))
                 first, later = loads.take(1), loads.take(_LOADS, budget_ns=_LOADS_NS)
                 candidate.series.append(Series("load", "ns", [Run(0, first, later)]))
         allowed = self._wishes.tolerance or max(
@@ -196,4 +200,8 @@ class Builder:
                     self._check(candidate, family)
             except BenchmarkError as error:
                 candidate.error = error.cause
+        for candidate in self._made.values():  # nobody should ship one that is wrong
+            if candidate.error and candidate.facts.file:
+                self._shelf.discard(candidate.facts.file)
+                candidate.facts.file = None
         return found

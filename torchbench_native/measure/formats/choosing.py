@@ -10,7 +10,7 @@ import random
 import tempfile
 from collections.abc import Callable, Sequence
 
-from torchbench_native.errors import ModelError, UsageError
+from torchbench_native.errors import BenchmarkError, ModelError, UsageError
 from torchbench_native.measure.formats import ranking
 from torchbench_native.measure.formats.building import Builder, Candidate
 from torchbench_native.measure.formats.recipes import ORIGINALS, Wishes
@@ -63,6 +63,19 @@ def _time(sound: Sequence[Candidate], plan: Plan, pool: WorkerPool) -> Result:
     ranking.rank_steady(result.benchmarks, logs, plan.margin)
     ranking.rank_cold(result.benchmarks)
     return result
+
+
+def _time_those_that_last(candidates: Sequence[Candidate], plan: Plan, pool: WorkerPool) -> Result:
+    while True:
+        sound = [each for each in candidates if each.error is None]
+        try:
+            return _time(sound, plan, pool)
+        except BenchmarkError as error:
+            named = (each for each in sound if error.cause.startswith(f"{each.name} "))
+            culprit = max(named, key=lambda each: len(each.name), default=sound[0])
+            if culprit is sound[0]:
+                raise
+            culprit.error = f"It fails while it takes turns with the others: {error}"
 
 
 def _cautions(sound: Sequence[Candidate]) -> list[Notice]:
@@ -124,15 +137,15 @@ def compare_formats(
         # Every build would otherwise import the compiler for itself.
         with pool.lend([dataclasses.replace(spec, compile=bool(compiles))], plan.timeout) as loan:
             inspection.inspect(spec)
-            builder = Builder(spec, wishes, loan.ready(), shelf, scratch, tell)
+            builder = Builder(spec, wishes, loan, shelf, scratch, tell)
             candidates = _with_threads(builder.candidates(), wishes.threads)
         tell("Timing cold starts")
         cold = start_cold([each for each in candidates if each.error is None], plain, starts)
         if candidates[0].error is not None:
             raise ModelError(f"{spec.name} fails its own check. {candidates[0].error}")
-        sound = [each for each in candidates if each.error is None]
         tell("Timing calls")
-        result = _time(sound, plan, pool)
+        result = _time_those_that_last(candidates, plan, pool)
+    sound = [each for each in candidates if each.error is None]
     for benchmark in result.benchmarks:
         benchmark.settings["original"] = spec.name
         if benchmark.conversion and benchmark.conversion.file:

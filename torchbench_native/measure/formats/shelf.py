@@ -52,19 +52,27 @@ class Shelf(contextlib.ExitStack):
             self._entries = msgspec.json.decode(index, type=dict[str, _Entry])
         return self
 
+    def _is_ours(self, name: str) -> bool:
+        path, entry = self.folder / name, self._entries.get(name)
+        return entry is not None and path.is_file() and sha256(str(path)) == entry.sha256
+
+    def discard(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
+
     def refuse_to_overwrite(self, names: Iterable[str], original: str | None) -> None:
         for name, path in ((name, self.folder / name) for name in names):
             is_original = original is not None and path.exists() and path.samefile(original)
-            if is_original or (os.path.lexists(path) and name not in self._entries):
+            if is_original or (os.path.lexists(path) and not self._is_ours(name)):
                 raise UsageError(
                     f"{self._shown} holds a {name} that would be overwritten.",
-                    "Move it, or give --keep another folder.",
+                    "It is the original, or not as it was built here. Move it, or "
+                    "give --keep another folder.",
                 )
 
     def get(self, name: str, key: str, build: Callable[[str], int]) -> tuple[Path, int, bool]:
-        """The file, the time that its build took, and whether that was an earlier build."""
+        """Follows refuse_to_overwrite. The file, its build's time, and whether it was reused."""
         path, entry = self.folder / name, self._entries.get(name)
-        if entry and entry.key == key and path.is_file() and sha256(str(path)) == entry.sha256:
+        if entry and entry.key == key and path.is_file():
             return path, entry.build_ns, True
         path.unlink(missing_ok=True)  # it would pass for this model's if the build failed
         with tempfile.TemporaryDirectory(prefix=".building-", dir=self.folder) as scratch:

@@ -7,8 +7,9 @@ import hashlib
 import importlib.util
 import inspect
 import itertools
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from torchbench_native.measure.forward_subject import ForwardSubject
 from torchbench_native.models import conversions, outputs, probes, trees
 from torchbench_native.models.input_values import Arguments
 
-_MORE_INPUTS = 2
+_MORE_INPUTS = 3
 # TorchScript runs its optimised code only from its third call.
 _CALLS_BEFORE = 2
 
@@ -28,6 +29,18 @@ _CALLS_BEFORE = 2
 def _is_finite(output: Any) -> bool:
     numbers = outputs.numbers_in(outputs.tensors_in(output)).values()
     return all(bool(each.float().isfinite().all()) for each in numbers)
+
+
+class _Calls(torch.overrides.TorchFunctionMode):
+    """Any setting or helper may change a model's work, and leave its outputs as they are."""
+
+    def __init__(self, note: Callable[[bytes], None]) -> None:
+        self._note = note
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        call = f"{getattr(func, '__name__', '')}{trees.describe((args, kwargs))}"
+        self._note(call.encode(errors="replace"))
+        return func(*args, **kwargs or {})
 
 
 class Workshop(ForwardSubject):
@@ -49,8 +62,10 @@ class Workshop(ForwardSubject):
                     yield probe
 
     def _fingerprint(self) -> str:
-        """Of the weights and the code, so that a kept file is reused only for the same model."""
+        """Of the weights, the code and the work, so that no other model reuses a kept file."""
         digest = hashlib.sha256(self.feed.fingerprint.encode())
+        with _Calls(digest.update), contextlib.suppress(Exception):
+            self._answer(self.feed.turns[0])
         for weight in outputs.numbers_in(self._weights).values():
             digest.update(outputs.portable(weight)[2])
         parts = self._model.module.modules() if self._model.module else ()
@@ -94,5 +109,8 @@ class Workshop(ForwardSubject):
     def convert(self, form: str, path: str, flatten: bool, any_threads: bool) -> int:
         """Returns the nanoseconds that it took."""
         began, example = time.monotonic_ns(), trees.private_copy(self.feed.turns[0])
+        with open(os.devnull, "w") as nowhere:  # a failed export prints whole graphs
+            for stream in (1, 2):
+                os.dup2(nowhere.fileno(), stream)
         conversions.convert(form, self._model, example, path, flatten, any_threads)
         return time.monotonic_ns() - began

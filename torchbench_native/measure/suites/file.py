@@ -38,7 +38,7 @@ _UNUSED = {
     "run": ("allocator",),
     "profile": ("allocator", "processes"),
     "count": ("allocator", "threads", "optimize", "compile", "flush_l2"),
-    "cold": ("allocator", "dtype", *_CALLING),
+    "cold": ("allocator", "flush_l2"),
     "load": ("input", "batch_size", "threads", "dtype", *_CALLING),
 }
 
@@ -144,11 +144,13 @@ def _models(document: dict[str, Any], mistakes: list[str]) -> dict[str, dict[str
 def _baseline_mistake(own: Sequence[Task], every: Mapping[str, Task]) -> str | None:
     if not any(task.against for task in own):
         return "Only run and load can be compared. Measure one of them."
-    for name in (task.against for task in own if task.against):
+    for name, plan in ((task.against, task.plan) for task in own if task.against):
         if name not in every:
             return f"There is no case {name!r}. Name another model, that has the same settings."
         if every[name].against:
             return f"{every[name].case.model!r} has a baseline itself. Name one that has none."
+        if every[name].plan != plan:
+            return f"Models that take turns need the same {', '.join(keys.EFFORT)}."
     if sum(task.against == name for task in every.values()) >= MOST_CANDIDATES:
         return f"At most {MOST_CANDIDATES} models can take turns. Use several baselines."
     return None

@@ -1,6 +1,6 @@
 """Finished cases on disk, a line each, so that saving one costs the same however many there are.
 
-A file is named RUN.WRITER.jsonl. Each process writes its own, and holds a lock on it meanwhile.
+A file is named SUITE.RUN.WRITER.jsonl. Each process writes its own, and locks it meanwhile.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from torchbench_native.errors import UsageError
 from torchbench_native.results.model import Result
 from torchbench_native.results.text import storable
 
-_NAME = re.compile(r"(\d{8}T\d{6}-\d{6})\.[0-9a-f]+\.jsonl")
+_NAME = r"\.(\d{8}T\d{6}-\d{6})\.[0-9a-f]+\.jsonl"
 _RUN_FORMAT = "%Y%m%dT%H%M%S-%f"
 _FINISHED = b'"finished"\n'
 
@@ -46,14 +46,16 @@ def _in_use(path: Path) -> bool:
 
 
 class Journal(contextlib.ExitStack):
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], suite: str | os.PathLike[str]) -> None:
         super().__init__()
+        self.suite = Path(suite).stem
         self.folder = Path(os.path.expanduser(folder))
 
     def _files(self) -> dict[Path, str]:
         """With the run that each belongs to."""
         paths = sorted(self.folder.iterdir()) if self.folder.is_dir() else []
-        return {path: found[1] for path in paths if (found := _NAME.fullmatch(path.name))}
+        name = re.compile(re.escape(self.suite) + _NAME)
+        return {path: found[1] for path in paths if (found := name.fullmatch(path.name))}
 
     def latest_run(self) -> str | None:
         return max(self._files().values(), default=None)
@@ -85,7 +87,7 @@ class Journal(contextlib.ExitStack):
         self._run = run
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            path = self.folder / f"{run}.{os.urandom(4).hex()}.jsonl"
+            path = self.folder / f"{self.suite}.{run}.{os.urandom(4).hex()}.jsonl"
             self._stream = self.enter_context(path.open("xb"))
         except OSError as error:
             raise UsageError(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
 from torchbench_native.errors import UsageError
-from torchbench_native.measure.plan import Plan
+from torchbench_native.measure.plan import MOST_ITERATIONS, Plan
 from torchbench_native.measure.workers import interpreter
 from torchbench_native.models import quantities
 from torchbench_native.models.input_syntax import dtype_named, parse_inputs
@@ -53,7 +53,7 @@ def _one_of(*choices: str) -> Reader:
 def _limited(setting: str) -> Reader:
     def read(value: Any) -> int:
         number = quantities.integer(str(value))
-        whole_number("It", number, *LIMITS[setting])
+        whole_number("It", number, *{**LIMITS, "iter": (1, MOST_ITERATIONS)}[setting])
         return number
 
     return read
@@ -107,7 +107,7 @@ AXES: dict[str, Reader] = {
     "device": _each(_device, ","),
 }
 EFFORT: dict[str, Reader] = {
-    "iter": _planned("iterations", quantities.integer),
+    "iter": _limited("iter"),
     "warmup": _planned("warmup", quantities.integer),
     "processes": _planned("processes", quantities.integer),
     "max_time": _planned("max_time", quantities.seconds),

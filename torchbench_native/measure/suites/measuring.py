@@ -10,12 +10,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from torchbench_native.errors import BenchmarkError, BuildError
-from torchbench_native.measure import environment, jobs
+from torchbench_native.measure import environment, jobs, verdicts
 from torchbench_native.measure.plan import Plan
 from torchbench_native.measure.pool import WorkerPool
 from torchbench_native.measure.suites.tasks import Task
 from torchbench_native.models.spec import ModelSpec
 from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.results.notices import Notice
 from torchbench_native.results.text import storable
 
 # A job that is being ended may lose its models a moment before it hears so itself.
@@ -77,7 +78,18 @@ def _results(tasks: Sequence[Task], pool: WorkerPool) -> list[Result]:
     sound = [task for task in tasks if not apart[task.name].benchmarks[0].error]
     if sound[:1] == [tasks[0]] and (together := _in_turns(sound, pool)):
         return [together, *(each for each in apart.values() if each.benchmarks[0].error)]
-    return list(apart.values())
+    results = list(apart.values())
+    for task in sound[1:] if sound[:1] == [tasks[0]] else ():
+        pair = apart[tasks[0].name], apart[task.name]
+        sides, conditions = [r.benchmarks[0] for r in pair], [r.environment for r in pair]
+        pair[1].comparisons.append(
+            verdicts.compare_apart(sides, conditions, task.plan, task.plan.family)
+        )
+        message = (
+            f"{task.name} fails in one process with its baseline, so they were measured apart."
+        )
+        pair[1].notices.append(Notice("unpaired", message, "Together they may lack memory."))
+    return results
 
 
 def measure_group(tasks: Sequence[Task], pool: WorkerPool, **where: Any) -> Result:

@@ -47,7 +47,10 @@ def merge(tasks: Sequence[Task], finished: Iterable[Result]) -> Result:
     shared = {k: v for k, v in measured[0].items() if all(e.get(k) == v for e in measured)}
     shared["time"] = min(each["time"] for each in measured)
     notices = _notices(benchmarks)
-    if mixed := [key for key in ("cpu", "torch") if key in measured[0] and key not in shared]:
+    mixed: list[str] = [key for key in ("cpu", "torch") if key in measured[0] and key not in shared]
+    unset = (b for b in benchmarks if b.case and b.case.measure == "run" and not b.case.threads)
+    mixed += ["threads"] * (len({b.settings.get("threads") for b in unset} - {None}) > 1)
+    if mixed:
         message = f"The cases were not all measured with the same {' and '.join(mixed)}."
         notices.append(Notice("mixed_conditions", message, "Compare only those that were."))
     return Result(benchmarks, shared, notices, comparisons)

@@ -94,7 +94,8 @@ class _Run:
         if latest and not resumed and team.rank == 0 and saved.is_unfinished(latest):
             self.request.tell(
                 f"Starting afresh. To resume the run of {journal.began(latest)} instead, stop "
-                f"this one, delete {storable(saved.folder / run)}.*, and add --resume."
+                f"this one, delete {storable(saved.folder / saved.suite)}.{run}.*, "
+                "and add --resume."
             )
         found = team.together(lambda: saved.read(run) if resumed else {})
         team.together(lambda: saved.start(run))
@@ -104,7 +105,8 @@ class _Run:
             team.send(msgspec.json.encode(self.records[key]))
         finished = set().union(*held)
         if count := sum(len(group.tasks) for group in self.groups if group.key in finished):
-            message = f"{count:,} of the cases come from the run that began {journal.began(run)}."
+            message = f"{count:,} of the cases come from the run of {journal.began(run)}."
+            message += " Nothing was left to measure." * (count == len(self.tasks))
             self.notices.append(Notice("resumed", message, "Leave --resume out to measure all."))
         elif self.request.resume and team.rank == 0:
             self.request.tell(f"Nothing to resume in {storable(saved.folder)}; starting afresh.")
@@ -188,7 +190,7 @@ def run_suite(request: Request) -> Result:
     if request.gate is not None and not 0 <= request.gate < math.inf:
         raise UsageError(f"fail_if_slower is {request.gate}.", "Give a share, such as 0.05.")
     folder = request.progress_dir or f"{os.path.splitext(request.path)[0]}.progress"
-    with Journal(folder) as saved:
+    with Journal(folder, request.path) as saved:
         run = _Run(request, _team(), saved)
         pending = run.begin()
         tally = Tally(len(run.tasks), sum(len(group.tasks) for group in pending), request.tell)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 import socket
 from collections.abc import Sequence
 
@@ -17,6 +18,17 @@ from torchbench_native.measure.suites.tasks import MOST_CASES, Task, case_name
 from torchbench_native.models.spec import LIMITS, ModelSpec, whole_number
 from torchbench_native.results.cases import Case, Standing
 from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.stats.summary import WANDER, Summary
+
+_FEWEST_SAMPLES = 3
+
+
+def _bounds(summary: Summary) -> tuple[float, float]:
+    """The settings were measured one after another, so each needs the allowance for drift."""
+    if summary.n < _FEWEST_SAMPLES:
+        return summary.p50 * 1e-9, math.inf
+    low, high = summary.interval or (summary.p0, summary.p100)
+    return min(low, summary.p50 / (1 + WANDER)), max(high, summary.p50 * (1 + WANDER))
 
 
 def rank_settings(benchmarks: Sequence[Benchmark], budget_ns: float | None) -> None:
@@ -25,7 +37,7 @@ def rank_settings(benchmarks: Sequence[Benchmark], budget_ns: float | None) -> N
     for each in benchmarks:
         if each.error or not each.case or not (summary := each.series[0].summary):
             continue
-        low, high = summary.interval or (summary.p0, summary.p100)
+        low, high = _bounds(summary)
         each.case.sweep = standing = Standing("behind", budget_ns)
         if budget_ns is not None and high > budget_ns:
             standing.place = "over budget" if low > budget_ns else "near budget"
