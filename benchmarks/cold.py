@@ -7,6 +7,9 @@ from benchmarks import models
 from benchmarks.common import output_of, report, report_paired, rounds, seconds_of
 from torchbench_native import benchmark_load
 from torchbench_native.measure import page_cache
+from torchbench_native.measure.cold import ColdStarts
+from torchbench_native.measure.workers import Worker
+from torchbench_native.models.spec import make_spec
 from torchbench_native.results.model import COLD_PHASES
 
 SAMPLES, ROUNDS = 3, 4
@@ -22,6 +25,22 @@ with torch.inference_mode():
         if time.monotonic() > end:
             break
 """
+
+
+def forks_against_interpreters(model: Path) -> None:
+    with Worker(None, None) as forking, Worker(None, None) as bare:
+        forking.start_torch()
+        forks, fresh = (ColdStarts(make_spec(model), worker) for worker in (forking, bare))
+        for _ in range(7):
+            forks.sample_after_import()
+            fresh.sample()
+    took = {
+        side: [(start["load"] + start["first_forward"]) / 1e6 for start in each.starts]
+        for side, each in (("ours", forks), ("a new interpreter", fresh))
+    }
+    report_paired(
+        "load and first call in a fork, as in `formats`", took, "a new interpreter", "ms", None
+    )
 
 
 def main(folder: Path) -> None:
@@ -45,3 +64,4 @@ def main(folder: Path) -> None:
     figure = f"the phases' gap to wall time, the worst of {len(gaps)}"
     report(figure, f"{max(gaps):.1%}", "", None, "5%", max(gaps) <= 0.05)
     report_paired("a cold sample", took, "a script", "s", 1.15)
+    forks_against_interpreters(model)

@@ -6,9 +6,11 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
+from torchbench_native.errors import UsageError
 from torchbench_native.measure import jobs
 from torchbench_native.measure.formats.recipes import Wishes
 from torchbench_native.measure.plan import (
+    DEFAULT_LOADS,
     DEFAULT_TIMEOUT,
     DEFAULT_TRACE_FOLDER,
     INSTANCE_MARGIN,
@@ -88,7 +90,7 @@ class Variant:
 
 def benchmark_load(
     path: str | os.PathLike[str],
-    iterations: int = 10,
+    iterations: int = DEFAULT_LOADS,
     cold: bool = False,
     *,
     inputs: object = None,
@@ -257,5 +259,7 @@ def run_suite(
     """Measures every case of a suite file. Under torchrun, only rank 0's result is whole."""
     from torchbench_native.measure.suites import running
 
+    if fail_if_slower is not None and not 0 <= fail_if_slower < 1:
+        raise UsageError(f"fail_if_slower is {fail_if_slower}.", "Give a share: 0.05 is 5%.")
     request = running.Request(path, resume, baseline, fail_if_slower, progress_dir, progress)
     return running.run_suite(request)

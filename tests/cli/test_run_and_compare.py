@@ -175,3 +175,14 @@ def test_candidates_do_not_share_an_instance(cli, tmp_path):
     document = cli("compare", *sides, "--input=1x1:ones", "--iter=1", "--format=json").json
     assert document["comparisons"][0]["output_difference"]["max_abs"] == 2
     assert "no load to repeat" in cli("load", model).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "told"),
+    [
+        (("--phase", "load", "--dtype", "bfloat16"), "--dtype has no effect on a load"),
+        (("--allocator", "trim"), "--allocator is for loads"),
+    ],
+)
+def test_compare_refuses_a_setting_that_would_do_nothing(cli, flags, told):
+    assert told in cli("compare", "--demo", *flags).err

@@ -37,7 +37,7 @@ def test_lists_multiply_only_where_they_matter(suite):
     last_run = tasks[7]
     assert last_run.name == "caf\u00e9 run input=2x16 batch=8 threads=2"
     assert (last_run.spec.batch_size, last_run.spec.threads, last_run.plan.max_time) == (8, 2, 0.5)
-    assert (tasks[8].plan.iterations, tasks[8].spec.inputs.given) == (10, False)
+    assert (tasks[8].plan.iterations, tasks[8].spec.inputs.given) == (None, False)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,7 @@ def test_lists_multiply_only_where_they_matter(suite):
     [
         MATRIX.encode("utf-8-sig"),
         MATRIX.encode("utf-16"),
+        MATRIX.replace(" = ", "\u00a0=\u00a0").encode(),
         MATRIX.replace("\n", "\r\n").encode(),
         MATRIX.replace("\n", "\r").encode(),
         MATRIX.replace("batch_size = [1, 8]", 'Batch-Size = "1, 8"').encode(),

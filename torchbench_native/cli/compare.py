@@ -16,7 +16,8 @@ from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
 from torchbench_native.measure.plan import COMPARE_SECONDS
 from torchbench_native.models.spec import DEMO, SECRET_NAME, ModelSpec
-from torchbench_native.results.text import storable
+from torchbench_native.results.notices import Notice
+from torchbench_native.results.text import listed, storable
 
 
 def _add_model_flags(parser: Parser) -> None:
@@ -45,12 +46,20 @@ def _candidate(text: str, common: argparse.Namespace) -> ModelSpec:
     parser = Parser("torchbench-native compare", None)
     _add_model_flags(parser)
     parser.add_argument("--name")
-    name = re.sub(rf"(@arg=\w*{SECRET_NAME}=)[^@]*", r"\1(hidden)", text)
+    name = re.sub(rf"(@arg=[\w.]*{SECRET_NAME}=)[^@]*", r"\1(hidden)", text)
     # Its own flags go on top of the common ones, except that its own inputs replace theirs.
     start = vars(common) | {"input": None, "name": storable(name) if own else None}
     flags = parser.read([f"--{flag}" for flag in own], argparse.Namespace(**start))
     flags.input = flags.input or common.input
     return shared.spec_from(model, flags)
+
+
+def _given_for_models(flags: argparse.Namespace) -> list[str]:
+    parser = Parser("", None)
+    _add_model_flags(parser)
+    shared.add_stopping(parser, COMPARE_SECONDS)
+    defaults = vars(parser.read([]))
+    return [f"--{k.replace('_', '-')}" for k, v in defaults.items() if vars(flags)[k] != v]
 
 
 def execute(flags: argparse.Namespace) -> int:
@@ -65,6 +74,9 @@ def execute(flags: argparse.Namespace) -> int:
     with delivery.partial_results(flags), delivery.progress_bar() as progress:
         plan = shared.plan_from(flags, progress)
         result = jobs.compare_if_saved(candidates, plan, flags.phase, flags.layers)
+        if result is not None and (idle := _given_for_models(flags)):
+            message = f"{listed(idle)}: no effect on saved measurements."
+            result.notices.append(Notice("ignored_flag", message, "Leave that out."))
         if result is None:
             specs = [_candidate(text, flags) for text in candidates]
             result = jobs.compare(

@@ -114,7 +114,7 @@ def add_timeout(parser: Parser) -> None:
         type=seconds,
         default=DEFAULT_TIMEOUT,
         metavar="SECONDS",
-        help="give up on a load or a call that takes this long (default: %(default)g)",
+        help="give up on a load, call, build or trace that takes this long (default: %(default)g)",
     )
 
 
@@ -141,7 +141,12 @@ def add_calling(parser: Parser) -> None:
 
 def add_duration(parser: Parser, default_seconds: int) -> None:
     add = parser.add_argument
-    add("--iter", type=integer, metavar="N", help="exactly this many timed calls, in all")
+    add(
+        "--iter",
+        type=integer,
+        metavar="N",
+        help="exactly this many timed calls of each thing measured",
+    )
     add(
         "--warmup",
         type=integer,
@@ -152,7 +157,7 @@ def add_duration(parser: Parser, default_seconds: int) -> None:
         "--max-time",
         type=seconds,
         metavar="SECONDS",
-        help=f"stop after this long (default: {default_seconds}, more for a slow model)",
+        help=f"stop timing calls after this long (default: {default_seconds}, more for a slow model)",
     )
     add_timeout(parser)
 

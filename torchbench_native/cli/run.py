@@ -63,8 +63,9 @@ def _inputs(flags: argparse.Namespace) -> Inputs | None:
     if bundled or flags.no_inputs:
         return Inputs(given=not bundled, bundled=flags.use_bundled_input if bundled else None)
     if not flags.input_dims:
-        if flags.input_type:
-            raise UsageError("--input_type needs --input_dims.", "Add it, or use --input.")
+        if flags.input_type or flags.input_memory_format:
+            flag = "--input_type" if flags.input_type else "--input_memory_format"
+            raise UsageError(f"{flag} needs --input_dims.", "Add it, or use --input.")
         return None
     shapes = [shape for shape in flags.input_dims.split(";") if shape.strip()]
     types = _per_tensor("--input_type", flags.input_type, len(shapes), "float")

@@ -1,6 +1,6 @@
 """Measures every case of a suite file. Under torchrun, the ranks share the cases out.
 
-The file has [[model]] tables, each with a path. Its keys are the flags of `run`, and measure,
+The file has [[model]] tables, each with a path. Its keys are named after the flags. measure,
 input, batch_size, threads, dtype and device take lists, which multiply. Keys above the first table
 apply to all:
 

@@ -164,6 +164,17 @@ def _check_count(count: int) -> None:
         )
 
 
+def _refuse_idle_settings(spec: ModelSpec, phase: str) -> None:
+    """Two candidates that differ only in one of these would be called equivalent."""
+    if phase == "forward" and spec.allocator != "default":
+        raise UsageError("--allocator is for loads.", "Add --phase load, or leave it out.")
+    calling = ("batch_size", "dtype", "compile", "train", "flush_l2", "optimize")
+    given = [name for name in calling if getattr(spec, name) != getattr(ModelSpec, name)]
+    if phase == "load" and (given := given + ["input"] * spec.inputs.given):
+        flag = f"--{given[0].replace('_', '-')}"
+        raise UsageError(f"{flag} has no effect on a load.", "Leave it or --phase load out.")
+
+
 def compare(
     specs: Sequence[ModelSpec],
     plan: Plan,
@@ -179,6 +190,8 @@ def compare(
         raise UsageError(f"Models cannot be compared on {phase!r}.", "Use forward or load.")
     if plan.iterations == 0:
         raise UsageError("A comparison needs samples.", "Raise --iter, or leave it out.")
+    for spec in specs:
+        _refuse_idle_settings(spec, phase)
     if phase == "load" and plan.warmup is None:
         plan = dataclasses.replace(plan, warmup=_LOAD_WARMUP)
     # Where none are given, all take the inputs of the first file that carries some.

@@ -49,7 +49,7 @@ def apply_gate(comparison: Comparison, slowdown: float | None) -> None:
 def gate_notices(comparisons: Sequence[Comparison]) -> list[Notice]:
     if not (names := [each.candidate for each in comparisons if each.gate == "undecided"]):
         return []
-    message = f"--fail-if-slower is not settled for {listed(names)}."
+    message = f"--fail-if-slower is not settled for {listed([*dict.fromkeys(names)])}."
     return [Notice("gate_undecided", message, "That does not fail the command.")]
 
 

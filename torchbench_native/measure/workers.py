@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from torchbench_native._native import loader, toolchain
 from torchbench_native._native.tape import TAPE_BYTES
-from torchbench_native.errors import BuildError, ModelError, UsageError
+from torchbench_native.errors import BenchmarkError, BuildError, ModelError, UsageError
 from torchbench_native.measure.failures import WorkerTraceback, death
 from torchbench_native.measure.server import TAPE_NAME, send
 from torchbench_native.models.spec import ModelSpec
@@ -100,7 +100,7 @@ class Worker:
         self,
         python: str | None,
         timeout: float | None,
-        folder: str | None = None,
+        working_folder: str | None = None,
         variables: Mapping[str, str] | None = None,
     ) -> None:
         self._python, self.timeout = interpreter(python), timeout
@@ -123,7 +123,7 @@ class Worker:
                 self._server = subprocess.Popen(
                     [self._python, "-u", script, "serve", str(theirs.fileno()), self._folder],
                     pass_fds=[theirs.fileno()],
-                    cwd=folder,
+                    cwd=working_folder,
                     env={**_environment(self._folder), **(variables or {})},
                     stdin=subprocess.DEVNULL,
                     stdout=2,  # what a model prints must not land in a JSON document
@@ -174,6 +174,9 @@ class Worker:
             value = _reply(self._control, subject, timeout)
         except (EOFError, ConnectionError):
             raise death(subject, self._server.wait()) from None
+        except BenchmarkError as error:
+            self._owed_reply = error.__cause__ is None  # a timeout, and not the reply
+            raise
         self._owed_reply = False
         return value
 

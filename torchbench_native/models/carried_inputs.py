@@ -13,6 +13,7 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
+from torchbench_native.models import torch_private
 from torchbench_native.models.checkpoints import SavedObjectLoader
 from torchbench_native.models.formats import members
 from torchbench_native.models.input_syntax import Inputs, Tensor
@@ -46,7 +47,7 @@ class _TracedShapes(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if name.startswith("_rebuild_tensor"):
             return _traced_tensor
-        if module == "torch.jit._pickle":  # these only tag a container with its type
+        if module == torch_private.CONTAINER_TAGS:
             return lambda value, *_: value
         if name == "OrderedDict":
             return collections.OrderedDict

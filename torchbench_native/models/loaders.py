@@ -234,8 +234,12 @@ def explained(source: object) -> Iterator[None]:
         logged.extend(causes)
         return not causes
 
-    log = logging.getLogger("torch.export")
+    def is_news(record: logging.LogRecord) -> bool:
+        return "frombuffer" not in str(record.msg)  # torch 2.9 says that of every empty tensor
+
+    log, reader = map(logging.getLogger, ("torch.export", torch_private.EXPORT_IMPORTS[0]))
     log.addFilter(divert)
+    reader.addFilter(is_news)
     try:
         yield
     except BenchmarkError:
@@ -248,3 +252,4 @@ def explained(source: object) -> Iterator[None]:
         raise diagnosis.explain(source, complaint, torch.__version__) from error
     finally:
         log.removeFilter(divert)
+        reader.removeFilter(is_news)

@@ -202,10 +202,11 @@ class ModelSpec:
     @property
     def dependencies(self) -> tuple[object, ...]:
         """Equal for models that need the same imports."""
-        module = self.source.module if isinstance(self.source, Factory) else None
+        # Not just its module, since a factory may import more when it is called.
+        factory = self.source if isinstance(self.source, Factory) else None
         runtime = None if self.runtime in ("jit", "lite", "aoti") else self.runtime
         weights = self.checkpoint and self.checkpoint.format
-        return module, runtime, weights, self.compile, self.imports, self.libraries
+        return factory, runtime, weights, self.compile, self.imports, self.libraries
 
     @property
     def construction(self) -> dict[str, Any]:

@@ -19,6 +19,7 @@ EXPORT_IMPORTS = (
     "torch.export._unlift",
     "torch._dynamo",
 )
+CONTAINER_TAGS = "torch.jit._pickle"  # its functions only tag a pickled container with its type
 COMPILE_IMPORTS = ("torch._dynamo", "torch._inductor.compile_fx")
 
 

@@ -158,8 +158,8 @@ class Benchmark(Struct, omit_defaults=True):
 
     @property
     def items_per_second(self) -> float | None:
-        rate: float | None = self.metrics.get("calls_per_second")
-        return rate and rate * int(self.settings.get("batch_size") or 1)
+        rate = self.metrics.get("calls_per_second")
+        return None if rate is None else float(rate) * int(self.settings.get("batch_size") or 1)
 
     def with_tables(self, tables: Tables) -> Benchmark:
         def convert(rows: list[dict[str, Any]]) -> list[Layer]:

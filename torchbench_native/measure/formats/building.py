@@ -61,7 +61,7 @@ class Builder:
         self._families = [f for size in sizes for f in itertools.combinations(wishes.extras, size)]
         names = (
             _file_name(form, family)
-            for form, family in itertools.product(RECIPES, self._families)
+            for form, family in itertools.product(wishes.with_their_sources(), self._families)
             if RECIPES[form].suffix and form != self._own_form
         )
         shelf.refuse_to_overwrite(names, original.file.path if original.file else None)
@@ -200,8 +200,20 @@ class Builder:
                     self._check(candidate, family)
             except BenchmarkError as error:
                 candidate.error = error.cause
-        for candidate in self._made.values():  # nobody should ship one that is wrong
-            if candidate.error and candidate.facts.file:
-                self._shelf.discard(candidate.facts.file)
-                candidate.facts.file = None
         return found
+
+    def discard_unsound(self, candidates: Sequence[Candidate]) -> None:
+        """A file stays only if it passed, or a form that was made from it did."""
+        passed = {each.facts.file for each in candidates if each.error is None}
+        failed = {each.facts.file for each in candidates} - passed
+        for (form, family), each in self._made.items():
+            children = (
+                c
+                for (f, own), c in self._made.items()
+                if RECIPES[f].made_from == form and own == family
+            )
+            vouched = any(child.facts.file in passed - {None} for child in children)
+            if (name := each.facts.file) and name not in passed and (name in failed or not vouched):
+                self._shelf.discard(name)
+        for each in candidates:
+            each.facts.file = each.facts.file if each.facts.file in passed else None

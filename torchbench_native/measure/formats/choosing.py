@@ -90,6 +90,11 @@ def _cautions(sound: Sequence[Candidate]) -> list[Notice]:
     return notices
 
 
+def _require_sound(original: Candidate) -> None:
+    if original.error is not None:
+        raise ModelError(f"The original cannot serve as the baseline. {original.error}")
+
+
 def _check(spec: ModelSpec, plan: Plan, wishes: Wishes, starts: int | None) -> None:
     spec.require_runnable()
     if spec.format not in ORIGINALS:
@@ -128,21 +133,17 @@ def compare_formats(
         pool = undo.enter_context(WorkerPool(shares_imports=True))
         plain = undo.enter_context(pool.bare(spec, plan.timeout))
         plain.start_torch()
-        compiles = not wishes.forms or set(wishes.forms) - {
-            "traced",
-            "frozen",
-            "lite",
-            "flatbuffer",
-        }
+        compiles = "export" in wishes.with_their_sources()
         # Every build would otherwise import the compiler for itself.
-        with pool.lend([dataclasses.replace(spec, compile=bool(compiles))], plan.timeout) as loan:
+        with pool.lend([dataclasses.replace(spec, compile=compiles)], plan.timeout) as loan:
             inspection.inspect(spec)
             builder = Builder(spec, wishes, loan, shelf, scratch, tell)
             candidates = _with_threads(builder.candidates(), wishes.threads)
+        undo.callback(builder.discard_unsound, candidates)
+        _require_sound(candidates[0])
         tell("Timing cold starts")
         cold = start_cold([each for each in candidates if each.error is None], plain, starts)
-        if candidates[0].error is not None:
-            raise ModelError(f"{spec.name} fails its own check. {candidates[0].error}")
+        _require_sound(candidates[0])
         tell("Timing calls")
         result = _time_those_that_last(candidates, plan, pool)
     sound = [each for each in candidates if each.error is None]

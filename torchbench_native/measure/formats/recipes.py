@@ -42,7 +42,14 @@ EXTRAS: dict[str, tuple[dict[str, object], float]] = {
 
 def _chosen(words: str | Sequence[str], known: Sequence[str], flag: str) -> list[str]:
     text = words if isinstance(words, str) else ",".join(words)
-    names = text.lower().replace("_", "-").replace("bf16", "bfloat16").replace(",", " ").split()
+    names = (
+        text.lower()
+        .replace("_", "-")
+        .replace("bf16", "bfloat16")
+        .replace("torchscript", "traced")
+        .replace(",", " ")
+        .split()
+    )
     if unknown := [name for name in names if name not in known]:
         raise UsageError(f"{flag} does not know {unknown[0]!r}.", f"Use {', '.join(known)}.")
     return [name for name in known if name in names]
@@ -54,6 +61,10 @@ class Wishes:
     extras: Sequence[str]
     threads: Sequence[int | None]
     tolerance: float | None
+
+    def with_their_sources(self) -> list[str]:
+        sources = {RECIPES[form].made_from for form in self.forms}
+        return [form for form in RECIPES if not self.forms or form in {*self.forms, *sources}]
 
     @classmethod
     def of(

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
 from torchbench_native.measure.jobs import MOST_CANDIDATES
-from torchbench_native.measure.plan import DEFAULT_LOADS, Plan
+from torchbench_native.measure.plan import Plan
 from torchbench_native.measure.suites import keys
 from torchbench_native.measure.suites.tasks import MOST_CASES, Task, case_name
 from torchbench_native.models.input_syntax import parse_inputs
@@ -51,8 +51,10 @@ def _document(path: str | os.PathLike[str]) -> dict[str, Any]:
                 content += chunk
                 if len(content) > _LARGEST_FILE:
                     raise UsageError(f"{name} is too large for a suite file.", "Check the path.")
-        text = content.decode()
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a"))
+        text = content.decode().replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(text)
+        return tomllib.loads(text.replace("\u00a0", " "))  # pasted from a web page
     except (UnicodeDecodeError, CutOffError) as error:
         raise UsageError(f"{name} is not UTF-8 text ({error}).", "Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -87,8 +89,7 @@ def _opened(model: Mapping[str, Any], name: str) -> ModelSpec | str:
 def _plan(model: Mapping[str, Any], measure: str) -> Plan:
     effort = {key: model[key] for key in keys.EFFORT if key in model}
     effort = {key: value for key, value in effort.items() if key not in _UNUSED[measure]}
-    iterations = effort.pop("iter", DEFAULT_LOADS if measure in ("load", "cold") else None)
-    return Plan(iterations, **effort)
+    return Plan(effort.pop("iter", None), **effort)
 
 
 def _axes(model: Mapping[str, Any], measure: str) -> dict[str, list[Any]]:

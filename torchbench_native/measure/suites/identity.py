@@ -74,6 +74,7 @@ class Identities:
                 plan.max_time,
                 plan.precision,
                 plan.margin,
+                plan.timeout,
             ),
             (spec.source.name, python, *(getattr(spec, name) for name in names)),
             [self._digest(os.path.join(folder, path)) for path in paths],

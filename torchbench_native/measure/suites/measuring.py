@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from torchbench_native.errors import BenchmarkError, BuildError
 from torchbench_native.measure import environment, jobs, verdicts
-from torchbench_native.measure.plan import Plan
+from torchbench_native.measure.plan import DEFAULT_LOADS, Plan
 from torchbench_native.measure.pool import WorkerPool
 from torchbench_native.measure.suites.tasks import Task
 from torchbench_native.models.spec import ModelSpec
@@ -35,6 +35,7 @@ def _measure(measure: str, spec: ModelSpec, plan: Plan, pool: WorkerPool) -> Res
         return jobs.count(spec, plan, here=False, pool=pool)
     if measure == "profile":
         return jobs.profile([spec], plan, here=False, pool=pool)
+    plan = dataclasses.replace(plan, iterations=plan.iterations or DEFAULT_LOADS)
     return jobs.load(spec, plan, cold=measure == "cold", pool=pool)
 
 
@@ -108,11 +109,3 @@ def measure_group(tasks: Sequence[Task], pool: WorkerPool, **where: Any) -> Resu
         whole.benchmarks += result.benchmarks
         whole.comparisons += result.comparisons
     return whole
-
-
-def sharing_errors(tasks: Sequence[Task], gate: float | None, family: int) -> list[Task]:
-    """For a gate over `family` verdicts."""
-    return [
-        dataclasses.replace(task, plan=dataclasses.replace(task.plan, gate=gate, family=family))
-        for task in tasks
-    ]

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -17,7 +16,7 @@ from torchbench_native.measure.pool import WorkerPool
 from torchbench_native.measure.suites import journal, seats
 from torchbench_native.measure.suites.file import read_suite
 from torchbench_native.measure.suites.journal import Journal, Record
-from torchbench_native.measure.suites.measuring import measure_group, sharing_errors
+from torchbench_native.measure.suites.measuring import measure_group
 from torchbench_native.measure.suites.merging import Baseline, merge
 from torchbench_native.measure.suites.progress import Tally, Tell
 from torchbench_native.measure.suites.tasks import Group, Task, grouped
@@ -53,7 +52,10 @@ class _Run:
         self.next_save = 0.0
         self.tasks: list[Task] = []
         family = team.gather(team.together(self._read))[0]
-        self.tasks = sharing_errors(self.tasks, request.gate, family)
+        self.tasks = [
+            replace(task, plan=replace(task.plan, gate=request.gate, family=family))
+            for task in self.tasks
+        ]
         self.groups = team.together(lambda: grouped(self.tasks))
         if len(set(team.gather("".join(group.key for group in self.groups)))) > 1:
             raise UsageError(
@@ -187,8 +189,6 @@ def _team() -> Team:
 
 def run_suite(request: Request) -> Result:
     """Under torchrun, only rank 0's result is whole."""
-    if request.gate is not None and not 0 <= request.gate < math.inf:
-        raise UsageError(f"fail_if_slower is {request.gate}.", "Give a share, such as 0.05.")
     folder = request.progress_dir or f"{os.path.splitext(request.path)[0]}.progress"
     with Journal(folder, request.path) as saved:
         run = _Run(request, _team(), saved)

@@ -8,7 +8,8 @@ import math
 import socket
 from collections.abc import Sequence
 
-from torchbench_native.errors import BenchmarkError, ModelError, UsageError
+from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.measure import jobs
 from torchbench_native.measure.plan import Plan
 from torchbench_native.measure.pool import WorkerPool
 from torchbench_native.measure.suites.measuring import measure_group
@@ -73,11 +74,13 @@ def run_sweep(
             for task in tasks:
                 finished.append(measure_group([task], pool, host=socket.gethostname()))
                 tally.add(finished[-1].benchmarks[0], len(finished))
+            if not any(each.benchmarks[0].series for each in finished):
+                finished.clear()  # the fault is not a setting's, so it is reported as `run` would
+                assert not isinstance(tasks[0].spec, str)
+                return jobs.run(tasks[0].spec, plan, here=False, pool=pool)
     except (BenchmarkError, KeyboardInterrupt) as error:
         error.result = merge(tasks, finished) if finished else None  # type: ignore[union-attr]
         raise
     result = merge(tasks, finished)
-    if not any(each.series for each in result.benchmarks):
-        raise ModelError(f"No setting could be measured. {result.benchmarks[0].error}")
     rank_settings(result.benchmarks, budget_ns)
     return result

@@ -29,7 +29,6 @@ class Team:
 
     def send(self, message: bytes) -> None:
         """To rank 0, from another."""
-        raise NotImplementedError
 
     def received(self) -> Iterator[bytes]:
         return iter(())

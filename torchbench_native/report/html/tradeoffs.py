@@ -42,7 +42,7 @@ def _against_latency(forms: Sequence[Benchmark], phase: str, name: str) -> Chart
         for number, each in enumerate(forms, start=1)
         if each.name in known
     ]
-    caption = "Lower and further left is better. The two best forms are in blue."
+    caption = "Lower and further left is better. The best forms are in blue."
     if phase == "load":
         caption += " A mapped file loads at once, and pays for its weights in the first call."
     chart = {"title": f"{name.capitalize()} against latency", "name": "", "caption": caption}

@@ -13,7 +13,7 @@ from torchbench_native.results.overviews.table import NOTE, Overview, Summarise,
 from torchbench_native.results.text import counted, duration, figure, listed
 
 if TYPE_CHECKING:
-    from torchbench_native.results.model import Benchmark, Result
+    from torchbench_native.results.model import Benchmark, Comparison, Result
 
 
 def _case_row(each: Benchmark, case: Case, summarise: Summarise) -> dict[str, Any]:
@@ -91,25 +91,33 @@ def _tally(result: Result) -> list[Statement]:
     return found
 
 
+def _add_verdicts(comparisons: Sequence[Comparison], rows: dict[str, dict[str, Any]]) -> list[str]:
+    """The column holds one kind: those against an earlier result, if there is one."""
+    earlier = [each for each in comparisons if each.baseline not in rows]
+    remarks = []
+    if earlier:
+        label = earlier[0].baseline.removesuffix(f": {earlier[0].candidate}")
+        remarks.append(f"A ratio is the time over that in {label}.")
+    elif comparisons:
+        models = [*dict.fromkeys(rows[each.baseline]["model"] for each in comparisons)]
+        remarks.append(f"A ratio is the time over that of its baseline: {listed(models)}.")
+    for each in comparisons:
+        outside = each.baseline not in rows
+        if in_column := outside or not earlier:
+            verdict = each.verdict + ", fails" * (each.gate == "failed")
+            rows[each.candidate] |= {"ratio": each.ratio, "verdict": verdict}
+        changes = answer.changed_conditions(each) if outside else []
+        if changes or not in_column:
+            verdict = f"{each.sentence(each.candidate)} against {each.baseline}"
+            remarks.append("; ".join([verdict, *changes]) + ".")
+    return remarks
+
+
 def of_cases(
     result: Result, cases: Sequence[tuple[Benchmark, Case]], summarise: Summarise
 ) -> Overview:
     rows = {each.name: _case_row(each, case, summarise) for each, case in cases}
-    remarks, judged = [], set()
-    for each in result.comparisons:
-        changes = [] if each.paired else answer.changed_conditions(each)
-        if each.candidate in judged or changes:
-            verdict = f"{each.sentence(each.candidate)} against {each.baseline}"
-            remarks.append("; ".join([verdict, *changes]) + ".")
-        if each.candidate not in judged:
-            verdict = each.verdict + ", fails" * (each.gate == "failed")
-            rows[each.candidate] |= {"ratio": each.ratio, "verdict": verdict}
-            judged.add(each.candidate)
-    if paired := {each.baseline for each in result.comparisons if each.paired}:
-        names = dict.fromkeys(case.model for each, case in cases if each.name in paired)
-        remarks.insert(
-            0, f"Interleaved with their baseline, {listed([*names])}, where they have one."
-        )
+    remarks = _add_verdicts(result.comparisons, rows)
     same = {}
     for key in ("model", "measure", "input", "dtype", "device", "host"):
         values = {row[key] for row in rows.values() if row[key] or key != "host"}

@@ -34,7 +34,7 @@ def _winners(forms: Sequence[tuple[Benchmark, Conversion]]) -> list[Statement]:
                     details.append(f"It overtakes {best['cold start'].name} after about {calls}.")
                 elif "cold start" in facts.tied_for:
                     details.append("It starts about as quickly, so it is the choice either way.")
-                elif best["cold start"] is not each:
+                elif best["cold start"] is not each and best["cold start"].name not in tied:
                     details.append(f"It is not clear when it overtakes {best['cold start'].name}.")
             found.append(Statement(f"Best for {use}", each.name, what, details))
     return sorted(found, key=lambda each: each.subject)

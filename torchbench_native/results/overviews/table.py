@@ -21,11 +21,14 @@ _TIME: tuple[Callable[[Any], str], str] = (lambda ns: duration(ns, 3), "ns")
 NUMBERS: dict[str, tuple[Callable[[Any], str], str]] = {
     **dict.fromkeys(("call", "cold", "load", "build", "median", "p90"), _TIME),
     **dict.fromkeys(("memory", "file"), (size, "bytes")),
-    **dict.fromkeys(("items/s", "calls/s"), (lambda rate: figure(rate, 3), "")),
+    **dict.fromkeys(
+        ("items/s", "calls/s"),
+        (lambda rate: f"{rate:,.0f}" if rate >= 1000 else figure(rate, 3), ""),
+    ),
     **dict.fromkeys(("speed", "ratio"), (lambda ratio: f"{ratio:.2f}x", "")),
     **dict.fromkeys(("batch", "threads"), (str, "")),
     "MACs": (scaled, ""),
-    "+/-": (lambda share: f"{share:.0%}", "of 1"),
+    "+/-": (lambda share: f"{share:.1%}", "of 1"),
 }
 
 
