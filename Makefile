@@ -3,6 +3,8 @@ PYTHON ?= python3
 TORCH ?= 2.13.0
 BIN := $(CURDIR)/.venv/bin
 CMAKE_BUILD := $(CURDIR)/build/cmake
+# Without bytecode, every worker would compile torch and this package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint test-cpp test-python browser test-install test-manual test-on test-models fuzz bench clean
 

@@ -4,6 +4,7 @@ import sys
 import venv
 from pathlib import Path
 
+import pytest
 import torch
 
 from torchbench_native import parse_observer

@@ -84,6 +84,8 @@ def test_the_stub_names_what_the_extension_has():
 def test_workers_need_none_of_our_dependencies():
     code = (
         "import sys; sys.modules.update(dict.fromkeys(['msgspec', 'rich', 'ninja']))\n"
-        "import torchbench_native.measure.server, torchbench_native.measure.host"
+        "import torchbench_native.measure.server, torchbench_native.measure.replica_subject\n"
+        "from torchbench_native.measure import host, layer_subject, trace_subject\n"
+        "import torchbench_native.measure.formats.workshop"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -7,17 +7,22 @@ Result files and observer logs can be compared too, unpaired.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import re
+from typing import TYPE_CHECKING
 
 from torchbench_native.cli import delivery
 from torchbench_native.cli import flags as shared
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
-from torchbench_native.measure.plan import COMPARE_SECONDS
+from torchbench_native.measure.plan import COMPARE_SECONDS, Plan
 from torchbench_native.models.spec import DEMO, SECRET_NAME, ModelSpec
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.text import listed, storable
+
+if TYPE_CHECKING:
+    from torchbench_native.results.model import Result
 
 
 def _add_model_flags(parser: Parser) -> None:
@@ -62,25 +67,33 @@ def _given_for_models(flags: argparse.Namespace) -> list[str]:
     return [f"--{k.replace('_', '-')}" for k, v in defaults.items() if vars(flags)[k] != v]
 
 
-def execute(flags: argparse.Namespace) -> int:
-    from torchbench_native.measure import jobs
+def _compare(candidates: list[str], flags: argparse.Namespace, plan: Plan) -> Result:
+    from torchbench_native.measure.pool import WorkerPool
 
+    with WorkerPool(most_idle=0) as pool:
+        for first in candidates[:1]:
+            with contextlib.suppress(UsageError):  # it may be a saved measurement
+                pool.start_ahead(_candidate(first, flags))
+        from torchbench_native.measure import jobs
+
+        result = jobs.compare_if_saved(candidates, plan, flags.phase, flags.layers)
+        if result is None:
+            specs = [_candidate(text, flags) for text in candidates]
+            apart, layers = flags.isolate, flags.layers
+            return jobs.compare(specs, plan, flags.phase, False, apart, layers, pool)
+    if idle := _given_for_models(flags):
+        message = f"{listed(idle)}: no effect on saved measurements."
+        result.notices.append(Notice("ignored_flag", message, "Leave that out."))
+    return result
+
+
+def execute(flags: argparse.Namespace) -> int:
     if flags.demo and flags.candidates:
         raise UsageError("--demo takes the place of the candidates.", "Leave one or the other out.")
     candidates = [str(DEMO)] * 2 if flags.demo else flags.candidates
-    delivery.check_files(
-        flags, candidates, holds={"samples", "profile"} if flags.layers else {"samples"}
-    )
+    holds = {"samples", "profile"} if flags.layers else {"samples"}
+    delivery.check_files(flags, candidates, holds)
     with delivery.partial_results(flags), delivery.progress_bar() as progress:
-        plan = shared.plan_from(flags, progress)
-        result = jobs.compare_if_saved(candidates, plan, flags.phase, flags.layers)
-        if result is not None and (idle := _given_for_models(flags)):
-            message = f"{listed(idle)}: no effect on saved measurements."
-            result.notices.append(Notice("ignored_flag", message, "Leave that out."))
-        if result is None:
-            specs = [_candidate(text, flags) for text in candidates]
-            result = jobs.compare(
-                specs, plan, flags.phase, here=False, isolate=flags.isolate, layers=flags.layers
-            )
+        result = _compare(candidates, flags, shared.plan_from(flags, progress))
     delivery.deliver(result, flags)
     return delivery.exit_status(result)

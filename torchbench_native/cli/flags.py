@@ -157,7 +157,7 @@ def add_duration(parser: Parser, default_seconds: int) -> None:
         "--max-time",
         type=seconds,
         metavar="SECONDS",
-        help=f"stop timing calls after this long (default: {default_seconds}, more for a slow model)",
+        help=f"stop timing after this long (default: {default_seconds}, more for a slow model)",
     )
     add_timeout(parser)
 

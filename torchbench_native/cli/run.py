@@ -78,7 +78,7 @@ def _inputs(flags: argparse.Namespace) -> Inputs | None:
 
 
 def _measure(flags: argparse.Namespace, plan: Plan) -> Result:
-    from torchbench_native.measure import jobs
+    from torchbench_native.measure.pool import WorkerPool
 
     sizes, counts = flags.batch_size, flags.threads
     sweeps = len(sizes) * len(counts) > 1 or flags.latency_budget is not None
@@ -93,9 +93,13 @@ def _measure(flags: argparse.Namespace, plan: Plan) -> Result:
         from torchbench_native.measure.suites.sweep import run_sweep
 
         return run_sweep(spec, plan, sizes, counts, flags.latency_budget, delivery.tell)
-    if flags.replicas is not None:
-        return jobs.replicas(spec, plan, flags.replicas)
-    return jobs.run(spec, plan, here=False)
+    with WorkerPool(most_idle=0) as pool:
+        pool.start_ahead(spec)
+        from torchbench_native.measure import jobs
+
+        if flags.replicas is not None:
+            return jobs.replicas(spec, plan, flags.replicas, pool)
+        return jobs.run(spec, plan, here=False, pool=pool)
 
 
 def execute(flags: argparse.Namespace) -> int:

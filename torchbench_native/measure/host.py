@@ -3,35 +3,44 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import platform
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 
 from torchbench_native._native import core
 from torchbench_native._native.tape import Tape, read_tape
 from torchbench_native.measure import meters
-from torchbench_native.measure.formats.workshop import Workshop
 from torchbench_native.measure.forward_subject import ForwardSubject
-from torchbench_native.measure.layer_subject import LayerSubject, ObservedSubject
 from torchbench_native.measure.load_subject import LoadSubject
-from torchbench_native.measure.plan import Plan
 from torchbench_native.measure.sampler import Findings, Opened, Recorded, ReplicaLog
-from torchbench_native.measure.trace_subject import TraceSubject
 from torchbench_native.models import loaders, outputs, state
 from torchbench_native.models.spec import ModelFile, ModelSpec
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.tables import Tables
 
-_SUBJECTS: dict[str, type[ForwardSubject]] = {
-    "time": ForwardSubject,
-    "count": LayerSubject,
-    "profile": LayerSubject,
-    "trace": TraceSubject,
-    "check": Workshop,
+if TYPE_CHECKING:
+    from torchbench_native.measure.layer_subject import LayerSubject, ObservedSubject
+    from torchbench_native.measure.plan import Plan
+    from torchbench_native.measure.trace_subject import TraceSubject
+
+# By job. Each is imported only when it is needed, which a plain timing would otherwise wait for.
+_SUBJECTS = {
+    "time": "forward_subject.ForwardSubject",
+    "count": "layer_subject.LayerSubject",
+    "profile": "layer_subject.LayerSubject",
+    "trace": "trace_subject.TraceSubject",
+    "check": "formats.workshop.Workshop",
 }
+
+
+def subject_for(spec: ModelSpec) -> type[ForwardSubject]:
+    module, _, name = _SUBJECTS[spec.job].rpartition(".")
+    kind: type[ForwardSubject] = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    return kind
 
 
 def torch_environment() -> dict[str, Any]:
@@ -101,7 +110,7 @@ class Host:
     def _open_loaded(self, spec: ModelSpec, loaded: Any, cold: bool) -> Opened:
         with torch.inference_mode(False):
             protect = self._callers and not isinstance(spec.source, ModelFile)
-            subject = _SUBJECTS[spec.job](spec, loaded, self._undo, cold, protect)
+            subject = subject_for(spec)(spec, loaded, self._undo, cold, protect)
         opened = self._add(subject, spec)
         turns = subject.feed.turns
         opened.shapes = [str(turn) for turn in turns] if len(turns) > 1 else []
@@ -154,9 +163,7 @@ class Host:
         return self._subjects[handle].finish(thorough)
 
     def _layers(self, handle: int) -> LayerSubject:
-        subject = self._subjects[handle]
-        assert isinstance(subject, LayerSubject)
-        return subject
+        return cast("LayerSubject", self._subjects[handle])
 
     def open_observed(self, handle: int, operators: bool) -> Opened:
         """The same model, with its operators or its modules timed."""
@@ -174,9 +181,7 @@ class Host:
         return self._layers(handle).tables(limits)
 
     def trace(self, handle: int) -> Tables:
-        subject = self._subjects[handle]
-        assert isinstance(subject, TraceSubject)
-        return subject.trace(self._tape)
+        return cast("TraceSubject", self._subjects[handle]).trace(self._tape)
 
     def in_workshop(self, handle: int, step: str, *args: object) -> Any:
         return getattr(self._subjects[handle], step)(*args)

@@ -96,9 +96,9 @@ def run(spec: ModelSpec, plan: Plan, here: bool, pool: WorkerPool | None = None)
         return measure_forward(lab, plan)
 
 
-def replicas(spec: ModelSpec, plan: Plan, count: int) -> Result:
+def replicas(spec: ModelSpec, plan: Plan, count: int, pool: WorkerPool | None = None) -> Result:
     _refuse_live([spec], "A replica")
-    return measure_replicas(spec, plan, count)
+    return measure_replicas(spec, plan, count, pool or WorkerPool(most_idle=0))
 
 
 def _for_layers(spec: ModelSpec, job: Literal["count", "profile"]) -> ModelSpec:

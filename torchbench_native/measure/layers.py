@@ -85,7 +85,8 @@ class _Profile:
         run = Run(0, observed.column(warmup=True), observed.column())
         benchmark.series.append(Series("profiled", "ns", [run]))
         benchmark.metrics |= self._overhead()
-        if (overhead := benchmark.metrics["overhead"]) > _NOTABLE_OVERHEAD:
+        overhead, interval = (benchmark.metrics[key] for key in ("overhead", "overhead_interval"))
+        if overhead > _NOTABLE_OVERHEAD and interval and interval[0] > 0:
             message = f"Profiling made {benchmark.name} {overhead:.0%} slower."
             advice = "Rows with many short calls are overstated; the plain calls give its latency."
             notices.append(Notice("profile_overhead", message, advice))

@@ -51,11 +51,27 @@ class WorkerPool(contextlib.ExitStack):
             shares_imports,
         )
         self._idle: list[tuple[Hashable, Worker]] = []
-        self.callback(self._keep, 0)
+        self._ahead: dict[Hashable, Worker] = {}
+        self.callback(self._close_all)
 
     def bare(self, spec: ModelSpec, timeout: float | None) -> Worker:
         """A new worker that has imported nothing. The caller closes it."""
         return Worker(spec.python, timeout, spec.folder, self._variables)
+
+    def start_ahead(self, spec: ModelSpec) -> None:
+        """A worker then imports torch while the command is still importing its own code."""
+        self._ahead[spec.python, spec.folder] = self._started(spec)
+
+    def _started(self, spec: ModelSpec) -> Worker:
+        if (worker := self._ahead.pop((spec.python, spec.folder), None)) is None:
+            worker = self.bare(spec, None)
+            worker.start_torch()
+        return worker
+
+    def _close_all(self) -> None:
+        self._keep(0)
+        while self._ahead:
+            self._ahead.popitem()[1].close()
 
     def _keep(self, count: int) -> None:
         while len(self._idle) > count:
@@ -70,8 +86,8 @@ class WorkerPool(contextlib.ExitStack):
     @contextlib.contextmanager
     def lend(self, specs: Sequence[ModelSpec], timeout: float | None) -> Iterator[Loan]:
         def start() -> Worker:
-            worker = self.bare(specs[0], timeout)
-            worker.start_torch()
+            worker = self._started(specs[0])
+            worker.timeout = timeout
             return worker
 
         imports = frozenset(() if self._shares_imports else (spec.dependencies for spec in specs))

@@ -76,7 +76,7 @@ def _result(trial: Trial, logs: Sequence[ReplicaLog], cores: Sequence[list[int]]
     return Result([benchmark], trial.environment(), once_each(notices))
 
 
-def measure_replicas(spec: ModelSpec, plan: Plan, count: int) -> Result:
+def measure_replicas(spec: ModelSpec, plan: Plan, count: int, pool: WorkerPool) -> Result:
     whole_number("replicas", count, 1, MOST_PROCESSES)
     if plan.processes is not None or plan.iterations == 0:
         raise UsageError("--replicas goes with neither --processes nor --iter 0.", "Leave it out.")
@@ -91,7 +91,7 @@ def measure_replicas(spec: ModelSpec, plan: Plan, count: int) -> Result:
     threads = spec.threads or min(len({physical[cpu] for cpu in own}) for own in cores)
     spec = dataclasses.replace(spec, threads=threads)
     timeout = plan.timeout and plan.timeout + (plan.max_time or RUN_SECONDS)
-    with WorkerPool(most_idle=0).lend([spec], timeout) as loan:
+    with pool.lend([spec], timeout) as loan:
         trial = Trial(spec, "forward")
         child = loan.ready().spawn()
         child.start()

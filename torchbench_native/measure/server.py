@@ -114,10 +114,11 @@ class _Server:
         """Imports once what every child needs. Returns whether forking is still safe."""
         with _collecting_once():
             from torchbench_native._native import core  # noqa: F401
-            from torchbench_native.measure import host  # noqa: F401
+            from torchbench_native.measure import host
             from torchbench_native.models import loaders
 
             for spec in specs:
+                host.subject_for(spec)
                 loaders.import_dependencies(spec)
             for name in modules:
                 with contextlib.suppress(Exception):  # a child will import it in its own way
