@@ -100,9 +100,11 @@ def test_each_cycle_is_a_file_and_labels_are_left_out(tmp_path):
 
 
 def test_a_batch_size_that_cannot_be_obeyed_is_refused(tmp_path):
-    for data in (DataLoader(TensorDataset(ones(20)), 2), ones(1)):
+    for data in (DataLoader(TensorDataset(ones(20)), 2), torch.tensor(1.0)):
         with pytest.raises(UsageError, match="batch"):
             trace(nn.ReLU(), data, tmp_path, batch_size=4)
+    resized = trace(nn.ReLU(), torch.ones(1, 3), tmp_path, batch_size=4)
+    assert resized.benchmarks[0].settings["inputs"] == "4x3:float32"
 
 
 def test_nvtx_gets_the_module_ranges(tmp_path, monkeypatch):
