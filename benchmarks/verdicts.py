@@ -14,17 +14,23 @@ from benchmarks import models, peers
 from benchmarks.common import CONDITIONS, report, tool_json
 from torchbench_native import compare
 
+SECONDS = 4  # for each trial, so that a verdict comes within 5 s or not at all
+
 
 def ours_on_live_models(first: Path, second: Path) -> str:
-    return compare(load(first), load(second), inputs="8x8").comparisons[0].verdict
+    return compare(load(first), load(second), inputs="8x8", max_time=SECONDS).comparisons[0].verdict
 
 
 def ours_on_files(first: Path, second: Path) -> str:
-    return compare(first, second, inputs="8x8").comparisons[0].verdict
+    return compare(first, second, inputs="8x8", max_time=SECONDS).comparisons[0].verdict
 
 
 def ours_as_a_command(first: Path, second: Path) -> str:
-    return str(tool_json("compare", first, second, "--input", "8x8")["comparisons"][0]["verdict"])
+    return str(
+        tool_json("compare", first, second, "--input", "8x8", "--max-time", str(SECONDS))[
+            "comparisons"
+        ][0]["verdict"]
+    )
 
 
 def by_t_test(measure: Callable[[Path], list[float]], first: Path, second: Path) -> str:
@@ -36,7 +42,7 @@ def by_t_test(measure: Callable[[Path], list[float]], first: Path, second: Path)
 # Methods that start processes get fewer trials, for the time that those take.
 OURS = {
     "`compare()` on files": (ours_on_files, 100),
-    "`compare()` on live models": (ours_on_live_models, 100),
+    "`compare()` on live models": (ours_on_live_models, 50),
     "the command": (ours_as_a_command, 10),
 }
 PEERS = {

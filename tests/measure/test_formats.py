@@ -134,3 +134,9 @@ def test_a_users_file_is_not_overwritten(tmp_path):
 def test_a_form_that_leads_nowhere(model_file):
     with pytest.raises(UsageError, match="cannot be turned into anything else"):
         compare_formats(model_file("lite.ptl"))
+
+
+def test_from_torchscript_to_executorch(model_file):
+    pytest.importorskip("executorch.runtime")
+    result = compare_formats(model_file("traced.pt"), only=["executorch"], **QUICK)
+    assert rows(result)["executorch"].error is None

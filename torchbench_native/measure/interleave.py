@@ -25,7 +25,7 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.stats.ratios import Ratio, paired_log_ratio, paired_ratio
 
 _FEWEST_REPLICATES = 6
-_REPLICATE_SECONDS = 0.06
+_REPLICATE_SECONDS, _INSTANCE_SECONDS = 0.06, 0.02
 _WARMUP_SHARE = 0.25
 # Once there is a verdict, this much longer at most goes on narrowing the interval.
 _POLISH_SHARE = 0.1
@@ -124,8 +124,11 @@ class Contest:
             done, started = len(self.replicates[0]), self.elapsed()
             with self.lab.replicate() as samplers:
                 self._warm(samplers)
-                overhead = self.elapsed() - started if self.lab.new_instances else 0
-                seconds = min(max(_REPLICATE_SECONDS, overhead), self.budget / 16)
+                seconds = _REPLICATE_SECONDS
+                if self.lab.new_instances:
+                    # Instances differ more than one's rounds do, so more of them beat longer ones.
+                    seconds = max(_INSTANCE_SECONDS, (self.elapsed() - started) / 3)
+                seconds = min(seconds, self.budget / 16)
                 self._rounds(samplers, fixed[done] if fixed else None, seconds)
                 if done == 0 and self.check_outputs:
                     self._compare_outputs(samplers)

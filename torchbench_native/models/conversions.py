@@ -49,6 +49,8 @@ class _Flat(torch.nn.Module):
 
 def _export(model: Any, example: Arguments, path: str) -> None:
     if isinstance(model, torch.jit.ScriptModule):
+        for weight in model.parameters():  # they become constants, which ExecuTorch must copy
+            weight.requires_grad_(False)
         program = torch_private.export_script(model, example.args, example.kwargs)
     else:
         program = torch.export.export(model, example.args, example.kwargs, strict=False)
