@@ -15,6 +15,7 @@ NAMES = (
     *("layers", "tracing", "formats", "suites", "startup", "parsing", "reports", "building"),
 )
 WITH_TORCHVISION = {"profiling": ROOT / ".venv-models/bin/python"}
+QUIET = {"KINETO_LOG_LEVEL": "6"}  # torch.profiler logs every start and stop
 HEADER = ["figure", "result", "peer", "ratio", "target", ""]
 
 
@@ -25,7 +26,9 @@ def measure(name: str) -> tuple[list[list[str]], bool]:
         (rows := Path(folder, "rows")).touch()
         code = f"import pathlib, benchmarks.{name} as it; it.main(pathlib.Path({folder!r}))"
         command = [WITH_TORCHVISION.get(name, sys.executable), "-c", code]
-        done = subprocess.run(command, cwd=ROOT, env={**os.environ, ROWS_VARIABLE: str(rows)})
+        done = subprocess.run(
+            command, cwd=ROOT, env={**os.environ, **QUIET, ROWS_VARIABLE: str(rows)}
+        )
         return list(map(json.loads, rows.read_text().splitlines())), done.returncode == 0
 
 

@@ -22,4 +22,4 @@ def main(folder: Path) -> None:
         "`formats` on ResNet-18, outside compilation",
         f"compilation: {compiling / 1e9:.0f} s",
     )
-    report(figure, f"{rest:.0f} s", builds, rest * 1e9 / compiling, "60 s", rest < 60)
+    report(figure, f"{rest:.1f} s", builds, rest * 1e9 / compiling, "60 s", rest < 60)

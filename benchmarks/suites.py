@@ -17,28 +17,36 @@ def seconds_for(cases: int, calls: int, model: Path, *launcher: Word) -> float:
     return took
 
 
-def main(folder: Path) -> None:
-    model = models.steps(folder, 100)
+def overhead(model: Path) -> None:
     # A case of one call is all overhead: a new process, the load, the checks and the saving.
-    start = seconds_for(1, 1, model)
-    few = (seconds_for(100, 1, model) - start) / 99
-    many = (seconds_for(1000, 1, model) - start) / 999
-    few = (few + (seconds_for(100, 1, model) - start) / 99) / 2  # on both sides, against drift
+    start, before, many, after = (seconds_for(cases, 1, model) for cases in (1, 100, 1000, 100))
+    few = (before + after) / 2  # on both sides, against drift
     alone = wall(*TOOL, "run", model, "--input", "8x8", "--iter", "1", "--warmup", "1")()
-    command = f"a `run` command: {alone:.1f} s"
+    each, command = few / 100, f"a `run` command: {alone:.1f} s"
     report(
-        "a case of one call, among 100", f"{few:.3f} s", command, few / alone, "0.2 s", few <= 0.2
+        "a case of one call, among 100",
+        f"{each:.3f} s",
+        command,
+        each / alone,
+        "0.2 s",
+        each <= 0.2,
     )
-    report(
-        "among 1,000",
-        f"{many:.3f} s",
-        f"among 100: {few:.3f} s",
-        many / few,
-        "at most 1",
-        many <= few,
-    )
+    for figure, ours, theirs, target in (
+        ("among 1,000", many / 1000, each, "at most 1"),
+        ("the same, without the suite's start", (many - start) / 999, (few - start) / 99, ""),
+    ):
+        met = ours <= theirs if target else None
+        report(figure, f"{ours:.3f} s", f"among 100: {theirs:.3f} s", ours / theirs, target, met)
 
+
+def two_ranks(model: Path) -> None:
     torchrun = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2")
     one, two = (seconds_for(48, 12_000, model, *how) for how in ((), (*torchrun, *TOOL[1:])))
     figure, target = "48 cases of 12,000 calls, on two ranks", "1.7 times as fast: 0.588"
     report(figure, f"{two:.0f} s", f"one: {one:.0f} s", two / one, target, one / two >= 1.7)
+
+
+def main(folder: Path) -> None:
+    model = models.steps(folder, 100)
+    overhead(model)
+    two_ranks(model)

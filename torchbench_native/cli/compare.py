@@ -73,7 +73,7 @@ def _compare(candidates: list[str], flags: argparse.Namespace, plan: Plan) -> Re
     with WorkerPool(most_idle=0) as pool:
         for first in candidates[:1]:
             with contextlib.suppress(UsageError):  # it may be a saved measurement
-                pool.start_ahead(_candidate(first, flags))
+                pool.start_ahead(_candidate(first, flags)).start_torch()
         from torchbench_native.measure import jobs
 
         result = jobs.compare_if_saved(candidates, plan, flags.phase, flags.layers)

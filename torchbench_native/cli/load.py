@@ -31,7 +31,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def execute(flags: argparse.Namespace) -> int:
-    from torchbench_native.measure import jobs
+    from torchbench_native.measure.pool import WorkerPool
 
     plain = flags.format == "table"
 
@@ -43,7 +43,11 @@ def execute(flags: argparse.Namespace) -> int:
     with delivery.partial_results(flags), delivery.progress_bar() as progress:
         plan = shared.plan_from(flags, progress)
         spec = shared.spec_from(shared.the_model(flags), flags)
-        result = jobs.load(spec, plan, flags.cold, announce)
+        with WorkerPool() as pool:
+            pool.start_ahead(spec)
+            from torchbench_native.measure import jobs
+
+            result = jobs.load(spec, plan, flags.cold, announce, pool)
     samples = result.benchmarks[0].series[0].samples
     delivery.deliver(
         result, flags, observer_lines.load_rows(samples), observer_lines.closing(samples)

@@ -94,7 +94,7 @@ def _measure(flags: argparse.Namespace, plan: Plan) -> Result:
 
         return run_sweep(spec, plan, sizes, counts, flags.latency_budget, delivery.tell)
     with WorkerPool(most_idle=0) as pool:
-        pool.start_ahead(spec)
+        pool.start_ahead(spec).start_torch()
         from torchbench_native.measure import jobs
 
         if flags.replicas is not None:

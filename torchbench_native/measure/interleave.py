@@ -22,10 +22,11 @@ from torchbench_native.measure.verdicts import differing_conditions, gate_notice
 from torchbench_native.measure.warmup import turn_length, typical_ns
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
+from torchbench_native.stats.patterns import FEWEST_FOR_A_TAIL
 from torchbench_native.stats.ratios import Ratio, paired_log_ratio, paired_ratio
 
 _FEWEST_REPLICATES = 6
-_REPLICATE_SECONDS, _INSTANCE_SECONDS = 0.06, 0.02
+_REPLICATE_SECONDS = 0.06
 _WARMUP_SHARE = 0.25
 # Once there is a verdict, this much longer at most goes on narrowing the interval.
 _POLISH_SHARE = 0.1
@@ -104,7 +105,9 @@ class Contest:
         if plan.gate is not None and ratio.exceeds(plan.gate) is None:
             return False
         narrow = ratio.radius <= math.log1p(plan.precision)
-        return narrow or self.elapsed() >= _POLISH_SHARE * self.budget
+        counts = (sum(len(each.column()) for each in trial.samplers) for trial in self.trials)
+        shows_tails = narrow and min(counts) >= FEWEST_FOR_A_TAIL
+        return shows_tails or self.elapsed() >= _POLISH_SHARE * self.budget
 
     def _enough(self, last_took: float) -> bool:
         done, after_next = len(self.replicates[0]), self.elapsed() + last_took
@@ -124,11 +127,9 @@ class Contest:
             done, started = len(self.replicates[0]), self.elapsed()
             with self.lab.replicate() as samplers:
                 self._warm(samplers)
-                seconds = _REPLICATE_SECONDS
-                if self.lab.new_instances:
-                    # Instances differ more than one's rounds do, so more of them beat longer ones.
-                    seconds = max(_INSTANCE_SECONDS, (self.elapsed() - started) / 3)
-                seconds = min(seconds, self.budget / 16)
+                # Shorter replicates are noisier, and hardly cheaper than their set-up.
+                overhead = self.elapsed() - started if self.lab.new_instances else 0
+                seconds = min(max(_REPLICATE_SECONDS, overhead), self.budget / 16)
                 self._rounds(samplers, fixed[done] if fixed else None, seconds)
                 if done == 0 and self.check_outputs:
                     self._compare_outputs(samplers)

@@ -55,17 +55,15 @@ class WorkerPool(contextlib.ExitStack):
         self.callback(self._close_all)
 
     def bare(self, spec: ModelSpec, timeout: float | None) -> Worker:
-        """A new worker that has imported nothing. The caller closes it."""
-        return Worker(spec.python, timeout, spec.folder, self._variables)
+        """A worker that has imported no model. The caller closes it."""
+        worker = self._ahead.pop((spec.python, spec.folder), None)
+        worker = worker or Worker(spec.python, timeout, spec.folder, self._variables)
+        worker.timeout = timeout
+        return worker
 
-    def start_ahead(self, spec: ModelSpec) -> None:
-        """A worker then imports torch while the command is still importing its own code."""
-        self._ahead[spec.python, spec.folder] = self._started(spec)
-
-    def _started(self, spec: ModelSpec) -> Worker:
-        if (worker := self._ahead.pop((spec.python, spec.folder), None)) is None:
-            worker = self.bare(spec, None)
-            worker.start_torch()
+    def start_ahead(self, spec: ModelSpec) -> Worker:
+        """The next worker then starts while the command is still importing its own code."""
+        worker = self._ahead[spec.python, spec.folder] = self.bare(spec, None)
         return worker
 
     def _close_all(self) -> None:
@@ -86,8 +84,8 @@ class WorkerPool(contextlib.ExitStack):
     @contextlib.contextmanager
     def lend(self, specs: Sequence[ModelSpec], timeout: float | None) -> Iterator[Loan]:
         def start() -> Worker:
-            worker = self._started(specs[0])
-            worker.timeout = timeout
+            worker = self.bare(specs[0], timeout)
+            worker.start_torch()
             return worker
 
         imports = frozenset(() if self._shares_imports else (spec.dependencies for spec in specs))

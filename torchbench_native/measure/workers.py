@@ -182,7 +182,8 @@ class Worker:
 
     def start_torch(self) -> None:
         """Returns at once, so that the coordinator can work while the worker imports."""
-        self._send("preload", [])
+        if not self._owed_reply:  # else it has been started already
+            self._send("preload", [])
 
     def wait_until_ready(self) -> None:
         self._send("ready")

@@ -10,6 +10,7 @@ from torchbench_native.stats.order import median, ordered, percentile, stretch_m
 
 _SMALLEST_DRIFT = 1.05
 _STRETCHES = 12
+FEWEST_FOR_A_TAIL = 100
 _SMALLEST_MODE_SHARE = 0.15
 _SMALLEST_MODE_RATIO = 1.15
 
@@ -77,7 +78,7 @@ def two_modes(samples: Sequence[float]) -> tuple[float, float, float] | None:
 
 def tail_weight(samples: Sequence[float]) -> float | None:
     """The mean over the median, without the slowest 1%, which is mostly the machine's doing."""
-    if len(samples) < 100:
+    if len(samples) < FEWEST_FOR_A_TAIL:
         return None
     kept = ordered(samples)[: -(len(samples) // 100)]
     return sum(kept) / len(kept) / percentile(kept, 50)

@@ -27,7 +27,7 @@ from torchbench_native.results.notices import Notice
 if TYPE_CHECKING:
     from torchbench_native.measure.host import Host
 
-_LOADS, _LOADS_NS = 4, 0.2e9
+_LOADS, _LOADS_NS = 4, 0.1e9
 
 
 @dataclass
@@ -66,14 +66,13 @@ class Builder:
         )
         shelf.refuse_to_overwrite(names, original.file.path if original.file else None)
         original = dataclasses.replace(original, threads=wishes.threads[0])
-        stored = os.path.join(scratch, "inputs")
         with self._opened(original, original.name) as (host, handle):
-            self._examined = host.in_workshop(handle, "examine", stored)
-            self._original = dataclasses.replace(
-                original, inputs=Inputs(given=True, stored=stored), batch_size=None
-            )
-        with self._opened(self._original, original.name) as (host, handle):
+            self._examined = host.in_workshop(handle, "examine")
             self._expected = host.in_workshop(handle, "answers").outputs
+            host.in_workshop(handle, "store_inputs", *self._paths(()))
+        self._original = dataclasses.replace(
+            original, inputs=self._inputs((), flat=False), batch_size=None
+        )
         self._identity = hashlib.sha256(repr(original.arguments).encode())
         if self._own_form != "eager":
             self._identity.update(inspection.inspect(original)["sha256"].encode())
@@ -102,12 +101,15 @@ class Builder:
         name = "-".join(["inputs", *family, "flat" if flat else "whole"])
         return Inputs(given=True, stored=os.path.join(self._scratch, name))
 
+    def _paths(self, family: Sequence[str]) -> list[str | None]:
+        return [self._inputs(family, flat).stored for flat in (False, True)]
+
     def _start_family(self, candidate: Candidate, family: Sequence[str]) -> None:
         settings = {key: value for extra in family for key, value in EXTRAS[extra][0].items()}
         spec = dataclasses.replace(self._original, name=candidate.name, **settings)  # type: ignore[arg-type]
-        paths = (self._inputs(family, flat).stored for flat in (False, True))
-        with self._opened(spec, candidate.name) as (host, handle):
-            host.in_workshop(handle, "store_inputs", *paths)
+        if family:
+            with self._opened(spec, candidate.name) as (host, handle):
+                host.in_workshop(handle, "store_inputs", *self._paths(family))
         candidate.spec = spec
 
     def _build(self, candidate: Candidate, form: str, family: Sequence[str]) -> None:

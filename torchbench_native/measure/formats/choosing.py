@@ -125,7 +125,7 @@ def compare_formats(
     _check(spec, plan, wishes, starts)
     with contextlib.ExitStack() as undo:
         scratch = undo.enter_context(tempfile.TemporaryDirectory(prefix="torchbench-formats-"))
-        shelf = undo.enter_context(Shelf(keep or scratch))
+        shelf = undo.enter_context(Shelf(keep or scratch, lasts=bool(keep)))
         if isinstance(spec.source, Live) or (spec.inputs.given and not spec.inputs.from_text):
             from torchbench_native.measure.formats import live
 

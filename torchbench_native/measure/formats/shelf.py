@@ -26,8 +26,9 @@ class _Entry(msgspec.Struct):
 
 
 class Shelf(contextlib.ExitStack):
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], lasts: bool = True) -> None:
         super().__init__()
+        self._lasts = lasts
         self._shown, self.folder = storable(folder), Path(os.path.expanduser(folder)).absolute()
         self._entries: dict[str, _Entry] = {}
 
@@ -77,7 +78,8 @@ class Shelf(contextlib.ExitStack):
         path.unlink(missing_ok=True)  # it would pass for this model's if the build failed
         with tempfile.TemporaryDirectory(prefix=".building-", dir=self.folder) as scratch:
             took = build(unfinished := os.path.join(scratch, name))
-            self._entries[name] = _Entry(key, sha256(unfinished), took)
-            write_atomically(self.folder / _INDEX, as_json(self._entries).encode())
+            if self._lasts:
+                self._entries[name] = _Entry(key, sha256(unfinished), took)
+                write_atomically(self.folder / _INDEX, as_json(self._entries).encode())
             os.replace(unfinished, path)
         return path, took, False

@@ -15,7 +15,7 @@ from torchbench_native.measure.workers import Worker
 from torchbench_native.results.notices import Notice
 
 # Every form starts once, and those that are not far behind the quickest start again.
-_STARTS, _FAR_BEHIND = 3, 2
+_STARTS, _FAR_BEHIND = 3, 1.5
 
 
 def start_cold(candidates: Sequence[Candidate], worker: Worker, count: int | None) -> list[Notice]:

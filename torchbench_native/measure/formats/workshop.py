@@ -22,8 +22,6 @@ from torchbench_native.models import conversions, outputs, probes, trees
 from torchbench_native.models.input_values import Arguments
 
 _MORE_INPUTS = 3
-# TorchScript runs its optimised code only from its third call.
-_CALLS_BEFORE = 2
 
 
 def _is_finite(output: Any) -> bool:
@@ -74,8 +72,8 @@ class Workshop(ForwardSubject):
                 digest.update(Path(inspect.getfile(code)).read_bytes())  # type: ignore[arg-type]
         return digest.hexdigest()
 
-    def examine(self, stored: str) -> Examined:
-        """Stores the given inputs, and more that the model accepts."""
+    def examine(self) -> Examined:
+        """Adds more inputs that the model accepts to the given ones."""
         given = self.feed.turns[0]
         output = self._answer(given)
         outputs.refuse_unfinished(output, self._spec)
@@ -87,7 +85,7 @@ class Workshop(ForwardSubject):
         flat = conversions.is_flat(self._model, given, output)
         fingerprint = self._fingerprint()
         more = itertools.islice(self._acceptable(_is_finite(output)), _MORE_INPUTS)
-        torch.save([trees.private_copy(each) for each in (given, *more)], stored)
+        self.feed.turns = [trees.private_copy(each) for each in (given, *more)]
         has_executorch = importlib.util.find_spec("executorch") is not None
         return Examined(fingerprint, flat, has_executorch, self.notices)
 
@@ -100,7 +98,7 @@ class Workshop(ForwardSubject):
         began = time.monotonic_ns()
         self._answer(self.feed.turns[0])
         first_call_ns = time.monotonic_ns() - began + self.converting_ns
-        for _ in range(_CALLS_BEFORE - 1):
+        if self._spec.runtime == "jit":  # it runs its optimised code only from its third call
             self._answer(self.feed.turns[0])
         found = (outputs.numbers_in(outputs.tensors_in(self._answer(t))) for t in self.feed.turns)
         portable = [{key: outputs.portable(each[key]) for key in each} for each in found]
