@@ -19,7 +19,7 @@ def _winners(forms: Sequence[tuple[Benchmark, Conversion]]) -> list[Statement]:
     for each, facts in forms:
         for use in facts.best_for:
             tied = [other.name for other, its in forms if use in its.tied_for]
-            details = [f"Too close to tell from {listed(tied)}."] * bool(tied)
+            details = [f"Within the noise, it is not clearly ahead of {listed(tied)}."] * bool(tied)
             if use == "cold start":
                 starts = counted(
                     len(s.samples) if (s := each.phase("after_import")) else 0, "start"
