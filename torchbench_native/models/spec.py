@@ -234,6 +234,12 @@ def whole_number(name: str, value: object, least: int, most: int) -> None:
         raise UsageError(f"{name} is {value}.", f"Give a number from {least} to {most:,}.")
 
 
+def check_limits(**settings: int | None) -> None:
+    for setting, value in settings.items():
+        if value is not None:
+            whole_number(setting.replace("_", " "), value, *LIMITS[setting])
+
+
 def _runtime(spec: ModelSpec) -> str:
     allowed = FORMATS[spec.format].runtimes if spec.format in FORMATS else ("python",)
     if spec.runtime in (None, "auto"):
@@ -248,9 +254,7 @@ def _runtime(spec: ModelSpec) -> str:
 
 
 def _check(spec: ModelSpec) -> None:
-    for setting, limits in LIMITS.items():
-        if (value := getattr(spec, setting)) is not None:
-            whole_number(setting.replace("_", " "), value, *limits)
+    check_limits(**{setting: getattr(spec, setting) for setting in LIMITS})
     if spec.allocator not in ALLOCATORS:
         raise UsageError(f"{spec.allocator!r} is no allocator mode.", f"Use one of {ALLOCATORS}.")
     if not isinstance(spec.source, Factory) and (spec.arguments or spec.checkpoint):

@@ -23,7 +23,7 @@ from torchbench_native.measure.plan import Plan
 from torchbench_native.measure.pool import WorkerPool
 from torchbench_native.measure.trial import keeping_partial, once_each
 from torchbench_native.models import inspection
-from torchbench_native.models.spec import LIMITS, Live, ModelSpec, whole_number
+from torchbench_native.models.spec import Live, ModelSpec, check_limits, whole_number
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.text import counted, listed, storable
@@ -108,8 +108,8 @@ def _check(spec: ModelSpec, plan: Plan, wishes: Wishes, starts: int | None) -> N
         raise UsageError("A ranking needs samples.", "Raise --iter, or leave it out.")
     if starts is not None:
         whole_number("starts", starts, 1, _MOST_STARTS)
-    for count in filter(lambda count: count is not None, wishes.threads):
-        whole_number("threads", count, *LIMITS["threads"])
+    for count in wishes.threads:
+        check_limits(threads=count)
     if wishes.tolerance is not None and not 0 < wishes.tolerance < 1:
         raise UsageError("The tolerance must lie between 0 and 100%.", "Try 1%.")
 

@@ -16,7 +16,7 @@ from torchbench_native.measure.suites.measuring import measure_group
 from torchbench_native.measure.suites.merging import merge
 from torchbench_native.measure.suites.progress import Tally, Tell
 from torchbench_native.measure.suites.tasks import MOST_CASES, Task, case_name
-from torchbench_native.models.spec import LIMITS, ModelSpec, whole_number
+from torchbench_native.models.spec import ModelSpec, check_limits
 from torchbench_native.results.cases import Case, Standing
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.stats.summary import WANDER, Summary
@@ -62,9 +62,7 @@ def run_sweep(
     spec.require_runnable()
     tasks = []
     for threads, size in itertools.product(thread_counts, batch_sizes):
-        point = {"batch_size": size, "threads": threads}
-        for setting in (setting for setting, value in point.items() if value is not None):
-            whole_number(setting.replace("_", " "), point[setting], *LIMITS[setting])
+        check_limits(batch_size=size, threads=threads)
         case = Case(spec.name, "run", batch_size=size, threads=threads)
         own = dataclasses.replace(spec, name=case_name(case), batch_size=size, threads=threads)
         tasks.append(Task(own.name, case, own, dataclasses.replace(plan, progress=Plan.progress)))
