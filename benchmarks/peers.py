@@ -10,12 +10,17 @@ from torch.utils.benchmark import Timer
 
 from benchmarks.common import output_of
 
+FEWEST_BLOCKS = 3
+
 
 def by_torch_timer(model: Path) -> list[float]:
     timer = Timer("model(x)", globals={"model": load(model), "x": torch.randn(8, 8)})
     with torch.inference_mode():
         timer.timeit(100)
-        return list(timer.blocked_autorange(min_run_time=0.25).times)
+        times: list[float] = []
+        while len(times) < FEWEST_BLOCKS:  # it may make one block of the whole time
+            times += timer.blocked_autorange(min_run_time=0.25).times
+    return times
 
 
 def by_pyperf(model: Path) -> list[float]:

@@ -14,6 +14,8 @@ from torchbench_native.measure.plan import (
     DEFAULT_TIMEOUT,
     DEFAULT_TRACE_FOLDER,
     INSTANCE_MARGIN,
+    USUAL_MARGIN,
+    USUAL_PRECISION,
     Plan,
 )
 from torchbench_native.models.input_syntax import Inputs, parse_inputs
@@ -50,17 +52,29 @@ class OpenSettings(SourceSettings, total=False):
     threads: int
 
 
+class LoadSettings(OpenSettings, total=False):
+    dtype: str | torch.dtype
+    compile: bool
+
+
 class CountSettings(OpenSettings, total=False):
     dtype: str | torch.dtype
     train: bool
 
 
-class Settings(CountSettings, total=False):
-    """How a model is opened and called."""
-
+class TraceSettings(CountSettings, total=False):
     optimize: bool
     compile: bool
+
+
+class Settings(TraceSettings, total=False):
+    """How a model is opened and called."""
+
     flush_l2: bool
+
+
+class CompareSettings(Settings, total=False):
+    allocator: Literal["default", "trim", "keep"]
 
 
 def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
@@ -81,10 +95,17 @@ def _spec(
     return make_spec(model, inputs=_inputs(inputs, given.pop("kwargs", None)), **given, **more)
 
 
+def _check_share(fail_if_slower: float | None) -> None:
+    if fail_if_slower is not None and not 0 <= fail_if_slower < 1:
+        raise UsageError(f"fail_if_slower is {fail_if_slower}.", "Give a share: 0.05 is 5%.")
+
+
 class Variant:
     """A candidate for compare() with inputs or settings of its own."""
 
-    def __init__(self, model: Model, inputs: object = None, **settings: Unpack[Settings]) -> None:
+    def __init__(
+        self, model: Model, inputs: object = None, **settings: Unpack[CompareSettings]
+    ) -> None:
         self.model, self.inputs, self.settings = model, inputs, settings
 
 
@@ -96,13 +117,13 @@ def benchmark_load(
     inputs: object = None,
     allocator: Literal["default", "trim", "keep"] = "default",
     timeout: float | None = DEFAULT_TIMEOUT,
-    **settings: Unpack[OpenSettings],
+    **settings: Unpack[LoadSettings],
 ) -> Result:
     """Times loading a model, in a new process. With `cold`, each sample is a whole cold start."""
     if iterations is None:
         raise TypeError("iterations must be a whole number")
     plan = Plan(iterations, timeout=timeout)
-    spec = _spec(path, inputs, settings, OpenSettings, allocator=allocator)
+    spec = _spec(path, inputs, settings, LoadSettings, allocator=allocator)
     return jobs.load(spec, plan, cold)
 
 
@@ -113,9 +134,10 @@ def benchmark(
     *,
     warmup: int | None = None,
     max_time: float | None = None,
-    precision: float = 0.01,
+    precision: float = USUAL_PRECISION,
     processes: int | None = None,
     replicas: int | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
     **settings: Unpack[Settings],
 ) -> Result:
     """Times calls of a module, a callable or a model file, in this process.
@@ -123,7 +145,7 @@ def benchmark(
     `inputs` is a tuple of positional arguments, a lone argument, or a shape such as "1x3x224x224".
     The model, the inputs, the thread count and the random state are left as they were.
     """
-    plan = Plan(iterations, warmup, processes, max_time, precision)
+    plan = Plan(iterations, warmup, processes, max_time, precision, timeout=timeout)
     spec = _spec(model, inputs, settings, Settings)
     return (
         jobs.run(spec, plan, here=True) if replicas is None else jobs.replicas(spec, plan, replicas)
@@ -155,12 +177,12 @@ def trace(
     inputs_or_loader: object = None,
     log_dir: str | os.PathLike[str] = DEFAULT_TRACE_FOLDER,
     *,
-    wait: int = 1,
-    warmup: int = 1,
-    active: int = 3,
-    repeat: int = 1,
+    wait: int = Tracing.wait,
+    warmup: int = Tracing.warmup,
+    active: int = Tracing.active,
+    repeat: int = Tracing.repeat,
     nvtx: bool = False,
-    **settings: Unpack[Settings],
+    **settings: Unpack[TraceSettings],
 ) -> Result:
     """Writes a torch.profiler trace under `log_dir`, and returns its summary.
 
@@ -173,7 +195,7 @@ def trace(
     )
     batch_size = settings.get("batch_size")
     tracing = Tracing(os.fspath(log_dir), data, batch_size, wait, warmup, active, repeat, nvtx)
-    return jobs.trace(_spec(model, inputs, settings, Settings), tracing, Plan(), here=True)
+    return jobs.trace(_spec(model, inputs, settings, TraceSettings), tracing, Plan(), here=True)
 
 
 def load_weights(model: torch.nn.Module, path: str | os.PathLike[str]) -> list[Notice]:
@@ -191,20 +213,23 @@ def compare(
     inputs: object = None,
     max_time: float | None = None,
     phase: str | None = None,
-    margin: float = 0.01,
+    margin: float = USUAL_MARGIN,
+    fail_if_slower: float | None = None,
     iterations: int | None = None,
     warmup: int | None = None,
-    precision: float = 0.01,
+    precision: float = USUAL_PRECISION,
     processes: int | None = None,
     isolate: bool = False,
     layers: bool = False,
-    **settings: Unpack[Settings],
+    timeout: float | None = DEFAULT_TIMEOUT,
+    **settings: Unpack[CompareSettings],
 ) -> Result:
     """Says whether each later candidate is faster than the first: see `Result.comparisons`.
 
     Models are interleaved. Results, result files and observer logs are compared unpaired.
     """
-    plan = Plan(iterations, warmup, processes, max_time, precision, margin)
+    _check_share(fail_if_slower)
+    plan = Plan(iterations, warmup, processes, max_time, precision, margin, fail_if_slower, timeout)
     if (saved := jobs.compare_if_saved(candidates, plan, phase, layers)) is not None:
         return saved
     variants = [each if isinstance(each, Variant) else Variant(each) for each in candidates]  # type: ignore[arg-type]
@@ -214,7 +239,7 @@ def compare(
         arguments = {**settings.get("arguments", {}), **own.get("arguments", {})}
         fed = inputs if variant.inputs is None else variant.inputs
         specs.append(
-            _spec(variant.model, fed, {**settings, **own, "arguments": arguments}, Settings)
+            _spec(variant.model, fed, {**settings, **own, "arguments": arguments}, CompareSettings)
         )
     return jobs.compare(specs, plan, phase, here=True, isolate=isolate, layers=layers)
 
@@ -233,6 +258,7 @@ def compare_formats(
     iterations: int | None = None,
     warmup: int | None = None,
     max_time: float | None = None,
+    precision: float = USUAL_PRECISION,
     processes: int | None = None,
     timeout: float | None = DEFAULT_TIMEOUT,
     **settings: Unpack[SourceSettings],
@@ -242,7 +268,7 @@ def compare_formats(
 
     counts = [*dict.fromkeys(threads)] if isinstance(threads, Sequence) else [threads]
     wishes = Wishes.of(only, also, counts or [None], tolerance)
-    plan = Plan(iterations, warmup, processes, max_time, margin=margin, timeout=timeout)
+    plan = Plan(iterations, warmup, processes, max_time, precision, margin, timeout=timeout)
     spec = _spec(model, inputs, settings, SourceSettings)
     return choosing.compare_formats(spec, plan, wishes, keep, starts)
 
@@ -259,7 +285,6 @@ def run_suite(
     """Measures every case of a suite file. Under torchrun, only rank 0's result is whole."""
     from torchbench_native.measure.suites import running
 
-    if fail_if_slower is not None and not 0 <= fail_if_slower < 1:
-        raise UsageError(f"fail_if_slower is {fail_if_slower}.", "Give a share: 0.05 is 5%.")
+    _check_share(fail_if_slower)
     request = running.Request(path, resume, baseline, fail_if_slower, progress_dir, progress)
     return running.run_suite(request)

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstdint>
+#include <ctime>
 
 namespace torchbench {
 
@@ -11,8 +11,9 @@ using Nanoseconds = std::int64_t;
 
 struct MonotonicClock {
   Nanoseconds now() const {
-    const auto since_boot = std::chrono::steady_clock::now().time_since_epoch();
-    return std::chrono::duration_cast<std::chrono::nanoseconds>(since_boot).count();
+    timespec since_boot;  // steady_clock reads the same, through one more library
+    clock_gettime(CLOCK_MONOTONIC, &since_boot);
+    return Nanoseconds{since_boot.tv_sec} * 1'000'000'000 + since_boot.tv_nsec;
   }
 };
 

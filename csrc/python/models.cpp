@@ -41,6 +41,7 @@ class RunnerCall final : public Call {
   explicit RunnerCall(std::shared_ptr<Runner> runner) : runner_(std::move(runner)) {}
 
   void feed(const py::tuple& args, const py::dict& kwargs) override {
+    working_.clear();
     stack_ = make_stack(*runner_, args, kwargs);
   }
 
@@ -49,7 +50,8 @@ class RunnerCall final : public Call {
       throw std::logic_error("feed() must come before the first call");
     }
     for (std::int64_t call = 0; call < calls; ++call) {
-      c10::IValue output = runner_->forward(*stack_);
+      working_.assign(stack_->begin(), stack_->end());
+      c10::IValue output = runner_->forward(working_);
       if (keep_output_) {
         keep_output_ = false;
         output_ = std::move(output);
@@ -62,6 +64,7 @@ class RunnerCall final : public Call {
  private:
   std::shared_ptr<Runner> runner_;
   std::optional<std::vector<c10::IValue>> stack_;
+  std::vector<c10::IValue> working_;  // kept, so that a call allocates no stack
   c10::IValue output_;
 };
 
@@ -123,7 +126,7 @@ void bind_models(py::module_& module) {
              c10::IValue output;
              {
                const py::gil_scoped_release released;
-               output = runner.forward(std::move(stack));
+               output = runner.forward(stack);
              }
              return to_python(output);
            })
@@ -181,10 +184,10 @@ void bind_models(py::module_& module) {
       py::arg("module"), py::arg("rows"), py::arg("marks"), py::arg("outputs"));
   module.def(
       "event_timer",
-      [](const std::string& device) -> std::unique_ptr<DeviceTimer> {
-        return std::make_unique<EventTimer>(c10::Device(device));
+      [](const std::string& device, std::vector<int> others) -> std::unique_ptr<DeviceTimer> {
+        return std::make_unique<EventTimer>(c10::Device(device), std::move(others));
       },
-      py::arg("device"));
+      py::arg("device"), py::arg("others") = std::vector<int>());
 }
 
 }  // namespace torchbench

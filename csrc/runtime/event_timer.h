@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "core/ledger.h"
@@ -15,15 +16,21 @@ namespace torchbench {
 // Times by events through torch's generic device interface, so no device SDK is needed to build.
 class EventTimer final : public DeviceTimer {
  public:
-  explicit EventTimer(c10::Device device)
+  explicit EventTimer(c10::Device device, std::vector<int> others = {})
       : backend_(device.type()),
         device_(device.has_index() ? device : backend_.getDevice()),
+        others_(std::move(others)),
         // PYTORCH_DEFAULT events are made with timing switched off.
         start_(device.type(), c10::EventFlag::BACKEND_DEFAULT),
         stop_(device.type(), c10::EventFlag::BACKEND_DEFAULT) {}
 
-  // The whole device: a model may leave work on streams of its own.
-  void drain() override { backend_.synchronizeDevice(device_.index()); }
+  // Whole devices: a model may leave work on streams of its own, or be split over several.
+  void drain() override {
+    for (const int other : others_) {
+      backend_.synchronizeDevice(static_cast<c10::DeviceIndex>(other));
+    }
+    backend_.synchronizeDevice(device_.index());
+  }
   void mark_start() override { start_.record(backend_.getStream(device_)); }
   void mark_stop() override { stop_.record(backend_.getStream(device_)); }
   Nanoseconds elapsed() override { return std::llround(start_.elapsedTime(stop_) * 1e6); }
@@ -31,6 +38,7 @@ class EventTimer final : public DeviceTimer {
  private:
   c10::impl::VirtualGuardImpl backend_;
   c10::Device device_;
+  std::vector<int> others_;
   c10::Event start_;
   c10::Event stop_;
 };

@@ -18,6 +18,10 @@ constexpr size_t kLedgerCapacity = 4'000'000;
 std::atomic<LayerRecorder*> running{nullptr};
 thread_local LayerRecorder* running_here = nullptr;
 
+const void* this_thread() {
+  return __builtin_thread_pointer();
+}
+
 std::unique_ptr<DeviceStamps> stamps_for(const std::optional<std::string>& device) {
   return device ? std::make_unique<EventStamps>(c10::Device(*device)) : nullptr;
 }
@@ -64,6 +68,7 @@ bool LayerRecorder::start() {
     return false;
   }
   running_here = this;
+  thread_ = this_thread();
   return true;
 }
 
@@ -75,10 +80,13 @@ void LayerRecorder::stop() {
 }
 
 LayerRecorder* LayerRecorder::here() {
-  if (LayerRecorder* elsewhere = running_here ? nullptr : running.load()) {
-    ++elsewhere->calls_on_other_threads;
+  // Not by running_here: after a kernel, looking a thread-local up is several cache misses.
+  LayerRecorder* const recorder = running.load();
+  if (recorder && recorder->thread_ != this_thread()) {
+    ++recorder->calls_on_other_threads;
+    return nullptr;
   }
-  return running_here;
+  return recorder;
 }
 
 void LayerRecorder::clear() {
@@ -124,7 +132,7 @@ void LayerRecorder::end_call(bool keep) {
 
 void LayerRecorder::move_to(Row row) {
   row_ = row;
-  if (c10::GradMode::is_enabled()) {
+  if (callback_ && c10::GradMode::is_enabled()) {  // without it, no backward pass is heard
     sequence_.emplace_back(at::sequence_number::peek(), row);
   }
 }

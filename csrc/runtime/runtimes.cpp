@@ -95,7 +95,7 @@ class ScriptRunner final : public Runner {
         forward_(module_.get_method("forward").function()),
         body_(std::move(body)) {}
 
-  c10::IValue forward(std::vector<c10::IValue> stack) override {
+  c10::IValue forward(std::vector<c10::IValue>& stack) override {
     (body_ ? *body_ : forward_).run(stack);
     return std::move(stack.front());
   }
@@ -119,7 +119,7 @@ class LiteRunner final : public Runner {
     module_.eval();
   }
 
-  c10::IValue forward(std::vector<c10::IValue> stack) override {
+  c10::IValue forward(std::vector<c10::IValue>& stack) override {
     forward_.run(stack);
     return std::move(stack.front());
   }
@@ -141,7 +141,7 @@ class AotiRunner final : public Runner {
  public:
   explicit AotiRunner(const ModelFile& file) : package_(open_package(file)) {}
 
-  c10::IValue forward(std::vector<c10::IValue> stack) override {
+  c10::IValue forward(std::vector<c10::IValue>& stack) override {
     std::vector<at::Tensor> inputs;
     inputs.reserve(stack.size());
     for (auto& value : stack) {

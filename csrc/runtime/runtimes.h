@@ -38,8 +38,8 @@ class Runner {
  public:
   virtual ~Runner() = default;
 
-  // `stack` starts with object(), where there is one.
-  virtual c10::IValue forward(std::vector<c10::IValue> stack) = 0;
+  // `stack` starts with object(), where there is one. It is used up, but keeps its capacity.
+  virtual c10::IValue forward(std::vector<c10::IValue>& stack) = 0;
 
   // Null where the file does not record it.
   virtual const c10::FunctionSchema* schema() const { return nullptr; }

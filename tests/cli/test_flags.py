@@ -56,6 +56,8 @@ def test_values_keep_their_underscores_and_dashes():
         ("load --demo -o /no/such/r.json", "cannot be written"),
         ("load --demo --mmap", "does not apply"),
         ("load --demo --input 1x3", "Add --cold"),
+        ("load --demo --dtype float16", "--dtype is used only by a cold start"),
+        ("run --demo --replicas 1 --precision 5%", "whatever --precision is"),
         ("load", "--demo"),
         ("load a.pt --model b.pt", "Two models"),
         ("load gone.pt", "gone.pt does not exist"),

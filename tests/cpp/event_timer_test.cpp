@@ -16,6 +16,7 @@ constexpr auto kType = c10::DeviceType::PrivateUse1;
 FakeClock host;
 c10::StreamId current_stream = 0;
 std::map<c10::StreamId, Nanoseconds> busy_until;
+Nanoseconds second_device_busy_until = 0;
 
 void launch(c10::StreamId stream, Nanoseconds duration) {
   busy_until[stream] = std::max(busy_until[stream], host.time) + duration;
@@ -47,7 +48,11 @@ struct Accelerator final : c10::impl::DeviceGuardImplInterface {
   bool queryEvent(void* event) const override {
     return *static_cast<Nanoseconds*>(event) <= host.time;
   }
-  void synchronizeDevice(c10::DeviceIndex) const override {
+  void synchronizeDevice(c10::DeviceIndex index) const override {
+    if (index == 1) {
+      host.time = std::max(host.time, second_device_busy_until);
+      return;
+    }
     for (const auto& [stream, end] : busy_until) {
       host.time = std::max(host.time, end);
     }
@@ -60,11 +65,11 @@ struct Accelerator final : c10::impl::DeviceGuardImplInterface {
 };
 
 template <class Hook>
-torchbench::Sample measure(std::function<void()> call, Hook before) {
+torchbench::Sample measure(std::function<void()> call, Hook before, std::vector<int> others = {}) {
   FakeWork work;
   work.on_call = std::move(call);
   Tape tape;
-  torchbench::EventTimer timer{c10::Device(kType)};
+  torchbench::EventTimer timer{c10::Device(kType), std::move(others)};
   torchbench::record(host, work, torchbench::Plan{2}, tape.recording(), &timer, before);
   return tape.samples[1];
 }
@@ -99,6 +104,11 @@ void work_on_a_side_stream_is_waited_for() {
   CHECK_EQUAL(sample.device, 0);
 }
 
+void a_model_on_two_devices_is_waited_for() {
+  const auto call = [] { second_device_busy_until = host.time + 6000; };
+  CHECK_EQUAL(measure(call, [] {}, {1}).elapsed, 6000);
+}
+
 void a_kernel_is_billed_to_the_row_that_launched_it() {
   launch(0, 900'000);
   torchbench::Ledger ledger(std::make_unique<torchbench::EventStamps>(c10::Device(kType)), 100);
@@ -126,6 +136,7 @@ int main() {
   earlier_work_is_not_billed();
   events_follow_the_current_stream();
   work_on_a_side_stream_is_waited_for();
+  a_model_on_two_devices_is_waited_for();
   a_kernel_is_billed_to_the_row_that_launched_it();
   return failures == 0 ? 0 : 1;
 }

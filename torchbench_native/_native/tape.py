@@ -15,3 +15,8 @@ def read_tape(tape: Tape, batch: int = 1) -> dict[str, list[float]]:
         rows = words[1 : 1 + len(COLUMNS) * words[0]].tolist()
     scaled: list[float] = [ns / batch for ns in rows] if batch > 1 else [*rows]
     return {name: scaled[index :: len(COLUMNS)] for index, name in enumerate(COLUMNS)}
+
+
+def lengthen_last_sample(tape: Tape, nanoseconds: int) -> None:
+    with memoryview(tape) as raw, raw.cast("q") as words:
+        words[1 + len(COLUMNS) * (words[0] - 1)] += nanoseconds

@@ -25,11 +25,13 @@ def _best_ns(action: Callable[[], object], device: torch.device) -> float:
     tape = bytearray(TAPE_BYTES)
     timer = None if device.type == "cpu" else core.event_timer(str(device))
     core.record(call, tape, _TRIES, device=timer)
-    return min(read_tape(tape)["elapsed"])
+    return min(read_tape(tape)["device" if timer else "elapsed"])
 
 
-def _buffer_bytes() -> int:
+def _buffer_bytes(device: torch.device) -> int:
     """Twice the largest cache, so that two such buffers stay in none."""
+    if free := getattr(torch.get_device_module(device), "mem_get_info", None):
+        return int(min(_MOST_BUFFER, free(device)[0] / 4))  # or the launch would show in its time
     caches = [_LEAST_BUFFER // 2]
     for file in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
         with contextlib.suppress(OSError, ValueError):
@@ -53,7 +55,7 @@ class Limits:
             rate = max(rate, 2 * side**3 / took * 1e9)
             if took > _LONG_ENOUGH_NS:
                 break
-        source, target = (torch.ones(_buffer_bytes() // 4, device=device) for _ in range(2))
+        source, target = (torch.ones(_buffer_bytes(device) // 4, device=device) for _ in range(2))
         took = _best_ns(lambda: target.copy_(source), device)
         return cls(rate, 2 * source.nbytes / took * 1e9, str(dtype).removeprefix("torch."))
 

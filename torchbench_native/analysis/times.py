@@ -56,7 +56,9 @@ class Times:
 
     @property
     def totals(self) -> list[float]:
-        return self.host.sum(dim=0).tolist()
+        """The host's time is only that of launching, unless the host is the slower."""
+        host = self.host.sum(dim=0)
+        return (host if self.device is None else host.maximum(self.device.sum(dim=0))).tolist()
 
     def merged(self, groups: Sequence[int], count: int) -> Times:
         """`groups` has the new row of each row."""

@@ -17,7 +17,7 @@ def add_flags(parser: Parser) -> None:
     shared.add_one_model(parser)
     shared.add_opening(parser)
     shared.add_batch_size(parser)
-    shared.add_dtype_and_mode(parser)
+    shared.add_calling(parser, "--dtype", "--train")
     layer_flags.add(parser, timed=False)
     shared.add_timeout(parser)
     delivery.add_flags(parser)

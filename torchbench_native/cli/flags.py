@@ -9,7 +9,13 @@ from typing import Any
 
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
-from torchbench_native.measure.plan import DEFAULT_TIMEOUT, USUAL_MARGIN, Plan, Progress
+from torchbench_native.measure.plan import (
+    DEFAULT_TIMEOUT,
+    USUAL_MARGIN,
+    USUAL_PRECISION,
+    Plan,
+    Progress,
+)
 from torchbench_native.models.input_syntax import Inputs, parse_inputs
 from torchbench_native.models.quantities import integer, integers, percentage, seconds
 from torchbench_native.models.spec import ALLOCATORS, DEMO, ModelSpec, make_spec
@@ -21,6 +27,12 @@ _SETTINGS = (
     *("name", "print_output", "batch_size"),
 )
 
+_CALLING_SWITCHES = {
+    "--train": "forward plus backward, in train mode",
+    "--optimize": "TorchScript's graph optimiser (default: true)",
+    "--compile": "apply torch.compile",
+    "--flush-l2": "empty the accelerator's L2 cache before each call",
+}
 _PLANNED = {name: name for name in ("warmup", "processes", "max_time", "precision", "margin")}
 _PLANNED |= {"iter": "iterations", "fail_if_slower": "gate", "timeout": "timeout"}
 
@@ -127,16 +139,13 @@ def add_allocator(parser: Parser) -> None:
     )
 
 
-def add_dtype_and_mode(parser: Parser) -> None:
-    parser.add_argument("--dtype", help="cast the model and its inputs: float16, bfloat16, ...")
-    parser.add_switch("--train", "forward plus backward, in train mode")
-
-
-def add_calling(parser: Parser) -> None:
-    add_dtype_and_mode(parser)
-    parser.add_switch("--optimize", "TorchScript's graph optimiser (default: true)", default=True)
-    parser.add_switch("--compile", "apply torch.compile")
-    parser.add_switch("--flush-l2", "empty the accelerator's L2 cache before each call")
+def add_calling(parser: Parser, *only: str) -> None:
+    """All of the flags for how a model is called, or `only` those."""
+    if not only or "--dtype" in only:
+        parser.add_argument("--dtype", help="cast the model and its inputs: float16, bfloat16, ...")
+    for name, meaning in _CALLING_SWITCHES.items():
+        if not only or name in only:
+            parser.add_switch(name, meaning, default=name == "--optimize")
 
 
 def add_duration(parser: Parser, default_seconds: int) -> None:
@@ -169,7 +178,7 @@ def add_stopping(parser: Parser, default_seconds: int) -> None:
     add(
         "--precision",
         type=percentage,
-        default=0.01,
+        default=USUAL_PRECISION,
         metavar="PERCENT",
         help="stop once the interval is this narrow (default: 1%%)",
     )

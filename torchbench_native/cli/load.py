@@ -26,6 +26,7 @@ def add_flags(parser: Parser) -> None:
     shared.add_allocator(parser)
     shared.add_opening(parser)
     shared.add_batch_size(parser)
+    shared.add_calling(parser, "--dtype", "--compile")
     shared.add_timeout(parser)
     delivery.add_flags(parser)
 

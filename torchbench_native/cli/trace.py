@@ -41,8 +41,7 @@ def add_flags(parser: Parser) -> None:
         )
     parser.add_switch("--nvtx", "emit the ranges for Nsight, in place of a trace")
     shared.add_opening(parser)
-    shared.add_dtype_and_mode(parser)
-    parser.add_switch("--compile", "apply torch.compile")
+    shared.add_calling(parser, "--dtype", "--train", "--optimize", "--compile")
     shared.add_timeout(parser)
     delivery.add_flags(parser)
 

@@ -12,10 +12,9 @@ from typing import Any
 import torch
 
 from torchbench_native._native import core
-from torchbench_native._native.tape import Tape
+from torchbench_native._native.tape import Tape, lengthen_last_sample
 from torchbench_native.errors import UsageError
-from torchbench_native.measure import meters
-from torchbench_native.measure.devices import accelerator_for
+from torchbench_native.measure import devices, meters
 from torchbench_native.measure.sampler import Findings, Recorded
 from torchbench_native.measure.training import with_backward
 from torchbench_native.models import diagnosis, outputs, state, torch_private, trees
@@ -38,7 +37,7 @@ class ForwardSubject:
 
         `protect` says that the model outlives the measurement, and must be put back as it was.
         """
-        self._spec, self._cold = spec, cold
+        self._spec, self._cold, self._undo = spec, cold, undo
         began = time.monotonic_ns()
         self._model = model = make_runnable(loaded, spec)
         converts = spec.dtype or spec.channels_last or spec.compile
@@ -47,7 +46,8 @@ class ForwardSubject:
         self.feed = choose_feed(spec, model)
         self.notices += self.feed.notices
         self._threads = spec.threads or torch.get_num_threads()
-        self._device = accelerator_for(self.feed.device, spec.flush_l2, undo)
+        holding = {tensor.device for tensor in model.tensors}
+        self._device = devices.accelerator_for(self.feed.device, holding, spec.flush_l2, undo)
         self._watch_state(model, undo, protect)
         if spec.runtime == "aoti" and _AOTI_CHECKS not in os.environ:
             # Unchecked, a wrong shape segfaults or gives wrong output. Read at the first call.
@@ -149,6 +149,10 @@ class ForwardSubject:
         )
 
     def _before_call(self) -> None:
+        # Neither new inputs nor the last call's gradients may count in a call's peak.
+        moves_memory = self._device if self._renews_inputs or self._spec.train else None
+        if moves_memory:
+            moves_memory.end_calls()
         if self._restores_state:
             self._bindings.restore()
             self._buffers.restore()
@@ -157,6 +161,8 @@ class ForwardSubject:
             self._turn += 1
         if self._spec.train and self._model.module is not None:
             self._model.module.zero_grad()
+        if moves_memory:
+            moves_memory.start_calls()
         if self._device is not None:
             self._device.flush_l2()
 
@@ -191,16 +197,23 @@ class ForwardSubject:
         before, batch = (self._before_call, 1) if prepares else (None, batch)
         if self._blocks == 0:
             torch.default_generator.manual_seed(spec.seed)
+            if device is not None:
+                device.seed(spec.seed)
             self._call.keep_next_output()
         graphs = torch_private.compiled_graphs()
-        if device is not None:
-            device.start_block()
+        lookout = None if device else devices.Lookout()
+        if device is not None and not (self._renews_inputs or spec.train):
+            device.start_calls()
         with self._conditions(), meters.metered(count_events=not prepares) as usage:
             core.record(
                 self._call, tape, count, batch, budget_ns, before, device.timer if device else None
             )
+            returned = time.monotonic_ns()
+            if lookout and (used := lookout.wait()):
+                lengthen_last_sample(tape, time.monotonic_ns() - returned)
+                self._follow(used)
         if device is not None:
-            device.end_block()
+            device.end_calls()
         if self._blocks == 0:
             output = self._call.take_output()
             outputs.refuse_unfinished(output, spec)
@@ -213,6 +226,14 @@ class ForwardSubject:
         if not self._cold:
             self._look_for_writes(thorough=self._blocks <= _THOROUGH_BLOCKS)
         return Recorded(usage, batch)
+
+    def _follow(self, used: list[torch.device]) -> None:
+        self.feed.device = used[0]
+        self._device = devices.Accelerator(used[0], used, False, self._undo)
+        if self._blocks:
+            message = f"{self._spec.name} was seen to use {used[0]} only after its first call."
+            advice = f"The calls before that were not waited for. Add --device {used[0]}."
+            self.notices.append(Notice("late_device", message, advice))
 
     def _look_for_writes(self, thorough: bool) -> None:
         if self._spec.job == "count":  # there is no next call to protect
@@ -247,7 +268,7 @@ class ForwardSubject:
             notices.append(Notice("recompiled", message, advice))
         if self._device is not None and self._device.peak_bytes is not None:
             self._metrics["peak_device_bytes"] = self._device.peak_bytes
-        return Findings(self._metrics, notices)
+        return Findings(self._metrics, notices, self.settings)
 
 
 def is_parameter(tensor: torch.Tensor) -> bool:

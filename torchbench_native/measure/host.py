@@ -13,9 +13,9 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native._native.tape import Tape, read_tape
-from torchbench_native.measure import meters
+from torchbench_native.measure import devices, meters
 from torchbench_native.measure.forward_subject import ForwardSubject
-from torchbench_native.measure.load_subject import LoadSubject
+from torchbench_native.measure.load_subject import LoadSubject, device_notices
 from torchbench_native.measure.sampler import Findings, Opened, Recorded, ReplicaLog
 from torchbench_native.models import loaders, outputs, state
 from torchbench_native.models.spec import ModelFile, ModelSpec
@@ -95,6 +95,8 @@ class Host:
     def open_forward(self, spec: ModelSpec) -> Opened:
         self._prepare(spec)
         switches, known = _global_switches(), set(sys.modules)
+        if not self._callers:  # for weights that a factory draws on the device
+            devices.seed_all(spec.seed)
         loader = loaders.loader_for(spec)
         with loaders.explained(spec.source):
             loaded = loader.load()
@@ -128,7 +130,8 @@ class Host:
         loader, known = loaders.loader_for(spec), len(sys.modules)
         load = core.python_call(loader.load)
         load.keep_next_output()
-        on_device = spec.device is not None and torch.device(spec.device).type != "cpu"
+        was_started = devices.started()
+        on_device = devices.is_accelerator(spec.device)
         with loaders.explained(spec.source):
             timer = core.event_timer(str(spec.device)) if on_device else None
             core.record(load, self._tape, 1, device=timer)
@@ -140,13 +143,9 @@ class Host:
         if on_device:
             phases["device_start"] = prepared - imported
         settings = {"runtime": spec.runtime, "loader": loader.call, "device": spec.device}
-        return Opened(
-            -1,
-            torch_environment(),
-            settings,
-            0,
-            loader.notices() + loaders.import_notices(spec, known),
-        ), phases
+        notices = loader.notices() + loaders.import_notices(spec, known)
+        notices += device_notices(spec, was_started)
+        return Opened(-1, torch_environment(), settings, 0, notices), phases
 
     def open_cold(self, spec: ModelSpec) -> Opened:
         return self._open_loaded(spec, self._cold_model, cold=True)

@@ -117,7 +117,12 @@ class Contest:
             return after_next > (self.plan.max_time or PATIENCE_SECONDS)
         return after_next > self.budget or all(map(self._settled, self.ratios()))
 
-    def run(self) -> None:
+    def measure(self) -> Result:
+        with keeping_partial(self._result):
+            self._run()
+        return self._result()
+
+    def _run(self) -> None:
         plan, fixed = self.plan, None
         if plan.iterations is not None:
             parts = plan.processes or max(_FEWEST_REPLICATES, min(10, plan.iterations // 2))
@@ -139,7 +144,7 @@ class Contest:
                         trial.finish(sampler)
             plan.progress((done + 1) / len(fixed) if fixed else self.elapsed() / self.budget)
 
-    def result(self) -> Result:
+    def _result(self) -> Result:
         benchmarks = [trial.benchmark() for trial in self.trials]
         notices = list(self.notices)
         for trial, benchmark in zip(self.trials, benchmarks, strict=True):
@@ -196,7 +201,4 @@ class Contest:
 
 
 def measure_contest(lab: Lab, plan: Plan, phase: str, order: random.Random | None = None) -> Result:
-    contest = Contest(lab, plan, phase, order or random.Random())
-    with keeping_partial(contest.result):
-        contest.run()
-    return contest.result()
+    return Contest(lab, plan, phase, order or random.Random()).measure()

@@ -48,6 +48,14 @@ def _refuse_live(specs: Sequence[ModelSpec], need: str) -> None:
             )
 
 
+def _flag_for_calls(spec: ModelSpec) -> str | None:
+    """One that was given, and that a load has no use for."""
+    calling = ("batch_size", "dtype", "compile", "train", "flush_l2", "optimize")
+    given = [name for name in calling if getattr(spec, name) != getattr(ModelSpec, name)]
+    given += ["input"] * (spec.inputs.given or spec.inputs.bundled is not None)
+    return f"--{given[0].replace('_', '-')}" if given else None
+
+
 def load(
     spec: ModelSpec,
     plan: Plan,
@@ -56,8 +64,8 @@ def load(
     pool: WorkerPool | None = None,
 ) -> Result:
     _refuse_live([spec], "Timing a load")
-    if not cold and (spec.inputs.given or spec.inputs.bundled is not None or spec.batch_size):
-        raise UsageError("Inputs are used only by a cold start.", "Add --cold, or leave them out.")
+    if not cold and (flag := _flag_for_calls(spec)):
+        raise UsageError(f"{flag} is used only by a cold start.", "Add --cold, or leave it out.")
     if cold and spec.allocator != "default":
         raise UsageError("--allocator has no effect on a cold start.", "Leave one of them out.")
     return (measure_cold if cold else measure_load)(spec, plan, on_start, pool)
@@ -168,10 +176,7 @@ def _refuse_idle_settings(spec: ModelSpec, phase: str) -> None:
     """Two candidates that differ only in one of these would be called equivalent."""
     if phase == "forward" and spec.allocator != "default":
         raise UsageError("--allocator is for loads.", "Add --phase load, or leave it out.")
-    calling = ("batch_size", "dtype", "compile", "train", "flush_l2", "optimize")
-    given = [name for name in calling if getattr(spec, name) != getattr(ModelSpec, name)]
-    if phase == "load" and (given := given + ["input"] * spec.inputs.given):
-        flag = f"--{given[0].replace('_', '-')}"
+    if phase == "load" and (flag := _flag_for_calls(spec)):
         raise UsageError(f"{flag} has no effect on a load.", "Leave it or --phase load out.")
 
 

@@ -12,15 +12,14 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-
 from torchbench_native._native import core
 from torchbench_native._native.tape import Tape
 from torchbench_native.errors import UsageError
-from torchbench_native.measure import allocator, meters, page_cache
+from torchbench_native.measure import allocator, devices, meters, page_cache
 from torchbench_native.measure.sampler import Findings, Recorded
 from torchbench_native.models import factories, loaders
 from torchbench_native.models.spec import Factory, ModelFile, ModelSpec
+from torchbench_native.results.notices import Notice
 
 _PROBE_REPEATS = 5
 _PROBE_SECONDS = 0.1
@@ -52,6 +51,14 @@ def _repeats() -> Iterator[None]:
             return
 
 
+def device_notices(spec: ModelSpec, was_started: bool) -> list[Notice]:
+    if was_started or not devices.started():
+        return []
+    message = f"{spec.name} loads onto an accelerator, so its first load includes starting that."
+    advice = "Name it with --device, which also waits for it after each load."
+    return [Notice("load_starts_device", message, advice)]
+
+
 class LoadSubject:
     def __init__(self, spec: ModelSpec) -> None:
         if isinstance(spec.source, Factory) and factories.is_instance(spec.source):
@@ -68,7 +75,7 @@ class LoadSubject:
         else:
             self._work = core.python_load(self._loader.load)
             gc.freeze()  # keeps torch's own objects out of the collection after each load
-        on_device = spec.device is not None and torch.device(spec.device).type != "cpu"
+        on_device = devices.is_accelerator(spec.device)
         self._timer = core.event_timer(str(spec.device)) if on_device else None
         self.settings = {
             "cold": False,
@@ -77,7 +84,7 @@ class LoadSubject:
             "device": spec.device,
             "allocator": allocator.configure(spec.allocator),
         }
-        self._modules = len(sys.modules)
+        self._modules, self._device_was_started = len(sys.modules), devices.started()
         self._faults: list[int] = []
         self._faults_at_start: int | None = None
         self._held: list[tuple[int, int]] = []
@@ -108,13 +115,16 @@ class LoadSubject:
         """From one more load, begun with nothing spare in malloc."""
         allocator.trim()
         peak_known = meters.reset_peak_memory()
+        on_device = devices.held_bytes()
         resident, read = meters.status_bytes("VmRSS"), meters.bytes_read()
         self._work.run(1)
         read_after, peak = meters.bytes_read(), meters.status_bytes("VmHWM")
         allocator.trim()
         retained = meters.status_bytes("VmRSS")
+        on_device = devices.held_bytes() - on_device
         self._work.release()
         return {
+            **({"retained_device_bytes": on_device} if on_device else {}),
             "bytes_read": None if read is None or read_after is None else read_after - read,
             "peak_bytes": max(0, peak - resident) if peak_known else None,
             "retained_bytes": max(0, retained - resident) if resident else None,
@@ -149,4 +159,5 @@ class LoadSubject:
             with loaders.explained(self._spec.source):
                 metrics["reading_share"] = self._share_spent_reading(file)
                 metrics |= self._memory()
-        return Findings(metrics, self._loader.notices() + imports)
+        started = device_notices(self._spec, self._device_was_started)
+        return Findings(metrics, self._loader.notices() + imports + started)

@@ -13,6 +13,9 @@ from pathlib import Path
 from torchbench_native._native import core
 from torchbench_native.measure.sampler import Usage
 
+# User, nice and system time, not idle and waiting, then interrupts of both kinds and stolen time.
+_CORE_LINE = re.compile(rb"\ncpu(\d+) (\d+) (\d+) (\d+) \d+ \d+ (\d+) (\d+) (\d+)")
+
 
 def _field(file: str, name: str) -> int | None:
     try:
@@ -47,15 +50,12 @@ def reset_peak_memory() -> bool:
 def _busy_ns() -> float:
     """Time that our cores have spent on anything, including what a hypervisor stole."""
     try:
-        lines = Path("/proc/stat").read_text().splitlines()
+        with open("/proc/stat", "rb", buffering=0) as stream:  # twice a block, so it must be quick
+            cores = _CORE_LINE.findall(stream.readall().partition(b"\nintr")[0])
     except OSError:
         return 0
-    ours = {f"cpu{index}" for index in os.sched_getaffinity(0)}
-    ticks = 0
-    for name, *fields in (line.split() for line in lines if line.startswith("cpu")):
-        if name in ours:
-            user, nice, system, _idle, _waiting, hard, soft, stolen = map(int, fields[:8])
-            ticks += user + nice + system + hard + soft + stolen
+    ours = os.sched_getaffinity(0)
+    ticks = sum(sum(map(int, busy)) for index, *busy in cores if int(index) in ours)
     return ticks * 1e9 / os.sysconf("SC_CLK_TCK")
 
 

@@ -17,7 +17,7 @@ DEFAULT_TRACE_FOLDER = "traces"
 RUN_SECONDS, COMPARE_SECONDS, PROFILE_SECONDS = 4, 10, 3
 # With no --max-time, a slow model may take this long to reach the fewest replicates.
 PATIENCE_SECONDS = 60
-USUAL_MARGIN = 0.01
+USUAL_MARGIN = USUAL_PRECISION = 0.01
 # Where its memory happens to lie can make one instance of a model this much slower than another.
 INSTANCE_MARGIN = 0.05
 _LONGEST_SECONDS = 1_000_000
@@ -43,7 +43,7 @@ class Plan:
     warmup: int | None = None
     processes: int | None = None
     max_time: float | None = None
-    precision: float = 0.01
+    precision: float = USUAL_PRECISION
     margin: float = USUAL_MARGIN
     gate: float | None = None
     timeout: float | None = DEFAULT_TIMEOUT

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from torchbench_native.errors import UsageError
 from torchbench_native.measure import placement
-from torchbench_native.measure.plan import MOST_PROCESSES, RUN_SECONDS, Plan
+from torchbench_native.measure.plan import MOST_PROCESSES, RUN_SECONDS, USUAL_PRECISION, Plan
 from torchbench_native.measure.pool import WorkerPool
 from torchbench_native.measure.sampler import Block, ReplicaLog, Sampler
 from torchbench_native.measure.trial import Trial, once_each
@@ -80,6 +80,10 @@ def measure_replicas(spec: ModelSpec, plan: Plan, count: int, pool: WorkerPool) 
     whole_number("replicas", count, 1, MOST_PROCESSES)
     if plan.processes is not None or plan.iterations == 0:
         raise UsageError("--replicas goes with neither --processes nor --iter 0.", "Leave it out.")
+    if plan.precision != USUAL_PRECISION:
+        raise UsageError(
+            "Replicas run a fixed number of rounds, whatever --precision is.", "Use --max-time."
+        )
     spec.require_runnable()
     physical = placement.physical_cores()
     cores, notices = placement.share_cores([physical] * count, "replica")

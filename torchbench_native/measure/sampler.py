@@ -50,6 +50,7 @@ class Recorded:
 class Findings:
     metrics: dict[str, Any] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)  # as they were at the end
 
 
 @dataclass

@@ -23,6 +23,7 @@ from multiprocessing.reduction import recv_handle
 from typing import Any, NoReturn
 
 from torchbench_native.measure.failures import attempt
+from torchbench_native.measure.survey import survey
 from torchbench_native.models.spec import MANY_MODULES, ModelSpec
 
 TAPE_NAME = "tape"
@@ -93,22 +94,7 @@ class _Server:
         """Its reply shows that the interpreter has started."""
 
     def survey(self, build: bool) -> dict[str, str]:
-        """What `doctor` shows of torch and the extension."""
-        from torchbench_native._native import loader
-
-        built = loader.find()
-        import torch
-
-        accelerator = torch.accelerator.current_accelerator(check_available=True)
-        facts = {"torch": str(torch.__version__), "accelerator": str(accelerator or "none")}
-        if built or build:
-            from torchbench_native._native import core
-
-            counts = core.EventCounter("instructions").read() is not None
-            facts["extension"] = str(core.__file__)
-            facts["clock"] = f"monotonic, {core.clock_granularity_ns()} ns a reading"
-            facts["counters"] = "instructions and cycles" if counts else "not offered by the kernel"
-        return facts
+        return survey(build)
 
     def preload(self, specs: list[ModelSpec], modules: Sequence[str] = ()) -> bool:
         """Imports once what every child needs. Returns whether forking is still safe."""

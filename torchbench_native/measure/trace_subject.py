@@ -23,6 +23,7 @@ from torchbench_native.analysis import trace_summary
 from torchbench_native.analysis.observation import make_recorder, recording
 from torchbench_native.analysis.outline import Outline
 from torchbench_native.errors import UsageError
+from torchbench_native.measure import devices
 from torchbench_native.measure.forward_subject import ForwardSubject
 from torchbench_native.models import batches, mmengine_configs, torch_private, trees
 from torchbench_native.models.input_syntax import Inputs
@@ -57,6 +58,7 @@ class TraceSubject(ForwardSubject):
             spec = dataclasses.replace(spec, device="cuda")
         super().__init__(spec, loaded, undo, cold, protect)
         self._written: list[str] = []
+        self._waits_for = devices.in_use()
 
     def _feed(self, original: Arguments) -> Arguments:
         """Each step hands its own batch over."""
@@ -148,8 +150,8 @@ class TraceSubject(ForwardSubject):
             self._hand_over(self._preprocessed(batch))
         with record_function(trace_summary.FORWARD):
             self._call.run(1)
-            if self.feed.device.type != "cpu":  # or its kernels would lie in the next step
-                torch.accelerator.synchronize(self.feed.device)
+            for device in self._waits_for:  # or its kernels would lie in the next step
+                torch.accelerator.synchronize(device)
         # A batch that outlived its step would be freed in one that never saw it allocated.
         self._last_batch = str(self._given)
         self._given = self._fed = Arguments((), {})
@@ -166,6 +168,7 @@ class TraceSubject(ForwardSubject):
             end_step = stack.enter_context(self._profiling())
             for step in range(self._tracing.steps):
                 self._run_step(step, source)
+                self._waits_for = self._waits_for or devices.in_use()
                 self._step_is_whole = True
                 end_step()
                 self._step_is_whole = False

@@ -59,6 +59,8 @@ class Trial:
         if not self.new_processes and runs[1:]:  # instances in one process say nothing of the next
             samples = [sample for run in runs for sample in run.samples]
             runs = [Run(0, runs[0].warmup, samples, min(run.batch for run in runs))]
+        for run in runs if column == "device" else ():  # without calls from before it was seen
+            run.warmup, run.samples = ([*filter(None, ns)] for ns in (run.warmup, run.samples))
         return Series(phase, "ns", runs)
 
     def _usages(self) -> list[tuple[Usage, int]]:
@@ -118,6 +120,7 @@ class Trial:
         settings: dict[str, Any] = {}
         for first in self.samplers[:1]:
             settings = {**first.opened.environment, **first.opened.settings}
+            settings |= self.findings[0].settings if self.findings else {}
             metrics["clock_ns"] = first.opened.clock_ns
             if first.cycle > 1:
                 metrics["shapes"] = self._shapes()

@@ -67,16 +67,10 @@ def _fingerprint(arguments: Arguments) -> str:
 def _device(spec: ModelSpec, runnable: Runnable, first: Arguments) -> torch.device:
     if spec.device:
         return torch.device(spec.device)
-    state = runnable.tensors
-    devices = (tensor.device for tensor in [*state, *trees.tensors(first)])
+    devices = (tensor.device for tensor in [*runnable.tensors, *trees.tensors(first)])
     device = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
     if device.type == "meta" and spec.job != "count":
         raise UsageError(f"{spec.name} is on the meta device, where nothing runs.", "Move it.")
-    # A closure shows no tensors. If an accelerator is in use, it may well be running there.
-    accelerator = torch.accelerator.current_accelerator()
-    if accelerator and not state and not trees.tensors(first):
-        started = getattr(torch.get_device_module(accelerator), "is_initialized", None)
-        return accelerator if started and started() else device
     return device
 
 

@@ -38,8 +38,9 @@ class TensorWatch:
     @classmethod
     def copying(cls, tensors: Iterable[torch.Tensor]) -> TensorWatch:
         """Watches as many as a quarter of the free memory can hold copies of, smallest first."""
-        room, pairs = available_bytes() / 4, []
-        for tensor in sorted(filter(trees.is_dense, tensors), key=lambda each: each.nbytes):
+        dense, pairs = list(filter(trees.is_dense, tensors)), []
+        room = available_bytes() / 4 if dense else 0
+        for tensor in sorted(dense, key=lambda each: each.nbytes):
             if (room := room - tensor.nbytes) < 0:
                 break
             pairs.append((tensor, tensor.detach().to("cpu", copy=True)))

@@ -60,7 +60,12 @@ def _why(benchmark: Benchmark, typical: float, write: Writer) -> Rows:
 
 def _memory(benchmark: Benchmark) -> list[str]:
     metrics, lines = benchmark.metrics, []
-    words = (("bytes_read", "read"), ("peak_bytes", "at the peak"), ("retained_bytes", "retained"))
+    words = (
+        ("bytes_read", "read"),
+        ("peak_bytes", "at the peak"),
+        ("retained_bytes", "retained"),
+        ("retained_device_bytes", "on the device"),
+    )
     parts = [f"{size(metrics[key])} {word}" for key, word in words if metrics.get(key) is not None]
     if parts:
         lines += paragraph(", ".join(parts), "  memory: ", "    ")

@@ -113,17 +113,18 @@ class Builder:
         candidate.spec = spec
 
     def _build(self, candidate: Candidate, form: str, family: Sequence[str]) -> None:
-        made_from = RECIPES[form].made_from
-        if made_from is None or (form == "compile" and self._own_form == "eager"):
+        recipe = RECIPES[form]
+        made_from = recipe.made_from
+        if made_from is None or (recipe.suffix is None and self._own_form == "eager"):
             made_from = self._own_form
         parent = self._make(made_from, family)
         if (source := parent.spec) is None:
             raise UsageError(f"It is made from {parent.name}, which failed.")
         # TorchScript keeps its own signature.
-        flatten = form in ("traced", "export") and not self._examined.flat
+        flatten = recipe.tensors_only and not self._examined.flat
         flatten &= self._own_form != "traced"
         candidate.facts.flat = flatten or parent.facts.flat
-        if form == "compile":
+        if recipe.suffix is None:
             candidate.spec = dataclasses.replace(source, name=candidate.name, compile=True)
             return
         any_threads = len(self._wishes.threads) > 1
@@ -135,7 +136,7 @@ class Builder:
 
         identity, name = self._identity.copy(), _file_name(form, family)
         depends = [self._examined.fingerprint, self._conditions["torch"], source.device]
-        if form.startswith("aoti"):
+        if recipe.for_this_machine:
             depends += [environment.machine()["cpu"], any_threads or self._conditions["threads"]]
         identity.update(repr(depends).encode())
         facts = candidate.facts

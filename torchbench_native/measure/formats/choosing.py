@@ -21,7 +21,7 @@ from torchbench_native.measure.interleave import Contest
 from torchbench_native.measure.labs import WorkerLab
 from torchbench_native.measure.plan import Plan
 from torchbench_native.measure.pool import WorkerPool
-from torchbench_native.measure.trial import keeping_partial, once_each
+from torchbench_native.measure.trial import once_each
 from torchbench_native.models import inspection
 from torchbench_native.models.spec import Live, ModelSpec, check_limits, whole_number
 from torchbench_native.results.model import Benchmark, Result
@@ -52,9 +52,7 @@ def _time(sound: Sequence[Candidate], plan: Plan, pool: WorkerPool) -> Result:
             result, logs = measure_forward(lab, plan), [[0.0]]
         else:
             contest = Contest(lab, plan, "forward", random.Random(), check_outputs=False)
-            with keeping_partial(contest.result):
-                contest.run()
-            result = contest.result()
+            result = contest.measure()
             logs = [[0.0] * len(contest.replicates[0]), *contest.replicates]
     for benchmark, candidate in zip(result.benchmarks, sound, strict=True):
         benchmark.conversion = candidate.facts

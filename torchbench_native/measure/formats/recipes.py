@@ -11,19 +11,21 @@ from torchbench_native.errors import UsageError
 @dataclass(frozen=True)
 class Recipe:
     made_from: str | None = None  # None is the original, whatever form that has
-    suffix: str | None = None
+    suffix: str | None = None  # without one, it is made in the process that runs it
+    tensors_only: bool = False  # in and out
+    for_this_machine: bool = False
 
 
 RECIPES = {
     "eager": Recipe(),
-    "traced": Recipe(None, ".pt"),
+    "traced": Recipe(None, ".pt", tensors_only=True),
     "frozen": Recipe("traced", ".pt"),
     "lite": Recipe("traced", ".ptl"),
     "flatbuffer": Recipe("traced", ".ff"),
-    "export": Recipe(None, ".pt2"),
+    "export": Recipe(None, ".pt2", tensors_only=True),
     "compile": Recipe("export"),  # or the eager model, where there is one
-    "aoti": Recipe("export", ".pt2"),
-    "aoti-frozen": Recipe("export", ".pt2"),
+    "aoti": Recipe("export", ".pt2", for_this_machine=True),
+    "aoti-frozen": Recipe("export", ".pt2", for_this_machine=True),
     "executorch": Recipe("export", ".pte"),
 }
 # The form that each kind of original already is.

@@ -77,7 +77,7 @@ def _results(tasks: Sequence[Task], pool: WorkerPool) -> list[Result]:
         return [together]
     apart = {task.name: _alone(task, pool) for task in tasks}
     sound = [task for task in tasks if not apart[task.name].benchmarks[0].error]
-    if sound[:1] == [tasks[0]] and (together := _in_turns(sound, pool)):
+    if sound[:1] == [tasks[0]] and len(sound) < len(tasks) and (together := _in_turns(sound, pool)):
         return [together, *(each for each in apart.values() if each.benchmarks[0].error)]
     results = list(apart.values())
     for task in sound[1:] if sound[:1] == [tasks[0]] else ():

@@ -3,7 +3,7 @@
 {
   const FIELDS = ["path", "type", "parent", "calls", "self", "total", "spread", "host", "share", "output",
     "parameters", "macs", "activations", "uncounted", "rate", "allocated", "peak", "bound", "limit"];
-  const ROWS_AT_ONCE = 200, ROWS_UNFOLDED = 40, FLAME_ROW = 25, NARROWEST = 0.001;
+  const ROWS_AT_ONCE = 100, ROWS_UNFOLDED = 40, FLAME_ROW = 25, NARROWEST = 0.001;
 
   function element(tag, properties = {}, ...children) {
     const made = Object.assign(document.createElement(tag), properties);

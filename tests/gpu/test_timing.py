@@ -1,0 +1,102 @@
+"""On a real GPU. A spinning kernel has a least time, however fast or busy the machine is."""
+
+import re
+
+import on_gpu
+import pytest
+import torch
+from on_gpu import SPIN_NS, spin
+from simulation import codes
+
+import torchbench_native as tb
+
+pytestmark = on_gpu.needs_gpu
+
+
+def medians(result):
+    return {series.phase: series.summary.p50 for series in result.benchmarks[0].series}
+
+
+def test_a_sample_waits_for_the_device():
+    found = medians(tb.benchmark(on_gpu.Spin().cuda(), torch.ones(1, device="cuda"), 9))
+    assert found["forward_host"] < SPIN_NS < found["forward_device"] < 1.01 * found["forward"]
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs"), [(spin, None), (spin, torch.ones(1)), (on_gpu.Spin(), torch.ones(1))]
+)
+def test_it_waits_when_neither_weights_nor_inputs_show_the_device(model, inputs):
+    torch.cuda.init()
+    assert min(tb.benchmark(model, inputs, 5).benchmarks[0].series[0].samples) > SPIN_NS
+
+
+def test_it_waits_for_a_device_that_the_first_call_starts():
+    result = tb.benchmark("on_gpu:starting_late", iterations=5)
+    assert min(result.benchmarks[0].series[0].samples) > SPIN_NS
+
+
+def test_work_on_the_host_is_not_called_the_devices():
+    torch.cuda.init()
+    result = tb.benchmark(lambda: None, max_time=0.2)
+    assert list(medians(result)) == ["forward"]
+    assert result.benchmarks[0].settings["device"] == "cpu"
+
+
+def test_it_waits_for_a_graph_and_for_another_stream():
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.graph(graph):
+        spin()
+
+    def aside():
+        with torch.cuda.stream(stream):
+            spin()
+
+    assert medians(tb.benchmark(graph.replay, iterations=5))["forward_device"] > SPIN_NS
+    assert medians(tb.benchmark(aside, iterations=5))["forward"] > SPIN_NS
+
+
+def test_peak_memory_is_that_of_a_steady_call():
+    x, kept = torch.ones(1 << 20, device="cuda"), []
+
+    def call(x):
+        kept[:] = kept or [torch.ones(1 << 24, device="cuda")]  # as cuBLAS takes its workspace
+        return (x + 1) * 2
+
+    metrics = tb.benchmark(call, x, 5, flush_l2=True).benchmarks[0].metrics
+    assert metrics["peak_device_bytes"] == 2 * x.nbytes
+
+
+def test_peak_memory_in_training_includes_the_gradients():
+    model = torch.nn.Linear(1024, 1024, bias=False).cuda()
+    result = tb.benchmark(model, torch.ones(1, 1024, device="cuda"), 5, train=True)
+    peak = result.benchmarks[0].metrics["peak_device_bytes"]
+    assert peak == pytest.approx(model.weight.nbytes, rel=0.01)
+
+
+def test_a_cpu_model_is_moved_as_a_copy():
+    model, state = torch.nn.Linear(8, 8), torch.cuda.get_rng_state()
+    result = tb.benchmark(model, torch.ones(1, 8), 3, device="cuda")
+    assert result.benchmarks[0].phase("forward_device").summary.n == 3
+    assert model.weight.device.type == "cpu" and torch.equal(torch.cuda.get_rng_state(), state)
+
+
+def test_twice_the_work_is_slower():
+    result = tb.compare(on_gpu.Spin(1), on_gpu.Spin(2), inputs="1", device="cuda", iterations=24)
+    assert result.comparisons[0].ratio > 1.2
+
+
+def test_candidates_draw_the_same_random_numbers():
+    both = ["on_gpu:built_there"] * 2
+    result = tb.compare(*both, inputs="4x8", train=True, iterations=2, processes=1)
+    assert result.comparisons[0].output_difference["max_abs"] == 0
+    assert "outputs_differ" not in codes(result)
+
+
+def test_easycvs_timers(capsys):
+    assert tb.benchmark_torch_function(3, spin) > SPIN_NS / 1e9
+    began = tb.time_synchronized()
+    with tb.profile_time("a", "b"):
+        spin()
+    assert float(re.search(r"gpu_time (\S+) ms", capsys.readouterr().out)[1]) > SPIN_NS / 1e6
+    spin()
+    assert tb.time_synchronized() - began > 2 * SPIN_NS / 1e9

@@ -1,0 +1,21 @@
+"""What `doctor` shows of torch and the extension. It runs in a worker."""
+
+from __future__ import annotations
+
+
+def survey(build: bool) -> dict[str, str]:
+    from torchbench_native._native import loader
+
+    built = loader.find()  # first, since it explains a missing torch
+    import torch
+
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    facts = {"torch": str(torch.__version__), "accelerator": str(accelerator or "none")}
+    if built or build:
+        from torchbench_native._native import core
+
+        counts = core.EventCounter("instructions").read() is not None
+        facts["extension"] = str(core.__file__)
+        facts["clock"] = f"monotonic, {core.clock_granularity_ns()} ns a reading"
+        facts["counters"] = "instructions and cycles" if counts else "not offered by the kernel"
+    return facts
