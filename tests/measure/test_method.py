@@ -116,6 +116,15 @@ def test_a_planted_slowdown_is_found():
     assert verdicts(MS, 1.03 * MS, trials=40, noise=0.05, process_noise=0.003) == [["slower"]] * 40
 
 
+def test_a_noisy_spell_makes_replicates_longer_and_not_wilder():
+    def calls_in_a_replicate(noise, slowdown):
+        lab = SimulatedLab(constant(MS / 5), constant(slowdown * MS / 5), noise=noise)
+        return len(runs_of(contest(lab, processes=6, warmup=9))[-1].samples)
+
+    assert calls_in_a_replicate(0.3, 1.03) > 3 * calls_in_a_replicate(0.001, 1.03)
+    assert calls_in_a_replicate(0.3, 3) < 1.5 * calls_in_a_replicate(0.001, 3)
+
+
 def test_the_verdict_in_words():
     result = contest(SimulatedLab(constant(1.42 * MS), constant(MS), noise=0.01))
     comparison = result.comparisons[0]

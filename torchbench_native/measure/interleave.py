@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,10 +24,12 @@ from torchbench_native.measure.warmup import turn_length, typical_ns
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.stats.patterns import FEWEST_FOR_A_TAIL
-from torchbench_native.stats.ratios import Ratio, paired_log_ratio, paired_ratio
+from torchbench_native.stats.ratios import Ratio, paired_doubt, paired_log_ratio, paired_ratio
 
 _FEWEST_REPLICATES = 6
 _REPLICATE_SECONDS = 0.06
+_MOST_STRETCH = 4
+_LONGEST_REPLICATE_SHARE = 1 / 16
 _WARMUP_SHARE = 0.25
 # Once there is a verdict, this much longer at most goes on narrowing the interval.
 _POLISH_SHARE = 0.1
@@ -57,6 +60,8 @@ class Contest:
             self.began = self.lab.seconds()
         for trial, sampler in new:
             limit = _WARMUP_SHARE * self.budget / min(len(new), 3)
+            # Noise can keep a steady model from seeming so, which pairing does not mind.
+            limit = min(limit, _MOST_STRETCH * trial.quickest_settling)
             trial.warm(sampler, self.plan, self.lab.seconds, limit)
 
     def _turn(self, sampler: Sampler, count: int | None) -> float:
@@ -64,18 +69,33 @@ class Contest:
             count = turn_length(sampler) if self.phase == "forward" else sampler.cycle
         return typical_ns(sampler, sampler.take(count))
 
+    def _long_enough(self, times: Sequence[Sequence[float]], took: float, least: float) -> bool:
+        """A replicate in a noisy spell goes on, since one outlier costs the interval dearly."""
+        if took >= min(_MOST_STRETCH * least, _LONGEST_REPLICATE_SHARE * self.budget):
+            return True
+        margin = self.plan.margin
+        return took >= least and all(
+            paired_doubt(times[0], candidate)
+            <= max(2 * margin, abs(statistics.fmean(earlier or [0])) - margin)
+            for earlier, candidate in zip(self.replicates, times[1:], strict=True)
+        )
+
     def _rounds(self, samplers: Sequence[Sampler], calls: int | None, seconds: float) -> None:
-        """Exactly `calls` calls of each, or else rounds for `seconds`.
+        """Exactly `calls` calls of each, or else rounds for at least `seconds`.
 
         Each order is followed by its reverse, which cancels a steady drift.
         """
         times: list[list[float]] = [[] for _ in samplers]
         order = list(range(len(samplers)))
-        deadline = self.lab.seconds() + seconds
+        began = self.lab.seconds()
         while calls != 0:
             if len(times[0]) % 2:
                 order.reverse()
-            elif calls is None and times[0] and self.lab.seconds() >= deadline:
+            elif (
+                calls is None
+                and times[0]
+                and self._long_enough(times, self.lab.seconds() - began, seconds)
+            ):
                 break
             else:
                 self.order.shuffle(order)
@@ -134,7 +154,7 @@ class Contest:
                 self._warm(samplers)
                 # Shorter replicates are noisier, and hardly cheaper than their set-up.
                 overhead = self.elapsed() - started if self.lab.new_instances else 0
-                seconds = min(max(_REPLICATE_SECONDS, overhead), self.budget / 16)
+                seconds = max(_REPLICATE_SECONDS, overhead)
                 self._rounds(samplers, fixed[done] if fixed else None, seconds)
                 if done == 0 and self.check_outputs:
                     self._compare_outputs(samplers)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -27,6 +28,7 @@ class Trial:
         self.samplers: list[Sampler] = []
         self.findings: list[Findings] = []
         self.settled: list[bool] = []
+        self.quickest_settling = math.inf  # in seconds, from the end of the first call
         self._enough_warmup: int | None = None
 
     def join(self, sampler: Sampler) -> bool:
@@ -44,7 +46,11 @@ class Trial:
             warm_up_exactly(sampler, calls, may_batch)
             self.settled += [True] * (plan.warmup is None)
             return
+        sampler.take(int(not sampler.blocks), warmup=True)
+        began = seconds()
         self.settled.append(warm_up(sampler, seconds, limit, may_batch))
+        if self.settled[-1]:
+            self.quickest_settling = min(self.quickest_settling, seconds() - began)
         self._enough_warmup = calls_until_steady(sampler) if self.settled[-1] else None
 
     def finish(self, sampler: Sampler) -> None:

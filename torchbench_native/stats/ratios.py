@@ -67,6 +67,13 @@ def paired_log_ratio(baseline: Sequence[float], candidate: Sequence[float]) -> f
     return median([math.log(b / a) for a, b in zip(baseline, candidate, strict=True)])
 
 
+def paired_doubt(baseline: Sequence[float], candidate: Sequence[float]) -> float:
+    """About three standard errors of paired_log_ratio, from the order of the rounds' ratios."""
+    logs = sorted(math.log(b / a) for a, b in zip(baseline, candidate, strict=True))
+    outside = max(0, int(len(logs) / 2 - 0.75 * math.sqrt(len(logs))))
+    return logs[-1 - outside] - logs[outside]
+
+
 def paired_ratio(replicates: Sequence[float], comparisons: int = 1) -> Ratio:
     """The comparisons share one error budget (Bonferroni)."""
     return Ratio(sum(replicates) / len(replicates), anytime_radius(replicates, ALPHA / comparisons))
