@@ -154,7 +154,7 @@ class Contest:
                 self._warm(samplers)
                 # Shorter replicates are noisier, and hardly cheaper than their set-up.
                 overhead = self.elapsed() - started if self.lab.new_instances else 0
-                seconds = max(_REPLICATE_SECONDS, overhead)
+                seconds = max(_REPLICATE_SECONDS, overhead / 2)
                 self._rounds(samplers, fixed[done] if fixed else None, seconds)
                 if done == 0 and self.check_outputs:
                     self._compare_outputs(samplers)

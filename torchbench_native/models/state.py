@@ -174,8 +174,8 @@ def globals_kept() -> Iterator[None]:
         random.getstate(),
         torch.get_rng_state(),
     )
-    numpy = sys.modules.get("numpy")
-    numpy_state = numpy.random.get_state() if numpy else None
+    numpy = sys.modules.get("numpy.random")  # importing it would cost every replicate 25 ms
+    numpy_state = numpy.get_state() if numpy else None
     try:
         yield
     finally:
@@ -184,4 +184,4 @@ def globals_kept() -> Iterator[None]:
         random.setstate(python_state)
         torch.set_rng_state(torch_state)
         if numpy:
-            numpy.random.set_state(numpy_state)
+            numpy.set_state(numpy_state)
