@@ -47,3 +47,10 @@ def test_a_tail_needs_ten_samples_beyond_it():
     assert summarize([range(100)]).supports(90)
     assert not summarize([range(999)]).supports(99)
     assert summarize([range(1000)]).supports(99)
+
+
+def test_an_interval_reaches_a_speed_that_many_processes_had():
+    """Of 18, the sign test's interval runs from the 5th to the 14th."""
+    low, high = summarize([[200.0] * 3] * 11 + [[360.0] * 3] * 7).interval
+    assert low < 200 and high == pytest.approx(360)
+    assert summarize([[200.0] * 3] * 14 + [[360.0] * 3] * 4).interval[1] < 300

@@ -63,7 +63,9 @@ def median_interval(
     """A 95% interval round the median of all samples, and which variation it covers."""
     if len(runs) >= FEWEST_REPLICATES and min(medians := [median(run) for run in runs]) > 0:
         factor = math.exp(min(anytime_radius([math.log(each) for each in medians]), 700))
-        return (centre / factor, centre * factor), "processes"
+        # Where processes have one of two speeds, the median may well lie at the other.
+        low, high = order_interval(medians) or (centre, centre)
+        return (min(centre / factor, low), max(centre * factor, high)), "processes"
     pooled = list(chain(*runs)) if pooled is None else pooled
     bounds = order_interval(stretch_medians(pooled, MOST_STRETCHES))
     if bounds is None:

@@ -71,9 +71,9 @@ def summarize(runs: Sequence[Sequence[float]], wander: float = 0.0) -> Summary |
     cv = stdev / mean if mean else None
     interval, scope = median_interval(runs, p50, values)
     error = max(p50 - interval[0], interval[1] - p50) / abs(p50) if interval and p50 else None
-    if scope == "processes" and error is not None:
-        factor = math.exp(math.hypot(math.log1p(error), math.log1p(wander)))
-        interval = p50 / factor, p50 * factor
+    if scope == "processes" and interval is not None:
+        below, above = (math.hypot(math.log(end / p50), math.log1p(wander)) for end in interval)
+        interval = p50 / math.exp(below), p50 * math.exp(above)
     return Summary(
         len(values),
         mean,
