@@ -1,4 +1,4 @@
-// The least that can time torch::jit::load: bare_load FILE default|trim|keep
+// The least that can time torch::jit::load: bare_load FILE default|trim|keep [threaded]
 // For each count read from standard input, it prints that many loads' nanoseconds on one line.
 
 #include <malloc.h>
@@ -6,8 +6,13 @@
 
 #include <chrono>
 #include <iostream>
+#include <thread>
 
-int main(int, char** words) {
+int main(int count_of_words, char** words) {
+  if (count_of_words > 3) {
+    // Until a process starts a thread, malloc and shared_ptr skip their atomic instructions.
+    std::thread([] {}).join();
+  }
   const std::string allocator = words[2];
   if (allocator == "keep") {
     mallopt(M_MMAP_MAX, 0);

@@ -1,6 +1,6 @@
 """Our load median, beside a bare C++ loop and torch.jit.load timed from Python.
 
-The three processes take turns: whole runs, one after another, differ by far more than 3%.
+The processes take turns: whole runs, one after another, differ by far more than 3%.
 """
 
 import contextlib
@@ -17,8 +17,13 @@ from torchbench_native.measure.sampler import Sampler
 from torchbench_native.measure.workers import Worker
 from torchbench_native.models.spec import make_spec
 
-LOADS_A_TURN, ROUNDS, PROCESSES = 3, 8, 5
+LOADS_A_TURN, ROUNDS, PROCESSES = 3, 6, 6
 Turn = Callable[[], float]
+PEERS = {
+    "bare": "a bare C++ loop",
+    "threaded": "that loop, after starting a thread",
+    "python": "torch.jit.load",
+}
 FROM_PYTHON = """
 import ctypes, sys, time, torch
 from torch.jit._serialization import load
@@ -77,10 +82,12 @@ def replicate(model: Path, bare_loop: Path, allocator: str) -> dict[str, list[fl
     with (
         ours(model, allocator) as mine,
         peer(bare_loop, model, allocator) as bare,
+        peer(bare_loop, model, allocator, "threaded") as threaded,
         peer(sys.executable, "-c", FROM_PYTHON, model, allocator) as python,
     ):
-        rounds(1, ours=mine, bare=bare, python=python)
-        return rounds(ROUNDS, ours=mine, bare=bare, python=python)
+        sides = {"ours": mine, "bare": bare, "threaded": threaded, "python": python}
+        rounds(1, **sides)
+        return rounds(ROUNDS, **sides)
 
 
 def main(folder: Path) -> None:
@@ -89,14 +96,13 @@ def main(folder: Path) -> None:
     for allocator in ("default", "trim", "keep"):
         reads = [replicate(model, folder / "bare", allocator) for _ in range(PROCESSES)]
         pooled = {side: [ns for read in reads for ns in read[side]] for side in reads[0]}
-        for other, name in (("bare", "a bare C++ loop"), ("python", "torch.jit.load")):
+        for other, name in PEERS.items():
             share = ratio(pooled["ours"], pooled[other])
             each = [ratio(read["ours"], read[other]) for read in reads]
             mine, theirs = (statistics.median(pooled[side]) / 1e6 for side in ("ours", other))
             peer_time = f"{name}: {theirs:.1f} ms; by process, {min(each):.2f} to {max(each):.2f}"
-            target = (
-                ("0.97 to 1.03", abs(share - 1) <= 0.03)
-                if other == "bare"
-                else ("below 1", share < 1)
-            )
+            target = {
+                "bare": ("0.97 to 1.03", abs(share - 1) <= 0.03),
+                "python": ("below 1", share < 1),
+            }.get(other, ())
             report(f"ResNet-18, allocator {allocator}", f"{mine:.1f} ms", peer_time, share, *target)

@@ -57,7 +57,8 @@ def main(folder: Path) -> None:
             executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
         )
         page = browser.new_page(bypass_csp=True)
-        report("opening it", f"{seconds_of(lambda: page.goto(page_file.as_uri())):.2f} s")
+        opening = seconds_of(lambda: (page.goto(page_file.as_uri()), page.evaluate(TIMED, "")))
+        report("opening it", f"{opening:.2f} s")
         slowest, name = max(
             (page.evaluate(TIMED, action), name)
             for name, action in ACTIONS.items()

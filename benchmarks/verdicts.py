@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +12,7 @@ from scipy.stats import ttest_ind
 from torch.jit._serialization import load
 
 from benchmarks import models, peers
-from benchmarks.common import CONDITIONS, report, tool_json
+from benchmarks.common import CONDITIONS, report, rounds, tool_json, wall
 from torchbench_native import compare
 
 SECONDS = 4  # for each trial, so that a verdict comes within 5 s or not at all
@@ -72,6 +73,12 @@ def main(folder: Path) -> None:
     base, slower = models.steps(folder, 100), models.steps(folder, 103)
     median = compare(base, base, inputs="8x8").benchmarks[0].series[0].summary.p50
     report("the model", f"{median / 1000:.0f} us")
+    importing = rounds(5, torch=wall(sys.executable, "-c", "import os, torch; os._exit(0)"))[
+        "torch"
+    ]
+    report(
+        "`import torch`, which the command's time includes", f"{statistics.median(importing):.2f} s"
+    )
     for condition, surroundings in CONDITIONS.items():
         with surroundings():
             same, planted = (

@@ -18,10 +18,6 @@ constexpr size_t kLedgerCapacity = 4'000'000;
 std::atomic<LayerRecorder*> running{nullptr};
 thread_local LayerRecorder* running_here = nullptr;
 
-const void* this_thread() {
-  return __builtin_thread_pointer();
-}
-
 std::unique_ptr<DeviceStamps> stamps_for(const std::optional<std::string>& device) {
   return device ? std::make_unique<EventStamps>(c10::Device(*device)) : nullptr;
 }
@@ -68,7 +64,6 @@ bool LayerRecorder::start() {
     return false;
   }
   running_here = this;
-  thread_ = this_thread();
   return true;
 }
 
@@ -80,13 +75,10 @@ void LayerRecorder::stop() {
 }
 
 LayerRecorder* LayerRecorder::here() {
-  // Not by running_here: after a kernel, looking a thread-local up is several cache misses.
-  LayerRecorder* const recorder = running.load();
-  if (recorder && recorder->thread_ != this_thread()) {
-    ++recorder->calls_on_other_threads;
-    return nullptr;
+  if (LayerRecorder* elsewhere = running_here ? nullptr : running.load()) {
+    ++elsewhere->calls_on_other_threads;
   }
-  return recorder;
+  return running_here;
 }
 
 void LayerRecorder::clear() {

@@ -116,7 +116,6 @@ class LayerRecorder {
   void on_end(const at::RecordFunction& event);
 
   MonotonicClock clock_;
-  const void* thread_ = nullptr;
   std::vector<Row> parents_;
   bool times_operators_;
   bool follows_script_;

@@ -165,7 +165,8 @@ def _executorch(loaded: ExecuTorchMethod) -> Runnable:
 
 def _converted(module: torch.nn.Module, spec: ModelSpec) -> torch.nn.Module:
     """On a copy, where the module would change and others may hold it."""
-    state = [*module.parameters(), *module.buffers()]
+    tables = (table for each in module.modules() for table in torch_private.own_weights(each))
+    state = [tensor for table in tables for tensor in table]
     dtype = getattr(torch, spec.dtype) if spec.dtype else None
     device = torch.empty(0, device=spec.device).device if spec.device else None
     moves = any(device and tensor.device != device for tensor in state)

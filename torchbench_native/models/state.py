@@ -14,6 +14,8 @@ import torch
 from torchbench_native.models import torch_private, trees
 from torchbench_native.models.resources import available_bytes
 
+_NEVER_CACHES = trees.SCALARS | {set, torch.nn.Parameter}
+
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
     """As integers, so that NaN equals itself."""
@@ -130,14 +132,15 @@ class TensorBindings:
 def _make_trainable(holder: Any, depth: int = 3) -> None:
     """What a module cached in inference mode could not be used in training afterwards."""
     for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-        if type(value) in trees.SCALARS:
+        if type(value) in _NEVER_CACHES:
             continue
-        if isinstance(value, (dict, list)) and depth:
-            if value:
+        if isinstance(value, (dict, list)):
+            if value and depth:
                 _make_trainable(value, depth - 1)
-        elif isinstance(value, torch.nn.Parameter) or not isinstance(value, torch.Tensor | tuple):
-            continue
-        elif any(tensor.is_inference() for tensor in trees.tensors(value)):
+        elif isinstance(value, (tuple, torch.Tensor)) and any(
+            tensor.is_inference() and not isinstance(tensor, torch.nn.Parameter)
+            for tensor in trees.tensors(value)
+        ):
             holder[key] = trees.map_tensors(torch.clone, value)
 
 
@@ -151,8 +154,10 @@ def set_mode(module: torch.nn.Module, training: bool) -> None:
 @contextlib.contextmanager
 def module_kept(root: torch.nn.Module) -> Iterator[None]:
     """Puts back the mode of every submodule, and the gradients."""
-    modes = [(module, module.training) for module in root.modules() if hasattr(module, "training")]
-    gradients = [(p, p.grad) for p in root.parameters() if p.is_leaf]
+    modules = list(root.modules())
+    modes = [(module, module.training) for module in modules if hasattr(module, "training")]
+    parameters = (p for module in modules for p in torch_private.own_weights(module)[0])
+    gradients = [(p, p.grad) for p in parameters if p.is_leaf]
     try:
         yield
     finally:

@@ -57,7 +57,13 @@ def leaves(value: Any) -> Iterator[Any]:
 
 def tensors(value: Any) -> list[torch.Tensor]:
     if type(value) in (tuple, list):  # an operator's arguments, of which a count meets thousands
-        return [t for each in value if type(each) not in SCALARS for t in tensors(each)]
+        found = []
+        for each in value:
+            if type(each) is torch.Tensor:
+                found.append(each)
+            elif type(each) not in SCALARS:
+                found += tensors(each)
+        return found
     if isinstance(value, torch.Tensor):
         return [value]
     return [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
