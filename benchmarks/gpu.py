@@ -63,11 +63,13 @@ def resnet(batch: int) -> None:
 def verdicts() -> None:
     x = torch.randn(1024, 1024, device="cuda", dtype=torch.bfloat16)
 
-    def steps(count: int) -> Call:
-        return lambda: [torch.mm(x, x) for _ in range(count)]
+    def steps(count: int) -> None:
+        for _ in range(count):
+            torch.mm(x, x)
 
     def judge(count: int) -> str:
-        return compare(steps(100), steps(count), max_time=1).comparisons[0].verdict
+        both = partial(steps, 100), partial(steps, count)
+        return compare(*both, max_time=1).comparisons[0].verdict
 
     same, planted = (trials(partial(judge, count), TRIALS) for count in (100, 103))
     wrong = alarms(same)

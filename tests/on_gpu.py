@@ -1,10 +1,8 @@
 """Models that keep a GPU busy for a known number of cycles. `on_gpu:NAME` serves as a MODEL."""
 
-import pytest
 import torch
 from torch import nn
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 CYCLES = 30_000_000
 SPIN_NS = CYCLES / 3.5  # at least: no GPU's clock reaches 3.5 GHz
 

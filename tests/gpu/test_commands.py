@@ -2,14 +2,12 @@ import json
 import subprocess
 import sys
 
-import on_gpu
 import pytest
 import torch
 import zoo
 from on_gpu import SPIN_NS
 from torch.jit._trace import trace
 
-pytestmark = on_gpu.needs_gpu
 JSON = ("--format", "json")
 
 
@@ -23,7 +21,7 @@ def saved_there(tmp_path):
     return tmp_path / "there.pt"
 
 
-@pytest.mark.parametrize("name", ["traced.pt", "lite.ptl", "flat.ff", "export.pt2"])
+@pytest.mark.parametrize("name", ["traced.pt", "lite.ptl", "export.pt2"])
 def test_a_file_runs_on_the_device(cli, model_file, name):
     words = ("--input", "2x8", "--device", "cuda", "--iter", 3, *JSON)
     assert "forward_device" in phases(cli("run", model_file(name), *words).json)

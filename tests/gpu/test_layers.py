@@ -10,8 +10,6 @@ from torch import nn
 
 import torchbench_native as tb
 
-pytestmark = on_gpu.needs_gpu
-
 
 def attend(x):
     return nn.functional.scaled_dot_product_attention(x, x, x)

@@ -10,8 +10,6 @@ from simulation import codes
 
 import torchbench_native as tb
 
-pytestmark = on_gpu.needs_gpu
-
 
 def medians(result):
     return {series.phase: series.summary.p50 for series in result.benchmarks[0].series}
@@ -26,7 +24,6 @@ def test_a_sample_waits_for_the_device():
     ("model", "inputs"), [(spin, None), (spin, torch.ones(1)), (on_gpu.Spin(), torch.ones(1))]
 )
 def test_it_waits_when_neither_weights_nor_inputs_show_the_device(model, inputs):
-    torch.cuda.init()
     assert min(tb.benchmark(model, inputs, 5).benchmarks[0].series[0].samples) > SPIN_NS
 
 
@@ -35,11 +32,20 @@ def test_it_waits_for_a_device_that_the_first_call_starts():
     assert min(result.benchmarks[0].series[0].samples) > SPIN_NS
 
 
-def test_work_on_the_host_is_not_called_the_devices():
-    torch.cuda.init()
-    result = tb.benchmark(lambda: None, max_time=0.2)
+@pytest.mark.parametrize(
+    ("model", "inputs", "settings"),
+    [(int, None, {"device": "cpu"}), (torch.sin, "8", {}), (torch.sin, "8", {"compile": True})],
+)
+def test_work_on_the_host_is_not_called_the_devices(model, inputs, settings):
+    result = tb.benchmark(model, inputs, max_time=0.2, **settings)
     assert list(medians(result)) == ["forward"]
     assert result.benchmarks[0].settings["device"] == "cpu"
+
+
+def test_the_devices_random_state_is_kept():
+    state = torch.cuda.get_rng_state()
+    tb.benchmark(lambda _: torch.randn(8, device="cuda"), torch.ones(1), 3)
+    assert torch.equal(torch.cuda.get_rng_state(), state)
 
 
 def test_it_waits_for_a_graph_and_for_another_stream():

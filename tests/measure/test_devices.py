@@ -8,7 +8,7 @@ import pytest
 import torch
 from simulation import codes
 
-from torchbench_native import benchmark
+from torchbench_native import UsageError, benchmark
 from torchbench_native.measure import devices
 
 
@@ -18,6 +18,7 @@ def backend(monkeypatch):
         get_device_properties=lambda _: SimpleNamespace(name="Fake 9000", L2_cache_size=64)
     )
     monkeypatch.setattr(torch, "get_device_module", lambda _: fake)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)  # a real one
     monkeypatch.setattr(torch.random, "fork_rng", lambda *_, **__: contextlib.nullcontext())
     return fake
 
@@ -51,3 +52,31 @@ def test_a_device_that_only_the_calls_show_is_followed(backend, monkeypatch, qui
     assert result.benchmarks[0].series[0].samples[quiet_calls] > 20e6
     assert result.benchmarks[0].settings["device_name"] == "Fake 9000"
     assert ("late_device" in codes(result)) == bool(quiet_calls)
+
+
+def test_the_lookout_touches_only_devices_that_hold_tensors(backend, monkeypatch):
+    books = [{"allocated_bytes.all.current": held} for held in (0, 512, 512, 0)]
+    asked, waited = [], []
+
+    def stream(device):
+        asked.append(device.index)
+        return SimpleNamespace(synchronize=int, query=lambda: device.index != 2)
+
+    for name, fake in {
+        "current_accelerator": lambda: torch.device("cuda"),
+        "device_count": lambda: len(books),
+        "memory_stats": books.__getitem__,
+        "current_stream": stream,
+        "synchronize": lambda device: waited.append(device.index),
+    }.items():
+        monkeypatch.setattr(torch.accelerator, name, fake)
+    lookout = devices.Lookout()
+    books[3]["allocation.all.allocated"] = 1
+    lookout.glance()
+    assert [device.index for device in lookout.wait()] == waited == [2, 3]
+    assert asked == [1, 2]
+
+
+def test_a_flatbuffer_is_not_said_to_be_on_a_device(model_file):
+    with pytest.raises(UsageError, match="cannot be moved to cuda"):
+        benchmark(model_file("flat.ff"), "2x8", device="cuda")

@@ -55,7 +55,7 @@ class Limits:
             rate = max(rate, 2 * side**3 / took * 1e9)
             if took > _LONG_ENOUGH_NS:
                 break
-        source, target = (torch.ones(_buffer_bytes(device) // 4, device=device) for _ in range(2))
+        source, target = torch.ones(2, _buffer_bytes(device) // 4, device=device)
         took = _best_ns(lambda: target.copy_(source), device)
         return cls(rate, 2 * source.nbytes / took * 1e9, str(dtype).removeprefix("torch."))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +12,6 @@ from torchbench_native._native import core
 from torchbench_native.errors import UsageError
 
 _UNKNOWN_L2_BYTES = 128 << 20
-_LONGER_THAN_AN_IDLE_WAIT_NS = 1e6
 
 
 def is_accelerator(device: torch.device | str | None) -> bool:
@@ -40,10 +38,16 @@ def held_bytes() -> int:
 
 
 def in_use() -> list[torch.device]:
-    """Those that can be waited for. Asking any other would start it."""
-    reserved = _books("reserved_bytes.all.current")
-    holding = [device for device, count in reserved.items() if count]
-    return holding or [d for d in reserved if d.index == torch.accelerator.current_device_index()]
+    """Those that hold tensors. Waiting for any other might start it, at hundreds of MB."""
+    return [device for device, count in _books("allocated_bytes.all.current").items() if count]
+
+
+def random_state_kept() -> contextlib.AbstractContextManager[object]:
+    indices = [device.index for device in _books("allocated_bytes.all.current")]
+    kind = torch.accelerator.current_accelerator()
+    if kind is None or not indices:
+        return contextlib.nullcontext()
+    return torch.random.fork_rng(indices, device_type=kind.type)
 
 
 def seed_all(seed: int) -> None:
@@ -53,27 +57,26 @@ def seed_all(seed: int) -> None:
 
 
 class Lookout:
-    """Sees calls use an accelerator that their weights and inputs do not show, as closures do."""
+    """Sees calls use an accelerator although their weights and inputs are on the CPU."""
 
     def __init__(self) -> None:
-        for device in in_use():
-            torch.accelerator.synchronize(device)
+        self._streams = {each: torch.accelerator.current_stream(each) for each in in_use()}
+        for stream in self._streams.values():
+            stream.synchronize()
         self._allocations = _books("allocation.all.allocated")
+        self._busy: list[torch.device] = []
+
+    def glance(self) -> None:
+        """Must come straight after the calls, before short kernels have ended."""
+        self._busy = [device for device, stream in self._streams.items() if not stream.query()]
 
     def wait(self) -> list[torch.device]:
-        """Waits for the devices, and gives those that were used since this was made."""
-        busy = []
-        for device in in_use():
-            began = time.monotonic_ns()
-            queued = not torch.accelerator.current_stream(device).query()
-            torch.accelerator.synchronize(device)  # other streams show only in how long this takes
-            busy += [device] * (
-                queued or time.monotonic_ns() - began > _LONGER_THAN_AN_IDLE_WAIT_NS
-            )
-        counts = _books("allocation.all.allocated")
-        return [
-            d for d, count in counts.items() if d in busy or count > self._allocations.get(d, 0)
-        ]
+        """For the devices that were used, which it returns."""
+        counts, before = _books("allocation.all.allocated"), self._allocations
+        used = [d for d, count in counts.items() if d in self._busy or count > before.get(d, 0)]
+        for device in used:
+            torch.accelerator.synchronize(device)
+        return used
 
 
 class Accelerator:

@@ -46,7 +46,10 @@ class ForwardSubject:
         self.feed = choose_feed(spec, model)
         self.notices += self.feed.notices
         self._threads = spec.threads or torch.get_num_threads()
-        holding = {tensor.device for tensor in model.tensors}
+        holding = [tensor.device for tensor in model.tensors]
+        if not (spec.device or holding or trees.tensors(self.feed.turns[0])):
+            holding = devices.in_use()  # a closure shows no tensors, and may well run there
+            self.feed.device = holding[0] if holding else self.feed.device
         self._device = devices.accelerator_for(self.feed.device, holding, spec.flush_l2, undo)
         self._watch_state(model, undo, protect)
         if spec.runtime == "aoti" and _AOTI_CHECKS not in os.environ:
@@ -201,7 +204,7 @@ class ForwardSubject:
                 device.seed(spec.seed)
             self._call.keep_next_output()
         graphs = torch_private.compiled_graphs()
-        lookout = None if device else devices.Lookout()
+        lookout = None if device or spec.device else devices.Lookout()
         if device is not None and not (self._renews_inputs or spec.train):
             device.start_calls()
         with self._conditions(), meters.metered(count_events=not prepares) as usage:
@@ -209,9 +212,13 @@ class ForwardSubject:
                 self._call, tape, count, batch, budget_ns, before, device.timer if device else None
             )
             returned = time.monotonic_ns()
-            if lookout and (used := lookout.wait()):
-                lengthen_last_sample(tape, time.monotonic_ns() - returned)
-                self._follow(used)
+            if lookout:
+                lookout.glance()
+        graphs = torch_private.compiled_graphs() - graphs
+        # torch.compile touches a GPU even for a model on the CPU.
+        if lookout and not graphs and (used := lookout.wait()):
+            lengthen_last_sample(tape, time.monotonic_ns() - returned)
+            self._follow(used)
         if device is not None:
             device.end_calls()
         if self._blocks == 0:
@@ -221,7 +228,7 @@ class ForwardSubject:
                 self._metrics["output"] = str(output)
             self.first_output = {} if self._cold else outputs.numbers_in(output)
         else:
-            self._graphs_compiled_later += torch_private.compiled_graphs() - graphs
+            self._graphs_compiled_later += graphs
         self._blocks += 1
         if not self._cold:
             self._look_for_writes(thorough=self._blocks <= _THOROUGH_BLOCKS)

@@ -71,6 +71,7 @@ class Host:
         self._threads = torch.get_num_threads()
         self._undo = contextlib.ExitStack()
         self._undo.enter_context(state.globals_kept())
+        self._undo.enter_context(devices.random_state_kept())
 
     def close(self) -> None:
         self._undo.close()

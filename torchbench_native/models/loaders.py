@@ -101,6 +101,11 @@ def check_device(spec: ModelSpec) -> None:
         raise UsageError(f"{name!r} is no device.", "Use cpu, cuda or cuda:1, say.") from None
     if device.type == "cpu":
         return
+    if spec.format in ("flatbuffer", "executorch"):  # their loaders take no notice of a device
+        raise UsageError(
+            f"{spec.name} cannot be moved to {name}: its format is {spec.format}.",
+            "Leave --device out, or use a TorchScript, lite or exported file.",
+        )
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     count = torch.accelerator.device_count() if accelerator else 0
     if accelerator is None or accelerator.type != device.type or (device.index or 0) >= count:
