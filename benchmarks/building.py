@@ -19,7 +19,7 @@ def main(folder: Path) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
             family = [process, *process.children(recursive=True)]
             peak = max(peak, sum(member.memory_info().rss for member in family))
-        time.sleep(0.1)
+        time.sleep(0.25)  # looking takes a core from the compiler
     seconds = time.perf_counter() - start
     assert process.returncode == 0 and list(folder.glob("*.so"))
     report("the first build", f"{seconds:.0f} s", "", None, "60 s", seconds < 60)

@@ -71,7 +71,7 @@ def overheads(name: str, target: float) -> None:
         "exported": torch.export.export(model, (X,)),
     }
     for form, each in forms.items():
-        metrics = profile(each, X, max_time=12).benchmarks[0].metrics
+        metrics = profile(each, X, max_time=30).benchmarks[0].metrics
         span = "{:+.1%} to {:+.1%}".format(*metrics["overhead_interval"])
         ours, figure = metrics["overhead"], f"`profile`, {form}"
         report(figure, f"{ours:+.1%} ({span})", "", None, f"{target:.0%}", ours <= target)

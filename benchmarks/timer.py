@@ -32,7 +32,7 @@ def nothing() -> None:
 
 def main(folder: Path) -> None:
     read = rounds(
-        9,
+        31,  # two of these last only milliseconds, and meet different spells of the machine
         ours=lambda: benchmark(nothing).summary.p50,
         single=lambda: benchmark(nothing, iterations=CALLS).summary.p50,
         timeit=lambda: min(timeit.repeat(nothing, number=CALLS)) / CALLS * 1e9,
