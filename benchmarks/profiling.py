@@ -17,9 +17,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import ratio, report, report_paired, rounds, seconds_of
 from torchbench_native import Profiler, count, profile
+from torchbench_native.stats.intervals import order_interval
 
 X = torch.randn(1, 3, 224, 224)
-ROUNDS = 60
 
 
 @contextlib.contextmanager
@@ -46,7 +46,7 @@ def call_under(
         return statistics.median(seconds_of(lambda: model(X)) for _ in range(3))
 
 
-def overheads(name: str, target: float) -> None:
+def overheads(name: str, target: float, turns: int) -> None:
     model = torchvision.models.get_model(name).eval()
     observers = {
         "plain": contextlib.nullcontext,
@@ -55,7 +55,7 @@ def overheads(name: str, target: float) -> None:
         "torch.profiler": torch.profiler.profile,
     }
     with torch.inference_mode():
-        took = rounds(ROUNDS, **{k: partial(call_under, v, model) for k, v in observers.items()})
+        took = rounds(turns, **{k: partial(call_under, v, model) for k, v in observers.items()})
     plain = took.pop("plain")
     excess = {side: ratio(times, plain) - 1 for side, times in took.items()}
     others = "; ".join(f"{side}: {excess[side]:+.1%}" for side in ("hooks", "torch.profiler"))
@@ -64,7 +64,9 @@ def overheads(name: str, target: float) -> None:
         f"{name} ({1e3 * statistics.median(plain):.0f} ms), `Profiler`",
     )
     share = ours / excess["hooks"] if min(ours, excess["hooks"]) > 0 else None
-    report(figure, f"{ours:+.1%}", others, share, f"{target:.0%}", ours <= target)
+    excesses = [a / b - 1 for a, b in zip(took["Profiler"], plain, strict=True)]
+    span = "{:+.1%} to {:+.1%}".format(*order_interval(excesses))
+    report(figure, f"{ours:+.1%} ({span})", others, share, f"{target:.0%}", ours <= target)
     forms = {
         "eager": model,
         "traced": trace(model, X),
@@ -78,8 +80,8 @@ def overheads(name: str, target: float) -> None:
 
 
 def main(_folder: Path) -> None:
-    overheads("mobilenet_v3_small", 0.03)
-    overheads("resnet18", 0.01)
+    overheads("mobilenet_v3_small", 0.03, turns=150)
+    overheads("resnet18", 0.01, turns=60)
     model = torchvision.models.resnet50().eval()
     logging.getLogger("fvcore").setLevel(logging.ERROR)
 

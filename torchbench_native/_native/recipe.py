@@ -79,8 +79,9 @@ def build(folder: Path) -> None:
         os.chdir(workspace)
         shutil.copytree(root, "csrc")
         sources = [f"csrc/{path.relative_to(root)}" for path in _files() if path.suffix == ".cpp"]
-        # Reading headers is most of the time that each takes. One alone is half of the work.
-        together = [source for source in sources if source != "csrc/python/models.cpp"]
+        # These share torch's headers, and reading those is most of the time that each takes.
+        # With the bindings too it is quicker, but two compilers then need over 3 GB at once.
+        together = [source for source in sources if not source.startswith("csrc/python/")]
         Path("together.cpp").write_text("".join(f'#include "{each}"\n' for each in together))
         extension = CppExtension(
             name,
