@@ -187,3 +187,8 @@ def test_a_library_brings_in_its_operator(cli, tmp_path, monkeypatch):
     subprocess.run([sys.executable, "-c", SAVING.partition("traced._save")[0]], check=True)
     assert cli("load", "m.pt", "--library", "ops.so").out.count("PyTorchObserver") == 10
     assert "cannot be loaded" in cli("load", "m.pt", "--library", "acme.cpp").err
+
+
+def test_a_cold_start_in_another_dtype(cli):
+    found = cli("load", "--demo", "--cold", "--iter", 1, "--dtype", "float64", "--format", "json")
+    assert "float64" in found.json["benchmarks"][0]["settings"]["inputs"]

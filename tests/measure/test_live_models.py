@@ -330,3 +330,11 @@ def test_inputs_that_an_export_rejects(model_file):
 
 def test_too_few_calls_for_the_shapes():
     assert "shapes_missed" in codes(benchmark(torch.neg, "1x1..8", **FEW))
+
+
+def test_a_gate_from_python():
+    quick, slow = zoo.napping(1), zoo.napping(100)
+    result = compare(quick, slow, iterations=12, warmup=0, fail_if_slower=0.05)
+    assert result.comparisons[0].gate == "failed"
+    with pytest.raises(UsageError, match=r"0\.05 is 5%"):
+        compare(quick, slow, fail_if_slower=5)

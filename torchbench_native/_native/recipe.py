@@ -80,7 +80,7 @@ def build(folder: Path) -> None:
         shutil.copytree(root, "csrc")
         sources = [f"csrc/{path.relative_to(root)}" for path in _files() if path.suffix == ".cpp"]
         # These share torch's headers, and reading those is most of the time that each takes.
-        # With the bindings too it is quicker, but two compilers then need over 3 GB at once.
+        # With the bindings among them, the build would need over 3 GB.
         together = [source for source in sources if not source.startswith("csrc/python/")]
         Path("together.cpp").write_text("".join(f'#include "{each}"\n' for each in together))
         extension = CppExtension(
