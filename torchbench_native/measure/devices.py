@@ -21,7 +21,10 @@ def is_accelerator(device: torch.device | str | None) -> bool:
 def _books(entry: str) -> dict[torch.device, int]:
     """One entry for each accelerator. Empty unless this process has started them, from C++ too."""
     kind = torch.accelerator.current_accelerator()
-    if kind is None or not torch.accelerator.memory_stats(0):
+    try:
+        if kind is None or not torch.accelerator.memory_stats(0):
+            return {}
+    except RuntimeError:  # a backend that keeps none must not stop work on the CPU
         return {}
     return {
         torch.device(kind.type, index): torch.accelerator.memory_stats(index).get(entry, 0)
