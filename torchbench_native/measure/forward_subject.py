@@ -151,11 +151,14 @@ class ForwardSubject:
             "Give inputs that match.",
         )
 
+    @property
+    def _peaks_by_call(self) -> bool:
+        """Neither new inputs nor the last call's gradients may count in a call's peak."""
+        return self._renews_inputs or self._spec.train
+
     def _before_call(self) -> None:
-        # Neither new inputs nor the last call's gradients may count in a call's peak.
-        moves_memory = self._device if self._renews_inputs or self._spec.train else None
-        if moves_memory:
-            moves_memory.end_calls()
+        if self._device is not None and self._peaks_by_call:
+            self._device.end_calls()
         if self._restores_state:
             self._bindings.restore()
             self._buffers.restore()
@@ -164,9 +167,9 @@ class ForwardSubject:
             self._turn += 1
         if self._spec.train and self._model.module is not None:
             self._model.module.zero_grad()
-        if moves_memory:
-            moves_memory.start_calls()
         if self._device is not None:
+            if self._peaks_by_call:
+                self._device.start_calls()
             self._device.flush_l2()
 
     @contextlib.contextmanager
@@ -205,7 +208,7 @@ class ForwardSubject:
             self._call.keep_next_output()
         graphs = torch_private.compiled_graphs()
         lookout = None if device or spec.device else devices.Lookout()
-        if device is not None and not (self._renews_inputs or spec.train):
+        if device is not None and not self._peaks_by_call:
             device.start_calls()
         with self._conditions(), meters.metered(count_events=not prepares) as usage:
             core.record(
