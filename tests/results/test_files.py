@@ -1,13 +1,10 @@
 import json
 import os
-from pathlib import Path
 
 import pytest
 
 from torchbench_native import Result, UsageError, read, write
 from torchbench_native.results.model import Benchmark, Run, Series
-
-DATA = Path(__file__).parent.parent / "data"
 
 
 @pytest.fixture
@@ -29,18 +26,6 @@ def test_summaries_are_recomputed(result, tmp_path):
     document["benchmarks"][0]["series"][0]["summary"]["p50"] = 1
     (tmp_path / "r.json").write_text(json.dumps(document))
     assert read(tmp_path / "r.json").summary.p50 == 130_000
-
-
-@pytest.mark.parametrize("path", sorted(DATA.glob("schema-1/*.json")), ids=lambda path: path.stem)
-def test_schema_1_files_open_whole(path):
-    def without_summaries(document):
-        for benchmark in document["benchmarks"]:
-            for series in benchmark["series"]:
-                del series["summary"]
-        return document
-
-    stored = without_summaries(json.loads(path.read_text()))
-    assert without_summaries(read(path).to_dict()) == stored
 
 
 def test_pep_report_is_in_microseconds(result, tmp_path):
