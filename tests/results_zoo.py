@@ -8,7 +8,7 @@ from torchbench_native.results.model import Benchmark, Comparison, Result, Run, 
 from torchbench_native.results.notices import Notice
 
 STORED = sorted((Path(__file__).parent / "data/schema-1").iterdir())
-# Some formats refuse an incomplete or a narrowed result, and that suite has too many columns for 80.
+# Some formats refuse an incomplete or a narrowed result, and that suite is wider than 80 columns.
 SAVED = {
     p.stem: p for p in STORED if p.stem not in ("run-crashed", "profile-top", "suite-baseline")
 }

@@ -14,8 +14,10 @@ def test_every_notice_and_public_name_is_documented():
     codes = set(re.findall(r'(?:Notice|_notice)\(\s*"(\w+)"', source))
     assert len(codes) > 20
     assert not {code for code in codes if f"`{code}`" not in (ROOT / "docs/results.md").read_text()}
-    for name in torchbench_native.__all__:
-        assert getattr(torchbench_native, name) and name in (ROOT / "docs/python.md").read_text()
+    # As code, and outside the example: "read" and "count" are in any page as words.
+    prose = re.sub(r"```.*?```", "", (ROOT / "docs/python.md").read_text(), flags=re.S)
+    described = set(re.findall(r"`(\w+)[(.`]", prose))
+    assert set(torchbench_native.__all__) - described == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

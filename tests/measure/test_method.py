@@ -74,11 +74,15 @@ def test_a_slow_model_still_gets_its_processes_unless_time_is_capped():
 
 
 def test_intervals_hold_the_true_median_under_the_stopping_rule():
-    labs = (
+    """The samples' own error is judged, since the 3% that is added for drift would hide a miss."""
+    labs = [
         SimulatedLab(constant(3 * MS), seed=s, noise=0.05, process_noise=0.02) for s in range(60)
-    )
-    intervals = [measure_forward(lab, Plan()).summary.interval for lab in labs]
-    assert sum(low <= 3 * MS <= high for low, high in intervals) >= 57
+    ]
+    summaries = [measure_forward(lab, Plan(max_time=30, precision=0.02)).summary for lab in labs]
+    misses = [abs(each.p50 / (3 * MS) - 1) / each.sampling_error for each in summaries]
+    assert all(lab.seconds() < 29 for lab in labs)  # they stopped on looking at the interval
+    assert sum(miss <= 1 for miss in misses) >= 57
+    assert max(misses) > 0.5  # an interval twice as wide as it need be would hold them all too
 
 
 def test_notices_about_the_machine(monkeypatch):

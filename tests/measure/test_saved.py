@@ -62,9 +62,14 @@ def test_what_cannot_be_compared(other, cause):
 
 
 @pytest.mark.parametrize(
-    ("ns", "status", "word"), [(2000, 1, "failed"), (500, 0, "passed"), (1060, 0, "undecided")]
+    ("ns", "status", "word"),
+    [(1120, 1, "failed"), (1100, 0, "undecided"), (1000, 0, "undecided"), (985, 0, "passed")],
 )
 def test_gate_on_files(cli, tmp_path, ns, status, word):
+    """With the assumed 5% for drift, a 5% gate fails above 1.05 * 1.05 and passes below 1.
+
+    The samples' own spread moves each edge by less than 1%.
+    """
     write(saved(1000), tmp_path / "a.json")
     write(saved(ns), tmp_path / "b.json")
     outcome = cli("compare", tmp_path / "a.json", tmp_path / "b.json", "--fail-if-slower", "5%")

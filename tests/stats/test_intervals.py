@@ -15,12 +15,17 @@ def test_order_interval_is_the_sign_tests(n):
     assert intervals.order_interval(values) == (expected.low, expected.high)
 
 
+def bayes_factor(values, distance):
+    """Of nine values, against a mean that lies this far from theirs. By numerical integration."""
+    t = stats.ttest_1samp(values, values.mean() - distance).statistic
+    effect = stats.norm(scale=0.15**-0.5)  # the prior that docs/method.md gives
+    mixed, _ = integrate.quad(lambda d: stats.nct.pdf(t, 8, 3 * d) * effect.pdf(d), -4, 12)
+    return mixed / stats.t.pdf(t, 8)
+
+
 def test_at_the_edge_of_the_radius_the_bayes_factor_is_one_over_alpha():
     values = np.random.default_rng(0).normal(size=9)
-    t = stats.ttest_1samp(values, values.mean() - intervals.anytime_radius(values)).statistic
-    effect = stats.norm(scale=intervals._PRIOR**-0.5)
-    mixed, _ = integrate.quad(lambda d: stats.nct.pdf(t, 8, 3 * d) * effect.pdf(d), -4, 8)
-    assert mixed / stats.t.pdf(t, 8) == pytest.approx(20, rel=1e-3)
+    assert bayes_factor(values, intervals.anytime_radius(values)) == pytest.approx(20, rel=1e-3)
 
 
 def test_looking_after_every_replicate_keeps_the_error_rate():
@@ -57,9 +62,12 @@ def test_verdict_needs_the_whole_interval_on_one_side_of_the_margin(ratio, radiu
     assert Ratio(math.log(ratio), radius).verdict(0.01) == verdict
 
 
-def test_more_candidates_widen_the_interval():
-    values = list(np.random.default_rng(0).normal(size=12))
-    assert paired_ratio(values, 5).radius == intervals.anytime_radius(values, 0.01)
+def test_the_candidates_share_one_chance_of_an_error():
+    """Among five, each interval's edge is where the Bayes factor reaches 5 / 0.05."""
+    values = np.random.default_rng(0).normal(size=9)
+    assert bayes_factor(values, paired_ratio(list(values), 5).radius) == pytest.approx(
+        100, rel=1e-3
+    )
 
 
 def test_patterns_are_rare_in_plain_noise():
