@@ -25,9 +25,11 @@ ten_loads
 wait $!
 compiled_in cache
 
-echo "== a git URL, installed after torch, compiles at once"
-rm -r cache
-env/bin/pip install --quiet --force-reinstall --no-deps --no-cache-dir "git+file://$scratch/clone"
+echo "== a git URL, in a new environment that has only torch, compiles at once"
+rm -r cache env
+"$bin/python" -m venv env
+env/bin/pip install --quiet --no-compile "torch==$torch"
+env/bin/pip install --quiet --no-compile --no-cache-dir "git+file://$scratch/clone"
 compiled_in env
 CXX=no-such-compiler ten_loads
 test ! -e cache

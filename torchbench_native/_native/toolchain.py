@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import shutil
@@ -27,12 +28,13 @@ def python_header() -> Path:
 
 def ninja_folder() -> str | None:
     """pip's ninja is not on PATH unless its environment is activated."""
-    try:
+    with contextlib.suppress(ImportError):
         import ninja
-    except ImportError:
-        on_path = shutil.which("ninja")
-        return os.environ.get(NINJA_FOLDER_VARIABLE) or (on_path and os.path.dirname(on_path))
-    return str(ninja.BIN_DIR)
+
+        if ninja.BIN_DIR:  # it is empty in pip's isolated build, which has ninja on PATH
+            return str(ninja.BIN_DIR)
+    on_path = shutil.which("ninja")
+    return os.environ.get(NINJA_FOLDER_VARIABLE) or (on_path and os.path.dirname(on_path))
 
 
 def problems() -> list[str]:
