@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -18,6 +19,9 @@ _FOOTER = re.compile(
 )
 # A literal at the front lets the regex engine skip ahead; the markers are checked by counting.
 _RECORD_TO_LINE_END = re.compile(rb"Observer (\{.*\})")
+# Bytes that are not UTF-8 are read as Latin-1, which keeps a Windows micro sign.
+_AS_LATIN_1 = "torchbench_native.latin-1"
+codecs.register_error(_AS_LATIN_1, lambda bad: (chr(bad.object[bad.start]), bad.start + 1))  # type: ignore[attr-defined]
 
 
 @dataclass
@@ -61,18 +65,6 @@ def plain_rows(piece: bytes) -> list[PlainRow] | None:
     return rows if len(rows) == markers else None
 
 
-def _text(line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        pass
-    # Bytes that are not UTF-8 are read as Latin-1, which keeps a Windows micro sign.
-    return "".join(
-        chr(ord(each) - 0xDC00) if "\udc80" <= each <= "\udcff" else each
-        for each in line.decode(errors="surrogateescape")
-    )
-
-
 def _records_in(line: str, line_number: int) -> Iterator[Row | Damage]:
     position = 0
     while marker := _MARKER.search(line, position):
@@ -98,7 +90,7 @@ def scan(piece: bytes, first_line: int) -> Iterator[Row | Footer | Damage]:
     for line_number, raw in enumerate(piece.split(b"\n"), first_line):
         if b"Observer" not in raw and b"Main run" not in raw:
             continue
-        line = _text(raw)
+        line = raw.decode(errors=_AS_LATIN_1)
         yield from _records_in(line, line_number)
         for prefix, *figures in _FOOTER.findall(line):
             try:
