@@ -42,7 +42,7 @@ def profiled(name="net", leaf="conv"):
     ]
     benchmark.operators = [layer("aten::conv2d", "operator", 5, 5)]
     benchmark.counts = Counts(10, 10, 40, 0, 0, 10_000, 20_000, 7, [], [])
-    benchmark.metrics = {"rows": "modules"}
+    benchmark.kind, benchmark.metrics = "profile", {"rows": "modules"}
     return result
 
 

@@ -15,7 +15,7 @@ class _Reader(HTMLParser):
         self._seen = tag not in _UNSEEN
         self.text += "\n" if tag in _BLOCKS else " "
         if tag == "section":
-            self.text += f"[section {dict(attributes).get('id') or dict(attributes)['class']}]"
+            self.text += "[section]"
 
     def handle_endtag(self, tag):
         self._seen = True

@@ -144,7 +144,7 @@ def test_kernels_are_billed_to_the_outermost_operator(tmp_path):
         event("kernel", "clamp", 90, 20, 3),
     ]
     (tmp_path / "t.json").write_text(json.dumps({"traceEvents": made}))
-    rows = trace_summary.summarise([tmp_path / "t.json"], from_loader=False).fields["layers"]
+    rows = trace_summary.summarise([tmp_path / "t.json"], from_loader=False).layers
     found = [(row["path"], row["self_ns"], row["device_total_ns"], row["share"]) for row in rows]
     assert found == [
         ("", 75e3, 80e3, 1),

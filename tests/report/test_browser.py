@@ -8,7 +8,7 @@ import pytest
 from results_zoo import MS, NASTY, SAVED, history, nasty, profiled, saved, timed
 
 from torchbench_native import write
-from torchbench_native.results.text import inert
+from torchbench_native.text import inert
 
 playwright = pytest.importorskip("playwright.sync_api")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
@@ -63,7 +63,7 @@ def test_the_headline_has_its_interval_and_the_warm_up_is_marked(show):
         "#answer"
     )
     dots = [
-        page.get_attribute(f"#timelines path.{kind}", "d").count("M")
+        page.get_attribute(f".timelines path.{kind}", "d").count("M")
         for kind in ("warm", "measured")
     ]
     assert dots == [1, 8]
@@ -72,8 +72,8 @@ def test_the_headline_has_its_interval_and_the_warm_up_is_marked(show):
 def test_a_ratio_lies_where_the_axis_says(show):
     page = show(nasty())
     dot, tick = (
-        page.locator("#ratios .dot").bounding_box(),
-        page.locator("#ratios .scale span", has_text="0.5").bounding_box(),
+        page.locator(".ratios .dot").bounding_box(),
+        page.locator(".ratios .scale span", has_text="0.5").bounding_box(),
     )
     assert dot["x"] + dot["width"] / 2 == pytest.approx(tick["x"] + tick["width"] / 2, abs=1)
 

@@ -19,13 +19,14 @@ from results_zoo import MS, NASTY, SAVED, history, nasty, profiled, saved, timed
 
 from torchbench_native import UsageError, parse_observer, read, write
 from torchbench_native.models.spec import make_spec
-from torchbench_native.report import markdown, outputs, xlsx
+from torchbench_native.report import outputs
+from torchbench_native.report.exports import xlsx
 from torchbench_native.results.combined import combine
 from torchbench_native.results.layer_views import View
 from torchbench_native.results.model import Result
 from torchbench_native.results.schema import schema
-from torchbench_native.results.text import inert
 from torchbench_native.stats.steps import steps
+from torchbench_native.text import inert
 
 FIVE = [1 * MS, 2 * MS, 3 * MS, 4 * MS, 10 * MS]
 EIGHT = [n * MS for n in range(1, 9)]
@@ -164,7 +165,7 @@ def test_text_stays_text_in_markdown_and_notebooks():
 def test_markdown_opens_on_the_verdict_and_fits_a_comment():
     assert text_of(nasty(), "markdown").startswith("**2.00x faster**")
     many = combine([(str(index), profiled("n" * 400)) for index in range(300)])
-    assert len(markdown.render(many)) < 65_536
+    assert len(text_of(many, "markdown")) < 65_536
 
 
 def test_pyperf_reads_its_export(tmp_path):

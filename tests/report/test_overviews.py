@@ -5,7 +5,7 @@ import pytest
 from results_zoo import MS, NASTY, saved, timed
 
 from torchbench_native.report import outputs
-from torchbench_native.report.html import tradeoffs
+from torchbench_native.report.views.charts import tradeoffs
 from torchbench_native.results.cases import Case, Conversion
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 
@@ -19,6 +19,7 @@ def form(name, call, load, **facts):
     benchmark.series += [
         Series(p, "ns", [Run(0, samples=[load * MS])]) for p in ("load", "after_import")
     ]
+    benchmark.kind = "form"
     benchmark.conversion = Conversion(time_ratio=call / 40, cold_ns=load * MS, **facts)
     return benchmark
 
@@ -54,13 +55,14 @@ def test_the_ranking_names_both_winners_and_the_reason():
 
 
 def test_load_is_plotted_against_latency():
-    aoti, eager = tradeoffs.of_formats(ranking())[0]["points"]
+    aoti, eager = tradeoffs.of_formats(ranking())[0].blocks[-1].data["points"]
     assert aoti["x"] > 90 > 10 > eager["x"] and eager["y"] > 90 > 10 > aoti["y"]
     assert "Load against latency" in text(ranking(), "html")
 
 
 def test_a_curve_for_each_thread_count():
-    (chart,) = tradeoffs.of_cases(saved("sweep"))
+    (section,) = tradeoffs.of_cases(saved("sweep"))
+    chart = section.blocks[-1].data
     assert [line["name"] for line in chart["lines"]] == ["1 thread", "2 threads"]
     assert [label for _, label in chart["across"].ticks] == ["1", "8"]
 

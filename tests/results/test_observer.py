@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from simulation import codes
 
 from torchbench_native import UsageError, parse_observer
-from torchbench_native.report import pep
+from torchbench_native.report.exports import pep
 
 LOGS = Path(__file__).parent.parent / "data" / "observer-logs"
 

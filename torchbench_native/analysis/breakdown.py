@@ -6,7 +6,6 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from torchbench_native.analysis import weights
 from torchbench_native.analysis.limits import Limits
@@ -14,9 +13,9 @@ from torchbench_native.analysis.outline import Outline
 from torchbench_native.analysis.tally import Cost, Tally
 from torchbench_native.analysis.times import Times
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import counted
+from torchbench_native.results.tables import Row
+from torchbench_native.text import counted
 
-Row = dict[str, Any]  # the fields of results.layers.Layer
 _WEIGHTS = ("parameters", "trainable_parameters", "parameter_bytes", "buffers", "buffer_bytes")
 _ARITHMETIC = ("macs", "activations")
 _MEMORY = ("allocated_bytes", "moved_bytes")

@@ -11,7 +11,7 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native.analysis import weights
-from torchbench_native.analysis.breakdown import Breakdown, Row
+from torchbench_native.analysis.breakdown import Breakdown
 from torchbench_native.analysis.limits import Limits
 from torchbench_native.analysis.memory import Gauge
 from torchbench_native.analysis.outline import Marks, Outline
@@ -19,8 +19,9 @@ from torchbench_native.analysis.tally import Tally
 from torchbench_native.analysis.times import Times
 from torchbench_native.errors import UsageError
 from torchbench_native.models import torch_private
+from torchbench_native.results.contents import MachineLimits, Metrics
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.tables import Tables
+from torchbench_native.results.tables import Row, Tables
 
 # Why a model has no module paths, and what would give it some.
 NO_PATHS = {
@@ -118,18 +119,15 @@ class Observation:
         )
         by_operator = breakdown.operators()
         layers: list[Row] = by_operator if self.no_paths else breakdown.modules
-        fields = {"layers": layers, "counts": breakdown.counts(layers[0])}
-        fields |= {
-            "operators": by_operator[1:],
-            "types": [] if self.no_paths else breakdown.types(),
-        }
         notices = breakdown.notices(self.name) + self._notices(list(recorders))
-        metrics: dict[str, Any] = {"rows": "operators" if self.no_paths else "modules"}
+        metrics: Metrics = {"rows": "operators" if self.no_paths else "modules"}
         if operators:
-            metrics["between_operators_ns"] = by_operator[0].get(
-                "device_self_ns", by_operator[0].get("self_ns")
-            )
-        return Tables(fields, metrics | ({"limits": asdict(limits)} if limits else {}), notices)
+            root = by_operator[0]
+            metrics["between_operators_ns"] = root.get("device_self_ns", root.get("self_ns"))
+        if limits:
+            metrics["limits"] = MachineLimits(**asdict(limits))  # type: ignore[typeddict-item]
+        types = [] if self.no_paths else breakdown.types()
+        return Tables(layers, by_operator[1:], types, breakdown.counts(layers[0]), metrics, notices)
 
     def _notices(self, recorders: list[core.LayerRecorder]) -> list[Notice]:
         found = []

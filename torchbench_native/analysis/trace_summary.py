@@ -12,8 +12,9 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
+from torchbench_native.results.contents import Metrics
 from torchbench_native.results.tables import Tables
 
 Event = dict[str, Any]
@@ -108,8 +109,7 @@ def summarise(paths: Sequence[str], from_loader: bool) -> Tables:
         ("step", *_PHASES.values()) if from_loader else ("step", "preprocess", _PHASES[FORWARD])
     )
     samples = {phase: sums.samples[phase] for phase in phases if sums.samples[phase]}
-    metrics: dict[str, Any] = {"rows": "operators", **sums.peaks}
+    metrics = cast("Metrics", {"rows": "operators", **sums.peaks})
     if from_loader:
         metrics["data_share"] = sum(samples["data"]) / sum(samples["step"])
-    fields = {"layers": rows, "operators": rows[1:], "types": [], "counts": None}
-    return Tables(fields, metrics, [], samples)
+    return Tables(rows, rows[1:], metrics=metrics, samples=samples)

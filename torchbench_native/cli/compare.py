@@ -19,7 +19,7 @@ from torchbench_native.errors import UsageError
 from torchbench_native.measure.plan import COMPARE_SECONDS, Plan
 from torchbench_native.models.spec import DEMO, SECRET_NAME, ModelSpec
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import listed, storable
+from torchbench_native.text import listed, storable
 
 if TYPE_CHECKING:
     from torchbench_native.results.model import Result

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import BenchmarkError, ModelError, UsageError
 from torchbench_native.report import outputs
-from torchbench_native.results.text import inert, storable
+from torchbench_native.text import inert, storable
 
 if TYPE_CHECKING:
     from torchbench_native.results.layer_views import View

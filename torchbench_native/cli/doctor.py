@@ -9,7 +9,8 @@ import sys
 from torchbench_native._native import loader, toolchain
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import BenchmarkError
-from torchbench_native.report.columns import paragraph, table
+from torchbench_native.report.document import Document, Paragraph, Table
+from torchbench_native.report.renderers import terminal
 
 
 def add_flags(parser: Parser) -> None:
@@ -44,7 +45,8 @@ def execute(flags: argparse.Namespace) -> int:
         + (f", quota {quota:g}" if quota else ""),
         "load": f"{machine['load_average'][0]:.2f} over the last minute",
     }
-    lines = table([[name, value] for name, value in facts.items()], indent="")
-    lines += [line for problem in problems for line in paragraph(problem, "problem: ")]
-    print(*lines, *([] if problems else ["No problems found."]), sep="\n")
+    findings = [Paragraph(f"problem: {each}") for each in problems] or [
+        Paragraph("No problems found.")
+    ]
+    print(terminal.render(Document([Table([], [*facts.items()], detail=False), *findings])), end="")
     return 2 if problems else 0

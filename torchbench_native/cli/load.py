@@ -9,7 +9,7 @@ from torchbench_native.cli import flags as shared
 from torchbench_native.cli.parser import Parser
 from torchbench_native.measure.plan import DEFAULT_LOADS
 from torchbench_native.models.quantities import integer
-from torchbench_native.report import observer_lines
+from torchbench_native.report.exports import observer_lines
 
 
 def add_flags(parser: Parser) -> None:

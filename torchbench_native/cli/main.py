@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from torchbench_native import __version__
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import BenchmarkError, UsageError
-from torchbench_native.results.text import inert
+from torchbench_native.text import inert
 
 PROGRAM = "torchbench-native"
 COMMANDS = {

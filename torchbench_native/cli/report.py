@@ -11,7 +11,7 @@ from torchbench_native.cli import delivery, layer_flags
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
 from torchbench_native.report import outputs
-from torchbench_native.results.text import storable
+from torchbench_native.text import storable
 
 
 def add_flags(parser: Parser) -> None:

@@ -12,9 +12,9 @@ from torchbench_native.errors import UsageError
 from torchbench_native.measure.plan import RUN_SECONDS, Plan
 from torchbench_native.models.input_syntax import Inputs, parse_inputs
 from torchbench_native.models.quantities import integer, nanoseconds
-from torchbench_native.report import observer_lines
+from torchbench_native.report.exports import observer_lines
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import inert
+from torchbench_native.text import inert
 
 if TYPE_CHECKING:
     from torchbench_native.results.model import Result

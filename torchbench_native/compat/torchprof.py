@@ -10,14 +10,17 @@ import torch
 
 from torchbench_native.errors import UsageError
 from torchbench_native.measure.profiler import Profiler
-from torchbench_native.report.columns import table
+from torchbench_native.report.document import Document, Table
+from torchbench_native.report.renderers import terminal
 from torchbench_native.results.layers import Layer
-from torchbench_native.results.text import duration, size
+from torchbench_native.text import duration, size
 
 Path = tuple[str, ...]
 
 
 class Trace(NamedTuple):
+    """A module, and where it is in the model."""
+
     path: Path
     leaf: bool
     module: torch.nn.Module
@@ -44,6 +47,8 @@ def _traces(module: torch.nn.Module, path: Path) -> Iterator[Trace]:
 
 
 class Profile(Profiler):
+    """`with Profile(model) as prof:` round your own calls; then `print(prof)`."""
+
     _keeps_spans = True
 
     def __init__(
@@ -101,7 +106,8 @@ class Profile(Profiler):
     def _extras(self, layer: Layer | None) -> list[str]:
         device = duration(layer.device_total_ns) if layer and layer.device_total_ns else ""
         memory = [size(getattr(layer, name, 0) or 0) for name in ("allocated_bytes", "peak_bytes")]
-        return [device] * self.use_cuda + (memory if layer else ["", ""]) * self.profile_memory
+        cells = [device] if self.use_cuda else []
+        return cells + memory if layer and self.profile_memory else cells
 
     def display(self, show_events: bool = False) -> str:
         if not self._finished:
@@ -109,8 +115,11 @@ class Profile(Profiler):
         calls = self._calls()
         finished = len(self._recorder.times(operators=False, device=False))
         layers = {row.path: row for row in self.result.layers()} if finished else {}
-        rows = [["Module", "CPU total", "Number of Calls"]]
-        rows[0] += ["CUDA per call"] * self.use_cuda + ["Allocated", "Peak"] * self.profile_memory
+        header, rows = ["Module", "CPU total", "Number of Calls"], []
+        if self.use_cuda:
+            header.append("CUDA per call")
+        if self.profile_memory:
+            header += ["Allocated", "Peak"]
         for trace in self.traces:
             indent, own = "  " * (len(trace.path) - 1), calls.get(trace.path)
             rows.append([indent + trace.path[-1]])
@@ -121,7 +130,7 @@ class Profile(Profiler):
             rows[-1] += [duration(total), str(len(own)), *self._extras(layer)]
             if show_events and self._chosen(trace):
                 rows += _event_rows(own, f"{indent}  ")
-        return "\n".join(table(rows, right=range(1, len(rows[0])), indent="")) + "\n"
+        return terminal.render(Document([Table(header, rows, range(1, len(header)), detail=False)]))
 
     def __str__(self) -> str:
         return self.display()

@@ -7,8 +7,8 @@ from typing import Any
 from torchbench_native.measure.warmup import TOO_SHORT
 from torchbench_native.results.model import Benchmark
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import duration, time_writer
 from torchbench_native.stats import patterns
+from torchbench_native.text import duration, time_writer
 
 _BUSY_SHARE = 0.2
 _TAIL_RATIO = 1.2

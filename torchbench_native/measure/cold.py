@@ -25,7 +25,7 @@ from torchbench_native.results.model import (
     Series,
 )
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import duration
+from torchbench_native.text import duration
 
 _STEADY_CALLS = 10
 _STEADY_NS = 0.2e9

@@ -9,7 +9,7 @@ from torchbench_native.measure.trial import Trial, keeping_partial, once_each
 from torchbench_native.measure.warmup import count_for
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import counted
+from torchbench_native.text import counted
 
 FEWEST_PROCESSES = 5
 _FEWEST_SAMPLES = 10

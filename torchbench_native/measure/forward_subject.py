@@ -23,7 +23,7 @@ from torchbench_native.models.input_values import Arguments
 from torchbench_native.models.runnable import Runnable, fixed_mode_notices, make_runnable
 from torchbench_native.models.spec import ModelSpec
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import counted
+from torchbench_native.text import counted
 
 _AOTI_CHECKS = "AOTI_RUNTIME_CHECK_INPUTS"
 _THOROUGH_BLOCKS = 3

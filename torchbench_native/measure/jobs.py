@@ -33,7 +33,7 @@ from torchbench_native.models.spec import (
 from torchbench_native.results import files
 from torchbench_native.results.model import Result
 from torchbench_native.results.observer import parse_logs
-from torchbench_native.results.text import distinct, storable
+from torchbench_native.text import distinct, storable
 
 MOST_CANDIDATES = 26
 _LOAD_WARMUP = 2
@@ -155,6 +155,7 @@ def trace(spec: ModelSpec, tracing: Tracing, plan: Plan, here: bool) -> Result:
 
 def _add_profiles(result: Result, profiles: Result) -> None:
     for benchmark, profiled in zip(result.benchmarks, profiles.benchmarks, strict=True):
+        benchmark.kind = "profile"
         benchmark.series += profiled.series[-1:]
         benchmark.metrics = profiled.metrics | benchmark.metrics
         for table in ("counts", "layers", "operators", "types"):

@@ -31,7 +31,9 @@ def measure_counts(lab: Lab) -> Result:
         sampler.host.tally(opened.handle)
         tables = sampler.host.tables(opened.handle, False)
         notices = opened.notices + sampler.finish(thorough=False).notices + tables.notices
-    benchmark = Benchmark(trial.spec.name, trial.model, [], opened.environment | opened.settings)
+    benchmark = Benchmark(
+        trial.spec.name, trial.model, [], opened.environment | opened.settings, kind="count"
+    )
     return Result([benchmark.with_tables(tables)], trial.environment(), once_each(notices))
 
 
@@ -81,7 +83,7 @@ class _Profile:
         notices = self.trial.notices(benchmark)
         if self.tables is None:
             return benchmark, notices
-        observed = self.samplers[-1]
+        benchmark.kind, observed = "profile", self.samplers[-1]
         run = Run(0, observed.column(warmup=True), observed.column())
         benchmark.series.append(Series("profiled", "ns", [run]))
         benchmark.metrics |= self._overhead()

@@ -8,7 +8,7 @@ from typing import Any
 from torchbench_native.models.spec import ModelSpec
 from torchbench_native.results.model import Benchmark
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import counted, duration, size
+from torchbench_native.text import counted, duration, size
 
 _SLOW_ENOUGH_TO_MATTER_NS = 10e6
 _FAULT_SWING = 1000

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from torchbench_native.errors import UsageError
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import counted
+from torchbench_native.text import counted
 
 Thing = TypeVar("Thing", bound=Hashable)
 

@@ -146,7 +146,7 @@ class Profiler:
         run = Run(0, [first], later) if later else Run(0, samples=[first])
         settings = torch_environment() | {"device": str(self._device)}
         benchmark = Benchmark(
-            name, {"format": "python"}, [Series("profiled", "ns", [run])], settings
+            name, {"format": "python"}, [Series("profiled", "ns", [run])], settings, kind="profile"
         )
         conditions = torch_environment() | self._machine
         return Result(

@@ -17,8 +17,8 @@ from torchbench_native.models.spec import ModelSpec, whole_number
 from torchbench_native.results.cases import Replica, Replication
 from torchbench_native.results.model import Result, Run, Series
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import counted
 from torchbench_native.stats.ratios import paired_ratio
+from torchbench_native.text import counted
 
 _STRAGGLING = 0.1
 
@@ -67,6 +67,7 @@ def _result(trial: Trial, logs: Sequence[ReplicaLog], cores: Sequence[list[int]]
     ]
     benchmark.series.append(Series("forward_alone", "ns", lone))
     benchmark.settings["replicas"] = len(logs)
+    benchmark.kind = "replicas"
     benchmark.replication = replication(logs, cores)
     notices = trial.notices(benchmark, paired=True)
     for index, replica in enumerate(benchmark.replication.replicas):

@@ -31,7 +31,7 @@ from torchbench_native.models.input_values import Arguments
 from torchbench_native.models.spec import Config, ModelSpec
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.tables import Tables
-from torchbench_native.results.text import counted, inert, storable
+from torchbench_native.text import counted, inert, storable
 
 
 def _plain(name: str) -> str:
@@ -173,7 +173,7 @@ class TraceSubject(ForwardSubject):
                 end_step()
                 self._step_is_whole = False
                 struct.pack_into("q", tape, 0, step + 1)
-        tables = Tables({"layers": [], "operators": [], "types": [], "counts": None}, {}, [])
+        tables = Tables()
         if self._written:
             tables = trace_summary.summarise(self._written, from_loader=self._loader is not None)
         tables.metrics |= {

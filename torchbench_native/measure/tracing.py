@@ -10,7 +10,7 @@ from torchbench_native.measure.plan import Plan
 from torchbench_native.measure.trial import Trial, once_each
 from torchbench_native.models.spec import Config, ModelSpec, Tracing
 from torchbench_native.results.model import Benchmark, Result
-from torchbench_native.results.text import storable
+from torchbench_native.text import storable
 
 
 def check_tracing(spec: ModelSpec, tracing: Tracing) -> None:
@@ -44,5 +44,7 @@ def measure_trace(lab: Lab, plan: Plan) -> Result:
         tables = sampler.host.trace(opened.handle)
     settings = opened.environment | opened.settings | {"inputs": tables.metrics.pop("last_batch")}
     settings |= {"called_from": "Python", "batch_size": None}
-    benchmark = Benchmark(trial.spec.name, trial.model, [], settings).with_tables(tables)
+    benchmark = Benchmark(trial.spec.name, trial.model, [], settings, kind="trace").with_tables(
+        tables
+    )
     return Result([benchmark], trial.environment(), once_each(opened.notices + tables.notices))

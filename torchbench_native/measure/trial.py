@@ -17,7 +17,7 @@ from torchbench_native.models import inspection
 from torchbench_native.models.spec import ModelSpec
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import storable
+from torchbench_native.text import storable
 
 
 class Trial:

@@ -11,8 +11,8 @@ from torchbench_native.errors import UsageError
 from torchbench_native.measure.plan import Plan
 from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import distinct, listed
 from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio, unpaired_ratio
+from torchbench_native.text import distinct, listed
 
 _ALWAYS_DIFFER = ("time", "load_average", "logs")
 _MEASURE_BOTH = "To settle it, give `compare` the two models, so that it can interleave them."
@@ -166,6 +166,8 @@ def compare_saved(
                 compare_apart([row[0], row[index]], environments, plan, family)
             )
     for benchmark in outcome.benchmarks:  # they are no longer one suite's, or one ranking's
+        if benchmark.kind in ("form", "replicas"):
+            benchmark.kind = "run"
         benchmark.case = benchmark.conversion = benchmark.replication = None
     outcome.notices += gate_notices(outcome.comparisons)
     return outcome

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.text import size, storable
+from torchbench_native.text import size, storable
 
 COPY_AGAIN = "Copy or download it again, or save it again from the model."
 _SAVE_AS = "Name a file saved with torch.export.save, a TorchScript module's save, or torch.save."

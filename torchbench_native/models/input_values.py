@@ -13,7 +13,7 @@ from torchbench_native.errors import UsageError
 from torchbench_native.models import input_files, trees
 from torchbench_native.models.input_syntax import BareInteger, File, Inputs, Tensor, leaves
 from torchbench_native.models.resources import available_bytes
-from torchbench_native.results.text import size
+from torchbench_native.text import size
 
 # The original, the copy that is fed, and that copy's replacement or a cast.
 _COPIES = 3

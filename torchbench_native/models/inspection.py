@@ -14,7 +14,7 @@ from torchbench_native.errors import UsageError
 from torchbench_native.models.formats import COPY_AGAIN, members
 from torchbench_native.models.resources import available_bytes
 from torchbench_native.models.spec import ModelFile, ModelSpec
-from torchbench_native.results.text import size
+from torchbench_native.text import size
 
 _CHUNK = 1 << 20
 _PARTS = (

@@ -6,7 +6,7 @@ import math
 import re
 from argparse import ArgumentTypeError
 
-from torchbench_native.results.text import nanoseconds_in
+from torchbench_native.text import nanoseconds_in
 
 TRUTH = dict.fromkeys(["true", "1", "yes", "y", "t"], True)
 TRUTH |= dict.fromkeys(["false", "0", "no", "n", "f"], False)

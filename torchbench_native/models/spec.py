@@ -14,7 +14,7 @@ from typing import Any, Literal
 from torchbench_native.errors import NoInputsError, UsageError
 from torchbench_native.models.formats import FORMATS, detect
 from torchbench_native.models.input_syntax import Inputs, dtype_named
-from torchbench_native.results.text import storable
+from torchbench_native.text import storable
 
 DEMO = Path(__file__).resolve().parent.parent / "samples" / "demo.pt"
 ALLOCATORS = ("default", "trim", "keep")

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from torchbench_native.results.text import shape_text
+from torchbench_native.text import shape_text
 
 _MAPPINGS = (dict, UserDict)  # a tokenizer's output is a UserDict
 SCALARS = frozenset((bool, int, float, str, type(None)))

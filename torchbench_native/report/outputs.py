@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
+import pkgutil
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.text import storable
+from torchbench_native.text import storable
 
 if TYPE_CHECKING:
     from torchbench_native.results.model import Result
@@ -18,27 +18,41 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Output:
+    """A format. Its functions are named as `module:function`, within the package."""
+
     suffix: str
-    function: str  # within the package; it takes a Result
+    function: str  # it takes a Result, and gives the file's content, or a Document for `renderer`
     needs: Literal["samples", "profile"] | None = None
     takes_threshold: bool = False
     narrows: bool = False  # it holds only the rows that the flags ask for
+    renderer: str | None = None
 
 
+_TOOLS = "report.exports.benchmark_tools"
 OUTPUTS = {
-    "table": Output(".txt", "report.terminal.with_notices", narrows=True),
-    "json": Output(".json", "results.files.render", narrows=True),
-    "pep": Output(".pep.json", "report.pep.render"),
-    "markdown": Output(".md", "report.markdown.render", narrows=True),
-    "csv": Output(".csv", "report.csv_files.main_table", narrows=True),
-    "samples-csv": Output(".samples.csv", "report.csv_files.samples", "samples"),
-    "html": Output(".html", "report.html.page.render", takes_threshold=True),
-    "xlsx": Output(".xlsx", "report.xlsx.render", takes_threshold=True),
-    "pyperf": Output(".pyperf.json", "report.exports.pyperf", "samples"),
-    "google-benchmark": Output(".gbench.json", "report.exports.google_benchmark", "samples"),
-    "github-action-benchmark": Output(".action.json", "report.exports.github_action", "samples"),
-    "bencher": Output(".bencher.json", "report.exports.bencher", "samples"),
-    "chrome-trace": Output(".trace.json", "report.chrome_trace.render", "profile"),
+    "table": Output(".txt", "report.terminal:with_notices", narrows=True),
+    "json": Output(".json", "results.files:render", narrows=True),
+    "pep": Output(".pep.json", "report.exports.pep:render"),
+    "markdown": Output(
+        ".md",
+        "report.views.comment:document",
+        narrows=True,
+        renderer="report.renderers.markdown:render",
+    ),
+    "csv": Output(".csv", "report.exports.csv_files:main_table", narrows=True),
+    "samples-csv": Output(".samples.csv", "report.exports.csv_files:samples", "samples"),
+    "html": Output(
+        ".html",
+        "report.views.page:document",
+        takes_threshold=True,
+        renderer="report.renderers.page:render",
+    ),
+    "xlsx": Output(".xlsx", "report.exports.xlsx:render", takes_threshold=True),
+    "pyperf": Output(".pyperf.json", f"{_TOOLS}:pyperf", "samples"),
+    "google-benchmark": Output(".gbench.json", f"{_TOOLS}:google_benchmark", "samples"),
+    "github-action-benchmark": Output(".action.json", f"{_TOOLS}:github_action", "samples"),
+    "bencher": Output(".bencher.json", f"{_TOOLS}:bencher", "samples"),
+    "chrome-trace": Output(".trace.json", "report.exports.chrome_trace:render", "profile"),
 }
 SUFFIXES = ", ".join(output.suffix for output in OUTPUTS.values())
 
@@ -88,11 +102,12 @@ def explaining(name: str) -> Iterator[None]:
 def render(result: Result, name: str, threshold_ns: float | None = None) -> bytes:
     output = OUTPUTS[name]
     check_holds(name, held_by(result))
-    module, _, function = output.function.rpartition(".")
     with explaining(name):
-        renderer = getattr(importlib.import_module(f"torchbench_native.{module}"), function)
-        content: str | bytes = renderer(result, *[threshold_ns] * output.takes_threshold)
-        return content if isinstance(content, bytes) else content.encode()
+        function = pkgutil.resolve_name(f"torchbench_native.{output.function}")
+        content = function(result, threshold_ns) if output.takes_threshold else function(result)
+        if output.renderer:
+            content = pkgutil.resolve_name(f"torchbench_native.{output.renderer}")(content)
+        return content if isinstance(content, bytes) else str(content).encode()
 
 
 def write(

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
 from torchbench_native.results.notices import Notice
 
-Measure = Literal["run", "load", "cold", "count", "profile"]
+if TYPE_CHECKING:
+    from torchbench_native.results.contents import Environment
+else:  # contents.py says why
+    Environment = dict[str, Any]
 
 
 class Case(Struct, omit_defaults=True):
     """The settings are those that were asked for; `settings` has those that came of it."""
 
     model: str
-    measure: Measure
+    measure: str
     input: str | None = None
     batch_size: int | None = None
     threads: int | None = None
@@ -24,7 +27,7 @@ class Case(Struct, omit_defaults=True):
     host: str | None = None
     rank: int | None = None
     cores: list[int] = []
-    environment: dict[str, Any] = {}
+    environment: Environment = {}
     notices: list[Notice] = []
     sweep: Standing | None = None
 
@@ -53,6 +56,8 @@ class Conversion(Struct, omit_defaults=True):
 
 
 class Replica(Struct):
+    """One of the copies that ran at once."""
+
     cores: list[int]
     device: str
     calls_per_second: float

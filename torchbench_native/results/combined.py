@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
 from torchbench_native.results.model import Benchmark, Origin, Result, Series
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import distinct
 from torchbench_native.stats.steps import steps
 from torchbench_native.stats.summary import Summary
+from torchbench_native.text import distinct
+
+if TYPE_CHECKING:
+    from torchbench_native.results.contents import Environment
 
 MOST_RESULTS = 1000
 _FEWEST_SAMPLES = 3  # fewer say nothing of their own spread
@@ -22,18 +26,22 @@ _IDENTITY = ("inputs", "device", "dtype", "mode", "threads", "arguments", "compi
 _NOT_CONDITIONS = ("time", "load_average")
 
 
+def shared_by(environments: Sequence[Environment]) -> Environment:
+    first = environments[0].items()
+    same = {key: value for key, value in first if all(e.get(key) == value for e in environments)}
+    return cast("Environment", same)
+
+
 def combine(labelled: Sequence[tuple[str, Result]]) -> Result:
     """Each benchmark keeps its own name and conditions in `origin`."""
     if not 1 <= len(labelled) <= MOST_RESULTS:
         raise UsageError(f"A report takes 1 to {MOST_RESULTS:,} results.", "Name fewer, or some.")
     if len(labelled) == 1:
         return labelled[0][1]
-    first = labelled[0][1].environment
-    shared = {k: v for k, v in first.items() if all(r.environment.get(k) == v for _, r in labelled)}
-    whole = Result([], shared)
+    whole = Result([], shared_by([result.environment for _, result in labelled]))
     for label, (_, result) in zip(distinct([name for name, _ in labelled]), labelled, strict=True):
         for each in result.benchmarks:
-            own = each.case.environment if each.case else {}
+            own: Environment = each.case.environment if each.case else {}
             origin = Origin(label, each.name, result.environment | own)
             if each.origin:
                 origin = replace(each.origin, result=f"{label}: {each.origin.result}")
@@ -66,6 +74,8 @@ def parts(whole: Result) -> list[tuple[str, Result]]:
 
 @dataclass
 class Point:
+    """One result's measurement in a history."""
+
     origin: Origin
     series: Series
     summary: Summary
@@ -80,13 +90,15 @@ class Point:
 
 @dataclass
 class History:
+    """One benchmark over several results, oldest first."""
+
     title: str
     points: list[Point]
 
 
 def _conditions(benchmark: Benchmark) -> dict[str, object]:
     assert benchmark.origin is not None
-    known = benchmark.origin.environment | benchmark.settings
+    known: dict[str, object] = {**benchmark.origin.environment, **benchmark.settings}
     known["model"] = str(benchmark.model.get("sha256", ""))[:8]
     return {key: value for key, value in known.items() if key not in _NOT_CONDITIONS}
 
@@ -116,11 +128,11 @@ def _history(title: str, found: list[tuple[Benchmark, Series, Summary]]) -> Hist
     return History(title, points)
 
 
-def histories(whole: Result, summarise: Callable[[Series], Summary | None]) -> list[History]:
+def histories(whole: Result) -> list[History]:
     """In the order of the results' own times, or as given where some have none."""
     groups = defaultdict(list)
     for each in whole.benchmarks:
-        if each.origin and (series := each.headline) and (summary := summarise(series)):
+        if each.origin and (series := each.headline) and (summary := series.summary):
             identity = (str(each.settings.get(key)) for key in _IDENTITY)
             key = (each.origin.name, series.phase, series.true_unit, *identity)
             groups[key].append((each, series, summary))

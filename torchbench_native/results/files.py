@@ -12,8 +12,8 @@ import msgspec
 
 from torchbench_native.errors import UsageError
 from torchbench_native.results.model import SCHEMA, Result
-from torchbench_native.results.sources import CutOffError, open_binary, utf8_chunks
-from torchbench_native.results.text import storable
+from torchbench_native.results.streams import CutOffError, open_binary, utf8_chunks
+from torchbench_native.text import storable
 
 
 class _Header(msgspec.Struct):

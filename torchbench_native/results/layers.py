@@ -26,7 +26,7 @@ class Counts(Struct):
 
     def __str__(self) -> str:
         weights = "" if self.parameters is None else f"{self.parameters:,} parameters, "
-        return f"{weights}{'at least ' * bool(self.uncounted)}{self.macs:,} MACs"
+        return f"{weights}{'at least ' if self.uncounted else ''}{self.macs:,} MACs"
 
 
 class Layer(Struct, omit_defaults=True):

@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 import dataclasses
+import pkgutil
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results import notebook
 from torchbench_native.results.cases import Case, Conversion, Replication
 from torchbench_native.results.layer_views import View
 from torchbench_native.results.layers import Counts, Layer, LayerChange
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.overviews import overview
-from torchbench_native.results.tables import Tables
-from torchbench_native.results.text import (
-    counted,
-    figure,
-    inert,
-    nanoseconds_in,
-    storable,
-    time_writer,
-)
 from torchbench_native.stats.ratios import Verdict
 from torchbench_native.stats.summary import WANDER, Summary, summarize
+from torchbench_native.text import counted, figure, inert, nanoseconds_in, storable, time_writer
+
+if TYPE_CHECKING:
+    from torchbench_native.results.contents import (
+        Environment,
+        Metrics,
+        ModelFacts,
+        ObserverFields,
+        OutputDifference,
+        Settings,
+    )
+    from torchbench_native.results.tables import Row, Tables
+else:  # contents.py says why
+    Environment = Metrics = ModelFacts = dict[str, Any]
+    ObserverFields = OutputDifference = Settings = dict[str, Any]
 
 SCHEMA = 1
 
@@ -53,11 +58,12 @@ class Run(Struct):
 
 
 class Series(Struct, omit_defaults=True):
+    """The samples of one phase, with a run for each process."""
+
     phase: str
     unit: str
     runs: list[Run]
-    # What a log's row held besides a value: type, metric, info_string, summary, num_runs.
-    observer: dict[str, Any] | None = None
+    observer: ObserverFields | None = None
 
     @property
     def samples(self) -> list[int | float]:
@@ -126,17 +132,17 @@ class Origin(Struct):
 
     result: str
     name: str
-    environment: dict[str, Any]
+    environment: Environment
 
 
 class Benchmark(Struct, omit_defaults=True):
     """One model, or one key of a log. The first series is the headline."""
 
     name: str
-    model: dict[str, Any]
+    model: ModelFacts
     series: list[Series]
-    settings: dict[str, Any] = {}
-    metrics: dict[str, Any] = {}
+    settings: Settings = {}
+    metrics: Metrics = {}
     error: str | None = None
     counts: Counts | None = None
     layers: list[Layer] = []
@@ -146,12 +152,17 @@ class Benchmark(Struct, omit_defaults=True):
     case: Case | None = None
     conversion: Conversion | None = None
     replication: Replication | None = None
+    # run, load, cold, count, profile, trace, replicas, form or log; or another workload's name.
+    kind: str = ""
+
+    def __post_init__(self) -> None:
+        self.kind = self.kind or _kind_in_older_file(self)
 
     @property
     def headline(self) -> Series | None:
         """The first series; of a plain `load`, without the first load, which is shown apart."""
         series = next(iter(self.series), None)
-        if series is None or series.phase != "load" or series.observer or not series.runs:
+        if series is None or (self.kind, series.phase) != ("load", "load") or not series.runs:
             return series
         first = series.runs[0]
         return series.after_first() if len(first.samples) > 1 and not first.warmup else series
@@ -162,18 +173,44 @@ class Benchmark(Struct, omit_defaults=True):
         return None if rate is None else float(rate) * int(self.settings.get("batch_size") or 1)
 
     def with_tables(self, tables: Tables) -> Benchmark:
-        def convert(rows: list[dict[str, Any]]) -> list[Layer]:
+        def convert(rows: list[Row]) -> list[Layer]:
             named = ({**row, **{k: storable(row[k]) for k in ("path", "type")}} for row in rows)
             return msgspec.convert(list(named), list[Layer])
 
-        rows = {name: convert(tables.fields[name]) for name in ("layers", "operators", "types")}
-        counts = msgspec.convert(tables.fields["counts"], Counts | None)
+        rows = {name: convert(getattr(tables, name)) for name in ("layers", "operators", "types")}
+        counts = msgspec.convert(tables.counts, Counts | None)
         series = [Series(phase, "ns", [Run(0, samples=ns)]) for phase, ns in tables.samples.items()]
         metrics = self.metrics | tables.metrics
         return replace(self, series=self.series + series, counts=counts, metrics=metrics, **rows)
 
     def phase(self, name: str) -> Series | None:
         return next((series for series in self.series if series.phase == name), None)
+
+
+def _kind_in_older_file(benchmark: Benchmark) -> str:
+    """The first release stored no kind. This is the one place that infers it."""
+    phase = benchmark.series[0].phase if benchmark.series else None
+    signs = {
+        "form": benchmark.conversion is not None,
+        "replicas": benchmark.replication is not None,
+        "log": benchmark.model.get("format") == "observer_log",
+        "trace": "traces" in benchmark.metrics,
+        "profile": "rows" in benchmark.metrics and phase is not None,
+        "count": "rows" in benchmark.metrics,
+        "load": phase == "load",
+        "cold": phase == "cold_start",
+    }
+    otherwise = benchmark.case.measure if benchmark.case else "run"
+    return next((kind for kind, shown in signs.items() if shown), otherwise)
+
+
+def _rows_in_view(benchmark: Benchmark, view: View) -> list[Layer]:
+    if not benchmark.layers:
+        raise UsageError(f"{benchmark.name} has no layers.", "Make it with count or profile.")
+    if view.by == "module":
+        return view.rows(benchmark.layers)
+    by_type = view.by == "type" and benchmark.types
+    return view.rows(benchmark.types if by_type else benchmark.operators)
 
 
 class Comparison(Struct):
@@ -190,30 +227,34 @@ class Comparison(Struct):
     replicates: int = 0
     gate: Literal["passed", "failed", "undecided"] | None = None
     advice: str = ""
-    output_difference: dict[str, Any] | None = None
+    output_difference: OutputDifference | None = None
     differing_conditions: dict[str, list[Any]] = {}
     layers: list[LayerChange] = []
 
     def sentence(self, candidate: str) -> str:
-        low, high = self.interval or (0.0, float("inf"))
-        if self.verdict == "equivalent":
-            within = f"{self.margin * 100:g}%"
-            return f"{candidate} is equivalent within {within} ({low:.3f} to {high:.3f})"
-        ratio = self.ratio
-        if self.verdict == "faster":
-            ratio, low, high = 1 / ratio, 1 / high, 1 / low
-        digits = 3 if high < 1.1 else 2
-        span = f"{low:.{digits}f} to {high:.{digits}f}" if self.interval else "no interval"
-        if self.verdict == "inconclusive":
-            return f"{candidate} is inconclusive: {ratio:.{digits}f}x the time ({span})"
-        return f"{candidate} is {ratio:.{digits}f}x {self.verdict} ({span})"
+        return "{} is {} ({})".format(candidate, *verdict_and_bounds(self))
+
+
+def verdict_and_bounds(comparison: Comparison) -> tuple[str, str]:
+    """Such as "1.42x faster" and "1.40 to 1.44"."""
+    verdict, ratio = comparison.verdict, comparison.ratio
+    low, high = comparison.interval or (0.0, float("inf"))
+    if verdict == "equivalent":
+        return f"equivalent within {comparison.margin * 100:g}%", f"{low:.3f} to {high:.3f}"
+    if verdict == "faster":
+        ratio, low, high = 1 / ratio, 1 / high, 1 / low
+    digits = 3 if high < 1.1 else 2
+    bounds = f"{low:.{digits}f} to {high:.{digits}f}" if comparison.interval else "no interval"
+    if verdict == "inconclusive":
+        return f"inconclusive: {ratio:.{digits}f}x the time", bounds
+    return f"{ratio:.{digits}f}x {verdict}", bounds
 
 
 class Result(Struct):
     """Raw samples, the conditions under which they were taken, and notices."""
 
     benchmarks: list[Benchmark]
-    environment: dict[str, Any] = field(default_factory=dict)
+    environment: Environment = {}
     notices: list[Notice] = []
     comparisons: list[Comparison] = []
 
@@ -249,7 +290,7 @@ class Result(Struct):
         threshold_ns: float | None = None,
     ) -> list[Layer]:
         """The rows of a count or a profile. `path` is one or more paths or globs."""
-        return View(by, path, depth, top, threshold_ns).rows(self._only())
+        return _rows_in_view(self._only(), View(by, path, depth, top, threshold_ns))
 
     def narrowed(self, view: View) -> Result:
         """A copy whose layers are only the rows of a view, which `metrics["view"]` records."""
@@ -258,8 +299,8 @@ class Result(Struct):
         def narrow(each: Benchmark) -> Benchmark:
             # Beside profiles, a count is not held to a threshold of time.
             own = view if each.series or not timed else dataclasses.replace(view, threshold_ns=None)
-            note = {"view": dataclasses.asdict(own)}
-            return replace(each, layers=own.rows(each), metrics=each.metrics | note)
+            note: Metrics = {"view": dataclasses.asdict(own)}
+            return replace(each, layers=_rows_in_view(each, own), metrics=each.metrics | note)
 
         benchmarks = [narrow(each) if each.layers else each for each in self.benchmarks]
         return replace(self, benchmarks=benchmarks)
@@ -275,19 +316,10 @@ class Result(Struct):
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(document))
         return plain
 
+    # Python and Jupyter ask the object itself to be shown. The views lie above the data model, so
+    # these two look theirs up by name, as the table of outputs does.
     def _repr_html_(self) -> str:
-        return notebook.fragment(self)
+        return str(pkgutil.resolve_name("torchbench_native.report.notebook:html")(self))
 
     def __repr__(self) -> str:
-        shown = 10
-        summed_up = overview(self)
-        lines = [inert(str(each)) for each in summed_up.statements] if summed_up else []
-        for each in self.benchmarks[:shown]:
-            lines += [f"{inert(each.name)} {series!r}" for series in each.series[:1]]
-            lines += [f"{inert(each.name)}: {each.counts}"] if each.counts else []
-            lines += [inert(f"{each.name} failed: {each.error}")] if each.error else []
-        if len(self.benchmarks) > shown:
-            lines.append(f"and {len(self.benchmarks) - shown} more")
-        lines += [inert(each.sentence(each.candidate)) for each in self.comparisons]
-        lines += [inert(f"notice: {notice.message}") for notice in self.notices]
-        return "<Result " + "\n        ".join(lines) + ">"
+        return str(pkgutil.resolve_name("torchbench_native.report.notebook:text")(self))

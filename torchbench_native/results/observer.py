@@ -7,15 +7,18 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import IO, Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results import sources
+from torchbench_native.results import streams
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.observer_rows import Row
 from torchbench_native.results.observer_scan import Damage, Footer, PlainRow, plain_rows, scan
-from torchbench_native.results.text import counted, nanoseconds_in, storable
+from torchbench_native.text import counted, nanoseconds_in, storable
+
+if TYPE_CHECKING:
+    from torchbench_native.results.contents import LogFacts
 
 Log = str | os.PathLike[str] | IO[Any] | Iterable[str] | Iterable[bytes]
 
@@ -24,10 +27,12 @@ _DAMAGE_STORED = 1000
 
 
 class _Collector:
+    """Gathers the rows of one log after another."""
+
     def __init__(self) -> None:
         self.benchmarks: dict[tuple[str, str, str | None], Benchmark] = {}
         self.notices: dict[Notice, None] = {}
-        self.logs: list[dict[str, Any]] = []
+        self.logs: list[LogFacts] = []
         self._mislabelled: list[tuple[str, list[float], int, int]] = []
         self._first_units: dict[tuple[str, str], str] = {}
 
@@ -37,13 +42,13 @@ class _Collector:
         self._damaged = self._rows = self._latencies_checked = 0
         line = 1
         try:
-            for piece in sources.whole_lines(chunks):
+            for piece in streams.whole_lines(chunks):
                 rows = plain_rows(piece)
                 if rows is None or not self._add_plain(rows):
                     for found in scan(piece, line):
                         self._add(found, name)
                 line += piece.count(b"\n")
-        except sources.CutOffError as error:
+        except streams.CutOffError as error:
             message = f"{name} is cut off or damaged after line {line - 1} ({error})."
             self._notice("cut_off_log", message, "What came before was read. Copy it again.")
         self._finish_log(name, lines=line - 1)
@@ -100,6 +105,7 @@ class _Collector:
                 name if own_unit is None else f"{name} ({own_unit})",
                 {"format": "observer_log", "origin": row.origin},
                 [series],
+                kind="log",
             )
         return self.benchmarks[key].series[0], scale
 
@@ -109,15 +115,15 @@ class _Collector:
         return series.runs[-1].samples
 
     def _add_extras(self, series: Series, row: Row, scale: float) -> None:
-        assert series.observer is not None
+        fields = cast("dict[str, Any]", series.observer)
         for name, value in row.extras.items():
             if name == "summary" and scale != 1:
                 value = {k: v if v is None or k == "cv" else v * scale for k, v in value.items()}
-            if series.observer.setdefault(name, value) == value:
+            if fields.setdefault(name, value) == value:
                 continue
             kept = "first" if name == "info_string" else "last"  # as FAI-PEP does
             if kept == "last":
-                series.observer[name] = value
+                fields[name] = value
             message = f"{row.type} {row.metric} has more than one {name}."
             self._notice("conflicting_rows", message, f"The {kept} was kept.")
 
@@ -191,15 +197,15 @@ def parse_logs(logs: Iterable[Log]) -> Result:
         if isinstance(log, bytes):
             log = io.BytesIO(log)
         if isinstance(log, str | os.PathLike):
-            with sources.open_binary(log) as stream:
-                collector.read(storable(log), sources.utf8_chunks(stream))
+            with streams.open_binary(log) as stream:
+                collector.read(storable(log), streams.utf8_chunks(stream))
             continue
         name = getattr(log, "name", None)
         name = storable(name) if isinstance(name, str) else "the log"
         if isinstance(log, io.BufferedIOBase | io.RawIOBase):
-            collector.read(name, sources.utf8_chunks(cast("IO[bytes]", log)))
+            collector.read(name, streams.utf8_chunks(cast("IO[bytes]", log)))
         else:
-            collector.read(name, sources.chunks_of_lines(log))
+            collector.read(name, streams.chunks_of_lines(log))
     collector.settle_mislabelled()
     benchmarks = list(collector.benchmarks.values())
     return Result(benchmarks, {"logs": collector.logs}, list(collector.notices))

@@ -21,7 +21,7 @@ _FOOTER = re.compile(
 _RECORD_TO_LINE_END = re.compile(rb"Observer (\{.*\})")
 # Bytes that are not UTF-8 are read as Latin-1, which keeps a Windows micro sign.
 _AS_LATIN_1 = "torchbench_native.latin-1"
-codecs.register_error(_AS_LATIN_1, lambda bad: (chr(bad.object[bad.start]), bad.start + 1))  # type: ignore[attr-defined]
+codecs.register_error(_AS_LATIN_1, lambda bad: (chr(bad.object[bad.start]), bad.start + 1))  # type: ignore[arg-type]
 
 
 @dataclass

@@ -6,13 +6,27 @@ from typing import Any
 
 import msgspec
 
+from torchbench_native.results import contents
 from torchbench_native.results.files import as_json
 from torchbench_native.results.model import SCHEMA, Result
 from torchbench_native.stats.summary import Summary
 
+# The fields that are read as plain dictionaries.
+_CONTENTS: dict[tuple[str, str], Any] = {
+    **{(owner, "environment"): contents.Environment for owner in ("Result", "Origin", "Case")},
+    ("Benchmark", "model"): contents.ModelFacts,
+    ("Benchmark", "settings"): contents.Settings,
+    ("Benchmark", "metrics"): contents.Metrics,
+    ("Series", "observer"): contents.ObserverFields | None,
+    ("Comparison", "output_difference"): contents.OutputDifference | None,
+}
+
 
 def schema() -> dict[str, Any]:
-    (result, summary), definitions = msgspec.json.schema_components((Result, Summary))
+    types = (Result, Summary, *_CONTENTS.values())
+    (result, summary, *described), definitions = msgspec.json.schema_components(types)
+    for (owner, name), schema in zip(_CONTENTS, described, strict=True):
+        definitions[owner]["properties"][name] = schema
     top = definitions["Result"]
     top["properties"] = {"schema": {"const": SCHEMA}, **top["properties"]}
     top["required"] = ["schema", *top["required"]]

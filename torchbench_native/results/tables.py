@@ -5,12 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from torchbench_native.results.contents import Metrics
 from torchbench_native.results.notices import Notice
+
+Row = dict[str, Any]  # the fields of a Layer or of Counts, which Benchmark.with_tables checks
 
 
 @dataclass
 class Tables:
-    fields: dict[str, Any]  # a Benchmark's counts, layers, operators and types, as plain data
-    metrics: dict[str, Any]
-    notices: list[Notice]
+    """A Benchmark's fields of the same names, as plain data."""
+
+    layers: list[Row] = field(default_factory=list)
+    operators: list[Row] = field(default_factory=list)
+    types: list[Row] = field(default_factory=list)
+    counts: Row | None = None
+    metrics: Metrics = field(default_factory=Metrics)
+    notices: list[Notice] = field(default_factory=list)
     samples: dict[str, list[float]] = field(default_factory=dict)  # nanoseconds, by phase

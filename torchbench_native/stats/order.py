@@ -1,14 +1,15 @@
-"""Order statistics. Importing NumPy would double the time of a small `parse`, so it waits."""
+"""Order statistics."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-WORTH_NUMPY = 20_000
+_WORTH_NUMPY = 20_000
 
 
 def ordered(values: Sequence[float]) -> list[float]:
-    if len(values) < WORTH_NUMPY:
+    """NumPy sorts faster, but importing it would double the time of a small `parse`."""
+    if len(values) < _WORTH_NUMPY:
         return sorted(map(float, values))
     import numpy
 
@@ -28,11 +29,7 @@ def percentile(ascending: Sequence[float], rank: float) -> float:
 
 
 def median(values: Sequence[float]) -> float:
-    if len(values) < WORTH_NUMPY and not hasattr(values, "dtype"):
-        return percentile(ordered(values), 50)
-    import numpy
-
-    return float(numpy.median(values))
+    return percentile(ordered(values), 50)
 
 
 def stretch_medians(samples: Sequence[float], count: int) -> list[float]:

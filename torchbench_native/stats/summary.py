@@ -6,10 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, cast
 
 from torchbench_native.stats.intervals import Interval, Scope, mean_and_stdev, median_interval
-from torchbench_native.stats.order import WORTH_NUMPY, median, ordered, percentile
+from torchbench_native.stats.order import median, ordered, percentile
 
 _PERCENTILES = (0, 10, 50, 90, 99, 100)
 _SAMPLES_BEYOND_A_TAIL = 10
@@ -51,42 +50,14 @@ def summarize(runs: Sequence[Sequence[float]], wander: float = 0.0) -> Summary |
     runs = [run for run in runs if len(run)]
     if not runs:
         return None
-    values: Any
-    if sum(map(len, runs)) < WORTH_NUMPY:
-        runs = [list(map(float, run)) for run in runs]
-        values = list(chain(*runs))
-        mean, stdev = mean_and_stdev(values)
-        ascending = ordered(values)
-        middle = percentile(ascending, 50)
-        deviation = median([abs(value - middle) for value in ascending])
-    else:
-        import numpy
-
-        runs = [cast("Sequence[float]", numpy.asarray(run, dtype=float)) for run in runs]
-        values = numpy.concatenate(runs)
-        mean, stdev = float(values.mean()), float(values.std())
-        ascending = cast("list[float]", numpy.sort(values))
-        deviation = median(abs(values - percentile(ascending, 50)))
-    p0, p10, p50, p90, p99, p100 = (float(percentile(ascending, p)) for p in _PERCENTILES)
-    cv = stdev / mean if mean else None
+    values = list(chain(*runs))
+    ascending, (mean, stdev) = ordered(values), mean_and_stdev(values)
+    p0, p10, p50, p90, p99, p100 = (percentile(ascending, rank) for rank in _PERCENTILES)
+    deviation = median([abs(value - p50) for value in ascending])
     interval, scope = median_interval(runs, p50, values)
     error = max(p50 - interval[0], interval[1] - p50) / abs(p50) if interval and p50 else None
     if scope == "processes" and interval is not None:
         below, above = (math.hypot(math.log(end / p50), math.log1p(wander)) for end in interval)
         interval = p50 / math.exp(below), p50 * math.exp(above)
-    return Summary(
-        len(values),
-        mean,
-        stdev,
-        p0,
-        p10,
-        p50,
-        p90,
-        p99,
-        p100,
-        deviation,
-        cv,
-        interval,
-        scope,
-        error,
-    )
+    percentiles, cv = (p0, p10, p50, p90, p99, p100), stdev / mean if mean else None
+    return Summary(len(values), mean, stdev, *percentiles, deviation, cv, interval, scope, error)

@@ -26,7 +26,7 @@ from torchbench_native.models import inspection
 from torchbench_native.models.spec import Live, ModelSpec, check_limits, whole_number
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import counted, listed, storable
+from torchbench_native.text import counted, listed, storable
 
 _MOST_STARTS = 1000
 
@@ -55,7 +55,7 @@ def _time(sound: Sequence[Candidate], plan: Plan, pool: WorkerPool) -> Result:
             result = contest.measure()
             logs = [[0.0] * len(contest.replicates[0]), *contest.replicates]
     for benchmark, candidate in zip(result.benchmarks, sound, strict=True):
-        benchmark.conversion = candidate.facts
+        benchmark.kind, benchmark.conversion = "form", candidate.facts
         benchmark.series += candidate.series
         benchmark.metrics["peak_bytes"] = candidate.peak_bytes
     ranking.rank_steady(result.benchmarks, logs, plan.margin)

@@ -14,7 +14,7 @@ import msgspec
 from torchbench_native.errors import UsageError
 from torchbench_native.models.inspection import sha256
 from torchbench_native.results.files import as_json, write_atomically
-from torchbench_native.results.text import storable
+from torchbench_native.text import storable
 
 _INDEX = "torchbench-formats.json"
 

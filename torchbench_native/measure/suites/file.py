@@ -21,8 +21,8 @@ from torchbench_native.measure.suites.tasks import MOST_CASES, Task, case_name
 from torchbench_native.models.input_syntax import parse_inputs
 from torchbench_native.models.spec import ModelSpec, make_spec, source_of
 from torchbench_native.results.cases import Case
-from torchbench_native.results.sources import CutOffError, open_binary, utf8_chunks
-from torchbench_native.results.text import counted, storable
+from torchbench_native.results.streams import CutOffError, open_binary, utf8_chunks
+from torchbench_native.text import counted, storable
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -16,7 +16,7 @@ import msgspec
 
 from torchbench_native.errors import UsageError
 from torchbench_native.results.model import Result
-from torchbench_native.results.text import storable
+from torchbench_native.text import storable
 
 _NAME = r"\.(\d{8}T\d{6}-\d{6})\.[0-9a-f]+\.jsonl"
 _RUN_FORMAT = "%Y%m%dT%H%M%S-%f"

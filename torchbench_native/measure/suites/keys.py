@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Mapping
-from typing import Any, get_args
+from typing import Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.measure.plan import MOST_ITERATIONS, Plan
@@ -13,7 +13,6 @@ from torchbench_native.measure.workers import interpreter
 from torchbench_native.models import quantities
 from torchbench_native.models.input_syntax import dtype_named, parse_inputs
 from torchbench_native.models.spec import ALLOCATORS, DEVICE, LIMITS, ModelFile, whole_number
-from torchbench_native.results.cases import Measure
 
 Reader = Callable[[Any], Any]
 
@@ -99,7 +98,7 @@ def _table(value: Any) -> dict[str, Any]:
 
 _SWITCHES = ("train", "optimize", "compile", "flush_l2", "mmap", "allow_pickle")
 AXES: dict[str, Reader] = {
-    "measure": _each(_one_of(*get_args(Measure)), ","),
+    "measure": _each(_one_of("run", "load", "cold", "count", "profile"), ","),
     "input": _calls,
     "batch_size": _each(_limited("batch_size"), ","),
     "threads": _each(_limited("threads"), ","),

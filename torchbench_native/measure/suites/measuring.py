@@ -17,7 +17,7 @@ from torchbench_native.measure.suites.tasks import Task
 from torchbench_native.models.spec import ModelSpec
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import storable
+from torchbench_native.text import storable
 
 # A job that is being ended may lose its models a moment before it hears so itself.
 _SIGNAL_SECONDS = 0.2

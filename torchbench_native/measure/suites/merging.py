@@ -14,7 +14,7 @@ from torchbench_native.measure.suites.measuring import unmeasured
 from torchbench_native.measure.suites.tasks import Task
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import counted, listed
+from torchbench_native.text import counted, listed
 
 NOT_REACHED = "The run had not come to this case."
 

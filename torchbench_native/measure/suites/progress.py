@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from torchbench_native.results.model import Benchmark
-from torchbench_native.results.text import duration
+from torchbench_native.text import duration
 
 Tell = Callable[[str], None]
 

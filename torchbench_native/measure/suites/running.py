@@ -24,7 +24,7 @@ from torchbench_native.measure.suites.team import Team, under_torchrun
 from torchbench_native.results import files
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.text import storable
+from torchbench_native.text import storable
 
 # The whole result is rewritten as often as this share of the time allows.
 _SAVING_SHARE = 0.02

@@ -1,0 +1,112 @@
+"""Headings, sentences, tables and charts: what a view builds and a renderer draws."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torchbench_native.results.notices import Notice
+
+
+@dataclass
+class Paragraph:
+    """A `detail` explains what stands above it."""
+
+    text: str
+    detail: bool = False
+    lead: str = ""  # the words before the text, which stand out
+    wraps: bool = True  # a path must stay in one piece
+
+
+@dataclass
+class Statement:
+    """An answer, and how sure it is."""
+
+    subject: str  # the user's own name for it
+    figure: str
+    certainty: str
+    details: list[str] = field(default_factory=list)
+    verdict: str = ""
+
+    def __str__(self) -> str:
+        said = f"{self.subject}: {self.figure}"
+        return f"{said} ({self.certainty})" if self.certainty else said
+
+
+@dataclass
+class Answer:
+    """The statements that a reader came for."""
+
+    statements: Sequence[Statement]
+
+
+@dataclass
+class Notes:
+    """A result's notices."""
+
+    notices: Sequence[Notice]
+
+
+@dataclass
+class Table:
+    """Cells that are text already. A row may leave its last ones out."""
+
+    header: Sequence[str]  # or none
+    rows: Sequence[Sequence[str]]
+    numbers: Collection[int] = ()  # the columns that are aligned to the right
+    notes: Sequence[str] = ()  # a sentence for each row, if any has one
+    detail: bool = True  # it belongs to the heading above it
+
+    def filled(self) -> list[list[str]]:
+        """The header, if there is one, and the rows, all of one length."""
+        lines = [self.header, *self.rows] if self.header else self.rows
+        count = max([1, *map(len, lines)])
+        return [[*line, *[""] * (count - len(line))] for line in lines]
+
+    def with_notes_as_a_column(self) -> Table:
+        if not self.notes:
+            return self
+        rows = [[*row, note] for row, note in zip(self.rows, self.notes, strict=True)]
+        return Table([*self.header, "note"], rows, self.numbers)
+
+
+@dataclass
+class Facts:
+    """Names and values, under a title that folds them away."""
+
+    title: str
+    pairs: Sequence[tuple[str, str]]
+    folded: bool = True
+
+
+@dataclass
+class Chart:
+    """`kind` names a macro in renderers/assets/charts.html. Only the HTML page draws it."""
+
+    kind: str
+    data: dict[str, Any]
+
+
+@dataclass
+class Section:
+    """Blocks that belong together, set apart from those before them."""
+
+    blocks: Sequence[Block]
+    title: str = ""
+    subtitle: str = ""
+    name: str = ""  # for a page's style sheet and links
+    folded: bool = False
+
+
+Block = Paragraph | Answer | Notes | Table | Facts | Chart | Section
+
+
+@dataclass
+class Document:
+    """The title, the byline and the footer are for a medium that has a frame round its text."""
+
+    blocks: Sequence[Block]
+    title: str = "Result"
+    byline: Sequence[str] = ()
+    footer: Sequence[str] = ()

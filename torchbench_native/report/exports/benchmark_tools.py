@@ -1,0 +1,112 @@
+"""The formats that other benchmark tools read. Each takes every benchmark's headline times."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from torchbench_native.errors import UsageError
+from torchbench_native.results.files import as_json
+from torchbench_native.results.model import Benchmark, Result, Series
+from torchbench_native.stats.summary import Summary
+from torchbench_native.text import distinct, figure, inert
+
+
+@dataclass
+class _Timing:
+    """A benchmark's headline, under the name that a tracker will follow."""
+
+    name: str
+    benchmark: Benchmark
+    series: Series  # in nanoseconds
+    summary: Summary
+
+
+def _identity(benchmark: Benchmark) -> tuple[str, ...]:
+    return (benchmark.origin or benchmark).name, *(each.phase for each in benchmark.series[:1])
+
+
+def _timings(result: Result) -> list[_Timing]:
+    found = []
+    own_names = Counter(map(_identity, result.benchmarks))
+    for each in result.benchmarks:
+        if each.error and (each.case or each.conversion):
+            continue  # one among many, whose absence says enough
+        if each.error:
+            raise UsageError(
+                f"The measurement of {each.name} is incomplete, which this format cannot say.",
+                "Measure it again, or use .json.",
+            )
+        headline = each.headline
+        if (series := headline and headline.in_nanoseconds()) and (summary := series.summary):
+            # A tracker follows a benchmark by its name, so the file's is added only if it must be.
+            name = (each.origin or each).name if own_names[_identity(each)] == 1 else each.name
+            name += "" if each.series[0].observer else f" {series.phase}"
+            found.append(_Timing(inert(name).strip() or "unnamed", each, series, summary))
+    if not found:
+        raise UsageError("This format is for times, and the result has none.", "Use another.")
+    for timing, name in zip(found, distinct([each.name for each in found]), strict=True):
+        timing.name = name
+    return found
+
+
+def pyperf(result: Result) -> str:
+    benchmarks = []
+    for each in _timings(result):
+        if each.summary.p0 <= 0:
+            raise UsageError(
+                f"{each.name} has a sample of {each.summary.p0:g}; pyperf needs times above 0.",
+                "Measure it again in a finer unit.",
+            )
+        runs = [
+            {"values": [ns / 1e9 for ns in run.samples]}
+            | ({"warmups": [[1, ns / 1e9] for ns in run.warmup]} if run.warmup else {})
+            for run in each.series.runs
+            if run.samples
+        ]
+        benchmarks.append({"metadata": {"name": each.name, "unit": "second"}, "runs": runs})
+    known = {"cpu_model_name": "cpu", "torch_version": "torch", "platform": "system"}
+    metadata = {
+        name: inert(str(result.environment.get(key) or "")).strip() for name, key in known.items()
+    }
+    shared = {name: value for name, value in metadata.items() if value}
+    return as_json({"version": "1.0", "metadata": shared, "benchmarks": benchmarks})
+
+
+def google_benchmark(result: Result) -> str:
+    rows = []
+    for each in _timings(result):
+        cores = each.benchmark.metrics.get("cores_busy", 1)
+        samples = [(run.batch, ns) for run in each.series.runs for ns in run.samples]
+        common = {"name": each.name, "run_name": each.name, "run_type": "iteration", "threads": 1}
+        rows += [
+            common
+            | {"repetitions": len(samples), "repetition_index": index, "iterations": batch}
+            | {"real_time": ns, "cpu_time": ns * cores, "time_unit": "ns"}
+            for index, (batch, ns) in enumerate(samples)
+        ]
+    known = result.environment
+    context: dict[str, Any] = {"date": known.get("time"), "num_cpus": known.get("cores")}
+    context["cpu_time"] = "not sampled: real_time, times the run's mean of busy cores where known"
+    return as_json({"context": context, "benchmarks": rows})
+
+
+def github_action(result: Result) -> str:
+    """For `tool: customSmallerIsBetter`. One unit always, since it compares values as they are."""
+    rows = []
+    for each in _timings(result):
+        middle, bounds = each.summary.p50, each.summary.interval
+        row = {"name": each.name, "unit": "us", "value": middle / 1e3}
+        if bounds:
+            row["range"] = f"\u00b1 {figure(max(middle - bounds[0], bounds[1] - middle) / 1e3, 3)}"
+        rows.append(row | {"extra": f"median of {each.summary.n} samples"})
+    return as_json(rows)
+
+
+def bencher(result: Result) -> str:
+    document = {}
+    for each in _timings(result):
+        bounds = zip(("lower_value", "upper_value"), each.summary.interval or (), strict=False)
+        document[each.name] = {"latency": {"value": each.summary.p50, **dict(bounds)}}
+    return as_json(document)

@@ -1,0 +1,38 @@
+"""CSV, which holds one table."""
+
+from __future__ import annotations
+
+import csv
+import io
+
+from torchbench_native.report.views import sheets
+from torchbench_native.results.model import Result
+from torchbench_native.text import inert
+
+
+def _text(cell: sheets.Cell) -> sheets.Cell:
+    """A spreadsheet would run text that starts like a formula, even after a `;` that splits it."""
+    if not isinstance(cell, str):
+        return cell
+    parts = inert(cell).split(";")
+    return ";".join(f"'{p}" if p.lstrip(' "').startswith(tuple("=+-@")) else p for p in parts)
+
+
+def _render(table: sheets.Sheet) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(table.header)
+    writer.writerows([_text(cell) for cell in row] for row in table.rows)
+    return text.getvalue()
+
+
+def main_table(result: Result) -> str:
+    """The overview, if there is one; the layers of counts and profiles; otherwise the summary."""
+    if (overview := sheets.overview(result)).header:
+        return _render(overview)
+    layered = not result.comparisons and all(each.layers for each in result.benchmarks)
+    return _render(sheets.layers(result) if layered else sheets.summary(result))
+
+
+def samples(result: Result) -> str:
+    return _render(sheets.samples(result))

@@ -1,0 +1,58 @@
+"""FAI-PEP's report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from torchbench_native.results.files import as_json
+from torchbench_native.results.model import Benchmark, Result, Run, Series
+
+_STATISTICS = ("mean", "p0", "p10", "p50", "p90", "p100", "stdev", "MAD", "cv")
+
+
+def _entry(series: Series, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Like FAI-PEP, a summary or a count that the log gave wins over a computed one."""
+    entry = {"type": fields["type"], "metric": fields["metric"], "unit": series.unit}
+    if summary := series.summary:
+        statistics = {name: getattr(summary, name) for name in _STATISTICS}
+        entry |= {"values": series.samples, "summary": statistics, "num_runs": summary.n}
+    given = ("info_string", "summary", "num_runs")
+    return entry | {name: fields[name] for name in given if name in fields}
+
+
+def _measured_entry(benchmark: Benchmark, kind: str) -> dict[str, Any]:
+    headline = benchmark.series[0]
+    runs = [Run(run.process, samples=[ns / 1000 for ns in run.samples]) for run in headline.runs]
+    return _entry(Series(headline.phase, "us", runs), {"type": kind, "metric": "latency"})
+
+
+def document(result: Result) -> dict[str, Any]:
+    meta: dict[str, Any] = {"framework": "pytorch", **result.environment}
+    meta["notices"] = result.notices
+    data = {}
+    for benchmark in result.benchmarks:
+        if benchmark.counts:
+            meta.setdefault("counts", {})[benchmark.name] = benchmark.counts
+        if benchmark.error:
+            meta.setdefault("errors", {})[benchmark.name] = benchmark.error
+        if not benchmark.series:
+            continue
+        series = benchmark.series[0]
+        origin = benchmark.model.get("origin", "record")
+        if series.observer is None:
+            kind = "NET" if len(result.benchmarks) == 1 else benchmark.name
+            data[f"{kind} latency"] = _measured_entry(benchmark, kind)
+            meta.setdefault("models", {})[kind] = benchmark.model | {"phase": series.phase}
+        elif origin == "record":
+            data[benchmark.name] = _entry(series, series.observer)
+        elif summary := series.summary:
+            # FAI-PEP makes no data of these, so they stay out of its table.
+            meta.setdefault(origin, {})[series.phase] = summary.p50
+    if result.comparisons:
+        meta["comparisons"] = result.comparisons
+    return {"meta": meta, "data": data}
+
+
+def render(result: Result) -> str:
+    return as_json(document(result))

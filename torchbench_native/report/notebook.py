@@ -1,0 +1,49 @@
+"""How a Result shows itself, in Jupyter and at Python's prompt."""
+
+from __future__ import annotations
+
+from torchbench_native.report.document import Answer, Block, Document, Notes, Paragraph
+from torchbench_native.report.renderers import notebook
+from torchbench_native.report.views import answer, statistics
+from torchbench_native.report.views.layer_rows import short_table
+from torchbench_native.report.views.overviews import overview_of
+from torchbench_native.results.model import Result
+from torchbench_native.text import inert
+
+_MOST = 10
+_COLUMNS = ("", "median", "samples", "fastest", "spread", "p99")
+
+
+def _document(result: Result) -> Document:
+    notes = Notes(result.notices[:_MOST])
+    if overview := overview_of(result):
+        return Document([Answer(overview.statements), notes, overview.table()])
+    statements, more = answer.statements(result, _MOST)
+    blocks: list[Block] = [Answer(statements)]
+    if more:
+        blocks.append(Paragraph(f"and {more:,} more"))
+    blocks += [
+        notes,
+        statistics.table(statistics.headlines(result.benchmarks[:_MOST]), _COLUMNS, "-"),
+    ]
+    if len(result.benchmarks) == 1 and result.benchmarks[0].layers:
+        blocks.append(short_table(result.benchmarks[0]))
+    return Document(blocks)
+
+
+def html(result: Result) -> str:
+    return notebook.render(_document(result))
+
+
+def text(result: Result) -> str:
+    overview = overview_of(result)
+    lines = [str(each) for each in overview.statements] if overview else []
+    for each in result.benchmarks[:_MOST]:
+        lines += [f"{each.name} {series!r}" for series in each.series[:1]]
+        lines += [f"{each.name}: {each.counts}"] if each.counts else []
+        lines += [f"{each.name} failed: {each.error}"] if each.error else []
+    if len(result.benchmarks) > _MOST:
+        lines.append(f"and {len(result.benchmarks) - _MOST} more")
+    lines += [each.sentence(each.candidate) for each in result.comparisons]
+    lines += [f"notice: {notice.message}" for notice in result.notices]
+    return "<Result " + "\n        ".join(map(inert, lines)) + ">"

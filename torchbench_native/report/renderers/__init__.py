@@ -1,0 +1,1 @@
+"""Each draws any Document, and escapes the users' text in it for its own medium."""

@@ -1,0 +1,130 @@
+"""Charts of figures: ratios, a cold start's phases, changes by layer, and history."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+
+from torchbench_native.report.document import Section
+from torchbench_native.report.views.charts.axes import Axis, Unit
+from torchbench_native.report.views.charts.section import chart_section
+from torchbench_native.report.views.timings import cold_label
+from torchbench_native.results.combined import History
+from torchbench_native.results.layers import LayerChange
+from torchbench_native.results.model import COLD_PHASES, UNTIL_FIRST_ANSWER, Benchmark, Comparison
+from torchbench_native.text import counted, duration, span, time_writer
+
+_CHANGES_SHOWN = 15
+
+
+def ratios(comparisons: Sequence[Comparison]) -> Section:
+    margins = [(1 / (1 + each.margin), 1 + each.margin) for each in comparisons]
+    ends = [end for each in comparisons for end in (each.ratio, *(each.interval or ()))]
+    ends += [end**2 for pair in margins for end in pair]
+    axis = Axis.over(min(ends), max(ends), Unit("candidate's time over the baseline's", 1), True)
+    rows = [
+        {
+            "name": each.candidate,
+            "value": f"{each.ratio:.3f}",
+            "verdict": each.verdict,
+            "at": axis.at(each.ratio),
+            "interval": each.interval and axis.between(*each.interval),
+            "margin": axis.between(*margin),
+            "tip": f"{each.sentence(each.candidate)}, against {each.baseline}; "
+            f"margin {each.margin * 100:g}%",
+        }
+        for each, margin in zip(comparisons, margins, strict=True)
+    ]
+    caption = "Each bar is a 95% interval. A difference counts only if all of it lies outside the "
+    caption += "shaded margin."
+    return chart_section(
+        "ratios", {"axis": axis, "rows": rows, "one": axis.at(1)}, "Ratios", "", caption
+    )
+
+
+def waterfall(benchmark: Benchmark, label: str) -> Section:
+    """Means, since those add up."""
+    phases = [s for name in COLD_PHASES if (s := benchmark.phase(name)) and s.samples]
+    means = [statistics.fmean(series.samples) for series in phases]
+    axis = Axis(0, 1.02 * sum(means), Unit.suiting(sum(means), "ns"))
+    rows, start, answered = [], 0.0, 0.0
+    for series, mean in zip(phases, means, strict=True):
+        name = cold_label(series.phase)
+        extent = span(min(series.samples), max(series.samples), time_writer(mean))
+        early = series.phase in UNTIL_FIRST_ANSWER
+        row = {"name": name, "value": f"{mean / 1e6:,.1f} ms", "early": early}
+        rows.append(row | {"bar": axis.between(start, start + mean), "tip": f"{name}: {extent}"})
+        start += mean
+        answered = start if early else answered
+    what = "first answer" if benchmark.phase("first_forward") else "loaded model"
+    starts = counted(len(benchmark.series[0].samples), "cold start")
+    caption = f"Means of {starts}. The line marks the {what}, after {duration(answered)}."
+    chart = {"axis": axis, "rows": rows, "answer": axis.at(answered)}
+    return chart_section("waterfall", chart, "Cold start", label, caption)
+
+
+def changes(comparison: Comparison) -> Section:
+    shown, rest = comparison.layers[:_CHANGES_SHOWN], comparison.layers[_CHANGES_SHOWN:]
+    every: list[tuple[str, float, LayerChange | None]]
+    every = [(each.label, each.difference_ns, each) for each in shown]
+    if rest:
+        every.append((counted(len(rest), "more row"), sum(e.difference_ns for e in rest), None))
+    sizes = [0.0, *(ns for _, ns, _ in every)]
+    largest = max(map(abs, sizes))
+    axis = Axis.over(min(sizes), max(sizes), Unit.suiting(largest, "ns"))
+    write, rows = time_writer(largest), []
+    for name, ns, row in every:
+        tip = name
+        if row is not None:
+            old, new = (
+                "absent" if v is None else write(v) for v in (row.baseline_ns, row.candidate_ns)
+            )
+            tip = f"{name} {row.type}: {old} before, {new} after. {row.doubt.capitalize()}"
+        verdict = "inconclusive" if not row or row.doubt else "slower" if ns > 0 else "faster"
+        value = ("+" if ns > 0 else "") + write(ns) + (" ?" if row and row.doubt else "")
+        bar = axis.between(min(ns, 0), max(ns, 0))
+        rows.append({"name": name, "value": value, "bar": bar, "verdict": verdict, "tip": tip})
+    name = f"{comparison.candidate} against {comparison.baseline}"
+    caption = "Changes in self time, which add up to the whole difference. A question mark means "
+    caption += "that the change is within the noise."
+    return chart_section(
+        "changes", {"axis": axis, "rows": rows, "zero": axis.at(0)}, "What changed", name, caption
+    )
+
+
+def history(found: History) -> Section:
+    points = found.points
+    ends = [end for p in points for end in (p.summary.p50, *(p.summary.interval or ()))]
+    first = points[0]
+    axis = Axis.over(min(ends), max(ends), Unit.suiting(first.summary.p50, first.series.true_unit))
+    write, width = first.series.writer(first.summary.p50), 100 / len(points)
+    rows = []
+    for index, point in enumerate(points):
+        summary = point.summary
+        low, high = (axis.at(end) for end in summary.interval or (summary.p50, summary.p50))
+        bounds = f" ({span(*summary.interval, write)})" if summary.interval else ""
+        when = str(point.origin.environment.get("time", ""))
+        step = f"{point.step - 1:+.0%}" if point.step else ""
+        lines = [point.label, when, write(summary.p50) + bounds, step and f"step of {step}"]
+        lines += [f"Incomplete: {point.error}"] if point.error else []
+        rows.append(
+            {
+                "x": round(width * (index + 0.5), 2),
+                "y": axis.at(summary.p50),
+                "interval": f"bottom:{low}%;height:{high - low:.2f}%",
+                "edge": round(width * index, 2),
+                "step": step,
+                "label": point.label,
+                "changed": point.changed,
+                "error": point.error,
+                "tip": "\n".join(filter(None, [*lines, *point.changed[:6]])),
+            }
+        )
+    line = " ".join(
+        f"{row['x']},{100 - axis.at(p.summary.p50):.2f}"
+        for row, p in zip(rows, points, strict=True)
+    )
+    caption = "Medians with 95% intervals, oldest first. These were measured apart, so a step may "
+    caption += "be the machine's."
+    chart = {"name": found.title, "axis": axis, "rows": rows, "line": line}
+    return chart_section("history", chart, "History", found.title, caption)

@@ -1,0 +1,82 @@
+"""Which rows of a count or a profile are shown unasked, and the short tables of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torchbench_native.report.document import Table
+from torchbench_native.results.layers import Layer, LayerChange
+from torchbench_native.results.model import Benchmark
+from torchbench_native.text import counted, scaled, time_unit, time_writer
+
+_ROWS_UNASKED = 40
+_CHANGES_SHOWN = 12
+_HEAVY_SHARE = 0.02
+
+
+def unasked(benchmark: Benchmark) -> tuple[list[Layer], int]:
+    """The tree, as deep as fits a screen, and how many rows are left out."""
+    rows = benchmark.layers
+    if "view" in benchmark.metrics:
+        return rows, 0
+    rows = [row for row in rows if row.calls or row.total_ns or row.parameters or row.macs]
+    if benchmark.metrics.get("rows") == "operators":
+        rows[1:] = sorted(rows[1:], key=lambda row: -(row.time("total")[0] or row.macs or 0))
+    if len(rows) <= _ROWS_UNASKED:
+        return rows, 0
+    deepest = max(1, sorted(row.depth for row in rows)[_ROWS_UNASKED] - 1)
+    kept = [row for row in rows if row.depth <= deepest][:_ROWS_UNASKED]
+    return kept, len(rows) - len(kept)
+
+
+def heavy(benchmark: Benchmark, threshold_ns: float | None) -> tuple[list[Layer], float, float]:
+    """The rows whose self time reaches a threshold, the time of all others, and the threshold."""
+    timed = [(row.time("self")[0] or 0, row) for row in benchmark.layers]
+    if "view" in benchmark.metrics:  # the rows that it lacks may have been heavy
+        timed = []
+    whole = sum(ns for ns, _ in timed)
+    least = _HEAVY_SHARE * whole if threshold_ns is None else threshold_ns
+    over = sorted((pair for pair in timed if pair[0] and pair[0] >= least), key=lambda p: -p[0])
+    return [row for _, row in over], max(0, whole - sum(ns for ns, _ in over)), least
+
+
+def macs_of(row: Layer) -> str:
+    known = scaled(row.macs) if row.macs else ""
+    return f"{known}+?" if row.uncounted else known
+
+
+def short_table(benchmark: Benchmark) -> Table:
+    """For a notebook or a pull request."""
+    rows, left_out = unasked(benchmark)
+    timed = any(row.total_ns is not None for row in rows)
+    write = time_writer(max((row.time("total")[0] or 0 for row in rows), default=0))
+    side = "device " if any(row.device_total_ns is not None for row in rows) else ""
+    titles = [f"{side}self", f"{side}total", "share"] if timed else []
+    header, cells = ["layer", "type", *titles, "parameters", "MACs"], []
+    for row in rows:
+        own, total = (write(row.time(part)[0] or 0) for part in ("self", "total"))
+        times = [own, total, f"{row.share or 0:.1%}"] if timed else []
+        parameters = scaled(row.parameters) if row.parameters else ""
+        cells.append([row.label, row.type, *times, parameters, macs_of(row)])
+    if left_out:
+        cells.append([f"{left_out:,} more"])
+    return Table(header, cells, range(2, len(header)))
+
+
+def change_table(changes: Sequence[LayerChange]) -> Table:
+    """The largest changes, then the rest and the sum."""
+    unit, scale = time_unit(max(max(c.baseline_ns or 0, c.candidate_ns or 0) for c in changes))
+
+    def total(some: Sequence[LayerChange]) -> str:
+        return f"{sum(each.difference_ns for each in some) / scale:+.3f}"
+
+    rows = []
+    for each in changes[:_CHANGES_SHOWN]:
+        times = each.baseline_ns, each.candidate_ns
+        sides = ("-" if ns is None else f"{ns / scale:.3f}" for ns in times)
+        label = f"{each.label} {each.type if each.type != 'operator' else ''}".strip()
+        rows.append([label, *sides, total([each]), each.doubt])
+    if rest := changes[_CHANGES_SHOWN:]:
+        rows.append([counted(len(rest), "more row"), "", "", total(rest)])
+    rows.append(["all", "", "", total(changes)])
+    return Table([f"self time, {unit}", "before", "after", "change", ""], rows, [1, 2, 3])

@@ -1,0 +1,22 @@
+"""The one table that sums up a ranking of formats, a suite, a sweep or replicas."""
+
+from __future__ import annotations
+
+from torchbench_native.report.views.overviews.cases import of_cases
+from torchbench_native.report.views.overviews.formats import of_formats
+from torchbench_native.report.views.overviews.overview import Overview
+from torchbench_native.report.views.overviews.replicas import of_replicas
+from torchbench_native.results.model import Result
+
+
+def overview_of(result: Result) -> Overview | None:
+    """None for any other kind of result, and for several results together."""
+    benchmarks = result.benchmarks
+    if not benchmarks or any(each.origin for each in benchmarks):
+        return None
+    if benchmarks[0].kind == "form":
+        return of_formats([(each, each.conversion) for each in benchmarks if each.conversion])
+    if benchmarks[0].kind == "replicas":
+        return of_replicas(benchmarks[0])
+    cases = [(each, each.case) for each in benchmarks if each.case]
+    return of_cases(result, cases) if cases else None

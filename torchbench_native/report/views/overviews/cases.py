@@ -1,0 +1,131 @@
+"""The cases of a suite or a sweep."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from torchbench_native.report.document import Statement
+from torchbench_native.report.views import answer
+from torchbench_native.report.views.overviews.overview import NOTE, Overview
+from torchbench_native.report.views.statistics import median_of
+from torchbench_native.results.cases import Case
+from torchbench_native.results.model import Benchmark, Comparison, Result
+from torchbench_native.text import counted, duration, figure, listed
+
+
+def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
+    summary = None if each.error or not each.headline else each.headline.summary
+    interval = summary and summary.interval
+    place = case.sweep and case.sweep.place
+    return {
+        "model": case.model,
+        "measure": case.measure,
+        "input": case.input,
+        "dtype": case.dtype,
+        "device": case.device,
+        "batch": case.batch_size,
+        "threads": case.threads,
+        "median": summary and summary.p50,
+        "+/-": max(abs(end / summary.p50 - 1) for end in interval)
+        if summary and interval
+        else None,
+        "p90": summary.p90 if summary and case.sweep and summary.supports(90) else None,
+        "items/s": each.items_per_second if summary and case.measure == "run" else None,
+        "MACs": each.counts and each.counts.macs,
+        "ratio": None,
+        "verdict": None if place == "behind" else place,
+        "host": case.host,
+        NOTE: each.error
+        or ("Some operators are uncounted." if each.counts and each.counts.uncounted else None),
+    }
+
+
+def _setting(case: Case) -> str:
+    parts = [case.batch_size and f"batch {case.batch_size}"]
+    parts.append(case.threads and counted(case.threads, "thread"))
+    return ", ".join(part for part in parts if part) or "as given"
+
+
+def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
+    budget = next(case.sweep.budget_ns for _, case in cases if case.sweep)
+    subject = "Most throughput" + (f" within {duration(budget, 3)}" if budget else "")
+    placed = {
+        place: [(each, case) for each, case in cases if case.sweep and case.sweep.place == place]
+        for place in ("best", "tied", "near budget")
+    }
+    details = [
+        f"{words} {'; '.join(_setting(case) for _, case in placed[place])}."
+        for place, words in (
+            ("tied", "Too close to tell from"),
+            ("near budget", "Too near the budget to tell:"),
+        )
+        if placed[place]
+    ]
+    if not placed["best"]:
+        return Statement(subject, "none", "no setting is clearly within it", details)
+    best, case = placed["best"][0]
+    rate, call = figure(best.items_per_second or 0, 3), duration(median_of(best, "forward") or 0, 3)
+    return Statement(subject, _setting(case), f"{rate} items/s, {call} a call", details)
+
+
+def _totals(result: Result) -> list[Statement]:
+    failed = sum(bool(each.error) for each in result.benchmarks)
+    outcome = f"{failed:,} without a result" if failed else "all measured"
+    found = [Statement("Suite", counted(len(result.benchmarks), "case"), outcome)]
+    if result.comparisons:
+        verdicts = Counter(each.verdict for each in result.comparisons)
+        gates = Counter(each.gate for each in result.comparisons if each.gate)
+        slower = [each.candidate for each in result.comparisons if each.gate == "failed"]
+        details = []
+        if gates:
+            outcomes = ", ".join(f"{n:,} {word}" for word, n in sorted(gates.items()))
+            details.append(f"--fail-if-slower: {outcomes}")
+        if slower:
+            details.append(f"Failed: {listed(slower)}")
+        rest = ", ".join(
+            f"{n:,} {word}" for word, n in sorted(verdicts.items()) if word != "slower"
+        )
+        headline = f"{verdicts['slower']:,} slower"
+        tone = "slower" if verdicts["slower"] else ""
+        found.append(Statement("Against the baselines", headline, rest, details, tone))
+    return found
+
+
+def _add_verdicts(comparisons: Sequence[Comparison], rows: dict[str, dict[str, Any]]) -> list[str]:
+    """The column holds one kind: those against an earlier result, if there is one."""
+    earlier = [each for each in comparisons if each.baseline not in rows]
+    remarks = []
+    if earlier:
+        label = earlier[0].baseline.removesuffix(f": {earlier[0].candidate}")
+        remarks.append(f"A ratio is the time over that in {label}.")
+    elif comparisons:
+        models = [*dict.fromkeys(rows[each.baseline]["model"] for each in comparisons)]
+        remarks.append(f"A ratio is the time over that of its baseline: {listed(models)}.")
+    for each in comparisons:
+        outside = each.baseline not in rows
+        if in_column := outside or not earlier:
+            verdict = f"{each.verdict}, fails" if each.gate == "failed" else each.verdict
+            rows[each.candidate] |= {"ratio": each.ratio, "verdict": verdict}
+        changes = answer.changed_conditions(each) if outside else []
+        if changes or not in_column:
+            verdict = f"{each.sentence(each.candidate)} against {each.baseline}"
+            remarks.append("; ".join([verdict, *changes]) + ".")
+    return remarks
+
+
+def of_cases(result: Result, cases: Sequence[tuple[Benchmark, Case]]) -> Overview:
+    rows = {each.name: _case_row(each, case) for each, case in cases}
+    remarks = _add_verdicts(result.comparisons, rows)
+    same = {}
+    for key in ("model", "measure", "input", "dtype", "device", "host"):
+        values = {row[key] for row in rows.values() if row[key] or key != "host"}
+        if len(values) == 1 and None not in values:
+            same[key] = f"on {values.pop()}" if key == "host" else values.pop()
+    swept = any(case.sweep for _, case in cases)
+    statements = [_best_setting(cases)] if swept else _totals(result)
+    title = ", ".join(same.values() if "model" in same else ["Several models", *same.values()])
+    slowed = {each.candidate for each in result.comparisons if each.verdict == "slower"}
+    slower = {index for index, name in enumerate(rows) if name in slowed}
+    return Overview(title, statements, list(rows.values()), remarks, same, slower)

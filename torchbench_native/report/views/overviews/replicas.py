@@ -1,0 +1,51 @@
+"""Replicas, beside one copy alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from torchbench_native.report.document import Statement
+from torchbench_native.report.views.overviews.overview import NOTE, Overview
+from torchbench_native.report.views.statistics import Row
+from torchbench_native.results.cases import Replica
+from torchbench_native.results.model import Benchmark
+from torchbench_native.text import counted, figure
+
+
+def _row(name: str, calls: Row, rate: float, replica: Replica | None = None) -> dict[str, Any]:
+    row: dict[str, Any] = {"replica": name, "cores": None, "device": None}
+    row |= {"median": calls.figure("p50"), "p90": calls.figure("p90"), "calls/s": rate, NOTE: None}
+    if replica is not None:
+        cores, lag = replica.cores, replica.straggles_by
+        row["cores"] = f"{cores[0]} to {cores[-1]}" if len(cores) > 4 else ",".join(map(str, cores))
+        row["device"] = None if replica.device == "cpu" else replica.device
+        row[NOTE] = lag and f"A straggler: {lag:.2f}x the others' time."
+    return row
+
+
+def of_replicas(benchmark: Benchmark) -> Overview:
+    found, series = benchmark.replication, benchmark.series[0]
+    assert found is not None
+    rows = [
+        _row(str(index), Row(benchmark, replace(series, runs=[run])), each.calls_per_second, each)
+        for index, (each, run) in enumerate(zip(found.replicas, series.runs, strict=True))
+    ]
+    if alone := benchmark.phase("forward_alone"):
+        rows.append(_row("one alone", Row(benchmark, alone), found.alone_calls_per_second))
+    count, batch = len(found.replicas), benchmark.settings.get("batch_size") or 1
+    rate, interval = found.calls_per_second, found.scaling_interval
+    bounds = (
+        "95%: {:.2f} to {:.2f}".format(*interval) if interval else "too few rounds for an interval"
+    )
+    items = f"{figure(rate * batch)} items/s, if {batch} is the batch" if batch > 1 else ""
+    statements = [
+        Statement("Total throughput", f"{figure(rate)} calls/s", items),
+        Statement("Scaling", f"{found.scaling:.2f}x one copy", f"{bounds}; the ideal is {count}"),
+    ]
+    threads = counted(benchmark.settings.get("threads", 1), "thread")
+    title = f"{benchmark.name}, {counted(count, 'replica')} of {threads}"
+    even = count > 1 and not any(each.straggles_by for each in found.replicas)
+    remarks = ["No replica is clearly behind the others."] if even else []
+    return Overview(title, statements, rows, remarks)

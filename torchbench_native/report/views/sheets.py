@@ -1,0 +1,240 @@
+"""A result as sheets for CSV and Excel, with numbers as numbers and units in the headers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torchbench_native.report.views.overviews import overview_of
+from torchbench_native.report.views.overviews.overview import NUMBERS
+from torchbench_native.report.views.statistics import every_phase
+from torchbench_native.results.layers import Layer
+from torchbench_native.results.model import Benchmark, Result, Series
+from torchbench_native.text import nanoseconds_in, shape_text
+
+Cell = str | int | float | bool | None
+_MS = 1e6
+
+
+@dataclass
+class Sheet:
+    """A table whose rows may come one at a time."""
+
+    header: list[str]
+    rows: Iterable[list[Cell]]
+
+
+def _without_empty_columns(header: list[str], rows: list[list[Cell]]) -> Sheet:
+    kept = [i for i in range(len(header)) if not rows or any(row[i] is not None for row in rows)]
+    return Sheet([header[i] for i in kept], [[row[i] for i in kept] for row in rows])
+
+
+class _Units:
+    """Milliseconds, unless a log holds other things: then each row names its own unit."""
+
+    def __init__(self, result: Result) -> None:
+        every = (series for each in result.benchmarks for series in each.series)
+        self.mixed = any(nanoseconds_in(series.true_unit) is None for series in every)
+
+    def titled(self, *names: str) -> list[str]:
+        return ["unit", *names] if self.mixed else [f"{name} (ms)" for name in names]
+
+    def cells(self, series: Series, *values: float | None) -> list[Cell]:
+        scale = nanoseconds_in(series.true_unit)
+        converted = [v if v is None or scale is None else v * scale / _MS for v in values]
+        unit = series.unit if scale is None else "ms"
+        return [unit, *converted] if self.mixed else [*converted]
+
+
+def _remarks(benchmark: Benchmark, series: Series | None) -> list[Cell]:
+    found, counted = benchmark.counts, list[Cell]([None] * 3)
+    if found is not None:
+        counted = [found.parameters, found.macs, ", ".join(found.uncounted) or None]
+    info = series.observer.get("info_string") if series and series.observer else None
+    return [*counted, info and str(info), benchmark.error]
+
+
+def summary(result: Result) -> Sheet:
+    units = _Units(result)
+    statistics = ("mean", "stdev", "p0", "p10", "p90", "p99", "p100", "MAD")
+    header = ["benchmark", "phase", "samples"]
+    header += units.titled("median", "95% low", "95% high", *statistics)
+    header += ["interval covers", "baseline", "time ratio", "ratio low", "ratio high", "verdict"]
+    verdicts = {(each.candidate, each.phase): each for each in result.comparisons}
+    rows: list[list[Cell]] = []
+
+    def add(cells: list[Cell], benchmark: Benchmark, series: Series | None) -> None:
+        rows.append([*cells, *[None] * (len(header) - len(cells)), *_remarks(benchmark, series)])
+
+    for benchmark in result.benchmarks:
+        for row in every_phase(benchmark):
+            found, series = row.summary, row.series
+            cells: list[Cell] = [benchmark.name, row.phase, found.n if found else 0]
+            if found or series.reported:
+                bounds = (found and found.interval) or (None, None)
+                cells += units.cells(
+                    series, row.figure("p50"), *bounds, *map(row.figure, statistics)
+                )
+                cells.append(found.interval_scope if found else None)
+            if found and (verdict := verdicts.get((benchmark.name, row.phase))):
+                bounds = verdict.interval or (None, None)
+                cells += [verdict.baseline, verdict.ratio, *bounds, verdict.verdict]
+            add(cells, benchmark, series)
+        if not benchmark.series:
+            add([benchmark.name, "count" if benchmark.counts else None], benchmark, None)
+    return _without_empty_columns(
+        [*header, "parameters", "MACs", "uncounted", "info", "error"], rows
+    )
+
+
+def overview(result: Result) -> Sheet:
+    """It has no rows for a result that has no overview."""
+    if (found := overview_of(result)) is None:
+        return Sheet([], [])
+    units = {key: NUMBERS[key][1] if key in NUMBERS else "" for key in found.rows[0]}
+    header = [f"{key} ({unit.replace('ns', 'ms')})" if unit else key for key, unit in units.items()]
+    rows = [
+        [row[key] and row[key] / _MS if unit == "ns" else row[key] for key, unit in units.items()]
+        for row in found.rows
+    ]
+    return _without_empty_columns(header, rows)
+
+
+def sample_count(result: Result) -> int:
+    runs = (run for each in result.benchmarks for series in each.series for run in series.runs)
+    return sum(len(run.warmup) + len(run.samples) for run in runs)
+
+
+def samples(result: Result) -> Sheet:
+    units = _Units(result)
+
+    def rows() -> Iterator[list[Cell]]:
+        for benchmark in result.benchmarks:
+            for series in benchmark.series:
+                for run in series.runs:
+                    for index, value in enumerate([*run.warmup, *run.samples]):
+                        warming = index < len(run.warmup)
+                        place = [run.process, index, warming, None if warming else run.batch]
+                        yield [benchmark.name, series.phase, *place, *units.cells(series, value)]
+
+    header = ["benchmark", "phase", "process", "index", "warm-up", "mean of calls"]
+    return Sheet(header + units.titled("value"), rows())
+
+
+def _ms(field: str, part: int | None = None) -> Callable[[Layer], Cell]:
+    def cell(row: Layer) -> Cell:
+        value = getattr(row, field)
+        return None if value is None else float(value if part is None else value[part]) / _MS
+
+    return cell
+
+
+def shapes(row: Layer) -> str | None:
+    return ", ".join(map(shape_text, row.output_shapes or ())) or None
+
+
+_LAYER_COLUMNS: dict[str, str | Callable[[Layer], Cell]] = {
+    "layer": "label",
+    "type": "type",
+    "depth": "depth",
+    "calls": "calls",
+    "self (ms)": _ms("self_ns"),
+    "total (ms)": _ms("total_ns"),
+    "total p25 (ms)": _ms("total_quartiles_ns", 0),
+    "total p75 (ms)": _ms("total_quartiles_ns", 1),
+    "device self (ms)": _ms("device_self_ns"),
+    "device total (ms)": _ms("device_total_ns"),
+    "share (of 1)": "share",
+    "output": shapes,
+    "parameters": "parameters",
+    "MACs": "macs",
+    "FLOPs": "flops",
+    "activations": "activations",
+    "has uncounted operators": lambda row: row.uncounted or None,
+    "rate (GFLOP/s)": "gflops_per_second",
+    "allocated (bytes)": "allocated_bytes",
+    "peak (bytes)": "peak_bytes",
+    "bound by": "bound",
+    "share of limit (of 1)": "share_of_limit",
+}
+
+
+def layers(result: Result, field: str = "layers") -> Sheet:
+    columns = _LAYER_COLUMNS.values()
+    rows = [
+        [each.name, *(getattr(row, c) if isinstance(c, str) else c(row) for c in columns)]
+        for each in result.benchmarks
+        for row in getattr(each, field)
+    ]
+    return _without_empty_columns(["benchmark", *_LAYER_COLUMNS], rows)
+
+
+def changes(result: Result) -> Sheet:
+    header = ["baseline", "candidate", "layer", "type"]
+    header += ["self before (ms)", "self after (ms)", "change (ms)", "beyond the noise"]
+    rows: list[list[Cell]] = [
+        [
+            *(each.baseline, each.candidate, row.label, row.type),
+            *(ns and ns / _MS for ns in (row.baseline_ns, row.candidate_ns, row.difference_ns)),
+            row.clear,
+        ]
+        for each in result.comparisons
+        for row in each.layers
+    ]
+    return Sheet(header, rows)
+
+
+def counts(result: Result) -> Sheet:
+    columns = {
+        "parameters": "parameters",
+        "trainable": "trainable_parameters",
+        "parameters (bytes)": "parameter_bytes",
+        "buffers": "buffers",
+        "buffers (bytes)": "buffer_bytes",
+        "MACs": "macs",
+        "FLOPs": "flops",
+        "activations": "activations",
+    }
+    rows = [
+        [
+            each.name,
+            *(getattr(found, field) for field in columns.values()),
+            *(", ".join(names) or None for names in (found.uncounted, found.data_dependent)),
+        ]
+        for each in result.benchmarks
+        if (found := each.counts)
+    ]
+    return _without_empty_columns(["benchmark", *columns, "uncounted", "depends on data"], rows)
+
+
+def flattened(facts: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Cell]]:
+    for key, value in facts.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key} ")
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
+            yield from flattened(dict(enumerate(value[:20], start=1)), f"{prefix}{key} ")
+        elif isinstance(value, list | tuple):
+            shown = (f"{each:.4g}" if isinstance(each, float) else str(each) for each in value[:20])
+            yield f"{prefix}{key}", ", ".join([*shown, "..."] if len(value) > 20 else shown)
+        elif value is not None and value != "":
+            yield f"{prefix}{key}", value
+
+
+def facts_of(benchmark: Benchmark) -> dict[str, object]:
+    own = dict(benchmark.origin.environment) if benchmark.origin else {}
+    if case := benchmark.case:
+        own |= {**case.environment, "host": case.host, "rank": case.rank, "on cores": case.cores}
+    return {**own, **benchmark.model, **benchmark.settings, **benchmark.metrics}
+
+
+def conditions(result: Result) -> Sheet:
+    groups = [("all", dict(result.environment))]
+    groups += [(each.name, facts_of(each)) for each in result.benchmarks]
+    rows: list[list[Cell]] = [[name, *fact] for name, facts in groups for fact in flattened(facts)]
+    return Sheet(["applies to", "condition", "value"], rows)
+
+
+def notices(result: Result) -> Sheet:
+    rows: list[list[Cell]] = [[each.code, each.message, each.advice] for each in result.notices]
+    return Sheet(["notice", "message", "advice"], rows)

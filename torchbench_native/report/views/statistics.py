@@ -1,0 +1,91 @@
+"""The one table of summaries. Each view, and each spreadsheet, chooses its columns from it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from torchbench_native.report.document import Table
+from torchbench_native.results.model import Benchmark, Series
+from torchbench_native.stats.summary import Summary
+from torchbench_native.text import Writer, counted, span
+
+_BARS = " \u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
+_TAILS = {"p90": 90, "p99": 99}
+_TEXT_COLUMNS = ("", "benchmark", "phase")
+
+
+class Row:
+    """One series of one benchmark, summarised once."""
+
+    def __init__(self, benchmark: Benchmark, series: Series, phase: str = "") -> None:
+        self.benchmark, self.series, self.phase = benchmark, series, phase or series.phase
+        self.summary = series.summary
+
+    def figure(self, name: str) -> float | None:
+        """A field of the summary, or else what a log reported. None for too thin a tail."""
+        if self.summary is None:
+            return self.series.reported.get(name)
+        if name in _TAILS and not self.summary.supports(_TAILS[name]):
+            return None
+        value: float = getattr(self.summary, name)
+        return value
+
+
+def headlines(benchmarks: Iterable[Benchmark]) -> list[Row]:
+    return [Row(each, series) for each in benchmarks if (series := each.headline)]
+
+
+def every_phase(benchmark: Benchmark) -> list[Row]:
+    rows = [Row(benchmark, series) for series in benchmark.series]
+    if (headline := benchmark.headline) and headline is not benchmark.series[0]:
+        rows.insert(0, Row(benchmark, headline, "load, after the first"))
+    return rows
+
+
+def median_of(benchmark: Benchmark, phase: str) -> float | None:
+    series = benchmark.phase(phase)
+    return summary.p50 if series and (summary := series.summary) else None
+
+
+def uncertainty(series: Series, summary: Summary, write: Writer) -> str:
+    if summary.interval is None:
+        return "too few for an interval"
+    scope = "within this run"
+    if summary.interval_scope == "processes":
+        runs = sum(bool(run.samples) for run in series.runs)
+        scope = counted(runs, "log" if series.observer else "process")
+        if series.wander:
+            scope += f" and {series.wander:.0%} for drift"
+    return f"95%: {span(*summary.interval, write)}, {scope}"
+
+
+def sparkline(samples: Sequence[float], summary: Summary, bins: int) -> str:
+    """A histogram up to p99 in one line, where any sample shows as at least the lowest bar."""
+    low, high = summary.p0, summary.p99
+    step = (high - low) / bins or 1
+    counts = Counter(min(bins - 1, int((v - low) / step)) for v in samples if low <= v <= high)
+    tallest = max(counts.values(), default=1)
+    return "".join(_BARS[-(-counts[index] * (len(_BARS) - 1) // tallest)] for index in range(bins))
+
+
+def _cell(row: Row, summary: Summary, title: str, missing: str) -> str:
+    write, interval = row.series.writer(summary.p50), summary.interval
+    cells: dict[str, Callable[[], str]] = {
+        "": lambda: row.benchmark.name,
+        "benchmark": lambda: row.benchmark.name,
+        "phase": lambda: row.phase,
+        "samples": lambda: f"{summary.n:,}",
+        "95% interval": lambda: span(*interval, write) if interval else "too few",
+        "spread": lambda: sparkline(row.series.samples, summary, 20).replace(" ", "\u2003"),
+    }
+    if title in cells:
+        return cells[title]()
+    field = {"median": "p50", "min": "p0", "fastest": "p0", "max": "p100"}.get(title, title)
+    return missing if (value := row.figure(field)) is None else write(value)
+
+
+def table(rows: Iterable[Row], titles: Sequence[str], missing: str = "") -> Table:
+    """Of the rows that have samples. Each is written in the unit that suits its median."""
+    cells = [[_cell(row, row.summary, t, missing) for t in titles] for row in rows if row.summary]
+    return Table(titles, cells, [i for i, title in enumerate(titles) if title not in _TEXT_COLUMNS])

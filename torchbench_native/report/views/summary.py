@@ -1,0 +1,103 @@
+"""What a command prints: the view that suits each kind of result, in detail."""
+
+from __future__ import annotations
+
+from torchbench_native.report.document import Answer, Block, Document, Paragraph, Section, Table
+from torchbench_native.report.views import answer, layers, timings
+from torchbench_native.report.views.layer_rows import change_table
+from torchbench_native.report.views.overviews import overview_of
+from torchbench_native.results import combined
+from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.text import size, span, time_writer
+
+_WITH_LAYERS = {"count": layers.count, "profile": layers.profile, "trace": layers.trace}
+_TIMINGS = {"load": timings.load, "cold": timings.cold_start}  # any other kind is shown as calls
+_LETTERS = 26
+
+
+def _heading(benchmark: Benchmark) -> str:
+    model, settings = benchmark.model, benchmark.settings
+    parts = [model.get("format"), "size_bytes" in model and size(model["size_bytes"])]
+    if model.get("format") != "python":
+        parts.append(settings.get("loader") or settings.get("runtime"))
+    parts += [settings.get("device_name"), settings.get("dtype")]
+    parts += [settings.get("mode") == "train" and "train", settings.get("compile") and "compiled"]
+    return f"{benchmark.name} ({', '.join(dict.fromkeys(str(part) for part in parts if part))})"
+
+
+def _body(benchmark: Benchmark) -> list[Block]:
+    if benchmark.kind in _WITH_LAYERS:
+        return _WITH_LAYERS[benchmark.kind](benchmark)
+    if not benchmark.series or not benchmark.series[0].samples:
+        return [Paragraph("no samples", detail=True)]
+    return _TIMINGS.get(benchmark.kind, timings.calls)(benchmark)
+
+
+def _comparisons(result: Result) -> list[Block]:
+    """The verdicts' intervals are the ones that count, so the medians go without."""
+    summaries = [each.series[0].summary for each in result.benchmarks]
+    labels = {
+        each.name: chr(ord("A") + index) if len(summaries) <= _LETTERS else str(index + 1)
+        for index, each in enumerate(result.benchmarks)
+    }
+    write, rows = time_writer(min(summary.p50 for summary in summaries if summary)), []
+    for each, summary in zip(result.benchmarks, summaries, strict=True):
+        figures = [write(summary.p50), f"{summary.n:,}"] if summary else ["-", "0"]
+        rows.append([labels[each.name], *figures, each.name])
+    header = ["", f"median {result.comparisons[0].phase}", "samples"]
+    blocks: list[Block] = [Table(header, rows, [1, 2], detail=False)]
+    several_baselines = len({each.baseline for each in result.comparisons}) > 1
+    for comparison in result.comparisons:
+        text = comparison.sentence(labels[comparison.candidate])
+        if several_baselines:
+            text += f" against {labels[comparison.baseline]}"
+        blocks.append(Paragraph(text if comparison.paired else f"{text}, unpaired"))
+        blocks += [Paragraph(each, detail=True) for each in answer.verdict_details(comparison)]
+        if comparison.layers:
+            blocks.append(change_table(comparison.layers))
+    narrowed = (each for each in result.benchmarks if "view" in each.metrics)
+    return blocks + [Section(layers.profile(each), _heading(each)) for each in narrowed]
+
+
+def _history(history: combined.History) -> Section:
+    write, rows = history.points[0].series.writer(history.points[0].summary.p50), []
+    for point in history.points:
+        interval, remark = point.summary.interval, "incomplete" if point.error else ""
+        remark = f"step: {point.step - 1:+.0%}" if point.step else remark
+        rows.append(
+            [
+                point.label,
+                write(point.summary.p50),
+                span(*interval, write) if interval else "",
+                remark,
+            ]
+        )
+    return Section([Table([], rows, [1, 2, 3])], f"history of {history.title}")
+
+
+def _of_one_result(result: Result) -> list[Block]:
+    blocks: list[Block] = []
+    if overview := overview_of(result):
+        blocks += [Paragraph(overview.title), overview.table(), Answer(overview.statements)]
+        remarks = overview.remarks
+    else:
+        if result.comparisons:
+            blocks += _comparisons(result)
+        elif all(each.kind == "log" for each in result.benchmarks):
+            blocks += timings.logs(result.benchmarks)
+        else:
+            for each in result.benchmarks:
+                blocks += [Paragraph(_heading(each)), *_body(each)]
+        errors = dict.fromkeys(each.error for each in result.benchmarks if each.error)
+        remarks = [f"Incomplete: {error}" for error in errors]
+    return blocks + [Paragraph(each, detail=True) for each in [*remarks, answer.machine(result)]]
+
+
+def document(result: Result) -> Document:
+    """Without the notices, which a command sends to standard error."""
+    if not any(each.origin for each in result.benchmarks):
+        return Document(_of_one_result(result))
+    blocks: list[Block] = []
+    for name, part in combined.parts(result):
+        blocks += [Paragraph(f"== {name}", wraps=False), *_of_one_result(part)]
+    return Document(blocks + [_history(each) for each in combined.histories(result)])

@@ -1,0 +1,153 @@
+"""What a result's dictionaries hold. docs/results.md describes the keys. Any may be absent.
+
+These types are for the type checker and the JSON Schema. A file is read into plain dictionaries,
+so that keys which another release or the user's own program added are kept.
+"""
+
+from typing import Any, Literal, TypedDict
+
+
+class TorchSetup(TypedDict, total=False):
+    """What the process that ran the model had."""
+
+    torch: str
+    python: str
+    threads: int
+
+
+class LogFacts(TypedDict):
+    """One log that `parse` read."""
+
+    name: str
+    damaged: int
+    damaged_lines: list[int]
+
+
+class Environment(TorchSetup, total=False):
+    """Where and when a result was measured."""
+
+    time: str
+    system: str
+    cpu: str
+    cores: int
+    cgroup_cpu_quota: float | None
+    load_average: list[float]
+    variables: dict[str, str]
+    logs: list[LogFacts]
+
+
+class ModelFacts(TypedDict, total=False):
+    """A model's file."""
+
+    format: str
+    path: str | None
+    size_bytes: int
+    sha256: str
+    composition: dict[str, int]
+    origin: str  # of a log's key: a record, the footer, or derived from time stamps
+
+
+class AllocatorState(TypedDict):
+    """Which malloc served the loads, and how it was set."""
+
+    name: str
+    mode: str
+    tuning: dict[str, str]
+
+
+class Settings(TorchSetup, total=False):
+    """How a model was opened and called."""
+
+    runtime: str
+    loader: str
+    cold: bool
+    allocator: AllocatorState
+    arguments: str
+    checkpoint: str | None
+    called_from: Literal["C++", "Python"]
+    mode: Literal["train", "inference"]
+    device: str | None
+    device_name: str | None
+    dtype: str | None
+    optimize: bool
+    compile: bool
+    flush_l2: bool
+    seed: int
+    inputs: str
+    batch_size: int | None
+    replicas: int
+    original: str
+
+
+class ShapeTimes(TypedDict):
+    """The calls on one of a range of shapes."""
+
+    inputs: str
+    first_ns: float | None
+    p50_ns: float | None
+    n: int
+
+
+class MachineLimits(TypedDict):
+    """The best rates that a matrix product and a copy reached."""
+
+    flops_per_second: float
+    bytes_per_second: float
+    dtype: str
+
+
+class Metrics(TypedDict, total=False):
+    """What was measured besides the samples."""
+
+    calls_per_second: float
+    cores_busy: float
+    cpu_ns_per_call: float
+    other_cores_busy: float
+    sampled_ns: float
+    voluntary_switches_per_call: float
+    involuntary_switches_per_call: float
+    instructions_per_call: float | None
+    cycles_per_call: float | None
+    clock_ns: int
+    shapes: list[ShapeTimes]
+    output: str
+    peak_bytes: float | None
+    peak_device_bytes: int
+    # Of loads:
+    page_faults: list[list[int]]  # for each process, for each load
+    read_limit_ns: float
+    ratio_to_limit: float
+    reading_share: float | None
+    bytes_read: int | None
+    retained_bytes: int | None
+    retained_device_bytes: int
+    leak_bytes_per_load: float | None
+    still_cached: list[float | None]
+    # Of counts, profiles and traces:
+    rows: Literal["modules", "operators"]
+    view: dict[str, Any]  # the fields of the View that narrowed the layers
+    between_operators_ns: float | None
+    limits: MachineLimits
+    overhead: float
+    overhead_interval: list[float] | None
+    traces: list[str]
+    data_share: float
+
+
+class ObserverFields(TypedDict, total=False):
+    """What a log's rows held besides their values."""
+
+    type: str
+    metric: str
+    info_string: str
+    summary: dict[str, float | None]
+    num_runs: int
+    true_unit: str
+
+
+class OutputDifference(TypedDict, total=False):
+    """How far two models' outputs differ, or why they cannot be matched."""
+
+    max_abs: float
+    max_rel: float
+    incomparable: str
