@@ -32,7 +32,7 @@ def users_environment() -> dict[str, str]:
 def can_compile() -> bool:
     probe = "import importlib.util as u, sys; sys.exit(u.find_spec('torch') is None)"
     has_torch = subprocess.call([sys.executable, "-c", probe], env=users_environment()) == 0
-    return has_torch and not toolchain["problems"]()
+    return sys.platform == "linux" and has_torch and not toolchain["problems"]()
 
 
 class CopySources(build_py):

@@ -5,12 +5,11 @@ from pathlib import Path
 
 from benchmarks import models
 from benchmarks.common import output_of, report, report_paired, rounds, seconds_of
-from torchbench_native import benchmark_load
-from torchbench_native.measure import page_cache
-from torchbench_native.measure.cold import ColdStarts
-from torchbench_native.measure.workers import Worker
-from torchbench_native.models.spec import make_spec
+from torchbench_native import benchmark_load, system
+from torchbench_native.processes.executors.cold import ColdSampler
+from torchbench_native.processes.worker import Worker
 from torchbench_native.results.model import COLD_PHASES
+from torchbench_native.spec import COLD_START, make_spec
 
 SAMPLES, ROUNDS = 3, 4
 SCRIPT = """
@@ -30,12 +29,15 @@ with torch.inference_mode():
 def forks_against_interpreters(model: Path) -> None:
     with Worker(None, None) as forking, Worker(None, None) as bare:
         forking.start_torch()
-        forks, fresh = (ColdStarts(make_spec(model), worker) for worker in (forking, bare))
+        spec = make_spec(model, workload=COLD_START)
+        forks, fresh = ColdSampler(spec, forking, True), ColdSampler(spec, bare, False)
         for _ in range(7):
-            forks.sample_after_import()
-            fresh.sample()
+            forks.take(1)
+            fresh.take(1)
     took = {
-        side: [(start["load"] + start["first_forward"]) / 1e6 for start in each.starts]
+        side: [
+            sum(map(s.cold.nanoseconds.get, ("load", "first_forward"))) / 1e6 for s in each.starts
+        ]
         for side, each in (("ours", forks), ("a new interpreter", fresh))
     }
     report_paired(
@@ -56,7 +58,7 @@ def main(folder: Path) -> None:
 
     def by_hand() -> None:
         for _ in range(SAMPLES):
-            page_cache.evict(str(model))
+            system.evict(str(model))
             output_of(sys.executable, "-c", SCRIPT, model)
 
     sides = {"ours": ours, "a script": by_hand}

@@ -16,7 +16,7 @@ DELAY_NS = 2e6
 SCALING = """
 import sys, time, torch
 from torchbench_native import count, profile
-from torchbench_native.measure.meters import status_bytes
+from torchbench_native.system import status_bytes
 def chain(modules):
     blocks = ([torch.nn.Linear(8, 8) for _ in range(9)] for _ in range(modules // 10))
     return torch.nn.Sequential(*(torch.nn.Sequential(*block) for block in blocks))

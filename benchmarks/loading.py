@@ -13,9 +13,9 @@ from pathlib import Path
 from benchmarks import models
 from benchmarks.common import Word, output_of, ratio, report, rounds
 from torchbench_native._native import recipe
-from torchbench_native.measure.sampler import Sampler
-from torchbench_native.measure.workers import Worker
-from torchbench_native.models.spec import make_spec
+from torchbench_native.processes.executors.fresh import Fresh
+from torchbench_native.processes.worker import Worker
+from torchbench_native.spec import LOAD, make_spec
 
 LOADS_A_TURN, ROUNDS, PROCESSES = 3, 6, 6
 Turn = Callable[[], float]
@@ -70,11 +70,8 @@ def peer(*command: Word) -> Iterator[Turn]:
 @contextlib.contextmanager
 def ours(model: Path, allocator: str) -> Iterator[Turn]:
     """The process and the sampler that the `load` command uses."""
-    with Worker(None, None) as worker:
-        child = worker.spawn(fresh=True)
-        child.start()
-        host = child.host("ours")
-        sampler = Sampler(host, worker.tape, host.open_load(make_spec(model, allocator=allocator)))
+    spec = make_spec(model, allocator=allocator, workload=LOAD)
+    with Worker(None, None) as worker, Fresh(spec, worker).replicate() as (sampler,):
         yield lambda: statistics.median(sampler.take(LOADS_A_TURN))
 
 

@@ -11,7 +11,7 @@ import torch
 from torch.jit._script import script
 
 from benchmarks.common import TOOL, Word, report
-from torchbench_native.models.spec import DEMO
+from torchbench_native.sources.file import DEMO
 
 BARE = """
 import sys

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from hypothesis import settings
+from typed_contents import assert_declared
 
 from torchbench_native.cli.main import main
 
@@ -50,7 +51,10 @@ class Outcome:
     @property
     def json(self):
         assert self.status == 0, self.err
-        return json.loads(self.out)
+        document = json.loads(self.out)
+        if "schema" in document:
+            assert_declared(document)
+        return document
 
     @property
     def message(self):

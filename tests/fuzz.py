@@ -9,10 +9,11 @@ import atheris
 
 with atheris.instrument_imports(include=["torchbench_native"]):
     from torchbench_native.errors import UsageError
-    from torchbench_native.models import formats, input_syntax, inspection
-    from torchbench_native.models.spec import make_spec
     from torchbench_native.report import outputs
     from torchbench_native.results.observer import parse_observer
+    from torchbench_native.spec import make_spec
+    from torchbench_native.syntax import inputs as input_syntax
+    from torchbench_native.workflows import inspection
 
 TESTS = Path(__file__).parent
 SHAPES = (
@@ -38,8 +39,9 @@ def inputs(path):
 
 
 def model_format(path):
-    assert formats.detect(str(path)) in formats.FORMATS
-    inspection.inspect(make_spec(path, allow_pickle=True))
+    spec = make_spec(path, allow_pickle=True)
+    assert spec.runtime.name in spec.source.format.runtimes
+    inspection.inspect(spec)
 
 
 def seed(target, corpus):

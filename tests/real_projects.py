@@ -20,12 +20,11 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 MMSEG = runpy.run_path(str(EXAMPLES / "mmseg_trace.py"))
 SAVE_AS_A_RUNNER = """
 import sys, torch
-from torchbench_native.models import mmengine_configs
-from torchbench_native.models.spec import make_spec
+from torchbench_native.spec import make_spec
 spec = make_spec(sys.argv[1])
-mmengine_configs.import_framework(spec)
+spec.source.import_dependencies()
 from mmengine.runner import Runner
-model = mmengine_configs.build_model(spec)
+model = spec.loader().load()
 runner = Runner(
     model, sys.argv[2], train_dataloader=torch.utils.data.DataLoader([0]), default_scope="mmseg",
     train_cfg={"by_epoch": True, "max_epochs": 1}, optim_wrapper={"optimizer": {"type": "SGD"}},

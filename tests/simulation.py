@@ -4,24 +4,26 @@ import contextlib
 import random
 import struct
 
-from torchbench_native._native.tape import TAPE_BYTES
-from torchbench_native.measure.sampler import Findings, Opened, Recorded, Sampler, Usage
-from torchbench_native.models.spec import make_spec
+from torchbench_native._native.sample_buffer import BUFFER_BYTES
+from torchbench_native.processes.executors.interface import Executor
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.protocol import Findings, Finish, Opened, Record, Usage
+from torchbench_native.spec import make_spec
 
 CLOCK_NS = 30
 
 
-class SimulatedLab:
+class SimulatedMachine(Executor):
     """Each model is a function from (calls so far in its process, seconds) to nanoseconds."""
 
     def __init__(self, *models, seed=0, noise=0.0, process_noise=0.0, new_processes=True):
-        self.specs = [make_spec(print, name=chr(65 + index)) for index in range(len(models))]
+        super().__init__([make_spec(print, chr(65 + index)) for index in range(len(models))])
         self.new_processes = self.new_instances = new_processes
         self.random = random.Random(seed)
         self.models, self.noise, self.process_noise = models, noise, process_noise
         self.now_ns, self.turns, self.other_cores = 0, [], 0
         self.threads = 1
-        self._tape, self._samplers = bytearray(TAPE_BYTES), []
+        self._buffer, self._samplers = bytearray(BUFFER_BYTES), []
 
     def seconds(self):
         return self.now_ns / 1e9
@@ -33,10 +35,17 @@ class SimulatedLab:
             self.calls = [0] * len(self.models)
             self._offsets = [self.random.lognormvariate(0, self.process_noise) for _ in self.models]
             self._samplers = [
-                Sampler(self, self._tape, Opened(index, {"threads": self.threads}, {}, CLOCK_NS))
+                Sampler(
+                    self.ask, self._buffer, Opened(index, {"threads": self.threads}, {}, CLOCK_NS)
+                )
                 for index in range(len(self.models))
             ]
         yield self._samplers
+
+    def ask(self, request, handle):
+        if isinstance(request, Record):
+            return self.record(handle, request.count, request.batch, request.budget_ns)
+        return Findings() if isinstance(request, Finish) else {}
 
     def record(self, handle, count, batch, budget_ns):
         began = self.now_ns
@@ -47,18 +56,12 @@ class SimulatedLab:
             elapsed = round(per_call * scale * batch) + CLOCK_NS
             self.calls[handle] += batch
             self.now_ns += elapsed
-            struct.pack_into("4q", self._tape, 8 + 32 * index, elapsed, elapsed, 0, 0)
-            struct.pack_into("q", self._tape, 0, index + 1)
+            struct.pack_into("4q", self._buffer, 8 + 32 * index, elapsed, elapsed, 0, 0)
+            struct.pack_into("q", self._buffer, 0, index + 1)
             if budget_ns is not None and self.now_ns - began >= budget_ns:
                 break
         wall = self.now_ns - began
-        return Recorded(Usage(wall, wall, wall * self.other_cores), batch)
-
-    def finish(self, handle, thorough):
-        return Findings()
-
-    def first_output(self, handle):
-        return {}
+        return Usage(wall, wall, wall * self.other_cores, batch=batch)
 
 
 def constant(ns):

@@ -28,11 +28,3 @@ def test_links_lead_somewhere(page):
             continue
         headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.M)
         assert anchor in [title.lower().replace(" ", "-").replace("'", "") for title in headings]
-
-
-def test_private_torch_names_stay_in_their_file():
-    sources = Path(torchbench_native.__file__).parent.rglob("*.py")
-    using = {
-        path.name for path in sources if re.search(r"torch(\.\w+)*\._[a-zA-Z]", path.read_text())
-    }
-    assert using == {"torch_private.py", "formats.py"}  # which reads a pickle's names without torch

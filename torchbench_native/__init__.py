@@ -6,7 +6,6 @@ import importlib
 
 TYPE_CHECKING = False  # importing typing would slow every worker's start
 if TYPE_CHECKING:
-    from torchbench_native.analysis.formulas import register_formula
     from torchbench_native.api import (
         Variant,
         benchmark,
@@ -25,7 +24,8 @@ if TYPE_CHECKING:
         time_synchronized,
     )
     from torchbench_native.errors import BenchmarkError, BuildError, ModelError, UsageError
-    from torchbench_native.measure.profiler import Profiler
+    from torchbench_native.host.analysis.formulas import register_formula
+    from torchbench_native.profiler import Profiler
     from torchbench_native.report.outputs import write
     from torchbench_native.report.terminal import show
     from torchbench_native.results.files import read
@@ -61,7 +61,7 @@ __all__ = [
 ]
 # Imported on first use, so that the command line starts quickly and `parse` needs no torch.
 _HOMES = {
-    "analysis.formulas": ("register_formula",),
+    "host.analysis.formulas": ("register_formula",),
     "api": (
         "Variant",
         "benchmark",
@@ -76,7 +76,7 @@ _HOMES = {
     ),
     "compat.easycv": ("benchmark_torch_function", "profile_time", "time_synchronized"),
     "errors": ("BenchmarkError", "BuildError", "ModelError", "UsageError"),
-    "measure.profiler": ("Profiler",),
+    "profiler": ("Profiler",),
     "report.outputs": ("write",),
     "report.terminal": ("show",),
     "results.files": ("read",),

@@ -4,77 +4,34 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal
 
 from torchbench_native.errors import UsageError
-from torchbench_native.measure import jobs
-from torchbench_native.measure.formats.recipes import Wishes
-from torchbench_native.measure.plan import (
+from torchbench_native.options import (
     DEFAULT_LOADS,
-    DEFAULT_TIMEOUT,
-    DEFAULT_TRACE_FOLDER,
     INSTANCE_MARGIN,
-    USUAL_MARGIN,
-    USUAL_PRECISION,
-    Plan,
+    MODEL_GROUPS,
+    FormatsOptions,
+    RuntimeOptions,
+    StoppingOptions,
+    TraceOptions,
+    options_in,
 )
-from torchbench_native.models.input_syntax import Inputs, parse_inputs
-from torchbench_native.models.spec import ModelFile, ModelSpec, Tracing, make_spec
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
+from torchbench_native.runtimes.recognition import model_file
+from torchbench_native.spec import ModelSpec, make_spec
+from torchbench_native.syntax.inputs import Inputs, parse_inputs
+from torchbench_native.workflows import cold_start, load, run
+from torchbench_native.workflows import layers as layer_workflows
+from torchbench_native.workflows import replicas as replica_workflow
+from torchbench_native.workflows import trace as trace_workflow
+from torchbench_native.workflows.compare import interleaved, saved
 
 if TYPE_CHECKING:
     import torch
-    from typing_extensions import Unpack
 
     Model = str | os.PathLike[str] | Callable[..., Any] | torch.export.ExportedProgram
-
-
-class SourceSettings(TypedDict, total=False):
-    """How a model is opened."""
-
-    name: str
-    runtime: str
-    device: str | torch.device
-    batch_size: int
-    kwargs: Mapping[str, Any]
-    arguments: Mapping[str, Any]
-    checkpoint: str | os.PathLike[str]
-    seed: int
-    mmap: bool
-    allow_pickle: bool
-    imports: Sequence[str]
-    libraries: Sequence[str | os.PathLike[str]]
-    python: str
-
-
-class OpenSettings(SourceSettings, total=False):
-    threads: int
-
-
-class LoadSettings(OpenSettings, total=False):
-    dtype: str | torch.dtype
-    compile: bool
-
-
-class CountSettings(OpenSettings, total=False):
-    dtype: str | torch.dtype
-    train: bool
-
-
-class TraceSettings(CountSettings, total=False):
-    optimize: bool
-    compile: bool
-
-
-class Settings(TraceSettings, total=False):
-    """How a model is opened and called."""
-
-    flush_l2: bool
-
-
-class CompareSettings(Settings, total=False):
-    allocator: Literal["default", "trim", "keep"]
 
 
 def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
@@ -86,13 +43,14 @@ def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
     return Inputs(args, dict(kwargs or {}), given=inputs is not None or kwargs is not None)
 
 
-def _spec(
-    model: object, inputs: object, settings: Mapping[str, Any], known: type, **more: Any
-) -> ModelSpec:
-    if unknown := sorted(settings.keys() - known.__annotations__.keys()):
-        raise TypeError(f"unknown setting {unknown[0]!r}; use {', '.join(known.__annotations__)}")
+def _spec(command: str, model: object, inputs: object, settings: Mapping[str, Any]) -> ModelSpec:
+    """A function takes the settings that its command has flags for."""
+    options = (each for each in options_in(*MODEL_GROUPS, command=command) if not each.only_a_flag)
+    known = ["name", "kwargs", *(each.name for each in options if each.name != "inputs")]
+    if unknown := sorted(settings.keys() - known):
+        raise TypeError(f"unknown setting {unknown[0]!r}; use {', '.join(known)}")
     given = {name: value for name, value in settings.items() if value is not None}
-    return make_spec(model, inputs=_inputs(inputs, given.pop("kwargs", None)), **given, **more)
+    return make_spec(model, inputs=_inputs(inputs, given.pop("kwargs", None)), **given)
 
 
 def _check_share(fail_if_slower: float | None) -> None:
@@ -103,9 +61,7 @@ def _check_share(fail_if_slower: float | None) -> None:
 class Variant:
     """A candidate for compare() with inputs or settings of its own."""
 
-    def __init__(
-        self, model: Model, inputs: object = None, **settings: Unpack[CompareSettings]
-    ) -> None:
+    def __init__(self, model: Model, inputs: object = None, **settings: Any) -> None:
         self.model, self.inputs, self.settings = model, inputs, settings
 
 
@@ -116,15 +72,15 @@ def benchmark_load(
     *,
     inputs: object = None,
     allocator: Literal["default", "trim", "keep"] = "default",
-    timeout: float | None = DEFAULT_TIMEOUT,
-    **settings: Unpack[LoadSettings],
+    timeout: float | None = StoppingOptions.timeout,
+    **settings: Any,
 ) -> Result:
     """Times loading a model, in a new process. With `cold`, each sample is a whole cold start."""
     if iterations is None:
         raise TypeError("iterations must be a whole number")
-    plan = Plan(iterations, timeout=timeout)
-    spec = _spec(path, inputs, settings, LoadSettings, allocator=allocator)
-    return jobs.load(spec, plan, cold)
+    options = StoppingOptions(iterations, timeout=timeout)
+    spec = _spec("load", path, inputs, settings | {"allocator": allocator})
+    return cold_start.cold_start(spec, options) if cold else load.load(spec, options)
 
 
 def benchmark(
@@ -134,27 +90,27 @@ def benchmark(
     *,
     warmup: int | None = None,
     max_time: float | None = None,
-    precision: float = USUAL_PRECISION,
+    precision: float = StoppingOptions.precision,
     processes: int | None = None,
     replicas: int | None = None,
-    timeout: float | None = DEFAULT_TIMEOUT,
-    **settings: Unpack[Settings],
+    timeout: float | None = StoppingOptions.timeout,
+    **settings: Any,
 ) -> Result:
     """Times calls of a module, a callable or a model file, in this process.
 
     `inputs` is a tuple of positional arguments, a lone argument, or a shape such as "1x3x224x224".
     The model, the inputs, the thread count and the random state are left as they were.
     """
-    plan = Plan(iterations, warmup, processes, max_time, precision, timeout=timeout)
-    spec = _spec(model, inputs, settings, Settings)
-    return (
-        jobs.run(spec, plan, here=True) if replicas is None else jobs.replicas(spec, plan, replicas)
-    )
+    options = StoppingOptions(iterations, warmup, processes, max_time, precision, timeout=timeout)
+    spec = _spec("run", model, inputs, settings)
+    if replicas is not None:
+        return replica_workflow.replicas(spec, options, replicas)
+    return run.run(spec, options)
 
 
-def count(model: Model, inputs: object = None, **settings: Unpack[CountSettings]) -> Result:
+def count(model: Model, inputs: object = None, **settings: Any) -> Result:
     """Counts parameters, multiply-adds and activations in one call: see `Result.counts`."""
-    return jobs.count(_spec(model, inputs, settings, CountSettings), Plan(), here=True)
+    return layer_workflows.count(_spec("count", model, inputs, settings), StoppingOptions())
 
 
 def profile(
@@ -165,47 +121,45 @@ def profile(
     warmup: int | None = None,
     max_time: float | None = None,
     limits: bool = False,
-    **settings: Unpack[Settings],
+    **settings: Any,
 ) -> Result:
     """Measures the time, arithmetic and memory of each layer: see `Result.layers`."""
-    plan = Plan(iterations, warmup, max_time=max_time)
-    return jobs.profile([_spec(model, inputs, settings, Settings)], plan, here=True, limits=limits)
+    options = StoppingOptions(iterations, warmup, max_time=max_time)
+    return layer_workflows.profile(
+        [_spec("profile", model, inputs, settings)], options, None, limits
+    )
 
 
 def trace(
     model: Model,
     inputs_or_loader: object = None,
-    log_dir: str | os.PathLike[str] = DEFAULT_TRACE_FOLDER,
+    log_dir: str | os.PathLike[str] = TraceOptions.log_dir,
     *,
-    wait: int = Tracing.wait,
-    warmup: int = Tracing.warmup,
-    active: int = Tracing.active,
-    repeat: int = Tracing.repeat,
+    wait: int = TraceOptions.wait,
+    warmup: int = TraceOptions.warmup,
+    active: int = TraceOptions.active,
+    repeat: int = TraceOptions.repeat,
     nvtx: bool = False,
-    **settings: Unpack[TraceSettings],
+    **settings: Any,
 ) -> Result:
     """Writes a torch.profiler trace under `log_dir`, and returns its summary.
 
     A Dataset or an iterable gives a batch for each step, but a list is an input: use iter(batches).
     """
-    from torchbench_native.models.batches import is_loader
+    from torchbench_native.host.observers.batches import is_loader
 
-    data, inputs = (
-        (inputs_or_loader, None) if is_loader(inputs_or_loader) else (None, inputs_or_loader)
-    )
-    batch_size = settings.get("batch_size")
-    tracing = Tracing(os.fspath(log_dir), data, batch_size, wait, warmup, active, repeat, nvtx)
-    return jobs.trace(_spec(model, inputs, settings, TraceSettings), tracing, Plan(), here=True)
+    data = inputs_or_loader if is_loader(inputs_or_loader) else None
+    tracing = TraceOptions(os.fspath(log_dir), data, wait, warmup, active, repeat, nvtx)
+    spec = _spec("trace", model, inputs_or_loader if data is None else None, settings)
+    return trace_workflow.trace(spec, tracing, StoppingOptions())
 
 
 def load_weights(model: torch.nn.Module, path: str | os.PathLike[str]) -> list[Notice]:
     """Loads a checkpoint as `--checkpoint` does. The notices name keys that did not match."""
-    from torchbench_native.models import checkpoints, loaders
+    from torchbench_native.models import checkpoints
 
-    file = ModelFile.at(path)
-    with loaders.explained(file):
-        saved = checkpoints.read_checkpoint(file, make_spec(model))
-    return checkpoints.apply_checkpoint(model, saved, file.name)
+    state = checkpoints.read_checkpoint(file := model_file(path), RuntimeOptions())
+    return checkpoints.apply_checkpoint(model, state, file.name)
 
 
 def compare(
@@ -213,35 +167,36 @@ def compare(
     inputs: object = None,
     max_time: float | None = None,
     phase: str | None = None,
-    margin: float = USUAL_MARGIN,
+    margin: float = StoppingOptions.margin,
     fail_if_slower: float | None = None,
     iterations: int | None = None,
     warmup: int | None = None,
-    precision: float = USUAL_PRECISION,
+    precision: float = StoppingOptions.precision,
     processes: int | None = None,
     isolate: bool = False,
     layers: bool = False,
-    timeout: float | None = DEFAULT_TIMEOUT,
-    **settings: Unpack[CompareSettings],
+    timeout: float | None = StoppingOptions.timeout,
+    **settings: Any,
 ) -> Result:
     """Says whether each later candidate is faster than the first: see `Result.comparisons`.
 
     Models are interleaved. Results, result files and observer logs are compared unpaired.
     """
     _check_share(fail_if_slower)
-    plan = Plan(iterations, warmup, processes, max_time, precision, margin, fail_if_slower, timeout)
-    if (saved := jobs.compare_if_saved(candidates, plan, phase, layers)) is not None:
-        return saved
+    options = StoppingOptions(
+        iterations, warmup, processes, max_time, precision, margin, fail_if_slower, timeout
+    )
+    if (result := saved.compare_if_saved(candidates, options, phase, layers)) is not None:
+        return result
     variants = [each if isinstance(each, Variant) else Variant(each) for each in candidates]  # type: ignore[arg-type]
-    specs = []
+    specs, workload = [], interleaved.workload_for(phase)
     for variant in variants:
         own = variant.settings
         arguments = {**settings.get("arguments", {}), **own.get("arguments", {})}
         fed = inputs if variant.inputs is None else variant.inputs
-        specs.append(
-            _spec(variant.model, fed, {**settings, **own, "arguments": arguments}, CompareSettings)
-        )
-    return jobs.compare(specs, plan, phase, here=True, isolate=isolate, layers=layers)
+        spec = _spec("compare", variant.model, fed, {**settings, **own, "arguments": arguments})
+        specs.append(spec.changed(workload=workload))
+    return interleaved.compare(specs, options, None, isolate, layers)
 
 
 def compare_formats(
@@ -258,19 +213,21 @@ def compare_formats(
     iterations: int | None = None,
     warmup: int | None = None,
     max_time: float | None = None,
-    precision: float = USUAL_PRECISION,
+    precision: float = StoppingOptions.precision,
     processes: int | None = None,
-    timeout: float | None = DEFAULT_TIMEOUT,
-    **settings: Unpack[SourceSettings],
+    timeout: float | None = StoppingOptions.timeout,
+    **settings: Any,
 ) -> Result:
     """Builds the model in every runtime, checks it, and ranks: see `Benchmark.conversion`."""
-    from torchbench_native.measure.formats import choosing
+    from torchbench_native.workflows.formats import choosing
 
     counts = [*dict.fromkeys(threads)] if isinstance(threads, Sequence) else [threads]
-    wishes = Wishes.of(only, also, counts or [None], tolerance)
-    plan = Plan(iterations, warmup, processes, max_time, precision, margin, timeout=timeout)
-    spec = _spec(model, inputs, settings, SourceSettings)
-    return choosing.compare_formats(spec, plan, wishes, keep, starts)
+    asked = FormatsOptions(only, also, os.fspath(keep) if keep else None, tolerance, starts)
+    options = StoppingOptions(
+        iterations, warmup, processes, max_time, precision, margin, timeout=timeout
+    )
+    spec = _spec("formats", model, inputs, settings)
+    return choosing.compare_formats(spec, options, asked, counts or [None])
 
 
 def run_suite(
@@ -283,8 +240,8 @@ def run_suite(
     progress: Callable[[str], None] = lambda _line: None,
 ) -> Result:
     """Measures every case of a suite file. Under torchrun, only rank 0's result is whole."""
-    from torchbench_native.measure.suites import running
+    from torchbench_native.workflows.suite import running
 
     _check_share(fail_if_slower)
-    request = running.Request(path, resume, baseline, fail_if_slower, progress_dir, progress)
+    request = running.SuiteRequest(path, resume, baseline, fail_if_slower, progress_dir, progress)
     return running.run_suite(request)

@@ -12,6 +12,9 @@ class BenchmarkError(Exception):
     exit_status = 2
     # A Result with the samples that were finished before the failure, if there were any.
     result: Any = None
+    # Of a failure in another process: which model was at work, and the signal that ended it.
+    model_name: str | None = None
+    signal: int | None = None
 
     def __init__(self, cause: str, advice: str = "", details: Sequence[str] = ()) -> None:
         super().__init__(cause, advice, details)

@@ -12,10 +12,10 @@ import pytest
 import torch
 from simulation import codes
 
-from torchbench_native import benchmark_load, read
+from torchbench_native import benchmark_load, read, system
 from torchbench_native._native import recipe
-from torchbench_native.measure import load, page_cache
 from torchbench_native.results.model import COLD_PHASES, UNTIL_FIRST_ANSWER
+from torchbench_native.workflows import load
 
 ROW = 'PyTorchObserver {"type": "NET", "unit": "us", "metric": "latency", "value": "%d"}'
 
@@ -136,8 +136,8 @@ def test_eviction_of_a_file_that_was_just_written():
     with tempfile.NamedTemporaryFile(dir=Path(__file__).parent) as file:
         file.write(os.urandom(1 << 20))
         file.flush()
-        assert page_cache.cached_share(file.name) == 1
-        assert page_cache.evict(file.name) == 0
+        assert system.cached_share(file.name) == 1
+        assert system.evict(file.name) == 0
 
 
 OPERATOR = """import torch

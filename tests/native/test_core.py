@@ -6,37 +6,37 @@ import pytest
 import torch
 
 from torchbench_native._native import core
-from torchbench_native._native.tape import TAPE_BYTES, TAPE_SAMPLES, read_tape
+from torchbench_native._native.sample_buffer import BUFFER_BYTES, BUFFER_SAMPLES, read_samples
 
 
 def test_arguments_and_counts_reach_the_callable():
-    seen, tape = [], bytearray(TAPE_BYTES)
+    seen, buffer = [], bytearray(BUFFER_BYTES)
     call = core.python_call(lambda *args, **kwargs: seen.append((args, kwargs)))
     call.feed((1, 2), {"k": 3})
-    core.record(call, tape, 4, 5)
+    core.record(call, buffer, 4, 5)
     assert seen == [((1, 2), {"k": 3})] * 20
-    assert len(read_tape(tape)["elapsed"]) == 4
+    assert len(read_samples(buffer)["elapsed"]) == 4
 
 
 def test_a_short_buffer_is_refused():
     with pytest.raises(ValueError, match="too small"):
-        core.record(core.python_call(int), bytearray(TAPE_BYTES), TAPE_SAMPLES + 1)
+        core.record(core.python_call(int), bytearray(BUFFER_BYTES), BUFFER_SAMPLES + 1)
 
 
 def test_the_gil_is_free_and_ctrl_c_is_heard_between_native_samples(model_file):
     """The thread can see a sample finish, and send the signal, only if the GIL is released."""
-    tape = bytearray(8 + 32 * 100_000)
+    buffer = bytearray(8 + 32 * 100_000)
 
     def interrupt():
-        while tape[0] == 0:
+        while buffer[0] == 0:
             pass
         os.kill(os.getpid(), signal.SIGINT)
 
     work = core.native_load(os.fsencode(model_file("traced.pt")), "jit", None)
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
-        core.record(work, tape, 100_000)
-    assert 0 < len(read_tape(tape)["elapsed"]) < 100_000
+        core.record(work, buffer, 100_000)
+    assert 0 < len(read_samples(buffer)["elapsed"]) < 100_000
 
 
 def test_event_counter_counts_the_pages_that_we_touch():

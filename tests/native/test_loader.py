@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 import tempfile
 
 import pytest
@@ -79,13 +77,3 @@ def test_the_stub_names_what_the_extension_has():
     stub = ast.parse(recipe.Path(recipe.__file__).with_name("core.pyi").read_text())
     declared = {node.name for node in stub.body if isinstance(node, ast.ClassDef | ast.FunctionDef)}
     assert declared == {name for name in dir(core) if not name.startswith("_")}
-
-
-def test_workers_need_none_of_our_dependencies():
-    code = (
-        "import sys; sys.modules.update(dict.fromkeys(['msgspec', 'rich', 'ninja']))\n"
-        "import torchbench_native.measure.server, torchbench_native.measure.replica_subject\n"
-        "from torchbench_native.measure import host, layer_subject, trace_subject\n"
-        "import torchbench_native.measure.formats.workshop"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

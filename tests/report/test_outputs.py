@@ -18,13 +18,13 @@ from markdown_it import MarkdownIt
 from results_zoo import MS, NASTY, SAVED, history, nasty, profiled, saved, timed
 
 from torchbench_native import UsageError, parse_observer, read, write
-from torchbench_native.models.spec import make_spec
 from torchbench_native.report import outputs
 from torchbench_native.report.exports import xlsx
 from torchbench_native.results.combined import combine
 from torchbench_native.results.layer_views import View
 from torchbench_native.results.model import Result
 from torchbench_native.results.schema import schema
+from torchbench_native.spec import make_spec
 from torchbench_native.stats.steps import steps
 from torchbench_native.text import inert
 
@@ -304,5 +304,5 @@ def test_refusals_come_before_measuring(cli, words, cause):
 
 def test_a_secret_argument_is_not_recorded():
     arguments = {"token": "hf_abc", "api_key": "xyz", "pad_token_id": 3}
-    recorded = make_spec("zoo:Net", arguments=arguments).construction["arguments"]
+    recorded = make_spec("zoo:Net", arguments=arguments).source.settings()["arguments"]
     assert recorded == "token=(hidden), api_key=(hidden), pad_token_id=3"

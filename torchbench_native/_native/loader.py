@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 from types import ModuleType
 
+from torchbench_native import system
 from torchbench_native._native import recipe, toolchain
 from torchbench_native.errors import BuildError
 
@@ -60,6 +61,7 @@ def cache_folder() -> Path:
 
 
 def require_torch() -> None:
+    system.require_linux()
     try:
         import torch
     except ImportError as error:

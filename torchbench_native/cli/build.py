@@ -12,8 +12,10 @@ def add_flags(parser: Parser) -> None:
 
 
 def execute(flags: argparse.Namespace) -> int:
-    from torchbench_native.measure.workers import Worker
+    from torchbench_native.processes.worker import Worker
+    from torchbench_native.protocol import Survey
 
     with Worker(None, None) as worker:
-        print(f"The native timer is ready: {worker.survey(build=True)['extension']}")
+        facts = worker.ask(Survey(build=True), "Importing torch")
+    print(f"The native timer is ready: {facts['extension']}")
     return 0

@@ -13,23 +13,23 @@ import re
 from typing import TYPE_CHECKING
 
 from torchbench_native.cli import delivery
-from torchbench_native.cli import flags as shared
+from torchbench_native.cli.flags import add_options, spec_from
+from torchbench_native.cli.measuring import measuring
 from torchbench_native.cli.parser import Parser
-from torchbench_native.errors import UsageError
-from torchbench_native.measure.plan import COMPARE_SECONDS, Plan
-from torchbench_native.models.spec import DEMO, SECRET_NAME, ModelSpec
+from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.options import (
+    COMPARE_SECONDS,
+    MODEL_GROUPS,
+    StoppingOptions,
+    options_in,
+)
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import listed, storable
 
 if TYPE_CHECKING:
+    from torchbench_native.processes.pool import WorkerPool
     from torchbench_native.results.model import Result
-
-
-def _add_model_flags(parser: Parser) -> None:
-    shared.add_opening(parser)
-    shared.add_batch_size(parser)
-    shared.add_calling(parser)
-    shared.add_allocator(parser)
+    from torchbench_native.spec import ModelSpec
 
 
 def add_flags(parser: Parser) -> None:
@@ -37,50 +37,46 @@ def add_flags(parser: Parser) -> None:
     add("candidates", nargs="*", metavar="MODEL[@FLAG=VALUE]", help="the first is the baseline")
     parser.add_switch("--demo", "compare the sample model with itself")
     add("--phase", metavar="forward|load", help="what to time (default: forward)")
-    shared.add_margin(parser)
-    shared.add_gate(parser)
     parser.add_switch("--isolate", "give each candidate its own process")
     parser.add_switch("--layers", "also show which layers account for the difference")
-    _add_model_flags(parser)
-    shared.add_stopping(parser, COMPARE_SECONDS)
+    add_options(parser, "compare", budget=COMPARE_SECONDS)
     delivery.add_flags(parser)
 
 
 def _candidate(text: str, common: argparse.Namespace) -> ModelSpec:
+    from torchbench_native.sources.factory import SECRET_NAME
+
     model, *own = [text] if os.path.exists(text) else re.split(r"@(?=[a-z][\w-]*(?:=|@|$))", text)
     parser = Parser("torchbench-native compare", None)
-    _add_model_flags(parser)
+    add_options(parser, "compare", *MODEL_GROUPS)
     parser.add_argument("--name")
     name = re.sub(rf"(@arg=[\w.]*{SECRET_NAME}=)[^@]*", r"\1(hidden)", text)
     # Its own flags go on top of the common ones, except that its own inputs replace theirs.
-    start = vars(common) | {"input": None, "name": storable(name) if own else None}
+    start = {**vars(common), "inputs": [], "name": storable(name) if own else None}
     flags = parser.read([f"--{flag}" for flag in own], argparse.Namespace(**start))
-    flags.input = flags.input or common.input
-    return shared.spec_from(model, flags)
+    flags.inputs = flags.inputs or common.inputs
+    return spec_from(flags, model, name=flags.name)
 
 
 def _given_for_models(flags: argparse.Namespace) -> list[str]:
-    parser = Parser("", None)
-    _add_model_flags(parser)
-    shared.add_stopping(parser, COMPARE_SECONDS)
-    defaults = vars(parser.read([]))
-    return [f"--{k.replace('_', '-')}" for k, v in defaults.items() if vars(flags)[k] != v]
+    options = options_in(*MODEL_GROUPS, StoppingOptions, command="compare")
+    given = (e for e in options if getattr(flags, e.name) != ([] if e.gather else e.default))
+    return [f"--{each.flag}" for each in given if each.name not in ("margin", "fail_if_slower")]
 
 
-def _compare(candidates: list[str], flags: argparse.Namespace, plan: Plan) -> Result:
-    from torchbench_native.measure.pool import WorkerPool
+def _compare(
+    candidates: list[str], flags: argparse.Namespace, options: StoppingOptions, pool: WorkerPool
+) -> Result:
+    if candidates:
+        with contextlib.suppress(BenchmarkError):  # it may be a saved measurement
+            pool.start_ahead(_candidate(candidates[0], flags)).start_torch()
+    from torchbench_native.workflows.compare import interleaved, saved
 
-    with WorkerPool(most_idle=0) as pool:
-        for first in candidates[:1]:
-            with contextlib.suppress(UsageError):  # it may be a saved measurement
-                pool.start_ahead(_candidate(first, flags)).start_torch()
-        from torchbench_native.measure import jobs
-
-        result = jobs.compare_if_saved(candidates, plan, flags.phase, flags.layers)
-        if result is None:
-            specs = [_candidate(text, flags) for text in candidates]
-            apart, layers = flags.isolate, flags.layers
-            return jobs.compare(specs, plan, flags.phase, False, apart, layers, pool)
+    result = saved.compare_if_saved(candidates, options, flags.phase, flags.layers)
+    if result is None:
+        workload = interleaved.workload_for(flags.phase)
+        specs = [_candidate(text, flags).changed(workload=workload) for text in candidates]
+        return interleaved.compare(specs, options, pool, flags.isolate, flags.layers)
     if idle := _given_for_models(flags):
         message = f"{listed(idle)}: no effect on saved measurements."
         result.notices.append(Notice("ignored_flag", message, "Leave that out."))
@@ -88,12 +84,13 @@ def _compare(candidates: list[str], flags: argparse.Namespace, plan: Plan) -> Re
 
 
 def execute(flags: argparse.Namespace) -> int:
+    from torchbench_native.sources.file import DEMO
+
     if flags.demo and flags.candidates:
         raise UsageError("--demo takes the place of the candidates.", "Leave one or the other out.")
     candidates = [str(DEMO)] * 2 if flags.demo else flags.candidates
     holds = {"samples", "profile"} if flags.layers else {"samples"}
-    delivery.check_files(flags, candidates, holds)
-    with delivery.partial_results(flags), delivery.progress_bar() as progress:
-        result = _compare(candidates, flags, shared.plan_from(flags, progress))
+    with measuring(flags, holds, candidates) as (options, pool):
+        result = _compare(candidates, flags, options, pool)
     delivery.deliver(result, flags)
     return delivery.exit_status(result)

@@ -8,26 +8,23 @@ from __future__ import annotations
 import argparse
 
 from torchbench_native.cli import delivery, layer_flags
-from torchbench_native.cli import flags as shared
+from torchbench_native.cli.flags import add_one_model, add_options, spec_from
+from torchbench_native.cli.measuring import measuring
 from torchbench_native.cli.parser import Parser
-from torchbench_native.measure.plan import Plan
 
 
 def add_flags(parser: Parser) -> None:
-    shared.add_one_model(parser)
-    shared.add_opening(parser)
-    shared.add_batch_size(parser)
-    shared.add_calling(parser, "--dtype", "--train")
+    add_one_model(parser)
+    add_options(parser, "count")
     layer_flags.add(parser, timed=False)
-    shared.add_timeout(parser)
     delivery.add_flags(parser)
 
 
 def execute(flags: argparse.Namespace) -> int:
-    from torchbench_native.measure import jobs
+    from torchbench_native.workflows.layers import count
 
     view = layer_flags.view(flags)
-    delivery.check_files(flags, holds=set())
-    spec = shared.spec_from(shared.the_model(flags), flags)
-    delivery.deliver(jobs.count(spec, Plan(timeout=flags.timeout), here=False), flags, view=view)
+    with measuring(flags, holds=()) as (options, pool):
+        result = count(spec_from(flags), options, pool)
+    delivery.deliver(result, flags, view=view)
     return 0

@@ -7,8 +7,7 @@ import contextlib
 import os
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from torchbench_native.cli.parser import Parser
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from torchbench_native.results.layer_views import View
     from torchbench_native.results.model import Result
 
-_REDRAW_SECONDS = 0.2
 _GATE_TRIPPED = 1
 
 
@@ -152,30 +150,3 @@ def partial_results(flags: argparse.Namespace) -> Iterator[None]:
             except UsageError as undelivered:  # the first failure decides the exit status
                 print(inert(f"error: {undelivered}"), file=sys.stderr)
         raise
-
-
-@contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[float], None]]:
-    """It has no thread: it draws only when called, and the coordinator calls between samples."""
-    if not sys.stderr.isatty():
-        yield lambda _done: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    bar = Progress(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
-    task, drawn = bar.add_task("measuring", total=1), 0.0
-
-    def draw(done: float) -> None:
-        nonlocal drawn
-        if time.monotonic() - drawn >= _REDRAW_SECONDS:
-            bar.start()
-            bar.update(task, completed=min(done, 0.99), refresh=True)
-            drawn = time.monotonic()
-
-    try:
-        yield draw
-    finally:
-        if drawn:
-            bar.stop()

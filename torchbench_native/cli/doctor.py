@@ -6,6 +6,7 @@ import argparse
 import platform
 import sys
 
+from torchbench_native import system
 from torchbench_native._native import loader, toolchain
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import BenchmarkError
@@ -18,14 +19,16 @@ def add_flags(parser: Parser) -> None:
 
 
 def execute(flags: argparse.Namespace) -> int:
-    from torchbench_native.measure import environment
-    from torchbench_native.measure.workers import Worker
+    from torchbench_native.processes.worker import Worker
+    from torchbench_native.protocol import Survey
+    from torchbench_native.workflows import benchmarks
 
+    system.require_linux()
     facts = {"python": f"{platform.python_version()} at {sys.executable}"}
     problems = []
     try:
         with Worker(None, None) as worker:
-            facts |= worker.survey(build=False)
+            facts |= worker.ask(Survey(build=False), "Importing torch")
     except BenchmarkError as error:
         problems.append(str(error))
     cache = loader.cache_folder()
@@ -36,7 +39,7 @@ def execute(flags: argparse.Namespace) -> int:
             cache = loader.writable_cache()
         except BenchmarkError as error:
             problems.append(str(error))
-    machine = environment.machine()
+    machine = benchmarks.machine()
     quota = machine["cgroup_cpu_quota"]
     facts |= {
         "compiler": toolchain.compiler() or "none",

@@ -8,43 +8,29 @@ from __future__ import annotations
 import argparse
 
 from torchbench_native.cli import delivery
-from torchbench_native.cli import flags as shared
+from torchbench_native.cli.flags import add_one_model, add_options, options_from, spec_from
+from torchbench_native.cli.measuring import measuring
 from torchbench_native.cli.parser import Parser
-from torchbench_native.measure.formats.recipes import EXTRAS, RECIPES, Wishes
-from torchbench_native.measure.plan import COMPARE_SECONDS, INSTANCE_MARGIN
-from torchbench_native.models.quantities import integer, percentage
+from torchbench_native.options import (
+    COMPARE_SECONDS,
+    FormatsOptions,
+)
 
 
 def add_flags(parser: Parser) -> None:
-    add = parser.add_argument
-    shared.add_one_model(parser)
-    for name, verb, known in (("--only", "try only", RECIPES), ("--also", "try each in", EXTRAS)):
-        meaning = f"{verb} these, of {', '.join(known)}"
-        add(name, action="append", default=[], metavar="A[,B...]", help=meaning)
-    add("--keep", metavar="DIR", help="save the built files here, and reuse them")
-    add(
-        "--tolerance",
-        type=percentage,
-        metavar="PERCENT",
-        help="how far outputs may differ (default: 0.1%%, and 5%% in bfloat16)",
-    )
-    add("--starts", type=integer, metavar="N", help="cold starts of each (default: 1 to 3)")
-    shared.add_opening(parser, sweeps=True)
-    shared.add_batch_size(parser)
-    shared.add_margin(parser, INSTANCE_MARGIN)
-    shared.add_stopping(parser, COMPARE_SECONDS)
+    from torchbench_native.workflows.formats.forms import EXTRAS, all_forms
+
+    add_one_model(parser)
+    forms, extras = ", ".join(all_forms()), ", ".join(EXTRAS)
+    add_options(parser, "formats", budget=COMPARE_SECONDS, forms=forms, extras=extras)
     delivery.add_flags(parser)
 
 
 def execute(flags: argparse.Namespace) -> int:
-    from torchbench_native.measure.formats.choosing import compare_formats
+    from torchbench_native.workflows.formats.choosing import compare_formats
 
-    wishes = Wishes.of(flags.only, flags.also, flags.threads, flags.tolerance)
-    flags.threads = None
-    delivery.check_files(flags)
-    with delivery.partial_results(flags), delivery.progress_bar() as progress:
-        spec = shared.spec_from(shared.the_model(flags), flags)
-        plan = shared.plan_from(flags, progress)
-        result = compare_formats(spec, plan, wishes, flags.keep, flags.starts, delivery.tell)
+    with measuring(flags) as (options, _):
+        spec, asked = spec_from(flags, threads=None), options_from(flags, FormatsOptions)
+        result = compare_formats(spec, options, asked, flags.threads, delivery.tell)
     delivery.deliver(result, flags)
     return 0

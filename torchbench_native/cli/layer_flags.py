@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 
 from torchbench_native.cli.parser import Parser
-from torchbench_native.models.quantities import integer, nanoseconds
 from torchbench_native.results.layer_views import GROUPINGS, View
+from torchbench_native.syntax.quantities import integer, nanoseconds
 
 
 def add(parser: Parser, timed: bool) -> None:

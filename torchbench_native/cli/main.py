@@ -31,6 +31,7 @@ COMMANDS = {
     "build": "compile the native timer now",
 }
 _INTERNAL_FAULT = 70
+_BROKEN_PIPE = 141  # as a shell reports SIGPIPE
 
 
 def _overview() -> str:
@@ -54,6 +55,7 @@ def _dispatch(words: Sequence[str]) -> int:
     parser = Parser(f"{PROGRAM} {words[0]}", command.__doc__)
     command.add_flags(parser)
     parser.add_argument("--debug", action="store_true", help="show tracebacks")
+    parser.set_defaults(command=words[0])
     status: int = command.execute(parser.read(words[1:]))
     sys.stdout.flush()
     return status
@@ -64,9 +66,10 @@ def _interrupt(number: int, _frame: object) -> None:
 
 
 @contextlib.contextmanager
-def _stopping_like_ctrl_c(number: signal.Signals) -> Iterator[None]:
+def _stopping_like_ctrl_c(name: str) -> Iterator[None]:
     """So that a job's time limit, too, keeps the finished samples and ends the workers."""
-    if signal.getsignal(number) != signal.SIG_DFL:  # nohup, say
+    number = getattr(signal, name, None)  # Windows has no SIGHUP
+    if number is None or signal.getsignal(number) != signal.SIG_DFL:  # under nohup, say
         yield
         return
     signal.signal(number, _interrupt)
@@ -86,13 +89,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _stopping_like_ctrl_c(signal.SIGTERM), _stopping_like_ctrl_c(signal.SIGHUP):
+        with _stopping_like_ctrl_c("SIGTERM"), _stopping_like_ctrl_c("SIGHUP"):
             return _dispatch([word for word in words if word != "--debug"])
     except KeyboardInterrupt as stop:
         return _fail("Interrupted.", 128 + int(stop.args[0] if stop.args else signal.SIGINT))
     except BrokenPipeError:  # the reader, `head` say, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE
     except Exception as error:
         if "--debug" in words:
             sys.excepthook(type(error), error, error.__traceback__)

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from torchbench_native.errors import UsageError
-from torchbench_native.models.quantities import TRUTH, boolean
+from torchbench_native.syntax.quantities import TRUTH, boolean
 
 
 class Parser(argparse.ArgumentParser):
+    """A mistake raises UsageError, and a switch may stand alone or take a value."""
+
     def __init__(self, prog: str, description: str | None) -> None:
         self._booleans: set[str] = set()
         self._flags: set[str] = set()

@@ -6,31 +6,37 @@ import argparse
 from typing import TYPE_CHECKING
 
 from torchbench_native.cli import delivery
-from torchbench_native.cli import flags as shared
+from torchbench_native.cli.flags import add_one_model, add_options, spec_from
+from torchbench_native.cli.measuring import measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
-from torchbench_native.measure.plan import RUN_SECONDS, Plan
-from torchbench_native.models.input_syntax import Inputs, parse_inputs
-from torchbench_native.models.quantities import integer, nanoseconds
+from torchbench_native.options import (
+    RUN_SECONDS,
+    StoppingOptions,
+)
 from torchbench_native.report.exports import observer_lines
 from torchbench_native.results.notices import Notice
+from torchbench_native.spec import WORKLOADS
+from torchbench_native.syntax.inputs import Inputs, parse_inputs
+from torchbench_native.syntax.quantities import integer, nanoseconds
 from torchbench_native.text import inert
 
 if TYPE_CHECKING:
+    from torchbench_native.processes.pool import WorkerPool
     from torchbench_native.results.model import Result
 
 _ORIGINAL_ITERATIONS = 10
 
 
 def add_flags(parser: Parser) -> None:
-    shared.add_one_model(parser)
-    shared.add_opening(parser, sweeps=True)
-    shared.add_batch_size(parser, sweeps=True)
-    add = parser.add_argument
+    add, phases = parser.add_argument, [each.phase for each in WORKLOADS if each.calls_model]
+    add_one_model(parser)
+    add_options(parser, "run", budget=RUN_SECONDS)
+    parser.set_defaults(phase=phases[0])
+    if phases[1:]:  # there is a choice only once another workload calls the model
+        add("--phase", choices=phases, default=phases[0], help="what to time (default: forward)")
     add("--latency-budget", type=nanoseconds, metavar="TIME", help="for a sweep's best, as in 20ms")
     add("--replicas", type=integer, metavar="N", help="run this many pinned copies at once")
-    shared.add_calling(parser)
-    shared.add_stopping(parser, RUN_SECONDS)
     delivery.add_flags(parser)
     parser.add_switch("--report-pep", "print speed_benchmark_torch's lines (--iter defaults to 10)")
     add("--input-dims", metavar="1,3,224,224;...", help="tensors of ones, as in that program")
@@ -38,7 +44,6 @@ def add_flags(parser: Parser) -> None:
     add("--input-memory-format", metavar="FORMAT;...", help="contiguous_format or channels_last")
     add("--use-bundled-input", type=integer, metavar="INDEX", help="an input bundled in the file")
     parser.add_switch("--no-inputs", "call the model with no arguments")
-    parser.add_switch("--print-output", "print the first call's output")
     parser.add_switch("--use-caching-allocator", "accepted, but it has no effect")
 
 
@@ -55,7 +60,7 @@ def _per_tensor(flag: str, text: str | None, count: int, default: str) -> list[s
 def _inputs(flags: argparse.Namespace) -> Inputs | None:
     """From speed_benchmark_torch's flags, where -1 means no bundled input."""
     bundled = flags.use_bundled_input is not None and flags.use_bundled_input >= 0
-    if sum(map(bool, (flags.input, flags.input_dims, flags.no_inputs, bundled))) > 1:
+    if sum(map(bool, (flags.inputs, flags.input_dims, flags.no_inputs, bundled))) > 1:
         raise UsageError(
             "The inputs are given in more than one way.",
             "Keep one of --input, --input_dims, --no_inputs and --use_bundled_input.",
@@ -77,9 +82,7 @@ def _inputs(flags: argparse.Namespace) -> Inputs | None:
     )
 
 
-def _measure(flags: argparse.Namespace, plan: Plan) -> Result:
-    from torchbench_native.measure.pool import WorkerPool
-
+def _measure(flags: argparse.Namespace, options: StoppingOptions, pool: WorkerPool) -> Result:
     sizes, counts = flags.batch_size, flags.threads
     sweeps = len(sizes) * len(counts) > 1 or flags.latency_budget is not None
     if sum((sweeps, flags.replicas is not None, flags.report_pep or flags.print_output)) > 1:
@@ -87,27 +90,28 @@ def _measure(flags: argparse.Namespace, plan: Plan) -> Result:
             "A sweep, --replicas, and --report-pep or --print-output do not go together.",
             "Keep one of them.",
         )
-    first = argparse.Namespace(**vars(flags) | {"batch_size": sizes[0], "threads": counts[0]})
-    spec = shared.spec_from(shared.the_model(flags), first, _inputs(flags))
+    workload = next(each for each in WORKLOADS if each.phase == flags.phase)
+    inputs = _inputs(flags) or parse_inputs(flags.inputs)
+    spec = spec_from(
+        flags, batch_size=sizes[0], threads=counts[0], inputs=inputs, workload=workload
+    )
     if sweeps:
-        from torchbench_native.measure.suites.sweep import run_sweep
+        from torchbench_native.workflows.suite.sweep import run_sweep
 
-        return run_sweep(spec, plan, sizes, counts, flags.latency_budget, delivery.tell)
-    with WorkerPool(most_idle=0) as pool:
-        pool.start_ahead(spec).start_torch()
-        from torchbench_native.measure import jobs
+        return run_sweep(spec, options, sizes, counts, flags.latency_budget, delivery.tell)
+    pool.start_ahead(spec).start_torch()
+    from torchbench_native.workflows import replicas, run
 
-        if flags.replicas is not None:
-            return jobs.replicas(spec, plan, flags.replicas, pool)
-        return jobs.run(spec, plan, here=False, pool=pool)
+    if flags.replicas is not None:
+        return replicas.replicas(spec, options, flags.replicas, pool)
+    return run.run(spec, options, pool)
 
 
 def execute(flags: argparse.Namespace) -> int:
-    if flags.report_pep and flags.iter is None:
-        flags.iter = _ORIGINAL_ITERATIONS  # FAI-PEP counts the rows
-    delivery.check_files(flags)
-    with delivery.partial_results(flags), delivery.progress_bar() as progress:
-        result = _measure(flags, shared.plan_from(flags, progress))
+    if flags.report_pep and flags.iterations is None:
+        flags.iterations = _ORIGINAL_ITERATIONS  # FAI-PEP counts the rows
+    with measuring(flags) as (options, pool):
+        result = _measure(flags, options, pool)
     if flags.use_caching_allocator:
         message = "--use_caching_allocator has no effect: that allocator is for mobile builds."
         result.notices.append(Notice("ignored_flag", message, "Leave it out."))

@@ -19,7 +19,7 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from torchbench_native.cli import delivery
-from torchbench_native.cli import flags as shared
+from torchbench_native.cli.flags import add_options
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
 from torchbench_native.report import outputs
@@ -34,12 +34,13 @@ def add_flags(parser: Parser) -> None:
     parser.add_switch("--resume", "measure only the cases that the last run did not finish")
     add("--progress-dir", metavar="DIR", help="where each case is saved (default: FILE.progress)")
     add("--baseline", metavar="OLD.json", help="compare each case with the same one there")
-    shared.add_gate(parser)
+    add_options(parser, "suite")
     delivery.add_flags(parser)
 
 
 def execute(flags: argparse.Namespace) -> int:
-    from torchbench_native.measure.suites import running, team
+    from torchbench_native.processes import ranks
+    from torchbench_native.workflows.suite import running
 
     def save(so_far: Result) -> None:
         for path in (path for path in flags.output if outputs.format_of(path) == "json"):
@@ -47,7 +48,7 @@ def execute(flags: argparse.Namespace) -> int:
                 outputs.write(so_far, path)
 
     inputs = [flags.path, *filter(None, [flags.baseline])]
-    request = running.Request(
+    request = running.SuiteRequest(
         flags.path,
         flags.resume,
         flags.baseline,
@@ -59,7 +60,7 @@ def execute(flags: argparse.Namespace) -> int:
     )
     with delivery.partial_results(flags):
         result = running.run_suite(request)
-    if not team.leads():
+    if not ranks.leads():
         return 0
     delivery.deliver(result, flags)
     return delivery.exit_status(result)

@@ -8,62 +8,36 @@ from __future__ import annotations
 import argparse
 
 from torchbench_native.cli import delivery
-from torchbench_native.cli import flags as shared
+from torchbench_native.cli.flags import add_one_model, add_options, options_from, spec_from
+from torchbench_native.cli.measuring import measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
-from torchbench_native.measure.plan import DEFAULT_TRACE_FOLDER, Plan
-from torchbench_native.models.quantities import integer
-from torchbench_native.models.spec import Tracing, factory_named
-
-_SCHEDULE = {
-    "wait": "steps before the profiler starts",
-    "warmup": "steps with it running, which are thrown away",
-    "active": "steps that are recorded",
-    "repeat": "cycles of those, with a file for each",
-}
+from torchbench_native.options import (
+    SourceOptions,
+    TraceOptions,
+)
 
 
 def add_flags(parser: Parser) -> None:
-    add = parser.add_argument
-    shared.add_one_model(parser)
-    add("weights", nargs="?", metavar="CHECKPOINT", help="the same as --checkpoint")
-    add("--tb-log-dir", default=DEFAULT_TRACE_FOLDER, metavar="DIR", help="(default: %(default)s)")
-    add("--data", metavar="MODULE:CALLABLE", help="gives a DataLoader, a Dataset or an iterable")
-    shared.add_batch_size(parser)
-    for name, meaning in _SCHEDULE.items():
-        usual = getattr(Tracing, name)
-        add(
-            f"--{name}",
-            type=integer,
-            default=usual,
-            metavar="N",
-            help=f"{meaning} (default: {usual})",
-        )
-    parser.add_switch("--nvtx", "emit the ranges for Nsight, in place of a trace")
-    shared.add_opening(parser)
-    shared.add_calling(parser, "--dtype", "--train", "--optimize", "--compile")
-    shared.add_timeout(parser)
+    add_one_model(parser)
+    parser.add_argument("weights", nargs="?", metavar="CHECKPOINT", help="the same as --checkpoint")
+    add_options(parser, "trace")
     delivery.add_flags(parser)
 
 
 def execute(flags: argparse.Namespace) -> int:
-    from torchbench_native.measure import jobs
+    from torchbench_native.sources.factory import Factory
+    from torchbench_native.workflows.trace import trace
 
     if flags.weights and flags.checkpoint:
         raise UsageError("Two checkpoints were named.", "Leave --checkpoint out.")
-    flags.checkpoint = flags.checkpoint or flags.weights
-    data = flags.data and factory_named(flags.data)
+    data = Factory.recognise(flags.data, SourceOptions())
     if flags.data and not data:
-        raise UsageError(
-            f"--data {flags.data!r} cannot be read.", "Write file.py:NAME or module:NAME."
-        )
-    schedule = {name: getattr(flags, name) for name in _SCHEDULE}
-    tracing = Tracing(flags.tb_log_dir, data or None, flags.batch_size, nvtx=flags.nvtx, **schedule)
-    delivery.check_files(flags, holds={"samples", "profile"})
-    spec = shared.spec_from(shared.the_model(flags), flags)
-    with delivery.progress_bar() as progress:
-        result = jobs.trace(
-            spec, tracing, Plan(timeout=flags.timeout, progress=progress), here=False
-        )
+        cause = f"--data {flags.data!r} cannot be read."
+        raise UsageError(cause, "Write file.py:NAME or module:NAME.")
+    tracing = options_from(flags, TraceOptions, data=data)
+    with measuring(flags, holds={"samples", "profile"}) as (options, pool):
+        spec = spec_from(flags, checkpoint=flags.checkpoint or flags.weights)
+        result = trace(spec, tracing, options, pool)
     delivery.deliver(result, flags)
     return 0

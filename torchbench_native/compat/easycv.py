@@ -9,9 +9,8 @@ from typing import Any
 
 import torch
 
-from torchbench_native._native.tape import TAPE_BYTES, read_tape
-from torchbench_native.measure.plan import MOST_ITERATIONS
-from torchbench_native.models.spec import whole_number
+from torchbench_native._native.sample_buffer import BUFFER_BYTES, read_samples
+from torchbench_native.syntax.checks import MOST_ITERATIONS, whole
 
 
 @contextlib.contextmanager
@@ -48,14 +47,14 @@ def benchmark_torch_function(iters: int, f: Callable[..., Any], *args: Any) -> f
     """Seconds per call after one warm-up call; by device events where there is an accelerator."""
     from torchbench_native._native import core
 
-    whole_number("iters", iters, 1, MOST_ITERATIONS)
+    whole(1, MOST_ITERATIONS)("iters", iters)
     f(*args)
     call = core.python_call(f)
     call.feed(args, {})
     device = torch.accelerator.current_accelerator(check_available=True)
-    tape = bytearray(TAPE_BYTES)
-    core.record(call, tape, 1, iters, device=core.event_timer(str(device)) if device else None)
-    return read_tape(tape, iters)["device" if device else "elapsed"][0] / 1e9
+    buffer = bytearray(BUFFER_BYTES)
+    core.record(call, buffer, 1, iters, device=core.event_timer(str(device)) if device else None)
+    return read_samples(buffer, iters)["device" if device else "elapsed"][0] / 1e9
 
 
 def time_synchronized() -> float:

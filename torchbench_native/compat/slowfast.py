@@ -6,7 +6,6 @@ import functools
 import json
 import math
 import os
-import re
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,9 +13,10 @@ from typing import Any
 
 import torch
 
+from torchbench_native import system
 from torchbench_native.api import count
 from torchbench_native.errors import UsageError
-from torchbench_native.measure.launcher import Launch, launch
+from torchbench_native.processes.launcher import Launch, launch
 from torchbench_native.results.layers import Counts
 
 _GIB = 1 << 30
@@ -34,8 +34,8 @@ def gpu_mem_usage() -> float:
 
 def cpu_mem_usage() -> tuple[float, float]:
     """The machine's used and total memory, in GiB."""
-    kibibytes = dict(re.findall(r"(\w+):\s*(\d+)", Path("/proc/meminfo").read_text()))
-    total, free = (1024 * int(kibibytes[name]) / _GIB for name in ("MemTotal", "MemAvailable"))
+    system.require_linux()
+    total, free = (system.machine_memory(name) / _GIB for name in ("MemTotal", "MemAvailable"))
     return total - free, total
 
 
@@ -122,9 +122,9 @@ def plot_input(
     for index, axes in enumerate(figure.subplots(1, len(images), squeeze=False)[0]):
         axes.imshow(images[index].permute(1, 2, 0).squeeze(2), cmap="gray", vmin=0, vmax=1)
         axes.set_axis_off()
-        for box in bboxes[index] if bboxes is not None and index < len(bboxes) else ():
-            x1, y1, x2, y2 = map(float, box)
-            axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color="g"))
+        if bboxes is not None and index < len(bboxes):
+            for x1, y1, x2, y2 in (map(float, box) for box in bboxes[index]):
+                axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color="g"))
         if texts is not None and index < len(texts):
             axes.set_title(str(texts[index]), parse_math=False)
     figure.savefig(path)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from torchbench_native.errors import UsageError
-from torchbench_native.measure.profiler import Profiler
+from torchbench_native.profiler import Profiler
 from torchbench_native.report.document import Document, Table
 from torchbench_native.report.renderers import terminal
 from torchbench_native.results.layers import Layer

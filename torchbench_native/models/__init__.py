@@ -1,1 +1,1 @@
-"""What a model is, how to open it and what to feed it."""
+"""What every runtime and source needs: files, checkpoints, inputs, outputs and state."""

@@ -12,8 +12,11 @@ import torch
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models import torch_private
-from torchbench_native.models.spec import ModelFile, ModelSpec
+from torchbench_native.models.diagnosis import explained
+from torchbench_native.models.files import ModelFile
+from torchbench_native.options import RuntimeOptions
 from torchbench_native.results.notices import Notice
+from torchbench_native.text import listed
 
 _NESTS = ("state_dict", "model", "model_state_dict", "model_state", "module", "net")
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
@@ -42,6 +45,8 @@ class Placeholder(dict[Any, Any]):
 
 
 class _TensorsOnly(pickle.Unpickler):
+    """Finds only what it takes to rebuild tensors."""
+
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("collections", "OrderedDict"):
             return collections.OrderedDict
@@ -92,15 +97,17 @@ def load_safetensors(file: ModelFile, device: str | None) -> dict[str, torch.Ten
         return load_file(path, device=device or "cpu")
 
 
-def read_checkpoint(file: ModelFile, spec: ModelSpec) -> Any:
-    if file.format == "safetensors":
-        return load_safetensors(file, "cpu")
-    if file.format == "state_dict" or (file.format == "pickled_module" and spec.allow_pickle):
-        return SavedObjectLoader("cpu", spec.mmap, spec.allow_pickle).from_file(file)
+def read_checkpoint(file: ModelFile, options: RuntimeOptions) -> Any:
+    kind = file.format.name
+    with explained(file):
+        if kind == "safetensors":
+            return load_safetensors(file, "cpu")
+        if kind == "state_dict" or (kind == "pickled_module" and options.allow_pickle):
+            return SavedObjectLoader("cpu", options.mmap, options.allow_pickle).from_file(file)
     raise UsageError(
-        f"{file.name} is no state dict; its format is {file.format}.",
+        f"{file.name} is no state dict; its format is {kind}.",
         "If you trust it, add --allow-pickle."
-        if file.format == "pickled_module"
+        if kind == "pickled_module"
         else "Name it as the model, without --checkpoint.",
     )
 
@@ -129,7 +136,7 @@ def _state_dict(saved: Any, name: str) -> dict[str, Any]:
                 return _state_dict(saved[nest], name)
         if any(isinstance(value, torch.Tensor) for value in saved.values()):
             return {str(key): value for key, value in saved.items()}
-    held = f"the keys {_some(list(map(str, saved)))}" if isinstance(saved, Mapping) else "no dict"
+    held = f"the keys {listed(list(map(str, saved)))}" if isinstance(saved, Mapping) else "no dict"
     raise UsageError(
         f"No state dict was found in {name}, which holds {held}.",
         "Save the weights at the top, or under `state_dict` or `model`.",
@@ -151,10 +158,6 @@ def _wrapper_of(state: dict[str, Any]) -> str | None:
     return next((prefix for prefix in (*_WRAPPER_PREFIXES, *shared) if prefix in firsts), None)
 
 
-def _some(keys: list[str]) -> str:
-    return ", ".join(keys[:5]) + (f" and {len(keys) - 5} more" if len(keys) > 5 else "")
-
-
 def apply_checkpoint(model: Any, saved: Any, name: str) -> list[Notice]:
     model = torch_private.uncompiled(model)
     if not isinstance(model, torch.nn.Module):
@@ -163,7 +166,7 @@ def apply_checkpoint(model: Any, saved: Any, name: str) -> list[Notice]:
     state = _unwrapped(_state_dict(saved, name), set(wanted))
     if not state.keys() & set(wanted):
         raise UsageError(
-            f"No key of {name} ({_some(list(state))}) is one of the model's ({_some(wanted)}).",
+            f"No key of {name} ({listed(list(state))}) is one of the model's ({listed(wanted)}).",
             "Check that the checkpoint belongs to this model.",
         )
     try:
@@ -178,7 +181,7 @@ def apply_checkpoint(model: Any, saved: Any, name: str) -> list[Notice]:
         ("unexpected_keys", outcome.unexpected_keys, "has unexpected", "Those were ignored."),
     )
     return [
-        Notice(code, f"{name} {verb} keys: {_some(keys)}.", advice)
+        Notice(code, f"{name} {verb} keys: {listed(keys)}.", advice)
         for code, keys, verb, advice in reports
         if keys
     ]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import re
+from collections.abc import Iterator
 
-from torchbench_native.errors import UsageError
-from torchbench_native.models.formats import COPY_AGAIN
-from torchbench_native.models.spec import ModelFile
+from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.models.files import COPY_AGAIN, ModelFile
+from torchbench_native.models.torch_modules import EXPORT_IMPORTS
 
 _MISSING_OPERATOR = re.compile(
     r"(?:Unknown builtin op: |ops cannot be found: \[|Could not find schema for "
@@ -75,3 +78,41 @@ def explain(file: ModelFile, complaint: str, torch_version: str) -> UsageError:
         f"{file.name} cannot be loaded ({gist(complaint)}).",
         f"It may be cut off, damaged or from another torch than {torch_version}. {COPY_AGAIN}",
     )
+
+
+@contextlib.contextmanager
+def explained(file: ModelFile | None) -> Iterator[None]:
+    """Makes a file loader's failure an error about the file."""
+    if file is None:
+        yield
+        return
+    import torch
+
+    # torch.export.load logs the real cause, then raises something else.
+    logged: list[BaseException] = []
+
+    def divert(record: logging.LogRecord) -> bool:
+        carried = (*(record.exc_info or ()), *(record.args or ()))
+        causes = [each for each in carried if isinstance(each, BaseException)]
+        logged.extend(causes)
+        return not causes
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "frombuffer" not in str(record.msg)  # torch 2.9 says that of every empty tensor
+
+    log, reader = map(logging.getLogger, ("torch.export", EXPORT_IMPORTS[0]))
+    log.addFilter(divert)
+    reader.addFilter(is_news)
+    try:
+        yield
+    except BenchmarkError:
+        raise
+    except Exception as error:
+        cause = logged[0] if logged else error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        complaint = str(cause) or type(cause).__name__
+        raise explain(file, complaint, torch.__version__) from error
+    finally:
+        log.removeFilter(divert)
+        reader.removeFilter(is_news)

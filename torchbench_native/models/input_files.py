@@ -11,7 +11,7 @@ import torch
 
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.models import diagnosis
-from torchbench_native.models.input_syntax import IMAGE_SUFFIXES, File
+from torchbench_native.syntax.inputs import IMAGE_SUFFIXES, File
 
 
 def _from_numpy(array: Any) -> torch.Tensor:

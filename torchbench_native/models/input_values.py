@@ -11,8 +11,8 @@ import torch
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models import input_files, trees
-from torchbench_native.models.input_syntax import BareInteger, File, Inputs, Tensor, leaves
-from torchbench_native.models.resources import available_bytes
+from torchbench_native.syntax.inputs import BareInteger, File, Inputs, Tensor, leaves
+from torchbench_native.system import available_bytes
 from torchbench_native.text import size
 
 # The original, the copy that is fed, and that copy's replacement or a cast.
@@ -21,6 +21,8 @@ _COPIES = 3
 
 @dataclass
 class Arguments:
+    """The values of one call."""
+
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 

@@ -12,15 +12,11 @@ import torch
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models import trees
-from torchbench_native.models.spec import Factory, ModelSpec
 from torchbench_native.results.notices import Notice
 
 _LEAVES_SCANNED = 10_000
 _VALUES_SCANNED = 1 << 16
 _DENORMAL_SHARE = 0.01
-
-# Shape, NumPy's name for the dtype, and the values: plain data, which any environment can read.
-Portable = tuple[tuple[int, ...], str, bytes]
 
 
 def _by_path(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -56,22 +52,22 @@ def tensors_in(output: Any) -> list[torch.Tensor]:
     return [leaf for _, leaf in _by_path(output) if isinstance(leaf, torch.Tensor)]
 
 
-def refuse_unfinished(output: Any, spec: ModelSpec) -> None:
+def refuse_unfinished(output: Any, name: str, from_factory: bool) -> None:
     """A call that only sets its work up would look very fast."""
     if inspect.isgenerator(output) or inspect.iscoroutine(output) or inspect.isasyncgen(output):
         getattr(output, "close", bool)()
         raise UsageError(
-            f"{spec.name} returned a {type(output).__name__}, so the call did none of its work.",
+            f"{name} returned a {type(output).__name__}, so the call did none of its work.",
             "Time a function that runs it to the end, with list() or asyncio.run().",
         )
-    if isinstance(output, torch.nn.Module) and isinstance(spec.source, Factory):
+    if isinstance(output, torch.nn.Module) and from_factory:
         raise UsageError(
-            f"{spec.name} returned a model when it was given the inputs.",
+            f"{name} returned a model when it was given the inputs.",
             "Give a factory its arguments with --arg NAME=VALUE.",
         )
 
 
-def portable(tensor: torch.Tensor) -> Portable:
+def portable(tensor: torch.Tensor) -> tuple[tuple[int, ...], str, bytes]:
     name = "float32" if tensor.element_size() < 8 else "float64"
     name = name if tensor.is_floating_point() else "int64"
     dense = tensor.to(getattr(torch, name)).contiguous()

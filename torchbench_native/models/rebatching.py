@@ -9,8 +9,8 @@ import torch
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models import trees
-from torchbench_native.models.input_syntax import File, Inputs, Tensor, leaves
 from torchbench_native.models.input_values import Arguments
+from torchbench_native.syntax.inputs import File, Inputs, Tensor, leaves
 
 
 def resized(inputs: Inputs, size: int) -> Inputs:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from torchbench_native.models import torch_private, trees
-from torchbench_native.models.resources import available_bytes
+from torchbench_native.system import available_bytes
 
 _NEVER_CACHES = trees.SCALARS | {set, torch.nn.Parameter}
 
@@ -74,6 +74,8 @@ class TensorWatch:
 
 @dataclass
 class _Binding:
+    """A name in a module, and the tensor that it had at the start."""
+
     module: torch.nn.Module
     table: dict[str, Any]
     name: str

@@ -12,15 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-# What torch.export.load and .module() import on their first call, for a second or more.
-EXPORT_IMPORTS = (
-    "torch.export.pt2_archive._package",
-    "torch._export.serde.serialize",
-    "torch.export._unlift",
-    "torch._dynamo",
-)
 CONTAINER_TAGS = "torch.jit._pickle"  # its functions only tag a pickled container with its type
-COMPILE_IMPORTS = ("torch._dynamo", "torch._inductor.compile_fx")
 
 
 def wrap_script_module(module: torch.ScriptModule) -> torch.nn.Module:
@@ -166,6 +158,8 @@ def is_operator(target: object) -> bool:
 
 
 class OperatorFacts(NamedTuple):
+    """What the dispatcher knows of an operator."""
+
     trivial: bool = False  # a view, elementwise or a reduction
     composite: bool = False
     writes: tuple[int, ...] = ()

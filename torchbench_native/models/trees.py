@@ -55,6 +55,19 @@ def leaves(value: Any) -> Iterator[Any]:
             yield from leaves(child)
 
 
+def structure(value: Any) -> Any:
+    inside = children(value)
+    return None if inside is None else {key: structure(child) for key, child in inside.items()}
+
+
+def in_order_of(template: Any, value: Any) -> list[Any]:
+    """The leaves of `value`, which has the structure of `template`."""
+    if (inside := children(template)) is None:
+        return [value]
+    given = children(value) or {}
+    return [leaf for key, child in inside.items() for leaf in in_order_of(child, given[key])]
+
+
 def tensors(value: Any) -> list[torch.Tensor]:
     if type(value) in (tuple, list):  # an operator's arguments, of which a count meets thousands
         found = []
@@ -161,5 +174,5 @@ def describe(value: Any) -> str:
         return repr(value)[:40] if plain else type(value).__name__
     listed = isinstance(value, list | tuple)
     parts = [("" if listed else f"{key}: ") + describe(inside[key]) for key in list(inside)[:8]]
-    text = ", ".join(parts + ["..."] * (len(inside) > 8))
+    text = ", ".join([*parts, "..."] if len(inside) > 8 else parts)
     return f"({text})" if isinstance(value, tuple) else f"[{text}]" if listed else f"{{{text}}}"

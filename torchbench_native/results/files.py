@@ -17,6 +17,8 @@ from torchbench_native.text import storable
 
 
 class _Header(msgspec.Struct):
+    """Enough of a file to tell a result from a PEP report."""
+
     schema: int | None = None
     data: msgspec.Raw = msgspec.Raw()
 

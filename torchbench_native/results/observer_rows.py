@@ -32,6 +32,8 @@ class DamagedRecordError(Exception):
 
 @dataclass
 class Row:
+    """One measurement of a record."""
+
     type: str
     metric: str
     unit: str

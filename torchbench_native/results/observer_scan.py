@@ -35,11 +35,15 @@ class Footer:
 
 @dataclass
 class Damage:
+    """A record that cannot be used."""
+
     line: int
     reason: str
 
 
 class PlainRow(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """A record with a value and nothing more."""
+
     type: str
     metric: str
     unit: str

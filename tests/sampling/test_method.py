@@ -1,0 +1,203 @@
+"""The real stopping rules and statistics, on a simulated machine."""
+
+import itertools
+import math
+import random
+
+import pytest
+from simulation import CLOCK_NS, SimulatedMachine, codes, constant
+
+from torchbench_native.options import StoppingOptions
+from torchbench_native.report import terminal
+from torchbench_native.sampling.turns import shares
+from torchbench_native.workflows import benchmarks
+from torchbench_native.workflows.compare.interleaved import Interleaving
+from torchbench_native.workflows.run import measure
+
+MS = 1e6
+
+
+def runs_of(result, index=0):
+    return result.benchmarks[index].series[0].runs
+
+
+def compared(machine, **options):
+    chance = random.Random(machine.random.random())
+    return Interleaving(machine, StoppingOptions(**options)).measure(chance)
+
+
+def test_warm_up_outlasts_the_slow_calls_and_keeps_them():
+    machine = SimulatedMachine(lambda calls, _: MS * (1 + 40 * 0.7**calls))
+    result = measure(machine, StoppingOptions())
+    for run in runs_of(result):
+        assert run.warmup[0] == 41 * MS + CLOCK_NS
+        assert max(run.samples) < 1.05 * MS
+    assert not result.notices
+    assert "warm-up: 41.00 ms, 29.00 ms" in terminal.render(result)
+
+
+def test_a_model_that_never_settles():
+    machine = SimulatedMachine(lambda calls, _: MS * (1 + calls / 10), new_processes=False)
+    assert {"unsettled", "drift"} <= codes(measure(machine, StoppingOptions()))
+
+
+@pytest.mark.parametrize("new_processes", [False, True])
+@pytest.mark.parametrize(("iterations", "warmup"), [(0, 0), (1, 0), (23, 3), (9000, 5000)])
+def test_counts_are_obeyed_exactly(iterations, warmup, new_processes):
+    machine = SimulatedMachine(constant(50), new_processes=new_processes)
+    runs = runs_of(measure(machine, StoppingOptions(iterations, warmup)))
+    assert sum(len(run.samples) for run in runs) == iterations
+    assert all((len(run.warmup), run.batch) == (warmup, 1) for run in runs)
+
+
+def test_only_calls_too_short_for_the_clock_are_batched():
+    short, long = (
+        measure(SimulatedMachine(constant(ns), new_processes=False), StoppingOptions())
+        for ns in (10, 5000)
+    )
+    assert short.summary.p50 == pytest.approx(10, rel=0.005)
+    assert runs_of(long)[0].batch == 1
+    assert "near_clock_limit" in codes(measure(SimulatedMachine(constant(10)), StoppingOptions(20)))
+
+
+def test_stops_on_precision_or_else_on_time():
+    quiet, noisy = (SimulatedMachine(constant(MS), process_noise=noise) for noise in (0.001, 0.2))
+    assert measure(quiet, StoppingOptions(max_time=30)).summary.sampling_error <= 0.01
+    assert measure(noisy, StoppingOptions(max_time=30)).summary.sampling_error > 0.01
+    assert quiet.seconds() < 10 and 28 < noisy.seconds() <= 30.1
+
+
+def test_a_slow_model_still_gets_its_processes_unless_time_is_capped():
+    patient = measure(SimulatedMachine(constant(500 * MS)), StoppingOptions())
+    assert patient.summary.interval_scope == "processes"
+    machine = SimulatedMachine(constant(500 * MS))
+    assert "few_processes" in codes(measure(machine, StoppingOptions(max_time=3)))
+    assert machine.seconds() < 4.1
+
+
+def test_intervals_hold_the_true_median_under_the_stopping_rule():
+    """The samples' own error is judged, since the 3% that is added for drift would hide a miss."""
+    machines = [
+        SimulatedMachine(constant(3 * MS), seed=s, noise=0.05, process_noise=0.02)
+        for s in range(60)
+    ]
+    summaries = [
+        measure(machine, StoppingOptions(max_time=30, precision=0.02)).summary
+        for machine in machines
+    ]
+    misses = [abs(each.p50 / (3 * MS) - 1) / each.sampling_error for each in summaries]
+    assert all(
+        machine.seconds() < 29 for machine in machines
+    )  # they stopped on looking at the interval
+    assert sum(miss <= 1 for miss in misses) >= 57
+    assert max(misses) > 0.5  # an interval twice as wide as it need be would hold them all too
+
+
+def test_notices_about_the_machine(monkeypatch):
+    facts = benchmarks.machine() | {"cores": 8, "cgroup_cpu_quota": 2.5}
+    monkeypatch.setattr(benchmarks, "machine", lambda: facts)
+    machine = SimulatedMachine(lambda calls, _: MS * (1 + (calls % 3 == 0)))
+    machine.other_cores, machine.threads = 3, 8
+    result = measure(machine, StoppingOptions(warmup=3))
+    assert codes(result) == {"busy_machine", "two_modes", "too_many_threads"}
+    assert "--threads 2" in terminal.notices(result)
+
+
+def test_a_fixed_count_is_shared_out_in_whole_cycles_of_shapes():
+    assert shares(20, 5, cycle=3) == [6, 3, 3, 3, 5]
+    assert shares(2, 5, cycle=3) == [2]
+
+
+def wandering(ns):
+    """On a machine whose speed swings by 30% every few seconds."""
+    return lambda _, seconds: ns * (1 + 0.3 * math.sin(2 * seconds))
+
+
+def verdicts(*times, trials, **noise):
+    machines = (
+        SimulatedMachine(*map(wandering, times), seed=seed, **noise) for seed in range(trials)
+    )
+    return [[each.verdict for each in compared(machine).comparisons] for machine in machines]
+
+
+def test_a_model_against_itself_raises_no_alarm():
+    found = verdicts(MS, MS, MS, MS, trials=30, noise=0.01, process_noise=0.003)
+    assert not {"faster", "slower"} & set(itertools.chain(*found))
+    assert found.count(["equivalent"] * 3) >= 25
+
+
+def test_a_planted_slowdown_is_found():
+    assert verdicts(MS, 1.03 * MS, trials=40, noise=0.05, process_noise=0.003) == [["slower"]] * 40
+
+
+def test_a_noisy_spell_makes_replicates_longer_and_not_wilder():
+    def calls_in_a_replicate(noise, slowdown):
+        machine = SimulatedMachine(constant(MS / 5), constant(slowdown * MS / 5), noise=noise)
+        return len(runs_of(compared(machine, processes=6, warmup=9))[-1].samples)
+
+    assert calls_in_a_replicate(0.3, 1.03) > 3 * calls_in_a_replicate(0.001, 1.03)
+    assert calls_in_a_replicate(0.3, 3) < 1.5 * calls_in_a_replicate(0.001, 3)
+
+
+def test_the_verdict_in_words():
+    result = compared(SimulatedMachine(constant(1.42 * MS), constant(MS), noise=0.01))
+    comparison = result.comparisons[0]
+    assert comparison.interval[0] < 1 / 1.42 < comparison.interval[1]
+    assert "B is 1.42x faster (1.4" in terminal.render(result)
+
+
+def test_inconclusive_says_what_would_settle_it():
+    def machine():
+        return SimulatedMachine(constant(MS), constant(1.05 * MS), process_noise=0.04, seed=3)
+
+    comparison = compared(machine(), max_time=1).comparisons[0]
+    assert comparison.verdict == "inconclusive"
+    seconds = int(comparison.advice.split()[2].rstrip(",."))
+    assert compared(machine(), max_time=seconds * 4).comparisons[0].verdict == "slower"
+
+
+def test_rounds_are_in_random_but_balanced_order():
+    machine = SimulatedMachine(constant(MS), constant(MS), new_processes=False)
+    result = compared(machine, iterations=120, warmup=0)
+    firsts = machine.turns[::2]
+    assert [len(runs_of(result, side)[0].samples) for side in (0, 1)] == [120, 120]
+    assert firsts.count(0) == 60 and len(set(firsts[::2])) == 2
+
+
+@pytest.mark.parametrize(("slowdown", "gate"), [(1.2, "failed"), (1.03, "passed"), (0.5, "passed")])
+def test_gate(slowdown, gate):
+    machine = SimulatedMachine(constant(MS), constant(slowdown * MS), noise=0.02)
+    assert compared(machine, fail_if_slower=0.05).comparisons[0].gate == gate
+
+
+def test_a_wide_margin_does_not_loosen_the_gate():
+    machine = SimulatedMachine(constant(MS), constant(1.1 * MS), noise=0.01)
+    comparison = compared(machine, fail_if_slower=0.02, margin=0.2).comparisons[0]
+    assert (comparison.verdict, comparison.gate) == ("equivalent", "failed")
+
+
+def test_a_cost_that_the_median_hides_is_pointed_out():
+    spiky = SimulatedMachine(constant(MS), lambda calls, _: MS * (1 + 5 * (calls % 10 == 9)))
+    assert "heavy_tail" in codes(compared(spiky))
+    assert not codes(
+        compared(SimulatedMachine(constant(MS), constant(2 * MS), noise=0.1, seed=1), warmup=2)
+    )
+
+
+def test_a_calm_run_still_allows_for_the_next_one():
+    summary = measure(SimulatedMachine(constant(MS)), StoppingOptions()).summary
+    assert summary.sampling_error == pytest.approx(0, abs=1e-9)
+    assert summary.interval == pytest.approx((summary.p50 / 1.03, summary.p50 * 1.03))
+
+
+@pytest.mark.parametrize(
+    ("ratio", "new_processes", "doubted"),
+    [(1.02, False, True), (1.02, True, False), (1.2, False, False)],
+)
+def test_a_small_verdict_on_single_instances_is_doubted(ratio, new_processes, doubted):
+    machine = SimulatedMachine(
+        constant(MS), constant(ratio * MS), noise=0.001, new_processes=new_processes
+    )
+    result = compared(machine)
+    assert result.comparisons[0].verdict == "slower"
+    assert ("one_instance" in codes(result)) == doubted

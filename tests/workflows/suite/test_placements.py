@@ -1,0 +1,61 @@
+import pytest
+
+from torchbench_native import UsageError
+from torchbench_native.processes.placement import share_cores, share_out
+from torchbench_native.results.cases import Case
+from torchbench_native.workflows.suite.placements import Resources, place_ranks
+from torchbench_native.workflows.suite.tasks import Group, Task
+
+# Four physical cores; CPUs n and n + 4 are one core's hyperthreads.
+CORES = {cpu: str(cpu % 4) for cpu in range(8)}
+GPUS = [("uuid-a", "0"), ("uuid-b", "1")]
+
+
+def needs_a_host(placements, **settings):
+    return placements.needs_a_host(Group([Task("", Case("m", "run", **settings), "", None)], ""))
+
+
+@pytest.mark.parametrize(
+    ("allowed", "shares"),
+    [
+        (["abcd", "abcd"], ["ab", "cd"]),
+        (["abcde", "abcde"], ["ab", "cd"]),
+        (["ab", "cd"], ["ab", "cd"]),
+        (["ab", "b"], ["a", "b"]),
+        (["a", "a"], ["a", ""]),
+    ],
+)
+def test_nothing_is_given_twice(allowed, shares):
+    assert ["".join(each) for each in share_out(allowed)] == shares
+
+
+def test_hyperthreads_stay_together_while_they_can():
+    assert share_cores([CORES] * 2, "rank") == ([[0, 1, 4, 5], [2, 3, 6, 7]], [])
+    cores, (notice,) = share_cores([CORES] * 8, "rank")
+    assert (cores, notice.code) == ([[cpu] for cpu in range(8)], "shared_cores")
+    with pytest.raises(UsageError, match="9 ranks cannot each have their own of 8 cores"):
+        share_cores([CORES] * 9, "rank")
+
+
+def test_containers_on_one_kernel_share_its_cores():
+    placements = place_ranks(
+        [Resources("a", "one", CORES), Resources("b", "one", CORES), Resources("c", "two", CORES)]
+    )
+    assert [len(placements.shared[rank].cores) for rank in range(3)] == [4, 4, 8]
+    assert list(placements.alone) == [0, 2]
+    assert needs_a_host(placements, threads=5) and not needs_a_host(placements, threads=4)
+
+
+def test_each_rank_sees_only_its_own_gpu():
+    placements = place_ranks([Resources("h", "k", CORES, GPUS)] * 2)
+    assert [each.variables for each in placements.shared.values()] == [
+        {"CUDA_VISIBLE_DEVICES": "0"},
+        {"CUDA_VISIBLE_DEVICES": "1"},
+    ]
+    assert needs_a_host(placements, device="cuda:1") and not needs_a_host(placements, device="cuda")
+
+
+def test_ranks_take_turns_on_a_gpu_that_they_share():
+    placements = place_ranks([Resources("h", "k", CORES, GPUS[:1])] * 2)
+    assert needs_a_host(placements, device="cuda") and needs_a_host(placements)
+    assert not needs_a_host(placements, device="cpu")

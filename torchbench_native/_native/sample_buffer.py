@@ -1,0 +1,22 @@
+"""core/timing_loop.h's Recording: a count, then one Sample after another, all int64."""
+
+from __future__ import annotations
+
+import mmap
+
+COLUMNS = ("elapsed", "host", "device", "release")
+BUFFER_SAMPLES = 4096
+BUFFER_BYTES = 8 * (1 + len(COLUMNS) * BUFFER_SAMPLES)
+SampleBuffer = mmap.mmap | bytearray
+
+
+def read_samples(buffer: SampleBuffer, batch: int = 1) -> dict[str, list[float]]:
+    with memoryview(buffer) as raw, raw.cast("q") as words:
+        rows = words[1 : 1 + len(COLUMNS) * words[0]].tolist()
+    scaled: list[float] = [ns / batch for ns in rows] if batch > 1 else [*rows]
+    return {name: scaled[index :: len(COLUMNS)] for index, name in enumerate(COLUMNS)}
+
+
+def lengthen_last_sample(buffer: SampleBuffer, nanoseconds: int) -> None:
+    with memoryview(buffer) as raw, raw.cast("q") as words:
+        words[1 + len(COLUMNS) * (words[0] - 1)] += nanoseconds

@@ -1,0 +1,67 @@
+"""This machine's rate of arithmetic and its memory bandwidth, and how near a layer comes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from torchbench_native._native import core
+from torchbench_native._native.sample_buffer import BUFFER_BYTES, read_samples
+from torchbench_native.system import available_bytes, cache_sizes
+
+_TRIES = 5
+_MATRIX_SIDES = (256, 512, 1024, 2048, 4096, 8192)
+_LONG_ENOUGH_NS = 15e6
+_LEAST_BUFFER, _MOST_BUFFER = 128 << 20, 1 << 30
+
+
+def _best_ns(action: Callable[[], object], device: torch.device) -> float:
+    call = core.python_call(action)
+    buffer = bytearray(BUFFER_BYTES)
+    timer = None if device.type == "cpu" else core.event_timer(str(device))
+    core.record(call, buffer, _TRIES, device=timer)
+    return min(read_samples(buffer)["device" if timer else "elapsed"])
+
+
+def _buffer_bytes(device: torch.device) -> int:
+    """Twice the largest cache, so that two such buffers stay in none."""
+    if free := getattr(torch.get_device_module(device), "mem_get_info", None):
+        return int(min(_MOST_BUFFER, free(device)[0] / 4))  # or the launch would show in its time
+    caches = [_LEAST_BUFFER // 2, *cache_sizes()]
+    return int(min(2 * max(caches), _MOST_BUFFER, available_bytes() / 8))
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The roofline of one device."""
+
+    flops_per_second: float
+    bytes_per_second: float
+    dtype: str
+
+    @classmethod
+    def measure(cls, device: torch.device, dtype: torch.dtype) -> Limits:
+        """The best that a square matrix product, and a copy, reach."""
+        rate = 0.0
+        for side in _MATRIX_SIDES:
+            a, b, out = (torch.rand(side, side, device=device).to(dtype) for _ in range(3))
+            took = _best_ns(lambda: torch.mm(a, b, out=out), device)  # noqa: B023
+            rate = max(rate, 2 * side**3 / took * 1e9)
+            if took > _LONG_ENOUGH_NS:
+                break
+        source, target = torch.ones(2, _buffer_bytes(device) // 4, device=device)
+        took = _best_ns(lambda: target.copy_(source), device)
+        return cls(rate, 2 * source.nbytes / took * 1e9, str(dtype).removeprefix("torch."))
+
+    def nearness(self, macs: int, moved_bytes: int, nanoseconds: float) -> dict[str, Any]:
+        """The roofline model: work takes at least as long as its slower part needs."""
+        needs = {
+            "compute": 2 * macs / self.flops_per_second,
+            "memory": moved_bytes / self.bytes_per_second,
+        }
+        bound = max(needs, key=needs.__getitem__)
+        share = needs[bound] * 1e9 / nanoseconds
+        return {"bound": bound, "share_of_limit": share} if share else {}

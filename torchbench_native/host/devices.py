@@ -1,0 +1,156 @@
+"""An accelerator, through torch's generic device interface."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from torchbench_native._native import core
+from torchbench_native.errors import UsageError
+
+_UNKNOWN_L2_BYTES = 128 << 20
+
+
+def is_accelerator(device: torch.device | str | None) -> bool:
+    return device is not None and torch.device(device).type not in ("cpu", "meta")
+
+
+def _books(entry: str) -> dict[torch.device, int]:
+    """One entry for each accelerator. Empty unless this process has started them, from C++ too."""
+    kind = torch.accelerator.current_accelerator()
+    try:
+        if kind is None or not torch.accelerator.memory_stats(0):
+            return {}
+    except RuntimeError:  # a backend that keeps none must not stop work on the CPU
+        return {}
+    return {
+        torch.device(kind.type, index): torch.accelerator.memory_stats(index).get(entry, 0)
+        for index in range(torch.accelerator.device_count())
+    }
+
+
+def started() -> bool:
+    return any(_books("allocation.all.allocated").values())
+
+
+def held_bytes() -> int:
+    return sum(_books("allocated_bytes.all.current").values())
+
+
+def in_use() -> list[torch.device]:
+    """Those that hold tensors. Waiting for any other might start it, at hundreds of MB."""
+    return [device for device, count in _books("allocated_bytes.all.current").items() if count]
+
+
+def random_state_kept() -> contextlib.AbstractContextManager[object]:
+    indices = [device.index for device in _books("allocated_bytes.all.current")]
+    kind = torch.accelerator.current_accelerator()
+    if kind is None or not indices:
+        return contextlib.nullcontext()
+    return torch.random.fork_rng(indices, device_type=kind.type)
+
+
+def seed_all(seed: int) -> None:
+    """Starts no device: torch keeps the seed until one is used."""
+    if (kind := torch.accelerator.current_accelerator()) is not None:
+        getattr(torch.get_device_module(kind), "manual_seed_all", int)(seed)
+
+
+class DeviceUseDetector:
+    """Sees calls use an accelerator although their weights and inputs are on the CPU."""
+
+    def __init__(self) -> None:
+        self._streams = {each: torch.accelerator.current_stream(each) for each in in_use()}
+        for stream in self._streams.values():
+            stream.synchronize()
+        self._allocations = _books("allocation.all.allocated")
+        self._busy: list[torch.device] = []
+
+    def glance(self) -> None:
+        """Must come straight after the calls, before short kernels have ended."""
+        self._busy = [device for device, stream in self._streams.items() if not stream.query()]
+
+    def wait(self) -> list[torch.device]:
+        """For the devices that were used, which it returns."""
+        counts, before = _books("allocation.all.allocated"), self._allocations
+        used = [d for d, count in counts.items() if d in self._busy or count > before.get(d, 0)]
+        for device in used:
+            torch.accelerator.synchronize(device)
+        return used
+
+
+class Accelerator:
+    """The device that calls are timed on: its event timer, its cache and its peak memory."""
+
+    def __init__(
+        self,
+        device: torch.device,
+        others: Iterable[torch.device],
+        flush_l2: bool,
+        undo: contextlib.ExitStack,
+    ) -> None:
+        """A sample also waits for the `others`, over which a model may be split."""
+        self._module = torch.get_device_module(device)
+        self._index = (
+            torch.accelerator.current_device_index() if device.index is None else device.index
+        )
+        undo.enter_context(torch.random.fork_rng([self._index], device_type=device.type))
+        indices = {each.index for each in others if each.type == device.type} - {self._index}
+        self.timer = core.event_timer(f"{device.type}:{self._index}", sorted(indices))
+        properties = self._ask("get_device_properties")
+        self.name = str(getattr(properties, "name", device.type))
+        self._scratch = None
+        if flush_l2:
+            # Twice the cache, since its replacement order is not strict.
+            size = 2 * (getattr(properties, "L2_cache_size", 0) or _UNKNOWN_L2_BYTES)
+            self._scratch = torch.empty(size, dtype=torch.uint8, device=device)
+        self._allocated: int | None = None
+        self._peaks: list[int] = []
+
+    def _ask(self, function: str) -> Any:
+        """Backends differ in what they offer."""
+        found = getattr(self._module, function, None)
+        return found(self._index) if found else None
+
+    def seed(self, seed: int) -> None:
+        with torch.accelerator.device_index(self._index):
+            self._module.manual_seed(seed)
+
+    def flush_l2(self) -> None:
+        if self._scratch is not None:
+            self._scratch.zero_()
+
+    def start_calls(self) -> None:
+        self._ask("reset_peak_memory_stats")
+        self._allocated = self._ask("memory_allocated")
+
+    def end_calls(self) -> None:
+        if self._allocated is not None:
+            peak = self._ask("max_memory_allocated") - self._allocated
+            self._peaks[1:] = [max([peak, *self._peaks[1:]])]
+        self._allocated = None
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """The most that a call held on top of the weights, the inputs and anything else there.
+
+        The first call counts only if there was no other: it tunes kernels and takes workspaces.
+        """
+        return self._peaks[-1] if self._peaks else None
+
+
+def accelerator_for(
+    device: torch.device, others: Iterable[torch.device], flush_l2: bool, undo: contextlib.ExitStack
+) -> Accelerator | None:
+    if is_accelerator(device):
+        return Accelerator(device, others, flush_l2, undo)
+    if flush_l2:
+        raise UsageError("--flush-l2 is for accelerators.", "Add --device cuda, or leave it out.")
+    return None
+
+
+def load_timer(device: str | None) -> core.DeviceTimer | None:
+    return core.event_timer(str(device)) if is_accelerator(device) else None

@@ -1,0 +1,33 @@
+"""Holds the models of one process, and passes each request on to the one that it is for."""
+
+from __future__ import annotations
+
+import pkgutil
+from typing import cast
+
+from torchbench_native._native.sample_buffer import SampleBuffer
+from torchbench_native.host import devices
+from torchbench_native.host.instance import Context
+from torchbench_native.models import state
+from torchbench_native.protocol import Open, Reply, Request
+
+
+class Host:
+    """Closing it puts models and global state back as they were."""
+
+    def __init__(self, buffer: SampleBuffer, shared: bool = False, callers: bool = False) -> None:
+        self._context = Context(buffer, shared, callers)
+        self._context.undo.enter_context(state.globals_kept())
+        self._context.undo.enter_context(devices.random_state_kept())
+
+    def ask(self, request: Request[Reply], handle: int | None = None) -> Reply:
+        if isinstance(request, Open):
+            # Imported only when it is needed: a plain timing would otherwise wait for all.
+            kind = pkgutil.resolve_name(request.spec.instance)
+            return cast(Reply, self._context.add(kind(request.spec, self._context)))
+        assert handle is not None
+        return cast(Reply, self._context.instances[handle].answer(request))
+
+    def close(self) -> None:
+        self._context.undo.close()
+        self._context.instances.clear()

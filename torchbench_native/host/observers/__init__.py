@@ -1,0 +1,1 @@
+"""Each wraps the forward workload, and looks inside its calls."""

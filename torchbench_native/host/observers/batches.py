@@ -1,0 +1,71 @@
+"""The user's data loader, and how one of its batches becomes a model's arguments."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models import trees
+from torchbench_native.models.input_values import Arguments
+from torchbench_native.models.runnable import Runnable
+from torchbench_native.sources.factory import Factory
+
+
+def is_loader(value: object) -> bool:
+    """Not a list, which many models take as their input."""
+    inputs = isinstance(value, torch.Tensor | str | list | tuple | Mapping) or trees.is_array(value)
+    return isinstance(value, Dataset | Iterable) and not inputs
+
+
+def _built(factory: Factory, batch_size: int | None) -> tuple[Any, bool]:
+    """The data, and whether it was given the batch size."""
+    target = factory.target()
+    if not callable(target) or is_loader(target):
+        return target, False
+    signature = inspect.signature(target)
+    takes_size = signature.parameters.get("batch_size")
+    options = {}
+    if takes_size and (batch_size or takes_size.default is takes_size.empty):
+        options["batch_size"] = batch_size or 1
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        raise UsageError(
+            f"{factory.name} cannot be called: {error}.",
+            "It may take batch_size, and nothing else.",
+        ) from None
+    return target(**options), bool(options)
+
+
+def open_loader(data: object, batch_size: int | None) -> Iterable[Any]:
+    name = data.name if isinstance(data, Factory) else "The loader"
+    data, sized = _built(data, batch_size) if isinstance(data, Factory) else (data, False)
+    if isinstance(data, Dataset):
+        return DataLoader(data, batch_size or 1)
+    if not isinstance(data, Iterable):
+        raise UsageError(
+            f"{name} gives a {type(data).__name__}, which holds no batches.",
+            "Have it give a DataLoader, a Dataset or any iterable.",
+        )
+    if batch_size and not sized and getattr(data, "batch_size", None) != batch_size:
+        raise UsageError(
+            f"{name} makes its own batches, so the batch size cannot be set.",
+            "Give it a batch_size parameter, or have it give a Dataset.",
+        )
+    return data
+
+
+def as_arguments(batch: Any, model: Runnable) -> Arguments:
+    """What the model has no parameter for, such as labels, is left out."""
+    if isinstance(batch, Mapping):
+        named = {key: value for key, value in batch.items() if key in model.parameters}
+        if named and set(model.required) <= named.keys():
+            return Arguments((), named)
+    if isinstance(batch, list | tuple):
+        return Arguments(tuple(batch[: max(1, len(model.required))]), {})
+    return Arguments((batch,), {})

@@ -1,0 +1,165 @@
+"""`count` and `profile`: the same calls as `run` makes, under observation."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from torchbench_native._native import core
+from torchbench_native.errors import UsageError
+from torchbench_native.host import opening
+from torchbench_native.host.analysis.data_flow import memory_of
+from torchbench_native.host.analysis.limits import Limits
+from torchbench_native.host.analysis.memory import gauge_for
+from torchbench_native.host.analysis.observation import Observation, make_recorder, recording
+from torchbench_native.host.analysis.outline import Outline
+from torchbench_native.host.instance import Context, Instance
+from torchbench_native.host.observers.interface import Observer
+from torchbench_native.models import diagnosis, torch_private, trees
+from torchbench_native.protocol import (
+    CountCall,
+    ForgetTimes,
+    GetTables,
+    OpenObserved,
+    Record,
+    Request,
+    Usage,
+)
+from torchbench_native.spec import ModelSpec
+
+
+@dataclass
+class _Observed(Instance):
+    """The same model, with a recorder running."""
+
+    calls: Instance
+    observing: Callable[[], contextlib.AbstractContextManager[None]]
+
+    def record(self, request: Record) -> Usage:
+        with self.observing():
+            return self.calls.record(request)
+
+
+class Layers(Observer):
+    """Its own samples are of plain calls. OpenObserved gives instances whose layers are timed."""
+
+    def __init__(self, spec: ModelSpec, context: Context) -> None:
+        self._context, self._with_source = context, None
+        loaded = opening.load(spec, context)
+        if runtime := spec.runtime.with_source:
+            with contextlib.suppress(RuntimeError):  # a flatbuffer saved for mobile only
+                self._with_source = spec.changed(runtime=runtime).loader().load()
+        if spec.only_counts and self._with_source is not None:
+            spec, loaded.model = spec.changed(runtime=runtime), self._with_source
+        elif spec.only_counts:
+            loaded.model = torch_private.uncompiled(loaded.model)
+        super().__init__(spec, context, loaded)
+        self.calls.before_each_call = self._note_new_inputs
+        self._observed_call = core.python_call(core.observed(0, self.calls.step()))
+        self._recorders: dict[str, core.LayerRecorder] = {}
+
+    def _observe(self) -> Observation:
+        spec, module, hidden = self.spec, self.calls.model.module, None
+        if spec.runtime.with_source:
+            hidden = "lite"
+            if self._with_source is not None:
+                module = torch_private.wrap_script_module(self._with_source.script_module())
+        elif not spec.only_counts and (
+            spec.runtime_options.compile
+            or self._recorders["operators"].saw_compiled_code
+            or (module is not None and torch_private.holds_compiled_code(module))
+        ):
+            hidden = "compiled"
+        plain = self.calls.feed.device.type == "cpu" and not spec.work.train
+        program = self.calls.model.program
+        return Observation(
+            spec.name, module, program, hidden, marks="unless_fusing" if plain else "never"
+        )
+
+    @contextlib.contextmanager
+    def _under(self, recorder: core.LayerRecorder, outline: Outline) -> Iterator[None]:
+        plain = self.calls.call
+        try:
+            self.calls.switch_to(self._observed_call)
+            # The recorder sees one thread, and a device's backward pass would run on another.
+            with (
+                recording(recorder),
+                outline.observed(),
+                torch.autograd.set_multithreading_enabled(False),
+            ):
+                yield
+        finally:
+            self.calls.switch_to(plain)
+
+    def _note_new_inputs(self) -> None:
+        if core.listening():
+            self._observation.counter.data.add(trees.tensors(self.calls.fed))
+
+    @functools.cached_property
+    def _weights_by_memory(self) -> dict[int, list[torch.Tensor]]:
+        found: dict[int, list[torch.Tensor]] = {}
+        for weight in filter(trees.is_dense, self.calls.model.tensors):
+            found.setdefault(id(memory_of(weight)), []).append(weight)
+        return found
+
+    def _protect(self, written: torch.Tensor) -> None:
+        for weight in self._weights_by_memory.get(id(memory_of(written)), ()):
+            self.calls.protect(weight)
+
+    def _count_call(self) -> bool:
+        device, inputs = self.calls.feed.device, trees.tensors(self.calls.fed)
+        observation = self._observation = self._observe()
+        recorder = self._recorders["counts"] = make_recorder(observation.outline, False, device)
+        with contextlib.ExitStack() as stack:
+            if self.spec.only_counts:
+                stack.enter_context(torch_private.running_eagerly())
+                observation.listen(recorder, inputs, before_write=self._protect)
+            else:
+                observation.listen(recorder, inputs, stack.enter_context(gauge_for(device)))
+            stack.enter_context(self._under(recorder, observation.outline))
+            try:
+                self.calls.record(Record(1, 1, None))
+            except (RuntimeError, NotImplementedError) as error:
+                if device.type != "meta":
+                    raise
+                raise UsageError(
+                    f"{self.spec.name} cannot run on the meta device, where tensors have no "
+                    f"values: {diagnosis.gist(error)}.",
+                    "Check the inputs, or count it on a real device.",
+                ) from error
+        return observation.no_paths is None
+
+    def _observed(self, operators: bool) -> _Observed:
+        outline = Outline(None) if operators else self._observation.outline
+        recorder = make_recorder(outline, operators, self.calls.feed.device)
+        self._recorders["operators" if operators else "modules"] = recorder
+        return _Observed(self.calls, functools.partial(self._under, recorder, outline))
+
+    def _limits(self) -> Limits:
+        tensors = [*self.calls.model.tensors, *trees.tensors(self.calls.fed)]
+        floating = [each for each in tensors if each.is_floating_point()]
+        dtype = max(floating, key=torch.numel).dtype if floating else torch.float32
+        with self.calls.conditions():
+            return Limits.measure(self.calls.feed.device, dtype)
+
+    def answer(self, request: Request[Any]) -> object:
+        recorders = self._recorders
+        match request:
+            case CountCall():
+                return self._count_call()
+            case OpenObserved():
+                return self._context.add(self._observed(request.operators))
+            case ForgetTimes():
+                for recorder in recorders.values():
+                    recorder.clear()
+                return None
+            case GetTables():
+                timed = recorders.get("modules"), recorders.get("operators")
+                limits = self._limits() if request.limits else None
+                return self._observation.tables(recorders.values(), *timed, limits=limits)
+        return super().answer(request)

@@ -1,0 +1,211 @@
+"""`trace`: one batch for each step of torch.profiler's schedule."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import socket
+import struct
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any
+
+import torch
+from torch.profiler import record_function
+
+from torchbench_native._native import core
+from torchbench_native.errors import UsageError
+from torchbench_native.host import devices, opening
+from torchbench_native.host.analysis import trace_summary
+from torchbench_native.host.analysis.observation import make_recorder, recording
+from torchbench_native.host.analysis.outline import Outline
+from torchbench_native.host.instance import Context
+from torchbench_native.host.observers import batches
+from torchbench_native.host.observers.interface import Observer
+from torchbench_native.models import torch_private, trees
+from torchbench_native.models.input_values import Arguments
+from torchbench_native.protocol import Findings, Finish, Request, Trace
+from torchbench_native.results.notices import Notice
+from torchbench_native.results.tables import Tables
+from torchbench_native.sources.mmengine_config import Config
+from torchbench_native.spec import ModelSpec
+from torchbench_native.syntax.inputs import Inputs
+from torchbench_native.text import counted, inert, storable
+
+
+def _plain(name: str) -> str:
+    """torch writes a range's name into its JSON unescaped."""
+    return re.sub(r'["\\]', "_", inert(name))
+
+
+class Tracer(Observer):
+    """Each step hands its own batch over."""
+
+    def __init__(self, spec: ModelSpec, context: Context) -> None:
+        assert spec.observer is not None and spec.observer.trace is not None
+        self._options, self._is_config = spec.observer.trace, isinstance(spec.source, Config)
+        self._buffer, self._batch_size = context.buffer, spec.work.batch_size
+        self._loader: Iterable[Any] | None = None
+        loaded = opening.load(spec, context)
+        if self._options.nvtx and not torch.cuda.is_available():
+            raise UsageError("--nvtx needs a CUDA device.", "Leave it out, for a trace to open.")
+        if self._options.data is not None:
+            self._loader = batches.open_loader(self._options.data, self._batch_size)
+        elif isinstance(spec.source, Config) and not spec.work.inputs.given:
+            self._loader = spec.source.test_batches(self._batch_size or 1, spec.work.seed)
+        if self._loader is not None:
+            spec = spec.changed(inputs=Inputs(given=True))
+        if self._loader is not None or self._is_config:
+            spec = spec.changed(batch_size=None)  # the batches are made here
+        if self._is_config and spec.runtime_options.device is None and torch.cuda.is_available():
+            spec = spec.changed(device="cuda")
+        super().__init__(spec, context, loaded, feeds=False)
+        self._written: list[str] = []
+        self._waits_for = devices.in_use()
+
+    def _too_short(self, count: int) -> UsageError:
+        options = self._options
+        kept = f" The finished cycles are in {storable(options.log_dir)}." if self._written else ""
+        return UsageError(
+            f"The data has {counted(count, 'batch')}, and the schedule needs {options.steps}: "
+            f"({options.wait} wait + {options.warmup} warm-up + {options.active} active) "
+            f"x {options.repeat}.",
+            f"Lower --batch-size, --wait, --warmup or --active, or give it more data.{kept}",
+        )
+
+    def _batches(self) -> Iterator[Any]:
+        if self._loader is None:
+            return map(trees.private_copy, itertools.cycle(self.calls.feed.turns))
+        length = None
+        with contextlib.suppress(TypeError):  # a DataLoader of a stream has none
+            length = len(self._loader) if isinstance(self._loader, Sized) else None
+        if length is not None and length < self._options.steps:
+            raise self._too_short(length)
+        return iter(self._loader)
+
+    def _preprocessed(self, batch: Any) -> Arguments:
+        if self._is_config:
+            if self._loader is None:
+                images = [image for each in trees.tensors(batch) for image in each]
+                batch = {"inputs": images * (self._batch_size or 1)}
+            model: Any = self.calls.model.module
+            return Arguments((), {**model.data_preprocessor(batch, False), "mode": "predict"})
+        if self._loader is None:
+            fixed: Arguments = batch
+            return fixed
+        dtype = (
+            getattr(torch, self.spec.runtime_options.dtype)
+            if self.spec.runtime_options.dtype
+            else None
+        )
+        placed: Arguments = trees.map_tensors(
+            lambda each: each.to(
+                self.calls.feed.device, dtype if each.is_floating_point() else None
+            ),
+            batches.as_arguments(batch, self.calls.model),
+        )
+        return placed
+
+    def _export(self, profiler: torch.profiler.profile) -> None:
+        """In the layout of tensorboard_trace_handler, which does not tell the file's name."""
+        if self._step_is_whole:
+            folder = os.path.expanduser(self._options.log_dir)
+            os.makedirs(folder, exist_ok=True)
+            name = f"{socket.gethostname()}_{os.getpid()}.{time.time_ns()}.pt.trace.json"
+            profiler.export_chrome_trace(path := os.path.join(folder, name))
+            self._written.append(path)
+
+    @contextlib.contextmanager
+    def _profiling(self) -> Iterator[Callable[[], None]]:
+        """Gives the function that ends a step."""
+        options = self._options
+        if options.nvtx:
+            with torch.autograd.profiler.emit_nvtx(record_shapes=True):
+                yield lambda: None
+            return
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Profiler (clears events|won't be using warmup)")
+            with torch.profiler.profile(
+                schedule=torch.profiler.schedule(
+                    wait=options.wait,
+                    warmup=options.warmup,
+                    active=options.active,
+                    repeat=options.repeat,
+                ),
+                on_trace_ready=self._export,
+                record_shapes=True,
+                profile_memory=True,
+                with_stack=True,
+            ) as profiler:
+                yield profiler.step
+
+    @contextlib.contextmanager
+    def _module_ranges(self) -> Iterator[None]:
+        module = self.calls.model.module
+        compiled = self.spec.runtime_options.compile or (
+            module and torch_private.holds_compiled_code(module)
+        )
+        outline = Outline(None if compiled else module, self.calls.model.program, marks="always")
+        recorder = make_recorder(outline, operators=False, device=torch.device("cpu"))
+        root = outline.types[0] or self.spec.name
+        recorder.range_names = [_plain(path or root) for path in outline.paths]
+        self.calls.call = core.python_call(core.observed(0, self.calls.step()))
+        with recording(recorder), outline.observed():
+            yield
+
+    def _run_step(self, step: int, source: Iterator[Any]) -> None:
+        with record_function(trace_summary.DATA):
+            if (batch := next(source, source)) is source:
+                raise self._too_short(step)
+        with record_function(trace_summary.PREPROCESS):
+            self.calls.hand_over(arguments := self._preprocessed(batch))
+        with record_function(trace_summary.FORWARD):
+            self.calls.call.run(1)
+            for device in self._waits_for:  # or its kernels would lie in the next step
+                torch.accelerator.synchronize(device)
+        # A batch that outlived its step would be freed in one that never saw it allocated.
+        self._last_batch = str(arguments)
+        self.calls.let_go_of_arguments()
+
+    def _trace(self) -> Tables:
+        source, autotuning = self._batches(), torch.backends.cudnn.benchmark
+        with contextlib.ExitStack() as stack:
+            stack.callback(setattr, torch.backends.cudnn, "benchmark", autotuning)
+            torch.backends.cudnn.benchmark = autotuning and not self._is_config
+            stack.enter_context(self.calls.conditions())
+            stack.enter_context(self._module_ranges())
+            self._step_is_whole = False
+            end_step = stack.enter_context(self._profiling())
+            for step in range(self._options.steps):
+                self._run_step(step, source)
+                self._waits_for = self._waits_for or devices.in_use()
+                self._step_is_whole = True
+                end_step()
+                self._step_is_whole = False
+                struct.pack_into("q", self._buffer, 0, step + 1)
+        tables = Tables()
+        if self._written:
+            tables = trace_summary.summarise(self._written, from_loader=self._loader is not None)
+        tables.metrics["traces"] = list(map(storable, self._written))
+        if self._is_config and self.spec.source.weights is None:
+            message = f"{self.spec.name} ran with random weights."
+            tables.notices.append(Notice("no_checkpoint", message, "Name a checkpoint after it."))
+        tables.notices += self.calls.notices
+        return tables
+
+    def answer(self, request: Request[Any]) -> object:
+        match request:
+            case Trace():
+                return self._trace()
+            case Finish():
+                return Findings(
+                    settings={
+                        "called_from": "Python",
+                        "inputs": self._last_batch,
+                        "batch_size": None,
+                    }
+                )
+        return super().answer(request)

@@ -1,0 +1,151 @@
+"""From a spec to a model that can be called: imports, the device, the load and conversions."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from torchbench_native.errors import UsageError
+from torchbench_native.host import devices
+from torchbench_native.host.instance import Context
+from torchbench_native.models import imports
+from torchbench_native.models.diagnosis import explained
+from torchbench_native.models.runnable import Runnable
+from torchbench_native.models.torch_modules import COMPILE_IMPORTS
+from torchbench_native.results.notices import Notice
+from torchbench_native.runtimes.registry import runtime_named
+from torchbench_native.spec import MANY_MODULES, ModelSpec
+
+
+@dataclass
+class Loaded:
+    """What a loader gave, and what happened meanwhile."""
+
+    model: Any
+    notices: list[Notice] = field(default_factory=list)
+    imported: list[str] = field(default_factory=list)
+
+
+def import_dependencies(spec: ModelSpec) -> None:
+    """All the imports that loading would otherwise do along the way."""
+    sys.path += [folder for folder in spec.process.search_path if folder not in sys.path]
+    weights = spec.source.weights
+    reader = runtime_named(weights.format.runtimes[0]) if weights else None  # a checkpoint's
+    for runtime in (spec.runtime, reader or spec.runtime):
+        try:
+            for module in runtime.imports:
+                importlib.import_module(module)
+        except ImportError as error:
+            raise UsageError(
+                f"{spec.name} needs a package that cannot be imported ({error}).",
+                f"Run `pip install {runtime.package}`, in a release that matches your torch.",
+            ) from error
+    if spec.runtime_options.compile:
+        for module in COMPILE_IMPORTS:
+            importlib.import_module(module)
+    for module in spec.process.imports:
+        imports.import_module(module)
+    for library in spec.process.libraries:
+        imports.load_library(library)
+    spec.source.import_dependencies()
+
+
+def _check_device(spec: ModelSpec) -> None:
+    if (name := spec.runtime_options.device) is None or (name == "meta" and spec.only_counts):
+        return
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UsageError(f"{name!r} is no device.", "Use cpu, cuda or cuda:1, say.") from None
+    if device.type == "cpu":
+        return
+    if not spec.source.format.takes_device:
+        raise UsageError(
+            f"{spec.name} cannot be moved to {name}: its format is {spec.source.format.name}.",
+            "Leave --device out, or use a TorchScript, lite or exported file.",
+        )
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    count = torch.accelerator.device_count() if accelerator else 0
+    if accelerator is None or accelerator.type != device.type or (device.index or 0) >= count:
+        found = f"{count} of type {accelerator.type}" if accelerator else "no accelerator"
+        raise UsageError(
+            f"The device {name} is not available: torch {torch.__version__} sees {found}.",
+            "Use --device cpu, or a build of torch for that device.",
+        )
+    torch.empty(1, device=device)  # starts the device now, off the clock
+
+
+def prepare(spec: ModelSpec, context: Context) -> None:
+    import_dependencies(spec)
+    _check_device(spec)
+    if (threads := spec.process.threads or context.usual_threads) != torch.get_num_threads():
+        torch.set_num_threads(threads)
+
+
+def first_load_notices(
+    spec: ModelSpec, modules_before: int, device_was_started: bool
+) -> list[Notice]:
+    notices = []
+    if (count := len(sys.modules) - modules_before) >= MANY_MODULES:
+        message = f"The first load of {spec.name} also imported {count:,} Python modules."
+        advice = "That is in its time, and in no later load's."
+        notices.append(Notice("load_imports", message, advice))
+    if not device_was_started and devices.started():
+        message = (
+            f"{spec.name} loads onto an accelerator, so its first load includes starting that."
+        )
+        advice = "Name it with --device, which also waits for it after each load."
+        notices.append(Notice("load_starts_device", message, advice))
+    return notices
+
+
+def _global_switches() -> dict[str, object]:
+    return {
+        "the default dtype": torch.get_default_dtype(),
+        "mkldnn.enabled": torch.backends.mkldnn.enabled,
+        "cudnn.enabled": torch.backends.cudnn.enabled,
+        "cudnn.benchmark": torch.backends.cudnn.benchmark,
+        "matmul precision": torch.backends.cuda.matmul.fp32_precision,
+        "deterministic algorithms": torch.are_deterministic_algorithms_enabled(),
+        "the attention fast path": torch.backends.mha.get_fastpath_enabled(),
+    }
+
+
+def load(spec: ModelSpec, context: Context) -> Loaded:
+    """Once, off the clock."""
+    prepare(spec, context)
+    switches, known = _global_switches(), set(sys.modules)
+    if not context.callers:  # for weights that a factory draws on the device
+        devices.seed_all(spec.work.seed)
+    loader = spec.loader()
+    with explained(spec.source.file):
+        loaded = Loaded(loader.load(), [*loader.notices()])
+    loaded.imported = [name for name in list(sys.modules) if name not in known]
+    changed = [name for name, value in _global_switches().items() if switches[name] != value]
+    if changed and context.shared:
+        message = f"Building {spec.name} changed {', '.join(changed)} for every candidate."
+        loaded.notices.append(Notice("shared_process", message, "Add --isolate."))
+    return loaded
+
+
+def make_runnable(loaded: Any, spec: ModelSpec) -> Runnable:
+    options = spec.runtime_options
+    model = spec.runtime.runnable(loaded, spec.source.file, options)
+    frozen_in = model.module is None and spec.source.file is not None
+    for flag, asked, impossible in (
+        ("--dtype", options.dtype, frozen_in),
+        ("--train", spec.work.train, frozen_in),
+        ("--compile", options.compile, frozen_in or model.runner is not None),
+    ):
+        if asked and impossible:
+            raise UsageError(
+                f"{flag} cannot be applied to {spec.name}, which is compiled already.",
+                "Use it with the eager model.",
+            )
+    if options.compile:
+        model.function = torch.compile(model.function)
+    return model

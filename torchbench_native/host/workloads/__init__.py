@@ -1,0 +1,1 @@
+"""Workloads: what is one sample? spec.py has the table of these."""

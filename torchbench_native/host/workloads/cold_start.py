@@ -1,0 +1,83 @@
+"""One sample is all of a new process: here, its part from the format's imports to the last call."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any
+
+from torchbench_native import system
+from torchbench_native._native import core
+from torchbench_native._native.sample_buffer import read_samples
+from torchbench_native.errors import NoInputsError
+from torchbench_native.host import devices, opening
+from torchbench_native.host.instance import Context, Instance
+from torchbench_native.host.workloads.forward import Forward
+from torchbench_native.models.diagnosis import explained
+from torchbench_native.protocol import ColdPhases, Findings, FirstCalls, Record, Request
+from torchbench_native.results.contents import Settings
+from torchbench_native.results.notices import Notice
+from torchbench_native.spec import ModelSpec
+
+_STEADY_NS = 200_000_000
+
+
+class ColdStart(Instance):
+    """Making it is the load."""
+
+    def __init__(self, spec: ModelSpec, context: Context) -> None:
+        self._spec, self._context, device = spec, context, spec.runtime_options.device
+        self._resident = system.status_bytes("VmRSS") if system.reset_peak_memory() else None
+        start = time.monotonic_ns()
+        opening.import_dependencies(spec)
+        imported = time.monotonic_ns()
+        opening.prepare(spec, context)
+        prepared = time.monotonic_ns()
+        loader, known, was_started = spec.loader(), len(sys.modules), devices.started()
+        load = core.python_call(loader.load)
+        load.keep_next_output()
+        with explained(spec.source.file):
+            core.record(load, context.buffer, 1, device=devices.load_timer(device))
+        self._model = load.take_output()
+        self._phases = {"format_import": float(imported - start), "load": self._taken()[0]}
+        if devices.is_accelerator(device):
+            self._phases["device_start"] = prepared - imported
+        settings: Settings = {"runtime": spec.runtime.name, "loader": loader.call, "device": device}
+        notices = loader.notices() + opening.first_load_notices(spec, known, was_started)
+        self._findings = Findings(notices=notices, settings=settings)
+
+    def _taken(self) -> list[float]:
+        return read_samples(self._context.buffer)["elapsed"]
+
+    def _calls(self, steady_calls: int) -> list[float]:
+        """Adds the forward phases, and returns the steady calls."""
+        spec, phases, began = self._spec, self._phases, time.monotonic_ns()
+        try:
+            spec.require_runnable()
+            calls = Forward(spec, self._context, opening.Loaded(self._model), cold=True)
+            self._findings.settings |= calls.settings
+        except NoInputsError as error:
+            if spec.work.inputs.given:
+                raise
+            message = f"The cold start stops at the load: {error.cause}"
+            self._findings.notices.insert(0, Notice("no_forward", message, error.advice))
+            return []
+        finally:
+            phases["harness"] = time.monotonic_ns() - began
+        self._context.instances.append(calls)  # freeing it is no part of any phase
+        phases["load"] += calls.converting_ns
+        phases["harness"] -= calls.converting_ns
+        for phase in ("first_forward", "second_forward"):
+            calls.record(Record(1, 1, None))
+            phases[phase] = self._taken()[0]
+        calls.record(Record(steady_calls, 1, _STEADY_NS))
+        phases["steady"] = sum(steady := self._taken())
+        return steady
+
+    def answer(self, request: Request[Any]) -> object:
+        if not isinstance(request, FirstCalls):
+            return super().answer(request)
+        steady = self._calls(request.steady)
+        # How far the resident size has risen, at most, since the load began.
+        peak = self._resident and max(0, system.status_bytes("VmHWM") - self._resident)
+        return ColdPhases(self._phases, steady, peak, self._findings)

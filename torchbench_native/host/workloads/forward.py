@@ -1,0 +1,353 @@
+"""One sample is a call. Every call sees the same inputs, and nothing is left changed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+import torch
+
+from torchbench_native._native import core
+from torchbench_native._native.sample_buffer import lengthen_last_sample
+from torchbench_native.errors import UsageError
+from torchbench_native.host import devices, meters, opening
+from torchbench_native.host.backward import with_backward
+from torchbench_native.host.feeding import choose_feed
+from torchbench_native.host.instance import Context, Instance
+from torchbench_native.models import diagnosis, outputs, state, torch_private, trees
+from torchbench_native.models.input_values import Arguments
+from torchbench_native.models.runnable import trains_whatever_its_mode
+from torchbench_native.options import MODEL_GROUPS, options_in
+from torchbench_native.protocol import Findings, FirstOutput, Opened, Record, Request, Usage
+from torchbench_native.results.contents import Metrics, Settings
+from torchbench_native.results.notices import Notice
+from torchbench_native.spec import ModelSpec
+from torchbench_native.text import counted
+
+_THOROUGH_BLOCKS = 3
+
+
+class Forward(Instance):
+    """Times calls. A workload that calls the model in another way overrides `step`."""
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        context: Context,
+        loaded: opening.Loaded | None = None,
+        cold: bool = False,
+        feeds: bool = True,
+    ) -> None:
+        """`cold` leaves the model's state unwatched: copying it would page a mapped file in.
+
+        Without `feeds`, whoever makes this hands the arguments over.
+        """
+        self.spec, self._context, self._cold = spec, context, cold
+        self._loaded = loaded or opening.load(spec, context)
+        self.notices: list[Notice] = []
+        self.before_each_call: Callable[[], None] | None = None  # once its inputs are renewed
+        self._restores_state = False
+        self._turn = self._blocks = self._graphs_compiled_later = 0
+        self._metrics: Metrics = {}
+        self._first_output: dict[str, torch.Tensor] = {}
+        with torch.inference_mode(False):
+            self._open_model()
+            self._choose_inputs_and_device()
+            self._watch_state()
+            self._make_call()
+            first = self.feed.turns[0]
+            fed = self._feed(first) if feeds else first
+            self._inputs = state.TensorWatch(
+                zip(trees.tensors(fed), trees.tensors(first), strict=True)
+            )
+
+    def _open_model(self) -> None:
+        spec, options, began = self.spec, self.spec.runtime_options, time.monotonic_ns()
+        self.model = opening.make_runnable(self._loaded.model, spec)
+        self._loaded.model = None  # a cast copy would otherwise keep the original alive
+        converts = options.dtype or options.channels_last or options.compile
+        self.converting_ns = time.monotonic_ns() - began if converts else 0
+        if not spec.work.train and trains_whatever_its_mode(self.model):
+            message = f"{spec.name} was captured in training mode, so its dropout or batch norm "
+            message += "still trains."
+            advice = "Call eval() before tracing or exporting it."
+            self.notices.append(Notice("training_graph", message, advice))
+        for name in self.model.variables.keys() - os.environ.keys():
+            os.environ[name] = self.model.variables[name]
+            self._context.undo.callback(os.environ.pop, name, None)
+
+    def _choose_inputs_and_device(self) -> None:
+        spec = self.spec
+        self.feed = feed = choose_feed(spec, self.model)
+        self.notices += feed.notices
+        first = feed.turns[0]
+        self._renews_inputs = len(feed.turns) > 1 or any(
+            map(trees.has_mutable_parts, [*first.args, *first.kwargs.values()])
+        )
+        self._threads = spec.process.threads or torch.get_num_threads()
+        holding = [tensor.device for tensor in self.model.tensors]
+        if not (spec.runtime_options.device or holding or trees.tensors(first)):
+            holding = devices.in_use()  # a closure shows no tensors, and may well run there
+            feed.device = holding[0] if holding else feed.device
+        undo = self._context.undo
+        self._device = devices.accelerator_for(feed.device, holding, spec.work.flush_l2, undo)
+
+    def _watch_state(self) -> None:
+        module, weights, undo = self.model.module, self.model.tensors, self._context.undo
+        # Such a model outlives the measurement, and must be put back as it was.
+        protect = self._context.callers and self.spec.source.file is None
+        if module is not None:
+            undo.enter_context(state.module_kept(module))
+            state.set_mode(module, self.spec.work.train)
+        watched = [] if self._cold else [t for t in weights if not is_parameter(t)]
+        self._buffers = state.TensorWatch.copying(watched)
+        self._bindings = state.TensorBindings(module)
+        # Few models write to their parameters, so those are copied only to protect the caller's.
+        # A count hears every operator, and copies one only when it is about to be written to.
+        copied = weights if protect and not self.spec.only_counts else ()
+        self._parameters = state.TensorWatch.copying(filter(is_parameter, copied))
+
+        def restore() -> None:
+            self._bindings.restore_all()
+            for watch in (self._buffers, self._parameters):
+                watch.changed(thorough=True)
+                watch.restore()
+
+        if protect:
+            undo.callback(restore)
+
+    def _make_call(self) -> None:
+        runner, plain = (
+            self.model.runner,
+            type(self).step is Forward.step and not self.spec.work.train,
+        )
+        self._native = runner is not None and plain
+        self.call = runner.calls() if runner and plain else core.python_call(self.step())
+
+    def step(self) -> Callable[..., Any]:
+        """One call, as Python would make it."""
+        function = self.model.runner if self.model.function is None else self.model.function
+        assert function is not None
+        if self.spec.work.train:
+            return with_backward(function, self.spec.name, required=self.model.module is not None)
+        return function
+
+    @property
+    def settings(self) -> Settings:
+        spec, first = self.spec, self.feed.turns[0]
+        leading = next((each.shape for each in trees.tensors(first) if not each.is_nested), ())
+        batch = leading[0] if len(leading) > 1 and len(self.feed.turns) == 1 else None
+        stored = {e.name: spec.options[e.name] for e in options_in(*MODEL_GROUPS) if e.stored}
+        return {
+            "runtime": spec.runtime.name,
+            "called_from": "C++" if self._native else "Python",
+            "mode": "train" if spec.work.train else "inference",
+            "threads": self._threads,
+            "device": str(self.feed.device),
+            "device_name": self._device.name if self._device else None,
+            **cast(Settings, stored),
+            "inputs": str(first),
+            "batch_size": spec.work.batch_size or batch,
+            **spec.source.settings(),
+        }
+
+    def opened(self) -> Opened:
+        turns, loaded = self.feed.turns, self._loaded
+        opened = Opened(settings=self.settings, notices=loaded.notices, imported=loaded.imported)
+        opened.shapes = [str(turn) for turn in turns] if len(turns) > 1 else []
+        opened.fingerprint = self.feed.fingerprint
+        return opened
+
+    def _feed(self, original: Arguments) -> Arguments:
+        fed: Arguments = trees.private_copy(original)
+        self.hand_over(fed)
+        return fed
+
+    def hand_over(self, arguments: Arguments) -> None:
+        self._given = arguments
+        self.fed = adapted = self.model.adapt(arguments)
+        try:
+            if self.model.checked_signature is not None:
+                self.model.checked_signature.bind(*adapted.args, **adapted.kwargs)
+            self.call.feed(adapted.args, adapted.kwargs)
+        except (TypeError, RuntimeError) as error:
+            raise self._mismatch(error) from None
+
+    def let_go_of_arguments(self) -> None:
+        self._given = self.fed = Arguments((), {})
+        self.call.feed((), {})
+
+    def switch_to(self, call: core.Call) -> None:
+        self.call = call
+        if not self._renews_inputs:
+            call.feed(self.fed.args, self.fed.kwargs)
+
+    def protect(self, weight: torch.Tensor) -> None:
+        """One that is about to be written to."""
+        if is_parameter(weight):
+            self._parameters.add(weight)
+
+    def call_once(self, arguments: Arguments) -> Any:
+        """Off the clock, from the state that the model was opened in."""
+        self._bindings.restore()
+        self._buffers.changed(thorough=True)
+        self._buffers.restore()
+        self._feed(arguments)
+        torch.manual_seed(self.spec.work.seed)
+        self.call.keep_next_output()
+        with self.conditions():
+            self.call.run(1)
+        return self.call.take_output()
+
+    def _mismatch(self, error: Exception) -> UsageError:
+        return UsageError(
+            f"{self.spec.name} takes {self.model.signature}, and was given {self._given}: "
+            f"{diagnosis.gist(error, 200)}.",
+            "Give inputs that match.",
+        )
+
+    @property
+    def _peaks_by_call(self) -> bool:
+        """Neither new inputs nor the last call's gradients may count in a call's peak."""
+        return self._renews_inputs or self.spec.work.train
+
+    def _before_call(self) -> None:
+        if self._device is not None and self._peaks_by_call:
+            self._device.end_calls()
+        if self._restores_state:
+            self._bindings.restore()
+            self._buffers.restore()
+        if self._renews_inputs:
+            self._feed(self.feed.turns[self._turn % len(self.feed.turns)])
+            self._turn += 1
+        if self.spec.work.train and self.model.module is not None:
+            self.model.module.zero_grad()
+        if self._device is not None:
+            if self._peaks_by_call:
+                self._device.start_calls()
+            self._device.flush_l2()
+        if self.before_each_call:
+            self.before_each_call()
+
+    @contextlib.contextmanager
+    def conditions(self) -> Iterator[None]:
+        """Set for every block, because another model may have run in this process since."""
+        spec, module = self.spec, self.model.module
+        if torch.get_num_threads() != self._threads:
+            torch.set_num_threads(self._threads)
+        if module is not None and getattr(module, "training", spec.work.train) != spec.work.train:
+            state.set_mode(module, spec.work.train)
+        with (
+            torch.inference_mode(not spec.work.train),
+            torch.set_grad_enabled(spec.work.train),
+            torch_private.graph_optimizer(spec.runtime_options.optimize),
+        ):
+            try:
+                yield
+            except (RuntimeError, ValueError, AssertionError) as error:
+                if self.model.rejection and re.search(self.model.rejection, str(error)):
+                    raise self._mismatch(error) from None
+                if not spec.work.train and "does not require grad" in str(error):
+                    raise UsageError(
+                        f"{spec.name} runs a backward pass, which inference mode does not allow.",
+                        "Add --train (in Python, train=True).",
+                    ) from error
+                raise
+
+    def record(self, request: Record) -> Usage:
+        spec, device, buffer = self.spec, self._device, self._context.buffer
+        prepares = (
+            self._renews_inputs or self._restores_state or spec.work.train or spec.work.flush_l2
+        )
+        before, batch = (self._before_call, 1) if prepares else (None, request.batch)
+        if self._blocks == 0:
+            torch.default_generator.manual_seed(spec.work.seed)
+            if device is not None:
+                device.seed(spec.work.seed)
+            self.call.keep_next_output()
+        graphs = torch_private.compiled_graphs()
+        detector = None if device or spec.runtime_options.device else devices.DeviceUseDetector()
+        if device is not None and not self._peaks_by_call:
+            device.start_calls()
+        with self.conditions(), meters.metered(count_events=not prepares) as usage:
+            timer = device.timer if device else None
+            core.record(self.call, buffer, request.count, batch, request.budget_ns, before, timer)
+            returned = time.monotonic_ns()
+            if detector:
+                detector.glance()
+        graphs = torch_private.compiled_graphs() - graphs
+        # torch.compile touches a GPU even for a model on the CPU.
+        if detector and not graphs and (used := detector.wait()):
+            lengthen_last_sample(buffer, time.monotonic_ns() - returned)
+            self._follow(used)
+        if device is not None:
+            device.end_calls()
+        if self._blocks == 0:
+            output = self.call.take_output()
+            outputs.refuse_unfinished(output, spec.name, spec.source.code is not None)
+            if spec.work.print_output:
+                self._metrics["output"] = str(output)
+            self._first_output = {} if self._cold else outputs.numbers_in(output)
+        else:
+            self._graphs_compiled_later += graphs
+        self._blocks += 1
+        if not self._cold:
+            self._look_for_writes(thorough=self._blocks <= _THOROUGH_BLOCKS)
+        usage.batch = batch
+        return usage
+
+    def _follow(self, used: list[torch.device]) -> None:
+        self.feed.device = used[0]
+        self._device = devices.Accelerator(used[0], used, False, self._context.undo)
+        if self._blocks:
+            message = f"{self.spec.name} was seen to use {used[0]} only after its first call."
+            advice = f"The calls before that were not waited for. Add --device {used[0]}."
+            self.notices.append(Notice("late_device", message, advice))
+
+    def _look_for_writes(self, thorough: bool) -> None:
+        if self.spec.only_counts:  # there is no next call to protect
+            return
+        inputs = not self._renews_inputs and self._inputs.changed(thorough)
+        buffers = self._buffers.changed(thorough) | self._bindings.changed()
+        newly = inputs or (buffers and not self._restores_state)
+        self._renews_inputs |= inputs
+        self._restores_state |= buffers
+        if newly and self._blocks > 1:
+            message = (
+                f"{self.spec.name} began to write to its inputs or buffers after its first call."
+            )
+            advice = (
+                "They were restored from then on, so some calls before that saw changed values."
+            )
+            self.notices.append(Notice("late_write", message, advice))
+
+    def finish(self, first: bool) -> Findings:
+        name = self.spec.name
+        self._look_for_writes(thorough=True)
+        notices = list(self.notices)
+        if first:
+            inputs = trees.tensors(self.feed.turns[0])
+            notices += outputs.value_notices(
+                name, list(self._first_output.values()), inputs, self.model.tensors
+            )
+        if self._graphs_compiled_later:
+            again = counted(self._graphs_compiled_later, "time")
+            message = f"{name} was compiled {again} more after its first call."
+            advice = "Each new shape may cost that in service too; try torch.compile(dynamic=True)."
+            notices.append(Notice("recompiled", message, advice))
+        if self._device is not None and self._device.peak_bytes is not None:
+            self._metrics["peak_device_bytes"] = self._device.peak_bytes
+        return Findings(self._metrics, notices, self.settings)
+
+    def answer(self, request: Request[Any]) -> object:
+        if isinstance(request, FirstOutput):
+            return {path: outputs.portable(each) for path, each in self._first_output.items()}
+        return super().answer(request)
+
+
+def is_parameter(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) or tensor.requires_grad

@@ -1,0 +1,1 @@
+"""Where measurements run: executors, and the workers behind them."""

@@ -1,0 +1,1 @@
+"""Executors: in which process does a replicate run?"""

@@ -1,0 +1,49 @@
+"""Which executor a measurement of calls or loads gets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torchbench_native.errors import UsageError
+from torchbench_native.options import StoppingOptions
+from torchbench_native.processes.executors.forked import Forked, from_several_folders
+from torchbench_native.processes.executors.in_process import InProcess
+from torchbench_native.processes.executors.interface import Executor
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.spec import ModelSpec
+
+
+def refuse_live(specs: Sequence[ModelSpec], need: str) -> None:
+    for spec in specs:
+        if spec.source.is_live:
+            raise UsageError(
+                f"{need} needs a new process, and {spec.name} exists only in this one.",
+                "Name a model file, or package.module:callable.",
+            )
+
+
+def executor_for(
+    specs: Sequence[ModelSpec],
+    options: StoppingOptions,
+    pool: WorkerPool | None,
+    isolate: bool = False,
+) -> Executor:
+    """Without a pool it is the caller's own process, unless a setting needs another."""
+    for spec in specs:
+        if spec.workload.calls_model:
+            spec.require_runnable()
+    needs = {
+        "Timing a load": not specs[0].workload.calls_model,
+        "python=": any(spec.process.python for spec in specs),
+        "processes=": options.processes is not None,
+        "isolate=": isolate,
+        "Code from several folders": from_several_folders(specs),
+    }
+    # Code named in text is imported in a worker where it can be, and leaves nothing behind here.
+    # Counting stays here, where the caller's formulas are registered.
+    live, named = any(s.source.is_live for s in specs), any(s.source.code for s in specs)
+    stays = live or not named or specs[0].observer is not None
+    if pool is None and stays and not any(needs.values()):
+        return InProcess(specs)
+    refuse_live(specs, next((need for need, applies in needs.items() if applies), "This"))
+    return Forked(specs, options.timeout, pool, isolate)

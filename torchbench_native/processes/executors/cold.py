@@ -1,0 +1,79 @@
+"""Each sample is a process of its own, with the model's file out of the page cache."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torchbench_native import system
+from torchbench_native.processes.executors.interface import Executor
+from torchbench_native.processes.sampler import Sampler, Samples
+from torchbench_native.processes.worker import Worker
+from torchbench_native.protocol import ColdPhases, FirstCalls, Open, Opened
+from torchbench_native.results.model import UNTIL_FIRST_ANSWER
+from torchbench_native.spec import ModelSpec
+
+_STEADY_CALLS = 10
+
+
+@dataclass
+class Start:
+    """One cold start. `cold` has every phase, from the interpreter's start to its exit."""
+
+    opened: Opened
+    cold: ColdPhases
+    still_cached: float | None
+
+
+class ColdSampler(Sampler):
+    """Its samples are the times to a first answer."""
+
+    def __init__(self, spec: ModelSpec, worker: Worker, after_import: bool) -> None:
+        Samples.__init__(self, Opened())  # it has no lasting instance to ask
+        self.spec, self._worker, self._after_import = spec, worker, after_import
+        self.starts: list[Start] = []
+
+    def take(self, count: int, warmup: bool = False, budget_ns: float | None = None) -> list[float]:
+        return [self._start().cold.nanoseconds["cold_start"] for _ in range(count)]
+
+    def finish(self, first: bool) -> None:
+        """Each process has ended already."""
+
+    def _start(self) -> Start:
+        spec, file = self.spec, self.spec.source.weights
+        still_cached = system.evict(file.path) if file else None
+        began = time.monotonic_ns()  # one clock for every process on the machine
+        child = self._worker.spawn(fresh=not self._after_import)
+        stamps, ready = child.start(spec), time.monotonic_ns()
+        if stamps["compiled"]:  # building the extension is no part of a cold start
+            child.end()
+            return self._start()
+        opened = child.asker(spec.name, f"Loading {spec.name}")(Open(spec))
+        calls = FirstCalls(0 if self._after_import else _STEADY_CALLS)
+        cold, ending = child.asker(spec.name)(calls, opened.handle), time.monotonic_ns()
+        child.end()
+        phases, ended = cold.nanoseconds, time.monotonic_ns()
+        if not self._after_import:
+            phases["interpreter"] = stamps["started"] - began
+            phases["import"] = stamps["torch_imported"] - stamps["started"]
+            phases["harness"] += ready - stamps["torch_imported"]
+        phases["cold_start"] = sum(phases.get(phase, 0) for phase in UNTIL_FIRST_ANSWER)
+        phases |= {"exit": ended - ending, "wall": ended - began}
+        self.starts.append(Start(opened, cold, still_cached))
+        return self.starts[-1]
+
+
+class Cold(Executor):
+    """With `after_import`, a start is a fork of a worker with only torch, up to the second call."""
+
+    def __init__(
+        self, specs: Sequence[ModelSpec], worker: Worker, after_import: bool = False
+    ) -> None:
+        super().__init__(specs)
+        self.samplers = [ColdSampler(spec, worker, after_import) for spec in specs]
+
+    @contextlib.contextmanager
+    def replicate(self) -> Iterator[list[Sampler]]:
+        yield [*self.samplers]

@@ -1,0 +1,34 @@
+"""Each replicate runs in a new interpreter."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from torchbench_native.processes.executors.interface import Executor
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.processes.worker import Child, Worker
+from torchbench_native.protocol import Open
+from torchbench_native.spec import ModelSpec
+
+
+class Fresh(Executor):
+    """For loads. A fork would slow the first, which must copy every page that it touches."""
+
+    def __init__(self, spec: ModelSpec, worker: Worker) -> None:
+        super().__init__([spec])
+        self._worker = worker
+        # It imports torch while the caller checks the file.
+        self._first: Child | None = worker.spawn(fresh=True)
+
+    @contextlib.contextmanager
+    def replicate(self) -> Iterator[list[Sampler]]:
+        (spec,), child, self._first = (
+            self.specs,
+            self._first or self._worker.spawn(fresh=True),
+            None,
+        )
+        child.start(spec)
+        ask = child.asker(spec.name, f"Loading {spec.name}")
+        yield [Sampler(ask, self._worker.buffer, ask(Open(spec)))]
+        child.end()

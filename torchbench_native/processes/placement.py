@@ -1,0 +1,64 @@
+"""Shares a host's cores and devices out, so that no two measurements use the same one."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+from torchbench_native import system
+from torchbench_native.errors import UsageError
+from torchbench_native.results.notices import Notice
+from torchbench_native.text import counted
+
+Thing = TypeVar("Thing", bound=Hashable)
+
+
+def share_out(allowed: Sequence[Sequence[Thing]]) -> list[list[Thing]]:
+    """Each thing goes to one of those who may use it, in equal runs, which keeps a socket whole.
+
+    What does not divide equally goes to whoever has none, and otherwise stays idle.
+    """
+    groups: dict[tuple[int, ...], list[Thing]] = {}
+    sets = [set(things) for things in allowed]
+    for thing in dict.fromkeys(thing for things in allowed for thing in things):
+        groups.setdefault(tuple(i for i, own in enumerate(sets) if thing in own), []).append(thing)
+    shares: list[list[Thing]] = [[] for _ in allowed]
+    for takers, things in sorted(groups.items(), key=lambda group: len(group[0])):
+        each = len(things) // len(takers)
+        spare = things[each * len(takers) :]
+        for place, taker in enumerate(takers):
+            shares[taker] += things[place * each : (place + 1) * each]
+            if spare and not shares[taker]:
+                shares[taker].append(spare.pop(0))
+    return shares
+
+
+def share_cores(
+    allowed: Sequence[Mapping[int, str]], who: str
+) -> tuple[list[list[int]], list[Notice]]:
+    """`allowed` has physical_cores() of each `who` on one host."""
+    whole = share_out([list(dict.fromkeys(cores.values())) for cores in allowed])
+    if all(whole):
+        pairs = zip(allowed, whole, strict=True)
+        return [[cpu for cpu in cores if cores[cpu] in own] for cores, own in pairs], []
+    threads = share_out([list(cores) for cores in allowed])
+    if not all(threads):
+        count = len({cpu for cores in allowed for cpu in cores})
+        raise UsageError(
+            f"{counted(len(allowed), who)} cannot each have their own of {counted(count, 'core')}.",
+            f"Start at most {count} on this host.",
+        )
+    message = f"There are too few physical cores, so {who}s share them as hyperthreads."
+    return threads, [Notice("shared_cores", message, "They slow each other down. Start fewer.")]
+
+
+@contextlib.contextmanager
+def pinned(cores: Collection[int]) -> Iterator[None]:
+    """This thread, and every thread and process that it starts meanwhile."""
+    before = system.usable_cpus()
+    system.pin(cores)
+    try:
+        yield
+    finally:
+        system.pin(before)

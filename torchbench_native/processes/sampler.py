@@ -1,0 +1,84 @@
+"""Asks one instance for samples, and keeps them."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, field
+
+from torchbench_native._native.sample_buffer import BUFFER_SAMPLES, SampleBuffer, read_samples
+from torchbench_native.protocol import Ask, Findings, Finish, Opened, Record, Reply, Request, Usage
+
+
+@dataclass
+class Block:
+    """Consecutive samples, in nanoseconds per call."""
+
+    columns: dict[str, list[float]]
+    warmup: bool
+    batch: int
+    usage: Usage | None  # None if the block was cut short
+
+
+@dataclass(eq=False)
+class Samples:
+    """All that one instance gave."""
+
+    opened: Opened
+    blocks: list[Block] = field(default_factory=list)
+    settled: bool = True  # in its warm-up
+    findings: Findings | None = None
+
+    @property
+    def cycle(self) -> int:
+        return len(self.opened.shapes) or 1
+
+    def column(self, name: str = "elapsed", warmup: bool = False) -> list[float]:
+        return [ns for block in self.blocks if block.warmup == warmup for ns in block.columns[name]]
+
+
+class Sampler(Samples):
+    """One model in one process. It keeps every sample, even those of a request that failed."""
+
+    def __init__(self, ask: Ask, buffer: SampleBuffer, opened: Opened) -> None:
+        super().__init__(opened)
+        self._ask, self._buffer = ask, buffer
+        self.batch, self.batchable = 1, True
+
+    def ask(self, request: Request[Reply]) -> Reply:
+        return self._ask(request, self.opened.handle)
+
+    def sibling(self, opened: Opened) -> Sampler:
+        """For another instance in the same host."""
+        return Sampler(self._ask, self._buffer, opened)
+
+    @property
+    def progress(self) -> int:
+        """The count at the head of the buffer."""
+        return int.from_bytes(self._buffer[:8], sys.byteorder)
+
+    def take(self, count: int, warmup: bool = False, budget_ns: float | None = None) -> list[float]:
+        """Exactly `count` samples, or as many as start within the budget."""
+        taken: list[float] = []
+        while len(taken) < count:
+            # The first call goes alone, so the host sees what it wrote to before a second runs.
+            wanted = min(count - len(taken), BUFFER_SAMPLES if self.blocks else 1)
+            block = self._record(wanted, warmup, None if budget_ns is None else int(budget_ns))
+            taken += block.columns["elapsed"]
+            if budget_ns is not None and (len(block.columns["elapsed"]) < wanted or wanted > 1):
+                break
+        return taken
+
+    def _record(self, count: int, warmup: bool, budget_ns: int | None) -> Block:
+        self._buffer[:8] = bytes(8)
+        batch, usage = self.batch, None
+        try:
+            usage = self.ask(Record(count, batch, budget_ns))
+            if usage.batch < batch:
+                self.batch, self.batchable = 1, False
+            batch = usage.batch
+        finally:
+            self.blocks.append(Block(read_samples(self._buffer, batch), warmup, batch, usage))
+        return self.blocks[-1]
+
+    def finish(self, first: bool) -> None:
+        self.findings = self.ask(Finish(first))

@@ -1,0 +1,179 @@
+"""Inside a worker: forks a child for each replicate, and cleans up if the coordinator vanishes.
+
+Forking costs about 40 ms against 1.6 s for `import torch`. It is safe only while this process has
+no thread pool and no device, so this process never runs a model.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import mmap
+import os
+import pickle
+import pkgutil
+import shutil
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from typing import NoReturn
+
+from torchbench_native import protocol, system
+from torchbench_native.host.survey import survey
+from torchbench_native.processes.failures import attempt
+from torchbench_native.spec import FORWARD, MANY_MODULES
+
+BUFFER_NAME = "samples"
+
+
+def send(channel: Connection, message: object) -> None:
+    """Not Connection.send, whose pickler would move the caller's tensors into shared memory."""
+    channel.send_bytes(pickle.dumps(message, protocol=5))
+
+
+def _answer(channel: Connection, answer: Callable[[protocol.Message], object]) -> None:
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            message = channel.recv()
+            send(channel, attempt(message.subject, answer, message))
+
+
+def host_models(descriptor: int, folder: str, stamps: dict[str, int]) -> NoReturn:
+    channel = Connection(descriptor)
+    # A process that the model starts must not hold this open, or a crash would go unseen.
+    os.set_inheritable(descriptor, False)
+    os.register_at_fork(after_in_child=channel.close)
+    with open(os.path.join(folder, BUFFER_NAME), "r+b") as file:
+        buffer = mmap.mmap(file.fileno(), 0)
+    hosts = []
+
+    def start(request: protocol.Start) -> dict[str, int]:
+        from torchbench_native._native import loader
+
+        stamps["compiled"] = loader.find() is None
+        from torchbench_native.host.host import Host
+
+        hosts.append(Host(buffer, request.shared))
+        for name in request.instances:
+            pkgutil.resolve_name(name)
+        return stamps
+
+    def answer(message: protocol.Message) -> object:
+        match request := message.request:
+            case protocol.Start():
+                return start(request)
+            case protocol.Run():
+                return request.function()
+        return hosts[0].ask(request, message.handle)
+
+    _answer(channel, answer)
+    os._exit(0)
+
+
+def _fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # OpenBLAS's threads survive a fork
+        return os.fork()
+
+
+@contextlib.contextmanager
+def _collecting_once() -> Iterator[None]:
+    """Imports make many objects and little garbage. The collector would scan them over and over."""
+    known = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        if len(sys.modules) > known + MANY_MODULES:
+            gc.collect()  # or each child would
+
+
+class _Server:
+    """The worker itself. It imports and forks, and its children run the models."""
+
+    def __init__(self, control: Connection, folder: str) -> None:
+        self._control, self._folder = control, folder
+        self._own_files: set[str] = {BUFFER_NAME}
+        # What a model starts and leaves behind then becomes our child, where _tidy can see it.
+        system.adopt_orphans()
+
+    def answer(self, message: protocol.Message) -> object:
+        match request := message.request:
+            case protocol.Survey():
+                return survey(request.build)
+            case protocol.Preload():
+                return self._preload(request)
+            case protocol.Spawn():
+                return self._spawn(request.fresh)
+            case protocol.Reap():
+                return os.waitstatus_to_exitcode(os.waitpid(request.child, 0)[1])
+            case protocol.Tidy():
+                return self._tidy()
+        return None
+
+    def _preload(self, request: protocol.Preload) -> bool:
+        specs = request.specs
+        with _collecting_once():
+            from torchbench_native._native import core  # noqa: F401
+            from torchbench_native.host import host, opening  # noqa: F401
+
+            pkgutil.resolve_name(FORWARD.instance)
+            for spec in specs:
+                pkgutil.resolve_name(spec.instance)
+                opening.import_dependencies(spec)
+            for name in request.modules:
+                with contextlib.suppress(Exception):  # a child will import it in its own way
+                    importlib.import_module(name)
+        self._own_files = set(os.listdir(self._folder))
+        if not specs or not system.threads():
+            return not specs
+        # Libraries that can survive a fork stop their threads for it. Any that remain cannot.
+        if (child := _fork()) == 0:
+            os._exit(0)
+        os.waitpid(child, 0)
+        return len(system.threads()) == 1
+
+    def _spawn(self, fresh: bool) -> int:
+        descriptor = recv_handle(self._control)
+        if child := _fork():
+            os.close(descriptor)
+            return child
+        try:
+            self._control.close()
+            if fresh:
+                os.set_inheritable(descriptor, True)
+                script = os.path.join(os.path.dirname(__file__), "worker_main.py")
+                arguments = ["-u", script, "fresh", str(descriptor), self._folder]
+                os.execv(sys.executable, [sys.executable, *arguments])
+            host_models(descriptor, self._folder, {})
+        finally:
+            os._exit(1)
+
+    def _tidy(self) -> bool:
+        for name in set(os.listdir(self._folder)) - self._own_files:
+            shutil.rmtree(path := os.path.join(self._folder, name), ignore_errors=True)
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            return True
+        return False
+
+
+def serve(descriptor: int, folder: str) -> NoReturn:
+    control = Connection(descriptor)
+    os.set_inheritable(descriptor, False)
+    _answer(control, _Server(control, folder).answer)
+    # The coordinator was killed before it could end us.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.killpg(0, signal.SIGTERM)
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+    os._exit(1)

@@ -1,0 +1,106 @@
+"""Ranks under torchrun. Its store hands out the cases, and gloo notices a rank that has died.
+
+Always gloo: little is exchanged, and NCCL would take memory on the devices that are being measured.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import itertools
+import os
+import pickle
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from torchbench_native.errors import ModelError
+from torchbench_native.models.diagnosis import gist
+from torchbench_native.processes.ranks import Ranks, Value
+
+dist: Any = torch.distributed  # its stubs leave out most of what is used here
+_PART_BYTES = 1 << 22  # the store takes 8 MB at most
+_GLANCE_SECONDS = 0.05
+_LONGEST_WAIT = datetime.timedelta(days=7)  # for the others' last cases, which have a --timeout
+_suites = itertools.count()
+
+
+@contextlib.contextmanager
+def _explaining_a_loss() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise ModelError(
+            f"Another rank died or cannot be reached ({gist(error, 120)}).",
+            "The finished cases are saved. Run it again with --resume.",
+        ) from error
+
+
+class TorchrunRanks(Ranks):
+    """One rank's view of the group."""
+
+    @_explaining_a_loss()
+    def __init__(self) -> None:
+        store, self.rank, self.size = next(dist.rendezvous("env://"))
+        # The store outlives a restart of the ranks.
+        attempt = f"{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_suites)}"
+        self._store = dist.PrefixStore(f"torchbench/{attempt}", store)
+        # Not the default group, which is the caller's to make.
+        self._group = dist.ProcessGroupGloo(self._store, self.rank, self.size, _LONGEST_WAIT)
+        self._gatherings, self._sent = itertools.count(), itertools.count()
+        self._read = [0] * self.size
+
+    def _put(self, key: str, content: bytes) -> None:
+        packed = zlib.compress(content, 1)
+        starts = range(0, len(packed), _PART_BYTES)
+        for index, start in enumerate(starts):
+            self._store.set(f"{key}/{index}", packed[start : start + _PART_BYTES])
+        self._store.set(key, str(len(starts)))
+
+    def _get(self, key: str) -> bytes:
+        count = int(self._store.get(key))
+        return zlib.decompress(b"".join(self._store.get(f"{key}/{i}") for i in range(count)))
+
+    @_explaining_a_loss()
+    def gather(self, value: Value, meanwhile: Callable[[], None] = lambda: None) -> list[Value]:
+        name = f"gathering/{next(self._gatherings)}"
+        self._put(f"{name}/{self.rank}", pickle.dumps(value))
+        barrier = self._group.barrier()
+        while not barrier.is_completed():  # wait() is deaf to signals
+            meanwhile()
+            time.sleep(_GLANCE_SECONDS)
+        meanwhile()
+        barrier.wait()
+        return [pickle.loads(self._get(f"{name}/{rank}")) for rank in range(self.size)]
+
+    @_explaining_a_loss()
+    def draw(self, counter: str) -> int:
+        return int(self._store.add(f"counter/{counter}", 1)) - 1
+
+    @_explaining_a_loss()
+    def send(self, message: bytes) -> None:
+        self._put(f"message/{self.rank}/{next(self._sent)}", message)
+
+    def received(self) -> Iterator[bytes]:
+        """Only rank 0 is sent anything."""
+        if self.rank:
+            return
+        with _explaining_a_loss():
+            for rank in range(1, self.size):
+                while self._store.check([key := f"message/{rank}/{self._read[rank]}"]):
+                    self._read[rank] += 1
+                    yield self._get(key)
+
+    def accelerators(self) -> list[tuple[str, str | None]]:
+        if (accelerator := torch.accelerator.current_accelerator(check_available=True)) is None:
+            return []
+        indices = range(torch.accelerator.device_count())
+        if accelerator.type != "cuda":
+            return [(f"{accelerator.type}:{index}", None) for index in indices]
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        selectors = visible.split(",") if visible else list(map(str, indices))
+        # Under Slurm, every rank may call its own device 0.
+        return [(str(torch.cuda.get_device_properties(i).uuid), selectors[i]) for i in indices]

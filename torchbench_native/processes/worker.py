@@ -1,0 +1,263 @@
+"""The coordinator's handle on worker processes. A crash or a hang in one becomes a ModelError."""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+import math
+import mmap
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
+from pathlib import Path
+from typing import Any
+
+from torchbench_native import protocol, system
+from torchbench_native._native import loader, toolchain
+from torchbench_native._native.sample_buffer import BUFFER_BYTES
+from torchbench_native.errors import BenchmarkError, BuildError, ModelError, UsageError
+from torchbench_native.processes.failures import Outcome, death
+from torchbench_native.processes.server import BUFFER_NAME, send
+from torchbench_native.protocol import Ask, Message, Reply, Request
+from torchbench_native.spec import ModelSpec
+
+_GLANCE_SECONDS = 0.2
+
+
+def _answers(
+    channel: Connection, timeout: float | None, meanwhile: Callable[[], None] | None
+) -> bool:
+    if meanwhile is None:
+        return channel.poll(timeout)
+    deadline = time.monotonic() + (timeout or math.inf)
+    while not channel.poll(_GLANCE_SECONDS):
+        if time.monotonic() > deadline:
+            return False
+        meanwhile()
+    return True
+
+
+def _reply(
+    channel: Connection,
+    subject: str,
+    timeout: float | None,
+    meanwhile: Callable[[], None] | None = None,
+) -> Outcome:
+    if not _answers(channel, timeout, meanwhile):
+        raise ModelError(
+            f"{subject} gave no answer in {timeout:g} s, and was stopped.",
+            "If it is only slow, raise --timeout.",
+        )
+    outcome: Outcome = channel.recv()
+    return outcome
+
+
+def _channel() -> tuple[Connection, socket.socket]:
+    ours, theirs = socket.socketpair()
+    ours.setblocking(True)  # whatever socket.setdefaulttimeout says
+    theirs.setblocking(True)
+    return Connection(ours.detach()), theirs
+
+
+def interpreter(python: str | None) -> str:
+    if python is None:
+        return sys.executable
+    path = os.path.expanduser(python)
+    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+    if found is None:
+        raise UsageError(f"{python} is no Python.", "Name an interpreter, or its environment.")
+    return os.path.abspath(found)
+
+
+def _environment(folder: str) -> dict[str, str]:
+    defaults = {toolchain.NINJA_FOLDER_VARIABLE: toolchain.ninja_folder() or ""}
+    # torch.compile's cache would otherwise follow TMPDIR, and be lost with our folder.
+    with contextlib.suppress(KeyError, OSError):
+        cache = os.path.join(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
+        defaults["TORCHINDUCTOR_CACHE_DIR"] = cache
+    ours = {"TMPDIR": folder, **loader.cache_variables()}
+    return {**defaults, **os.environ, **ours}
+
+
+class Worker:
+    """A process group and a temporary folder, both of which end with close()."""
+
+    def __init__(
+        self,
+        python: str | None,
+        timeout: float | None,
+        working_folder: str | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        system.require_linux()
+        self._python, self.timeout = interpreter(python), timeout
+        self._children: dict[int, Connection] = {}
+        self._owed_reply = False
+        with contextlib.ExitStack() as undo:
+            self._folder = undo.enter_context(
+                tempfile.TemporaryDirectory(prefix="torchbench-", ignore_cleanup_errors=True)
+            )
+            with open(os.path.join(self._folder, BUFFER_NAME), "w+b") as file:
+                file.write(bytes(BUFFER_BYTES))
+                file.flush()
+                self.buffer = undo.enter_context(mmap.mmap(file.fileno(), 0))
+            self._control, theirs = _channel()
+            undo.enter_context(self._control)
+            script = Path(__file__).with_name("worker_main.py")
+            with theirs:
+                self._server = subprocess.Popen(
+                    [self._python, "-u", script, "serve", str(theirs.fileno()), self._folder],
+                    pass_fds=[theirs.fileno()],
+                    cwd=working_folder,
+                    env={**_environment(self._folder), **(variables or {})},
+                    stdin=subprocess.DEVNULL,
+                    stdout=2,  # what a model prints must not land in a JSON document
+                    start_new_session=True,  # Ctrl-C is the coordinator's to handle
+                )
+            self._undo = undo.pop_all()
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._server.returncode is None and not self._owed_reply:
+            with contextlib.suppress(ModelError):
+                for child in list(self._children):
+                    self.end(child)  # so that no zombie is left to init
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._server.pid, signal.SIGKILL)
+        self._server.wait()
+        for channel in self._children.values():
+            channel.close()
+        self._undo.close()
+
+    def tidy(self) -> bool:
+        """Ends its children and deletes their files. Returns whether it can serve again."""
+        if self._owed_reply:
+            return False
+        try:
+            for child in list(self._children):
+                self.end(child)
+            return self.ask(protocol.Tidy())
+        except ModelError:
+            return False
+
+    def is_alive(self) -> bool:
+        return self._server.poll() is None
+
+    def _send(self, request: Request[Any], subject: str = "The worker") -> None:
+        self._owed_reply, self._subject = True, subject
+        with contextlib.suppress(ConnectionError):  # the reply will say what became of it
+            send(self._control, Message(request, subject))
+
+    def _receive(self, timeout: float | None = None) -> Any:
+        try:
+            outcome = _reply(self._control, self._subject, timeout)
+        except (EOFError, ConnectionError):
+            raise death(self._subject, self._server.wait()) from None
+        self._owed_reply = False
+        return outcome.unwrap()
+
+    def ask(
+        self, request: Request[Reply], subject: str = "The worker", timeout: float | None = None
+    ) -> Reply:
+        self._send(request, subject)
+        reply: Reply = self._receive(timeout)
+        return reply
+
+    def start_torch(self) -> None:
+        """Returns at once, so that the coordinator can work while the worker imports."""
+        if not self._owed_reply:  # else it has been started already
+            self._send(protocol.Preload())
+
+    def preload(self, specs: Sequence[ModelSpec], modules: Sequence[str]) -> bool:
+        """Follows start_torch. Returns whether forking is safe after the models' imports."""
+        try:
+            if self._owed_reply:
+                self._receive()
+        except ModelError as error:
+            raise BuildError(
+                f"{self._python} could not start torch: {error.cause}",
+                "It must be Python 3.10 or newer, with a torch that imports.",
+            ) from error
+        subject = f"Importing what {specs[0].name} needs"
+        return self.ask(protocol.Preload(specs, modules), subject, self.timeout)
+
+    def spawn(self, fresh: bool = False) -> Child:
+        """With `fresh`, the child is a new interpreter, and inherits nothing."""
+        if self._owed_reply:
+            self._receive()
+        channel, theirs = _channel()
+        with theirs, contextlib.suppress(ConnectionError):
+            self._send(protocol.Spawn(fresh))
+            send_handle(self._control, theirs.fileno(), self._server.pid)
+        pid = self._receive()
+        self._children[pid] = channel
+        return Child(self, pid, channel)
+
+    def end(self, child: int) -> int:
+        """Returns the exit status, which is the child's own if it had died already."""
+        with self._children.pop(child), contextlib.suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL)
+        return self.ask(protocol.Reap(child))
+
+
+class Child:
+    """One replicate's process."""
+
+    def __init__(self, worker: Worker, pid: int, channel: Connection) -> None:
+        self._worker, self._pid, self._channel = worker, pid, channel
+        self._alive = True
+        self.sleeps_between_calls = False
+        self.meanwhile: Callable[[], None] | None = None  # called while a reply is awaited
+
+    def _exchange(self, message: Message, timeout: float | None) -> Any:
+        try:
+            if self.sleeps_between_calls:
+                os.kill(self._pid, signal.SIGCONT)
+            send(self._channel, message)
+            value = _reply(self._channel, message.subject, timeout, self.meanwhile).unwrap()
+        except (EOFError, ConnectionError):
+            self._alive = False
+            raise death(message.subject, self._worker.end(self._pid)) from None
+        if self.sleeps_between_calls:
+            os.kill(self._pid, signal.SIGSTOP)  # OpenMP's threads would spin on
+        return value
+
+    def start(self, *specs: ModelSpec) -> dict[str, int]:
+        """For the models that it is to hold. Returns the time stamps of a fresh process."""
+        request = protocol.Start([spec.instance for spec in specs], shared=len(specs) > 1)
+        # With no timeout: it may compile the extension, which no model is to blame for.
+        stamps: dict[str, int] = self._exchange(Message(request, "Importing torch"), None)
+        return stamps
+
+    def asker(self, name: str, subject: str | None = None) -> Ask:
+        """For requests about the model of that name. Errors name it, or else `subject`."""
+
+        def ask(request: Request[Reply], handle: int | None = None) -> Reply:
+            try:
+                reply: Reply = self._exchange(
+                    Message(request, subject or name, handle), self._worker.timeout
+                )
+            except BenchmarkError as error:
+                error.model_name = name
+                raise
+            return reply
+
+        return ask
+
+    def end(self) -> None:
+        if self._alive:
+            self._alive = False
+            self._worker.end(self._pid)

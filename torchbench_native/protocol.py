@@ -1,0 +1,269 @@
+"""What the coordinator asks of a worker or a host, and what they reply.
+
+A request's type names its reply's. All are plain dataclasses, which go by pickle.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from torchbench_native.results.contents import Metrics, Settings, TorchSetup
+from torchbench_native.results.notices import Notice
+from torchbench_native.results.tables import Tables
+from torchbench_native.runtimes.interface import Form
+from torchbench_native.spec import ModelSpec
+
+Reply = TypeVar("Reply")
+# By path, each tensor's shape, NumPy's name for its dtype, and its values.
+Outputs = dict[str, tuple[tuple[int, ...], str, bytes]]
+
+
+class Request(Generic[Reply]):
+    """Something to be done in another process, or in the caller's own."""
+
+
+class Ask(Protocol):
+    """Sends a request to a host, or to the instance there that has the handle."""
+
+    def __call__(self, request: Request[Reply], handle: int | None = None) -> Reply: ...
+
+
+# Replies.
+
+
+@dataclass
+class Opened:
+    """An instance that is ready for samples."""
+
+    handle: int = 0
+    environment: TorchSetup = field(default_factory=TorchSetup)
+    settings: Settings = field(default_factory=Settings)
+    clock_ns: int = 0
+    notices: list[Notice] = field(default_factory=list)
+    shapes: list[str] = field(default_factory=list)  # the inputs that take turns, if any do
+    fingerprint: str = ""
+    imported: list[str] = field(default_factory=list)  # the modules that building it imported
+
+
+@dataclass
+class Usage:
+    """What the whole process used while it recorded one block."""
+
+    wall_ns: int = 0
+    cpu_ns: int = 0
+    others_cpu_ns: float = 0
+    voluntary_switches: int = 0
+    involuntary_switches: int = 0
+    instructions: int | None = None
+    cycles: int | None = None
+    resident_bytes: int = 0
+    batch: int = (
+        1  # calls in a sample: 1 if something must be done between calls, whatever was asked
+    )
+
+
+@dataclass
+class Findings:
+    """What an instance learnt besides its samples."""
+
+    metrics: Metrics = field(default_factory=Metrics)
+    notices: list[Notice] = field(default_factory=list)
+    settings: Settings = field(default_factory=Settings)  # as they were at the end
+    page_faults: list[int] = field(default_factory=list)  # for each load
+    held_bytes: list[tuple[int, int]] = field(default_factory=list)  # after so many loads
+
+
+@dataclass
+class ColdPhases:
+    """A cold start, from the format's imports on."""
+
+    nanoseconds: dict[str, float]  # by phase
+    steady: list[float]
+    peak_bytes: int | None
+    findings: Findings
+
+
+@dataclass
+class Examined:
+    """The original of `formats`."""
+
+    fingerprint: str
+    flat: bool
+    installed: list[str]
+    notices: list[Notice]
+
+
+@dataclass
+class Answers:
+    """A form's outputs on each input."""
+
+    outputs: list[Outputs]
+    first_call_ns: int
+
+
+# To a worker.
+
+
+class Ready(Request[None]):
+    """Its reply shows that the interpreter has started."""
+
+
+@dataclass
+class Survey(Request[dict[str, str]]):
+    """What `doctor` shows of torch and the extension."""
+
+    build: bool
+
+
+@dataclass
+class Preload(Request[bool]):
+    """Import once what every child needs. The reply says whether forking is still safe."""
+
+    specs: Sequence[ModelSpec] = ()
+    modules: Sequence[str] = ()
+
+
+@dataclass
+class Spawn(Request[int]):
+    """Start a child on the socket that follows. A `fresh` one is a new interpreter."""
+
+    fresh: bool
+
+
+@dataclass
+class Reap(Request[int]):
+    """Wait for a child, and give its exit status."""
+
+    child: int
+
+
+class Tidy(Request[bool]):
+    """Delete what children left. The reply says whether nothing that they started still runs."""
+
+
+# To a worker's child.
+
+
+@dataclass
+class Start(Request[dict[str, int]]):
+    """Become a host, and import these instances. A fresh child replies with its time stamps."""
+
+    instances: Sequence[str] = ()
+    shared: bool = False  # several models will take turns here
+
+
+@dataclass
+class Run(Request[Reply]):
+    """Call a function there."""
+
+    function: Callable[[], Reply]
+
+
+# To a host, and to any instance in it.
+
+
+@dataclass
+class Open(Request[Opened]):
+    """Make an instance of the spec's workload, or of its observer."""
+
+    spec: ModelSpec
+
+
+@dataclass
+class Record(Request[Usage]):
+    """Write samples to the shared buffer: `count`, or as many as start within the budget."""
+
+    count: int
+    batch: int
+    budget_ns: int | None
+
+
+@dataclass
+class Finish(Request[Findings]):
+    """`first` adds the checks that are worth making only once for a model."""
+
+    first: bool
+
+
+class FirstOutput(Request[Outputs]):
+    """What the first call returned."""
+
+
+# To one workload or observer.
+
+
+class ExplainLoad(Request[Metrics]):
+    """Find out, from more loads, where a load's time and memory go."""
+
+
+@dataclass
+class FirstCalls(Request[ColdPhases]):
+    """Go on from a cold load to the first two calls, and then to this many steady ones."""
+
+    steady: int
+
+
+class CountCall(Request[bool]):
+    """Count one call. The reply says whether the model's modules can be seen."""
+
+
+@dataclass
+class OpenObserved(Request[Opened]):
+    """The same model, with its operators or else its modules timed."""
+
+    operators: bool
+
+
+class ForgetTimes(Request[None]):
+    """Drop the layer times so far, which were the warm-up's."""
+
+
+@dataclass
+class GetTables(Request[Tables]):
+    """The rows of a count or a profile. With `limits`, measure the machine's too."""
+
+    limits: bool = False
+
+
+class Trace(Request[Tables]):
+    """Run torch.profiler's schedule. The count of samples in the buffer follows the steps."""
+
+
+@dataclass
+class Examine(Request[Examined]):
+    """Add more inputs that the model accepts, and say which of these packages are installed."""
+
+    packages: Sequence[str]
+
+
+@dataclass
+class StoreInputs(Request[None]):
+    """Save the inputs as this model is fed them, cast and laid out; and as plain tensors."""
+
+    whole: str
+    flat: str
+
+
+class GetAnswers(Request[Answers]):
+    """Call the model on each input."""
+
+
+@dataclass
+class Convert(Request[int]):
+    """Write a form. The reply is the nanoseconds that it took."""
+
+    form: Form
+    path: str
+    flatten: bool
+    any_threads: bool
+
+
+@dataclass
+class Message:
+    """A request on its way. Errors name `subject`."""
+
+    request: Request[Any]
+    subject: str
+    handle: int | None = None

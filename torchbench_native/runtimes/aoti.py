@@ -1,0 +1,101 @@
+"""AOTInductor's compiled packages."""
+
+from __future__ import annotations
+
+import functools
+import re
+import zipfile
+from typing import TYPE_CHECKING, Any
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models.files import FileFormat, ModelFile
+from torchbench_native.options import RuntimeOptions
+from torchbench_native.runtimes.export import program_of
+from torchbench_native.runtimes.interface import Form, Loader, Runtime, UnknownFile
+from torchbench_native.runtimes.native import native_loader
+
+if TYPE_CHECKING:
+    from torchbench_native.models.input_values import Arguments
+    from torchbench_native.models.runnable import Runnable
+
+
+FORMAT = FileFormat("aotinductor", "AOTInductor", ("aoti",))
+
+
+def _compile(
+    module: Any, example: Arguments, path: str, any_threads: bool, freezing: bool = False
+) -> None:
+    """The thread count is fixed in the code, unless `any_threads` is set."""
+    from torchbench_native.models import torch_private
+
+    # Exported again: its weights may have been cast since, and it may carry other inputs, or none.
+    settings = {"freezing": freezing, "cpp.dynamic_threads": any_threads}
+    torch_private.compile_package(program_of(module, example), path, settings)
+
+
+def _compiled_tensor_count(file: ModelFile) -> int | None:
+    """Only the package's source says how many of the inputs are tensors."""
+    with zipfile.ZipFile(file.path) as archive:
+        for name in archive.namelist():
+            if name.endswith("wrapper.cpp") and (
+                found := re.search(rb"raii_handles\(input_handles, (\d+)\)", archive.read(name))
+            ):
+                return int(found[1])
+    return None
+
+
+class AOTInductor(Runtime):
+    """Its kernels are compiled, so nothing can be seen inside a call."""
+
+    name, reports_operators = "aoti", False
+    forms = (
+        Form("aoti", "export", ".pt2", _compile, for_this_machine=True),
+        Form(
+            "aoti-frozen",
+            "export",
+            ".pt2",
+            functools.partial(_compile, freezing=True),
+            for_this_machine=True,
+        ),
+    )
+
+    def recognise(self, file: UnknownFile) -> FileFormat | None:
+        compiled = (re.fullmatch(r"data/aotinductor/[^/]+/.*\.so", path) for path in file.members)
+        return FORMAT if any(compiled) else None
+
+    def loader(self, file: ModelFile, options: RuntimeOptions) -> Loader:
+        loader = native_loader("AOTIModelPackageLoader", self.name, file, options.device)
+        loader.split = None  # it takes no reader of ours
+        return loader
+
+    def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:
+        """The compiled code reads as many tensors as it expects, however many it was given."""
+        from torchbench_native.models import torch_private, trees
+        from torchbench_native.models.input_values import Arguments
+        from torchbench_native.models.runnable import Runnable
+
+        assert file is not None
+        args, kwargs = template = torch_private.input_structure(loaded.call_spec()[0])
+        names = [f"input{index}" for index in range(len(args))] + list(kwargs)
+        signature = f"forward({str(Arguments(args, kwargs)).replace('ellipsis', 'value')})"
+        count = _compiled_tensor_count(file)
+
+        def flatten(arguments: Arguments) -> Arguments:
+            given = (arguments.args, arguments.kwargs)
+            if trees.structure(given) == trees.structure(template):
+                values = trees.in_order_of(template, given)
+                flat = trees.tensors(values)
+                if len(flat) == (len(values) if count is None else count):
+                    return Arguments(tuple(flat), {})
+            raise UsageError(
+                f"{file.name} was compiled as {signature}, and was given {arguments}.",
+                "Give the inputs that it was exported with, in the same structure.",
+            )
+
+        model = Runnable(
+            None, signature, names, names, loaded, adapt=flatten, keyword_only=[*kwargs]
+        )
+        model.rejection = r"input_handles\[|run_func_.*API call failed"
+        # Unchecked, a wrong shape segfaults or gives wrong output. Read at the first call.
+        model.variables = {"AOTI_RUNTIME_CHECK_INPUTS": "1"}
+        return model

@@ -1,0 +1,36 @@
+"""Modules and functions, called from Python."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+from torchbench_native.models.files import FileFormat, ModelFile
+from torchbench_native.options import RuntimeOptions
+from torchbench_native.runtimes.export import Export, with_its_module
+from torchbench_native.runtimes.interface import Form, Runtime
+
+if TYPE_CHECKING:
+    from torchbench_native.models.runnable import Runnable
+
+
+FORMAT = FileFormat("python", "Python", ("python",), form="eager")
+
+
+class Eager(Runtime):
+    """For what a factory built or the caller passed. It has no files."""
+
+    name = "python"
+    forms: tuple[Form, ...] = (Form("eager"),)
+
+    def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:
+        import torch
+
+        from torchbench_native.models.runnable import from_callable, from_module
+
+        if isinstance(loaded, torch.export.ExportedProgram):
+            program = copy.deepcopy(loaded) if options.device or options.dtype else loaded
+            return Export().runnable(with_its_module(program, options.device), file, options)
+        if isinstance(loaded, torch.nn.Module):
+            return from_module(loaded, options, shared=file is None)
+        return from_callable(loaded, options)

@@ -1,0 +1,67 @@
+"""ExecuTorch's programs."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torchbench_native.models.files import FileFormat, ModelFile
+from torchbench_native.options import RuntimeOptions
+from torchbench_native.runtimes.export import program_of
+from torchbench_native.runtimes.interface import Form, Loader, Runtime, UnknownFile
+
+if TYPE_CHECKING:
+    from torchbench_native.models.input_values import Arguments
+    from torchbench_native.models.runnable import Runnable
+
+
+FORMAT = FileFormat("executorch", "ExecuTorch", ("executorch",), mapped=True, takes_device=False)
+
+
+def _lower(module: Any, example: Arguments, path: str, _any_threads: bool) -> None:
+    """With XNNPACK, as it is deployed. Its portable kernels are many times slower."""
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    program = program_of(module, example)
+    lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
+    Path(path).write_bytes(lowered.to_executorch().buffer)
+
+
+class ExecuTorch(Runtime):
+    """Its loader gives a method and the program, which the method does not keep alive."""
+
+    name, imports, package = "executorch", ("executorch.runtime",), "executorch"
+    forms = (Form("executorch", "export", ".pte", _lower, needs="executorch"),)
+    reports_operators = False
+
+    def recognise(self, file: UnknownFile) -> FileFormat | None:
+        return FORMAT if re.fullmatch(rb"ET\d\d", file.head[4:8]) else None
+
+    def loader(self, file: ModelFile, options: RuntimeOptions) -> Loader:
+        runtime = importlib.import_module("executorch.runtime").Runtime.get()
+
+        def load() -> Any:
+            with file.plain_path() as path:
+                program = runtime.load_program(path)
+            return program, program.load_method("forward")  # a tuple frees its last item first
+
+        return Loader("load_program(...).load_method('forward')", load)
+
+    def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:
+        from torchbench_native.models import trees
+        from torchbench_native.models.input_values import Arguments
+        from torchbench_native.models.runnable import Runnable
+
+        def flatten(arguments: Arguments) -> Arguments:
+            return Arguments((tuple(trees.leaves((arguments.args, arguments.kwargs))),), {})
+
+        _, method = loaded
+        names = [f"input{index}" for index in range(method.metadata.num_inputs())]
+        model = Runnable(
+            method.execute, f"forward({', '.join(names)})", names, names, adapt=flatten
+        )
+        model.owner, model.rejection = loaded, "set_inputs"
+        return model

@@ -1,0 +1,93 @@
+"""torch.export's programs, which run as eager code, and torch.compile."""
+
+from __future__ import annotations
+
+import io
+from typing import IO, TYPE_CHECKING, Any
+
+from torchbench_native.models.files import FileFormat, ModelFile
+from torchbench_native.models.torch_modules import EXPORT_IMPORTS
+from torchbench_native.options import RuntimeOptions
+from torchbench_native.runtimes.interface import Carried, Form, Loader, Runtime, UnknownFile
+from torchbench_native.syntax.inputs import Inputs
+
+if TYPE_CHECKING:
+    from torchbench_native._native import core
+    from torchbench_native.models.input_values import Arguments
+    from torchbench_native.models.runnable import Runnable
+
+
+_QUICKER = "This loader rebuilds the graph in Python; an AOTInductor package does not."
+FORMAT = FileFormat("export", "torch.export", ("export",), form="export", quicker=_QUICKER)
+
+
+def program_of(module: Any, example: Arguments) -> Any:
+    import torch
+
+    from torchbench_native.models import torch_private
+
+    if not isinstance(module, torch.jit.ScriptModule):
+        return torch.export.export(module, example.args, example.kwargs, strict=False)
+    for weight in module.parameters():  # they become constants, which ExecuTorch must copy
+        weight.requires_grad_(False)
+    return torch_private.export_script(module, example.args, example.kwargs)
+
+
+def _save(module: Any, example: Arguments, path: str, _any_threads: bool) -> None:
+    import torch
+
+    torch.export.save(program_of(module, example), path)
+
+
+def with_its_module(program: Any, device: str | None) -> tuple[Any, Any]:
+    if device is not None:
+        from torch.export.passes import move_to_device_pass
+
+        program = move_to_device_pass(program, device)
+    return program, program.module()
+
+
+class Export(Runtime):
+    """Its loader gives a program and that program's module."""
+
+    name, imports = "export", EXPORT_IMPORTS
+    # torch.compile takes the eager model instead, where there is one.
+    forms = (Form("export", None, ".pt2", _save, tensors_only=True), Form("compile", "export"))
+
+    def recognise(self, file: UnknownFile) -> FileFormat | None:
+        has_models = any(path.startswith("models/") for path in file.members)
+        older = file.archive and "serialized_exported_program.json" in file.archive.namelist()
+        return FORMAT if ("archive_format" in file.members and has_models) or older else None
+
+    def loader(self, file: ModelFile, options: RuntimeOptions) -> Loader:
+        import torch
+
+        def load_from(source: str | IO[bytes]) -> Any:
+            return with_its_module(torch.export.load(source), options.device)
+
+        def load() -> Any:
+            if file.path.endswith(".pt2") and file.path.isascii():
+                return load_from(file.path)
+            with open(file.path, "rb") as stream:  # torch refuses a path with another suffix
+                return load_from(stream)
+
+        return Loader("torch.export.load(...).module()", load, load_from)
+
+    def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:
+        from torchbench_native.models.runnable import from_module
+
+        program, module = loaded
+        model = from_module(module, options, shared=file is None)
+        model.program = program
+        model.rejection = "Expected input at|Guard failed|flatten user inputs|keyword mismatch"
+        return model
+
+    def carried_inputs(self, file: ModelFile, runner: core.Runner | None) -> Carried | None:
+        from torchbench_native.models.checkpoints import SavedObjectLoader
+
+        if not (stored := file.member("data/sample_inputs/model.pt")):
+            return None
+        load = SavedObjectLoader("cpu")
+        args, kwargs = load(io.BytesIO(stored))
+        inputs = Inputs(tuple(args), dict(kwargs), given=True)
+        return None if load.used_placeholders else (inputs, "example inputs")

@@ -1,0 +1,65 @@
+"""TorchScript's full interpreter."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from torchbench_native.models.files import FileFormat, ModelFile
+from torchbench_native.options import RuntimeOptions
+from torchbench_native.runtimes.interface import Carried, Form, Loader, Runtime, UnknownFile
+from torchbench_native.runtimes.native import native_loader
+
+if TYPE_CHECKING:
+    from torchbench_native._native import core
+    from torchbench_native.models.input_values import Arguments
+    from torchbench_native.models.runnable import Runnable
+
+
+_QUICKER = "This loader compiles source; a frozen module or a lite file has less."
+FORMAT = FileFormat("torchscript", "TorchScript", ("jit",), form="traced", quicker=_QUICKER)
+
+
+def _trace(module: Any, example: Arguments, path: str, _any_threads: bool) -> None:
+    from torchbench_native.models import torch_private
+
+    torch_private.traced(module, example.args).save(path)
+
+
+def _freeze(module: Any, _example: Arguments, path: str, _any_threads: bool) -> None:
+    from torchbench_native.models import torch_private
+
+    torch_private.frozen(module).save(path)
+
+
+class TorchScript(Runtime):
+    """It opens lite and flatbuffer files too."""
+
+    name, call = "jit", "torch::jit::load"
+    aliases: tuple[str, ...] = ("full", "torchscript")
+    forms = (
+        Form("traced", None, ".pt", _trace, tensors_only=True),
+        Form("frozen", "traced", ".pt", _freeze),
+    )
+
+    def recognise(self, file: UnknownFile) -> FileFormat | None:
+        return FORMAT if "constants.pkl" in file.members else None
+
+    def loader(self, file: ModelFile, options: RuntimeOptions) -> Loader:
+        return native_loader(self.call, self.name, file, options.device)
+
+    def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:
+        from torchbench_native.models import runnable, torch_private
+
+        module = torch_private.wrap_script_module(loaded.script_module())
+        model = runnable.from_module(module, options, shared=False)
+        model.owner = loaded
+        return model
+
+    def carried_inputs(self, file: ModelFile, runner: core.Runner | None) -> Carried | None:
+        from torchbench_native.models.script_inputs import bundled_inputs, traced_inputs
+
+        runner = runner or self.loader(file, RuntimeOptions(device="cpu")).load()
+        if bundled := bundled_inputs(runner, None, file.name):
+            return bundled, "first bundled input"
+        traced = traced_inputs(file)
+        return (traced, "traced shapes, with random values") if traced else None

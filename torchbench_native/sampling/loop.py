@@ -1,0 +1,70 @@
+"""The one sampling loop: replicates of rounds, in which each sampler has a turn."""
+
+from __future__ import annotations
+
+import dataclasses
+import random
+from collections.abc import Callable
+
+from torchbench_native.sampling.history import History, Replicate
+from torchbench_native.sampling.rules.interface import StoppingRule
+from torchbench_native.sampling.turns import typical_ns
+from torchbench_native.sampling.warmup import WarmUp
+
+Progress = Callable[[float], None]
+
+
+def _rounds(
+    history: History, rule: StoppingRule, progress: Progress | None, chance: random.Random
+) -> None:
+    replicate = history.current
+    order = list(replicate.samplers)
+    while rule.wants_round(history):
+        if replicate.rounds % 2:
+            order.reverse()  # each order is followed by its reverse, which cancels a steady drift
+        else:
+            chance.shuffle(order)
+        for sampler in order:
+            if taken := rule.take_turn(sampler, history):
+                replicate.turns[sampler].append(typical_ns(sampler, taken))
+            if sampler is replicate.samplers[0]:
+                history.samples += len(taken)
+        replicate.rounds += 1
+        if progress:
+            progress(rule.progress(history))
+    replicate.complete = True
+
+
+def sample(
+    history: History,
+    rule: StoppingRule,
+    warm_up: WarmUp,
+    progress: Progress | None = None,
+    *,
+    before_rounds: Callable[[Replicate], None] = lambda _replicate: None,
+    after_replicate: Callable[[Replicate, bool], None] = lambda _replicate, _last: None,
+    chance: random.Random | None = None,
+) -> None:
+    """Fills the history in. Both hooks are called while the replicate's models are still open."""
+    executor, more = history.executor, True
+    warm_ups = [dataclasses.replace(warm_up) for _ in executor.specs]
+    while more:
+        started, first = history.elapsed(), not history.replicates
+        with executor.replicate() as samplers:
+            history.replicates.append(replicate := Replicate([*samplers], started))
+            models = [*zip(samplers, warm_ups, strict=True)]
+            if first:
+                for sampler, own in models:
+                    own.first_call(sampler)
+                history.began = executor.seconds()
+            if first or executor.new_instances:
+                for sampler, own in models:
+                    own.run(sampler, executor.seconds)
+            before_rounds(replicate)
+            replicate.warm = history.elapsed()
+            _rounds(history, rule, progress, chance or random.Random())
+            more = rule.wants_replicate(history)
+            if executor.new_instances or not more:
+                for sampler in samplers:
+                    sampler.finish(first=first or not executor.new_instances)
+            after_replicate(replicate, not more)

@@ -1,0 +1,1 @@
+"""Stopping rules: when is it enough?"""

@@ -1,0 +1,38 @@
+"""Stop after a few cold starts of each model, and sooner for those that are far behind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from torchbench_native.errors import BenchmarkError
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.sampling.history import History
+from torchbench_native.sampling.rules.interface import StoppingRule
+
+_USUAL_ROUNDS, _FAR_BEHIND = 3, 1.5
+
+
+@dataclass
+class Contenders(StoppingRule):
+    """With `rounds`, none is dropped for being behind. One that fails is out; the rest go on."""
+
+    rounds: int | None
+    after_failure: Callable[[], object]
+    failed: dict[Sampler, BenchmarkError] = field(default_factory=dict)
+
+    def wants_round(self, history: History) -> bool:
+        replicate = history.current
+        self._wanted = [each for each in replicate.samplers if each not in self.failed]
+        if replicate.rounds and self.rounds is None:
+            best = {each: min(replicate.turns[each]) for each in self._wanted}
+            self._wanted = [each for each in best if best[each] < _FAR_BEHIND * min(best.values())]
+        return replicate.rounds < (self.rounds or _USUAL_ROUNDS)
+
+    def take_turn(self, sampler: Sampler, history: History) -> list[float]:
+        try:
+            return sampler.take(1) if sampler in self._wanted else []
+        except BenchmarkError as error:
+            self.failed[sampler] = error
+            self.after_failure()
+            return []

@@ -1,0 +1,83 @@
+"""Stop when one model's median is precise, or the time is up."""
+
+from __future__ import annotations
+
+from torchbench_native.options import StoppingOptions
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.sampling.history import History
+from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
+from torchbench_native.sampling.turns import count_for
+from torchbench_native.stats.summary import summarize
+
+FEWEST_PROCESSES = 5
+BLOCK_NS = 0.1e9
+_USUAL_PROCESSES = 30
+_FEWEST_SAMPLES, _MOST_SAMPLES = 10, 200_000
+_MOST_IN_A_STRETCH = _MOST_SAMPLES / 20
+_LONGEST_STRETCH_SHARE = 1 / 16
+# A machine's speed wanders over seconds, so a precise figure from less than this is luck.
+_SHORTEST_SECONDS, _SHORTEST_LOCAL_SECONDS = 2.0, 0.5
+
+
+class Precision(StoppingRule):
+    """It looks at the interval after each stretch of samples.
+
+    Each process gets one stretch. Where there can be only one process, that gets them all.
+    """
+
+    def __init__(self, options: StoppingOptions, budget: float) -> None:
+        self._options, self._budget = options, budget
+        self._patience = options.max_time or PATIENCE_SECONDS
+
+    def _is_precise(self, history: History) -> bool:
+        shortest = _SHORTEST_SECONDS if history.executor.new_processes else _SHORTEST_LOCAL_SECONDS
+        if history.elapsed() < shortest:
+            return False
+        summary = summarize([each.column() for each in history.samplers_of(0)])
+        error = summary.sampling_error if summary else None
+        return error is not None and error <= self._options.precision
+
+    def _has_one_process(self, history: History) -> bool:
+        if self._options.processes or not history.executor.new_processes:
+            return (self._options.processes or 1) == 1
+        return FEWEST_PROCESSES * history.replicates[0].overhead > self._patience
+
+    def _start_stretch(self, history: History) -> None:
+        longest, elapsed = _LONGEST_STRETCH_SHARE * self._budget, history.elapsed()
+        if self._has_one_process(history):
+            seconds, self._least = min(longest, self._budget - elapsed), 1
+        else:
+            share = self._budget / (self._options.processes or _USUAL_PROCESSES)
+            seconds, self._least = max(share, min(history.current.overhead / 2, longest)), 3
+        self._deadline, self._samples_before = elapsed + seconds, history.samples
+
+    def wants_round(self, history: History) -> bool:
+        if history.current.rounds:
+            taken, elapsed = history.samples - self._samples_before, history.elapsed()
+            if taken < self._least or (elapsed < self._deadline and taken < _MOST_IN_A_STRETCH):
+                return True
+            limit = self._patience if history.samples < _FEWEST_SAMPLES else self._budget
+            if not self._has_one_process(history) or elapsed >= limit:
+                return False
+            if history.samples >= _MOST_SAMPLES or self._is_precise(history):
+                return False
+        self._start_stretch(history)
+        return True
+
+    def take_turn(self, sampler: Sampler, history: History) -> list[float]:
+        span = min(BLOCK_NS, max(self._deadline - history.elapsed(), 0) * 1e9)
+        budget = BLOCK_NS * 2 if sampler.cycle == 1 else None
+        return sampler.take(count_for(sampler, span), budget_ns=budget)
+
+    def wants_replicate(self, history: History) -> bool:
+        done, after_next = len(history.replicates), history.after_another_replicate()
+        if self._has_one_process(history):
+            return False
+        if self._options.processes:
+            return done < self._options.processes
+        if done < FEWEST_PROCESSES:
+            return after_next <= self._patience
+        return after_next <= self._budget and not self._is_precise(history)
+
+    def progress(self, history: History) -> float:
+        return history.elapsed() / self._budget

@@ -1,0 +1,30 @@
+"""Stop when the time is up. There is one replicate, and its warm-up does not count."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torchbench_native.options import PROFILE_SECONDS
+from torchbench_native.sampling.history import History
+from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
+
+_FEWEST_ROUNDS = 6
+MOST_ROUNDS = 400  # in the usual budget
+
+
+@dataclass
+class TimeBudget(StoppingRule):
+    """For profiles, whose recorders have only so much room."""
+
+    budget: float
+    max_time: float | None
+
+    def wants_round(self, history: History) -> bool:
+        rounds, elapsed = history.current.rounds, history.elapsed() - history.current.warm
+        limit = self.budget if rounds >= _FEWEST_ROUNDS else self.max_time or PATIENCE_SECONDS
+        return not rounds or (
+            elapsed < limit and rounds < MOST_ROUNDS * self.budget / PROFILE_SECONDS
+        )
+
+    def progress(self, history: History) -> float:
+        return (history.elapsed() - history.current.warm) / self.budget

@@ -1,0 +1,44 @@
+"""How many samples to take at a time."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from torchbench_native._native.sample_buffer import BUFFER_SAMPLES
+from torchbench_native.processes.sampler import Sampler
+
+_TURN_NS = 1.5e6
+# The first call of a turn finds the other model in the caches; a median of three ignores it.
+CACHES_MATTER_BELOW_NS = 20e6
+
+
+def typical_ns(sampler: Sampler, samples: Sequence[float] | None = None) -> float:
+    """A call's time, by default in the last block. A median over shapes would be one shape's."""
+    middle = statistics.median if sampler.cycle == 1 else statistics.fmean
+    return max(middle(samples or sampler.blocks[-1].columns["elapsed"]), 1e-3)
+
+
+def count_for(sampler: Sampler, duration_ns: float, least: int = 1) -> int:
+    """How many samples fill a duration, in whole cycles of the shapes."""
+    if not sampler.blocks:
+        return sampler.cycle
+    count = max(least, round(duration_ns / (typical_ns(sampler) * sampler.batch)))
+    return math.ceil(min(count, BUFFER_SAMPLES - sampler.cycle + 1) / sampler.cycle) * sampler.cycle
+
+
+def turn_length(sampler: Sampler) -> int:
+    """How many samples to take before something else has its turn."""
+    quick = sampler.blocks and typical_ns(sampler) < CACHES_MATTER_BELOW_NS
+    return count_for(sampler, _TURN_NS, 3 if quick else 1)
+
+
+def shares(total: int, parts: int, cycle: int) -> list[int]:
+    """Splits a count evenly, in whole cycles of the shapes so that none is left unsampled."""
+    cycles, rest = divmod(total, cycle)
+    parts = max(1, min(parts, cycles))
+    each, spare = divmod(cycles, parts)
+    counts = [(each + 1) * cycle] * spare + [each * cycle] * (parts - spare)
+    counts[-1] += rest
+    return counts

@@ -1,0 +1,1 @@
+"""Where a model comes from. spec.py has the table of these."""

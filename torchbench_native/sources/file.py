@@ -1,0 +1,54 @@
+"""A model's own file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torchbench_native.models.diagnosis import explained
+from torchbench_native.models.files import ModelFile
+from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
+from torchbench_native.runtimes.interface import Carried, Loader, Runtime
+from torchbench_native.runtimes.recognition import model_file
+from torchbench_native.runtimes.registry import runtime_named
+from torchbench_native.sources.interface import Source, text_of
+
+if TYPE_CHECKING:
+    from torchbench_native._native import core
+
+DEMO = Path(__file__).resolve().parent.parent / "samples" / "demo.pt"
+
+
+@dataclass(frozen=True)
+class File(Source):
+    """The runtime does the loading."""
+
+    name: str
+    model: ModelFile
+    usual_runtime: Runtime
+
+    @classmethod
+    def of(cls, file: ModelFile) -> File:
+        runtime = runtime_named(file.format.runtimes[0])
+        assert runtime is not None
+        return cls(file.name, file, runtime)
+
+    @classmethod
+    def recognise(cls, model: object, options: SourceOptions) -> File | None:
+        if (path := text_of(model)) is None:
+            return None
+        file = model_file(path)
+        return cls.of(replace(file, name="demo") if path == str(DEMO) else file)
+
+    @property
+    def file(self) -> ModelFile:
+        return self.model
+
+    def loader(self, runtime: Runtime, options: RuntimeOptions, work: WorkloadOptions) -> Loader:
+        return runtime.loader(self.model, options)
+
+    def carried_inputs(self, runner: core.Runner | None) -> Carried | None:
+        with explained(self.model):
+            found = self.usual_runtime.carried_inputs(self.model, runner)
+        return found and (found[0], f"{found[1]}, from {self.name}")

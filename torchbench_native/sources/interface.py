@@ -1,0 +1,65 @@
+"""What a source must say and do. As in a runtime's file, torch is imported where it is used."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from torchbench_native.models.files import FileFormat, ModelFile
+from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
+from torchbench_native.runtimes import eager
+from torchbench_native.runtimes.interface import Carried, Loader, Runtime
+
+if TYPE_CHECKING:
+    from torchbench_native._native import core
+    from torchbench_native.results.contents import Settings
+
+
+class Source:
+    """Where a model comes from. The defaults suit Python code."""
+
+    name: str
+    is_live = False  # it exists only in the caller's process
+
+    @classmethod
+    def recognise(cls, model: object, options: SourceOptions) -> Source | None:
+        """`model` is what the user gave for MODEL."""
+        raise NotImplementedError
+
+    @property
+    def file(self) -> ModelFile | None:
+        """The file that is the whole model."""
+        return None
+
+    @property
+    def weights(self) -> ModelFile | None:
+        """Where the weights are read from."""
+        return self.file
+
+    @property
+    def format(self) -> FileFormat:
+        return self.file.format if self.file else eager.FORMAT
+
+    @property
+    def code(self) -> str | None:
+        """The module, or the path of the Python file, that builds it."""
+        return None
+
+    def settings(self) -> Settings:
+        return {}
+
+    def import_dependencies(self) -> None:
+        """All the imports that loading would otherwise do along the way."""
+
+    def refuse_repeated_loads(self) -> None:
+        """If its loader would give the same object every time."""
+
+    def loader(self, runtime: Runtime, options: RuntimeOptions, work: WorkloadOptions) -> Loader:
+        raise NotImplementedError
+
+    def carried_inputs(self, runner: core.Runner | None) -> Carried | None:
+        return None
+
+
+def text_of(model: object) -> str | None:
+    return os.fspath(model) if isinstance(model, str | os.PathLike) else None

@@ -1,0 +1,193 @@
+"""What to measure: a source, a runtime and a workload, with their options.
+
+A worker in any environment can act on one. The executor and the stopping rule are the workflow's.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from torchbench_native import system
+from torchbench_native.errors import NoInputsError, UsageError
+from torchbench_native.options import (
+    MODEL_GROUPS,
+    ExecutorOptions,
+    RuntimeOptions,
+    SourceOptions,
+    TraceOptions,
+    WorkloadOptions,
+    options_in,
+    take,
+)
+from torchbench_native.runtimes.interface import Loader, Runtime
+from torchbench_native.runtimes.registry import runtime_named
+from torchbench_native.sources.factory import Factory
+from torchbench_native.sources.file import File
+from torchbench_native.sources.interface import Source
+from torchbench_native.sources.live import Live
+from torchbench_native.sources.mmengine_config import Config
+from torchbench_native.text import storable
+
+SOURCES: list[type[Source]] = [Factory, Config, File, Live]  # the first to recognise MODEL has it
+MANY_MODULES = 50  # enough for their import to take a noticeable time
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What one sample is. This is the part that the coordinator needs; `instance` does the work."""
+
+    phase: str  # the name of its series, and its word for --phase
+    kind: str  # of its benchmarks, and its word for a suite's `measure`
+    instance: str  # `module:Class`, of an Instance
+    calls_model: bool = True  # so it needs code and inputs, has outputs, and may be batched
+    comparable: bool = True  # its samples can take turns within long-lived processes
+
+
+FORWARD = Workload("forward", "run", "torchbench_native.host.workloads.forward:Forward")
+LOAD = Workload("load", "load", "torchbench_native.host.workloads.load:Load", calls_model=False)
+COLD_START = Workload(
+    "cold_start", "cold", "torchbench_native.host.workloads.cold_start:ColdStart", False, False
+)
+WORKLOADS = [FORWARD, LOAD, COLD_START]
+
+
+@dataclass(frozen=True)
+class Observer:
+    """It wraps a workload that calls the model, and looks inside those calls."""
+
+    instance: str  # `module:Class`, of an Instance
+    only_counts: bool = False  # it makes one call, whose values do not matter
+    trace: TraceOptions | None = None
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """One model, and how it is to be opened and called."""
+
+    name: str
+    source: Source
+    runtime: Runtime
+    runtime_options: RuntimeOptions
+    work: WorkloadOptions
+    process: ExecutorOptions
+    workload: Workload = FORWARD
+    observer: Observer | None = None
+    carriers: tuple[Source, ...] = ()  # whose inputs to use if none are given, before its own
+
+    def changed(self, **changes: Any) -> ModelSpec:
+        """A copy with other fields or options."""
+        for name in ("runtime_options", "work", "process"):
+            group = getattr(self, name)
+            own = changes.keys() & vars(group).keys() - {each.name for each in fields(self)}
+            changes[name] = replace(group, **{key: changes.pop(key) for key in own})
+        return replace(self, **changes)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return vars(self.runtime_options) | vars(self.work) | vars(self.process)
+
+    @property
+    def instance(self) -> str:
+        return (self.observer or self.workload).instance
+
+    @property
+    def only_counts(self) -> bool:
+        return self.observer is not None and self.observer.only_counts
+
+    @property
+    def mapped(self) -> bool:
+        return self.runtime_options.mmap or self.source.format.mapped
+
+    @property
+    def dependencies(self) -> tuple[object, ...]:
+        """Equal for models that need the same imports."""
+        source, process, compiles = self.source, self.process, self.runtime_options.compile
+        # Not just its module, since a factory may import more when it is called.
+        factory = source.code and (
+            source.code,
+            source.name,
+            source.weights and source.weights.format,
+        )
+        return factory, self.runtime.imports, compiles, process.imports, process.libraries
+
+    def loader(self) -> Loader:
+        return self.source.loader(self.runtime, self.runtime_options, self.work)
+
+    def flag_given_for(self, use: str) -> str | None:
+        """The first that was given, of those that are only for "calls" or only for "loads"."""
+        inputs = self.work.inputs
+        values = self.options | {
+            "inputs": inputs if inputs.given or inputs.bundled is not None else None
+        }
+        given = (
+            e
+            for e in options_in(*MODEL_GROUPS)
+            if e.only_for == use and values[e.name] not in (None, e.default)
+        )
+        return next((f"--{each.flag}" for each in given), None)
+
+    def require_runnable(self) -> None:
+        if (kind := self.source.format).weights_only:
+            raise NoInputsError(
+                f"{self.name} holds weights ({kind.title}), but no code to run.",
+                f"Name what builds the model: package.module:callable --checkpoint {self.name}.",
+            )
+
+
+def source_of(model: object, options: SourceOptions | None = None) -> Source:
+    for kind in SOURCES:
+        if source := kind.recognise(model, options or SourceOptions()):
+            return source
+    raise UsageError(
+        f"An object of type {type(model).__name__} cannot be timed.",
+        "Pass a module, a callable, an exported program or the path of a model file.",
+    )
+
+
+def _runtime(source: Source, name: str, asked: str | None) -> Runtime:
+    allowed = source.format.runtimes
+    runtime = runtime_named(allowed[0] if asked is None or asked == "auto" else asked)
+    if runtime is None or runtime.name not in allowed:
+        asked, kind = runtime.name if runtime else asked, source.format.name
+        cause = f"The runtime {asked!r} cannot load {name}, whose format is {kind}."
+        raise UsageError(cause, f"Use --runtime {' or '.join(allowed)}, or leave the flag out.")
+    return runtime
+
+
+def _check(spec: ModelSpec, given: SourceOptions) -> None:
+    source, options = spec.source, spec.runtime_options
+    if source.code is None and (given.arguments or given.checkpoint):
+        raise UsageError(
+            f"--arg and --checkpoint do not apply to {spec.name}.",
+            "They go with a model named as package.module:callable or file.py:callable.",
+        )
+    if source.format.name == "pickled_module" and not options.allow_pickle:
+        raise UsageError(
+            f"{spec.name} is a whole pickled module, and loading it runs whatever code it names.",
+            "If you trust it, add --allow-pickle.",
+        )
+    can_map = (
+        source.weights and source.weights.is_zip and spec.runtime.name in ("torch_load", "python")
+    )
+    if options.mmap and not can_map:
+        raise UsageError(
+            f"--mmap does not apply to {spec.name}.",
+            "It is for files that torch.save wrote in its zip format.",
+        )
+    for library in spec.process.libraries:
+        if not os.path.isfile(library):
+            raise UsageError(f"The library {storable(library)} does not exist.", "Check the path.")
+
+
+def make_spec(model: object, name: str | None = None, **settings: Any) -> ModelSpec:
+    """Checks the settings, and fills in what follows from the model."""
+    system.require_linux()
+    source = source_of(model, given := take(SourceOptions, settings))
+    name, options = name or source.name, take(RuntimeOptions, settings)
+    work, process = take(WorkloadOptions, settings), take(ExecutorOptions, settings)
+    runtime = _runtime(source, name, options.runtime)
+    spec = ModelSpec(name, source, runtime, options, work, process, **settings)
+    _check(spec, given)
+    return spec

@@ -1,0 +1,1 @@
+"""Settings as people type them. Nothing here needs torch."""

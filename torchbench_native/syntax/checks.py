@@ -1,0 +1,52 @@
+"""Each takes a setting's name and value, and gives the value to keep or says what is wrong."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+from torchbench_native.errors import UsageError
+
+Check = Callable[[str, Any], Any]
+MOST_ITERATIONS = 10_000_000
+_LONGEST_SECONDS = 1_000_000
+
+
+def whole(least: int, most: int) -> Check:
+    def check(name: str, value: Any) -> Any:
+        name = name.replace("_", " ")
+        if isinstance(value, bool) or not hasattr(value, "__index__"):
+            raise UsageError(f"{name} is {value!r}.", "Give a whole number.")
+        if not least <= value.__index__() <= most:
+            raise UsageError(f"{name} is {value}.", f"Give a number from {least} to {most:,}.")
+        return value
+
+    return check
+
+
+def runs(which: str) -> Check:
+    def check(_name: str, value: Any) -> Any:
+        if isinstance(value, int) and value < 0:  # in the words of PyTorch's benchmark binaries
+            raise UsageError(f"Number of {which} runs should be non negative, provided {value}.")
+        return whole(0, MOST_ITERATIONS)(f"The number of {which} runs", value)
+
+    return check
+
+
+def share(name: str, value: Any, most: float = 1) -> Any:
+    if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
+        raise UsageError(f"{name} is {value!r}.", "Give a number.")
+    if not 0 < value <= most:
+        raise UsageError(f"{name} is {value:g}.", f"Give a number above 0, and at most {most:,}.")
+    return value
+
+
+def seconds(name: str, value: Any) -> Any:
+    return None if value is None else share(name, value, _LONGEST_SECONDS)
+
+
+def names(_name: str, value: Any) -> tuple[str, ...]:
+    several: Any = [value] if isinstance(value, str | os.PathLike) else value
+    return tuple(map(os.fspath, several))

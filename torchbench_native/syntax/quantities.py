@@ -1,0 +1,78 @@
+"""Numbers, times and other values as people write them, in a flag or in a suite file."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from argparse import ArgumentTypeError
+from collections.abc import Sequence
+from typing import Any
+
+from torchbench_native.errors import UsageError
+from torchbench_native.text import nanoseconds_in
+
+TRUTH = dict.fromkeys(["true", "1", "yes", "y", "t"], True)
+TRUTH |= dict.fromkeys(["false", "0", "no", "n", "f"], False)
+_SECONDS = {"ms": 1e-3, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in TRUTH:
+        raise ArgumentTypeError(f"{text!r} is neither true nor false")
+    return TRUTH[text.lower()]
+
+
+def integer(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a whole number") from None
+
+
+def integers(text: str) -> list[int]:
+    if not (parts := text.replace(",", " ").split()):
+        raise ArgumentTypeError(f"{text!r} is not a list such as 1,8,32")
+    return list(dict.fromkeys(map(integer, parts)))
+
+
+def seconds(text: str) -> float:
+    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", text)
+    if not found or found[2] not in _SECONDS:
+        raise ArgumentTypeError(f"{text!r} is not a time such as 10, 500ms or 2m")
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def nanoseconds(text: str) -> float:
+    """The unit is required: a layer's 1 could be a millisecond or a second."""
+    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(\w+)\s*", text)
+    if not found or (scale := nanoseconds_in(found[2])) is None:
+        raise ArgumentTypeError(f"{text!r} is not a time with its unit, such as 0.5ms")
+    return float(found[1]) * scale
+
+
+def percentage(text: str) -> float:
+    """A bare 0.05 could mean 5% or 0.05%, so the sign may be left out only from 1 up."""
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise ArgumentTypeError(f"{text!r} is not a percentage such as 5%")
+    if "%" not in text and value != int(value) and value < 2:
+        raise ArgumentTypeError(f"{text} is ambiguous: write it with its sign, as in 5%")
+    return value / 100
+
+
+def keyword_arguments(pairs: Sequence[str]) -> dict[str, Any]:
+    arguments = {}
+    for pair in pairs:
+        name, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals or not all(map(str.isidentifier, name.split("."))):
+            raise UsageError(f"--arg {pair!r} cannot be read.", "Write --arg NAME=VALUE.")
+        literal = {"true": "True", "false": "False", "none": "None", "null": "None"}
+        try:
+            arguments[name] = ast.literal_eval(literal.get(text.lower(), text))
+        except (ValueError, SyntaxError, TypeError):
+            arguments[name] = text
+    return arguments

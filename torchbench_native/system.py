@@ -1,0 +1,271 @@
+"""Every call that only Linux answers. Importing this works on any system."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import math
+import mmap
+import os
+import re
+import sys
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from torchbench_native.errors import BuildError
+
+_PROC = Path("/proc")
+_CGROUPS = Path("/sys/fs/cgroup")
+_CPUS = Path("/sys/devices/system/cpu")
+# User, nice and system time, not idle and waiting, then interrupts of both kinds and stolen time.
+_CORE_LINE = re.compile(rb"\ncpu(\d+) (\d+) (\d+) (\d+) \d+ \d+ (\d+) (\d+) (\d+)")
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        works = "only `parse`, `report` and `compare` on saved results work"
+        raise BuildError(f"Measuring needs Linux, and on {sys.platform} {works}.")
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def _number(path: Path, name: str) -> int | None:
+    found = re.search(rf"^{name}:\s*(\d+)", _text(path), re.MULTILINE)
+    return int(found[1]) if found else None
+
+
+# The machine, and how much of it this process may use.
+
+
+def cpu_name() -> str | None:
+    with contextlib.suppress(OSError), open(_PROC / "cpuinfo") as stream:
+        if found := re.search(r"^model name\s*:\s*(.+)", stream.read(4096), re.MULTILINE):
+            return found[1]
+    return None
+
+
+def kernel_id() -> str:
+    """The same in every container on one host. Empty where it is not known."""
+    return _text(_PROC / "sys/kernel/random/boot_id")
+
+
+def load_average() -> list[float]:
+    return list(os.getloadavg())
+
+
+def cache_sizes() -> list[int]:
+    sizes = (_text(file).strip().removesuffix("K") for file in _CPUS.glob("cpu0/cache/index*/size"))
+    return [1024 * int(size) for size in sizes if size.isdigit()]
+
+
+def usable_cpus() -> set[int]:
+    return os.sched_getaffinity(0)
+
+
+def physical_cores() -> dict[int, str]:
+    """For each CPU that we may use, a name that its hyperthreads share."""
+    siblings = "cpu{}/topology/thread_siblings_list".format
+    return {cpu: _text(_CPUS / siblings(cpu)).strip() or str(cpu) for cpu in sorted(usable_cpus())}
+
+
+def busy_ns() -> float:
+    """Time that our cores have spent on anything, including what a hypervisor stole."""
+    try:
+        with open("/proc/stat", "rb", buffering=0) as stream:  # twice a block, so it must be quick
+            cores = _CORE_LINE.findall(stream.readall().partition(b"\nintr")[0])
+    except OSError:
+        return 0
+    ours = usable_cpus()
+    ticks = sum(sum(map(int, busy)) for index, *busy in cores if int(index) in ours)
+    return ticks * 1e9 / os.sysconf("SC_CLK_TCK")
+
+
+def machine_memory(name: str) -> int:
+    return 1024 * (_number(_PROC / "meminfo", name) or 0)
+
+
+def _groups(controller: str, proc: Path, root: Path) -> Iterator[Path]:
+    """This process's groups and those above them, in either cgroup version."""
+    for line in _text(proc / "self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            relative = Path(group.lstrip("/"))
+            mount = root / controller if controllers else root
+            yield from (mount / folder for folder in (relative, *relative.parents))
+
+
+def cpu_quota(proc: Path = _PROC, root: Path = _CGROUPS) -> float | None:
+    """In cores; None without a limit."""
+    quotas = []
+    for group in _groups("cpu", proc, root):
+        version_1 = (_text(group / f"cpu.cfs_{name}_us") for name in ("quota", "period"))
+        with contextlib.suppress(ValueError):
+            quota, period = map(int, (_text(group / "cpu.max") or " ".join(version_1)).split())
+            if quota > 0:
+                quotas.append(quota / period)
+    return min(quotas, default=None)
+
+
+def available_bytes(proc: Path = _PROC, root: Path = _CGROUPS) -> float:
+    kibibytes = _number(proc / "meminfo", "MemAvailable")
+    available = math.inf if kibibytes is None else 1024 * kibibytes
+    for group in _groups("memory", proc, root):
+        limit = _text(group / "memory.max") or _text(group / "memory.limit_in_bytes")
+        # The page cache counts as used, but gives way, so only anonymous memory is subtracted.
+        used = re.search(r"^(?:anon|total_rss) (\d+)", _text(group / "memory.stat"), re.MULTILINE)
+        if limit.strip().isdigit():
+            available = min(available, int(limit) - (int(used[1]) if used else 0))
+    return available
+
+
+# This process.
+
+
+def status_bytes(name: str) -> int:
+    return 1024 * (_number(_PROC / "self/status", name) or 0)
+
+
+def bytes_read() -> int | None:
+    """Through read calls, whether from the disk or the page cache. Mapped pages do not count."""
+    return _number(_PROC / "self/io", "rchar")
+
+
+def resource_usage() -> Any:
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF)
+
+
+def page_faults() -> int:
+    usage = resource_usage()
+    return int(usage.ru_minflt + usage.ru_majflt)
+
+
+def reset_peak_memory() -> bool:
+    try:
+        (_PROC / "self/clear_refs").write_text("5")
+    except OSError:
+        return False
+    return True
+
+
+def threads() -> list[int]:
+    """Their ids. Empty where the kernel will not say."""
+    return [int(each.name) for each in (_PROC / "self/task").glob("*")]
+
+
+def pin(cpus: Collection[int], thread: int = 0) -> None:
+    """A thread, by default this one, and every thread and process that it starts from now on."""
+    with contextlib.suppress(ProcessLookupError):
+        os.sched_setaffinity(thread, cpus)
+
+
+def adopt_orphans() -> None:
+    _libc().prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+# malloc. Its state moves a load by 2 to 4 times: what it gave back must be faulted in again.
+
+
+class _MallocInfo(ctypes.Structure):
+    """glibc's struct mallinfo2."""
+
+    _fields_ = (
+        ("before_hblkhd", ctypes.c_size_t * 4),
+        ("hblkhd", ctypes.c_size_t),
+        ("before_uordblks", ctypes.c_size_t * 2),
+        ("uordblks", ctypes.c_size_t),
+        ("rest", ctypes.c_size_t * 2),
+    )
+
+
+def malloc_name() -> str:
+    with contextlib.suppress(OSError):
+        maps = (_PROC / "self/maps").read_bytes()
+        if found := re.search(rb"/lib(jemalloc|tcmalloc|mimalloc)", maps):
+            return found[1].decode()
+    return "glibc" if hasattr(_libc(), "malloc_trim") else "unknown"
+
+
+def keep_freed_memory() -> None:
+    _libc().mallopt(_M_MMAP_MAX, 0)
+    _libc().mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def give_freed_memory_back() -> None:
+    if hasattr(_libc(), "malloc_trim"):
+        _libc().malloc_trim(0)
+
+
+def held_bytes() -> int:
+    """Memory in use. Unlike the resident size, it leaves out what malloc keeps for later."""
+    mapped = status_bytes("RssFile") + status_bytes("RssShmem")
+    if hasattr(libc := _libc(), "mallinfo2"):
+        libc.mallinfo2.restype = _MallocInfo
+        info = libc.mallinfo2()
+        if (in_use := int(info.uordblks + info.hblkhd)) > 1 << 20:  # else another malloc serves
+            return in_use + mapped
+    return status_bytes("RssAnon") + mapped
+
+
+# Files.
+
+
+def path_of_open(stream: IO[bytes]) -> str:
+    return f"/dev/fd/{stream.fileno()}"
+
+
+def lock(file: int | IO[bytes], shared: bool = False, wait: bool = False) -> bool:
+    """Until it is closed. False if another process holds it."""
+    import fcntl
+
+    try:
+        fcntl.flock(
+            file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+        )
+    except OSError as error:  # some network file systems have no locks
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def write_to_disk(stream: IO[bytes]) -> None:
+    stream.flush()
+    os.fdatasync(stream)
+
+
+def cached_share(path: str) -> float | None:
+    """None where the kernel will not say. To one who may not write a file, it claims all of it."""
+    status = os.stat(path)
+    if status.st_uid != os.geteuid() and not os.access(path, os.W_OK):
+        return None
+    pages = (ctypes.c_ubyte * -(-status.st_size // mmap.PAGESIZE))()
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
+        address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(mapped)))
+        failed = _libc().mincore(address, ctypes.c_size_t(status.st_size), pages)
+    return None if failed else 1 - bytes(pages).count(0) / len(pages)
+
+
+def evict(path: str) -> float | None:
+    """Takes a file out of the page cache, which needs no root.
+
+    Returns the share still cached: the advice fails silently for tmpfs and for mapped files.
+    """
+    with open(path, "rb") as file, contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):
+            os.fdatasync(file)  # and for pages not yet written
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return cached_share(path)

@@ -1,0 +1,1 @@
+"""Verdicts: on models that take turns, and on measurements that were saved."""

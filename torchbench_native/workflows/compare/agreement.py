@@ -1,0 +1,63 @@
+"""How far two models' outputs differ. A faster model that is wrong is no win."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchbench_native.protocol import Outputs
+from torchbench_native.results.contents import OutputDifference
+from torchbench_native.results.notices import Notice
+
+# Well above what reordering float32 sums does, and below what half precision does.
+TOLERANCE = 1e-3
+_SMALLEST_SENTINEL = 9e3  # -1e4, with a logit added
+
+
+def _without_and_with_sentinels(sizes: Any) -> list[Any]:
+    """Logits that are masked with -1e9 would make any error in the others look small."""
+    top = sizes.max(initial=0)
+    far_below = sizes < top / 100
+    if top < _SMALLEST_SENTINEL or not (far_below | (sizes > top / 4)).all():
+        return [slice(None)]
+    return [far_below, ~far_below]
+
+
+def difference(baseline: Outputs, candidate: Outputs, same_inputs: bool) -> OutputDifference | None:
+    """`max_rel` is taken against each baseline tensor's largest value. None without outputs."""
+    if not baseline and not candidate:
+        return None
+    if not same_inputs:
+        return {"incomparable": "the inputs differ"}
+    # By name where the names agree. A compiled package returns only a flat list.
+    matched = [
+        candidate[path] for path in (baseline if baseline.keys() == candidate.keys() else candidate)
+    ]
+    shapes = [[shape for shape, _, _ in side] for side in (baseline.values(), matched)]
+    if shapes[0] != shapes[1]:
+        return {"incomparable": f"the shapes differ: {shapes[0][:4]} against {shapes[1][:4]}"}
+    import numpy as np
+
+    largest = relative = 0.0
+    for pair in zip(baseline.values(), matched, strict=True):
+        ours, theirs = (np.frombuffer(data, dtype) for _, dtype, data in pair)
+        finite = np.isfinite(ours) & np.isfinite(theirs)
+        if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
+            return {"incomparable": "one has NaN or infinity where the other has not"}
+        whole = ours.dtype.kind == "i"  # token 30,001 is not nearly token 30,000
+        ours, theirs = ours[finite].astype(np.float64), theirs[finite]
+        for part in _without_and_with_sentinels(np.abs(ours)):
+            if gap := float(np.abs(ours[part] - theirs[part]).max(initial=0)):
+                scale = gap if whole else float(np.abs(ours[part]).max()) or gap
+                largest, relative = max(largest, gap), max(relative, gap / scale)
+    return {"max_abs": largest, "max_rel": relative}
+
+
+def notices(found: OutputDifference | None, baseline: str, candidate: str) -> list[Notice]:
+    if found is None or found.get("max_rel", 1) <= TOLERANCE:
+        return []
+    both = f"The outputs of {baseline} and {candidate}"
+    if "incomparable" in found:
+        message = f"{both} cannot be matched: {found['incomparable']}."
+    else:
+        message = f"{both} differ by up to {found['max_abs']:.3g}."
+    return [Notice("outputs_differ", message, "Check that the two are meant to do the same work.")]

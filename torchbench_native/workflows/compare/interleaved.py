@@ -1,0 +1,256 @@
+"""`compare` on models: short rounds in random order, so that all sides meet the same noise."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import random
+from collections.abc import Sequence
+
+from torchbench_native import protocol
+from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.options import (
+    COMPARE_SECONDS,
+    INSTANCE_MARGIN,
+    StoppingOptions,
+)
+from torchbench_native.processes.executors.choosing import executor_for
+from torchbench_native.processes.executors.interface import Executor
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.results.contents import (
+    OutputDifference,
+)
+from torchbench_native.results.model import Benchmark, Comparison, Result
+from torchbench_native.results.notices import Notice
+from torchbench_native.sampling.history import History, Replicate
+from torchbench_native.sampling.loop import sample
+from torchbench_native.sampling.rules.fixed_count import FixedCount
+from torchbench_native.sampling.rules.interface import StoppingRule
+from torchbench_native.sampling.rules.verdict import (
+    FEWEST_REPLICATES,
+    MOST_STRETCH,
+    Verdict,
+    ratios,
+)
+from torchbench_native.sampling.turns import shares
+from torchbench_native.sampling.warmup import WarmUp
+from torchbench_native.spec import (
+    FORWARD,
+    LOAD,
+    WORKLOADS,
+    ModelSpec,
+    Workload,
+)
+from torchbench_native.stats.ratios import Ratio
+from torchbench_native.text import distinct
+from torchbench_native.workflows.benchmarks import (
+    BenchmarkBuilder,
+    keeping_partial,
+    once_each,
+)
+from torchbench_native.workflows.compare import agreement
+from torchbench_native.workflows.compare.layer_changes import add_layer_changes
+from torchbench_native.workflows.compare.verdicts import (
+    differing_conditions,
+    gate_notices,
+    make_comparison,
+)
+from torchbench_native.workflows.layers import observed, profile
+from torchbench_native.workflows.notices import heavy_tail, lazy_load
+
+_WARMUP_SHARE = 0.25
+_LOAD_WARMUP = 2
+
+
+class Interleaving:
+    """Models taking turns in one executor, and the verdicts that come of it."""
+
+    def __init__(
+        self, executor: Executor, options: StoppingOptions, check_outputs: bool = True
+    ) -> None:
+        self.history, self._options = History(executor), options
+        self._specs, self._workload = executor.specs, executor.specs[0].workload
+        self._builders = [BenchmarkBuilder(spec, executor.new_processes) for spec in self._specs]
+        self._budget = options.max_time or COMPARE_SECONDS
+        self._checks_outputs = check_outputs and self._workload.calls_model
+        self._differences: dict[int, OutputDifference | None] = {}  # by model
+        # Each notice of the result, with the names of the models that it is about.
+        self.notices: list[tuple[Notice, Sequence[str]]] = []
+
+    def _rule(self) -> StoppingRule:
+        options, cycle = self._options, self._specs[0].work.inputs.turns
+        if options.iterations is None:
+            return Verdict(options, self._budget)
+        parts = options.processes or max(FEWEST_REPLICATES, min(10, options.iterations // 2))
+        return FixedCount(shares(options.iterations, parts, cycle), longest_turn=cycle)
+
+    def _compare_outputs(self, replicate: Replicate, _last: bool) -> None:
+        if not self._checks_outputs or self._differences:
+            return
+        first = replicate.samplers[0]
+        expected = first.ask(protocol.FirstOutput())
+        for index, sampler in enumerate(replicate.samplers[1:], start=1):
+            same_inputs = sampler.opened.fingerprint == first.opened.fingerprint
+            output = sampler.ask(protocol.FirstOutput())
+            self._differences[index] = agreement.difference(expected, output, same_inputs)
+
+    def measure(self, chance: random.Random | None = None) -> Result:
+        options, limit = self._options, _WARMUP_SHARE * self._budget / min(len(self._specs), 3)
+        batches = options.iterations is None and self._workload.calls_model
+        # Noise can keep a steady model from seeming so, which pairing does not mind.
+        warm_up = WarmUp(options.warmup, limit, batches, stretch=MOST_STRETCH)
+        with keeping_partial(self._result):
+            sample(
+                self.history,
+                self._rule(),
+                warm_up,
+                options.progress,
+                after_replicate=self._compare_outputs,
+                chance=chance,
+            )
+        return self._result()
+
+    def _note(self, notices: Sequence[Notice], *models: int) -> None:
+        self.notices += [
+            (each, [self._specs[i].name for i in models]) for each in once_each(notices)
+        ]
+
+    def _benchmark(self, model: int) -> Benchmark:
+        builder, instances = self._builders[model], self.history.samplers_of(model)
+        benchmark = builder.benchmark(instances)
+        self._note(builder.notices(instances, benchmark, paired=True), model)
+        if self._workload is LOAD and builder.spec.mapped:
+            advice = "Its load is not the whole cost: see `load --cold` for each."
+            self._note([lazy_load(builder.spec, "", advice)], model)
+        return benchmark
+
+    def _comparison(self, benchmarks: Sequence[Benchmark], model: int, ratio: Ratio) -> Comparison:
+        baseline, candidate = benchmarks[0], benchmarks[model]
+        comparison = make_comparison(
+            baseline, candidate, self._workload.phase, ratio, self._options
+        )
+        comparison.replicates = sum(each.complete for each in self.history.replicates)
+        comparison.output_difference = self._differences.get(model)
+        comparison.differing_conditions = differing_conditions(
+            baseline.settings, candidate.settings
+        )
+        if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
+            comparison.advice = self._what_would_settle(ratio)
+        slight = comparison.verdict in ("faster", "slower") and abs(ratio.log) < math.log1p(
+            INSTANCE_MARGIN
+        )
+        if slight and not self.history.executor.new_instances:
+            message = f"Only one instance of {candidate.name} was timed, and where its memory "
+            message += "happens to lie can make a difference this small."
+            advice = "Confirm it on saved files, which are loaded anew for each replicate."
+            self._note([Notice("one_instance", message, advice)], model)
+        if heavy := heavy_tail(baseline, candidate):
+            self._note([heavy[0]], 0 if heavy[1] is baseline else model)
+        return comparison
+
+    def _result(self) -> Result:
+        self.notices, history = [], self.history
+        for model, found in self._differences.items():
+            self._note(
+                agreement.notices(found, self._specs[0].name, self._specs[model].name), 0, model
+            )
+        benchmarks = [self._benchmark(model) for model in range(len(self._specs))]
+        found_ratios = ratios(history, self._options.family) if history.log_ratios()[0] else []
+        comparisons = [
+            self._comparison(benchmarks, i, each) for i, each in enumerate(found_ratios, start=1)
+        ]
+        undecided = [i for i, each in enumerate(comparisons, start=1) if each.gate == "undecided"]
+        self._note(gate_notices(comparisons), *undecided)
+        result = self._builders[0].result(
+            history.samplers_of(0), benchmarks, [n for n, _ in self.notices]
+        )
+        result.comparisons = comparisons
+        return result
+
+    def _what_would_settle(self, ratio: Ratio) -> str:
+        options, gate = self._options, self._options.fail_if_slower
+        undecided = ratio.verdict(options.margin) == "inconclusive"
+        edge = options.margin if undecided or gate is None else gate
+        effort = max(2, ratio.effort_to_settle(edge) if ratio.interval else 4)
+        wider = f"--margin {math.ceil(100 * math.expm1(abs(ratio.log) + min(ratio.radius, 1)))}%"
+        near = undecided and ratio.radius < 0.2
+        accept = f", or accept a coarser answer with {wider}" if near else ""
+        if effort > 100:
+            return f"It is too near {edge * 100:g}% to settle here. Use a quieter machine{accept}."
+        if options.processes and options.processes < FEWEST_REPLICATES:
+            return f"Try --processes {FEWEST_REPLICATES}, or leave that flag out."
+        if options.iterations is not None:
+            return f"Try --iter {math.ceil(options.iterations * effort)}{accept}."
+        if options.processes:
+            return f"Try --processes {math.ceil(options.processes * effort)}{accept}."
+        seconds = math.ceil(max(self.history.elapsed(), self._budget) * effort)
+        return f"Try --max-time {seconds}{accept}."
+
+
+def workload_for(phase: str | None) -> Workload:
+    comparable = {each.phase: each for each in WORKLOADS if each.comparable}
+    if (workload := comparable.get(phase or FORWARD.phase)) is None:
+        raise UsageError(
+            f"Models cannot be compared on {phase!r}.", f"Use {' or '.join(comparable)}."
+        )
+    return workload
+
+
+def _refuse_idle_settings(spec: ModelSpec) -> None:
+    """Two candidates that differ only in one of these would be called equivalent."""
+    if spec.workload.calls_model and (flag := spec.flag_given_for("loads")):
+        raise UsageError(f"{flag} is for loads.", "Add --phase load, or leave it out.")
+    if not spec.workload.calls_model and (flag := spec.flag_given_for("calls")):
+        raise UsageError(f"{flag} has no effect on a load.", "Leave it or --phase load out.")
+
+
+def prepared(
+    specs: Sequence[ModelSpec], options: StoppingOptions
+) -> tuple[list[ModelSpec], StoppingOptions]:
+    """Checked, and with what follows from their being candidates."""
+    if options.iterations == 0:
+        raise UsageError("A comparison needs samples.", "Raise --iter, or leave it out.")
+    for spec in specs:
+        _refuse_idle_settings(spec)
+    if not specs[0].workload.calls_model and options.warmup is None:
+        options = dataclasses.replace(options, warmup=_LOAD_WARMUP)
+    # Where none are given, all take the inputs of the first file that carries some.
+    carriers = tuple(spec.source for spec in specs if spec.source.file)
+    named = zip(specs, distinct([spec.name for spec in specs]), strict=True)
+    return [spec.changed(name=name, carriers=carriers) for spec, name in named], options
+
+
+def _add_profiles(result: Result, profiles: Result) -> None:
+    for benchmark, profiled in zip(result.benchmarks, profiles.benchmarks, strict=True):
+        benchmark.kind = profiled.kind
+        benchmark.series += profiled.series[-1:]
+        benchmark.metrics = profiled.metrics | benchmark.metrics
+        for table in ("counts", "layers", "operators", "types"):
+            setattr(benchmark, table, getattr(profiled, table))
+    told = {notice.code for notice in result.notices}
+    result.notices += [notice for notice in profiles.notices if notice.code not in told]
+    add_layer_changes(result)
+
+
+def compare(
+    specs: Sequence[ModelSpec],
+    options: StoppingOptions,
+    pool: WorkerPool | None = None,
+    isolate: bool = False,
+    layers: bool = False,
+) -> Result:
+    specs, options = prepared(specs, options)
+    if layers:  # refused before anything is measured
+        if not specs[0].workload.calls_model:
+            raise UsageError("A load has no layers.", "Leave --layers or --phase out.")
+        for spec in specs:
+            observed(spec, "profile")
+    with executor_for(specs, options, pool, isolate) as executor:
+        result = Interleaving(executor, options).measure()
+    if layers:
+        try:
+            _add_profiles(result, profile(specs, options, pool, isolate=isolate))
+        except (BenchmarkError, KeyboardInterrupt) as error:
+            error.result = result  # type: ignore[union-attr]
+            raise
+    return result

@@ -1,0 +1,170 @@
+"""`compare` on result files and logs, which were measured apart."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from torchbench_native.errors import UsageError
+from torchbench_native.options import (
+    StoppingOptions,
+)
+from torchbench_native.results import files
+from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.results.notices import Notice
+from torchbench_native.results.observer import parse_logs
+from torchbench_native.runtimes.recognition import model_file
+from torchbench_native.spec import (
+    source_of,
+)
+from torchbench_native.text import distinct, listed, storable
+from torchbench_native.workflows.compare.layer_changes import add_layer_changes
+from torchbench_native.workflows.compare.verdicts import (
+    compare_apart,
+    gate_notices,
+    unpaired_notice,
+)
+
+MOST_CANDIDATES = 26
+
+
+def check_count(count: int) -> None:
+    if not 2 <= count <= MOST_CANDIDATES:
+        raise UsageError(
+            f"A comparison takes 2 to {MOST_CANDIDATES} candidates, not {count}.",
+            "The first is the baseline.",
+        )
+
+
+def _timings(label: str, result: Result, phase: str | None) -> dict[str, Benchmark]:
+    """Each benchmark that has times, cut down to the one series that is to be compared."""
+    found = {}
+    for benchmark in result.benchmarks:
+        chosen = next(iter(benchmark.series), None)
+        if phase and benchmark.kind != "log":
+            chosen = benchmark.phase(phase)
+        if chosen is not None and (series := chosen.in_nanoseconds()) is not None:
+            found[benchmark.name] = replace(benchmark, series=[series])
+    if not found:
+        kind = f"{phase} times" if phase else "times"
+        raise UsageError(f"{label} holds no {kind}.", "Check the file, and --phase.")
+    return found
+
+
+def _pairs(
+    labels: Sequence[str], sides: Sequence[dict[str, Benchmark]], by_name: bool
+) -> list[list[Benchmark]]:
+    """A row for each thing measured, with that thing from every side."""
+    if not by_name and all(len(side) == 1 for side in sides):
+        return [[next(iter(side.values())) for side in sides]]
+    if shared := [name for name in sides[0] if all(name in side for side in sides)]:
+        return [[side[name] for side in sides] for name in shared]
+    if not by_name and all(len(side) == 1 or "NET latency" in side for side in sides):
+        return [[side.get("NET latency") or next(iter(side.values())) for side in sides]]
+    raise UsageError(
+        f"{' and '.join(labels)} have no benchmark's name in common.",
+        "Compare results of the same benchmarks, or ones that hold one benchmark each.",
+    )
+
+
+def _check_like_for_like(row: Sequence[Benchmark]) -> None:
+    measured = {b.series[0].phase: b.name for b in row if b.kind != "log"}
+    if len(measured) > 1:
+        told = " and ".join(f"{name} holds {phase} times" for phase, name in measured.items())
+        raise UsageError(f"{told}.", "Compare like with like, or choose a series with --phase.")
+    for benchmark in row:
+        if (summary := benchmark.series[0].summary) and summary.p50 <= 0:
+            raise UsageError(
+                f"The median of {benchmark.name} is {summary.p50:g}, so there is no ratio.",
+                "Measure it again in a finer unit.",
+            )
+
+
+def _compare(
+    labels: Sequence[str], results: Sequence[Result], options: StoppingOptions, phase: str | None
+) -> Result:
+    labels = distinct(labels)
+    sides = [_timings(label, result, phase) for label, result in zip(labels, results, strict=True)]
+    rows = _pairs(
+        labels, sides, by_name=all(r.benchmarks[1:] and r.benchmarks[0].case for r in results)
+    )
+    outcome = Result([], notices=[unpaired_notice()])
+    for label, side, result in zip(labels, sides, results, strict=True):
+        outcome.notices += [
+            Notice(n.code, f"{label}: {n.message}", n.advice) for n in result.notices
+        ]
+        outcome.notices += [
+            Notice("partial_result", f"{label}: {b.error}") for b in side.values() if b.error
+        ]
+        for each in (each for each in result.benchmarks if each.error and each.name not in side):
+            if result is not results[0] and each.name in sides[0]:
+                outcome.notices.append(Notice("now_fails", f"{label}: {each.name}: {each.error}"))
+        if left := [
+            name for name, each in side.items() if not any(each is b for row in rows for b in row)
+        ]:
+            message = f"Only {label} has {listed(left)}."
+            outcome.notices.append(Notice("not_compared", message))
+    for row in rows:
+        for label, benchmark in zip(labels, row, strict=True):
+            benchmark.name = label if len(rows) == 1 else f"{label}: {benchmark.name}"
+        _check_like_for_like(row)
+        outcome.benchmarks += row
+        for index in range(1, len(row)):
+            environments = results[0].environment, results[index].environment
+            family = len(rows) * (len(row) - 1)
+            outcome.comparisons.append(
+                compare_apart([row[0], row[index]], environments, options, family)
+            )
+    for benchmark in outcome.benchmarks:  # they are no longer one suite's, or one ranking's
+        if benchmark.kind in ("form", "replicas"):
+            benchmark.kind = "run"
+        benchmark.case = benchmark.conversion = benchmark.replication = None
+    outcome.notices += gate_notices(outcome.comparisons)
+    return outcome
+
+
+def _saved(candidate: object) -> Result | None:
+    """The measurement that a candidate holds, or None if it is a model."""
+    if isinstance(candidate, Result):
+        return candidate
+    if not isinstance(candidate, str | os.PathLike) or not os.path.isfile(candidate):
+        return None
+    try:
+        model_file(candidate)
+    except UsageError as not_a_model:
+        if files.looks_like_json(candidate):
+            return files.read(candidate)
+        try:
+            return parse_logs([os.fspath(candidate)])
+        except UsageError:
+            if storable(candidate).lower().endswith((".log", ".txt", ".out")):
+                raise
+            raise not_a_model from None
+    return None
+
+
+def compare_if_saved(
+    candidates: Sequence[object], options: StoppingOptions, phase: str | None, layers: bool = False
+) -> Result | None:
+    """Compares results and logs. None if the candidates are models, which must be measured."""
+    check_count(len(candidates))
+    saved = [_saved(candidate) for candidate in candidates]
+    results = [result for result in saved if result is not None]
+    if not results:
+        return None
+    if len(results) < len(candidates):
+        source_of(candidates[saved.index(None)])  # a mistyped path has a plainer cause
+        raise UsageError(
+            "A saved measurement cannot be compared with a model.",
+            "Save the model's own with `run MODEL -o FILE.json`, and compare the two files.",
+        )
+    labels = [
+        storable(each) if isinstance(each, str | os.PathLike) else chr(ord("A") + index)
+        for index, each in enumerate(candidates)
+    ]
+    result = _compare(labels, results, options, phase)
+    if layers:
+        add_layer_changes(result)
+    return result

@@ -1,0 +1,85 @@
+"""The folder of built files, and its record of what each was built from."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import msgspec
+
+from torchbench_native import system
+from torchbench_native.errors import UsageError
+from torchbench_native.results.files import as_json, write_atomically
+from torchbench_native.text import storable
+from torchbench_native.workflows.inspection import sha256
+
+_INDEX = "torchbench-formats.json"
+
+
+class _Entry(msgspec.Struct):
+    """One built file. `key` stands for all that it was built from."""
+
+    key: str
+    sha256: str
+    build_ns: int
+
+
+class BuildFolder(contextlib.ExitStack):
+    """Locked while it is open. Only one that `lasts` keeps the record."""
+
+    def __init__(self, folder: str | os.PathLike[str], lasts: bool = True) -> None:
+        super().__init__()
+        self._lasts = lasts
+        self._shown, self.folder = storable(folder), Path(os.path.expanduser(folder)).absolute()
+        self._entries: dict[str, _Entry] = {}
+
+    def __enter__(self) -> BuildFolder:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.folder).close()
+            self.callback(os.close, lock := os.open(self.folder, os.O_RDONLY))
+        except OSError as error:
+            cause = f"Files cannot be kept in {self._shown} ({error.strerror})."
+            raise UsageError(cause, "Name a folder that you may write to.") from None
+        if not system.lock(lock):
+            self.close()
+            cause = f"Another command is using {self._shown}."
+            raise UsageError(cause, "Wait for it, or name another folder.")
+        with contextlib.suppress(FileNotFoundError, ValueError, msgspec.DecodeError):
+            index = (self.folder / _INDEX).read_bytes()
+            self._entries = msgspec.json.decode(index, type=dict[str, _Entry])
+        return self
+
+    def _is_ours(self, name: str) -> bool:
+        path, entry = self.folder / name, self._entries.get(name)
+        return entry is not None and path.is_file() and sha256(str(path)) == entry.sha256
+
+    def discard(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
+
+    def refuse_to_overwrite(self, names: Iterable[str], original: str | None) -> None:
+        for name, path in ((name, self.folder / name) for name in names):
+            is_original = original is not None and path.exists() and path.samefile(original)
+            if is_original or (os.path.lexists(path) and not self._is_ours(name)):
+                raise UsageError(
+                    f"{self._shown} holds a {name} that would be overwritten.",
+                    "It is the original, or not as it was built here. Move it, or "
+                    "give --keep another folder.",
+                )
+
+    def get(self, name: str, key: str, build: Callable[[str], int]) -> tuple[Path, int, bool]:
+        """Follows refuse_to_overwrite. The file, its build's time, and whether it was reused."""
+        path, entry = self.folder / name, self._entries.get(name)
+        if entry and entry.key == key and path.is_file():
+            return path, entry.build_ns, True
+        path.unlink(missing_ok=True)  # it would pass for this model's if the build failed
+        with tempfile.TemporaryDirectory(prefix=".building-", dir=self.folder) as scratch:
+            took = build(unfinished := os.path.join(scratch, name))
+            if self._lasts:
+                self._entries[name] = _Entry(key, sha256(unfinished), took)
+                write_atomically(self.folder / _INDEX, as_json(self._entries).encode())
+            os.replace(unfinished, path)
+        return path, took, False

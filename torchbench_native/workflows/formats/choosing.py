@@ -1,0 +1,213 @@
+"""The whole of `formats`: build, check, start cold, time in turns, rank."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from torchbench_native.errors import BenchmarkError, ModelError, UsageError
+from torchbench_native.models.diagnosis import gist
+from torchbench_native.options import (
+    FormatsOptions,
+    StoppingOptions,
+)
+from torchbench_native.processes.executors.cold import Cold
+from torchbench_native.processes.executors.forked import Forked
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.processes.worker import Worker
+from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.results.notices import Notice
+from torchbench_native.sampling.history import History
+from torchbench_native.sampling.loop import sample
+from torchbench_native.sampling.rules.contenders import Contenders
+from torchbench_native.sampling.warmup import WarmUp
+from torchbench_native.sources.live import Live, inputs_saved_in
+from torchbench_native.spec import (
+    COLD_START,
+    ModelSpec,
+)
+from torchbench_native.text import counted, listed, storable
+from torchbench_native.workflows import cold_start, inspection, run
+from torchbench_native.workflows.benchmarks import (
+    once_each,
+)
+from torchbench_native.workflows.compare.interleaved import Interleaving
+from torchbench_native.workflows.formats import ranking
+from torchbench_native.workflows.formats.build_folder import BuildFolder
+from torchbench_native.workflows.formats.building import Builder, Candidate
+from torchbench_native.workflows.formats.forms import EXTRAS, all_forms, chosen, with_their_sources
+
+
+def _in_files(spec: ModelSpec, folder: str) -> ModelSpec:
+    """The caller's own model and inputs, where new processes can open them."""
+    inputs, changes = spec.work.inputs, dict[str, Any]()
+    try:
+        if isinstance(spec.source, Live):
+            source = spec.source.saved_in(folder)
+            changes |= {"source": source, "runtime": source.usual_runtime, "allow_pickle": True}
+        if inputs.given and not inputs.from_text:
+            changes["inputs"] = inputs_saved_in(folder, inputs)
+    except Exception as error:
+        raise UsageError(
+            f"{spec.name} or its inputs cannot be sent to a new process ({gist(error)}).",
+            "Name what builds it: file.py:callable or package.module:callable.",
+        ) from error
+    return (
+        spec.changed(**changes, search_path=tuple(map(os.path.abspath, sys.path)))
+        if changes
+        else spec
+    )
+
+
+def _with_threads(candidates: Sequence[Candidate], counts: Sequence[int | None]) -> list[Candidate]:
+    found = []
+    for each in candidates:
+        if each.error is not None or each.spec is None or len(counts) == 1:
+            found.append(each)
+            continue
+        for count in counts:
+            name = f"{each.name}, {counted(count or 0, 'thread')}"
+            spec = each.spec.changed(name=name, threads=count)
+            found.append(Candidate(name, spec, copy.deepcopy(each.facts), list(each.series)))
+    return found
+
+
+def _start_cold(sound: Sequence[Candidate], worker: Worker, count: int | None) -> list[Notice]:
+    """Adds its series and the peak memory to each candidate, or else an error.
+
+    From the end of `import torch`: what comes before is the same for all, and its noise would
+    drown their differences.
+    """
+    specs = [each.spec.changed(workload=COLD_START) for each in sound if each.spec]
+    executor, rule = Cold(specs, worker, after_import=True), Contenders(count, worker.tidy)
+    sample(History(executor), rule, WarmUp(0))
+    notices: dict[str, Notice] = {}
+    for candidate, sampler in zip(sound, executor.samplers, strict=True):
+        if sampler in rule.failed:
+            candidate.error = f"It fails in a new process: {rule.failed[sampler]}"
+            continue
+        candidate.series.append(cold_start.series_of(sampler, "cold_start", "after_import"))
+        candidate.series += [
+            cold_start.series_of(sampler, f"{n}_forward") for n in ("first", "second")
+        ]
+        candidate.peak_bytes = cold_start.peak_bytes(sampler)
+        notices |= {each.code: each for each in cold_start.eviction_notices(sampler)}
+    return list(notices.values())
+
+
+def _time(sound: Sequence[Candidate], options: StoppingOptions, pool: WorkerPool) -> Result:
+    with Forked([each.spec for each in sound if each.spec], options.timeout, pool) as executor:
+        # Only on request, since torch.compile would compile again in each process.
+        executor.new_processes = executor.new_instances = options.processes is not None
+        if len(sound) == 1:
+            result, logs = run.measure(executor, options), [[0.0]]
+        else:
+            interleaving = Interleaving(executor, options, check_outputs=False)
+            result, logs = interleaving.measure(), interleaving.history.log_ratios()
+            logs.insert(0, [0.0] * len(logs[0]))
+    for benchmark, candidate in zip(result.benchmarks, sound, strict=True):
+        benchmark.kind, benchmark.conversion = "form", candidate.facts
+        benchmark.series += candidate.series
+        benchmark.metrics["peak_bytes"] = candidate.peak_bytes
+    ranking.rank_steady(result.benchmarks, logs, options.margin)
+    ranking.rank_cold(result.benchmarks)
+    return result
+
+
+def _time_those_that_last(
+    candidates: Sequence[Candidate], options: StoppingOptions, pool: WorkerPool
+) -> Result:
+    while True:
+        sound = [each for each in candidates if each.error is None]
+        try:
+            return _time(sound, options, pool)
+        except BenchmarkError as error:
+            if not (culprit := next((e for e in sound[1:] if e.name == error.model_name), None)):
+                raise
+            culprit.error = f"It fails while it takes turns with the others: {error}"
+
+
+def _notices(sound: Sequence[Candidate]) -> list[Notice]:
+    notices = []
+    if sound[0].facts.inputs_checked < 2:
+        message = "No second input could be made that the model accepts, so only one was checked."
+        notices.append(Notice("one_input", message, "Give inputs whose values are not all equal."))
+    if flat := [each.name for each in sound if each.facts.flat]:
+        message = f"These take and return only the model's tensors, in order: {listed(flat, 10)}."
+        advice = "Other arguments are fixed, and other outputs, such as a cache, are dropped."
+        notices.append(Notice("flat_interface", message, advice))
+    return notices
+
+
+def _require_sound(original: Candidate) -> None:
+    if original.error is not None:
+        raise ModelError(f"The original cannot serve as the baseline. {original.error}")
+
+
+def _check(spec: ModelSpec, options: StoppingOptions, tolerance: float | None) -> None:
+    spec.require_runnable()
+    if (kind := spec.source.format).form is None:
+        raise UsageError(
+            f"{spec.name} cannot be turned into anything else: its format is {kind.name}.",
+            "Name the eager model, the export or the TorchScript file that it was made from.",
+        )
+    if spec.work.inputs.turns > 1:
+        raise UsageError("`formats` takes one shape, not a range.", "Choose one size.")
+    if options.iterations == 0:
+        raise UsageError("A ranking needs samples.", "Raise --iter, or leave it out.")
+    if tolerance is not None and not 0 < tolerance < 1:
+        raise UsageError("The tolerance must lie between 0 and 100%.", "Try 1%.")
+
+
+def compare_formats(
+    spec: ModelSpec,
+    options: StoppingOptions,
+    asked: FormatsOptions,
+    threads: Sequence[int | None],
+    tell: Callable[[str], None] = lambda _line: None,
+) -> Result:
+    only, also = chosen(asked.only, all_forms(), "--only"), chosen(asked.also, EXTRAS, "--also")
+    asked, keep = dataclasses.replace(asked, only=only, also=also), asked.keep
+    _check(spec, options, asked.tolerance)
+    spec, *_ = (spec.changed(threads=count) for count in threads)  # which checks each count
+    with contextlib.ExitStack() as undo:
+        scratch = undo.enter_context(tempfile.TemporaryDirectory(prefix="torchbench-formats-"))
+        folder = undo.enter_context(BuildFolder(keep or scratch, lasts=bool(keep)))
+        spec = _in_files(spec, scratch)
+        pool = undo.enter_context(WorkerPool(shares_imports=True))
+        plain = undo.enter_context(pool.bare(spec, options.timeout))
+        plain.start_torch()
+        compiles = any(form.name == "export" for form in with_their_sources(only))
+        # Every build would otherwise import the compiler for itself.
+        with pool.fork_server([spec.changed(compile=compiles)], options.timeout) as server:
+            inspection.inspect(spec)
+            builder = Builder(spec, asked, len(threads) > 1, server, folder, scratch, tell)
+            candidates = _with_threads(builder.candidates(), threads)
+        undo.callback(builder.discard_unsound, candidates)
+        _require_sound(candidates[0])
+        tell("Timing cold starts")
+        cold = _start_cold([each for each in candidates if each.error is None], plain, asked.starts)
+        _require_sound(candidates[0])
+        tell("Timing calls")
+        result = _time_those_that_last(candidates, options, pool)
+    for benchmark in result.benchmarks:
+        benchmark.settings["original"] = spec.name
+        if benchmark.conversion and (file := benchmark.conversion.file):
+            benchmark.model["path"] = storable(os.path.join(keep, file)) if keep else None
+    for each in candidates:
+        if each.error is not None:
+            failed = Benchmark(each.name, {"format": "unknown"}, [], kind="form")
+            result.benchmarks.append(
+                replace(failed, error=storable(each.error), conversion=each.facts)
+            )
+    sound = [each for each in candidates if each.error is None]
+    result.notices = once_each([*builder.notices, *_notices(sound), *cold, *result.notices])
+    return result

@@ -1,0 +1,91 @@
+"""What a model file is made of, and whether it is whole. All of it happens off the clock."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import re
+import zipfile
+from collections import Counter
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models.files import COPY_AGAIN, ModelFile, members
+from torchbench_native.results.contents import ModelFacts
+from torchbench_native.spec import LOAD, ModelSpec
+from torchbench_native.system import available_bytes
+from torchbench_native.text import size
+
+_CHUNK = 1 << 20
+_PARTS = (
+    ("debug", r".*debug.*"),
+    ("example inputs", r"traced_inputs.*|data/sample_inputs/.*"),
+    ("compiled code with weights", r"data/aotinductor/.*\.so"),
+    ("weights", r"(data|constants)/\d+(\.storage)?|data/(weights|constants)/.*|.*\.blob"),
+    ("code", r"code/.*|bytecode\.pkl|models/.*|data/aotinductor/.*"),
+    ("structure", r".*"),
+)
+
+
+def sha256(path: str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as stream:
+        while chunk := stream.read(_CHUNK):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _composition(archive: zipfile.ZipFile) -> dict[str, int]:
+    """Bytes as stored."""
+    parts: Counter[str] = Counter()
+    for name, entry in members(archive).items():
+        part = next(part for part, pattern in _PARTS if re.fullmatch(pattern, name, re.DOTALL))
+        parts[part] += entry.compress_size
+    return dict(parts.most_common())
+
+
+def _check_crcs(archive: zipfile.ZipFile, name: str) -> None:
+    """No loader does, so damaged weights would load and compute."""
+    for entry in archive.infolist():
+        if entry.CRC == 0:  # torch can be told to write none
+            continue
+        try:
+            with archive.open(entry) as member:
+                while member.read(_CHUNK):
+                    pass
+        except Exception as error:  # zipfile has a dozen ways to say that it is damaged
+            raise UsageError(f"{name} is damaged ({error}).", COPY_AGAIN) from None
+
+
+def _check_fits(spec: ModelSpec, name: str, needed: int) -> None:
+    if not spec.mapped and needed > (available := available_bytes()):
+        raise UsageError(
+            f"{name} holds {size(needed)}, and only {size(available)} of memory is available.",
+            "Use a larger machine, or a format that is mapped: safetensors, or --mmap.",
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def _contents(file: ModelFile, _version: object) -> ModelFacts:
+    facts: ModelFacts = {}
+    if file.is_zip:
+        with zipfile.ZipFile(file.path) as archive:
+            _check_crcs(archive, file.name)
+            facts["composition"] = _composition(archive)
+    return facts | {"path": file.name, "size_bytes": file.size, "sha256": sha256(file.path)}
+
+
+def inspect(spec: ModelSpec) -> ModelFacts:
+    """The result's `model` entry. A file that has not changed is read again only for a load, which
+    must find it in the page cache."""
+    kind: ModelFacts = {"format": spec.source.format.name}
+    if (file := spec.source.weights) is None:
+        return kind
+    if file.is_zip:
+        with zipfile.ZipFile(file.path) as archive:
+            _check_fits(spec, file.name, sum(entry.file_size for entry in archive.infolist()))
+    else:
+        _check_fits(spec, file.name, file.size)
+    status = os.stat(file.path)
+    read = _contents.__wrapped__ if spec.workload is LOAD else _contents
+    return kind | read(file, (status.st_ino, status.st_size, status.st_ctime_ns))

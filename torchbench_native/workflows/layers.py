@@ -1,0 +1,155 @@
+"""`count` and `profile`. Plain and observed calls take turns, which measures the overhead too."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from torchbench_native import protocol
+from torchbench_native.errors import UsageError
+from torchbench_native.options import (
+    PROFILE_SECONDS,
+    StoppingOptions,
+)
+from torchbench_native.processes.executors.choosing import executor_for
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.results.model import Benchmark, Result, Run, Series
+from torchbench_native.results.notices import Notice
+from torchbench_native.results.tables import Tables
+from torchbench_native.sampling.history import History, Replicate
+from torchbench_native.sampling.loop import sample
+from torchbench_native.sampling.rules.fixed_count import FixedCount
+from torchbench_native.sampling.rules.interface import StoppingRule
+from torchbench_native.sampling.rules.time_budget import MOST_ROUNDS, TimeBudget
+from torchbench_native.sampling.warmup import WarmUp
+from torchbench_native.spec import (
+    ModelSpec,
+    Observer,
+)
+from torchbench_native.stats.intervals import order_interval
+from torchbench_native.stats.order import median, stretch_medians
+from torchbench_native.workflows.benchmarks import (
+    BenchmarkBuilder,
+    keeping_partial,
+)
+
+_LAYERS = "torchbench_native.host.observers.layers:Layers"
+_WARMUP_SHARE = 0.2
+_OVERHEAD_STRETCHES = 20
+_NOTABLE_OVERHEAD = 0.1
+
+
+def observed(spec: ModelSpec, command: str) -> ModelSpec:
+    spec.require_runnable()
+    if not spec.runtime.reports_operators:
+        raise UsageError(
+            f"Nothing can be seen inside {spec.name}: the kernels of an "
+            f"{spec.source.format.title} file are compiled, and report no operators.",
+            f"Give `{command}` the exported program that it was made from. `run` times it whole.",
+        )
+    if spec.work.inputs.turns > 1:
+        raise UsageError(f"`{command}` takes one shape, not a range.", "Choose one size.")
+    return spec.changed(observer=Observer(_LAYERS, only_counts=command == "count"))
+
+
+def count(spec: ModelSpec, options: StoppingOptions, pool: WorkerPool | None = None) -> Result:
+    with executor_for([observed(spec, "count")], options, pool) as executor:
+        builder = BenchmarkBuilder(spec)
+        with executor.replicate() as samplers:
+            samplers[0].ask(protocol.CountCall())
+            tables = samplers[0].ask(protocol.GetTables())
+            samplers[0].finish(first=False)
+    benchmark = builder.without_samples(samplers, "count").with_tables(tables)
+    return builder.result(
+        samplers, [benchmark], builder.notices(samplers, benchmark) + tables.notices
+    )
+
+
+@dataclass
+class _Profile:
+    """One model: its plain calls, those with layers timed, and the rows that came of them."""
+
+    builder: BenchmarkBuilder
+    observed: list[Sampler] = field(default_factory=list)  # operators, then modules if it has any
+    tables: Tables | None = None
+
+    def observe(self, plain: Sampler, warm_up: Callable[[Sampler], None]) -> None:
+        def add(operators: bool) -> None:
+            self.observed.append(plain.sibling(plain.ask(protocol.OpenObserved(operators))))
+            warm_up(self.observed[-1])
+
+        add(operators=True)
+        if plain.ask(protocol.CountCall()):
+            add(operators=False)
+        plain.ask(protocol.ForgetTimes())
+
+    def benchmark(self, history: History, model: int) -> tuple[Benchmark, list[Notice]]:
+        plain = history.samplers_of(model)
+        benchmark = self.builder.benchmark(plain)
+        notices = self.builder.notices(plain, benchmark)
+        if self.tables is None:
+            return benchmark, notices
+        observed, turns = self.observed[-1], history.current.turns
+        benchmark.kind, run = "profile", Run(0, observed.column(warmup=True), observed.column())
+        benchmark.series.append(Series("profiled", "ns", [run]))
+        excess = [b / a - 1 for a, b in zip(turns[plain[0]], turns[observed], strict=True)]
+        overhead, interval = (
+            median(excess),
+            order_interval(stretch_medians(excess, _OVERHEAD_STRETCHES)),
+        )
+        benchmark.metrics |= {"overhead": overhead, "overhead_interval": interval and [*interval]}
+        if overhead > _NOTABLE_OVERHEAD and interval and interval[0] > 0:
+            message = f"Profiling made {benchmark.name} {overhead:.0%} slower."
+            advice = "Rows with many short calls are overstated; the plain calls give its latency."
+            notices.append(Notice("profile_overhead", message, advice))
+        return benchmark.with_tables(self.tables), notices + self.tables.notices
+
+
+def profile(
+    specs: Sequence[ModelSpec],
+    options: StoppingOptions,
+    pool: WorkerPool | None = None,
+    limits: bool = False,
+    isolate: bool = False,
+) -> Result:
+    """Several models take turns too, so that their layers can be compared."""
+    if options.iterations == 0:
+        raise UsageError("A profile needs calls.", "Raise --iter, or leave it out.")
+    specs, budget = (
+        [observed(s, "profile") for s in specs],
+        options.max_time or PROFILE_SECONDS * len(specs),
+    )
+    warm_up = WarmUp(options.warmup, _WARMUP_SHARE * budget / len(specs))
+    rule: StoppingRule = TimeBudget(budget, options.max_time)
+    if options.iterations is not None:
+        rule = FixedCount([options.iterations], math.ceil(options.iterations / MOST_ROUNDS))
+
+    def observe(replicate: Replicate) -> None:
+        for each, plain in zip(profiles, [*replicate.samplers], strict=True):
+            each.observe(plain, lambda new: dataclasses.replace(warm_up).run(new, executor.seconds))
+            replicate.samplers += each.observed
+
+    def fetch_tables(replicate: Replicate, _last: bool) -> None:
+        for each, plain in zip(profiles, replicate.samplers, strict=False):
+            each.tables = plain.ask(protocol.GetTables(limits))
+
+    def result() -> Result:
+        parts = [each.benchmark(history, index) for index, each in enumerate(profiles)]
+        notices = [notice for _, found in parts for notice in found]
+        return profiles[0].builder.result(history.samplers_of(0), [b for b, _ in parts], notices)
+
+    with executor_for(specs, options, pool, isolate) as executor:
+        history, profiles = History(executor), [_Profile(BenchmarkBuilder(spec)) for spec in specs]
+        with keeping_partial(result):
+            sample(
+                history,
+                rule,
+                warm_up,
+                options.progress,
+                before_rounds=observe,
+                after_replicate=fetch_tables,
+            )
+    return result()

@@ -1,0 +1,91 @@
+"""Notices about the conditions of a measurement, and the shape of its samples."""
+
+from __future__ import annotations
+
+from torchbench_native.results.contents import Environment
+from torchbench_native.results.model import Benchmark
+from torchbench_native.results.notices import Notice
+from torchbench_native.sampling.warmup import TOO_SHORT
+from torchbench_native.spec import ModelSpec
+from torchbench_native.stats import patterns
+from torchbench_native.text import duration, time_writer
+
+_BUSY_SHARE = 0.2
+_TAIL_RATIO = 1.2
+# The kernel counts busy time in ticks of 10 ms, which say little about a shorter span.
+_SHORTEST_FOR_BUSY_NS = 0.2e9
+
+
+def about_the_machine(
+    benchmark: Benchmark, machine: Environment, calls_model: bool
+) -> list[Notice]:
+    notices, metrics, cores = [], benchmark.metrics, machine["cores"]
+    long_enough = metrics.get("sampled_ns", 0) >= _SHORTEST_FOR_BUSY_NS
+    if long_enough and metrics["other_cores_busy"] > _BUSY_SHARE * cores:
+        message = f"Other work used over {_BUSY_SHARE:.0%} of the cores during the measurement."
+        advice = "Times are longer and noisier than on a quiet machine. Stop that work, or pin "
+        advice += "this command to free cores with taskset."
+        notices.append(Notice("busy_machine", message, advice))
+    allowed = min(cores, machine["cgroup_cpu_quota"] or cores)
+    threads = benchmark.settings.get("threads", 1)
+    if calls_model and threads > max(allowed, 1):
+        message = f"torch uses {threads} threads, and the CPU quota here is {allowed:g} cores."
+        advice = f"They wait for each other. Try --threads {max(1, int(allowed))}."
+        notices.append(Notice("too_many_threads", message, advice))
+    return notices
+
+
+def lazy_load(spec: ModelSpec, detail: str, advice: str) -> Notice:
+    message = f"{spec.name} is mapped: its weights are read when they are first used. {detail}"
+    return Notice("lazy_load", message.strip(), advice)
+
+
+def unsettled(benchmark: Benchmark) -> Notice:
+    return Notice(
+        "unsettled",
+        f"The time of {benchmark.name} never settled during the warm-up.",
+        "Give it longer with --max-time or --warmup, and check whether calls build up state.",
+    )
+
+
+def about_the_samples(benchmark: Benchmark, paired: bool) -> list[Notice]:
+    """Pairing cancels drift and modes that the machine causes, so those then go unreported."""
+    name, series = benchmark.name, benchmark.series[0]
+    if (summary := series.summary) is None:
+        return []
+    notices = []
+    clock = benchmark.metrics["clock_ns"]
+    if summary.p50 * series.runs[0].batch < TOO_SHORT * clock:
+        message = f"Each sample of {name} includes up to {duration(clock)} of reading the clock."
+        advice = "Calls are batched to hide that, unless --iter or --warmup 0 fixes their number "
+        advice += "or their inputs must be renewed in between."
+        notices.append(Notice("near_clock_limit", message, advice))
+    if missed := sum(shape["n"] == 0 for shape in benchmark.metrics.get("shapes", ())):
+        message = f"{missed} of the shapes were never timed for {name}."
+        notices.append(Notice("shapes_missed", message, "Raise --iter, or leave it out."))
+    if paired:
+        return notices
+    if (shift := patterns.drift([run.samples for run in series.runs])) is not None:
+        message = f"The time of {name} drifted by {shift - 1:+.0%} during the measurement."
+        advice = "Another run may fall outside the interval. To tell two models apart, use "
+        advice += "`compare`, which cancels drift."
+        notices.append(Notice("drift", message, advice))
+    if "shapes" not in benchmark.metrics and (modes := patterns.two_modes(series.samples)):
+        fast, slow, share = modes
+        write = time_writer(fast)
+        message = f"{name} has two speeds: about {write(fast)}, and {write(slow)} in {share:.0%} "
+        message += "of the samples."
+        advice = "The median describes only one. Look for a cache, a data-dependent branch or "
+        notices.append(Notice("two_modes", message, advice + "a shared core."))
+    return notices
+
+
+def heavy_tail(baseline: Benchmark, candidate: Benchmark) -> tuple[Notice, Benchmark] | None:
+    """A verdict is about typical calls, and cannot see a cost that one call in ten pays."""
+    first, second = (patterns.tail_weight(each.series[0].samples) for each in (baseline, candidate))
+    if first is None or second is None or max(first / second, second / first) < _TAIL_RATIO:
+        return None
+    heavier, weight = (baseline, first) if first > second else (candidate, second)
+    message = f"{heavier.name} has occasional slow calls: its mean is {weight:.2f}x its median."
+    advice = "The verdict is on typical calls, and leaves those out."
+    return Notice("heavy_tail", message, advice), heavier

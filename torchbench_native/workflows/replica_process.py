@@ -1,0 +1,73 @@
+"""What each replica does, in a worker's child. As host code does, it needs only torch."""
+
+from __future__ import annotations
+
+import functools
+import os
+import pickle
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchbench_native import system
+from torchbench_native.processes import failures
+from torchbench_native.processes.executors.in_process import InProcess
+from torchbench_native.processes.sampler import Block, Samples
+from torchbench_native.sampling.history import History, Replicate
+from torchbench_native.sampling.loop import sample
+from torchbench_native.sampling.rules.in_step import InStep
+from torchbench_native.sampling.warmup import WarmUp
+from torchbench_native.spec import ModelSpec
+
+
+@dataclass
+class ReplicaSamples:
+    """`samples` has the warm-up, and the rounds with all copies at work."""
+
+    samples: Samples
+    together: list[list[Block]]  # for each round
+    alone: dict[int, list[Block]]  # for the rounds that were its own
+
+
+@dataclass
+class ReplicaJob:
+    """Calling it runs all replicas. Its process has no thread pool or device, so it can fork."""
+
+    spec: ModelSpec
+    cores: list[list[int]]  # for each replica
+    warm_up: WarmUp
+    counts: Sequence[int | None]
+    budget: float
+
+    def _measure(self, rank: int) -> ReplicaSamples:
+        from torchbench_native.processes.launcher import meet
+
+        def pin(_replicate: Replicate) -> None:
+            for thread in system.threads():  # OMP_PROC_BIND would have moved them
+                system.pin(self.cores[rank], thread)
+
+        history = History(InProcess([self.spec], callers=False))
+        rule = InStep(rank, len(self.cores), meet, self.counts, self.budget)
+        sample(history, rule, self.warm_up, before_rounds=pin)
+        (sampler,) = history.current.samplers
+        blocks = [each for each in sampler.blocks if each.warmup]
+        blocks += [each for round_ in rule.together for each in round_]
+        samples = Samples(sampler.opened, blocks, sampler.settled, sampler.findings)
+        return ReplicaSamples(samples, rule.together, rule.alone)
+
+    def _replica(self, folder: str) -> None:
+        outcome = failures.attempt(self.spec.name, self._measure, int(rank := os.environ["RANK"]))
+        Path(folder, rank).write_bytes(pickle.dumps(outcome))
+
+    def __call__(self) -> list[ReplicaSamples]:
+        from torchbench_native.processes.launcher import Launch, LostTouchError, launch_replicas
+
+        with tempfile.TemporaryDirectory() as folder:
+            count, store = len(self.cores), f"file://{folder}/store"
+            how = Launch(count, "gloo", store, cores=self.cores, start_method="fork")
+            launch_replicas(how, functools.partial(self._replica, folder), self.spec.name)
+            outcomes = [pickle.loads(Path(folder, str(i)).read_bytes()) for i in range(count)]
+        for outcome in sorted(outcomes, key=lambda each: isinstance(each.error, LostTouchError)):
+            outcome.unwrap()  # the first cause, and not what it did to the others
+        return [each.value for each in outcomes]

@@ -1,0 +1,72 @@
+"""`run`: warm a model up, then sample until its median is precise or the time is up."""
+
+from __future__ import annotations
+
+from torchbench_native.options import (
+    RUN_SECONDS,
+    StoppingOptions,
+)
+from torchbench_native.processes.executors.choosing import executor_for
+from torchbench_native.processes.executors.interface import Executor
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.results.model import Result
+from torchbench_native.results.notices import Notice
+from torchbench_native.sampling.history import History
+from torchbench_native.sampling.loop import sample
+from torchbench_native.sampling.rules.fixed_count import FixedCount
+from torchbench_native.sampling.rules.interface import StoppingRule
+from torchbench_native.sampling.rules.precision import BLOCK_NS, FEWEST_PROCESSES, Precision
+from torchbench_native.sampling.turns import shares
+from torchbench_native.sampling.warmup import WarmUp
+from torchbench_native.spec import (
+    ModelSpec,
+)
+from torchbench_native.text import counted
+from torchbench_native.workflows.benchmarks import (
+    BenchmarkBuilder,
+    keeping_partial,
+)
+
+_WARMUP_SHARE = 0.4
+
+
+def _rule(spec: ModelSpec, options: StoppingOptions, new_processes: bool) -> StoppingRule:
+    if (count := options.iterations) is None:
+        return Precision(options, options.max_time or RUN_SECONDS)
+    cycle = spec.work.inputs.turns
+    # A few processes give no interval either, so short of enough for all there is one.
+    worthwhile = new_processes and count >= FEWEST_PROCESSES * max(2, cycle)
+    processes = options.processes or (FEWEST_PROCESSES if worthwhile else 1)
+    return FixedCount(shares(count, processes, cycle), block_ns=BLOCK_NS)
+
+
+def warm_up_for(options: StoppingOptions) -> WarmUp:
+    limit = _WARMUP_SHARE * (options.max_time or RUN_SECONDS)
+    return WarmUp(options.warmup, limit, batches=options.iterations is None)
+
+
+def measure(executor: Executor, options: StoppingOptions) -> Result:
+    (spec,), history = executor.specs, History(executor)
+    builder = BenchmarkBuilder(spec)
+
+    def result() -> Result:
+        instances = history.samplers_of(0)
+        benchmark = builder.benchmark(instances)
+        notices, summary = builder.notices(instances, benchmark), benchmark.series[0].summary
+        if executor.new_processes and summary and summary.interval_scope != "processes":
+            message = f"With {counted(len(instances), 'process')}, there is no telling how far the "
+            message += "next process will differ; that is often 10% or more."
+            advice = "Allow more with --max-time, --iter or --processes."
+            notices.append(Notice("few_processes", message, advice))
+        return builder.result(instances, [benchmark], notices)
+
+    with keeping_partial(result):
+        rule = _rule(spec, options, executor.new_processes)
+        sample(history, rule, warm_up_for(options), options.progress)
+    return result()
+
+
+def run(spec: ModelSpec, options: StoppingOptions, pool: WorkerPool | None = None) -> Result:
+    """Without a pool it runs in the caller's own process, unless a setting needs another."""
+    with executor_for([spec], options, pool) as executor:
+        return measure(executor, options)

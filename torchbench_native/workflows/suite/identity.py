@@ -1,0 +1,92 @@
+"""What a case's result depends on, so that --resume takes nothing stale."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import os
+from pathlib import Path
+
+from torchbench_native.options import MODEL_GROUPS, StoppingOptions, options_in
+from torchbench_native.spec import ModelSpec
+from torchbench_native.syntax.inputs import File, leaves
+from torchbench_native.workflows import inspection
+
+# Progress folders hold a hash of these values, in this order. A change would make every finished
+# case in them stale, so an option that came later counts only when it is given.
+_EFFORT = ("iterations", "warmup", "processes", "max_time", "precision", "margin", "timeout")
+_SETTINGS = (
+    *("name", "inputs", "carriers", "arguments", "runtime", "device", "dtype", "threads"),
+    *("batch_size", "channels_last", "train", "optimize", "compile", "flush_l2", "print_output"),
+    *("seed", "mmap", "allow_pickle", "allocator", "imports", "libraries", "search_path", "job"),
+    "tracing",
+)
+_OTHERWISE = ("checkpoint", "python", "fail_if_slower")  # by content, by relative path, not at all
+
+
+def _local_code(path: Path, home: Path, found: dict[Path, None]) -> None:
+    """A Python file, and the files under `home` that it imports."""
+    if path in found or not path.is_file():
+        return
+    found[path] = None
+    with contextlib.suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
+                base = path.parents[min(level, len(path.parents)) - 1] if level else home
+                for alias in node.names:
+                    _local_module(f"{package}.{alias.name}", base, home, found)
+
+
+def _local_module(name: str, base: Path, home: Path, found: dict[Path, None]) -> None:
+    for part in filter(None, name.split(".")):
+        base /= part
+        _local_code(base.with_suffix(".py"), home, found)
+        _local_code(base / "__init__.py", home, found)
+
+
+def _code_of(module: str, folder: str) -> list[Path]:
+    found: dict[Path, None] = {}
+    if module.endswith(".py"):
+        _local_code(path := Path(folder, module), path.parent, found)
+    else:
+        _local_module(module, Path(folder), Path(folder), found)
+    return list(found)
+
+
+class Identities:
+    """It reads each file once."""
+
+    def __init__(self) -> None:
+        self._code_of = functools.cache(_code_of)
+        self._digest = functools.cache(inspection.sha256)
+
+    def of(self, spec: ModelSpec, options: StoppingOptions) -> object:
+        source, process, folder = spec.source, spec.process, spec.process.folder or ""
+        modules = [*filter(None, [source.code]), *process.imports]
+        paths: list[str | Path] = [path for name in modules for path in self._code_of(name, folder)]
+        paths += [*process.libraries, *([source.weights.path] if source.weights else [])]
+        nodes = leaves([spec.work.inputs.args, spec.work.inputs.kwargs])
+        paths += [node.path for node in nodes if isinstance(node, File)]
+        values = spec.options | vars(options) | {"name": spec.name, "runtime": spec.runtime.name}
+        values |= {
+            "arguments": getattr(source, "arguments", {}),
+            "carriers": (),
+            "job": "time",
+            "tracing": None,
+        }
+        later = (
+            e
+            for e in options_in(*MODEL_GROUPS, StoppingOptions)
+            if e.name not in (*_EFFORT, *_SETTINGS, *_OTHERWISE)
+        )
+        given = [
+            (e.name, values[e.name]) for e in later if values.get(e.name, e.default) != e.default
+        ]
+        python = process.python and os.path.relpath(process.python, folder)
+        return (
+            tuple(values[name] for name in _EFFORT),
+            (source.name, python, *(values[name] for name in _SETTINGS), *given),
+            [self._digest(os.path.join(folder, path)) for path in paths],
+        )

@@ -1,0 +1,114 @@
+"""Finished cases on disk, a line each, so that saving one costs the same however many there are.
+
+A file is named SUITE.RUN.WRITER.jsonl. Each process writes its own, and locks it meanwhile.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from torchbench_native import system
+from torchbench_native.errors import UsageError
+from torchbench_native.results.model import Result
+from torchbench_native.text import storable
+
+_NAME = r"\.(\d{8}T\d{6}-\d{6})\.[0-9a-f]+\.jsonl"
+_RUN_FORMAT = "%Y%m%dT%H%M%S-%f"
+_FINISHED = b'"finished"\n'
+
+
+class Record(msgspec.Struct):
+    """One line: a group's key, and its result."""
+
+    key: str
+    result: Result
+
+
+def new_run() -> str:
+    return datetime.datetime.now(datetime.timezone.utc).strftime(_RUN_FORMAT)
+
+
+def began(run: str) -> str:
+    return f"{datetime.datetime.strptime(run, _RUN_FORMAT):%Y-%m-%d %H:%M} UTC"
+
+
+def _in_use(path: Path) -> bool:
+    try:
+        with path.open("rb") as stream:
+            return not system.lock(stream, shared=True)
+    except OSError:
+        return False
+
+
+class Journal(contextlib.ExitStack):
+    """A suite's progress folder."""
+
+    def __init__(self, folder: str | os.PathLike[str], suite: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self.suite = Path(suite).stem
+        self.folder = Path(os.path.expanduser(folder))
+
+    def _files(self) -> dict[Path, str]:
+        """With the run that each belongs to."""
+        paths = sorted(self.folder.iterdir()) if self.folder.is_dir() else []
+        name = re.compile(re.escape(self.suite) + _NAME)
+        return {path: found[1] for path in paths if (found := name.fullmatch(path.name))}
+
+    def latest_run(self) -> str | None:
+        return max(self._files().values(), default=None)
+
+    def is_unfinished(self, run: str) -> bool:
+        """Whether it stopped with something worth resuming."""
+        own = [path for path, its_run in self._files().items() if its_run == run]
+        if any(map(_in_use, own)):
+            return False
+        contents = [path.read_bytes() for path in own]
+        return any(contents) and not any(each.endswith(_FINISHED) for each in contents)
+
+    def read(self, run: str) -> dict[str, Record]:
+        records = {}
+        for path in (path for path, its_run in self._files().items() if its_run == run):
+            if _in_use(path):
+                raise UsageError(
+                    f"The run in {storable(self.folder)} is still going on.",
+                    "Wait for it, or stop it, before you resume it.",
+                )
+            with path.open("rb") as lines:
+                for line in lines:
+                    with contextlib.suppress(ValueError, msgspec.DecodeError):  # cut by a kill
+                        record = msgspec.json.decode(line, type=Record)
+                        records[record.key] = record
+        return records
+
+    def start(self, run: str) -> None:
+        self._run = run
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            path = self.folder / f"{self.suite}.{run}.{os.urandom(4).hex()}.jsonl"
+            self._stream = self.enter_context(path.open("xb"))
+        except OSError as error:
+            raise UsageError(
+                f"Progress cannot be saved in {storable(self.folder)} ({error.strerror}).",
+                "Name another folder with --progress-dir.",
+            ) from None
+        system.lock(self._stream, wait=True)
+
+    def _append(self, line: bytes) -> None:
+        self._stream.write(line)
+        system.write_to_disk(self._stream)
+
+    def add(self, record: Record) -> None:
+        self._append(msgspec.json.encode(record) + b"\n")
+
+    def finish(self) -> None:
+        """Older runs are kept until now, in case a --resume was forgotten."""
+        self._append(_FINISHED)
+        for path, run in self._files().items():
+            if run < self._run and not _in_use(path):
+                path.unlink(missing_ok=True)

@@ -1,0 +1,156 @@
+"""The keys of a suite file, which are the commands' flags, and how each one's value is read."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import re
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torchbench_native.errors import UsageError
+from torchbench_native.options import MODEL_GROUPS, Option, StoppingOptions, options_in
+from torchbench_native.processes.worker import interpreter
+from torchbench_native.runtimes.recognition import model_file
+from torchbench_native.spec import WORKLOADS
+from torchbench_native.syntax import checks, quantities
+from torchbench_native.syntax.inputs import parse_inputs
+
+_DEVICE = re.compile(r"(cpu|cuda|xpu|mps|mtia|hpu|npu|meta)(:\d+)?")
+Reader = Callable[[Any], Any]
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise UsageError(f"{value!r} is not text.", "Write one value, in double quotes.")
+    return value.strip()
+
+
+def _each(read: Reader, separator: str | None = None) -> Reader:
+    def read_all(value: Any) -> list[Any]:
+        items = value if isinstance(value, list) else [value]
+        if separator and isinstance(value, str):
+            items = [part for part in value.split(separator) if part.strip()]
+        if not items:
+            raise UsageError("The list is empty.", "Give a value, or leave the key out.")
+        return list(dict.fromkeys(map(read, items)))
+
+    return read_all
+
+
+def _one_of(choices: Sequence[str], value: Any) -> str:
+    if (word := _text(value).lower()) not in choices:
+        raise UsageError(f"{value!r} is not known.", f"Use one of {', '.join(choices)}.")
+    return word
+
+
+def _measure(value: Any) -> str:
+    return _one_of([*(each.kind for each in WORKLOADS), "count", "profile"], value)
+
+
+def _device(value: Any) -> str:
+    if not _DEVICE.fullmatch(name := _text(value).lower()):
+        raise UsageError(f"{value!r} is no device.", "Use cpu, cuda or cuda:1, say.")
+    return name
+
+
+def _call(value: Any) -> tuple[str, ...]:
+    texts = tuple(map(_text, value if isinstance(value, list) else [value]))
+    parse_inputs(texts)
+    return texts
+
+
+def _calls(value: Any) -> list[tuple[str, ...]]:
+    calls: list[tuple[str, ...]] = _each(_call)(value)
+    flat = isinstance(value, list) and not any(isinstance(item, list) for item in value)
+    if flat and len({tuple(parse_inputs(call).kwargs) for call in calls}) > 1:
+        raise UsageError(
+            "These could be the arguments of one call, or a case each.",
+            'Write [["a", "b"]] for one call, or [["a"], ["b"]] for two cases.',
+        )
+    return calls
+
+
+def _checkpoint(value: Any) -> str:
+    model_file(path := _text(value))
+    return path
+
+
+def _table(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UsageError(f"{value!r} is not a table.", "Write arg = {NAME = VALUE}.")
+    return value
+
+
+def _as_its_flag(option: Option, value: Any) -> Any:
+    """8 and "8" are the same."""
+    if option.choices:
+        return _one_of(option.choices, value)
+    read = quantities.boolean if isinstance(option.default, bool) else option.read
+    found = _text(value) if read is str else read(str(value).strip())
+    return option.check("It", found) if option.check else found
+
+
+def _key(option: Option) -> str:
+    return option.flag.replace("-", "_")
+
+
+MODEL_OPTIONS = {_key(each): each for each in options_in(*MODEL_GROUPS) if not each.only_a_flag}
+EFFORT = {_key(each): each for each in options_in(StoppingOptions) if not each.only_a_flag}
+AXES = ("input", "batch_size", "threads", "dtype", "device")  # their lists multiply, in this order
+# Where a file says it otherwise than a flag does, or can be checked sooner.
+_OWN_READERS: dict[str, Reader] = {
+    "arg": _table,
+    "checkpoint": _checkpoint,
+    "device": _device,
+    "import": _each(_text),
+    "iter": lambda value: checks.whole(1, checks.MOST_ITERATIONS)(
+        "It", quantities.integer(str(value))
+    ),
+    "library": _each(_text),
+    "python": lambda value: interpreter(_text(value)),
+}
+
+
+def _reader(key: str, option: Option) -> Reader:
+    read = _OWN_READERS.get(key) or functools.partial(_as_its_flag, option)
+    return _each(read, ",") if key in AXES else read
+
+
+SHARED: dict[str, Reader] = {"measure": _each(_measure, ",")}
+SHARED |= {key: _reader(key, option) for key, option in (MODEL_OPTIONS | EFFORT).items()}
+SHARED["input"] = _calls
+OF_A_MODEL = SHARED | dict.fromkeys(("path", "name", "against"), _text)
+
+
+def is_used(key: str, measure: str) -> bool:
+    """A measure's cases are not multiplied by a key that it has no use for."""
+    option = (MODEL_OPTIONS | EFFORT)[key]
+    idle = option.only_for == ("calls" if measure == "load" else "loads")
+    return not idle and measure not in option.unused_by
+
+
+def read_table(
+    table: Mapping[str, Any], known: Mapping[str, Reader], place: str, mistakes: list[str]
+) -> dict[str, Any]:
+    values = {}
+    for written, value in table.items():
+        key = written.strip().lower().replace("-", "_")
+        try:
+            if key not in known:
+                near = difflib.get_close_matches(key, [*known, "model"], 1)
+                hint = f"Did you mean {near[0]}?" if near else f"The keys are {', '.join(known)}."
+                if key in OF_A_MODEL:
+                    hint = "Put it under a [[model]] line."
+                elif key == "model" or (isinstance(value, dict) and not near):
+                    hint = (
+                        "Each model is a [[model]] table with a path; shared keys go above those."
+                    )
+                raise UsageError("There is no such key here.", hint)
+            if key in values:
+                raise UsageError("It is given twice.", "Keep one.")
+            values[key] = known[key](value)
+        except (UsageError, ArgumentTypeError) as error:
+            mistakes.append(f"{place}{written}: {str(error).removesuffix('.')}.".replace("?.", "?"))
+    return values

@@ -1,0 +1,135 @@
+"""Measures one group of cases. Whatever goes wrong with a model becomes its row."""
+
+from __future__ import annotations
+
+import dataclasses
+import signal
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from torchbench_native.errors import BenchmarkError, BuildError
+from torchbench_native.options import DEFAULT_LOADS, StoppingOptions
+from torchbench_native.processes.executors.choosing import executor_for
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.results.notices import Notice
+from torchbench_native.spec import ModelSpec
+from torchbench_native.text import storable
+from torchbench_native.workflows import cold_start, layers, load, run
+from torchbench_native.workflows.benchmarks import machine
+from torchbench_native.workflows.compare import interleaved, verdicts
+from torchbench_native.workflows.suite.tasks import Task
+
+# A job that is being ended may lose its models a moment before it hears so itself.
+_SIGNAL_SECONDS = 0.2
+
+
+def unmeasured(task: Task, why: str) -> Benchmark:
+    model = "unknown" if isinstance(task.spec, str) else task.spec.source.format.name
+    return Benchmark(
+        task.name,
+        {"format": model},
+        [],
+        error=storable(why),
+        case=task.case,
+        kind=task.case.measure,
+    )
+
+
+def _as_cases(
+    result: Result, tasks: Sequence[Task], notices: Callable[[str], list[Notice]]
+) -> Result:
+    """Each benchmark then carries its own conditions, and the notices for its name."""
+    cases = {task.name: task.case for task in tasks}
+    for each in result.benchmarks:
+        each.case = replace(
+            cases[each.name], environment=result.environment, notices=notices(each.name)
+        )
+    return result
+
+
+def _measure(measure: str, spec: ModelSpec, options: StoppingOptions, pool: WorkerPool) -> Result:
+    if measure == "count":
+        return layers.count(spec, options, pool)
+    if measure == "profile":
+        return layers.profile([spec], options, pool)
+    if measure in ("load", "cold"):
+        options = dataclasses.replace(options, iterations=options.iterations or DEFAULT_LOADS)
+        return (load.load if measure == "load" else cold_start.cold_start)(spec, options, pool)
+    return run.run(spec, options, pool)
+
+
+def _attempt(task: Task, pool: WorkerPool) -> Result | str:
+    """Its result, or why there is none."""
+    if isinstance(task.spec, str):
+        return task.spec
+    try:
+        return _measure(task.case.measure, task.spec, task.options, pool)
+    except BuildError as error:
+        if task.spec.process.python is None:
+            raise  # no case could run
+        return str(error)
+    except BenchmarkError as error:
+        if error.signal in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP):
+            time.sleep(_SIGNAL_SECONDS)
+        return error.result if isinstance(error.result, Result) else str(error)
+    except OSError as error:
+        return f"{error}. Check the file, the disk and the permissions."
+
+
+def _alone(task: Task, pool: WorkerPool) -> Result:
+    found = _attempt(task, pool)
+    result = Result([unmeasured(task, found)], machine()) if isinstance(found, str) else found
+    return _as_cases(result, [task], lambda _name: result.notices)
+
+
+def _in_turns(tasks: Sequence[Task], pool: WorkerPool) -> Result | None:
+    specs = [task.spec for task in tasks if not isinstance(task.spec, str)]
+    if len(specs) < max(2, len(tasks)):
+        return None
+    try:
+        specs, options = interleaved.prepared(specs, tasks[1].options)
+        with executor_for(specs, options, pool) as executor:
+            result = (turns := interleaved.Interleaving(executor, options)).measure()
+    except BenchmarkError:
+        return None  # trying each alone will show whose fault it is
+    return _as_cases(result, tasks, lambda name: [n for n, about in turns.notices if name in about])
+
+
+def _results(tasks: Sequence[Task], pool: WorkerPool) -> list[Result]:
+    if len(tasks) == 1:
+        return [_alone(tasks[0], pool)]
+    if together := _in_turns(tasks, pool):
+        return [together]
+    apart = {task.name: _alone(task, pool) for task in tasks}
+    sound = [task for task in tasks if not apart[task.name].benchmarks[0].error]
+    if sound[:1] != [tasks[0]]:  # the baseline has failed, so there is no verdict to give
+        return list(apart.values())
+    if len(sound) < len(tasks) and (together := _in_turns(sound, pool)):
+        return [together, *(each for each in apart.values() if each.benchmarks[0].error)]
+    for task in sound[1:]:
+        pair, options = (apart[tasks[0].name], apart[task.name]), task.options
+        sides, conditions = [r.benchmarks[0] for r in pair], [r.environment for r in pair]
+        pair[1].comparisons.append(
+            verdicts.compare_apart(sides, conditions, options, options.family)
+        )
+        message = (
+            f"{task.name} fails in one process with its baseline, so they were measured apart."
+        )
+        # The result and its one case share this list.
+        pair[1].notices.append(Notice("unpaired", message, "Together they may lack memory."))
+    return list(apart.values())
+
+
+def measure_group(tasks: Sequence[Task], pool: WorkerPool, **where: Any) -> Result:
+    """`where` goes into each benchmark's case."""
+    whole = Result([])
+    for result in _results(tasks, pool):
+        whole.benchmarks += [
+            replace(b, case=b.case and replace(b.case, **where)) for b in result.benchmarks
+        ]
+        whole.comparisons += result.comparisons
+    return whole

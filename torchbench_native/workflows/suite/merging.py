@@ -1,0 +1,103 @@
+"""Finished cases into one Result, and that against an earlier one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from torchbench_native.errors import UsageError
+from torchbench_native.options import StoppingOptions
+from torchbench_native.results.combined import shared_by
+from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.results.notices import Notice
+from torchbench_native.text import counted, listed
+from torchbench_native.workflows.benchmarks import machine
+from torchbench_native.workflows.compare import verdicts
+from torchbench_native.workflows.suite.measuring import unmeasured
+from torchbench_native.workflows.suite.tasks import Task
+
+NOT_REACHED = "The run had not come to this case."
+
+
+def _notices(benchmarks: Sequence[Benchmark]) -> list[Notice]:
+    """One of each kind; a case keeps its own."""
+    by_code: dict[str, dict[str, Notice]] = {}
+    for each in benchmarks:
+        assert each.case is not None
+        for notice in each.case.notices:
+            by_code.setdefault(notice.code, {}).setdefault(each.name, notice)
+    notices = []
+    for code, by_case in by_code.items():
+        name, first = next(iter(by_case.items()))
+        message = first.message if name in first.message else f"{name}: {first.message}"
+        if more := len(by_case) - 1:
+            message += f" The same goes for {counted(more, 'more case')}."
+        notices.append(Notice(code, message, first.advice))
+    return notices
+
+
+def merge(tasks: Sequence[Task], finished: Iterable[Result]) -> Result:
+    results = list(finished)
+    found = {each.name: each for result in results for each in result.benchmarks}
+    benchmarks = [found.get(task.name) or unmeasured(task, NOT_REACHED) for task in tasks]
+    places = {task.name: index for index, task in enumerate(tasks)}
+    comparisons = [replace(each) for result in results for each in result.comparisons]
+    comparisons.sort(key=lambda each: places[each.candidate])
+    measured = [each.case.environment for each in benchmarks if each.case and not each.error]
+    measured = measured or [machine()]
+    shared = shared_by(measured)
+    shared["time"] = min(each["time"] for each in measured)
+    notices = _notices(benchmarks)
+    mixed: list[str] = [key for key in ("cpu", "torch") if key in measured[0] and key not in shared]
+    unset = (b for b in benchmarks if b.case and b.case.measure == "run" and not b.case.threads)
+    if len({each.settings.get("threads") for each in unset} - {None}) > 1:
+        mixed.append("threads")
+    if mixed:
+        message = f"The cases were not all measured with the same {' and '.join(mixed)}."
+        notices.append(Notice("mixed_conditions", message, "Compare only those that were."))
+    return Result(benchmarks, shared, notices, comparisons)
+
+
+def _is_timed(benchmark: Benchmark) -> bool:
+    return not benchmark.error and bool(benchmark.series and benchmark.series[0].samples)
+
+
+@dataclass
+class Baseline:
+    """An earlier result of the same suite."""
+
+    label: str
+    result: Result
+
+    def __post_init__(self) -> None:
+        self.timed = {each.name: each for each in self.result.benchmarks if _is_timed(each)}
+
+    def shared_with(self, tasks: Sequence[Task]) -> int:
+        if not (count := sum(task.name in self.timed for task in tasks)):
+            raise UsageError(
+                f"{self.label} has no times for this suite's cases, such as {tasks[0].name!r}.",
+                "Name a result that this suite saved with -o FILE.json.",
+            )
+        return count
+
+    def hosts(self) -> dict[str, str | None]:
+        return {name: each.case.host for name, each in self.timed.items() if each.case}
+
+    def judge(self, result: Result, options: dict[str, StoppingOptions]) -> None:
+        """Adds a verdict for each case that both have."""
+        timed = {each.name: each for each in result.benchmarks if _is_timed(each)}
+        environments = self.result.environment, result.environment
+        for name in (name for name in timed if name in self.timed):
+            old = replace(self.timed[name], name=f"{self.label}: {name}")
+            own, pair = options[name], [old, timed[name]]
+            result.comparisons.append(verdicts.compare_apart(pair, environments, own, own.family))
+        result.notices.append(verdicts.unpaired_notice())
+        for here, there, lacking in (
+            (timed, self.timed, self.label),
+            (self.timed, timed, "This run"),
+        ):
+            if names := [name for name in here if name not in there]:
+                message = f"{lacking} has no times for {listed(names)}."
+                result.notices.append(Notice("not_compared", message, "The gate leaves them out."))

@@ -1,0 +1,85 @@
+"""One model at several batch sizes and thread counts, and which of them is best."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+import socket
+from collections.abc import Sequence
+
+from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.options import StoppingOptions
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.results.cases import Case, Standing
+from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.spec import ModelSpec
+from torchbench_native.stats.summary import WANDER, Summary
+from torchbench_native.stats.ties import tied
+from torchbench_native.workflows.run import run
+from torchbench_native.workflows.suite.measuring import measure_group
+from torchbench_native.workflows.suite.merging import merge
+from torchbench_native.workflows.suite.progress import ProgressLines, Tell
+from torchbench_native.workflows.suite.tasks import MOST_CASES, Task, case_name
+
+_FEWEST_SAMPLES = 3
+
+
+def _bounds(summary: Summary) -> tuple[float, float]:
+    """The settings were measured one after another, so each needs the allowance for drift."""
+    if summary.n < _FEWEST_SAMPLES:
+        return summary.p50 * 1e-9, math.inf
+    low, high = summary.interval or (summary.p0, summary.p100)
+    return min(low, summary.p50 / (1 + WANDER)), max(high, summary.p50 * (1 + WANDER))
+
+
+def rank_settings(benchmarks: Sequence[Benchmark], budget_ns: float | None) -> None:
+    """A setting is within the budget only if the whole interval of its median is."""
+    rates = []
+    for each in benchmarks:
+        if each.error or not each.case or not (summary := each.series[0].summary):
+            continue
+        low, high = _bounds(summary)
+        each.case.sweep = standing = Standing("behind", budget_ns)
+        if budget_ns is not None and high > budget_ns:
+            standing.place = "over budget" if low > budget_ns else "near budget"
+        elif rate := each.items_per_second:
+            rates.append((rate, (rate * summary.p50 / high, rate * summary.p50 / low), standing))
+    rates.sort(key=lambda each: -each[0])
+    for index, (_, interval, standing) in enumerate(rates):
+        if tied(interval, rates[0][1]):
+            standing.place = "tied" if index else "best"
+
+
+def run_sweep(
+    spec: ModelSpec,
+    options: StoppingOptions,
+    batch_sizes: Sequence[int | None],
+    thread_counts: Sequence[int | None],
+    budget_ns: float | None,
+    tell: Tell,
+) -> Result:
+    if (count := len(batch_sizes) * len(thread_counts)) > MOST_CASES:
+        raise UsageError(f"The sweep has {count:,} cases.", f"Keep to {MOST_CASES:,}.")
+    spec.require_runnable()
+    tasks = []
+    for threads, size in itertools.product(thread_counts, batch_sizes):
+        case = Case(spec.name, spec.workload.kind, batch_size=size, threads=threads)
+        own = spec.changed(name=case_name(case), batch_size=size, threads=threads)
+        tasks.append(Task(own.name, case, own, dataclasses.replace(options, progress=None)))
+    lines, finished = ProgressLines(count, count, tell), list[Result]()
+    try:
+        with WorkerPool() as pool:
+            for task in tasks:
+                finished.append(measure_group([task], pool, host=socket.gethostname()))
+                lines.add(finished[-1].benchmarks[0], len(finished))
+            if not any(each.benchmarks[0].series for each in finished):
+                finished.clear()  # the fault is not a setting's, so it is reported as `run` would
+                assert not isinstance(tasks[0].spec, str)
+                return run(tasks[0].spec, options, pool)
+    except (BenchmarkError, KeyboardInterrupt) as error:
+        error.result = merge(tasks, finished) if finished else None  # type: ignore[union-attr]
+        raise
+    result = merge(tasks, finished)
+    rank_settings(result.benchmarks, budget_ns)
+    return result

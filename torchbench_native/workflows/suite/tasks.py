@@ -1,0 +1,58 @@
+"""The cases of a suite or a sweep, and the groups in which they are measured."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torchbench_native.options import StoppingOptions
+from torchbench_native.results.cases import Case
+from torchbench_native.spec import ModelSpec
+from torchbench_native.workflows.suite.identity import Identities
+
+MOST_CASES = 10_000
+
+
+@dataclass(frozen=True)
+class Task:
+    """A case that is to be measured."""
+
+    name: str
+    case: Case
+    spec: ModelSpec | str  # or why its model cannot be opened
+    options: StoppingOptions
+    against: str | None = None  # the name of the task that is its baseline
+
+
+@dataclass(frozen=True)
+class Group:
+    """Tasks that take turns, with the baseline first; most often just one."""
+
+    tasks: Sequence[Task]
+    key: str  # it changes with the settings and the files
+
+
+def case_name(case: Case) -> str:
+    """It has every setting that was given, so that it still means the same when a suite grows."""
+    given = {"input": case.input, "batch": case.batch_size, "threads": case.threads}
+    given |= {"dtype": case.dtype, "device": case.device}
+    settings = (f"{name}={value}" for name, value in given.items() if value is not None)
+    return " ".join([case.model, case.measure, *settings])
+
+
+def grouped(tasks: Sequence[Task]) -> list[Group]:
+    members = {task.name: [task] for task in tasks if task.against is None}
+    for task in tasks:
+        if task.against is not None:
+            members[task.against].append(task)
+    identities, groups = Identities(), []
+    for together in members.values():
+        identity = ascii(
+            [
+                t.name if isinstance(t.spec, str) else identities.of(t.spec, t.options)
+                for t in together
+            ]
+        )
+        groups.append(Group(together, hashlib.sha256(identity.encode()).hexdigest()[:24]))
+    return groups

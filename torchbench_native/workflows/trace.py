@@ -1,0 +1,67 @@
+"""`trace`: a torch.profiler trace. No timing is ever taken in a worker that traces."""
+
+from __future__ import annotations
+
+import os
+
+from torchbench_native import protocol
+from torchbench_native.errors import UsageError
+from torchbench_native.options import (
+    StoppingOptions,
+    TraceOptions,
+)
+from torchbench_native.processes.executors.choosing import executor_for
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.results.model import Result
+from torchbench_native.sources.mmengine_config import Config
+from torchbench_native.spec import (
+    ModelSpec,
+    Observer,
+)
+from torchbench_native.text import storable
+from torchbench_native.workflows.benchmarks import (
+    BenchmarkBuilder,
+)
+
+_TRACER = "torchbench_native.host.observers.trace:Tracer"
+
+
+def _check(spec: ModelSpec, tracing: TraceOptions) -> None:
+    is_config = isinstance(spec.source, Config)
+    if tracing.data is not None and spec.work.inputs.given:
+        raise UsageError("Both a loader and fixed inputs were given.", "Leave one of them out.")
+    if is_config and (spec.work.train or spec.runtime_options.dtype):
+        raise UsageError(
+            "A config is traced as its test loop runs.", "Leave --train and --dtype out."
+        )
+    # The folder is made only when there is a trace to put in it.
+    existing = os.path.abspath(os.path.expanduser(tracing.log_dir))
+    while not os.path.lexists(existing):
+        existing = os.path.dirname(existing)
+    if not os.path.isdir(existing) or not os.access(existing, os.W_OK | os.X_OK):
+        raise UsageError(
+            f"Traces cannot be written under {storable(tracing.log_dir)}.",
+            "Name a folder that you may write to, or may create.",
+        )
+
+
+def trace(
+    spec: ModelSpec, tracing: TraceOptions, options: StoppingOptions, pool: WorkerPool | None = None
+) -> Result:
+    _check(spec, tracing)
+    samplers: list[Sampler] = []
+
+    def show_progress() -> None:
+        if options.progress:  # one more than the steps, for writing the file
+            options.progress(sum(each.progress for each in samplers) / (tracing.steps + 1))
+
+    with executor_for(
+        [spec.changed(observer=Observer(_TRACER, trace=tracing))], options, pool
+    ) as executor:
+        builder, executor.meanwhile = BenchmarkBuilder(spec), show_progress
+        with executor.replicate() as samplers:
+            tables = samplers[0].ask(protocol.Trace())
+            samplers[0].finish(first=False)
+    benchmark = builder.without_samples(samplers, "trace").with_tables(tables)
+    return builder.result(samplers, [benchmark], samplers[0].opened.notices + tables.notices)
