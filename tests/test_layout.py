@@ -84,7 +84,7 @@ def test_the_coordinator_imports_no_torch(words):
 
 
 def elsewhere(*words):
-    """As on Windows, which lacks the most. The standard library is imported first."""
+    """As on Windows, which lacks the most. Other packages are imported before the pretence."""
     code = (
         "import os, signal, sys, ctypes, multiprocessing.connection, shutil, subprocess, sysconfig\n"
         "import jinja2, numpy, rich.console, tempfile, xlsxwriter\n"

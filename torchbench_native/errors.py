@@ -1,7 +1,5 @@
 """Every failure that we can explain. The class decides the command's exit status."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

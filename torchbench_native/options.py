@@ -3,8 +3,6 @@
 A group is a dataclass, and a field made by `option` is a setting. Other fields are ours to set.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar

@@ -3,8 +3,6 @@
 A request's type names its reply's. All are plain dataclasses, which go by pickle.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar

@@ -1,7 +1,5 @@
 """Every call that only Linux answers. Importing this works on any system."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools

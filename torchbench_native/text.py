@@ -1,7 +1,5 @@
 """Numbers and users' text, made fit to read."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

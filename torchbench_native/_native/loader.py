@@ -1,7 +1,5 @@
 """Opens the extension that matches this torch: from the package, the cache or a new build."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.util
 import os

@@ -6,8 +6,6 @@ Run as a script by the interpreter that has torch, so it imports nothing from th
     recipe.py describe        print the name and torch's paths as JSON
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

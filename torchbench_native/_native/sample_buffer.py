@@ -1,7 +1,5 @@
 """core/timing_loop.h's Recording: a count, then one Sample after another, all int64."""
 
-from __future__ import annotations
-
 import mmap
 
 COLUMNS = ("elapsed", "host", "device", "release")

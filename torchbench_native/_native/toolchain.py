@@ -1,7 +1,5 @@
 """What a build needs from the machine. setup.py runs this file too, so it stands alone."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shlex

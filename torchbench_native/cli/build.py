@@ -1,7 +1,5 @@
 """Compiles the native timer for the installed torch, unless that is done already."""
 
-from __future__ import annotations
-
 import argparse
 
 from torchbench_native.cli.parser import Parser

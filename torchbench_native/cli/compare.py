@@ -17,12 +17,7 @@ from torchbench_native.cli.flags import add_options, spec_from
 from torchbench_native.cli.measuring import measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import BenchmarkError, UsageError
-from torchbench_native.options import (
-    COMPARE_SECONDS,
-    MODEL_GROUPS,
-    StoppingOptions,
-    options_in,
-)
+from torchbench_native.options import COMPARE_SECONDS, MODEL_GROUPS, StoppingOptions, options_in
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import listed, storable
 

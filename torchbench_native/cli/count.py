@@ -3,8 +3,6 @@
 With --device meta, a model is built without memory for its weights.
 """
 
-from __future__ import annotations
-
 import argparse
 
 from torchbench_native.cli import delivery, layer_flags

@@ -1,7 +1,5 @@
 """Checks that this machine can build and run the timer, and says what is wrong."""
 
-from __future__ import annotations
-
 import argparse
 import platform
 import sys

@@ -3,18 +3,13 @@
 MODEL is an eager model, an export or a TorchScript file.
 """
 
-from __future__ import annotations
-
 import argparse
 
 from torchbench_native.cli import delivery
 from torchbench_native.cli.flags import add_one_model, add_options, options_from, spec_from
 from torchbench_native.cli.measuring import measuring
 from torchbench_native.cli.parser import Parser
-from torchbench_native.options import (
-    COMPARE_SECONDS,
-    FormatsOptions,
-)
+from torchbench_native.options import COMPARE_SECONDS, FormatsOptions
 
 
 def add_flags(parser: Parser) -> None:

@@ -1,7 +1,5 @@
 """The flags that choose which rows of a count or a profile are shown."""
 
-from __future__ import annotations
-
 import argparse
 
 from torchbench_native.cli.parser import Parser

@@ -1,7 +1,5 @@
 """Times loading a model. A drop-in for PyTorch's load_benchmark_torch."""
 
-from __future__ import annotations
-
 import argparse
 
 from torchbench_native.cli import delivery

@@ -1,7 +1,5 @@
 """Picks the command, and turns each failure into a sentence and an exit status."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import io

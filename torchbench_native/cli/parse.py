@@ -1,7 +1,5 @@
 """Reads PyTorchObserver lines from logs, and gives each key's statistics. It needs no torch."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 

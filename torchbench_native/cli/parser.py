@@ -1,7 +1,5 @@
 """argparse, taught the spellings that c10 flags and gflags accept."""
 
-from __future__ import annotations
-
 import argparse
 import difflib
 import re

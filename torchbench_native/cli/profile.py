@@ -1,16 +1,12 @@
 """Shows where a model's time, arithmetic and memory go, layer by layer."""
 
-from __future__ import annotations
-
 import argparse
 
 from torchbench_native.cli import delivery, layer_flags
 from torchbench_native.cli.flags import add_one_model, add_options, spec_from
 from torchbench_native.cli.measuring import measuring
 from torchbench_native.cli.parser import Parser
-from torchbench_native.options import (
-    PROFILE_SECONDS,
-)
+from torchbench_native.options import PROFILE_SECONDS
 
 
 def add_flags(parser: Parser) -> None:

@@ -3,8 +3,6 @@
 Several results make one report, with the history of each benchmark that they share.
 """
 
-from __future__ import annotations
-
 import argparse
 
 from torchbench_native.cli import delivery, layer_flags

@@ -10,10 +10,7 @@ from torchbench_native.cli.flags import add_one_model, add_options, spec_from
 from torchbench_native.cli.measuring import measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
-from torchbench_native.options import (
-    RUN_SECONDS,
-    StoppingOptions,
-)
+from torchbench_native.options import RUN_SECONDS, StoppingOptions
 from torchbench_native.report.exports import observer_lines
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import WORKLOADS

@@ -3,8 +3,6 @@
 For an mmengine config: trace CONFIG CHECKPOINT --batch-size N --tb_log_dir DIR
 """
 
-from __future__ import annotations
-
 import argparse
 
 from torchbench_native.cli import delivery
@@ -12,10 +10,7 @@ from torchbench_native.cli.flags import add_one_model, add_options, options_from
 from torchbench_native.cli.measuring import measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
-from torchbench_native.options import (
-    SourceOptions,
-    TraceOptions,
-)
+from torchbench_native.options import SourceOptions, TraceOptions
 
 
 def add_flags(parser: Parser) -> None:

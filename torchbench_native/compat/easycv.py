@@ -1,7 +1,5 @@
 """EasyCV's timers. Unlike the originals, they work without CUDA."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The helpers of SlowFast's slowfast.utils.misc. docs/switching.md lists what differs."""
 
-from __future__ import annotations
-
 import functools
 import json
 import math

@@ -1,7 +1,5 @@
 """What --train times: a forward and a backward pass, with no optimiser step."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

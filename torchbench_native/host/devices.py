@@ -1,7 +1,5 @@
 """An accelerator, through torch's generic device interface."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """Decides what a model is fed: what the user gave, or else what its file carries."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 from dataclasses import dataclass, field

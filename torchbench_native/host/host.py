@@ -1,7 +1,5 @@
 """Holds the models of one process, and passes each request on to the one that it is for."""
 
-from __future__ import annotations
-
 import pkgutil
 from typing import cast
 

@@ -1,7 +1,5 @@
 """What a workload or an observer must do, and what its host lends it."""
 
-from __future__ import annotations
-
 import contextlib
 import platform
 from dataclasses import dataclass, field

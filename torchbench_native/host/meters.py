@@ -1,7 +1,5 @@
 """What the kernel knows about this process. Read around a block, never inside a sample."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """From a spec to a model that can be called: imports, the device, the load and conversions."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What `doctor` shows of torch and the extension. It runs in a worker."""
 
-from __future__ import annotations
-
 
 def survey(build: bool) -> dict[str, str]:
     from torchbench_native._native import loader

@@ -1,7 +1,5 @@
 """A module that is ours to cast, move or load weights into."""
 
-from __future__ import annotations
-
 import copy
 
 import torch

@@ -1,7 +1,5 @@
 """Turns a loader's complaint into a cause and a next step."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import re

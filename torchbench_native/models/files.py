@@ -1,7 +1,5 @@
 """A model's file, and the kind of file that it is."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 import zipfile

@@ -1,7 +1,5 @@
 """Imports the user's code: the modules of models, and custom operators."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import os

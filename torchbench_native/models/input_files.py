@@ -1,7 +1,5 @@
 """Inputs that are read from files: arrays, saved tensors and images."""
 
-from __future__ import annotations
-
 import math
 import os
 import zipfile

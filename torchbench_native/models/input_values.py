@@ -1,7 +1,5 @@
 """Makes the values that an --input describes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

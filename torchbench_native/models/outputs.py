@@ -1,7 +1,5 @@
 """Looks at what a model returned."""
 
-from __future__ import annotations
-
 import ctypes
 import inspect
 import itertools

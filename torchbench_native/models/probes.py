@@ -1,7 +1,5 @@
 """More inputs like the given ones. A trace is right on its own example, whatever else it is."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 import torch

@@ -1,7 +1,5 @@
 """--batch-size: the first tensor's first dimension, in every tensor that starts with that size."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

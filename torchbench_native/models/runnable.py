@@ -1,7 +1,5 @@
 """Whatever a loader returned, behind one interface that the native loop can call."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence

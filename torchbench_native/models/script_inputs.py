@@ -1,7 +1,5 @@
 """The inputs that a TorchScript, lite or flatbuffer file brings with it."""
 
-from __future__ import annotations
-
 import collections
 import io
 import pickle

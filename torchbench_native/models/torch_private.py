@@ -1,7 +1,5 @@
 """Every private torch name that the package uses. Each works from torch 2.9 to 2.16."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import io

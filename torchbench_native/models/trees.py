@@ -1,7 +1,5 @@
 """Walks the nested values that models take and return."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import dataclasses

@@ -1,7 +1,5 @@
 """What became of another process, as an error that names the cause."""
 
-from __future__ import annotations
-
 import signal
 import traceback
 from collections.abc import Callable

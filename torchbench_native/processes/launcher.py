@@ -1,7 +1,5 @@
 """Starts processes on this machine as ranks of one torch.distributed group."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

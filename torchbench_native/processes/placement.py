@@ -1,7 +1,5 @@
 """Shares a host's cores and devices out, so that no two measurements use the same one."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar

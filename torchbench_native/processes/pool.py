@@ -1,7 +1,5 @@
 """Keeps workers between measurements, so that a suite imports torch once and not once a case."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Who measures a suite. This is a process on its own; torchrun.py has the other kind."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections import defaultdict

@@ -4,8 +4,6 @@ Forking costs about 40 ms against 1.6 s for `import torch`. It is safe only whil
 no thread pool and no device, so this process never runs a model.
 """
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import importlib

@@ -3,8 +3,6 @@
 Always gloo: little is exchanged, and NCCL would take memory on the devices that are being measured.
 """
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import itertools

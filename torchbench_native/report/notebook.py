@@ -1,7 +1,5 @@
 """How a Result shows itself, in Jupyter and at Python's prompt."""
 
-from __future__ import annotations
-
 from torchbench_native.report.document import Answer, Block, Document, Notes, Paragraph
 from torchbench_native.report.renderers import notebook
 from torchbench_native.report.views import answer, statistics

@@ -1,7 +1,5 @@
 """A result as a command prints it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal
 

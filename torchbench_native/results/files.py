@@ -1,7 +1,5 @@
 """Reads saved results, and writes any file so that it is never seen half-written."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import stat

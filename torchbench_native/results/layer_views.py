@@ -1,7 +1,5 @@
 """Chooses the rows of a count or a profile that a reader asked for."""
 
-from __future__ import annotations
-
 import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass

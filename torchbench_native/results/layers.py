@@ -1,7 +1,5 @@
 """The rows of a count or a profile. docs/results.md describes each field."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from msgspec import Struct

@@ -1,7 +1,5 @@
 """Apart from the other result types because workers make notices, and workers lack msgspec."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

@@ -1,7 +1,5 @@
 """What one observer record means, in each of the forms that producers print."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import dataclass, field

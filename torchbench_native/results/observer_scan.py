@@ -1,7 +1,5 @@
 """Finds the records in a piece of log text."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import re

@@ -1,7 +1,5 @@
 """The JSON Schema of a result file: `python -m torchbench_native.results.schema`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

@@ -1,7 +1,5 @@
 """Opens text as people save it, and streams it as UTF-8 in pieces that end at a line's end."""
 
-from __future__ import annotations
-
 import bz2
 import codecs
 import contextlib

@@ -1,7 +1,5 @@
 """What a worker, which lacks msgspec, hands over of a count, a profile or a trace."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Tells model files apart by content. A loader given the wrong kind only calls it corrupt."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat

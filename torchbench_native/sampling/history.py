@@ -1,7 +1,5 @@
 """What a measurement has done so far. Rules decide on it, and results are built from it."""
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The one sampling loop: replicates of rounds, in which each sampler has a turn."""
 
-from __future__ import annotations
-
 import dataclasses
 import random
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """How many samples to take at a time."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Sequence

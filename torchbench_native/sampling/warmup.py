@@ -1,7 +1,5 @@
 """The one warm-up: runs a model until its time is steady, and decides whether to batch calls."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """An mmengine config as a model, with its test data."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.machinery
 import importlib.util

@@ -1,7 +1,5 @@
 """Confidence intervals. docs/method.md gives the reasons."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import chain

@@ -1,7 +1,5 @@
 """Order statistics."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 _WORTH_NUMPY = 20_000

@@ -1,7 +1,5 @@
 """Shapes in the samples that a median hides."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise

@@ -1,7 +1,5 @@
 """From two sets of times to a ratio, an interval and a verdict."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

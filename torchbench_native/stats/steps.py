@@ -1,7 +1,5 @@
 """Where a benchmark's level changed, in a sequence of separate results."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import pairwise

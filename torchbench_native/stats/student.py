@@ -1,7 +1,5 @@
 """Student's t distribution. SciPy has it, but takes 0.7 s to import."""
 
-from __future__ import annotations
-
 import functools
 import math
 

@@ -1,7 +1,5 @@
 """FAI-PEP's statistics, plus p99 and an interval for the median."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Each takes a setting's name and value, and gives the value to keep or says what is wrong."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The language of --input, which docs/models.md describes. Parsing needs no torch."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence

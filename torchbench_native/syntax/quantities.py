@@ -1,7 +1,5 @@
 """Numbers, times and other values as people write them, in a flag or in a suite file."""
 
-from __future__ import annotations
-
 import ast
 import math
 import re

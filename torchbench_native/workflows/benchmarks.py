@@ -1,7 +1,5 @@
 """Turns one model's samples, from every process, into its part of a Result."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import os
@@ -13,17 +11,10 @@ from typing import Any, cast
 from torchbench_native import system
 from torchbench_native.errors import BenchmarkError
 from torchbench_native.processes.sampler import Samples
-from torchbench_native.results.contents import (
-    Environment,
-    Metrics,
-    ShapeTimes,
-)
+from torchbench_native.results.contents import Environment, Metrics, ShapeTimes
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
-from torchbench_native.spec import (
-    LOAD,
-    ModelSpec,
-)
+from torchbench_native.spec import LOAD, ModelSpec
 from torchbench_native.stats.order import median
 from torchbench_native.text import storable
 from torchbench_native.workflows import inspection, notices

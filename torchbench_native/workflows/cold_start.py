@@ -1,14 +1,10 @@
 """`load --cold`: each sample is a new interpreter, with the file out of the page cache."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from torchbench_native import protocol, system
 from torchbench_native.errors import UsageError
-from torchbench_native.options import (
-    StoppingOptions,
-)
+from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.executors.choosing import refuse_live
 from torchbench_native.processes.executors.cold import Cold, ColdSampler
 from torchbench_native.processes.pool import WorkerPool
@@ -19,16 +15,10 @@ from torchbench_native.sampling.history import History
 from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import (
-    COLD_START,
-    ModelSpec,
-)
+from torchbench_native.spec import COLD_START, ModelSpec
 from torchbench_native.stats.order import median
 from torchbench_native.text import duration
-from torchbench_native.workflows.benchmarks import (
-    BenchmarkBuilder,
-    keeping_partial,
-)
+from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
 from torchbench_native.workflows.notices import lazy_load
 
 

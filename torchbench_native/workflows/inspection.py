@@ -1,7 +1,5 @@
 """What a model file is made of, and whether it is whole. All of it happens off the clock."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """`count` and `profile`. Plain and observed calls take turns, which measures the overhead too."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
@@ -9,10 +7,7 @@ from dataclasses import dataclass, field
 
 from torchbench_native import protocol
 from torchbench_native.errors import UsageError
-from torchbench_native.options import (
-    PROFILE_SECONDS,
-    StoppingOptions,
-)
+from torchbench_native.options import PROFILE_SECONDS, StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Sampler
@@ -25,16 +20,10 @@ from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.time_budget import MOST_ROUNDS, TimeBudget
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import (
-    ModelSpec,
-    Observer,
-)
+from torchbench_native.spec import ModelSpec, Observer
 from torchbench_native.stats.intervals import order_interval
 from torchbench_native.stats.order import median, stretch_medians
-from torchbench_native.workflows.benchmarks import (
-    BenchmarkBuilder,
-    keeping_partial,
-)
+from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
 
 _LAYERS = "torchbench_native.host.observers.layers:Layers"
 _WARMUP_SHARE = 0.2

@@ -1,39 +1,27 @@
 """`load`: the same file, loaded again and again in one new process."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from torchbench_native import protocol, system
 from torchbench_native.errors import UsageError
-from torchbench_native.options import (
-    StoppingOptions,
-)
+from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.executors.choosing import refuse_live
 from torchbench_native.processes.executors.fresh import Fresh
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Sampler, Samples
-from torchbench_native.results.contents import (
-    Metrics,
-)
+from torchbench_native.results.contents import Metrics
 from torchbench_native.results.model import Benchmark, Result, Series
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import (
-    LOAD,
-    ModelSpec,
-)
+from torchbench_native.spec import LOAD, ModelSpec
 from torchbench_native.stats.order import median
 from torchbench_native.stats.patterns import steady_growth
 from torchbench_native.text import counted, duration, size
-from torchbench_native.workflows.benchmarks import (
-    BenchmarkBuilder,
-    keeping_partial,
-)
+from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
 from torchbench_native.workflows.notices import lazy_load
 
 _BLOCK_NS = 0.25e9

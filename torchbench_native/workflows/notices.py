@@ -1,7 +1,5 @@
 """Notices about the conditions of a measurement, and the shape of its samples."""
 
-from __future__ import annotations
-
 from torchbench_native.results.contents import Environment
 from torchbench_native.results.model import Benchmark
 from torchbench_native.results.notices import Notice

@@ -1,7 +1,5 @@
 """What each replica does, in a worker's child. As host code does, it needs only torch."""
 
-from __future__ import annotations
-
 import functools
 import os
 import pickle

@@ -1,18 +1,12 @@
 """`run --replicas`: several pinned copies of a model at once, as a server runs them."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Sequence
 
 from torchbench_native import protocol, system
 from torchbench_native.errors import UsageError
-from torchbench_native.options import (
-    MOST_PROCESSES,
-    RUN_SECONDS,
-    StoppingOptions,
-)
+from torchbench_native.options import MOST_PROCESSES, RUN_SECONDS, StoppingOptions
 from torchbench_native.processes import placement
 from torchbench_native.processes.executors.choosing import refuse_live
 from torchbench_native.processes.pool import WorkerPool
@@ -22,17 +16,13 @@ from torchbench_native.results.model import Result, Run, Series
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.rules.in_step import ROUNDS
 from torchbench_native.sampling.turns import shares
-from torchbench_native.spec import (
-    ModelSpec,
-)
+from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.order import median
 from torchbench_native.stats.ratios import paired_ratio
 from torchbench_native.stats.ties import tied
 from torchbench_native.syntax.checks import whole
 from torchbench_native.text import counted
-from torchbench_native.workflows.benchmarks import (
-    BenchmarkBuilder,
-)
+from torchbench_native.workflows.benchmarks import BenchmarkBuilder
 from torchbench_native.workflows.replica_process import ReplicaJob, ReplicaSamples
 from torchbench_native.workflows.run import warm_up_for
 

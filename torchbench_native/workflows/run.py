@@ -1,11 +1,6 @@
 """`run`: warm a model up, then sample until its median is precise or the time is up."""
 
-from __future__ import annotations
-
-from torchbench_native.options import (
-    RUN_SECONDS,
-    StoppingOptions,
-)
+from torchbench_native.options import RUN_SECONDS, StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.pool import WorkerPool
@@ -18,14 +13,9 @@ from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.precision import BLOCK_NS, FEWEST_PROCESSES, Precision
 from torchbench_native.sampling.turns import shares
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import (
-    ModelSpec,
-)
+from torchbench_native.spec import ModelSpec
 from torchbench_native.text import counted
-from torchbench_native.workflows.benchmarks import (
-    BenchmarkBuilder,
-    keeping_partial,
-)
+from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
 
 _WARMUP_SHARE = 0.4
 

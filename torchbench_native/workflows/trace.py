@@ -1,28 +1,18 @@
 """`trace`: a torch.profiler trace. No timing is ever taken in a worker that traces."""
 
-from __future__ import annotations
-
 import os
 
 from torchbench_native import protocol
 from torchbench_native.errors import UsageError
-from torchbench_native.options import (
-    StoppingOptions,
-    TraceOptions,
-)
+from torchbench_native.options import StoppingOptions, TraceOptions
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.results.model import Result
 from torchbench_native.sources.mmengine_config import Config
-from torchbench_native.spec import (
-    ModelSpec,
-    Observer,
-)
+from torchbench_native.spec import ModelSpec, Observer
 from torchbench_native.text import storable
-from torchbench_native.workflows.benchmarks import (
-    BenchmarkBuilder,
-)
+from torchbench_native.workflows.benchmarks import BenchmarkBuilder
 
 _TRACER = "torchbench_native.host.observers.trace:Tracer"
 

@@ -1,7 +1,5 @@
 """Joins weights, counts and times into the rows of a result, as plain data."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Sequence

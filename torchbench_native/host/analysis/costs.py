@@ -1,7 +1,5 @@
 """Listens to one call, and adds up arithmetic and memory by module and by operator."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Follows which tensors hold the model's data, to see when that data decides what runs."""
 
-from __future__ import annotations
-
 import re
 import weakref
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """An exported program is one flat graph, whose nodes remember the modules that they came from."""
 
-from __future__ import annotations
-
 import copy
 import operator
 import types

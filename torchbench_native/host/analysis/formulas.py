@@ -4,8 +4,6 @@ torch.utils.flop_counter's formulas take operators after decomposition, and give
 These take the operator that the model called, so a forward count is the same on any device.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Reads an allocator's books during one call."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator
 

@@ -1,7 +1,5 @@
 """One model under observation: its recorders, and what they come to."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict

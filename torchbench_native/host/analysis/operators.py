@@ -1,7 +1,5 @@
 """What an operator means for a count: a formula, nothing by convention, its parts, or unknown."""
 
-from __future__ import annotations
-
 import functools
 import re
 from dataclasses import dataclass

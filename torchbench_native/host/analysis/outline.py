@@ -3,8 +3,6 @@
 Hooks would cost more, and would switch the transformer fast path off.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections import defaultdict

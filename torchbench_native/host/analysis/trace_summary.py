@@ -4,8 +4,6 @@ Its own key_averages() first builds an object for every Python frame, which take
 tracing did.
 """
 
-from __future__ import annotations
-
 import bisect
 import json
 import statistics

@@ -1,7 +1,5 @@
 """What a model holds: parameters and buffers, each counted once, where it is first met."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 

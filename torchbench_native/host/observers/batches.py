@@ -1,7 +1,5 @@
 """The user's data loader, and how one of its batches becomes a model's arguments."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The host's side of `formats`."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

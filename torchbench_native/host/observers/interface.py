@@ -1,7 +1,5 @@
 """What every observer does: it opens the spec's workload, and passes on what is not its own."""
 
-from __future__ import annotations
-
 import pkgutil
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`count` and `profile`: the same calls as `run` makes, under observation."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator

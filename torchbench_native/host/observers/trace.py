@@ -1,7 +1,5 @@
 """`trace`: one batch for each step of torch.profiler's schedule."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import os

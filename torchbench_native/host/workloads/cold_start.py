@@ -1,7 +1,5 @@
 """One sample is all of a new process: here, its part from the format's imports to the last call."""
 
-from __future__ import annotations
-
 import sys
 import time
 from typing import Any

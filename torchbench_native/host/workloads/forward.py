@@ -1,7 +1,5 @@
 """One sample is a call. Every call sees the same inputs, and nothing is left changed."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """One sample is a load. More loads then show where its time and memory go."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import io

@@ -1,7 +1,5 @@
 """Which executor a measurement of calls or loads gets."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from torchbench_native.errors import UsageError

@@ -1,7 +1,5 @@
 """Each sample is a process of its own, with the model's file out of the page cache."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Each replicate runs in a new interpreter."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Replicates run in this very process."""
 
-from __future__ import annotations
-
 import contextlib
 import random
 from collections.abc import Iterator, Sequence

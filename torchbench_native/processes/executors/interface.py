@@ -1,7 +1,5 @@
 """What an executor must do."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The formats that other benchmark tools read. Each takes every benchmark's headline times."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any

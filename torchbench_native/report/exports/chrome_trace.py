@@ -1,7 +1,5 @@
 """A profile for Perfetto or chrome://tracing: a typical call, laid out in the order of the tree."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torchbench_native.errors import UsageError

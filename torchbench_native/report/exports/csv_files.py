@@ -1,7 +1,5 @@
 """CSV, which holds one table."""
 
-from __future__ import annotations
-
 import csv
 import io
 

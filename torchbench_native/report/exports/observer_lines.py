@@ -4,8 +4,6 @@ Some readers match these lines with a regex, so the key order and the spacing ar
 counts value rows against its spec's `iter`, so there is one for each sample and no other.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

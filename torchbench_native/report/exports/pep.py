@@ -1,7 +1,5 @@
 """FAI-PEP's report."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

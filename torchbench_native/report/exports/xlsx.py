@@ -1,7 +1,5 @@
 """An Excel workbook."""
 
-from __future__ import annotations
-
 import io
 import itertools
 import math

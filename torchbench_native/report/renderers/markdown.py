@@ -1,7 +1,5 @@
 """GitHub's Markdown, short enough for a pull-request comment."""
 
-from __future__ import annotations
-
 import html
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Plain markup, which survives a notebook's sanitiser and suits any theme."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """One offline HTML page. assets/page.html draws the blocks, and assets/charts.html the charts."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Plain text within 80 columns, which survives a pipe and a paste into a pull request."""
 
-from __future__ import annotations
-
 import io
 import textwrap
 from collections.abc import Iterator

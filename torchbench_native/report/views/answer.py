@@ -1,7 +1,5 @@
 """What a result says, in the words that every view of it uses."""
 
-from __future__ import annotations
-
 from torchbench_native.report.document import Statement
 from torchbench_native.report.views.statistics import uncertainty
 from torchbench_native.results.model import Benchmark, Comparison, Result, verdict_and_bounds

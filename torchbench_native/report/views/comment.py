@@ -1,7 +1,5 @@
 """A result in brief, for a pull-request comment."""
 
-from __future__ import annotations
-
 from torchbench_native.report.document import Answer, Block, Document, Notes, Paragraph, Section
 from torchbench_native.report.views import answer, statistics
 from torchbench_native.report.views.layer_rows import change_table, short_table

@@ -1,7 +1,5 @@
 """Which rows of a count or a profile are shown unasked, and the short tables of them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Table

@@ -1,7 +1,5 @@
 """The blocks that show a count, a profile or a trace in detail."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """All of a result, for the HTML page: the answer, the notices, then whatever it holds."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Sequence
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """A result as sheets for CSV and Excel, with numbers as numbers and units in the headers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any

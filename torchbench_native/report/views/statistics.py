@@ -1,7 +1,5 @@
 """The one table of summaries. Each view, and each spreadsheet, chooses its columns from it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 

@@ -1,7 +1,5 @@
 """What a command prints: the view that suits each kind of result, in detail."""
 
-from __future__ import annotations
-
 from torchbench_native.report.document import Answer, Block, Document, Paragraph, Section, Table
 from torchbench_native.report.views import answer, layers, timings
 from torchbench_native.report.views.layer_rows import change_table

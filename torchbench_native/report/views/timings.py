@@ -1,7 +1,5 @@
 """The blocks that show loads, cold starts, calls and logs in detail."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Stop after a few cold starts of each model, and sooner for those that are far behind."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Stop after exactly so many samples of each model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Stop after a fixed number of rounds, which the replicas of a model take together."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Stop when one model's median is precise, or the time is up."""
 
-from __future__ import annotations
-
 from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History

@@ -1,7 +1,5 @@
 """Stop when the time is up. There is one replicate, and its warm-up does not count."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from torchbench_native.options import PROFILE_SECONDS

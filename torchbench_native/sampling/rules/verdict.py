@@ -1,7 +1,5 @@
 """Stop when every candidate has a verdict against the first model, or the time is up."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """How far two models' outputs differ. A faster model that is wrong is no win."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torchbench_native.protocol import Outputs

@@ -1,7 +1,5 @@
 """`compare` on models: short rounds in random order, so that all sides meet the same noise."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import random
@@ -9,17 +7,11 @@ from collections.abc import Sequence
 
 from torchbench_native import protocol
 from torchbench_native.errors import BenchmarkError, UsageError
-from torchbench_native.options import (
-    COMPARE_SECONDS,
-    INSTANCE_MARGIN,
-    StoppingOptions,
-)
+from torchbench_native.options import COMPARE_SECONDS, INSTANCE_MARGIN, StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.pool import WorkerPool
-from torchbench_native.results.contents import (
-    OutputDifference,
-)
+from torchbench_native.results.contents import OutputDifference
 from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History, Replicate
@@ -34,20 +26,10 @@ from torchbench_native.sampling.rules.verdict import (
 )
 from torchbench_native.sampling.turns import shares
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import (
-    FORWARD,
-    LOAD,
-    WORKLOADS,
-    ModelSpec,
-    Workload,
-)
+from torchbench_native.spec import FORWARD, LOAD, WORKLOADS, ModelSpec, Workload
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import distinct
-from torchbench_native.workflows.benchmarks import (
-    BenchmarkBuilder,
-    keeping_partial,
-    once_each,
-)
+from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial, once_each
 from torchbench_native.workflows.compare import agreement
 from torchbench_native.workflows.compare.layer_changes import add_layer_changes
 from torchbench_native.workflows.compare.verdicts import (

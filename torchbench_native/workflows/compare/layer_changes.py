@@ -1,7 +1,5 @@
 """Which layers account for the difference between two profiles."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from torchbench_native.errors import UsageError

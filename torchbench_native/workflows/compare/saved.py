@@ -1,24 +1,18 @@
 """`compare` on result files and logs, which were measured apart."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
-from torchbench_native.options import (
-    StoppingOptions,
-)
+from torchbench_native.options import StoppingOptions
 from torchbench_native.results import files
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.observer import parse_logs
 from torchbench_native.runtimes.recognition import model_file
-from torchbench_native.spec import (
-    source_of,
-)
+from torchbench_native.spec import source_of
 from torchbench_native.text import distinct, listed, storable
 from torchbench_native.workflows.compare.layer_changes import add_layer_changes
 from torchbench_native.workflows.compare.verdicts import (

@@ -1,14 +1,10 @@
 """Makes Comparisons, paired or not, and applies the gate to them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torchbench_native.options import (
-    StoppingOptions,
-)
+from torchbench_native.options import StoppingOptions
 from torchbench_native.results.model import Benchmark, Comparison
 from torchbench_native.results.notices import Notice
 from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio, unpaired_ratio

@@ -1,7 +1,5 @@
 """Builds each form and checks its outputs, every step in a process of its own."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import itertools
@@ -11,26 +9,17 @@ from dataclasses import dataclass, field
 
 from torchbench_native import protocol
 from torchbench_native.errors import BenchmarkError, UsageError
-from torchbench_native.options import (
-    FormatsOptions,
-)
+from torchbench_native.options import FormatsOptions
 from torchbench_native.processes.pool import ForkServer
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.results.cases import Conversion
 from torchbench_native.results.model import Run, Series
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.interface import Form
-from torchbench_native.spec import (
-    LOAD,
-    ModelSpec,
-    Observer,
-    make_spec,
-)
+from torchbench_native.spec import LOAD, ModelSpec, Observer, make_spec
 from torchbench_native.syntax.inputs import Inputs
 from torchbench_native.workflows import inspection
-from torchbench_native.workflows.benchmarks import (
-    machine,
-)
+from torchbench_native.workflows.benchmarks import machine
 from torchbench_native.workflows.compare import agreement
 from torchbench_native.workflows.formats.build_folder import BuildFolder
 from torchbench_native.workflows.formats.forms import EXTRAS, all_forms, with_their_sources

@@ -1,7 +1,5 @@
 """The whole of `formats`: build, check, start cold, time in turns, rank."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import dataclasses
@@ -15,10 +13,7 @@ from msgspec.structs import replace
 
 from torchbench_native.errors import BenchmarkError, ModelError, UsageError
 from torchbench_native.models.diagnosis import gist
-from torchbench_native.options import (
-    FormatsOptions,
-    StoppingOptions,
-)
+from torchbench_native.options import FormatsOptions, StoppingOptions
 from torchbench_native.processes.executors.cold import Cold
 from torchbench_native.processes.executors.forked import Forked
 from torchbench_native.processes.pool import WorkerPool
@@ -30,15 +25,10 @@ from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.rules.contenders import Contenders
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.sources.live import Live, inputs_saved_in
-from torchbench_native.spec import (
-    COLD_START,
-    ModelSpec,
-)
+from torchbench_native.spec import COLD_START, ModelSpec
 from torchbench_native.text import counted, listed, storable
 from torchbench_native.workflows import cold_start, inspection, run
-from torchbench_native.workflows.benchmarks import (
-    once_each,
-)
+from torchbench_native.workflows.benchmarks import once_each
 from torchbench_native.workflows.compare.interleaved import Interleaving
 from torchbench_native.workflows.formats import ranking
 from torchbench_native.workflows.formats.build_folder import BuildFolder

@@ -1,7 +1,5 @@
 """Which forms `formats` is to try. Each runtime's file describes its own."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 from torchbench_native.errors import UsageError

@@ -1,7 +1,5 @@
 """Which form is best for a cold start and for steady work, and when one overtakes the other."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Reads a suite file into its tasks, or says all that is wrong with it."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import math

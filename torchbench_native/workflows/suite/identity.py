@@ -1,7 +1,5 @@
 """What a case's result depends on, so that --resume takes nothing stale."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import functools

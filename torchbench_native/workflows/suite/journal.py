@@ -3,8 +3,6 @@
 A file is named SUITE.RUN.WRITER.jsonl. Each process writes its own, and locks it meanwhile.
 """
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import os

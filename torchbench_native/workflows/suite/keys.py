@@ -1,7 +1,5 @@
 """The keys of a suite file, which are the commands' flags, and how each one's value is read."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 import re

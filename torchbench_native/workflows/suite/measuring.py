@@ -1,7 +1,5 @@
 """Measures one group of cases. Whatever goes wrong with a model becomes its row."""
 
-from __future__ import annotations
-
 import dataclasses
 import signal
 import time

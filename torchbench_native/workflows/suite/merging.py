@@ -1,7 +1,5 @@
 """Finished cases into one Result, and that against an earlier one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 

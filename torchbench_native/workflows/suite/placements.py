@@ -1,7 +1,5 @@
 """Which cores and device each rank times on, and which cases need a host to themselves."""
 
-from __future__ import annotations
-
 import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

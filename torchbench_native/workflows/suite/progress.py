@@ -1,7 +1,5 @@
 """A line for each finished case, with an estimate of the time left."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Runs a suite: shares its cases out, saves each as it ends, and merges them."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

@@ -1,7 +1,5 @@
 """One model at several batch sizes and thread counts, and which of them is best."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import math

@@ -1,7 +1,5 @@
 """The cases of a suite or a sweep, and the groups in which they are measured."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass

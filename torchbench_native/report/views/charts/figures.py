@@ -1,7 +1,5 @@
 """Charts of figures: ratios, a cold start's phases, changes by layer, and history."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Sequence
 

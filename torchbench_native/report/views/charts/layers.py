@@ -1,7 +1,5 @@
 """The pie, and the data from which the page's script draws the table and the flame chart."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Charts of samples. A page's size does not grow with their number."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

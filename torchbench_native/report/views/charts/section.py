@@ -1,7 +1,5 @@
 """A chart as the page shows it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torchbench_native.report.document import Chart, Paragraph, Section

@@ -1,7 +1,5 @@
 """Charts of one figure against another: load against latency, and throughput curves."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 from collections.abc import Sequence

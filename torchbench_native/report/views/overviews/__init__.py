@@ -1,7 +1,5 @@
 """The one table that sums up a ranking of formats, a suite, a sweep or replicas."""
 
-from __future__ import annotations
-
 from torchbench_native.report.views.overviews.cases import of_cases
 from torchbench_native.report.views.overviews.formats import of_formats
 from torchbench_native.report.views.overviews.overview import Overview

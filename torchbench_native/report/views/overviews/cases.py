@@ -1,7 +1,5 @@
 """The cases of a suite or a sweep."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any

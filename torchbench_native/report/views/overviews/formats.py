@@ -1,7 +1,5 @@
 """The ranking of a model's forms."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Statement

@@ -1,7 +1,5 @@
 """A table with the statements that lead it, in words that every view uses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any

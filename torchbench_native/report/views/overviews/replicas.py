@@ -1,7 +1,5 @@
 """Replicas, beside one copy alone."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec.structs import replace
