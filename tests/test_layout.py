@@ -84,12 +84,13 @@ def test_the_coordinator_imports_no_torch(words):
 
 
 def elsewhere(*words):
-    """As on Windows, which lacks the most. Other packages are imported before the pretence."""
+    """As on Windows, which lacks the most. Other packages are imported first."""
     code = (
-        "import os, signal, sys, ctypes, multiprocessing.connection, shutil, subprocess, sysconfig\n"
-        "import jinja2, numpy, rich.console, tempfile, xlsxwriter\n"
+        "import os, signal, sys, ctypes, multiprocessing.connection, shutil, subprocess\n"
+        "import jinja2, numpy, rich.console, sysconfig, tempfile, xlsxwriter\n"
         "sys.platform = 'win32'; sys.modules.update(fcntl=None, resource=None, torch=None)\n"
-        "del signal.SIGHUP, signal.SIGPIPE, signal.SIGKILL, signal.SIGSTOP, ctypes.CDLL\n"
+        "del signal.SIGHUP, signal.SIGPIPE, signal.SIGKILL, signal.SIGSTOP\n"
+        "ctypes.CDLL.__init__ = None\n"
         "del os.fork, os.sched_getaffinity, os.geteuid, os.getloadavg, os.fdatasync, os.killpg\n"
     )
     command = [sys.executable, "-c", code + MAIN, *map(str, words)]

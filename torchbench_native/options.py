@@ -8,27 +8,17 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar
 
 from torchbench_native.errors import UsageError
-from torchbench_native.syntax import checks
-from torchbench_native.syntax.checks import whole
+from torchbench_native.syntax import checks, quantities
 from torchbench_native.syntax.inputs import Inputs, dtype_named, parse_inputs
-from torchbench_native.syntax.quantities import (
-    integer,
-    integers,
-    keyword_arguments,
-    percentage,
-    seconds,
-)
 
 DEFAULT_LOADS = 10
 MOST_PROCESSES = 1000
 RUN_SECONDS, COMPARE_SECONDS, PROFILE_SECONDS = 4, 10, 3
 # Where its memory happens to lie can make one instance of a model this much slower than another.
 INSTANCE_MARGIN = 0.05
-_MOST_STEPS = 100_000
 
 _MODEL_COMMANDS = "load run compare count profile trace formats"
 _TIMING = "run compare profile formats"
-_SWEPT = {"read": integers, "default": [None], "metavar": "N[,N...]"}
 
 
 @dataclass(frozen=True)
@@ -46,19 +36,28 @@ class Option:
     gather: Callable[[list[str]], Any] | None = None  # the texts of a flag that may be repeated
     only_for: Literal["calls", "loads"] | None = None
     unused_by: Collection[str] = ()  # more of a suite's measures that have no use for it
+    swept_by: Collection[str] = ()  # commands that take a list of its values
     only_a_flag: bool = False  # and neither a keyword nor a suite's key
     stored: bool = False  # among the settings of a benchmark of calls
     differs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by command
     name: str = ""
 
 
-def option(default: Any, help: str, commands: str = _MODEL_COMMANDS, **facts: Any) -> Any:
-    if facts.get("read") is integer:
-        facts["metavar"] = "N"
+def option(default: Any, help: str, commands: str = _MODEL_COMMANDS, /, **facts: Any) -> Any:
     described = {"option": Option(default, help, commands, **facts)}
     if isinstance(default, dict | Inputs):  # which a dataclass will not share
         return field(default_factory=type(default), metadata=described)
     return field(default=default, metadata=described)
+
+
+def _count(least: int, most: int) -> dict[str, Any]:
+    return {"metavar": "N", "read": quantities.integer, "check": checks.whole(least, most)}
+
+
+_SECONDS = {"metavar": "SECONDS", "read": quantities.seconds, "check": checks.seconds}
+_PERCENT = {"metavar": "PERCENT", "read": quantities.percentage}
+_REPEATED = {"gather": tuple, "check": checks.names}
+_SWEPT = {"read": quantities.integers, "default": [None], "metavar": "N[,N...]"}
 
 
 @dataclass(frozen=True)
@@ -76,60 +75,34 @@ class Group:
                 object.__setattr__(self, each.name, each.check(each.name, value))
 
 
+# fmt: off
 @dataclass(frozen=True)
 class SourceOptions(Group):
     """What a callable that builds the model is given."""
 
-    arguments: Mapping[str, Any] = option(
-        {},
-        "for the callable; repeatable",
-        metavar="NAME=VALUE",
-        flag="arg",
-        gather=keyword_arguments,
-    )
-    checkpoint: str | None = option(
-        None, "weights for the model that the callable builds", metavar="FILE"
-    )
+    arguments: Mapping[str, Any] = option({}, "for the callable; repeatable",
+        metavar="NAME=VALUE", flag="arg", gather=quantities.keyword_arguments)
+    checkpoint: str | None = option(None, "weights for the model that the callable builds",
+        metavar="FILE")
 
 
 @dataclass(frozen=True)
 class RuntimeOptions(Group):
     """What executes the model, and in which form."""
 
-    runtime: str | None = option(
-        None, "force the runtime (default: by the file's content)", metavar="jit|lite"
-    )
-    device: str | None = option(
-        None,
-        "cpu, cuda, cuda:1, ... (default: where the model was saved)",
-        check=lambda _, device: str(device),
-    )
+    runtime: str | None = option(None, "force the runtime (default: by the file's content)",
+        metavar="jit|lite")
+    device: str | None = option(None, "cpu, cuda, cuda:1, ... (default: where the model was saved)",
+        check=lambda _, device: str(device))
     mmap: bool = option(False, "map a torch.save file instead of reading it")
     allow_pickle: bool = option(False, "let a torch.save file run the code that it names")
-    dtype: str | None = option(
-        None,
-        "cast the model and its inputs: float16, bfloat16, ...",
-        "load run compare count profile trace",
-        check=lambda _, dtype: dtype_named(str(dtype), floating=True),
-        only_for="calls",
-        stored=True,
-    )
-    optimize: bool = option(
-        True,
-        "TorchScript's graph optimiser (default: true)",
-        "run compare profile trace",
-        only_for="calls",
-        unused_by=["count"],
-        stored=True,
-    )
-    compile: bool = option(
-        False,
-        "apply torch.compile",
-        "load run compare profile trace",
-        only_for="calls",
-        unused_by=["count"],
-        stored=True,
-    )
+    dtype: str | None = option(None, "cast the model and its inputs: float16, bfloat16, ...",
+        "load run compare count profile trace", only_for="calls", stored=True,
+        check=lambda _, dtype: dtype_named(str(dtype), floating=True))
+    optimize: bool = option(True, "TorchScript's graph optimiser (default: true)",
+        "run compare profile trace", only_for="calls", unused_by=["count"], stored=True)
+    compile: bool = option(False, "apply torch.compile",
+        "load run compare profile trace", only_for="calls", unused_by=["count"], stored=True)
     channels_last: bool = False
 
 
@@ -137,80 +110,34 @@ class RuntimeOptions(Group):
 class WorkloadOptions(Group):
     """What one sample does, and what the model is fed."""
 
-    inputs: Inputs = option(
-        Inputs(),
+    inputs: Inputs = option(Inputs(),
         "an argument: 1x3x224x224, ids=1x128:int64:0..30521, cat.jpg, ...; repeatable",
-        metavar="SPEC",
-        flag="input",
-        gather=parse_inputs,
-        only_for="calls",
-    )
-    batch_size: int | None = option(
-        None,
-        "the first dimension of the inputs",
-        read=integer,
-        check=whole(1, 1 << 24),
-        only_for="calls",
-        differs={"run": _SWEPT},
-    )
-    train: bool = option(
-        False,
-        "forward plus backward, in train mode",
-        "run compare count profile trace",
-        only_for="calls",
-    )
-    flush_l2: bool = option(
-        False,
-        "empty the accelerator's L2 cache before each call",
-        "run compare profile",
-        only_for="calls",
-        unused_by=["count", "cold"],
-        stored=True,
-    )
-    seed: int = option(
-        0, "for random inputs and weights", read=integer, check=whole(0, 2**63 - 1), stored=True
-    )
+        metavar="SPEC", flag="input", gather=parse_inputs, only_for="calls")
+    batch_size: int | None = option(None, "the first dimension of the inputs",
+        only_for="calls", swept_by=["run"], **_count(1, 1 << 24))
+    train: bool = option(False, "forward plus backward, in train mode",
+        "run compare count profile trace", only_for="calls")
+    flush_l2: bool = option(False, "empty the accelerator's L2 cache before each call",
+        "run compare profile", only_for="calls", unused_by=["count", "cold"], stored=True)
+    seed: int = option(0, "for random inputs and weights", stored=True, **_count(0, 2**63 - 1))
     print_output: bool = option(False, "print the first call's output", "run", only_a_flag=True)
-    allocator: str = option(
-        "default",
+    allocator: str = option("default",
         "hold malloc steady between loads: trim is like a first load, keep is the best case",
-        "load compare",
-        choices=("default", "trim", "keep"),
-        only_for="loads",
-    )
+        "load compare", choices=("default", "trim", "keep"), only_for="loads")
 
 
 @dataclass(frozen=True)
 class ExecutorOptions(Group):
     """The process that the model runs in."""
 
-    threads: int | None = option(
-        None,
-        "torch's intra-op threads",
-        read=integer,
-        check=whole(1, 4096),
-        unused_by=["load", "count"],
-        differs={"run": _SWEPT, "formats": _SWEPT},
-    )
-    imports: tuple[str, ...] = option(
-        (),
-        "import this first, for its custom operators; repeatable",
-        metavar="MODULE",
-        flag="import",
-        gather=tuple,
-        check=checks.names,
-    )
-    libraries: tuple[str, ...] = option(
-        (),
-        "load custom operators from this library; repeatable",
-        metavar="FILE.so",
-        flag="library",
-        gather=tuple,
-        check=checks.names,
-    )
-    python: str | None = option(
-        None, "measure in this other interpreter or environment", metavar="PATH"
-    )
+    threads: int | None = option(None, "torch's intra-op threads",
+        unused_by=["load", "count"], swept_by=["run", "formats"], **_count(1, 4096))
+    imports: tuple[str, ...] = option((), "import this first, for its custom operators; repeatable",
+        metavar="MODULE", flag="import", **_REPEATED)
+    libraries: tuple[str, ...] = option((), "load custom operators from this library; repeatable",
+        metavar="FILE.so", flag="library", **_REPEATED)
+    python: str | None = option(None, "measure in this other interpreter or environment",
+        metavar="PATH")
     folder: str | None = None  # the worker's working folder, if not ours
     search_path: tuple[str, ...] = ()  # the caller's sys.path, for a model that it pickled
 
@@ -219,70 +146,30 @@ class ExecutorOptions(Group):
 class StoppingOptions(Group):
     """How much to measure, and what counts as an answer."""
 
-    iterations: int | None = option(
-        None,
-        "exactly this many timed calls of each thing measured",
-        f"load {_TIMING}",
-        read=integer,
+    iterations: int | None = option(None, "exactly this many timed calls of each thing measured",
+        f"load {_TIMING}", flag="iter", metavar="N", read=quantities.integer,
         check=checks.runs("main"),
-        flag="iter",
-        differs={"load": {"default": DEFAULT_LOADS, "help": "loads (default: {default})"}},
-    )
-    warmup: int | None = option(
-        None,
+        differs={"load": {"default": DEFAULT_LOADS, "help": "loads (default: {default})"}})
+    warmup: int | None = option(None,
         "exactly this many warm-up calls in each process (default: until steady)",
-        _TIMING,
-        read=integer,
-        check=checks.runs("warm up"),
-    )
-    processes: int | None = option(
-        None,
-        "exactly this many processes",
-        "run compare formats",
-        read=integer,
-        check=whole(1, MOST_PROCESSES),
-        unused_by=["profile"],
-    )
-    max_time: float | None = option(
-        None,
+        _TIMING, metavar="N", read=quantities.integer, check=checks.runs("warm up"))
+    processes: int | None = option(None, "exactly this many processes",
+        "run compare formats", unused_by=["profile"], **_count(1, MOST_PROCESSES))
+    max_time: float | None = option(None,
         "stop timing after this long (default: {budget}, more for a slow model)",
-        _TIMING,
-        metavar="SECONDS",
-        read=seconds,
-        check=checks.seconds,
-    )
-    precision: float = option(
-        0.01,
+        _TIMING, **_SECONDS)
+    precision: float = option(0.01,
         "stop once the interval is this narrow (default: {default:.0%})",
-        "run compare formats",
-        metavar="PERCENT",
-        read=percentage,
-        check=checks.share,
-    )
-    margin: float = option(
-        0.01,
-        "a smaller difference counts as none (default: {default:.0%})",
-        "compare formats",
-        metavar="PERCENT",
-        read=percentage,
-        check=checks.share,
-        differs={"formats": {"default": INSTANCE_MARGIN}},
-    )
-    fail_if_slower: float | None = option(
-        None,
+        "run compare formats", check=checks.share, **_PERCENT)
+    margin: float = option(0.01, "a smaller difference counts as none (default: {default:.0%})",
+        "compare formats", check=checks.share, differs={"formats": {"default": INSTANCE_MARGIN}},
+        **_PERCENT)
+    fail_if_slower: float | None = option(None,
         "exit with 1 if anything is shown to be slower than its baseline by more than this",
-        "compare suite",
-        metavar="PERCENT",
-        read=percentage,
-        only_a_flag=True,
-    )
-    timeout: float | None = option(
-        600.0,
+        "compare suite", only_a_flag=True, **_PERCENT)
+    timeout: float | None = option(600.0,
         "give up on a load, call, build or trace that takes this long (default: {default:g})",
-        metavar="SECONDS",
-        read=seconds,
-        check=checks.seconds,
-    )
+        **_SECONDS)
     # Called with the share that is done, only while no sample is being taken.
     progress: Callable[[float], None] | None = None
     family: int = 1  # how many verdicts, here and elsewhere, share the 5% chance of an error
@@ -296,26 +183,16 @@ class StoppingOptions(Group):
 
 
 def _steps(default: int, least: int, help: str) -> Any:
-    return option(
-        default,
-        f"{help} (default: {default})",
-        "trace",
-        read=integer,
-        check=whole(least, _MOST_STEPS),
-    )
+    return option(default, f"{help} (default: {default})", "trace", **_count(least, 100_000))
 
 
 @dataclass(frozen=True)
 class TraceOptions(Group):
     """torch.profiler's schedule, and where the batches come from."""
 
-    log_dir: str = option(
-        "traces", "(default: {default})", "trace", metavar="DIR", flag="tb-log-dir"
-    )
-    # A Factory, or the caller's own loader.
-    data: object = option(
-        None, "gives a DataLoader, a Dataset or an iterable", "trace", metavar="MODULE:CALLABLE"
-    )
+    log_dir: str = option("traces", "(default: traces)", "trace", metavar="DIR", flag="tb-log-dir")
+    data: object = option(None, "gives a DataLoader, a Dataset or an iterable",
+        "trace", metavar="MODULE:CALLABLE")  # a Factory, or the caller's own loader
     wait: int = _steps(1, 0, "steps before the profiler starts")
     warmup: int = _steps(1, 0, "steps with it running, which are thrown away")
     active: int = _steps(3, 1, "steps that are recorded")
@@ -331,25 +208,17 @@ class TraceOptions(Group):
 class FormatsOptions(Group):
     """Which forms `formats` builds, and how it checks them."""
 
-    only: Sequence[str] = option(
-        (), "try only these, of {forms}", "formats", metavar="A[,B...]", gather=tuple
-    )
-    also: Sequence[str] = option(
-        (), "try each in these, of {extras}", "formats", metavar="A[,B...]", gather=tuple
-    )
-    keep: str | None = option(
-        None, "save the built files here, and reuse them", "formats", metavar="DIR"
-    )
-    tolerance: float | None = option(
-        None,
-        "how far outputs may differ (default: 0.1%, and 5% in bfloat16)",
-        "formats",
-        metavar="PERCENT",
-        read=percentage,
-    )
-    starts: int | None = option(
-        None, "cold starts of each (default: 1 to 3)", "formats", read=integer, check=whole(1, 1000)
-    )
+    only: Sequence[str] = option((), "try only these, of {forms}",
+        "formats", metavar="A[,B...]", **_REPEATED)
+    also: Sequence[str] = option((), "try each in these, of {extras}",
+        "formats", metavar="A[,B...]", **_REPEATED)
+    keep: str | None = option(None, "save the built files here, and reuse them",
+        "formats", metavar="DIR")
+    tolerance: float | None = option(None,
+        "how far outputs may differ (default: 0.1%, and 5% in bfloat16)", "formats", **_PERCENT)
+    starts: int | None = option(None, "cold starts of each (default: 1 to 3)",
+        "formats", **_count(1, 1000))
+# fmt: on
 
 
 MODEL_GROUPS = (SourceOptions, RuntimeOptions, WorkloadOptions, ExecutorOptions)
@@ -357,16 +226,16 @@ GROUPS = (*MODEL_GROUPS, StoppingOptions, TraceOptions, FormatsOptions)
 AnyGroup = TypeVar("AnyGroup", bound=Group)
 
 
-def options_in(*groups: type[Group], command: str | None = None) -> list[Option]:
+def options_in(*groups: type[Group], command: str = "") -> list[Option]:
     """All of them; or those that a command takes, as it takes them."""
     found = []
     for each in (each for group in groups for each in fields(group) if each.metadata):
         known = each.metadata["option"]
-        if command is None or command in known.commands.split():
-            flag = known.flag or each.name.replace("_", "-")
-            found.append(
-                replace(known, name=each.name, flag=flag, **known.differs.get(command, {}))
-            )
+        own = {"name": each.name, "flag": known.flag or each.name.replace("_", "-")}
+        if command in known.swept_by:
+            own |= {**_SWEPT, "help": f"{known.help}; several are each measured"}
+        if not command or command in known.commands.split():
+            found.append(replace(known, **own, **known.differs.get(command, {})))
     return found
 
 

@@ -1,3 +1,6 @@
+import io
+import re
+
 import pytest
 from results_zoo import NASTY
 
@@ -47,3 +50,12 @@ def test_the_terminal_aligns_wide_characters_and_obeys_no_markup():
         "\u6a21\u578b           1",
         "[bold]:tada:  22",
     ]
+
+
+def test_a_terminal_gets_the_same_text_with_styles(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    stream, drawn = io.StringIO(), document(lambda n: f"[red]{n}" + "x" * 100)
+    assert terminal.render(drawn, stream) == terminal.render(drawn)
+    stream.isatty = lambda: True
+    styled = terminal.render(drawn, stream)
+    assert "\x1b[1m" in styled and re.sub(r"\x1b\[[01]m", "", styled) == terminal.render(drawn)

@@ -83,9 +83,10 @@ def _print(
             outputs.render(result, flags.format, view.threshold_ns if view else None)
         )
     else:
+        observed = getattr(flags, "report_pep", False)
         with outputs.explaining("table"):
-            summary = terminal.render(result)
-        if getattr(flags, "report_pep", False):
+            summary = terminal.render(result, sys.stderr if observed else sys.stdout)
+        if observed:
             sys.stdout.write(lines + closing)
         else:
             sys.stdout.write(summary + closing)

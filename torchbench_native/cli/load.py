@@ -24,6 +24,7 @@ def execute(flags: argparse.Namespace) -> int:
 
     with measuring(flags) as (options, pool):
         pool.start_ahead(spec := spec_from(flags))
+        # These are imported while the worker starts.
         from torchbench_native.workflows.cold_start import cold_start
         from torchbench_native.workflows.load import load
 

@@ -1,6 +1,8 @@
 """Picks the command, and turns each failure into a sentence and an exit status."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -77,6 +79,18 @@ def _stopping_like_ctrl_c(name: str) -> Iterator[None]:
         signal.signal(number, signal.SIG_DFL)
 
 
+@contextlib.contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Imports make many objects and no garbage. Scanning them took a sixth of a short command."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # or the interpreter would scan them once more as it ends
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 def _fail(message: str, status: int, details: Sequence[str] = ()) -> int:
     print(*map(inert, [message, *details]), sep="\n  ", file=sys.stderr)
     return status
@@ -87,7 +101,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _stopping_like_ctrl_c("SIGTERM"), _stopping_like_ctrl_c("SIGHUP"):
+        with (
+            _collecting_rarely(),
+            _stopping_like_ctrl_c("SIGTERM"),
+            _stopping_like_ctrl_c("SIGHUP"),
+        ):
             return _dispatch([word for word in words if word != "--debug"])
     except KeyboardInterrupt as stop:
         return _fail("Interrupted.", 128 + int(stop.args[0] if stop.args else signal.SIGINT))

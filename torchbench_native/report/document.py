@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from torchbench_native.results.notices import Notice
 
 
-@dataclass
-class Paragraph:
+class Paragraph(Struct):
     """A `detail` explains what stands above it."""
 
     text: str
@@ -19,14 +19,13 @@ class Paragraph:
     wraps: bool = True  # a path must stay in one piece
 
 
-@dataclass
-class Statement:
+class Statement(Struct):
     """An answer, and how sure it is."""
 
     subject: str  # the user's own name for it
     figure: str
     certainty: str
-    details: list[str] = field(default_factory=list)
+    details: list[str] = []
     verdict: str = ""
 
     def __str__(self) -> str:
@@ -34,22 +33,19 @@ class Statement:
         return f"{said} ({self.certainty})" if self.certainty else said
 
 
-@dataclass
-class Answer:
+class Answer(Struct):
     """The statements that a reader came for."""
 
     statements: Sequence[Statement]
 
 
-@dataclass
-class Notes:
+class Notes(Struct):
     """A result's notices."""
 
     notices: Sequence[Notice]
 
 
-@dataclass
-class Table:
+class Table(Struct):
     """Cells that are text already. A row may leave its last ones out."""
 
     header: Sequence[str]  # or none
@@ -71,8 +67,7 @@ class Table:
         return Table([*self.header, "note"], rows, self.numbers)
 
 
-@dataclass
-class Facts:
+class Facts(Struct):
     """Names and values, under a title that folds them away."""
 
     title: str
@@ -80,16 +75,14 @@ class Facts:
     folded: bool = True
 
 
-@dataclass
-class Chart:
+class Chart(Struct):
     """`kind` names a macro in renderers/assets/charts.html. Only the HTML page draws it."""
 
     kind: str
     data: dict[str, Any]
 
 
-@dataclass
-class Section:
+class Section(Struct):
     """Blocks that belong together, set apart from those before them."""
 
     blocks: Sequence[Block]
@@ -102,8 +95,7 @@ class Section:
 Block = Paragraph | Answer | Notes | Table | Facts | Chart | Section
 
 
-@dataclass
-class Document:
+class Document(Struct):
     """The title, the byline and the footer are for a medium that has a frame round its text."""
 
     blocks: Sequence[Block]

@@ -6,8 +6,7 @@ import contextlib
 import os
 import pkgutil
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from torchbench_native.errors import UsageError
 from torchbench_native.text import storable
@@ -16,8 +15,7 @@ if TYPE_CHECKING:
     from torchbench_native.results.model import Result
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(NamedTuple):
     """A format. Its functions are named as `module:function`, within the package."""
 
     suffix: str

@@ -1,7 +1,7 @@
 """A result as a command prints it."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TextIO
 
 from torchbench_native.report.document import Document, Notes
 from torchbench_native.report.renderers import terminal
@@ -10,8 +10,8 @@ from torchbench_native.results.layer_views import View
 from torchbench_native.results.model import Result
 
 
-def render(result: Result) -> str:
-    return terminal.render(summary.document(result))
+def render(result: Result, stream: TextIO | None = None) -> str:
+    return terminal.render(summary.document(result), stream)
 
 
 def notices(result: Result) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
@@ -72,8 +72,7 @@ def parts(whole: Result) -> list[tuple[str, Result]]:
     return list(found.items())
 
 
-@dataclass
-class Point:
+class Point(Struct):
     """One result's measurement in a history."""
 
     origin: Origin
@@ -88,8 +87,7 @@ class Point:
         return self.origin.result
 
 
-@dataclass
-class History:
+class History(Struct):
     """One benchmark over several results, oldest first."""
 
     title: str

@@ -2,8 +2,9 @@
 
 import math
 import re
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from torchbench_native.text import storable
 
@@ -28,15 +29,14 @@ class DamagedRecordError(Exception):
     """Says what is wrong with a record."""
 
 
-@dataclass
-class Row:
+class Row(Struct):
     """One measurement of a record."""
 
     type: str
     metric: str
     unit: str
     value: float | None = None
-    extras: dict[str, Any] = field(default_factory=dict)
+    extras: dict[str, Any] = {}
     # "record" for what FAI-PEP would read; "derived" or "footer" for what we work out ourselves.
     origin: str = "record"
 

@@ -4,9 +4,9 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import msgspec
+from msgspec import Struct
 
 from torchbench_native.results.observer_rows import DamagedRecordError, Row, number, rows_of
 
@@ -22,8 +22,7 @@ _AS_LATIN_1 = "torchbench_native.latin-1"
 codecs.register_error(_AS_LATIN_1, lambda bad: (chr(bad.object[bad.start]), bad.start + 1))  # type: ignore[arg-type]
 
 
-@dataclass
-class Footer:
+class Footer(Struct):
     """The benchmark binaries' last line."""
 
     unit: str
@@ -31,15 +30,14 @@ class Footer:
     per_second: float
 
 
-@dataclass
-class Damage:
+class Damage(Struct):
     """A record that cannot be used."""
 
     line: int
     reason: str
 
 
-class PlainRow(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class PlainRow(Struct, forbid_unknown_fields=True, gc=False):
     """A record with a value and nothing more."""
 
     type: str

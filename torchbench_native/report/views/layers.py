@@ -1,11 +1,10 @@
 """The blocks that show a count, a profile or a trace in detail."""
 
-import statistics
 from collections.abc import Callable, Sequence
 
 from torchbench_native.report.document import Block, Paragraph, Section, Table
 from torchbench_native.report.views.layer_rows import macs_of, unasked
-from torchbench_native.report.views.statistics import uncertainty
+from torchbench_native.report.views.statistics import mean_of, uncertainty
 from torchbench_native.results.layer_views import parents_of
 from torchbench_native.results.layers import Counts, Layer
 from torchbench_native.results.model import Benchmark
@@ -182,11 +181,11 @@ def trace(benchmark: Benchmark) -> list[Block]:
     if not benchmark.series:
         return [Paragraph("The ranges were emitted for Nsight.", detail=True)]
     step, *parts = benchmark.series
-    write = step.writer(whole := statistics.fmean(step.samples))
+    write = step.writer(whole := mean_of(step))
     extent = span(min(step.samples), max(step.samples), write)
     rows.append(["step", write(whole), f"traced; mean of {len(step.samples)}, from {extent}"])
     for part in parts:
-        mean = statistics.fmean(part.samples)
+        mean = mean_of(part)
         rows.append([_STEP_PARTS[part.phase], write(mean), f"{mean / whole:.1%}"])
     peaks = {
         "peak memory": metrics.get("peak_bytes"),

@@ -41,6 +41,10 @@ def every_phase(benchmark: Benchmark) -> list[Row]:
     return rows
 
 
+def mean_of(series: Series | None) -> float:
+    return summary.mean if series and (summary := series.summary) else 0.0
+
+
 def median_of(benchmark: Benchmark, phase: str) -> float | None:
     series = benchmark.phase(phase)
     return summary.p50 if series and (summary := series.summary) else None

@@ -1,10 +1,15 @@
 """The blocks that show loads, cold starts, calls and logs in detail."""
 
-import statistics
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Block, Paragraph, Table
-from torchbench_native.report.views.statistics import Row, median_of, sparkline, uncertainty
+from torchbench_native.report.views.statistics import (
+    Row,
+    mean_of,
+    median_of,
+    sparkline,
+    uncertainty,
+)
 from torchbench_native.results.model import COLD_PHASES, Benchmark, Series
 from torchbench_native.stats.order import median
 from torchbench_native.text import Writer, counted, duration, figure, size, span, time_writer
@@ -27,10 +32,6 @@ def cold_label(phase: str) -> str:
 
 def _details(lines: Sequence[str]) -> list[Block]:
     return [Paragraph(line, detail=True) for line in lines]
-
-
-def _mean(series: Series | None) -> float:
-    return statistics.fmean(series.samples) if series and series.samples else 0.0
 
 
 def _why_loads_take_so_long(benchmark: Benchmark, typical: float, write: Writer) -> Rows:
@@ -91,7 +92,7 @@ def cold_start(benchmark: Benchmark) -> list[Block]:
 
     def row(label: str, series: Series) -> list[str]:
         spread = span(min(series.samples), max(series.samples), write) if series.runs[1:] else ""
-        return [label, write(_mean(series)), spread]
+        return [label, write(mean_of(series)), spread]
 
     last, answer = "load", "= model loaded"
     if benchmark.phase("first_forward"):
@@ -103,8 +104,8 @@ def cold_start(benchmark: Benchmark) -> list[Block]:
         if phase == last:
             rows.append(row(answer, benchmark.series[0]))
     total, wall = (
-        sum(_mean(benchmark.phase(p)) for p in COLD_PHASES),
-        _mean(benchmark.phase("wall")),
+        sum(mean_of(benchmark.phase(p)) for p in COLD_PHASES),
+        mean_of(benchmark.phase("wall")),
     )
     rows.append(["= all phases", write(total), f"{write(wall)} seen from outside"])
     if (steady := median_of(benchmark, "forward")) is not None:

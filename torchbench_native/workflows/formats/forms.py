@@ -17,8 +17,8 @@ def all_forms() -> dict[str, Form]:
     return {form.name: form for runtime in RUNTIMES for form in runtime.forms}
 
 
-def chosen(words: str | Sequence[str], known: Collection[str], flag: str) -> list[str]:
-    text = (words if isinstance(words, str) else ",".join(words)).lower().replace("_", "-")
+def chosen(words: Sequence[str], known: Collection[str], flag: str) -> list[str]:
+    text = ",".join(words).lower().replace("_", "-")
     names = (
         text.replace("bf16", "bfloat16").replace("torchscript", "traced").replace(",", " ").split()
     )

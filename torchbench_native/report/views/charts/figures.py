@@ -1,11 +1,11 @@
 """Charts of figures: ratios, a cold start's phases, changes by layer, and history."""
 
-import statistics
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Section
 from torchbench_native.report.views.charts.axes import Axis, Unit
 from torchbench_native.report.views.charts.section import chart_section
+from torchbench_native.report.views.statistics import mean_of
 from torchbench_native.report.views.timings import cold_label
 from torchbench_native.results.combined import History
 from torchbench_native.results.layers import LayerChange
@@ -43,7 +43,7 @@ def ratios(comparisons: Sequence[Comparison]) -> Section:
 def waterfall(benchmark: Benchmark, label: str) -> Section:
     """Means, since those add up."""
     phases = [s for name in COLD_PHASES if (s := benchmark.phase(name)) and s.samples]
-    means = [statistics.fmean(series.samples) for series in phases]
+    means = [mean_of(series) for series in phases]
     axis = Axis(0, 1.02 * sum(means), Unit.suiting(sum(means), "ns"))
     rows, start, answered = [], 0.0, 0.0
     for series, mean in zip(phases, means, strict=True):

@@ -1,8 +1,9 @@
 """A table with the statements that lead it, in words that every view uses."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from torchbench_native.report.document import Statement, Table
 from torchbench_native.text import duration, figure, scaled, size
@@ -24,14 +25,13 @@ NUMBERS: dict[str, tuple[Callable[[Any], str], str]] = {
 }
 
 
-@dataclass
-class Overview:
+class Overview(Struct):
     """Every row has the same keys, which are the columns. Numbers are still numbers."""
 
     title: str
     statements: list[Statement]
     rows: list[dict[str, Any]]
-    remarks: list[str] = field(default_factory=list)
+    remarks: list[str] = []
     in_title: Collection[str] = ()  # columns that are the same in every row
     slower: Collection[int] = ()  # rows with that verdict
 
