@@ -1,4 +1,4 @@
-"""The rules of docs/development.md that import-linter cannot see."""
+"""The rules of docs/architecture.md that import-linter cannot see."""
 
 import ast
 import re
