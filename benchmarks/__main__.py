@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 NAMES = (
     *("verdicts", "coverage", "timer", "loading", "cold", "memory", "damage", "profiling"),
     *("layers", "tracing", "formats", "suites", "startup", "parsing", "reports", "building"),
-    "gpu",
+    *("release", "gpu"),
 )
 WITH_TORCHVISION = {"profiling": ROOT / ".venv-models/bin/python"}
 QUIET = {"KINETO_LOG_LEVEL": "6"}  # torch.profiler logs every start and stop
