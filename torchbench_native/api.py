@@ -39,8 +39,10 @@ def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
         if kwargs:
             raise TypeError("kwargs cannot go with a shape; pass inputs as a tuple of values")
         return parse_inputs([inputs])
-    args = () if inputs is None else inputs if isinstance(inputs, tuple) else (inputs,)
-    return Inputs(args, dict(kwargs or {}), given=inputs is not None or kwargs is not None)
+    if inputs is None:
+        return Inputs((), dict(kwargs or {}), given=kwargs is not None)
+    args = inputs if isinstance(inputs, tuple) else (inputs,)
+    return Inputs(args, dict(kwargs or {}), given=True)
 
 
 def _spec(command: str, model: object, inputs: object, settings: Mapping[str, Any]) -> ModelSpec:
@@ -125,9 +127,8 @@ def profile(
 ) -> Result:
     """Measures the time, arithmetic and memory of each layer: see `Result.layers`."""
     options = StoppingOptions(iterations, warmup, max_time=max_time)
-    return layer_workflows.profile(
-        [_spec("profile", model, inputs, settings)], options, None, limits
-    )
+    spec = _spec("profile", model, inputs, settings)
+    return layer_workflows.profile([spec], options, None, limits)
 
 
 def trace(

@@ -11,6 +11,7 @@ from torchbench_native._native import core
 from torchbench_native.errors import UsageError
 from torchbench_native.host.analysis.memory import gauge_for
 from torchbench_native.host.analysis.observation import Observation, make_recorder, recording
+from torchbench_native.host.analysis.outline import Marks
 from torchbench_native.host.analysis.times import Times
 from torchbench_native.host.instance import torch_setup
 from torchbench_native.models import torch_private, trees
@@ -43,10 +44,8 @@ class Profiler:
 
     def __init__(self, model: torch.nn.Module, *, operators: bool = False) -> None:
         if not isinstance(model, torch.nn.Module):
-            raise UsageError(
-                f"Profiler takes a module, not {type(model).__name__}.",
-                "Give anything else to profile(model, inputs).",
-            )
+            cause = f"Profiler takes a module, not {type(model).__name__}."
+            raise UsageError(cause, "Give anything else to profile(model, inputs).")
         self._model, self._operators = model, operators
         self._result: Result | None = None
         self._finished = False
@@ -54,18 +53,14 @@ class Profiler:
     def __enter__(self) -> Profiler:
         model = self._model
         if torch_private.holds_compiled_code(model):
-            raise UsageError(
-                "Observing the modules inside torch.compile would make it compile other code.",
-                "Profile the eager model, or call profile(model, inputs) for its operators.",
-            )
+            cause = "Observing the modules inside torch.compile would make it compile other code."
+            advice = "Profile the eager model, or call profile(model, inputs) for its operators."
+            raise UsageError(cause, advice)
         devices = (tensor.device for tensor in [*model.parameters(), *model.buffers()])
         self._device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
-        self._observation = Observation(
-            torch_private.type_name(model),
-            model,
-            call_root=self._call,
-            marks="always" if self._keeps_spans else "never",
-        )
+        name = torch_private.type_name(model)
+        marks: Marks = "always" if self._keeps_spans else "never"
+        self._observation = Observation(name, model, call_root=self._call, marks=marks)
         self._timing_operators = self._operators or self._observation.no_paths is not None
         outline = self._observation.outline
         self._recorder = make_recorder(outline, self._timing_operators, self._device)

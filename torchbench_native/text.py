@@ -79,9 +79,10 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 def distinct(names: Sequence[str]) -> list[str]:
     taken: dict[str, None] = {}
     for name in names:
-        free = next(
-            n for i in range(len(names)) if (n := f"{name} ({i + 1})" if i else name) not in taken
-        )
+        free, number = name, 1
+        while free in taken:
+            number += 1
+            free = f"{name} ({number})"
         taken[free] = None
     return list(taken)
 

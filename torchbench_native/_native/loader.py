@@ -20,16 +20,6 @@ _SPARE_VARIABLE = "TORCHBENCH_NATIVE_SPARE_CACHE"
 OLDEST_TORCH = (2, 9)
 
 
-def _usual_folder() -> Path:
-    import platformdirs
-
-    return platformdirs.user_cache_path("torchbench_native")
-
-
-def _spare_folder() -> Path:
-    return Path(tempfile.gettempdir(), f"torchbench_native-{os.geteuid()}")
-
-
 def _is_ours_alone(folder: Path) -> bool:
     """Anyone may make a folder of that name among the temporary files, and we run what is in it."""
     try:
@@ -51,7 +41,10 @@ def _folders() -> tuple[Path, Path | None]:
     if chosen := os.environ.get(CACHE_VARIABLE):
         spare = os.environ.get(_SPARE_VARIABLE)
         return Path(chosen).expanduser().absolute(), Path(spare) if spare else None
-    return _usual_folder(), _spare_folder()
+    import platformdirs
+
+    usual = platformdirs.user_cache_path("torchbench_native")
+    return usual, Path(tempfile.gettempdir(), f"torchbench_native-{os.geteuid()}")
 
 
 def cache_folder() -> Path:
@@ -63,15 +56,11 @@ def require_torch() -> None:
     try:
         import torch
     except ImportError as error:
-        raise BuildError(
-            f"torch cannot be imported by {sys.executable} ({error}).",
-            "Run `pip install torch` there.",
-        ) from error
+        cause = f"torch cannot be imported by {sys.executable} ({error})."
+        raise BuildError(cause, "Run `pip install torch` there.") from error
     if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < OLDEST_TORCH:
-        raise BuildError(
-            f"torch {torch.__version__} is too old.",
-            "Install torch {}.{} or newer.".format(*OLDEST_TORCH),
-        )
+        advice = "Install torch {}.{} or newer.".format(*OLDEST_TORCH)
+        raise BuildError(f"torch {torch.__version__} is too old.", advice)
 
 
 def find() -> Path | None:
@@ -113,10 +102,8 @@ def writable_cache() -> Path:
                 spare.mkdir(mode=0o700, exist_ok=True)
             if _is_ours_alone(spare):
                 return spare
-        raise BuildError(
-            f"The build cache {folder} cannot be written ({error.strerror}).",
-            f"Set {CACHE_VARIABLE} to a folder that can.",
-        ) from error
+        cause = f"The build cache {folder} cannot be written ({error.strerror})."
+        raise BuildError(cause, f"Set {CACHE_VARIABLE} to a folder that can.") from error
     return folder
 
 
@@ -135,10 +122,8 @@ def _compile(folder: Path, log: Path) -> None:
         return
     lines = log.read_text(errors="replace").splitlines() or ["no output"]
     cause = next((line for line in lines if "error:" in line), lines[-1]).strip()
-    raise BuildError(
-        f"The native timer did not compile: {cause[:300]}.",
-        f"It needs a C++20 compiler (GCC 11 or newer); the whole output is in {log}.",
-    )
+    advice = f"It needs a C++20 compiler (GCC 11 or newer); the whole output is in {log}."
+    raise BuildError(f"The native timer did not compile: {cause[:300]}.", advice)
 
 
 def open_extension() -> ModuleType:
@@ -149,7 +134,6 @@ def open_extension() -> ModuleType:
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     except ImportError as error:
-        raise BuildError(
-            f"The native timer cannot be opened: {error}.", f"Delete {path} to have it built again."
-        ) from error
+        cause = f"The native timer cannot be opened: {error}."
+        raise BuildError(cause, f"Delete {path} to have it built again.") from error
     return module

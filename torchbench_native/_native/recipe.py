@@ -32,17 +32,11 @@ def _files() -> list[Path]:
     return sorted(path for path in found if path.suffix in (".cpp", ".h"))
 
 
-def _uses_cxx11_abi() -> bool:
-    import torch
-
-    return bool(torch.compiled_with_cxx11_abi())
-
-
 def module_name() -> str:
     """Changes with all that the binary depends on, so a stale one is never opened."""
     import torch
 
-    build = (str(torch.__version__), torch.version.git_version, _uses_cxx11_abi())
+    build = (str(torch.__version__), torch.version.git_version, torch.compiled_with_cxx11_abi())
     digest = hashlib.sha256(repr((build, sysconfig.get_config_var("SOABI"), FLAGS)).encode())
     for path in _files():
         digest.update(path.name.encode() + path.read_bytes())
@@ -108,7 +102,7 @@ def describe() -> dict[str, str]:
         "includes": ";".join(map(str, includes)),
         "python_include": sysconfig.get_path("include"),
         "libraries": str(home / "lib"),
-        "abi": str(int(_uses_cxx11_abi())),
+        "abi": str(int(torch.compiled_with_cxx11_abi())),
     }
 
 

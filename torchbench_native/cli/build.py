@@ -2,12 +2,6 @@
 
 import argparse
 
-from torchbench_native.cli.parser import Parser
-
-
-def add_flags(parser: Parser) -> None:
-    """It has none."""
-
 
 def execute(flags: argparse.Namespace) -> int:
     from torchbench_native.processes.worker import Worker

@@ -12,9 +12,7 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from torchbench_native.cli import delivery
-from torchbench_native.cli.flags import add_options, spec_from
-from torchbench_native.cli.measuring import measuring
+from torchbench_native.cli import delivery, measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.options import COMPARE_SECONDS, MODEL_GROUPS, StoppingOptions, options_in
@@ -34,7 +32,7 @@ def add_flags(parser: Parser) -> None:
     add("--phase", metavar="forward|load", help="what to time (default: forward)")
     parser.add_switch("--isolate", "give each candidate its own process")
     parser.add_switch("--layers", "also show which layers account for the difference")
-    add_options(parser, "compare", budget=COMPARE_SECONDS)
+    measuring.add_options(parser, "compare", budget=COMPARE_SECONDS)
     delivery.add_flags(parser)
 
 
@@ -43,14 +41,14 @@ def _candidate(text: str, common: argparse.Namespace) -> ModelSpec:
 
     model, *own = [text] if os.path.exists(text) else re.split(r"@(?=[a-z][\w-]*(?:=|@|$))", text)
     parser = Parser("torchbench-native compare", None)
-    add_options(parser, "compare", *MODEL_GROUPS)
+    measuring.add_options(parser, "compare", *MODEL_GROUPS)
     parser.add_argument("--name")
     name = re.sub(rf"(@arg=[\w.]*{SECRET_NAME}=)[^@]*", r"\1(hidden)", text)
     # Its own flags go on top of the common ones, except that its own inputs replace theirs.
     start = {**vars(common), "inputs": [], "name": storable(name) if own else None}
     flags = parser.read([f"--{flag}" for flag in own], argparse.Namespace(**start))
     flags.inputs = flags.inputs or common.inputs
-    return spec_from(flags, model, name=flags.name)
+    return measuring.spec_from(flags, model, name=flags.name)
 
 
 def _given_for_models(flags: argparse.Namespace) -> list[str]:
@@ -85,7 +83,7 @@ def execute(flags: argparse.Namespace) -> int:
         raise UsageError("--demo takes the place of the candidates.", "Leave one or the other out.")
     candidates = [str(DEMO)] * 2 if flags.demo else flags.candidates
     holds = {"samples", "profile"} if flags.layers else {"samples"}
-    with measuring(flags, holds, candidates) as (options, pool):
+    with measuring.session(flags, holds, candidates) as (options, pool):
         result = _compare(candidates, flags, options, pool)
     delivery.deliver(result, flags)
     return delivery.exit_status(result)

@@ -23,22 +23,11 @@ _GATE_TRIPPED = 1
 
 
 def add_flags(parser: Parser) -> None:
-    printable = [name for name in outputs.OUTPUTS if name != "xlsx"]
-    parser.add_argument(
-        "--format",
-        choices=printable,
-        default="table",
-        metavar="FORMAT",
-        help=f"of standard output: {', '.join(printable)}",
-    )
-    parser.add_argument(
-        "-o",
-        "--output",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help=f"also save to FILE, in the format of its suffix: {outputs.SUFFIXES}; repeatable",
-    )
+    add, printable = parser.add_argument, [name for name in outputs.OUTPUTS if name != "xlsx"]
+    help = f"of standard output: {', '.join(printable)}"
+    add("--format", choices=printable, default="table", metavar="FORMAT", help=help)
+    help = f"also save to FILE, in the format of its suffix: {outputs.SUFFIXES}; repeatable"
+    add("-o", "--output", action="append", default=[], metavar="FILE", help=help)
 
 
 def check_files(
@@ -78,10 +67,8 @@ def _print(
     result = _viewed(result, flags.format, view)
     summary = ""
     if flags.format != "table":
-        # UTF-8 whatever the locale.
-        sys.stdout.buffer.write(
-            outputs.render(result, flags.format, view.threshold_ns if view else None)
-        )
+        content = outputs.render(result, flags.format, view.threshold_ns if view else None)
+        sys.stdout.buffer.write(content)  # UTF-8 whatever the locale
     else:
         observed = getattr(flags, "report_pep", False)
         with outputs.explaining("table"):
@@ -149,5 +136,5 @@ def partial_results(flags: argparse.Namespace) -> Iterator[None]:
             try:
                 deliver(result, flags)
             except UsageError as undelivered:  # the first failure decides the exit status
-                print(inert(f"error: {undelivered}"), file=sys.stderr)
+                tell(f"error: {undelivered}")
         raise

@@ -6,14 +6,9 @@ import sys
 
 from torchbench_native import system
 from torchbench_native._native import loader, toolchain
-from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import BenchmarkError
 from torchbench_native.report.document import Document, Paragraph, Table
 from torchbench_native.report.renderers import terminal
-
-
-def add_flags(parser: Parser) -> None:
-    """It has none."""
 
 
 def execute(flags: argparse.Namespace) -> int:
@@ -38,16 +33,16 @@ def execute(flags: argparse.Namespace) -> int:
         except BenchmarkError as error:
             problems.append(str(error))
     machine = benchmarks.machine()
-    quota = machine["cgroup_cpu_quota"]
+    cpu = f"{machine['cpu']}, {machine['cores']} cores"
+    if quota := machine["cgroup_cpu_quota"]:
+        cpu += f", quota {quota:g}"
     facts |= {
         "compiler": toolchain.compiler() or "none",
         "cache": str(cache),
-        "cpu": f"{machine['cpu']}, {machine['cores']} cores"
-        + (f", quota {quota:g}" if quota else ""),
+        "cpu": cpu,
         "load": f"{machine['load_average'][0]:.2f} over the last minute",
     }
-    findings = [Paragraph(f"problem: {each}") for each in problems] or [
-        Paragraph("No problems found.")
-    ]
-    print(terminal.render(Document([Table([], [*facts.items()], detail=False), *findings])), end="")
+    findings = [f"problem: {each}" for each in problems] or ["No problems found."]
+    table = Table([], [*facts.items()], detail=False)
+    print(terminal.render(Document([table, *map(Paragraph, findings)])), end="")
     return 2 if problems else 0

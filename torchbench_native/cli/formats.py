@@ -5,9 +5,7 @@ MODEL is an eager model, an export or a TorchScript file.
 
 import argparse
 
-from torchbench_native.cli import delivery
-from torchbench_native.cli.flags import add_one_model, add_options, options_from, spec_from
-from torchbench_native.cli.measuring import measuring
+from torchbench_native.cli import delivery, measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.options import COMPARE_SECONDS, FormatsOptions
 
@@ -15,17 +13,18 @@ from torchbench_native.options import COMPARE_SECONDS, FormatsOptions
 def add_flags(parser: Parser) -> None:
     from torchbench_native.workflows.formats.forms import EXTRAS, all_forms
 
-    add_one_model(parser)
+    measuring.add_one_model(parser)
     forms, extras = ", ".join(all_forms()), ", ".join(EXTRAS)
-    add_options(parser, "formats", budget=COMPARE_SECONDS, forms=forms, extras=extras)
+    measuring.add_options(parser, "formats", budget=COMPARE_SECONDS, forms=forms, extras=extras)
     delivery.add_flags(parser)
 
 
 def execute(flags: argparse.Namespace) -> int:
     from torchbench_native.workflows.formats.choosing import compare_formats
 
-    with measuring(flags) as (options, _):
-        spec, asked = spec_from(flags, threads=None), options_from(flags, FormatsOptions)
+    with measuring.session(flags) as (options, _):
+        spec = measuring.spec_from(flags, threads=None)
+        asked = measuring.options_from(flags, FormatsOptions)
         result = compare_formats(spec, options, asked, flags.threads, delivery.tell)
     delivery.deliver(result, flags)
     return 0

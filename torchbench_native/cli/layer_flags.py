@@ -10,13 +10,8 @@ from torchbench_native.syntax.quantities import integer, nanoseconds
 def add(parser: Parser, timed: bool) -> None:
     flag = parser.add_argument
     flag("--by", choices=GROUPINGS, default="module", help="what a row is (default: module)")
-    flag(
-        "--path",
-        action="append",
-        dest="paths",
-        metavar="GLOB",
-        help="only these modules and what is below them; repeatable",
-    )
+    help = "only these modules and what is below them; repeatable"
+    flag("--path", action="append", dest="paths", metavar="GLOB", help=help)
     flag("--depth", type=integer, metavar="N", help="only this many levels below the root")
     flag("--top", type=integer, metavar="N", help="only the N heaviest rows")
     if timed:

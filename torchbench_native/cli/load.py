@@ -2,18 +2,16 @@
 
 import argparse
 
-from torchbench_native.cli import delivery
-from torchbench_native.cli.flags import add_one_model, add_options, spec_from
-from torchbench_native.cli.measuring import measuring
+from torchbench_native.cli import delivery, measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.report.exports import observer_lines
 
 
 def add_flags(parser: Parser) -> None:
-    add_one_model(parser)
+    measuring.add_one_model(parser)
     parser.add_switch("--report-pep", "print a PyTorchObserver line per load (default: true)", True)
     parser.add_switch("--cold", "a new process and an uncached file for each sample")
-    add_options(parser, "load")
+    measuring.add_options(parser, "load")
     delivery.add_flags(parser)
 
 
@@ -22,15 +20,14 @@ def execute(flags: argparse.Namespace) -> int:
         if flags.format == "table":
             print(observer_lines.OPENING, flush=True)
 
-    with measuring(flags) as (options, pool):
-        pool.start_ahead(spec := spec_from(flags))
+    with measuring.session(flags) as (options, pool):
+        pool.start_ahead(spec := measuring.spec_from(flags))
         # These are imported while the worker starts.
         from torchbench_native.workflows.cold_start import cold_start
         from torchbench_native.workflows.load import load
 
         result = (cold_start if flags.cold else load)(spec, options, pool, announce)
     samples = result.benchmarks[0].series[0].samples
-    delivery.deliver(
-        result, flags, observer_lines.load_rows(samples), observer_lines.closing(samples)
-    )
+    lines, closing = observer_lines.load_rows(samples), observer_lines.closing(samples)
+    delivery.deliver(result, flags, lines, closing)
     return 0

@@ -53,7 +53,8 @@ def _dispatch(words: Sequence[str]) -> int:
         raise UsageError(f"{words[0]!r} is no command.", f"Use one of {', '.join(COMMANDS)}.")
     command = importlib.import_module(f"torchbench_native.cli.{words[0]}")
     parser = Parser(f"{PROGRAM} {words[0]}", command.__doc__)
-    command.add_flags(parser)
+    if hasattr(command, "add_flags"):
+        command.add_flags(parser)
     parser.add_argument("--debug", action="store_true", help="show tracebacks")
     parser.set_defaults(command=words[0])
     status: int = command.execute(parser.read(words[1:]))
@@ -66,17 +67,15 @@ def _interrupt(number: int, _frame: object) -> None:
 
 
 @contextlib.contextmanager
-def _stopping_like_ctrl_c(name: str) -> Iterator[None]:
+def _stopping_like_ctrl_c(*names: str) -> Iterator[None]:
     """So that a job's time limit, too, keeps the finished samples and ends the workers."""
-    number = getattr(signal, name, None)  # Windows has no SIGHUP
-    if number is None or signal.getsignal(number) != signal.SIG_DFL:  # under nohup, say
+    with contextlib.ExitStack() as undo:
+        for name in names:
+            number = getattr(signal, name, None)  # Windows has no SIGHUP
+            if number and signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores one, say
+                signal.signal(number, _interrupt)
+                undo.callback(signal.signal, number, signal.SIG_DFL)
         yield
-        return
-    signal.signal(number, _interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(number, signal.SIG_DFL)
 
 
 @contextlib.contextmanager
@@ -101,11 +100,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with (
-            _collecting_rarely(),
-            _stopping_like_ctrl_c("SIGTERM"),
-            _stopping_like_ctrl_c("SIGHUP"),
-        ):
+        with _collecting_rarely(), _stopping_like_ctrl_c("SIGTERM", "SIGHUP"):
             return _dispatch([word for word in words if word != "--debug"])
     except KeyboardInterrupt as stop:
         return _fail("Interrupted.", 128 + int(stop.args[0] if stop.args else signal.SIGINT))

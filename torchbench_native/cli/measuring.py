@@ -1,4 +1,4 @@
-"""What surrounds every command that measures a model."""
+"""What the commands that measure share: flags made of the table of options, and the session."""
 
 from __future__ import annotations
 
@@ -7,16 +7,78 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from torchbench_native.cli import delivery
-from torchbench_native.cli.flags import options_from
-from torchbench_native.options import StoppingOptions
+from torchbench_native.cli.parser import Parser
+from torchbench_native.errors import UsageError
+from torchbench_native.options import (
+    GROUPS,
+    MODEL_GROUPS,
+    AnyGroup,
+    Group,
+    StoppingOptions,
+    options_in,
+)
 
 if TYPE_CHECKING:
     from torchbench_native.processes.pool import WorkerPool
+    from torchbench_native.spec import ModelSpec
 
 _REDRAW_SECONDS = 0.2
+
+
+def add_options(parser: Parser, command: str, *groups: type[Group], **words: object) -> None:
+    """Of those groups, or of all. `words` fill the gaps in their help."""
+    for each in options_in(*groups or GROUPS, command=command):
+        help = each.help.format(default=each.default, **words).replace("%", "%%")
+        if isinstance(each.default, bool):
+            parser.add_switch(f"--{each.flag}", help, each.default)
+            continue
+        how: dict[str, Any] = {"type": each.read, "default": each.default, "choices": each.choices}
+        if each.gather:
+            how = {"action": "append", "default": []}
+        how |= {"dest": each.name, "metavar": each.metavar, "help": help}
+        parser.add_argument(f"--{each.flag}", **how)
+
+
+def add_one_model(parser: Parser) -> None:
+    kinds = "a model file, package.module:callable or file.py:callable"
+    parser.add_argument("path", nargs="?", metavar="MODEL", help=kinds)
+    parser.add_argument("--model", help="MODEL, as PyTorch's benchmark binaries take it")
+    parser.add_switch("--demo", "use the sample model that ships in the package")
+
+
+def _the_model(flags: argparse.Namespace) -> str:
+    from torchbench_native.sources.file import DEMO
+
+    given = [name for name in (flags.path, flags.model, flags.demo and str(DEMO)) if name]
+    if not given:
+        raise UsageError("No model was named.", "Give a model file, or try --demo.")
+    if len(set(given)) > 1:
+        advice = "Name one. A switch takes true or false, and two models go to `compare`."
+        raise UsageError(f"Two models were named: {given[0]} and {given[1]}.", advice)
+    return str(given[0])
+
+
+def _values(flags: argparse.Namespace, *groups: type[Group]) -> dict[str, Any]:
+    values = {}
+    for each in options_in(*groups, command=flags.command):
+        given = getattr(flags, each.name)
+        values[each.name] = each.gather(given) if each.gather else given
+    return values
+
+
+def options_from(flags: argparse.Namespace, group: type[AnyGroup], **own: Any) -> AnyGroup:
+    return group(**_values(flags, group) | own)
+
+
+def spec_from(flags: argparse.Namespace, model: str | None = None, **own: Any) -> ModelSpec:
+    """`own` settings take the place of the flags'."""
+    from torchbench_native.spec import make_spec
+
+    model = _the_model(flags) if model is None else model
+    return make_spec(model, **_values(flags, *MODEL_GROUPS) | own)
 
 
 @contextlib.contextmanager
@@ -47,7 +109,7 @@ def _progress_bar() -> Iterator[Callable[[float], None] | None]:
 
 
 @contextlib.contextmanager
-def measuring(
+def session(
     flags: argparse.Namespace, holds: Collection[str] = ("samples",), inputs: Sequence[str] = ()
 ) -> Iterator[tuple[StoppingOptions, WorkerPool]]:
     """Checks the outputs first, shows progress, and delivers what was finished before a failure."""

@@ -2,16 +2,14 @@
 
 import argparse
 
-from torchbench_native.cli import delivery, layer_flags
-from torchbench_native.cli.flags import add_one_model, add_options, spec_from
-from torchbench_native.cli.measuring import measuring
+from torchbench_native.cli import delivery, layer_flags, measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.options import PROFILE_SECONDS
 
 
 def add_flags(parser: Parser) -> None:
-    add_one_model(parser)
-    add_options(parser, "profile", budget=PROFILE_SECONDS)
+    measuring.add_one_model(parser)
+    measuring.add_options(parser, "profile", budget=PROFILE_SECONDS)
     layer_flags.add(parser, timed=True)
     parser.add_switch("--limits", "measure this machine's limits, and how near each layer comes")
     delivery.add_flags(parser)
@@ -21,7 +19,7 @@ def execute(flags: argparse.Namespace) -> int:
     from torchbench_native.workflows.layers import profile
 
     view = layer_flags.view(flags)
-    with measuring(flags, holds={"samples", "profile"}) as (options, pool):
-        result = profile([spec_from(flags)], options, pool, flags.limits)
+    with measuring.session(flags, holds={"samples", "profile"}) as (options, pool):
+        result = profile([measuring.spec_from(flags)], options, pool, flags.limits)
     delivery.deliver(result, flags, view=view)
     return 0

@@ -5,9 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from torchbench_native.cli import delivery
-from torchbench_native.cli.flags import add_one_model, add_options, spec_from
-from torchbench_native.cli.measuring import measuring
+from torchbench_native.cli import delivery, measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
 from torchbench_native.options import RUN_SECONDS, StoppingOptions
@@ -27,8 +25,8 @@ _ORIGINAL_ITERATIONS = 10
 
 def add_flags(parser: Parser) -> None:
     add, phases = parser.add_argument, [each.phase for each in WORKLOADS if each.calls_model]
-    add_one_model(parser)
-    add_options(parser, "run", budget=RUN_SECONDS)
+    measuring.add_one_model(parser)
+    measuring.add_options(parser, "run", budget=RUN_SECONDS)
     parser.set_defaults(phase=phases[0])
     if phases[1:]:  # there is a choice only once another workload calls the model
         add("--phase", choices=phases, default=phases[0], help="what to time (default: forward)")
@@ -47,10 +45,8 @@ def add_flags(parser: Parser) -> None:
 def _per_tensor(flag: str, text: str | None, count: int, default: str) -> list[str]:
     parts = [part for part in (text or default).split(";") if part.strip()]
     if len(parts) not in (1, count):
-        raise UsageError(
-            f"{flag} has {len(parts)} items, and --input_dims has {count}.",
-            "Give one for each tensor, with `;` between them.",
-        )
+        cause = f"{flag} has {len(parts)} items, and --input_dims has {count}."
+        raise UsageError(cause, "Give one for each tensor, with `;` between them.")
     return parts * (count // len(parts))
 
 
@@ -58,10 +54,8 @@ def _inputs(flags: argparse.Namespace) -> Inputs | None:
     """From speed_benchmark_torch's flags, where -1 means no bundled input."""
     bundled = flags.use_bundled_input is not None and flags.use_bundled_input >= 0
     if sum(map(bool, (flags.inputs, flags.input_dims, flags.no_inputs, bundled))) > 1:
-        raise UsageError(
-            "The inputs are given in more than one way.",
-            "Keep one of --input, --input_dims, --no_inputs and --use_bundled_input.",
-        )
+        advice = "Keep one of --input, --input_dims, --no_inputs and --use_bundled_input."
+        raise UsageError("The inputs are given in more than one way.", advice)
     if bundled or flags.no_inputs:
         return Inputs(given=not bundled, bundled=flags.use_bundled_input if bundled else None)
     if not flags.input_dims:
@@ -74,22 +68,19 @@ def _inputs(flags: argparse.Namespace) -> Inputs | None:
     layouts = _per_tensor(
         "--input_memory_format", flags.input_memory_format, len(shapes), "contiguous_format"
     )
-    return parse_inputs(
-        [":".join((*parts, "ones")) for parts in zip(shapes, types, layouts, strict=True)]
-    )
+    tensors = zip(shapes, types, layouts, strict=True)
+    return parse_inputs([f"{shape}:{dtype}:{layout}:ones" for shape, dtype, layout in tensors])
 
 
 def _measure(flags: argparse.Namespace, options: StoppingOptions, pool: WorkerPool) -> Result:
     sizes, counts = flags.batch_size, flags.threads
     sweeps = len(sizes) * len(counts) > 1 or flags.latency_budget is not None
     if sum((sweeps, flags.replicas is not None, flags.report_pep or flags.print_output)) > 1:
-        raise UsageError(
-            "A sweep, --replicas, and --report-pep or --print-output do not go together.",
-            "Keep one of them.",
-        )
+        cause = "A sweep, --replicas, and --report-pep or --print-output do not go together."
+        raise UsageError(cause, "Keep one of them.")
     workload = next(each for each in WORKLOADS if each.phase == flags.phase)
     inputs = _inputs(flags) or parse_inputs(flags.inputs)
-    spec = spec_from(
+    spec = measuring.spec_from(
         flags, batch_size=sizes[0], threads=counts[0], inputs=inputs, workload=workload
     )
     if sweeps:
@@ -107,7 +98,7 @@ def _measure(flags: argparse.Namespace, options: StoppingOptions, pool: WorkerPo
 def execute(flags: argparse.Namespace) -> int:
     if flags.report_pep and flags.iterations is None:
         flags.iterations = _ORIGINAL_ITERATIONS  # FAI-PEP counts the rows
-    with measuring(flags) as (options, pool):
+    with measuring.session(flags) as (options, pool):
         result = _measure(flags, options, pool)
     if flags.use_caching_allocator:
         message = "--use_caching_allocator has no effect: that allocator is for mobile builds."

@@ -18,8 +18,7 @@ import argparse
 import contextlib
 from typing import TYPE_CHECKING
 
-from torchbench_native.cli import delivery
-from torchbench_native.cli.flags import add_options
+from torchbench_native.cli import delivery, measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
 from torchbench_native.report import outputs
@@ -34,7 +33,7 @@ def add_flags(parser: Parser) -> None:
     parser.add_switch("--resume", "measure only the cases that the last run did not finish")
     add("--progress-dir", metavar="DIR", help="where each case is saved (default: FILE.progress)")
     add("--baseline", metavar="OLD.json", help="compare each case with the same one there")
-    add_options(parser, "suite")
+    measuring.add_options(parser, "suite")
     delivery.add_flags(parser)
 
 

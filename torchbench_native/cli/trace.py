@@ -5,18 +5,16 @@ For an mmengine config: trace CONFIG CHECKPOINT --batch-size N --tb_log_dir DIR
 
 import argparse
 
-from torchbench_native.cli import delivery
-from torchbench_native.cli.flags import add_one_model, add_options, options_from, spec_from
-from torchbench_native.cli.measuring import measuring
+from torchbench_native.cli import delivery, measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
 from torchbench_native.options import SourceOptions, TraceOptions
 
 
 def add_flags(parser: Parser) -> None:
-    add_one_model(parser)
+    measuring.add_one_model(parser)
     parser.add_argument("weights", nargs="?", metavar="CHECKPOINT", help="the same as --checkpoint")
-    add_options(parser, "trace")
+    measuring.add_options(parser, "trace")
     delivery.add_flags(parser)
 
 
@@ -30,9 +28,9 @@ def execute(flags: argparse.Namespace) -> int:
     if flags.data and not data:
         cause = f"--data {flags.data!r} cannot be read."
         raise UsageError(cause, "Write file.py:NAME or module:NAME.")
-    tracing = options_from(flags, TraceOptions, data=data)
-    with measuring(flags, holds={"samples", "profile"}) as (options, pool):
-        spec = spec_from(flags, checkpoint=flags.checkpoint or flags.weights)
+    tracing = measuring.options_from(flags, TraceOptions, data=data)
+    with measuring.session(flags, holds={"samples", "profile"}) as (options, pool):
+        spec = measuring.spec_from(flags, checkpoint=flags.checkpoint or flags.weights)
         result = trace(spec, tracing, options, pool)
     delivery.deliver(result, flags)
     return 0

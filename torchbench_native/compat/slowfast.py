@@ -83,16 +83,15 @@ def check_nan_losses(loss: float | torch.Tensor) -> None:
 
 
 def frozen_bn_stats(model: torch.nn.Module) -> None:
-    for layer in (each for each in model.modules() if isinstance(each, torch.nn.BatchNorm3d)):
-        layer.eval()
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm3d):
+            layer.eval()
 
 
 def aggregate_sub_bn_stats(module: torch.nn.Module) -> int:
     """Knows SubBatchNorm3d by its name, so that SlowFast need not be installed."""
-    below = list(module.modules())[1:]
-    found: list[Any] = [
-        m for m in below if "SubBatchNorm3d" in (c.__name__ for c in type(m).__mro__)
-    ]
+    below: list[Any] = list(module.modules())[1:]
+    found = [m for m in below if "SubBatchNorm3d" in (kind.__name__ for kind in type(m).__mro__)]
     for layer in found:
         layer.aggregate_stats()
     return len(found)
@@ -111,9 +110,8 @@ def plot_input(
     except ImportError:
         raise UsageError("plot_input needs matplotlib.", "Run `pip install matplotlib`.") from None
     if tensor.dim() != 4 or tensor.size(1) not in (1, 3, 4):
-        raise UsageError(
-            f"The shape {tuple(tensor.shape)} is not NCHW.", "Give 1, 3 or 4 channels."
-        )
+        cause = f"The shape {tuple(tensor.shape)} is not NCHW."
+        raise UsageError(cause, "Give 1, 3 or 4 channels.")
     images = tensor.detach().float().cpu()
     images = (images - images.min()) / (float(images.max() - images.min()) or 1)
     figure = Figure(figsize=(4 * len(images), 4), layout="constrained")

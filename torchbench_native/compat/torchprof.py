@@ -64,10 +64,8 @@ class Profile(Profiler):
         self.traces = tuple(_traces(model, (type(model).__name__,)))
         self.paths = None if paths is None else [tuple(path) for path in paths]
         if unknown := set(self.paths or ()) - {trace.path for trace in self.traces}:
-            raise UsageError(
-                f"The model has no module at {unknown.pop()}.",
-                f"Write a path as a tuple like {self.traces[-1].path}.",
-            )
+            advice = f"Write a path as a tuple like {self.traces[-1].path}."
+            raise UsageError(f"The model has no module at {unknown.pop()}.", advice)
 
     def __enter__(self) -> Profile:
         if self.enabled:
