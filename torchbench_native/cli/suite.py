@@ -42,9 +42,10 @@ def execute(flags: argparse.Namespace) -> int:
     from torchbench_native.workflows.suite import running
 
     def save(so_far: Result) -> None:
-        for path in (path for path in flags.output if outputs.format_of(path) == "json"):
-            with contextlib.suppress(UsageError):  # the last write will say so
-                outputs.write(so_far, path)
+        for path in flags.output:
+            if outputs.format_of(path) == "json":
+                with contextlib.suppress(UsageError):  # the last write will say so
+                    outputs.write(so_far, path)
 
     inputs = [flags.path, *filter(None, [flags.baseline])]
     request = running.SuiteRequest(

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 from torchbench_native.stats.order import median, ordered, percentile, stretch_medians
+from torchbench_native.stats.steps import best_split
 
 _SMALLEST_DRIFT = 1.05
 _STRETCHES = 12
@@ -53,15 +54,8 @@ def two_modes(samples: Sequence[float]) -> tuple[float, float, float] | None:
         return None
     logs = _logs(ordered(samples)[:: max(1, len(samples) // 2000)])
     n = len(logs)
-    sums = list(accumulate(min(max(each, logs[n // 20]), logs[-n // 20]) for each in logs))
-
-    def separation(left: int) -> float:
-        """Otsu's measure."""
-        gap = (sums[-1] - sums[left - 1]) / (n - left) - sums[left - 1] / left
-        return gap**2 * left * (n - left)
-
-    fewest = math.ceil(n * _SMALLEST_MODE_SHARE)
-    split = max(range(fewest, n - fewest + 1), key=separation)
+    clipped = [min(max(each, logs[n // 20]), logs[-n // 20]) for each in logs]
+    split = best_split(clipped, fewest=math.ceil(n * _SMALLEST_MODE_SHARE))
     fast, slow = median(logs[:split]), median(logs[split:])
     if slow - fast < math.log(_SMALLEST_MODE_RATIO):
         return None

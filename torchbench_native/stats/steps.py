@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from torchbench_native.stats.order import median
 
@@ -11,14 +11,16 @@ _SMALLEST_STEP = math.log(1.05)  # a machine moves nearly this much by itself
 _FEWEST_FOR_SCATTER, _ASSUMED_SCATTER = 8, 0.025
 
 
-def _split(logs: Sequence[float]) -> int:
-    """Where two constant levels fit best, by least squares."""
-    n, whole, left = len(logs), sum(logs), 0.0
-    scores = []
-    for count, value in enumerate(logs[:-1], start=1):
-        left += value
-        scores.append((left / count - (whole - left) / (n - count)) ** 2 * count * (n - count))
-    return 1 + scores.index(max(scores))
+def best_split(values: Sequence[float], fewest: int = 1) -> int:
+    """Where two constant levels, each of at least `fewest` values, fit best by least squares."""
+    n, sums = len(values), list(accumulate(values))
+
+    def separation(left: int) -> float:
+        """Otsu's measure."""
+        gap = (sums[-1] - sums[left - 1]) / (n - left) - sums[left - 1] / left
+        return gap**2 * left * (n - left)
+
+    return max(range(fewest, n - fewest + 1), key=separation)
 
 
 def _pieces(logs: Sequence[float]) -> list[int]:
@@ -27,7 +29,7 @@ def _pieces(logs: Sequence[float]) -> list[int]:
     while pending:
         start, end = pending.pop()
         if max(logs[start:end]) - min(logs[start:end]) > _SMALLEST_STEP:
-            cuts.append(cut := start + _split(logs[start:end]))
+            cuts.append(cut := start + best_split(logs[start:end]))
             pending += [(start, cut), (cut, end)]
     return sorted(cuts)
 

@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from torchbench_native.host.analysis import weights
 from torchbench_native.host.analysis.costs import Cost, CostCounter
@@ -37,7 +37,6 @@ class Breakdown:
     alike: bool = True  # every call did the same work
     counts_hold: bool = True  # the counter's arithmetic is that of the timed calls
     limits: Limits | None = None
-    _own: list[Counter[str]] = field(init=False)
 
     def __post_init__(self) -> None:
         self._own = [self._sums(cost) for cost in self.counter.modules]
@@ -50,7 +49,8 @@ class Breakdown:
 
     def _fields(self, sums: Counter[str], with_weights: bool) -> Row:
         names = [*_WEIGHTS] if with_weights and self.held is not None else []
-        names += _MEMORY if self.counter.has_memory else ()
+        if self.counter.has_memory:
+            names += _MEMORY
         row: Row = {name: sums[name] for name in names}
         if self.counts_hold:
             row |= {name: sums[name] for name in _ARITHMETIC}

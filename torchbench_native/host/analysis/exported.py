@@ -24,11 +24,8 @@ def is_exported(module: torch.nn.Module) -> bool:
 
 
 def _steps(graph: torch.fx.Graph) -> list[Node]:
-    return [
-        node
-        for node in graph.nodes
-        if node.op == "call_function" and node.target is not operator.getitem
-    ]
+    calls = (node for node in graph.nodes if node.op == "call_function")
+    return [node for node in calls if node.target is not operator.getitem]
 
 
 def _frames(node: Node) -> list[Frame]:
@@ -72,9 +69,8 @@ def marked_forwards(
             while [frame for frame, _ in inside] != frames[: len(inside)]:
                 made = nodes[inside.pop()[1] : order[node]]
                 used = [n for n in made if any(order.get(u, 0) >= order[node] for u in n.users)]
-                graph.call_function(
-                    core.leave_layer, (tuple(n for n in used if n.op != "get_attr"),)
-                )
+                outputs = tuple(n for n in used if n.op != "get_attr")
+                graph.call_function(core.leave_layer, (outputs,))
             for key, path in frames[len(inside) :]:
                 graph.call_function(core.enter_layer, (rows[path], key not in called))
                 called.add(key)

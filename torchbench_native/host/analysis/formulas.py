@@ -41,10 +41,8 @@ def register_formula(operator: object, macs: Callable[[Values, Values], int]) ->
     """
     words = re.split(r"::|\.", str(operator).removeprefix("torch.ops."))
     if not 2 <= len(words) <= 3 or not all(map(str.isidentifier, words)) or not callable(macs):
-        raise UsageError(
-            f"{operator!r} and {macs!r} are not an operator and a function.",
-            'Write register_formula("mylib::name", lambda arguments, outputs: ...).',
-        )
+        advice = 'Write register_formula("mylib::name", lambda arguments, outputs: ...).'
+        raise UsageError(f"{operator!r} and {macs!r} are not an operator and a function.", advice)
     name = "::".join(words[:2])
     if words[0] == "torch" or (words[0] == "aten" and not hasattr(torch.ops.aten, words[1])):
         raise UsageError(f"{operator} is no operator.", "Use a name from `count --by operator`.")
@@ -55,10 +53,9 @@ def register_formula(operator: object, macs: Callable[[Values, Values], int]) ->
             if count < 0 or count != int(count):
                 raise ValueError(f"{count} is no count")
         except Exception as error:
-            raise UsageError(
-                f"The formula for {name} failed: {type(error).__name__}: {error}.",
-                "It takes (arguments, outputs), and returns a whole number of multiply-adds.",
-            ) from error
+            cause = f"The formula for {name} failed: {type(error).__name__}: {error}."
+            advice = "It takes (arguments, outputs), and returns a whole number of multiply-adds."
+            raise UsageError(cause, advice) from error
         produced = sum(tensor.numel() for tensor in trees.tensors(outputs)[:1])
         return Work(int(count), produced if count else 0)
 

@@ -19,9 +19,8 @@ def _device_gauge(device: torch.device) -> Gauge | None:
     def read() -> tuple[int, int, int]:
         stats = backend.memory_stats(device)
         backend.reset_peak_memory_stats(device)
-        total, held, peak = (
-            stats.get(f"allocated_bytes.all.{name}", 0) for name in ("allocated", "current", "peak")
-        )
+        names = ("allocated", "current", "peak")
+        total, held, peak = (stats.get(f"allocated_bytes.all.{name}", 0) for name in names)
         return total, held, peak
 
     return read

@@ -71,9 +71,10 @@ class Observation:
         if module is not None and hidden:
             self.outline.types[0] = torch_private.type_name(module)
         self.no_paths = hidden
-        if not hidden and len(self.outline.paths) == 1:
-            frozen = module is not None and not hasattr(module, "training")
-            self.no_paths = "function" if module is None else "frozen" if frozen else "flat"
+        if not hidden and module is None:
+            self.no_paths = "function"
+        elif not hidden and len(self.outline.paths) == 1:
+            self.no_paths = "flat" if hasattr(module, "training") else "frozen"
         self.counter = CostCounter(len(self.outline.paths))
 
     def listen(

@@ -42,6 +42,11 @@ _READS_VALUES = re.compile(
     r"|masked_select|_?unique.*|bincount|_nested_tensor_from_mask|_pack_padded_sequence)"
     r"|torchvision::nms"
 )
+_OVERLOADS_THAT_READ = (
+    ("aten::where", ""),
+    ("aten::repeat_interleave", "Tensor"),
+    ("aten::repeat_interleave", "self_Tensor"),
+)
 
 
 @dataclass(frozen=True)
@@ -59,17 +64,9 @@ def meaning_of(name: str, overload: str) -> Meaning:
     library, _, short = name.partition("::")
     facts = torch_private.operator_facts(library, short, overload)
     plain = re.sub(r"_(backward|forward)$", "", short.strip("_"))
-    known = library in _TORCH_LIBRARIES
-    trivial = (
-        facts.trivial or torch_private.operator_facts(library, short.rstrip("_"), overload).trivial
-    )
-    free = bool(_FREE_ELSEWHERE.fullmatch(name)) or (
-        known and (trivial or bool(_FREE_NAME.fullmatch(plain)))
-    )
-    reads = bool(_READS_VALUES.fullmatch(name)) or (name, overload) in (
-        ("aten::where", ""),
-        ("aten::repeat_interleave", "Tensor"),
-        ("aten::repeat_interleave", "self_Tensor"),
-    )
+    out_of_place = torch_private.operator_facts(library, short.rstrip("_"), overload)
+    trivial = facts.trivial or out_of_place.trivial or bool(_FREE_NAME.fullmatch(plain))
+    free = (trivial and library in _TORCH_LIBRARIES) or bool(_FREE_ELSEWHERE.fullmatch(name))
+    reads = bool(_READS_VALUES.fullmatch(name)) or (name, overload) in _OVERLOADS_THAT_READ
     # Another library's catch-all kernel looks composite too, and may compute anything.
     return Meaning(free, library == "aten" and facts.composite, reads, facts.writes)

@@ -48,7 +48,8 @@ def _first_names(kinds: Mapping[str, str], root: torch.nn.Module) -> dict[str, s
         parent, _, name = path.rpartition(".")
         numbered[path] = numbers.setdefault((kinds[path], *contents[path]), len(numbers))
         contents[parent].append((name, numbered[path]))
-        stateful |= {parent} if path in stateful else set()
+        if path in stateful:
+            stateful.add(parent)
     first: dict[int, str] = {}
     names = {"": ""}
     for path in list(kinds)[1:]:
@@ -140,9 +141,9 @@ class Outline:
     def _add_script(self, module: torch.nn.Module, script: torch.ScriptModule, path: str) -> None:
         kinds = {name: torch_private.type_name(each) for name, each in module.named_modules()}
         rows = self._add_file_rows(kinds, module, path)
-        marks = self._marks == "always" or (
-            self._marks == "unless_fusing" and not torch_private.may_fuse_on_cpu(module)
-        )
+        marks = self._marks == "always"
+        if self._marks == "unless_fusing":
+            marks = not torch_private.may_fuse_on_cpu(module)
         self.follows_script |= len(rows) > 1 and not marks
         self.hidden_operators += torch_private.undispatched_operators(module)
         self._observe(module, rows[""], _script_forward(script, rows, marks))

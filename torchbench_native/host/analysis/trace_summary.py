@@ -22,6 +22,10 @@ _PHASES = {DATA: "data", PREPROCESS: "preprocess", FORWARD: "traced_forward"}
 _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 
 
+def _end(event: Event) -> Any:
+    return event["ts"] + event["dur"]
+
+
 @dataclass
 class _Sums:
     """Totals over the steps of all trace files."""
@@ -54,7 +58,7 @@ class _Sums:
         operators = (each for each in events if "::" in each["name"] and " " not in each["name"])
         for event in sorted(operators, key=lambda each: (each["ts"], -each["dur"])):
             earlier = outermost[event["tid"]]
-            if not earlier or event["ts"] >= earlier[-1]["ts"] + earlier[-1]["dur"]:
+            if not earlier or event["ts"] >= _end(earlier[-1]):
                 earlier.append(event)
                 self.operators[event["name"]].update(calls=1, host=round(1e3 * event["dur"]))
             owners[event["args"].get("External id", -1)] = earlier[-1]["name"]
@@ -70,11 +74,7 @@ class _Sums:
             self.allocated += max(change, 0)
             running = outermost.get(event["tid"], [])
             index = bisect.bisect(running, event["ts"], key=lambda each: each["ts"]) - 1
-            if (
-                change > 0
-                and index >= 0
-                and event["ts"] <= running[index]["ts"] + running[index]["dur"]
-            ):
+            if change > 0 and index >= 0 and event["ts"] <= _end(running[index]):
                 self.operators[running[index]["name"]]["allocated"] += change
 
     def rows(self) -> list[dict[str, Any]]:
@@ -85,11 +85,8 @@ class _Sums:
         for name, sums in self.operators.items():
             host, device = sums["host"] / steps, sums["device"] / steps
             row = {"path": name, "type": "operator", "calls": sums["calls"] / steps}
-            row |= {
-                "self_ns": host,
-                "total_ns": host,
-                "allocated_bytes": sums["allocated"] // steps,
-            }
+            allocated = sums["allocated"] // steps
+            row |= {"self_ns": host, "total_ns": host, "allocated_bytes": allocated}
             row |= {"device_self_ns": device, "device_total_ns": device} if on_device else {}
             rows.append(row | {"share": device / on_device if on_device else host / whole})
         between = max(0.0, whole - sum(row["self_ns"] for row in rows))
@@ -105,9 +102,7 @@ def summarise(paths: Sequence[str], from_loader: bool) -> Tables:
         with open(path, encoding="utf-8", errors="replace") as stream:
             sums.add(json.load(stream, strict=False)["traceEvents"])
     rows = sums.rows()
-    phases = (
-        ("step", *_PHASES.values()) if from_loader else ("step", "preprocess", _PHASES[FORWARD])
-    )
+    phases = ["step", *(phase for name, phase in _PHASES.items() if from_loader or name != DATA)]
     samples = {phase: sums.samples[phase] for phase in phases if sums.samples[phase]}
     metrics = cast("Metrics", {"rows": "operators", **sums.peaks})
     if from_loader:

@@ -73,5 +73,5 @@ def sizes(held: Held) -> dict[str, int]:
     size = count * held.tensor.element_size()
     if not held.is_parameter:
         return {"buffers": count, "buffer_bytes": size}
-    trainable = count * held.tensor.requires_grad
+    trainable = count if held.tensor.requires_grad else 0
     return {"parameters": count, "parameter_bytes": size, "trainable_parameters": trainable}
