@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -93,6 +93,14 @@ class Section(Struct):
 
 
 Block = Paragraph | Answer | Notes | Table | Facts | Chart | Section
+
+
+def details(lines: Iterable[str]) -> list[Block]:
+    return [Paragraph(line, detail=True) for line in lines]
+
+
+def chart_section(kind: str, data: dict[str, Any], title: str, name: str, caption: str) -> Section:
+    return Section([Paragraph(caption, detail=True), Chart(kind, data)], title, name, kind)
 
 
 class Document(Struct):

@@ -20,10 +20,8 @@ def _document(result: Result) -> Document:
     blocks: list[Block] = [Answer(statements)]
     if more:
         blocks.append(Paragraph(f"and {more:,} more"))
-    blocks += [
-        notes,
-        statistics.table(statistics.headlines(result.benchmarks[:_MOST]), _COLUMNS, "-"),
-    ]
+    headlines = statistics.headlines(result.benchmarks[:_MOST])
+    blocks += [notes, statistics.table(headlines, _COLUMNS, "-")]
     if len(result.benchmarks) == 1 and result.benchmarks[0].layers:
         blocks.append(short_table(result.benchmarks[0]))
     return Document(blocks)

@@ -19,61 +19,46 @@ class Output(NamedTuple):
     """A format. Its functions are named as `module:function`, within the package."""
 
     suffix: str
-    function: str  # it takes a Result, and gives the file's content, or a Document for `renderer`
+    function: str  # from a Result to the file's content, its JSON data, or `renderer`'s Document
     needs: Literal["samples", "profile"] | None = None
     takes_threshold: bool = False
     narrows: bool = False  # it holds only the rows that the flags ask for
-    renderer: str | None = None
+    renderer: str | None = None  # a module in renderers/
 
 
 _TOOLS = "report.exports.benchmark_tools"
 OUTPUTS = {
     "table": Output(".txt", "report.terminal:with_notices", narrows=True),
-    "json": Output(".json", "results.files:render", narrows=True),
-    "pep": Output(".pep.json", "report.exports.pep:render"),
-    "markdown": Output(
-        ".md",
-        "report.views.comment:document",
-        narrows=True,
-        renderer="report.renderers.markdown:render",
-    ),
+    "json": Output(".json", "results.model:Result.to_dict", narrows=True),
+    "pep": Output(".pep.json", "report.exports.pep:document"),
+    "markdown": Output(".md", "report.views.comment:document", narrows=True, renderer="markdown"),
     "csv": Output(".csv", "report.exports.csv_files:main_table", narrows=True),
     "samples-csv": Output(".samples.csv", "report.exports.csv_files:samples", "samples"),
-    "html": Output(
-        ".html",
-        "report.views.page:document",
-        takes_threshold=True,
-        renderer="report.renderers.page:render",
-    ),
+    "html": Output(".html", "report.views.page:document", takes_threshold=True, renderer="page"),
     "xlsx": Output(".xlsx", "report.exports.xlsx:render", takes_threshold=True),
     "pyperf": Output(".pyperf.json", f"{_TOOLS}:pyperf", "samples"),
     "google-benchmark": Output(".gbench.json", f"{_TOOLS}:google_benchmark", "samples"),
     "github-action-benchmark": Output(".action.json", f"{_TOOLS}:github_action", "samples"),
     "bencher": Output(".bencher.json", f"{_TOOLS}:bencher", "samples"),
-    "chrome-trace": Output(".trace.json", "report.exports.chrome_trace:render", "profile"),
+    "chrome-trace": Output(".trace.json", "report.exports.chrome_trace:document", "profile"),
 }
 SUFFIXES = ", ".join(output.suffix for output in OUTPUTS.values())
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
-    fitting = [
-        name for name, out in OUTPUTS.items() if os.fspath(path).lower().endswith(out.suffix)
-    ]
+    lowered = os.fspath(path).lower()
+    fitting = [name for name, output in OUTPUTS.items() if lowered.endswith(output.suffix)]
     if not fitting:
-        raise UsageError(
-            f"The name {storable(path)} does not say which format to write.",
-            f"End it with one of {SUFFIXES}.",
-        )
+        cause = f"The name {storable(path)} does not say which format to write."
+        raise UsageError(cause, f"End it with one of {SUFFIXES}.")
     return max(fitting, key=lambda name: len(OUTPUTS[name].suffix))
 
 
 def check_holds(name: str, holds: Collection[str]) -> None:
     if (needs := OUTPUTS[name].needs) and needs not in holds:
         what, source = {"samples": ("samples", "run"), "profile": ("layer times", "profile")}[needs]
-        raise UsageError(
-            f"The format {name} is for {what}, and this result has none.",
-            f"Use `{source}`, or another format.",
-        )
+        cause = f"The format {name} is for {what}, and this result has none."
+        raise UsageError(cause, f"Use `{source}`, or another format.")
 
 
 def held_by(result: Result) -> set[str]:
@@ -91,10 +76,9 @@ def explaining(name: str) -> Iterator[None]:
     except UsageError:
         raise
     except Exception as error:
-        raise UsageError(
-            f"The result cannot be shown as {name} ({type(error).__name__}: {error}).",
-            "If its file was edited, restore it. Otherwise please report this, with --debug.",
-        ) from error
+        cause = f"The result cannot be shown as {name} ({type(error).__name__}: {error})."
+        advice = "If its file was edited, restore it. Otherwise please report this, with --debug."
+        raise UsageError(cause, advice) from error
 
 
 def render(result: Result, name: str, threshold_ns: float | None = None) -> bytes:
@@ -104,7 +88,12 @@ def render(result: Result, name: str, threshold_ns: float | None = None) -> byte
         function = pkgutil.resolve_name(f"torchbench_native.{output.function}")
         content = function(result, threshold_ns) if output.takes_threshold else function(result)
         if output.renderer:
-            content = pkgutil.resolve_name(f"torchbench_native.{output.renderer}")(content)
+            renderer = pkgutil.resolve_name(f"torchbench_native.report.renderers.{output.renderer}")
+            content = renderer.render(content)
+        elif output.suffix.endswith(".json"):
+            from torchbench_native.results.files import as_json
+
+            content = as_json(content)
         return content if isinstance(content, bytes) else str(content).encode()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, cast
 
 from msgspec import Struct
@@ -46,12 +47,9 @@ def combine(labelled: Sequence[tuple[str, Result]]) -> Result:
             if each.origin:
                 origin = replace(each.origin, result=f"{label}: {each.origin.result}")
             whole.benchmarks.append(replace(each, name=f"{label}: {each.name}", origin=origin))
-        whole.comparisons += [
-            replace(
-                each, baseline=f"{label}: {each.baseline}", candidate=f"{label}: {each.candidate}"
-            )
-            for each in result.comparisons
-        ]
+        for pair in result.comparisons:
+            baseline, candidate = f"{label}: {pair.baseline}", f"{label}: {pair.candidate}"
+            whole.comparisons.append(replace(pair, baseline=baseline, candidate=candidate))
         whole.notices += [Notice(n.code, f"{label}: {n.message}", n.advice) for n in result.notices]
     return whole
 
@@ -78,13 +76,18 @@ class Point(Struct):
     origin: Origin
     series: Series
     summary: Summary
-    changed: list[str]  # the conditions that differ from the point before
     error: str | None
+    conditions: dict[str, object]
+    changed: list[str] = []  # the conditions that differ from the point before
     step: float | None = None  # the ratio of the level that starts here to the one before
 
     @property
     def label(self) -> str:
         return self.origin.result
+
+    @property
+    def time(self) -> str:
+        return str(self.origin.environment.get("time") or "")
 
 
 class History(Struct):
@@ -94,33 +97,25 @@ class History(Struct):
     points: list[Point]
 
 
-def _conditions(benchmark: Benchmark) -> dict[str, object]:
-    assert benchmark.origin is not None
-    known: dict[str, object] = {**benchmark.origin.environment, **benchmark.settings}
+def _conditions(benchmark: Benchmark, origin: Origin) -> dict[str, object]:
+    known: dict[str, object] = {**origin.environment, **benchmark.settings}
     known["model"] = str(benchmark.model.get("sha256", ""))[:8]
     return {key: value for key, value in known.items() if key not in _NOT_CONDITIONS}
 
 
-def _history(title: str, found: list[tuple[Benchmark, Series, Summary]]) -> History:
-    def when(benchmark: Benchmark) -> str:
-        return str((benchmark.origin and benchmark.origin.environment.get("time")) or "")
-
-    if all(when(benchmark) for benchmark, _, _ in found):
-        found = sorted(found, key=lambda each: when(each[0]))
-    points, before = [], _conditions(found[0][0])
-    for benchmark, series, summary in found:
-        now = _conditions(benchmark)
-        changed = [f"{k}: {before.get(k)} to {v}" for k, v in now.items() if before.get(k) != v]
-        assert benchmark.origin is not None
-        points.append(Point(benchmark.origin, series, summary, changed, benchmark.error))
-        before = now
-    judged = [
-        p for p in points if not p.error and p.summary.n >= _FEWEST_SAMPLES and p.summary.p50 > 0
-    ]
-    errors = []
-    for summary in (point.summary for point in judged):
-        low, high = summary.interval or (summary.p0, summary.p100)
-        errors.append(max(high - summary.p50, summary.p50 - low) / summary.p50)
+def _history(title: str, points: list[Point]) -> History:
+    if all(point.time for point in points):
+        points.sort(key=lambda point: point.time)
+    for earlier, point in pairwise(points):
+        before, now = earlier.conditions, point.conditions.items()
+        point.changed = [f"{k}: {before.get(k)} to {v}" for k, v in now if before.get(k) != v]
+    judged, errors = [], []
+    for point in points:
+        summary = point.summary
+        if not point.error and summary.n >= _FEWEST_SAMPLES and summary.p50 > 0:
+            low, high = summary.interval or (summary.p0, summary.p100)
+            judged.append(point)
+            errors.append(max(high - summary.p50, summary.p50 - low) / summary.p50)
     for index, ratio in steps([point.summary.p50 for point in judged], errors).items():
         judged[index].step = ratio
     return History(title, points)
@@ -133,7 +128,8 @@ def histories(whole: Result) -> list[History]:
         if each.origin and (series := each.headline) and (summary := series.summary):
             identity = (str(each.settings.get(key)) for key in _IDENTITY)
             key = (each.origin.name, series.phase, series.true_unit, *identity)
-            groups[key].append((each, series, summary))
+            conditions = _conditions(each, each.origin)
+            groups[key].append(Point(each.origin, series, summary, each.error, conditions))
     return [_history(f"{k[0]}, {k[1]}", found) for k, found in groups.items() if len(found) > 1]
 
 
@@ -143,8 +139,6 @@ def present_first(whole: Result, found: Sequence[History]) -> tuple[Result, Resu
     age_of = {each.name: ages.get(id(each.origin), 0) for each in whole.benchmarks}
     benchmarks = sorted(whole.benchmarks, key=lambda each: age_of[each.name])
     comparisons = sorted(whole.comparisons, key=lambda each: age_of[each.candidate])
-    return replace(whole, benchmarks=benchmarks, comparisons=comparisons), replace(
-        whole,
-        benchmarks=[each for each in benchmarks if not age_of[each.name]],
-        comparisons=[each for each in comparisons if not age_of[each.candidate]],
-    )
+    newest = replace(whole, benchmarks=[each for each in benchmarks if not age_of[each.name]])
+    newest.comparisons = [each for each in comparisons if not age_of[each.candidate]]
+    return replace(whole, benchmarks=benchmarks, comparisons=comparisons), newest

@@ -44,10 +44,8 @@ def read(path: str | os.PathLike[str]) -> Result:
             kind = "a PEP report, which cannot be read back" if header.data else "not a result"
             raise UsageError(f"{name} is {kind}.", "Save results with -o FILE.json.")
         if header.schema != SCHEMA:
-            raise UsageError(
-                f"{name} has schema {header.schema}, and this release reads {SCHEMA}.",
-                "Upgrade torchbench_native.",
-            )
+            cause = f"{name} has schema {header.schema}, and this release reads {SCHEMA}."
+            raise UsageError(cause, "Upgrade torchbench_native.")
         return msgspec.json.decode(text, type=Result, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError, CutOffError, RecursionError) as error:
         raise UsageError(f"{name} is damaged or is not a result ({error}).", again) from None
@@ -57,15 +55,9 @@ def as_json(document: object) -> str:
     return msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n"
 
 
-def render(result: Result) -> str:
-    return as_json(result.to_dict())
-
-
 def _unwritable(path: str | os.PathLike[str], cause: object) -> UsageError:
-    return UsageError(
-        f"{storable(path)} cannot be written ({cause}).",
-        "Name a file in a folder that exists and that you may write to.",
-    )
+    advice = "Name a file in a folder that exists and that you may write to."
+    return UsageError(f"{storable(path)} cannot be written ({cause}).", advice)
 
 
 def _resolved(path: str | os.PathLike[str]) -> Path:

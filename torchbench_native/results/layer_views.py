@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.layers import Layer
+from torchbench_native.results.layers import Layer, self_time, total_time
 
 GROUPINGS = ("module", "type", "operator")
 
@@ -33,7 +33,7 @@ def parents_of(rows: Sequence[Layer]) -> list[int]:
 def own_weights(rows: Sequence[Layer], nested: bool) -> dict[str, float]:
     """Self time, or in a count the multiply-adds that are not those of a child."""
     if rows and rows[0].total_ns is not None:
-        return {row.path: row.time("self")[0] or 0 for row in rows}
+        return {row.path: self_time(row) for row in rows}
     own: dict[str, float] = {row.path: row.macs or 0 for row in rows}
     for row, parent in zip(rows, parents_of(rows), strict=True):
         if nested and parent >= 0:
@@ -74,11 +74,12 @@ class View:
         if self.threshold_ns is not None:
             if table and table[0].total_ns is None:
                 raise UsageError("These rows have no times.", "Leave the threshold out.")
-            rows = [row for row in rows if (row.time("total")[0] or 0) >= self.threshold_ns]
+            rows = [row for row in rows if total_time(row) >= self.threshold_ns]
         if self.is_tree:
             return rows
         weight = own_weights(table, nested=self.by == "module")
         # At the depth where the tree is cut, a row stands for all below it.
-        for row in (row for row in rows if row.depth == self.depth):
-            weight[row.path] = row.time("total")[0] or row.macs or 0
+        for row in rows:
+            if row.depth == self.depth:
+                weight[row.path] = total_time(row) or row.macs or 0
         return sorted(rows, key=lambda row: -weight[row.path])[: self.top]

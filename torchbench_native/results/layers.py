@@ -73,6 +73,14 @@ class Layer(Struct, omit_defaults=True):
         return getattr(self, f"{side}{part}_ns"), getattr(self, f"{side}{part}_quartiles_ns")
 
 
+def self_time(row: Layer) -> float:
+    return row.time("self")[0] or 0
+
+
+def total_time(row: Layer) -> float:
+    return row.time("total")[0] or 0
+
+
 class LayerChange(Struct):
     """A row's self time in two profiles: None in one that lacks the row."""
 

@@ -36,15 +36,9 @@ else:  # contents.py says why
 
 SCHEMA = 1
 
-# A cold start's phases, in order. The first group adds up to `cold_start`, and all to `wall`.
-UNTIL_FIRST_ANSWER = (
-    "interpreter",
-    "import",
-    "format_import",
-    "device_start",
-    "load",
-    "first_forward",
-)
+# A cold start's phases, in order. UNTIL_FIRST_ANSWER adds up to `cold_start`, and all to `wall`.
+_STARTING = ("interpreter", "import", "format_import", "device_start")
+UNTIL_FIRST_ANSWER = (*_STARTING, "load", "first_forward")
 COLD_PHASES = (*UNTIL_FIRST_ANSWER, "second_forward", "steady", "harness", "exit")
 
 
@@ -102,14 +96,10 @@ class Series(Struct, omit_defaults=True):
         scale = nanoseconds_in(self.true_unit)
         if scale is None or not any(run.samples for run in self.runs):
             return None
-        runs = [
-            replace(
-                run,
-                warmup=[v * scale for v in run.warmup],
-                samples=[v * scale for v in run.samples],
-            )
-            for run in self.runs
-        ]
+        runs = []
+        for run in self.runs:
+            warmup, samples = [v * scale for v in run.warmup], [v * scale for v in run.samples]
+            runs.append(replace(run, warmup=warmup, samples=samples))
         return Series(self.phase, "ns", runs)
 
     def after_first(self) -> Series:
@@ -263,10 +253,8 @@ class Result(Struct):
         """The headline statistics of a result that holds one benchmark."""
         found = [series.summary for each in self.benchmarks for series in each.series[:1]]
         if len(found) != 1 or found[0] is None:
-            raise UsageError(
-                "Only a result with one benchmark, and samples in it, has a single summary.",
-                "Use result.benchmarks[i].series[j].summary.",
-            )
+            cause = "Only a result with one benchmark, and samples in it, has a single summary."
+            raise UsageError(cause, "Use result.benchmarks[i].series[j].summary.")
         return found[0]
 
     def _only(self) -> Benchmark:

@@ -79,11 +79,7 @@ class _Collector:
             self._footers.append(found)
             self._check_unit(found, log)
         else:
-            self._rows += 1
-            series, scale = self._series(found)
-            if found.value is not None:
-                self._samples(series).append(found.value * scale)
-            self._add_extras(series, found, scale)
+            self._add_row(found)
 
     def _series(self, row: Row) -> tuple[Series, float]:
         """The row's series, and the factor that converts the row to that series' unit."""
@@ -114,7 +110,11 @@ class _Collector:
             series.runs.append(Run(process=len(self.logs)))
         return series.runs[-1].samples
 
-    def _add_extras(self, series: Series, row: Row, scale: float) -> None:
+    def _add_row(self, row: Row) -> None:
+        self._rows += 1
+        series, scale = self._series(row)
+        if row.value is not None:
+            self._samples(series).append(row.value * scale)
         fields = cast("dict[str, Any]", series.observer)
         for name, value in row.extras.items():
             if name == "summary" and scale != 1:
@@ -148,15 +148,14 @@ class _Collector:
         assert series.observer is not None
         pooled = sum(end - start for *_, start, end in self._mislabelled) < len(series.samples)
         done = "They were converted to us." if pooled else "They are unchanged: read them as ms."
+        advice = f"An old speed_benchmark_torch did this. {done}"
         for log, samples, start, end in self._mislabelled:
             if pooled:
                 samples[start:end] = [1000 * value for value in samples[start:end]]
             else:
                 series.observer["true_unit"] = "ms"
             message = f"Rows of {log} say us, but the line after them shows that they hold ms."
-            self._notice(
-                "mislabelled_unit", message, f"An old speed_benchmark_torch did this. {done}"
-            )
+            self._notice("mislabelled_unit", message, advice)
 
     def _finish_log(self, name: str, lines: int) -> None:
         if self._damaged:
@@ -174,18 +173,13 @@ class _Collector:
     def _use_footers(self, name: str, lines: int) -> None:
         rerun = "Run the benchmark with --report_pep true and save its standard output."
         if not self._footers:
-            raise UsageError(
-                f"{name} has no PyTorchObserver or Caffe2Observer records "
-                f"({counted(lines, 'line')} read).",
-                rerun,
-            )
+            cause = f"{name} has no PyTorchObserver or Caffe2Observer records"
+            raise UsageError(f"{cause} ({counted(lines, 'line')} read).", rerun)
         for footer in self._footers:
             microseconds = footer.per_iteration * (1000 if footer.unit == "ms" else 1)
-            for metric, unit, value in (
-                ("us_per_iter", "us", microseconds),
-                ("iters_per_second", "1/s", footer.per_second),
-            ):
-                self._add(Row("footer", metric, unit, value, origin="footer"), name)
+            self._add_row(Row("footer", "us_per_iter", "us", microseconds, origin="footer"))
+            rate = Row("footer", "iters_per_second", "1/s", footer.per_second, origin="footer")
+            self._add_row(rate)
         self._notice("no_samples", f"{name} has no samples, only its last line's mean.", rerun)
 
 

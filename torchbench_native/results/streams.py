@@ -41,10 +41,8 @@ def open_binary(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     except IsADirectoryError:
         raise UsageError(f"{name} is a folder.", "Name a file inside it.") from None
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise UsageError(
-            f"{name} cannot be read ({cause}).", "Check the path and its permissions."
-        ) from None
+        cause = f"{name} cannot be read ({getattr(error, 'strerror', error)})."
+        raise UsageError(cause, "Check the path and its permissions.") from None
     with stream:
         yield stream
 
@@ -109,10 +107,8 @@ def chunks_of_lines(lines: Iterable[str | bytes]) -> Iterator[bytes]:
     gathered, length = [], 0
     for line in lines:
         if not isinstance(line, str | bytes):
-            raise UsageError(
-                f"A log's lines must be text, not {type(line).__name__}.",
-                "Pass a path, an open file, or lines as str or bytes.",
-            )
+            cause = f"A log's lines must be text, not {type(line).__name__}."
+            raise UsageError(cause, "Pass a path, an open file, or lines as str or bytes.")
         data = line.encode("utf-8", "replace") if isinstance(line, str) else line
         gathered.append(data if data.endswith(b"\n") else data + b"\n")
         length += len(data)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.files import as_json
 from torchbench_native.results.model import Benchmark, Result, Series
 from torchbench_native.stats.summary import Summary
 from torchbench_native.text import distinct, figure, inert
@@ -32,10 +31,8 @@ def _timings(result: Result) -> list[_Timing]:
         if each.error and (each.case or each.conversion):
             continue  # one among many, whose absence says enough
         if each.error:
-            raise UsageError(
-                f"The measurement of {each.name} is incomplete, which this format cannot say.",
-                "Measure it again, or use .json.",
-            )
+            cause = f"The measurement of {each.name} is incomplete, which this format cannot say."
+            raise UsageError(cause, "Measure it again, or use .json.")
         headline = each.headline
         if (series := headline and headline.in_nanoseconds()) and (summary := series.summary):
             # A tracker follows a benchmark by its name, so the file's is added only if it must be.
@@ -49,48 +46,43 @@ def _timings(result: Result) -> list[_Timing]:
     return found
 
 
-def pyperf(result: Result) -> str:
+def pyperf(result: Result) -> dict[str, Any]:
     benchmarks = []
     for each in _timings(result):
         if each.summary.p0 <= 0:
-            raise UsageError(
-                f"{each.name} has a sample of {each.summary.p0:g}; pyperf needs times above 0.",
-                "Measure it again in a finer unit.",
-            )
-        runs = [
-            {"values": [ns / 1e9 for ns in run.samples]}
-            | ({"warmups": [[1, ns / 1e9] for ns in run.warmup]} if run.warmup else {})
-            for run in each.series.runs
-            if run.samples
-        ]
+            cause = f"{each.name} has a sample of {each.summary.p0:g}; pyperf needs times above 0."
+            raise UsageError(cause, "Measure it again in a finer unit.")
+        runs: list[dict[str, Any]] = []
+        for run in each.series.runs:
+            if run.samples:
+                warmups = {"warmups": [[1, ns / 1e9] for ns in run.warmup]} if run.warmup else {}
+                runs.append({"values": [ns / 1e9 for ns in run.samples], **warmups})
         benchmarks.append({"metadata": {"name": each.name, "unit": "second"}, "runs": runs})
     known = {"cpu_model_name": "cpu", "torch_version": "torch", "platform": "system"}
-    metadata = {
-        name: inert(str(result.environment.get(key) or "")).strip() for name, key in known.items()
-    }
-    shared = {name: value for name, value in metadata.items() if value}
-    return as_json({"version": "1.0", "metadata": shared, "benchmarks": benchmarks})
+    metadata = {}
+    for name, key in known.items():
+        if value := inert(str(result.environment.get(key) or "")).strip():
+            metadata[name] = value
+    return {"version": "1.0", "metadata": metadata, "benchmarks": benchmarks}
 
 
-def google_benchmark(result: Result) -> str:
+def google_benchmark(result: Result) -> dict[str, Any]:
     rows = []
     for each in _timings(result):
         cores = each.benchmark.metrics.get("cores_busy", 1)
         samples = [(run.batch, ns) for run in each.series.runs for ns in run.samples]
         common = {"name": each.name, "run_name": each.name, "run_type": "iteration", "threads": 1}
-        rows += [
-            common
-            | {"repetitions": len(samples), "repetition_index": index, "iterations": batch}
-            | {"real_time": ns, "cpu_time": ns * cores, "time_unit": "ns"}
-            for index, (batch, ns) in enumerate(samples)
-        ]
+        for index, (batch, ns) in enumerate(samples):
+            place = {"repetitions": len(samples), "repetition_index": index, "iterations": batch}
+            times = {"real_time": ns, "cpu_time": ns * cores, "time_unit": "ns"}
+            rows.append(common | place | times)
     known = result.environment
     context: dict[str, Any] = {"date": known.get("time"), "num_cpus": known.get("cores")}
     context["cpu_time"] = "not sampled: real_time, times the run's mean of busy cores where known"
-    return as_json({"context": context, "benchmarks": rows})
+    return {"context": context, "benchmarks": rows}
 
 
-def github_action(result: Result) -> str:
+def github_action(result: Result) -> list[dict[str, Any]]:
     """For `tool: customSmallerIsBetter`. One unit always, since it compares values as they are."""
     rows = []
     for each in _timings(result):
@@ -99,12 +91,12 @@ def github_action(result: Result) -> str:
         if bounds:
             row["range"] = f"\u00b1 {figure(max(middle - bounds[0], bounds[1] - middle) / 1e3, 3)}"
         rows.append(row | {"extra": f"median of {each.summary.n} samples"})
-    return as_json(rows)
+    return rows
 
 
-def bencher(result: Result) -> str:
+def bencher(result: Result) -> dict[str, Any]:
     document = {}
     for each in _timings(result):
         bounds = zip(("lower_value", "upper_value"), each.summary.interval or (), strict=False)
         document[each.name] = {"latency": {"value": each.summary.p50, **dict(bounds)}}
-    return as_json(document)
+    return document

@@ -3,8 +3,8 @@
 from typing import Any
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.files import as_json
 from torchbench_native.results.layer_views import parents_of
+from torchbench_native.results.layers import self_time
 from torchbench_native.results.model import Benchmark, Result
 
 _DETAILS = ("type", "calls", "parameters", "macs", "output_shapes", "allocated_bytes", "peak_bytes")
@@ -15,13 +15,11 @@ def _events(benchmark: Benchmark, process: int) -> list[dict[str, Any]]:
         raise UsageError(f"{benchmark.name} holds only some of its layers.", "Use the whole one.")
     rows, parents = benchmark.layers, parents_of(benchmark.layers)
     # In whole nanoseconds, so that no rounding lets a child stick out of its parent.
-    totals = [round(row.time("self")[0] or 0) for row in rows]
+    totals = [round(self_time(row)) for row in rows]
     for index in range(len(rows) - 1, 0, -1):
         totals[parents[index]] += totals[index]
     place = {"pid": process, "tid": 1}
-    events: list[dict[str, Any]] = [
-        {"name": "process_name", "ph": "M", "args": {"name": benchmark.name}} | place
-    ]
+    events = [{"name": "process_name", "ph": "M", "args": {"name": benchmark.name}, **place}]
     free = [0] * len(rows)  # where each row's next child starts
     for index, row in enumerate(rows):
         start = free[index] = free[parents[index]] if index else 0
@@ -34,7 +32,7 @@ def _events(benchmark: Benchmark, process: int) -> list[dict[str, Any]]:
     return events
 
 
-def render(result: Result) -> str:
+def document(result: Result) -> dict[str, Any]:
     profiles = [each for each in result.benchmarks if each.layers and each.layers[0].total_ns]
     events = [event for index, each in enumerate(profiles) for event in _events(each, index + 1)]
-    return as_json({"traceEvents": events, "displayTimeUnit": "ms"})
+    return {"traceEvents": events, "displayTimeUnit": "ms"}

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torchbench_native.results.files import as_json
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 
 _STATISTICS = ("mean", "p0", "p10", "p50", "p90", "p100", "stdev", "MAD", "cv")
@@ -50,7 +49,3 @@ def document(result: Result) -> dict[str, Any]:
     if result.comparisons:
         meta["comparisons"] = result.comparisons
     return {"meta": meta, "data": data}
-
-
-def render(result: Result) -> str:
-    return as_json(document(result))

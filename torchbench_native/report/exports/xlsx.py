@@ -12,6 +12,7 @@ import xlsxwriter
 from torchbench_native.report.palette import OTHER, SERIES
 from torchbench_native.report.views import sheets
 from torchbench_native.report.views.layer_rows import heavy
+from torchbench_native.results.layers import self_time
 from torchbench_native.results.model import Result
 from torchbench_native.text import duration, inert
 
@@ -97,14 +98,13 @@ def _over_threshold(book: _Book, result: Result, threshold_ns: float | None) -> 
     pies = []
     for each in result.benchmarks:
         over, rest, least = heavy(each, threshold_ns)
-        slices = [(row.label, row.type, row.time("self")[0] or 0) for row in over]
+        slices = [(row.label, row.type, self_time(row)) for row in over]
         slices.append(("other", "", rest))
         if whole := sum(ns for _, _, ns in slices):
             title = f"Layers with {duration(least)} or more of self time"
             pies.append((title, len(rows) + 1, len(slices)))
-            rows += [
-                [each.name, *names, ns / 1e6, ns / whole, least / 1e6] for *names, ns in slices
-            ]
+            for label, kind, ns in slices:
+                rows.append([each.name, label, kind, ns / 1e6, ns / whole, least / 1e6])
     roots = (each.layers[0] for each in result.benchmarks if each.layers)
     side = "device " if any(root.device_total_ns is not None for root in roots) else ""
     header = ["benchmark", "layer", "type", f"{side}self (ms)", "share (of 1)", "threshold (ms)"]

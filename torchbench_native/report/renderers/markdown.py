@@ -46,9 +46,8 @@ def _statement(each: doc.Statement) -> str:
 def _paragraphs(block: doc.Block) -> Iterator[str]:
     match block:
         case doc.Paragraph():
-            text = (
-                f"**{_text(block.lead)}**{_text(block.text)}" if block.lead else _text(block.text)
-            )
+            lead = f"**{_text(block.lead)}**" if block.lead else ""
+            text = lead + _text(block.text)
             yield f"<sub>{text}</sub>" if block.detail else text
         case doc.Answer():
             yield from map(_statement, block.statements)

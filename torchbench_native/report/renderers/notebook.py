@@ -14,11 +14,11 @@ def _text(text: str) -> str:
 
 def _table(table: doc.Table) -> str:
     def line(row: Sequence[str], tag: str) -> str:
-        starts = (
-            tag if i in table.numbers else f'{tag} style="text-align:left"' for i in range(len(row))
-        )
-        cells = (f"<{start}>{_text(cell)}</{tag}>" for start, cell in zip(starts, row, strict=True))
-        return f"<tr>{''.join(cells)}</tr>"
+        cells = ""
+        for index, cell in enumerate(row):
+            style = "" if index in table.numbers else ' style="text-align:left"'
+            cells += f"<{tag}{style}>{_text(cell)}</{tag}>"
+        return f"<tr>{cells}</tr>"
 
     rows = table.with_notes_as_a_column().filled()
     head = line(rows.pop(0), "th") if table.header else ""

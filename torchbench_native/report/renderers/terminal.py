@@ -54,7 +54,7 @@ def _lines(blocks: Sequence[doc.Block]) -> Iterator[Line]:
             case doc.Answer():
                 for statement in block.statements:
                     yield from _wrapped(str(statement), style="bold")
-                    yield from _lines([doc.Paragraph(each, True) for each in statement.details])
+                    yield from _lines(doc.details(statement.details))
             case doc.Notes():
                 for each in block.notices:
                     yield from _wrapped(f"{each.message} {each.advice}", "note: ", "      ")

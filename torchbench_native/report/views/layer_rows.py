@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Table
-from torchbench_native.results.layers import Layer, LayerChange
+from torchbench_native.results.layers import Layer, LayerChange, self_time, total_time
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, scaled, time_unit, time_writer
 
@@ -19,7 +19,7 @@ def unasked(benchmark: Benchmark) -> tuple[list[Layer], int]:
         return rows, 0
     rows = [row for row in rows if row.calls or row.total_ns or row.parameters or row.macs]
     if benchmark.metrics.get("rows") == "operators":
-        rows[1:] = sorted(rows[1:], key=lambda row: -(row.time("total")[0] or row.macs or 0))
+        rows[1:] = sorted(rows[1:], key=lambda row: -(total_time(row) or row.macs or 0))
     if len(rows) <= _ROWS_UNASKED:
         return rows, 0
     deepest = max(1, sorted(row.depth for row in rows)[_ROWS_UNASKED] - 1)
@@ -29,13 +29,12 @@ def unasked(benchmark: Benchmark) -> tuple[list[Layer], int]:
 
 def heavy(benchmark: Benchmark, threshold_ns: float | None) -> tuple[list[Layer], float, float]:
     """The rows whose self time reaches a threshold, the time of all others, and the threshold."""
-    timed = [(row.time("self")[0] or 0, row) for row in benchmark.layers]
-    if "view" in benchmark.metrics:  # the rows that it lacks may have been heavy
-        timed = []
-    whole = sum(ns for ns, _ in timed)
+    # The rows that a view lacks may have been heavy.
+    rows = [] if "view" in benchmark.metrics else [*filter(self_time, benchmark.layers)]
+    whole = sum(map(self_time, rows))
     least = _HEAVY_SHARE * whole if threshold_ns is None else threshold_ns
-    over = sorted((pair for pair in timed if pair[0] and pair[0] >= least), key=lambda p: -p[0])
-    return [row for _, row in over], max(0, whole - sum(ns for ns, _ in over)), least
+    over = sorted((row for row in rows if self_time(row) >= least), key=self_time, reverse=True)
+    return over, max(0, whole - sum(map(self_time, over))), least
 
 
 def macs_of(row: Layer) -> str:
@@ -47,12 +46,12 @@ def short_table(benchmark: Benchmark) -> Table:
     """For a notebook or a pull request."""
     rows, left_out = unasked(benchmark)
     timed = any(row.total_ns is not None for row in rows)
-    write = time_writer(max((row.time("total")[0] or 0 for row in rows), default=0))
+    write = time_writer(max(map(total_time, rows), default=0))
     side = "device " if any(row.device_total_ns is not None for row in rows) else ""
     titles = [f"{side}self", f"{side}total", "share"] if timed else []
     header, cells = ["layer", "type", *titles, "parameters", "MACs"], []
     for row in rows:
-        own, total = (write(row.time(part)[0] or 0) for part in ("self", "total"))
+        own, total = write(self_time(row)), write(total_time(row))
         times = [own, total, f"{row.share or 0:.1%}"] if timed else []
         parameters = scaled(row.parameters) if row.parameters else ""
         cells.append([row.label, row.type, *times, parameters, macs_of(row)])

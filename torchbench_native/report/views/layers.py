@@ -6,7 +6,7 @@ from torchbench_native.report.document import Block, Paragraph, Section, Table
 from torchbench_native.report.views.layer_rows import macs_of, unasked
 from torchbench_native.report.views.statistics import mean_of, uncertainty
 from torchbench_native.results.layer_views import parents_of
-from torchbench_native.results.layers import Counts, Layer
+from torchbench_native.results.layers import Counts, Layer, self_time, total_time
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import (
     counted,
@@ -33,7 +33,9 @@ def _amount(field: str, write: Callable[[float], str] = scaled) -> Callable[[Lay
 
 
 def _calls(row: Layer) -> str:
-    return "?" if row.calls is None else f"{row.calls:.4g}" if row.calls % 1 else f"{row.calls:.0f}"
+    if row.calls is None:
+        return "?"
+    return f"{row.calls:.4g}" if row.calls % 1 else f"{row.calls:.0f}"
 
 
 def _output(row: Layer) -> str:
@@ -54,11 +56,10 @@ def _labels(rows: Sequence[Layer], tree: bool) -> list[str]:
     return labels
 
 
-def _table(rows: Sequence[Layer], labels: Sequence[str], columns: Sequence[Column]) -> list[Block]:
+def _table(rows: Sequence[Layer], columns: Sequence[Column], tree: bool = False) -> list[Block]:
     filled = [(title, cell) for title, cell in columns if any(map(cell, rows))]
-    cells = [
-        [label, *(cell(row) for _, cell in filled)] for label, row in zip(labels, rows, strict=True)
-    ]
+    labelled = zip(_labels(rows, tree), rows, strict=True)
+    cells = [[label, *(cell(row) for _, cell in filled)] for label, row in labelled]
     header = ["", *(title for title, _ in filled)]
     return [Section([Table(header, cells, range(1, len(header)))])] if filled else []
 
@@ -104,7 +105,7 @@ def count(benchmark: Benchmark) -> list[Block]:
     ]
     totals = [_totals(benchmark.counts)] if benchmark.counts else []
     inputs = Paragraph(f"inputs: {benchmark.settings.get('inputs', 'none')}", detail=True)
-    return [*totals, inputs, *_table(rows, _labels(rows, _is_tree(benchmark)), columns), *remark]
+    return [*totals, inputs, *_table(rows, columns, _is_tree(benchmark)), *remark]
 
 
 def _headline(benchmark: Benchmark) -> Table:
@@ -127,7 +128,7 @@ def _headline(benchmark: Benchmark) -> Table:
 
 def _time_columns(rows: Sequence[Layer], with_self: bool = True) -> list[Column]:
     # No unit above the millisecond, in which a slow model's layers would all read 0.000.
-    unit, scale = time_unit(min(1e6, max(row.time("total")[0] or 0 for row in rows)))
+    unit, scale = time_unit(min(1e6, max(map(total_time, rows))))
 
     def write(ns: float | None) -> str:
         return f"{(ns or 0) / scale:.3f}"
@@ -140,8 +141,8 @@ def _time_columns(rows: Sequence[Layer], with_self: bool = True) -> list[Column]
     return [
         ("calls", _calls),
         (f"host {unit}", lambda row: write(row.total_ns) if on_device else ""),
-        (f"self {unit}", lambda row: write(row.time("self")[0]) if with_self else ""),
-        (f"total {unit}", lambda row: write(row.time("total")[0])),
+        (f"self {unit}", lambda row: write(self_time(row)) if with_self else ""),
+        (f"total {unit}", lambda row: write(total_time(row))),
         ("+/-", spread),
         ("share", lambda row: f"{row.share or 0:.1%}"),
         ("GFLOP/s", _amount("gflops_per_second", lambda rate: figure(rate, 3))),
@@ -149,22 +150,20 @@ def _time_columns(rows: Sequence[Layer], with_self: bool = True) -> list[Column]
 
 
 def _near_limits(benchmark: Benchmark) -> list[Block]:
-    rows = sorted(
-        (row for row in benchmark.layers if row.bound), key=lambda row: -(row.time("self")[0] or 0)
-    )[:_HEAVIEST_SHOWN]
+    rows = sorted((row for row in benchmark.layers if row.bound), key=self_time, reverse=True)
     columns: list[Column] = [
-        ("self time", lambda row: duration(row.time("self")[0] or 0)),
+        ("self time", lambda row: duration(self_time(row))),
         ("bound by", lambda row: str(row.bound)),
         ("of that limit", lambda row: f"{row.share_of_limit:.0%}"),
     ]
-    return _table(rows, _labels(rows, tree=False), columns)
+    return _table(rows[:_HEAVIEST_SHOWN], columns)
 
 
 def profile(benchmark: Benchmark) -> list[Block]:
     rows, remark = _shown(benchmark)
     if not rows:
         return [_headline(benchmark), *remark]
-    labels = _labels(rows, _is_tree(benchmark))
+    tree = _is_tree(benchmark)
     sizes: list[Column] = [
         ("output", _output),
         ("params", _amount("parameters")),
@@ -172,7 +171,7 @@ def profile(benchmark: Benchmark) -> list[Block]:
         ("allocated", _amount("allocated_bytes", size)),
         ("peak", _amount("peak_bytes", size)),
     ]
-    tables = _table(rows, labels, _time_columns(rows)) + _table(rows, labels, sizes)
+    tables = _table(rows, _time_columns(rows), tree) + _table(rows, sizes, tree)
     return [_headline(benchmark), *tables, *remark, *_near_limits(benchmark)]
 
 
@@ -187,15 +186,13 @@ def trace(benchmark: Benchmark) -> list[Block]:
     for part in parts:
         mean = mean_of(part)
         rows.append([_STEP_PARTS[part.phase], write(mean), f"{mean / whole:.1%}"])
-    peaks = {
-        "peak memory": metrics.get("peak_bytes"),
-        "on the device": metrics.get("peak_device_bytes"),
-    }
-    held = "above what was held as recording began"
-    rows += [[label, size(peak), held] for label, peak in peaks.items() if peak]
+    peaks = metrics.get("peak_bytes"), metrics.get("peak_device_bytes")
+    for label, peak in zip(("peak memory", "on the device"), peaks, strict=True):
+        if peak:
+            rows.append([label, size(peak), "above what was held as recording began"])
     top = benchmark.layers[1 : 1 + _HEAVIEST_SHOWN] if "view" not in metrics else benchmark.layers
     columns = _time_columns(benchmark.layers, with_self=False)
     columns.append(("allocated", _amount("allocated_bytes", size)))
     opening = "Open with ui.perfetto.dev, or give TensorBoard the folder:"
     files = [Paragraph(line, detail=True, wraps=False) for line in [opening, *metrics["traces"]]]
-    return [Table([], rows, [1]), *_table(top, _labels(top, False), columns), Section(files)]
+    return [Table([], rows, [1]), *_table(top, columns), Section(files)]

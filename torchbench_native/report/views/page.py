@@ -71,9 +71,8 @@ class _Page:
         changed = [each for each in result.comparisons if each.layers]
         yield from map(figures.changes, self.first(changed, _MOST_CHARTS, "changes"))
         yield from map(figures.history, self.first(self.histories, _MOST_CHARTS, "histories"))
-        cold = [
-            b for b in benchmarks if b.kind == "cold" and b.phase("import") and b.series[0].samples
-        ]
+        cold = [each for each in benchmarks if each.kind == "cold" and each.phase("import")]
+        cold = [each for each in cold if each.series[0].samples]
         for each in self.first(cold, _MOST_CHARTS, "cold starts"):
             yield figures.waterfall(each, self.label(each))
         trees = self.first([each for each in benchmarks if each.layers], _MOST_TREES, "profiles")
@@ -81,9 +80,8 @@ class _Page:
         for each in trees:
             yield from layers.sections(each, self.label(each), threshold_ns, colours)
         if sampled := [row for row in statistics.headlines(benchmarks) if row.summary]:
-            yield from samples.sections(
-                self.first(sampled, _MOST_CHARTS, "charts of samples"), self.several
-            )
+            shown = self.first(sampled, _MOST_CHARTS, "charts of samples")
+            yield from samples.sections(shown, self.several)
 
     def statistics(self) -> Iterator[doc.Section]:
         rows = [row for each in self.result.benchmarks for row in statistics.every_phase(each)]
@@ -99,14 +97,12 @@ class _Page:
         sheet, start = sheets.counts(self.result), 0 if self.several else 1
         bounded = ("MACs", "FLOPs", "activations") if "uncounted" in sheet.header else ()
         header = [f"{title} (at least)" if title in bounded else title for title in sheet.header]
-        rows = [
-            [*map(_cell, row[start:])] for row in self.first([*sheet.rows], _MOST_ROWS, "counts")
-        ]
+        shown = self.first([*sheet.rows], _MOST_ROWS, "counts")
+        rows = [[*map(_cell, row[start:])] for row in shown]
         table = doc.Table(header[start:], rows, range(1 - start, len(header)))
+        remark = doc.Paragraph(_WHAT_COUNTS_MEAN, detail=True)
         if rows:
-            yield doc.Section(
-                [doc.Paragraph(_WHAT_COUNTS_MEAN, True), table], "Counts", name="counts"
-            )
+            yield doc.Section([remark, table], "Counts", name="counts")
 
     def conditions(self) -> doc.Section:
         shared, blocks = self.result.environment, list[doc.Block]()
@@ -123,18 +119,17 @@ class _Page:
 
 def document(result: Result, threshold_ns: float | None = None) -> doc.Document:
     page = _Page(result)
-    overview = overview_of(page.result)
-    statements, more = (
-        (overview.statements, 0) if overview else answer.statements(page.latest, _MOST_ANSWERS)
-    )
+    if overview := overview_of(page.result):
+        statements, more = overview.statements, 0
+    else:
+        statements, more = answer.statements(page.latest, _MOST_ANSWERS)
     blocks: list[doc.Block] = [doc.Answer(statements)]
     if more:
         blocks.append(doc.Paragraph(f"{more} more are in the tables below.", detail=True))
     blocks.append(doc.Notes(page.first(result.notices, _MOST_ROWS, "notices")))
     if overview:
-        remarks = page.first(overview.remarks, _MOST_ROWS, "remarks")
-        details = (doc.Paragraph(remark, detail=True) for remark in remarks)
-        blocks.append(doc.Section([overview.table(), *details], overview.title, name="overview"))
+        remarks = doc.details(page.first(overview.remarks, _MOST_ROWS, "remarks"))
+        blocks.append(doc.Section([overview.table(), *remarks], overview.title, name="overview"))
     blocks += [*page.charts(threshold_ns), *page.statistics(), *page.counts(), page.conditions()]
     footer = [f"Made by torchbench_native {__version__}"]
     if some := ", ".join(page.left_out):

@@ -12,7 +12,6 @@ from torchbench_native.results.model import Benchmark, Result, Series
 from torchbench_native.text import nanoseconds_in, shape_text
 
 Cell = str | int | float | bool | None
-_MS = 1e6
 
 
 @dataclass
@@ -21,6 +20,10 @@ class Sheet:
 
     header: list[str]
     rows: Iterable[list[Cell]]
+
+
+def _ms(ns: float | None) -> float | None:
+    return None if ns is None else ns / 1e6
 
 
 def _without_empty_columns(header: list[str], rows: list[list[Cell]]) -> Sheet:
@@ -40,7 +43,7 @@ class _Units:
 
     def cells(self, series: Series, *values: float | None) -> list[Cell]:
         scale = nanoseconds_in(series.true_unit)
-        converted = [v if v is None or scale is None else v * scale / _MS for v in values]
+        converted = [v if v is None or scale is None else v * scale / 1e6 for v in values]
         unit = series.unit if scale is None else "ms"
         return [unit, *converted] if self.mixed else [*converted]
 
@@ -71,9 +74,8 @@ def summary(result: Result) -> Sheet:
             cells: list[Cell] = [benchmark.name, row.phase, found.n if found else 0]
             if found or series.reported:
                 bounds = (found and found.interval) or (None, None)
-                cells += units.cells(
-                    series, row.figure("p50"), *bounds, *map(row.figure, statistics)
-                )
+                figures = [row.figure("p50"), *bounds, *map(row.figure, statistics)]
+                cells += units.cells(series, *figures)
                 cells.append(found.interval_scope if found else None)
             if found and (verdict := verdicts.get((benchmark.name, row.phase))):
                 bounds = verdict.interval or (None, None)
@@ -81,9 +83,8 @@ def summary(result: Result) -> Sheet:
             add(cells, benchmark, series)
         if not benchmark.series:
             add([benchmark.name, "count" if benchmark.counts else None], benchmark, None)
-    return _without_empty_columns(
-        [*header, "parameters", "MACs", "uncounted", "info", "error"], rows
-    )
+    remarks = ["parameters", "MACs", "uncounted", "info", "error"]
+    return _without_empty_columns(header + remarks, rows)
 
 
 def overview(result: Result) -> Sheet:
@@ -93,7 +94,7 @@ def overview(result: Result) -> Sheet:
     units = {key: NUMBERS[key][1] if key in NUMBERS else "" for key in found.rows[0]}
     header = [f"{key} ({unit.replace('ns', 'ms')})" if unit else key for key, unit in units.items()]
     rows = [
-        [row[key] and row[key] / _MS if unit == "ns" else row[key] for key, unit in units.items()]
+        [row[key] and _ms(row[key]) if unit == "ns" else row[key] for key, unit in units.items()]
         for row in found.rows
     ]
     return _without_empty_columns(header, rows)
@@ -120,14 +121,6 @@ def samples(result: Result) -> Sheet:
     return Sheet(header + units.titled("value"), rows())
 
 
-def _ms(field: str, part: int | None = None) -> Callable[[Layer], Cell]:
-    def cell(row: Layer) -> Cell:
-        value = getattr(row, field)
-        return None if value is None else float(value if part is None else value[part]) / _MS
-
-    return cell
-
-
 def shapes(row: Layer) -> str | None:
     return ", ".join(map(shape_text, row.output_shapes or ())) or None
 
@@ -137,12 +130,12 @@ _LAYER_COLUMNS: dict[str, str | Callable[[Layer], Cell]] = {
     "type": "type",
     "depth": "depth",
     "calls": "calls",
-    "self (ms)": _ms("self_ns"),
-    "total (ms)": _ms("total_ns"),
-    "total p25 (ms)": _ms("total_quartiles_ns", 0),
-    "total p75 (ms)": _ms("total_quartiles_ns", 1),
-    "device self (ms)": _ms("device_self_ns"),
-    "device total (ms)": _ms("device_total_ns"),
+    "self (ms)": lambda row: _ms(row.self_ns),
+    "total (ms)": lambda row: _ms(row.total_ns),
+    "total p25 (ms)": lambda row: _ms(row.total_quartiles_ns and row.total_quartiles_ns[0]),
+    "total p75 (ms)": lambda row: _ms(row.total_quartiles_ns and row.total_quartiles_ns[1]),
+    "device self (ms)": lambda row: _ms(row.device_self_ns),
+    "device total (ms)": lambda row: _ms(row.device_total_ns),
     "share (of 1)": "share",
     "output": shapes,
     "parameters": "parameters",
@@ -171,15 +164,11 @@ def layers(result: Result, field: str = "layers") -> Sheet:
 def changes(result: Result) -> Sheet:
     header = ["baseline", "candidate", "layer", "type"]
     header += ["self before (ms)", "self after (ms)", "change (ms)", "beyond the noise"]
-    rows: list[list[Cell]] = [
-        [
-            *(each.baseline, each.candidate, row.label, row.type),
-            *(ns and ns / _MS for ns in (row.baseline_ns, row.candidate_ns, row.difference_ns)),
-            row.clear,
-        ]
-        for each in result.comparisons
-        for row in each.layers
-    ]
+    rows: list[list[Cell]] = []
+    for each in result.comparisons:
+        for row in each.layers:
+            times = map(_ms, (row.baseline_ns, row.candidate_ns, row.difference_ns))
+            rows.append([each.baseline, each.candidate, row.label, row.type, *times, row.clear])
     return Sheet(header, rows)
 
 
@@ -194,15 +183,11 @@ def counts(result: Result) -> Sheet:
         "FLOPs": "flops",
         "activations": "activations",
     }
-    rows = [
-        [
-            each.name,
-            *(getattr(found, field) for field in columns.values()),
-            *(", ".join(names) or None for names in (found.uncounted, found.data_dependent)),
-        ]
-        for each in result.benchmarks
-        if (found := each.counts)
-    ]
+    rows = []
+    for each in result.benchmarks:
+        if found := each.counts:
+            operators = [", ".join(ops) or None for ops in (found.uncounted, found.data_dependent)]
+            rows.append([each.name, *(getattr(found, f) for f in columns.values()), *operators])
     return _without_empty_columns(["benchmark", *columns, "uncounted", "depends on data"], rows)
 
 

@@ -60,16 +60,10 @@ def _comparisons(result: Result) -> list[Block]:
 def _history(history: combined.History) -> Section:
     write, rows = history.points[0].series.writer(history.points[0].summary.p50), []
     for point in history.points:
-        interval, remark = point.summary.interval, "incomplete" if point.error else ""
+        bounds = span(*point.summary.interval, write) if point.summary.interval else ""
+        remark = "incomplete" if point.error else ""
         remark = f"step: {point.step - 1:+.0%}" if point.step else remark
-        rows.append(
-            [
-                point.label,
-                write(point.summary.p50),
-                span(*interval, write) if interval else "",
-                remark,
-            ]
-        )
+        rows.append([point.label, write(point.summary.p50), bounds, remark])
     return Section([Table([], rows, [1, 2, 3])], f"history of {history.title}")
 
 

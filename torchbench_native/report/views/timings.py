@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from torchbench_native.report.document import Block, Paragraph, Table
+from torchbench_native.report.document import Block, Paragraph, Table, details
 from torchbench_native.report.views.statistics import (
     Row,
     mean_of,
@@ -28,10 +28,6 @@ _COLD_LABELS = {
 
 def cold_label(phase: str) -> str:
     return _COLD_LABELS.get(phase, phase.replace("_", " "))
-
-
-def _details(lines: Sequence[str]) -> list[Block]:
-    return [Paragraph(line, detail=True) for line in lines]
 
 
 def _why_loads_take_so_long(benchmark: Benchmark, typical: float, write: Writer) -> Rows:
@@ -74,14 +70,12 @@ def load(benchmark: Benchmark) -> list[Block]:
     rows = [["first load", write(first)]]
     if summary:
         extent = f"{counted(summary.n, 'load')}, from {span(summary.p0, summary.p100, write)}"
-        rows.append(
-            ["later loads", write(typical), f"median; {uncertainty(later, summary, write)}"]
-        )
-        rows.append(["", "", extent])
+        certainty = f"median; {uncertainty(later, summary, write)}"
+        rows += [["later loads", write(typical), certainty], ["", "", extent]]
     if (destroy := median_of(benchmark, "destroy")) is not None:
         rows.append(["destroy", write(destroy), "median; not part of a load"])
     rows += _why_loads_take_so_long(benchmark, typical, write)
-    return [Table([], rows, [1]), *_details(_memory_of_loads(benchmark))]
+    return [Table([], rows, [1]), *details(_memory_of_loads(benchmark))]
 
 
 def cold_start(benchmark: Benchmark) -> list[Block]:
@@ -103,22 +97,18 @@ def cold_start(benchmark: Benchmark) -> list[Block]:
             rows.append(row(cold_label(phase), series))
         if phase == last:
             rows.append(row(answer, benchmark.series[0]))
-    total, wall = (
-        sum(mean_of(benchmark.phase(p)) for p in COLD_PHASES),
-        mean_of(benchmark.phase("wall")),
-    )
+    total = sum(mean_of(benchmark.phase(phase)) for phase in COLD_PHASES)
+    wall = mean_of(benchmark.phase("wall"))
     rows.append(["= all phases", write(total), f"{write(wall)} seen from outside"])
     if (steady := median_of(benchmark, "forward")) is not None:
         lines.append(f"a steady call takes {duration(steady)} (median)")
     if peak := metrics.get("peak_bytes"):
         lines.append(f"memory: {size(peak)} at the peak, on top of import torch")
     if limit := metrics.get("read_limit_ns"):
-        times = figure(metrics["ratio_to_limit"], 2)
-        lines.append(
-            f"merely reading the file cold takes {duration(limit)}; the load is {times}x that"
-        )
+        took, times = duration(limit), figure(metrics["ratio_to_limit"], 2)
+        lines.append(f"merely reading the file cold takes {took}; the load is {times}x that")
     header = ["", "mean", f"of {counted(len(benchmark.series[0].runs), 'cold start')}"]
-    return [Table(header, rows, [1]), *_details(lines)]
+    return [Table(header, rows, [1]), *details(lines)]
 
 
 def _costs_of_calls(benchmark: Benchmark, write: Writer) -> Rows:
@@ -157,22 +147,20 @@ def calls(benchmark: Benchmark) -> list[Block]:
     rows = [["median", write(summary.p50), uncertainty(series, summary, write)]]
     rows += [[tail, write(ns)] for tail in ("p90", "p99") if (ns := row.figure(tail)) is not None]
     batched = f" of {first_run.batch:,} calls" if first_run.batch > 1 else ""
-    extent = (
-        f"{counted(summary.n, 'sample')}{batched}, from {span(summary.p0, summary.p100, write)}"
-    )
-    rows.append(["mean", write(summary.mean), extent])
+    count, extent = counted(summary.n, "sample"), span(summary.p0, summary.p100, write)
+    rows.append(["mean", write(summary.mean), f"{count}{batched}, from {extent}"])
     blocks: list[Block] = [Table([], rows + _costs_of_calls(benchmark, write), [1])]
     # A histogram tells something only where the samples are spread widely.
     if summary.n >= _FEWEST_FOR_A_HISTOGRAM and summary.p90 >= _WIDE_SPREAD * summary.p10:
         bars = sparkline(series.samples, summary, 30)
-        blocks += _details([f"spread: {write(summary.p0)} {bars} {write(summary.p99)} (p99)"])
+        blocks += details([f"spread: {write(summary.p0)} {bars} {write(summary.p99)} (p99)"])
     if warmup := first_run.warmup:
         shown = ", ".join(map(duration, warmup[:3])) + (", ..." if warmup[3:] else "")
-        blocks += _details([f"warm-up: {shown} ({counted(len(warmup), 'sample')})"])
+        blocks += details([f"warm-up: {shown} ({counted(len(warmup), 'sample')})"])
     if "shapes" in benchmark.metrics:
         blocks.append(_shapes(benchmark, write))
     elif benchmark.settings.get("inputs", "none") != "none":
-        blocks += _details([f"inputs: {benchmark.settings['inputs']}"])
+        blocks += details([f"inputs: {benchmark.settings['inputs']}"])
     return blocks
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from torchbench_native.report.document import Section
+from torchbench_native.report.document import Section, chart_section
 from torchbench_native.report.views.charts.axes import Axis, Unit
-from torchbench_native.report.views.charts.section import chart_section
 from torchbench_native.report.views.statistics import mean_of
 from torchbench_native.report.views.timings import cold_label
 from torchbench_native.results.combined import History
@@ -20,24 +19,18 @@ def ratios(comparisons: Sequence[Comparison]) -> Section:
     ends = [end for each in comparisons for end in (each.ratio, *(each.interval or ()))]
     ends += [end**2 for pair in margins for end in pair]
     axis = Axis.over(min(ends), max(ends), Unit("candidate's time over the baseline's", 1), True)
-    rows = [
-        {
-            "name": each.candidate,
-            "value": f"{each.ratio:.3f}",
-            "verdict": each.verdict,
-            "at": axis.at(each.ratio),
-            "interval": each.interval and axis.between(*each.interval),
-            "margin": axis.between(*margin),
-            "tip": f"{each.sentence(each.candidate)}, against {each.baseline}; "
-            f"margin {each.margin * 100:g}%",
-        }
-        for each, margin in zip(comparisons, margins, strict=True)
-    ]
+    rows = []
+    for each, margin in zip(comparisons, margins, strict=True):
+        tip = f"{each.sentence(each.candidate)}, against {each.baseline}; "
+        tip += f"margin {each.margin * 100:g}%"
+        words = {"name": each.candidate, "value": f"{each.ratio:.3f}", "verdict": each.verdict}
+        bar = each.interval and axis.between(*each.interval)
+        places = {"at": axis.at(each.ratio), "interval": bar, "margin": axis.between(*margin)}
+        rows.append({**words, **places, "tip": tip})
     caption = "Each bar is a 95% interval. A difference counts only if all of it lies outside the "
     caption += "shaded margin."
-    return chart_section(
-        "ratios", {"axis": axis, "rows": rows, "one": axis.at(1)}, "Ratios", "", caption
-    )
+    chart = {"axis": axis, "rows": rows, "one": axis.at(1)}
+    return chart_section("ratios", chart, "Ratios", "", caption)
 
 
 def waterfall(benchmark: Benchmark, label: str) -> Section:
@@ -74,20 +67,19 @@ def changes(comparison: Comparison) -> Section:
     for name, ns, row in every:
         tip = name
         if row is not None:
-            old, new = (
-                "absent" if v is None else write(v) for v in (row.baseline_ns, row.candidate_ns)
-            )
+            sides = row.baseline_ns, row.candidate_ns
+            old, new = ("absent" if side is None else write(side) for side in sides)
             tip = f"{name} {row.type}: {old} before, {new} after. {row.doubt.capitalize()}"
-        verdict = "inconclusive" if not row or row.doubt else "slower" if ns > 0 else "faster"
+        direction = "slower" if ns > 0 else "faster"
+        verdict = direction if row and not row.doubt else "inconclusive"
         value = ("+" if ns > 0 else "") + write(ns) + (" ?" if row and row.doubt else "")
         bar = axis.between(min(ns, 0), max(ns, 0))
         rows.append({"name": name, "value": value, "bar": bar, "verdict": verdict, "tip": tip})
     name = f"{comparison.candidate} against {comparison.baseline}"
     caption = "Changes in self time, which add up to the whole difference. A question mark means "
     caption += "that the change is within the noise."
-    return chart_section(
-        "changes", {"axis": axis, "rows": rows, "zero": axis.at(0)}, "What changed", name, caption
-    )
+    chart = {"axis": axis, "rows": rows, "zero": axis.at(0)}
+    return chart_section("changes", chart, "What changed", name, caption)
 
 
 def history(found: History) -> Section:
@@ -96,7 +88,7 @@ def history(found: History) -> Section:
     first = points[0]
     axis = Axis.over(min(ends), max(ends), Unit.suiting(first.summary.p50, first.series.true_unit))
     write, width = first.series.writer(first.summary.p50), 100 / len(points)
-    rows = []
+    rows, corners = [], []
     for index, point in enumerate(points):
         summary = point.summary
         low, high = (axis.at(end) for end in summary.interval or (summary.p50, summary.p50))
@@ -105,24 +97,12 @@ def history(found: History) -> Section:
         step = f"{point.step - 1:+.0%}" if point.step else ""
         lines = [point.label, when, write(summary.p50) + bounds, step and f"step of {step}"]
         lines += [f"Incomplete: {point.error}"] if point.error else []
-        rows.append(
-            {
-                "x": round(width * (index + 0.5), 2),
-                "y": axis.at(summary.p50),
-                "interval": f"bottom:{low}%;height:{high - low:.2f}%",
-                "edge": round(width * index, 2),
-                "step": step,
-                "label": point.label,
-                "changed": point.changed,
-                "error": point.error,
-                "tip": "\n".join(filter(None, [*lines, *point.changed[:6]])),
-            }
-        )
-    line = " ".join(
-        f"{row['x']},{100 - axis.at(p.summary.p50):.2f}"
-        for row, p in zip(rows, points, strict=True)
-    )
+        x, y = round(width * (index + 0.5), 2), axis.at(summary.p50)
+        tip = "\n".join(filter(None, [*lines, *point.changed[:6]]))
+        row = {"point": point, "step": step, "tip": tip, "edge": round(width * index, 2)}
+        rows.append(row | {"x": x, "y": y, "interval": f"bottom:{low}%;height:{high - low:.2f}%"})
+        corners.append(f"{x},{100 - y:.2f}")
     caption = "Medians with 95% intervals, oldest first. These were measured apart, so a step may "
     caption += "be the machine's."
-    chart = {"name": found.title, "axis": axis, "rows": rows, "line": line}
+    chart = {"name": found.title, "axis": axis, "rows": rows, "line": " ".join(corners)}
     return chart_section("history", chart, "History", found.title, caption)

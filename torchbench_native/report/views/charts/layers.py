@@ -8,13 +8,12 @@ from typing import Any
 import msgspec
 from markupsafe import Markup
 
-from torchbench_native.report.document import Chart, Section
+from torchbench_native.report.document import Chart, Section, chart_section
 from torchbench_native.report.palette import OTHER, SERIES
-from torchbench_native.report.views.charts.section import chart_section
 from torchbench_native.report.views.layer_rows import heavy
 from torchbench_native.report.views.sheets import shapes
 from torchbench_native.results.layer_views import own_weights, parents_of
-from torchbench_native.results.layers import Layer
+from torchbench_native.results.layers import Layer, self_time
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, duration, inert, time_writer
 
@@ -47,7 +46,7 @@ def _pie(
     benchmark: Benchmark, label: str, threshold_ns: float | None, colours: dict[str, str]
 ) -> list[Section]:
     over, rest, least = heavy(benchmark, threshold_ns)
-    parts = [(r.label, r.type, r.time("self")[0] or 0, colours.get(_kind(r), OTHER)) for r in over]
+    parts = [(r.label, r.type, self_time(r), colours.get(_kind(r), OTHER)) for r in over]
     if crowd := parts[_MOST_SLICES:]:
         name = f"{counted(len(crowd), 'more layer')} over the threshold"
         parts[_MOST_SLICES:] = [(name, "", sum(ns for _, _, ns, _ in crowd), OTHER)]
@@ -59,16 +58,13 @@ def _pie(
     for name, kind, ns, colour in parts:
         share = ns / whole
         # Two arcs, since one cannot be a whole circle.
-        ends = [_point(start + share * part, 100) for part in (0, 0.5, 1)]
-        path = "M0 0L{} {}A100 100 0 0 1 {} {}A100 100 0 0 1 {} {}Z".format(
-            *(v for p in ends for v in p)
-        )
+        ends = (_point(start + share * part, 100) for part in (0, 0.5, 1))
+        first, middle, last = (f"{x} {y}" for x, y in ends)
+        path = f"M0 0L{first}A100 100 0 0 1 {middle}A100 100 0 0 1 {last}Z"
         label_at = _point(start + share / 2, 82) if share >= _LABELLED_SHARE else None
         kind = "" if kind == "operator" else kind
-        slices.append(
-            {"name": name, "type": kind, "time": write(ns), "share": f"{share:.1%}"}
-            | {"colour": colour, "path": path, "label_at": label_at}
-        )
+        words = {"name": name, "type": kind, "time": write(ns), "share": f"{share:.1%}"}
+        slices.append(words | {"colour": colour, "path": path, "label_at": label_at})
         start += share
     caption = f"Those with {duration(least)} or more of self time, coloured by type."
     return [chart_section("pie", {"slices": slices}, "Heaviest layers", label, caption)]

@@ -58,18 +58,16 @@ def _distribution(members: Sequence[Row]) -> Chart:
         if beyond := int((values > axis.high).sum()):
             caption += f", {beyond:,} off the scale, up to {write(summary.p100)}"
         row = {"name": name, "median": write(summary.p50), "caption": caption}
-        places = {"at": axis.at(summary.p50), "bars": _histogram(values, axis, write)}
-        rows.append(
-            row | places | {"interval": summary.interval and axis.between(*summary.interval)}
-        )
+        band = summary.interval and axis.between(*summary.interval)
+        bars = _histogram(values, axis, write)
+        rows.append(row | {"at": axis.at(summary.p50), "interval": band, "bars": bars})
     return Chart("distribution", {"axis": axis, "rows": rows, "bin": round(100 / _BINS, 2)})
 
 
 def _dots(indices: Any, values: Any, axis: Axis) -> str:
     across, up = 100 * (indices + 0.5) / len(values), axis.places(values[indices])
-    return "".join(
-        f"M{x:.2f} {100 - y:.1f}h0" for x, y in zip(across.tolist(), up.tolist(), strict=True)
-    )
+    places = zip(across.tolist(), up.tolist(), strict=True)
+    return "".join(f"M{x:.2f} {100 - y:.1f}h0" for x, y in places)
 
 
 def _thinned(indices: Any, values: Any) -> Any:
@@ -132,10 +130,9 @@ def sections(rows: Sequence[Row], named: bool) -> list[Section]:
         own = row.series.observer and (row.benchmark.origin or row.benchmark).name
         groups.setdefault((row.series.phase, row.series.true_unit, own), []).append(row)
     caption = Paragraph("The line is the median, and the band its 95% interval.", detail=True)
+    histograms = map(_distribution, groups.values())
     timelines = [Chart("timeline_key", {}), *(_timeline(row, named) for row in rows)]
     return [
-        Section(
-            [caption, *map(_distribution, groups.values())], "Distribution", name="distributions"
-        ),
+        Section([caption, *histograms], "Distribution", name="distributions"),
         Section(timelines, "Over time", name="timelines"),
     ]

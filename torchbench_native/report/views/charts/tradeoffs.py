@@ -5,10 +5,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from torchbench_native.report.document import Section
+from torchbench_native.report.document import Section, chart_section
 from torchbench_native.report.palette import OTHER, SERIES
 from torchbench_native.report.views.charts.axes import Axis, Unit
-from torchbench_native.report.views.charts.section import chart_section
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.text import counted, duration, figure
@@ -23,38 +22,27 @@ def _time_axis(name: str, values: Sequence[float]) -> Axis:
 
 
 def _against_latency(forms: Sequence[Benchmark], phase: str, name: str) -> Section | None:
-    places = {each.name: (median_of(each, phase), median_of(each, "forward")) for each in forms}
-    known = {label: (x, y) for label, (x, y) in places.items() if x and y}
+    known = []
+    for number, each in enumerate(forms, start=1):
+        x, y = median_of(each, phase), median_of(each, "forward")
+        if x and y:
+            known.append((number, each, x, y))
     if not known:
         return None
-    across = _time_axis(name, [x for x, _ in known.values()])
-    up = _time_axis("a call", [y for _, y in known.values()])
-    points = [
-        {
-            "x": across.at(known[each.name][0]),
-            "y": up.at(known[each.name][1]),
-            "mark": number,
-            "colour": SERIES[0] if each.conversion and each.conversion.best_for else OTHER,
-            "name": each.name,
-            "tip": f"{each.name}\n{name}: {duration(known[each.name][0])}\n"
-            f"a call: {duration(known[each.name][1])}",
-        }
-        for number, each in enumerate(forms, start=1)
-        if each.name in known
-    ]
+    across = _time_axis(name, [x for _, _, x, _ in known])
+    up = _time_axis("a call", [y for _, _, _, y in known])
+    points = []
+    for number, each, x, y in known:
+        colour = SERIES[0] if each.conversion and each.conversion.best_for else OTHER
+        tip = f"{each.name}\n{name}: {duration(x)}\na call: {duration(y)}"
+        point = {"x": across.at(x), "y": up.at(y), "mark": number, "colour": colour, "tip": tip}
+        points.append(point | {"name": each.name})
     caption = "Lower and further left is better. The best forms are in blue."
     if phase == "load":
         caption += " A mapped file loads at once, and pays for its weights in the first call."
     title = f"{name.capitalize()} against latency"
-    chart = {
-        "title": title,
-        "across": across,
-        "up": up,
-        "points": points,
-        "lines": [],
-        "key": points,
-    }
-    return chart_section("tradeoff", chart, title, "", caption)
+    chart = {"title": title, "across": across, "up": up, "points": points, "lines": []}
+    return chart_section("tradeoff", chart | {"key": points}, title, "", caption)
 
 
 def of_formats(result: Result) -> list[Section]:
@@ -86,15 +74,10 @@ def _curve(name: str, cases: Sequence[Benchmark]) -> Section | None:
         for each in own:
             place = each.case.sweep.place if each.case and each.case.sweep else ""
             rate, call = each.items_per_second or 0, duration(median_of(each, "forward") or 0)
-            points.append(
-                {
-                    "x": across.at(getattr(each.case, setting)),
-                    "y": up.at(rate),
-                    "mark": _MARKS.get(place, ""),
-                    "colour": colour,
-                    "tip": f"{each.name}\n{figure(rate)} items/s, {call} a call\n{place}".strip(),
-                }
-            )
+            x, y = across.at(getattr(each.case, setting)), up.at(rate)
+            mark = _MARKS.get(place, "")
+            tip = f"{each.name}\n{figure(rate)} items/s, {call} a call\n{place}".strip()
+            points.append({"x": x, "y": y, "mark": mark, "colour": colour, "tip": tip})
         path = " ".join(f"{each['x']},{100 - each['y']:.2f}" for each in points[-len(own) :])
         lines.append({"path": path, "colour": colour, "name": label, "mark": ""})
     caption = ""
@@ -110,5 +93,7 @@ def of_cases(result: Result) -> list[Section]:
     for each in result.benchmarks:
         if (case := each.case) and case.measure == "run" and each.items_per_second:
             name = ", ".join(filter(None, (case.model, case.input, case.dtype, case.device)))
-            groups.setdefault(name, []).extend([] if each.error or each.origin else [each])
+            members = groups.setdefault(name, [])
+            if not each.error and not each.origin:
+                members.append(each)
     return [chart for name, cases in groups.items() if (chart := _curve(name, cases))]

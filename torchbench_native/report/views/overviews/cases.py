@@ -1,7 +1,7 @@
 """The cases of a suite or a sweep."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torchbench_native.report.document import Statement
@@ -15,7 +15,10 @@ from torchbench_native.text import counted, duration, figure, listed
 
 def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
     summary = None if each.error or not each.headline else each.headline.summary
-    interval = summary and summary.interval
+    error = None
+    if summary and summary.interval:
+        error = max(abs(end / summary.p50 - 1) for end in summary.interval)
+    uncounted = "Some operators are uncounted." if each.counts and each.counts.uncounted else None
     place = case.sweep and case.sweep.place
     return {
         "model": case.model,
@@ -26,17 +29,14 @@ def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
         "batch": case.batch_size,
         "threads": case.threads,
         "median": summary and summary.p50,
-        "+/-": max(abs(end / summary.p50 - 1) for end in interval)
-        if summary and interval
-        else None,
+        "+/-": error,
         "p90": summary.p90 if summary and case.sweep and summary.supports(90) else None,
         "items/s": each.items_per_second if summary and case.measure == "run" else None,
         "MACs": each.counts and each.counts.macs,
         "ratio": None,
         "verdict": None if place == "behind" else place,
         "host": case.host,
-        NOTE: each.error
-        or ("Some operators are uncounted." if each.counts and each.counts.uncounted else None),
+        NOTE: each.error or uncounted,
     }
 
 
@@ -49,18 +49,14 @@ def _setting(case: Case) -> str:
 def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
     budget = next(case.sweep.budget_ns for _, case in cases if case.sweep)
     subject = "Most throughput" + (f" within {duration(budget, 3)}" if budget else "")
-    placed = {
-        place: [(each, case) for each, case in cases if case.sweep and case.sweep.place == place]
-        for place in ("best", "tied", "near budget")
-    }
-    details = [
-        f"{words} {'; '.join(_setting(case) for _, case in placed[place])}."
-        for place, words in (
-            ("tied", "Too close to tell from"),
-            ("near budget", "Too near the budget to tell:"),
-        )
-        if placed[place]
-    ]
+    placed = defaultdict(list)
+    for each, case in cases:
+        placed[case.sweep and case.sweep.place].append((each, case))
+    details = []
+    if tied := [_setting(case) for _, case in placed["tied"]]:
+        details.append(f"Too close to tell from {'; '.join(tied)}.")
+    if near := [_setting(case) for _, case in placed["near budget"]]:
+        details.append(f"Too near the budget to tell: {'; '.join(near)}.")
     if not placed["best"]:
         return Statement(subject, "none", "no setting is clearly within it", details)
     best, case = placed["best"][0]
@@ -68,27 +64,26 @@ def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
     return Statement(subject, _setting(case), f"{rate} items/s, {call} a call", details)
 
 
-def _totals(result: Result) -> list[Statement]:
+def _totals(result: Result) -> Statement:
     failed = sum(bool(each.error) for each in result.benchmarks)
     outcome = f"{failed:,} without a result" if failed else "all measured"
-    found = [Statement("Suite", counted(len(result.benchmarks), "case"), outcome)]
-    if result.comparisons:
-        verdicts = Counter(each.verdict for each in result.comparisons)
-        gates = Counter(each.gate for each in result.comparisons if each.gate)
-        slower = [each.candidate for each in result.comparisons if each.gate == "failed"]
-        details = []
-        if gates:
-            outcomes = ", ".join(f"{n:,} {word}" for word, n in sorted(gates.items()))
-            details.append(f"--fail-if-slower: {outcomes}")
-        if slower:
-            details.append(f"Failed: {listed(slower)}")
-        rest = ", ".join(
-            f"{n:,} {word}" for word, n in sorted(verdicts.items()) if word != "slower"
-        )
-        headline = f"{verdicts['slower']:,} slower"
-        tone = "slower" if verdicts["slower"] else ""
-        found.append(Statement("Against the baselines", headline, rest, details, tone))
-    return found
+    return Statement("Suite", counted(len(result.benchmarks), "case"), outcome)
+
+
+def _tally(words: Iterable[str]) -> str:
+    return ", ".join(f"{n:,} {word}" for word, n in sorted(Counter(words).items()))
+
+
+def _against_baselines(comparisons: Sequence[Comparison]) -> Statement:
+    details = []
+    if outcomes := _tally(each.gate for each in comparisons if each.gate):
+        details.append(f"--fail-if-slower: {outcomes}")
+    if failed := [each.candidate for each in comparisons if each.gate == "failed"]:
+        details.append(f"Failed: {listed(failed)}")
+    slower = sum(each.verdict == "slower" for each in comparisons)
+    rest = _tally(each.verdict for each in comparisons if each.verdict != "slower")
+    tone = "slower" if slower else ""
+    return Statement("Against the baselines", f"{slower:,} slower", rest, details, tone)
 
 
 def _add_verdicts(comparisons: Sequence[Comparison], rows: dict[str, dict[str, Any]]) -> list[str]:
@@ -122,7 +117,9 @@ def of_cases(result: Result, cases: Sequence[tuple[Benchmark, Case]]) -> Overvie
         if len(values) == 1 and None not in values:
             same[key] = f"on {values.pop()}" if key == "host" else values.pop()
     swept = any(case.sweep for _, case in cases)
-    statements = [_best_setting(cases)] if swept else _totals(result)
+    statements = [_best_setting(cases) if swept else _totals(result)]
+    if result.comparisons and not swept:
+        statements.append(_against_baselines(result.comparisons))
     title = ", ".join(same.values() if "model" in same else ["Several models", *same.values()])
     slowed = {each.candidate for each in result.comparisons if each.verdict == "slower"}
     slower = {index for index, name in enumerate(rows) if name in slowed}

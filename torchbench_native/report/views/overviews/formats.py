@@ -14,14 +14,12 @@ def _winners(forms: Sequence[tuple[Benchmark, Conversion]]) -> list[Statement]:
     found, best = [], {use: each for each, facts in forms for use in facts.best_for}
     for each, facts in forms:
         for use in facts.best_for:
-            tied = [other.name for other, its in forms if use in its.tied_for]
-            details = (
-                [f"Within the noise, it is not clearly ahead of {listed(tied)}."] if tied else []
-            )
+            details = []
+            if tied := [other.name for other, its in forms if use in its.tied_for]:
+                details.append(f"Within the noise, it is not clearly ahead of {listed(tied)}.")
             if use == "cold start":
-                starts = counted(
-                    len(s.samples) if (s := each.phase("after_import")) else 0, "start"
-                )
+                series = each.phase("after_import")
+                starts = counted(len(series.samples) if series else 0, "start")
                 what = f"{duration(facts.cold_ns or 0, 3)} to a first answer, over {starts}"
             else:
                 what = f"{duration(median_of(each, 'forward') or 0, 3)} a call"

@@ -11,13 +11,11 @@ from torchbench_native.text import duration, figure, scaled, size
 NOTE = "note"
 # How each column of numbers is written, and its unit. The other columns are text.
 _TIME: tuple[Callable[[Any], str], str] = (lambda ns: duration(ns, 3), "ns")
+_RATE = (lambda rate: f"{rate:,.0f}" if rate >= 1000 else figure(rate, 3), "")
 NUMBERS: dict[str, tuple[Callable[[Any], str], str]] = {
     **dict.fromkeys(("call", "cold", "load", "build", "median", "p90"), _TIME),
     **dict.fromkeys(("memory", "file"), (size, "bytes")),
-    **dict.fromkeys(
-        ("items/s", "calls/s"),
-        (lambda rate: f"{rate:,.0f}" if rate >= 1000 else figure(rate, 3), ""),
-    ),
+    **dict.fromkeys(("items/s", "calls/s"), _RATE),
     **dict.fromkeys(("speed", "ratio"), (lambda ratio: f"{ratio:.2f}x", "")),
     **dict.fromkeys(("batch", "threads"), (str, "")),
     "MACs": (scaled, ""),

@@ -33,10 +33,9 @@ def of_replicas(benchmark: Benchmark) -> Overview:
     if alone := benchmark.phase("forward_alone"):
         rows.append(_row("one alone", Row(benchmark, alone), found.alone_calls_per_second))
     count, batch = len(found.replicas), benchmark.settings.get("batch_size") or 1
-    rate, interval = found.calls_per_second, found.scaling_interval
-    bounds = (
-        "95%: {:.2f} to {:.2f}".format(*interval) if interval else "too few rounds for an interval"
-    )
+    rate, bounds = found.calls_per_second, "too few rounds for an interval"
+    if found.scaling_interval:
+        bounds = "95%: {:.2f} to {:.2f}".format(*found.scaling_interval)
     items = f"{figure(rate * batch)} items/s, if {batch} is the batch" if batch > 1 else ""
     statements = [
         Statement("Total throughput", f"{figure(rate)} calls/s", items),
