@@ -241,6 +241,5 @@ def options_in(*groups: type[Group], command: str = "") -> list[Option]:
 
 def take(group: type[AnyGroup], values: dict[str, Any]) -> AnyGroup:
     """Makes a group of those values that belong to it, and removes them."""
-    return group(
-        **{each.name: values.pop(each.name) for each in fields(group) if each.name in values}
-    )
+    own = [each.name for each in fields(group) if each.name in values]
+    return group(**{name: values.pop(name) for name in own})

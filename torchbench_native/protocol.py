@@ -57,9 +57,7 @@ class Usage:
     instructions: int | None = None
     cycles: int | None = None
     resident_bytes: int = 0
-    batch: int = (
-        1  # calls in a sample: 1 if something must be done between calls, whatever was asked
-    )
+    batch: int = 1  # calls in a sample: 1, whatever was asked, if something must be done in between
 
 
 @dataclass

@@ -9,18 +9,8 @@ import os
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from torchbench_native import system
+from torchbench_native import options, system
 from torchbench_native.errors import NoInputsError, UsageError
-from torchbench_native.options import (
-    MODEL_GROUPS,
-    ExecutorOptions,
-    RuntimeOptions,
-    SourceOptions,
-    TraceOptions,
-    WorkloadOptions,
-    options_in,
-    take,
-)
 from torchbench_native.runtimes.interface import Loader, Runtime
 from torchbench_native.runtimes.registry import runtime_named
 from torchbench_native.sources.factory import Factory
@@ -59,7 +49,7 @@ class Observer:
 
     instance: str  # `module:Class`, of an Instance
     only_counts: bool = False  # it makes one call, whose values do not matter
-    trace: TraceOptions | None = None
+    trace: options.TraceOptions | None = None
 
 
 @dataclass(frozen=True)
@@ -69,9 +59,9 @@ class ModelSpec:
     name: str
     source: Source
     runtime: Runtime
-    runtime_options: RuntimeOptions
-    work: WorkloadOptions
-    process: ExecutorOptions
+    runtime_options: options.RuntimeOptions
+    work: options.WorkloadOptions
+    process: options.ExecutorOptions
     workload: Workload = FORWARD
     observer: Observer | None = None
     carriers: tuple[Source, ...] = ()  # whose inputs to use if none are given, before its own
@@ -85,7 +75,7 @@ class ModelSpec:
         return replace(self, **changes)
 
     @property
-    def options(self) -> dict[str, Any]:
+    def option_values(self) -> dict[str, Any]:
         return vars(self.runtime_options) | vars(self.work) | vars(self.process)
 
     @property
@@ -104,12 +94,9 @@ class ModelSpec:
     def dependencies(self) -> tuple[object, ...]:
         """Equal for models that need the same imports."""
         source, process, compiles = self.source, self.process, self.runtime_options.compile
+        checkpoint_format = source.weights and source.weights.format
         # Not just its module, since a factory may import more when it is called.
-        factory = source.code and (
-            source.code,
-            source.name,
-            source.weights and source.weights.format,
-        )
+        factory = source.code and (source.code, source.name, checkpoint_format)
         return factory, self.runtime.imports, compiles, process.imports, process.libraries
 
     def loader(self) -> Loader:
@@ -117,16 +104,13 @@ class ModelSpec:
 
     def flag_given_for(self, use: str) -> str | None:
         """The first that was given, of those that are only for "calls" or only for "loads"."""
-        inputs = self.work.inputs
-        values = self.options | {
-            "inputs": inputs if inputs.given or inputs.bundled is not None else None
-        }
-        given = (
-            e
-            for e in options_in(*MODEL_GROUPS)
-            if e.only_for == use and values[e.name] not in (None, e.default)
-        )
-        return next((f"--{each.flag}" for each in given), None)
+        values = self.option_values
+        if not self.work.inputs.given and self.work.inputs.bundled is None:
+            values["inputs"] = None
+        for each in options.options_in(*options.MODEL_GROUPS):
+            if each.only_for == use and values[each.name] not in (None, each.default):
+                return f"--{each.flag}"
+        return None
 
     def require_runnable(self) -> None:
         if (kind := self.source.format).weights_only:
@@ -136,9 +120,9 @@ class ModelSpec:
             )
 
 
-def source_of(model: object, options: SourceOptions | None = None) -> Source:
+def source_of(model: object, given: options.SourceOptions | None = None) -> Source:
     for kind in SOURCES:
-        if source := kind.recognise(model, options or SourceOptions()):
+        if source := kind.recognise(model, given or options.SourceOptions()):
             return source
     raise UsageError(
         f"An object of type {type(model).__name__} cannot be timed.",
@@ -156,22 +140,20 @@ def _runtime(source: Source, name: str, asked: str | None) -> Runtime:
     return runtime
 
 
-def _check(spec: ModelSpec, given: SourceOptions) -> None:
-    source, options = spec.source, spec.runtime_options
+def _check(spec: ModelSpec, given: options.SourceOptions) -> None:
+    source = spec.source
     if source.code is None and (given.arguments or given.checkpoint):
         raise UsageError(
             f"--arg and --checkpoint do not apply to {spec.name}.",
             "They go with a model named as package.module:callable or file.py:callable.",
         )
-    if source.format.name == "pickled_module" and not options.allow_pickle:
+    if source.format.name == "pickled_module" and not spec.runtime_options.allow_pickle:
         raise UsageError(
             f"{spec.name} is a whole pickled module, and loading it runs whatever code it names.",
             "If you trust it, add --allow-pickle.",
         )
-    can_map = (
-        source.weights and source.weights.is_zip and spec.runtime.name in ("torch_load", "python")
-    )
-    if options.mmap and not can_map:
+    is_zip = source.weights and source.weights.is_zip
+    if spec.runtime_options.mmap and not (is_zip and spec.runtime.name in ("torch_load", "python")):
         raise UsageError(
             f"--mmap does not apply to {spec.name}.",
             "It is for files that torch.save wrote in its zip format.",
@@ -184,10 +166,12 @@ def _check(spec: ModelSpec, given: SourceOptions) -> None:
 def make_spec(model: object, name: str | None = None, **settings: Any) -> ModelSpec:
     """Checks the settings, and fills in what follows from the model."""
     system.require_linux()
-    source = source_of(model, given := take(SourceOptions, settings))
-    name, options = name or source.name, take(RuntimeOptions, settings)
-    work, process = take(WorkloadOptions, settings), take(ExecutorOptions, settings)
-    runtime = _runtime(source, name, options.runtime)
-    spec = ModelSpec(name, source, runtime, options, work, process, **settings)
+    source = source_of(model, given := options.take(options.SourceOptions, settings))
+    name = name or source.name
+    runtime_options = options.take(options.RuntimeOptions, settings)
+    work = options.take(options.WorkloadOptions, settings)
+    process = options.take(options.ExecutorOptions, settings)
+    runtime = _runtime(source, name, runtime_options.runtime)
+    spec = ModelSpec(name, source, runtime, runtime_options, work, process, **settings)
     _check(spec, given)
     return spec

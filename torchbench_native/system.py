@@ -231,10 +231,9 @@ def lock(file: int | IO[bytes], shared: bool = False, wait: bool = False) -> boo
     """Until it is closed. False if another process holds it."""
     import fcntl
 
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
-        fcntl.flock(
-            file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
-        )
+        fcntl.flock(file, kind if wait else kind | fcntl.LOCK_NB)
     except OSError as error:  # some network file systems have no locks
         return not isinstance(error, BlockingIOError)
     return True

@@ -49,26 +49,20 @@ class WorkerPool(contextlib.ExitStack):
         self._shares_imports = shares_imports
         self._idle: list[tuple[Hashable, ForkServer]] = []
         self._ahead: dict[Hashable, Worker] = {}
-        self.callback(self._close_all)
+        self.callback(self._keep, 0)
 
     def bare(self, spec: ModelSpec, timeout: float | None) -> Worker:
         """A worker that has imported no model. The caller closes it."""
         python, folder = spec.process.python, spec.process.folder
-        worker = self._ahead.pop((python, folder), None) or Worker(
-            python, timeout, folder, self._variables
-        )
+        ahead = self._ahead.pop((python, folder), None)
+        worker = ahead or Worker(python, timeout, folder, self._variables)
         worker.timeout = timeout
         return worker
 
     def start_ahead(self, spec: ModelSpec) -> Worker:
         """The next worker then starts while the command is still importing its own code."""
         worker = self._ahead[spec.process.python, spec.process.folder] = self.bare(spec, None)
-        return worker
-
-    def _close_all(self) -> None:
-        self._keep(0)
-        while self._ahead:
-            self._ahead.popitem()[1].close()
+        return self.enter_context(worker)  # in case nobody takes it
 
     def _keep(self, count: int) -> None:
         while len(self._idle) > count:

@@ -46,9 +46,8 @@ class Ranks:
             raise
         for rank, failure in enumerate(self.gather(None)):
             if isinstance(failure, BenchmarkError):
-                raise type(failure)(
-                    f"Rank {rank} stopped: {failure.cause}", failure.advice, failure.details
-                )
+                cause = f"Rank {rank} stopped: {failure.cause}"
+                raise type(failure)(cause, failure.advice, failure.details)
         return value
 
 

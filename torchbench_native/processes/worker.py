@@ -25,6 +25,7 @@ from torchbench_native._native import loader, toolchain
 from torchbench_native._native.sample_buffer import BUFFER_BYTES
 from torchbench_native.errors import BenchmarkError, BuildError, ModelError, UsageError
 from torchbench_native.processes.failures import Outcome, death
+from torchbench_native.processes.sampler import Sampler
 from torchbench_native.processes.server import BUFFER_NAME, send
 from torchbench_native.protocol import Ask, Message, Reply, Request
 from torchbench_native.spec import ModelSpec
@@ -32,30 +33,15 @@ from torchbench_native.spec import ModelSpec
 _GLANCE_SECONDS = 0.2
 
 
-def _answers(
-    channel: Connection, timeout: float | None, meanwhile: Callable[[], None] | None
-) -> bool:
-    if meanwhile is None:
-        return channel.poll(timeout)
-    deadline = time.monotonic() + (timeout or math.inf)
-    while not channel.poll(_GLANCE_SECONDS):
-        if time.monotonic() > deadline:
-            return False
-        meanwhile()
-    return True
-
-
 def _reply(
-    channel: Connection,
-    subject: str,
-    timeout: float | None,
-    meanwhile: Callable[[], None] | None = None,
+    channel: Connection, subject: str, timeout: float | None, meanwhile: Callable[[], None] | None
 ) -> Outcome:
-    if not _answers(channel, timeout, meanwhile):
-        raise ModelError(
-            f"{subject} gave no answer in {timeout:g} s, and was stopped.",
-            "If it is only slow, raise --timeout.",
-        )
+    deadline = time.monotonic() + (timeout or math.inf)
+    while not channel.poll(_GLANCE_SECONDS if meanwhile else timeout):
+        if meanwhile is None or time.monotonic() > deadline:
+            cause = f"{subject} gave no answer in {timeout:g} s, and was stopped."
+            raise ModelError(cause, "If it is only slow, raise --timeout.")
+        meanwhile()
     outcome: Outcome = channel.recv()
     return outcome
 
@@ -87,7 +73,7 @@ def _environment(folder: str) -> dict[str, str]:
     return {**defaults, **os.environ, **ours}
 
 
-class Worker:
+class Worker(contextlib.ExitStack):
     """A process group and a temporary folder, both of which end with close()."""
 
     def __init__(
@@ -97,6 +83,7 @@ class Worker:
         working_folder: str | None = None,
         variables: Mapping[str, str] | None = None,
     ) -> None:
+        super().__init__()
         system.require_linux()
         self._python, self.timeout = interpreter(python), timeout
         self._children: dict[int, Connection] = {}
@@ -122,15 +109,10 @@ class Worker:
                     stdout=2,  # what a model prints must not land in a JSON document
                     start_new_session=True,  # Ctrl-C is the coordinator's to handle
                 )
-            self._undo = undo.pop_all()
+            undo.callback(self._end_processes)
+            self.push(undo.pop_all())
 
-    def __enter__(self) -> Worker:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
+    def _end_processes(self) -> None:
         if self._server.returncode is None and not self._owed_reply:
             with contextlib.suppress(ModelError):
                 for child in list(self._children):
@@ -140,7 +122,6 @@ class Worker:
         self._server.wait()
         for channel in self._children.values():
             channel.close()
-        self._undo.close()
 
     def tidy(self) -> bool:
         """Ends its children and deletes their files. Returns whether it can serve again."""
@@ -163,7 +144,7 @@ class Worker:
 
     def _receive(self, timeout: float | None = None) -> Any:
         try:
-            outcome = _reply(self._control, self._subject, timeout)
+            outcome = _reply(self._control, self._subject, timeout, meanwhile=None)
         except (EOFError, ConnectionError):
             raise death(self._subject, self._server.wait()) from None
         self._owed_reply = False
@@ -218,7 +199,6 @@ class Child:
 
     def __init__(self, worker: Worker, pid: int, channel: Connection) -> None:
         self._worker, self._pid, self._channel = worker, pid, channel
-        self._alive = True
         self.sleeps_between_calls = False
         self.meanwhile: Callable[[], None] | None = None  # called while a reply is awaited
 
@@ -229,7 +209,6 @@ class Child:
             send(self._channel, message)
             value = _reply(self._channel, message.subject, timeout, self.meanwhile).unwrap()
         except (EOFError, ConnectionError):
-            self._alive = False
             raise death(message.subject, self._worker.end(self._pid)) from None
         if self.sleeps_between_calls:
             os.kill(self._pid, signal.SIGSTOP)  # OpenMP's threads would spin on
@@ -246,10 +225,9 @@ class Child:
         """For requests about the model of that name. Errors name it, or else `subject`."""
 
         def ask(request: Request[Reply], handle: int | None = None) -> Reply:
+            message = Message(request, subject or name, handle)
             try:
-                reply: Reply = self._exchange(
-                    Message(request, subject or name, handle), self._worker.timeout
-                )
+                reply: Reply = self._exchange(message, self._worker.timeout)
             except BenchmarkError as error:
                 error.model_name = name
                 raise
@@ -257,7 +235,10 @@ class Child:
 
         return ask
 
+    def open(self, spec: ModelSpec, subject: str | None = None) -> Sampler:
+        ask = self.asker(spec.name, subject)
+        return Sampler(ask, self._worker.buffer, ask(protocol.Open(spec)))
+
     def end(self) -> None:
-        if self._alive:
-            self._alive = False
+        if not self._channel.closed:  # else it has been ended already
             self._worker.end(self._pid)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.sampler import Sampler
-from torchbench_native.stats.ratios import paired_log_ratio
+from torchbench_native.stats.ratios import Ratio, paired_log_ratio, paired_ratio
 
 
 @dataclass
@@ -60,3 +60,8 @@ class History:
         """For each model after the first, one for each complete replicate."""
         complete = [each.log_ratios for each in self.replicates if each.complete]
         return [[each[index] for each in complete] for index in range(len(self.executor.specs) - 1)]
+
+    def ratios(self, family: int) -> list[Ratio]:
+        """Of each later model's time to the first's. Empty until a replicate is complete."""
+        candidates = self.log_ratios()
+        return [paired_ratio(each, max(len(candidates), family)) for each in candidates if each]

@@ -38,7 +38,6 @@ def sample(
     rule: StoppingRule,
     warm_up: WarmUp,
     progress: Progress | None = None,
-    *,
     before_rounds: Callable[[Replicate], None] = lambda _replicate: None,
     after_replicate: Callable[[Replicate, bool], None] = lambda _replicate, _last: None,
     chance: random.Random | None = None,

@@ -34,11 +34,10 @@ _NOTABLE_OVERHEAD = 0.1
 def observed(spec: ModelSpec, command: str) -> ModelSpec:
     spec.require_runnable()
     if not spec.runtime.reports_operators:
-        raise UsageError(
-            f"Nothing can be seen inside {spec.name}: the kernels of an "
-            f"{spec.source.format.title} file are compiled, and report no operators.",
-            f"Give `{command}` the exported program that it was made from. `run` times it whole.",
-        )
+        cause = f"Nothing can be seen inside {spec.name}: the kernels of an "
+        cause += f"{spec.source.format.title} file are compiled, and report no operators."
+        advice = f"Give `{command}` the exported program that it was made from."
+        raise UsageError(cause, f"{advice} `run` times it whole.")
     if spec.work.inputs.turns > 1:
         raise UsageError(f"`{command}` takes one shape, not a range.", "Choose one size.")
     return spec.changed(observer=Observer(_LAYERS, only_counts=command == "count"))
@@ -52,9 +51,8 @@ def count(spec: ModelSpec, options: StoppingOptions, pool: WorkerPool | None = N
             tables = samplers[0].ask(protocol.GetTables())
             samplers[0].finish(first=False)
     benchmark = builder.without_samples(samplers, "count").with_tables(tables)
-    return builder.result(
-        samplers, [benchmark], builder.notices(samplers, benchmark) + tables.notices
-    )
+    notices = builder.notices(samplers, benchmark) + tables.notices
+    return builder.result(samplers, [benchmark], notices)
 
 
 @dataclass
@@ -85,10 +83,8 @@ class _Profile:
         benchmark.kind, run = "profile", Run(0, observed.column(warmup=True), observed.column())
         benchmark.series.append(Series("profiled", "ns", [run]))
         excess = [b / a - 1 for a, b in zip(turns[plain[0]], turns[observed], strict=True)]
-        overhead, interval = (
-            median(excess),
-            order_interval(stretch_medians(excess, _OVERHEAD_STRETCHES)),
-        )
+        overhead = median(excess)
+        interval = order_interval(stretch_medians(excess, _OVERHEAD_STRETCHES))
         benchmark.metrics |= {"overhead": overhead, "overhead_interval": interval and [*interval]}
         if overhead > _NOTABLE_OVERHEAD and interval and interval[0] > 0:
             message = f"Profiling made {benchmark.name} {overhead:.0%} slower."
@@ -107,10 +103,8 @@ def profile(
     """Several models take turns too, so that their layers can be compared."""
     if options.iterations == 0:
         raise UsageError("A profile needs calls.", "Raise --iter, or leave it out.")
-    specs, budget = (
-        [observed(s, "profile") for s in specs],
-        options.max_time or PROFILE_SECONDS * len(specs),
-    )
+    specs = [observed(spec, "profile") for spec in specs]
+    budget = options.max_time or PROFILE_SECONDS * len(specs)
     warm_up = WarmUp(options.warmup, _WARMUP_SHARE * budget / len(specs))
     rule: StoppingRule = TimeBudget(budget, options.max_time)
     if options.iterations is not None:
@@ -133,12 +127,5 @@ def profile(
     with executor_for(specs, options, pool, isolate) as executor:
         history, profiles = History(executor), [_Profile(BenchmarkBuilder(spec)) for spec in specs]
         with keeping_partial(result):
-            sample(
-                history,
-                rule,
-                warm_up,
-                options.progress,
-                before_rounds=observe,
-                after_replicate=fetch_tables,
-            )
+            sample(history, rule, warm_up, options.progress, observe, fetch_tables)
     return result()

@@ -58,9 +58,8 @@ def _notices(benchmark: Benchmark, spec: ModelSpec) -> Iterator[Notice]:
         message = f"Each load leaks about {size(leak)}." if leak else "Memory grew with the loads."
         if replaced:
             message += f" The worker was replaced {counted(replaced, 'time')} to free it."
-        yield Notice(
-            "leak", message, "A service that reloads this model will grow in the same way."
-        )
+        advice = "A service that reloads this model will grow in the same way."
+        yield Notice("leak", message, advice)
     later = [count for process in metrics["page_faults"] for count in process[1:]]
     if spec.work.allocator == "default" and later and max(later) - 2 * min(later) >= _FAULT_SWING:
         yield Notice(
@@ -114,12 +113,5 @@ def load(
     with (pool or WorkerPool()).bare(spec, options.timeout) as worker:
         history, builder = History(Fresh(spec, worker)), BenchmarkBuilder(spec)
         with keeping_partial(result):
-            sample(
-                history,
-                rule,
-                WarmUp(0),
-                options.progress,
-                before_rounds=announce,
-                after_replicate=explain,
-            )
+            sample(history, rule, WarmUp(0), options.progress, announce, explain)
     return result()

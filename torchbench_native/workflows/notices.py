@@ -39,11 +39,9 @@ def lazy_load(spec: ModelSpec, detail: str, advice: str) -> Notice:
 
 
 def unsettled(benchmark: Benchmark) -> Notice:
-    return Notice(
-        "unsettled",
-        f"The time of {benchmark.name} never settled during the warm-up.",
-        "Give it longer with --max-time or --warmup, and check whether calls build up state.",
-    )
+    message = f"The time of {benchmark.name} never settled during the warm-up."
+    advice = "Give it longer with --max-time or --warmup, and check whether calls build up state."
+    return Notice("unsettled", message, advice)
 
 
 def about_the_samples(benchmark: Benchmark, paired: bool) -> list[Notice]:

@@ -95,9 +95,8 @@ def replicas(
     if (threads or 1) > (fewest := min(map(len, cores))):
         cause = f"Each replica has {counted(fewest, 'core')}, too few for {threads} threads."
         raise UsageError(cause, "Lower --threads or --replicas.")
-    spec = spec.changed(
-        threads=threads or min(len({physical[cpu] for cpu in own}) for own in cores)
-    )
+    fewest_physical = min(len({physical[cpu] for cpu in own}) for own in cores)
+    spec = spec.changed(threads=threads or fewest_physical)
     counts: Sequence[int | None] = [None] * ROUNDS
     if options.iterations is not None:
         counts = shares(options.iterations, ROUNDS, spec.work.inputs.turns)

@@ -46,9 +46,8 @@ def trace(
         if options.progress:  # one more than the steps, for writing the file
             options.progress(sum(each.progress for each in samplers) / (tracing.steps + 1))
 
-    with executor_for(
-        [spec.changed(observer=Observer(_TRACER, trace=tracing))], options, pool
-    ) as executor:
+    spec = spec.changed(observer=Observer(_TRACER, trace=tracing))
+    with executor_for([spec], options, pool) as executor:
         builder, executor.meanwhile = BenchmarkBuilder(spec), show_progress
         with executor.replicate() as samplers:
             tables = samplers[0].ask(protocol.Trace())

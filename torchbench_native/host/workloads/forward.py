@@ -139,7 +139,7 @@ class Forward(Instance):
         spec, first = self.spec, self.feed.turns[0]
         leading = next((each.shape for each in trees.tensors(first) if not each.is_nested), ())
         batch = leading[0] if len(leading) > 1 and len(self.feed.turns) == 1 else None
-        stored = {e.name: spec.options[e.name] for e in options_in(*MODEL_GROUPS) if e.stored}
+        stored = {e.name: spec.option_values[e.name] for e in options_in(*MODEL_GROUPS) if e.stored}
         return {
             "runtime": spec.runtime.name,
             "called_from": "C++" if self._native else "Python",

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.processes.worker import Child, Worker
-from torchbench_native.protocol import Open
 from torchbench_native.spec import ModelSpec
 
 
@@ -21,12 +20,8 @@ class Fresh(Executor):
 
     @contextlib.contextmanager
     def replicate(self) -> Iterator[list[Sampler]]:
-        (spec,), child, self._first = (
-            self.specs,
-            self._first or self._worker.spawn(fresh=True),
-            None,
-        )
+        spec, child = self.specs[0], self._first or self._worker.spawn(fresh=True)
+        self._first = None
         child.start(spec)
-        ask = child.asker(spec.name, f"Loading {spec.name}")
-        yield [Sampler(ask, self._worker.buffer, ask(Open(spec)))]
+        yield [child.open(spec, f"Loading {spec.name}")]
         child.end()

@@ -21,10 +21,9 @@ class InProcess(Executor):
         self._callers, self._samplers = callers, list[Sampler]()
         self._host = self.enter_context(contextlib.ExitStack())
         # Two instances differ by where their memory lies, which new ones average out.
-        reloadable = (
+        self.new_instances = len(specs) > 1 and all(
             s.source.file and not s.observer and not s.runtime_options.compile for s in specs
         )
-        self.new_instances = len(specs) > 1 and all(reloadable)
 
     @contextlib.contextmanager
     def replicate(self) -> Iterator[list[Sampler]]:

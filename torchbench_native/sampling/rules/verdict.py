@@ -10,7 +10,7 @@ from torchbench_native.sampling.history import History
 from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
 from torchbench_native.sampling.turns import turn_length
 from torchbench_native.stats.patterns import FEWEST_FOR_A_TAIL
-from torchbench_native.stats.ratios import Ratio, paired_doubt, paired_ratio
+from torchbench_native.stats.ratios import Ratio, paired_doubt
 
 FEWEST_REPLICATES = 6
 MOST_STRETCH = 4
@@ -18,11 +18,6 @@ _REPLICATE_SECONDS = 0.06
 _LONGEST_REPLICATE_SHARE = 1 / 16
 # Once there is a verdict, this much longer at most goes on narrowing the interval.
 _POLISH_SHARE = 0.1
-
-
-def ratios(history: History, family: int) -> list[Ratio]:
-    candidates = history.log_ratios()
-    return [paired_ratio(each, max(len(candidates), family)) for each in candidates]
 
 
 @dataclass
@@ -65,16 +60,13 @@ class Verdict(StoppingRule):
         return shows_tails or history.elapsed() >= _POLISH_SHARE * self.budget
 
     def wants_replicate(self, history: History) -> bool:
-        options, done, after_next = (
-            self.options,
-            len(history.replicates),
-            history.after_another_replicate(),
-        )
+        options = self.options
+        done, after_next = len(history.replicates), history.after_another_replicate()
         if options.processes:
             return done < options.processes
         if done < FEWEST_REPLICATES:
             return after_next <= (options.max_time or PATIENCE_SECONDS)
-        settled = (self._is_settled(each, history) for each in ratios(history, options.family))
+        settled = (self._is_settled(each, history) for each in history.ratios(options.family))
         return after_next <= self.budget and not all(settled)
 
     def progress(self, history: History) -> float:

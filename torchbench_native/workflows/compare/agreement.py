@@ -27,9 +27,8 @@ def difference(baseline: Outputs, candidate: Outputs, same_inputs: bool) -> Outp
     if not same_inputs:
         return {"incomparable": "the inputs differ"}
     # By name where the names agree. A compiled package returns only a flat list.
-    matched = [
-        candidate[path] for path in (baseline if baseline.keys() == candidate.keys() else candidate)
-    ]
+    paths = baseline if baseline.keys() == candidate.keys() else candidate
+    matched = [candidate[path] for path in paths]
     shapes = [[shape for shape, _, _ in side] for side in (baseline.values(), matched)]
     if shapes[0] != shapes[1]:
         return {"incomparable": f"the shapes differ: {shapes[0][:4]} against {shapes[1][:4]}"}

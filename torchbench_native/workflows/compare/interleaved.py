@@ -18,25 +18,15 @@ from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
-from torchbench_native.sampling.rules.verdict import (
-    FEWEST_REPLICATES,
-    MOST_STRETCH,
-    Verdict,
-    ratios,
-)
+from torchbench_native.sampling.rules.verdict import FEWEST_REPLICATES, MOST_STRETCH, Verdict
 from torchbench_native.sampling.turns import shares
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import FORWARD, LOAD, WORKLOADS, ModelSpec, Workload
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import distinct
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial, once_each
-from torchbench_native.workflows.compare import agreement
+from torchbench_native.workflows.compare import agreement, verdicts
 from torchbench_native.workflows.compare.layer_changes import add_layer_changes
-from torchbench_native.workflows.compare.verdicts import (
-    differing_conditions,
-    gate_notices,
-    make_comparison,
-)
 from torchbench_native.workflows.layers import observed, profile
 from torchbench_native.workflows.notices import heavy_tail, lazy_load
 
@@ -81,21 +71,14 @@ class Interleaving:
         batches = options.iterations is None and self._workload.calls_model
         # Noise can keep a steady model from seeming so, which pairing does not mind.
         warm_up = WarmUp(options.warmup, limit, batches, stretch=MOST_STRETCH)
+        history, rule, check = self.history, self._rule(), self._compare_outputs
         with keeping_partial(self._result):
-            sample(
-                self.history,
-                self._rule(),
-                warm_up,
-                options.progress,
-                after_replicate=self._compare_outputs,
-                chance=chance,
-            )
+            sample(history, rule, warm_up, options.progress, after_replicate=check, chance=chance)
         return self._result()
 
     def _note(self, notices: Sequence[Notice], *models: int) -> None:
-        self.notices += [
-            (each, [self._specs[i].name for i in models]) for each in once_each(notices)
-        ]
+        names = [self._specs[model].name for model in models]
+        self.notices += [(each, names) for each in once_each(notices)]
 
     def _benchmark(self, model: int) -> Benchmark:
         builder, instances = self._builders[model], self.history.samplers_of(model)
@@ -107,20 +90,16 @@ class Interleaving:
         return benchmark
 
     def _comparison(self, benchmarks: Sequence[Benchmark], model: int, ratio: Ratio) -> Comparison:
-        baseline, candidate = benchmarks[0], benchmarks[model]
-        comparison = make_comparison(
-            baseline, candidate, self._workload.phase, ratio, self._options
-        )
+        baseline, candidate, phase = benchmarks[0], benchmarks[model], self._workload.phase
+        comparison = verdicts.make_comparison(baseline, candidate, phase, ratio, self._options)
         comparison.replicates = sum(each.complete for each in self.history.replicates)
         comparison.output_difference = self._differences.get(model)
-        comparison.differing_conditions = differing_conditions(
-            baseline.settings, candidate.settings
-        )
+        settings = baseline.settings, candidate.settings
+        comparison.differing_conditions = verdicts.differing_conditions(*settings)
         if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
             comparison.advice = self._what_would_settle(ratio)
-        slight = comparison.verdict in ("faster", "slower") and abs(ratio.log) < math.log1p(
-            INSTANCE_MARGIN
-        )
+        differs = comparison.verdict in ("faster", "slower")
+        slight = differs and abs(ratio.log) < math.log1p(INSTANCE_MARGIN)
         if slight and not self.history.executor.new_instances:
             message = f"Only one instance of {candidate.name} was timed, and where its memory "
             message += "happens to lie can make a difference this small."
@@ -131,21 +110,16 @@ class Interleaving:
         return comparison
 
     def _result(self) -> Result:
-        self.notices, history = [], self.history
+        self.notices, history, specs = [], self.history, self._specs
         for model, found in self._differences.items():
-            self._note(
-                agreement.notices(found, self._specs[0].name, self._specs[model].name), 0, model
-            )
-        benchmarks = [self._benchmark(model) for model in range(len(self._specs))]
-        found_ratios = ratios(history, self._options.family) if history.log_ratios()[0] else []
-        comparisons = [
-            self._comparison(benchmarks, i, each) for i, each in enumerate(found_ratios, start=1)
-        ]
+            self._note(agreement.notices(found, specs[0].name, specs[model].name), 0, model)
+        benchmarks = [self._benchmark(model) for model in range(len(specs))]
+        ratios = history.ratios(self._options.family)
+        comparisons = [self._comparison(benchmarks, *each) for each in enumerate(ratios, start=1)]
         undecided = [i for i, each in enumerate(comparisons, start=1) if each.gate == "undecided"]
-        self._note(gate_notices(comparisons), *undecided)
-        result = self._builders[0].result(
-            history.samplers_of(0), benchmarks, [n for n, _ in self.notices]
-        )
+        self._note(verdicts.gate_notices(comparisons), *undecided)
+        notices = [notice for notice, _ in self.notices]
+        result = self._builders[0].result(history.samplers_of(0), benchmarks, notices)
         result.comparisons = comparisons
         return result
 

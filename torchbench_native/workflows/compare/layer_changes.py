@@ -13,13 +13,11 @@ def _change(before: Layer | None, after: Layer | None) -> LayerChange:
     """Self times, so that the changes add up to the whole difference."""
     row = after or before
     assert row is not None
-    (old, old_span), (new, new_span) = (
-        each.time("self") if each else (None, (0.0, 0.0)) for each in (before, after)
-    )
+    old, old_span = before.time("self") if before else (None, (0.0, 0.0))
+    new, new_span = after.time("self") if after else (None, (0.0, 0.0))
     clear = not tied(old_span, new_span) if old_span and new_span else None
-    return LayerChange(
-        row.path, row.type or (before or row).type, old, new, (new or 0) - (old or 0), clear
-    )
+    layer_type = row.type or (before or row).type
+    return LayerChange(row.path, layer_type, old, new, (new or 0) - (old or 0), clear)
 
 
 def _changes(baseline: Sequence[Layer], candidate: Sequence[Layer]) -> list[LayerChange]:

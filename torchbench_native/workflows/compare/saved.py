@@ -1,5 +1,6 @@
 """`compare` on result files and logs, which were measured apart."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 
@@ -14,22 +15,10 @@ from torchbench_native.results.observer import parse_logs
 from torchbench_native.runtimes.recognition import model_file
 from torchbench_native.spec import source_of
 from torchbench_native.text import distinct, listed, storable
+from torchbench_native.workflows.compare import verdicts
 from torchbench_native.workflows.compare.layer_changes import add_layer_changes
-from torchbench_native.workflows.compare.verdicts import (
-    compare_apart,
-    gate_notices,
-    unpaired_notice,
-)
 
 MOST_CANDIDATES = 26
-
-
-def check_count(count: int) -> None:
-    if not 2 <= count <= MOST_CANDIDATES:
-        raise UsageError(
-            f"A comparison takes 2 to {MOST_CANDIDATES} candidates, not {count}.",
-            "The first is the baseline.",
-        )
 
 
 def _timings(label: str, result: Result, phase: str | None) -> dict[str, Benchmark]:
@@ -81,41 +70,34 @@ def _compare(
 ) -> Result:
     labels = distinct(labels)
     sides = [_timings(label, result, phase) for label, result in zip(labels, results, strict=True)]
-    rows = _pairs(
-        labels, sides, by_name=all(r.benchmarks[1:] and r.benchmarks[0].case for r in results)
-    )
-    outcome = Result([], notices=[unpaired_notice()])
+    are_suites = all(len(each.benchmarks) > 1 and each.benchmarks[0].case for each in results)
+    rows = _pairs(labels, sides, by_name=are_suites)
+    compared = {id(each) for row in rows for each in row}
+    notices = [verdicts.unpaired_notice()]
     for label, side, result in zip(labels, sides, results, strict=True):
-        outcome.notices += [
-            Notice(n.code, f"{label}: {n.message}", n.advice) for n in result.notices
-        ]
-        outcome.notices += [
-            Notice("partial_result", f"{label}: {b.error}") for b in side.values() if b.error
-        ]
-        for each in (each for each in result.benchmarks if each.error and each.name not in side):
-            if result is not results[0] and each.name in sides[0]:
-                outcome.notices.append(Notice("now_fails", f"{label}: {each.name}: {each.error}"))
-        if left := [
-            name for name, each in side.items() if not any(each is b for row in rows for b in row)
-        ]:
-            message = f"Only {label} has {listed(left)}."
-            outcome.notices.append(Notice("not_compared", message))
+        notices += [Notice(n.code, f"{label}: {n.message}", n.advice) for n in result.notices]
+        errors = [each.error for each in side.values() if each.error]
+        notices += [Notice("partial_result", f"{label}: {error}") for error in errors]
+        for each in result.benchmarks:
+            if each.error and each.name not in side and each.name in sides[0]:
+                notices.append(Notice("now_fails", f"{label}: {each.name}: {each.error}"))
+        if left := [name for name, each in side.items() if id(each) not in compared]:
+            notices.append(Notice("not_compared", f"Only {label} has {listed(left)}."))
+    outcome = Result([], notices=notices)
+    options = dataclasses.replace(options, family=len(rows) * (len(results) - 1))
     for row in rows:
         for label, benchmark in zip(labels, row, strict=True):
             benchmark.name = label if len(rows) == 1 else f"{label}: {benchmark.name}"
         _check_like_for_like(row)
         outcome.benchmarks += row
-        for index in range(1, len(row)):
-            environments = results[0].environment, results[index].environment
-            family = len(rows) * (len(row) - 1)
-            outcome.comparisons.append(
-                compare_apart([row[0], row[index]], environments, options, family)
-            )
+        for candidate, result in zip(row[1:], results[1:], strict=True):
+            pair, environments = (row[0], candidate), (results[0].environment, result.environment)
+            outcome.comparisons.append(verdicts.compare_apart(pair, environments, options))
     for benchmark in outcome.benchmarks:  # they are no longer one suite's, or one ranking's
         if benchmark.kind in ("form", "replicas"):
             benchmark.kind = "run"
         benchmark.case = benchmark.conversion = benchmark.replication = None
-    outcome.notices += gate_notices(outcome.comparisons)
+    outcome.notices += verdicts.gate_notices(outcome.comparisons)
     return outcome
 
 
@@ -143,7 +125,9 @@ def compare_if_saved(
     candidates: Sequence[object], options: StoppingOptions, phase: str | None, layers: bool = False
 ) -> Result | None:
     """Compares results and logs. None if the candidates are models, which must be measured."""
-    check_count(len(candidates))
+    if not 2 <= len(candidates) <= MOST_CANDIDATES:
+        cause = f"A comparison takes 2 to {MOST_CANDIDATES} candidates, not {len(candidates)}."
+        raise UsageError(cause, "The first is the baseline.")
     saved = [_saved(candidate) for candidate in candidates]
     results = [result for result in saved if result is not None]
     if not results:

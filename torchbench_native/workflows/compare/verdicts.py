@@ -10,13 +10,12 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio, unpaired_ratio
 from torchbench_native.text import listed
 
+Conditions = Mapping[str, Any]  # an environment, settings, or both
 _ALWAYS_DIFFER = ("time", "load_average", "logs")
 _MEASURE_BOTH = "To settle it, give `compare` the two models, so that it can interleave them."
 
 
-def differing_conditions(
-    first: Mapping[str, Any], second: Mapping[str, Any]
-) -> dict[str, list[Any]]:
+def differing_conditions(first: Conditions, second: Conditions) -> dict[str, list[Any]]:
     shared = (key for key in first if key in second and key not in _ALWAYS_DIFFER)
     return {key: [first[key], second[key]] for key in shared if first[key] != second[key]}
 
@@ -59,25 +58,21 @@ def unpaired_notice() -> Notice:
 
 
 def compare_apart(
-    pair: Sequence[Benchmark],
-    environments: Sequence[Mapping[str, Any]],
-    options: StoppingOptions,
-    family: int,
+    pair: Sequence[Benchmark], environments: Sequence[Conditions], options: StoppingOptions
 ) -> Comparison:
-    """By the first series of each. `family` is how many such comparisons there are in all."""
+    """By the first series of each."""
     series = [each.series[0] for each in pair]
     first, second = (each.summary for each in series)
     assert first is not None and second is not None
     processes = [sum(bool(run.samples) for run in each.runs) for each in series]
-    ratio = unpaired_ratio(first, second, processes, family)
+    ratio = unpaired_ratio(first, second, processes, options.family)
     comparison = make_comparison(pair[0], pair[1], series[0].phase, ratio, options)
     comparison.paired = False
-    comparison.differing_conditions = differing_conditions(
-        *(
-            {**shared, **(each.case.environment if each.case else {}), **each.settings}
-            for shared, each in zip(environments, pair, strict=True)
-        )
-    )
+    conditions = [
+        {**shared, **(each.case.environment if each.case else {}), **each.settings}
+        for shared, each in zip(environments, pair, strict=True)
+    ]
+    comparison.differing_conditions = differing_conditions(*conditions)
     if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
         comparison.advice = _MEASURE_BOTH
     return comparison

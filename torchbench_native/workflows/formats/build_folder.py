@@ -1,7 +1,5 @@
 """The folder of built files, and its record of what each was built from."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import tempfile
@@ -35,8 +33,6 @@ class BuildFolder(contextlib.ExitStack):
         self._lasts = lasts
         self._shown, self.folder = storable(folder), Path(os.path.expanduser(folder)).absolute()
         self._entries: dict[str, _Entry] = {}
-
-    def __enter__(self) -> BuildFolder:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.folder).close()
@@ -51,7 +47,6 @@ class BuildFolder(contextlib.ExitStack):
         with contextlib.suppress(FileNotFoundError, ValueError, msgspec.DecodeError):
             index = (self.folder / _INDEX).read_bytes()
             self._entries = msgspec.json.decode(index, type=dict[str, _Entry])
-        return self
 
     def _is_ours(self, name: str) -> bool:
         path, entry = self.folder / name, self._entries.get(name)
@@ -61,14 +56,13 @@ class BuildFolder(contextlib.ExitStack):
         (self.folder / name).unlink(missing_ok=True)
 
     def refuse_to_overwrite(self, names: Iterable[str], original: str | None) -> None:
-        for name, path in ((name, self.folder / name) for name in names):
+        for name in names:
+            path = self.folder / name
             is_original = original is not None and path.exists() and path.samefile(original)
             if is_original or (os.path.lexists(path) and not self._is_ours(name)):
-                raise UsageError(
-                    f"{self._shown} holds a {name} that would be overwritten.",
-                    "It is the original, or not as it was built here. Move it, or "
-                    "give --keep another folder.",
-                )
+                cause = f"{self._shown} holds a {name} that would be overwritten."
+                why = "It is the original, or not as it was built here."
+                raise UsageError(cause, f"{why} Move it, or give --keep another folder.")
 
     def get(self, name: str, key: str, build: Callable[[str], int]) -> tuple[Path, int, bool]:
         """Follows refuse_to_overwrite. The file, its build's time, and whether it was reused."""

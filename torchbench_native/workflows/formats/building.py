@@ -87,15 +87,13 @@ class Builder:
 
     @contextlib.contextmanager
     def _opened(self, spec: ModelSpec, subject: str) -> Iterator[Sampler]:
-        worker = self._server.ready()
-        child = worker.spawn()
+        child = self._server.ready().spawn()
         try:
             child.start()
-            ask = child.asker(spec.name, subject)
-            opened = ask(protocol.Open(spec.changed(observer=_CONVERTER)))
-            self._conditions = opened.environment
-            self._server.learn(opened)
-            yield Sampler(ask, worker.buffer, opened)
+            model = child.open(spec.changed(observer=_CONVERTER), subject)
+            self._conditions = model.opened.environment
+            self._server.learn(model.opened)
+            yield model
         finally:
             child.end()
 
@@ -135,19 +133,15 @@ class Builder:
                 return model.ask(protocol.Convert(form, path, flatten, self._any_threads))
 
         identity, name, known = self._identity.copy(), _file_name(form, family), self._conditions
-        depends: list[object] = [
-            self._examined.fingerprint,
-            known["torch"],
-            source.runtime_options.device,
-        ]
+        device = source.runtime_options.device
+        depends: list[object] = [self._examined.fingerprint, known["torch"], device]
         if form.for_this_machine:
             depends += [machine()["cpu"], self._any_threads or known["threads"]]
         identity.update(repr(depends).encode())
         path, facts.build_ns, facts.reused = self._folder.get(name, identity.hexdigest(), build)
-        facts.file, shared = name, {each: source.options[each] for each in _SHARED_OPTIONS}
-        candidate.spec = make_spec(
-            path, candidate.name, inputs=self._inputs(family, facts.flat), **shared
-        )
+        facts.file, inputs = name, self._inputs(family, facts.flat)
+        shared = {each: source.option_values[each] for each in _SHARED_OPTIONS}
+        candidate.spec = make_spec(path, candidate.name, inputs=inputs, **shared)
 
     def _make(self, form: str, family: Family) -> Candidate:
         if (form, family) not in self._made:
@@ -174,9 +168,8 @@ class Builder:
                 loads = model.sibling(model.ask(protocol.Open(spec.changed(workload=LOAD))))
                 first, later = loads.take(1), loads.take(_LOADS, budget_ns=_LOADS_NS)
                 candidate.series.append(Series("load", "ns", [Run(0, first, later)]))
-        allowed = self._options.tolerance or max(
-            [agreement.TOLERANCE, *(EXTRAS[e][1] for e in family)]
-        )
+        usual = max([agreement.TOLERANCE, *(EXTRAS[extra][1] for extra in family)])
+        allowed = self._options.tolerance or usual
         for number, pair in enumerate(zip(self._expected, answers.outputs, strict=True), start=1):
             found = agreement.difference(*pair, same_inputs=True) or {}
             which = f"On input {number} of {len(self._expected)}, its outputs"
@@ -207,14 +200,14 @@ class Builder:
         """A file stays only if it passed, or a form that was made from it did."""
         passed = {each.facts.file for each in candidates if each.error is None}
         failed = {each.facts.file for each in candidates} - passed
-        for (form, family), each in self._made.items():
-            children = (
-                c
-                for (f, own), c in self._made.items()
-                if self._forms[f].made_from == form and own == family
-            )
-            vouched = any(child.facts.file in passed - {None} for child in children)
-            if (name := each.facts.file) and name not in passed and (name in failed or not vouched):
+        vouched_for = {
+            (self._forms[form].made_from, family)
+            for (form, family), each in self._made.items()
+            if each.facts.file and each.facts.file in passed
+        }
+        for key, each in self._made.items():
+            name = each.facts.file
+            if name and name not in passed and (name in failed or key not in vouched_for):
                 self._folder.discard(name)
         for each in candidates:
             each.facts.file = each.facts.file if each.facts.file in passed else None

@@ -9,8 +9,6 @@ import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
 from torchbench_native.errors import BenchmarkError, ModelError, UsageError
 from torchbench_native.models.diagnosis import gist
 from torchbench_native.options import FormatsOptions, StoppingOptions
@@ -50,11 +48,9 @@ def _in_files(spec: ModelSpec, folder: str) -> ModelSpec:
             f"{spec.name} or its inputs cannot be sent to a new process ({gist(error)}).",
             "Name what builds it: file.py:callable or package.module:callable.",
         ) from error
-    return (
-        spec.changed(**changes, search_path=tuple(map(os.path.abspath, sys.path)))
-        if changes
-        else spec
-    )
+    if changes:
+        changes["search_path"] = tuple(map(os.path.abspath, sys.path))
+    return spec.changed(**changes)
 
 
 def _with_threads(candidates: Sequence[Candidate], counts: Sequence[int | None]) -> list[Candidate]:
@@ -85,9 +81,8 @@ def _start_cold(sound: Sequence[Candidate], worker: Worker, count: int | None) -
             candidate.error = f"It fails in a new process: {rule.failed[sampler]}"
             continue
         candidate.series.append(cold_start.series_of(sampler, "cold_start", "after_import"))
-        candidate.series += [
-            cold_start.series_of(sampler, f"{n}_forward") for n in ("first", "second")
-        ]
+        for phase in ("first_forward", "second_forward"):
+            candidate.series.append(cold_start.series_of(sampler, phase))
         candidate.peak_bytes = cold_start.peak_bytes(sampler)
         notices |= {each.code: each for each in cold_start.eviction_notices(sampler)}
     return list(notices.values())
@@ -112,17 +107,22 @@ def _time(sound: Sequence[Candidate], options: StoppingOptions, pool: WorkerPool
     return result
 
 
-def _time_those_that_last(
-    candidates: Sequence[Candidate], options: StoppingOptions, pool: WorkerPool
-) -> Result:
+def _sound(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Those without an error, of which the original must be one."""
+    if candidates[0].error is not None:
+        raise ModelError(f"The original cannot serve as the baseline. {candidates[0].error}")
+    return [each for each in candidates if each.error is None]
+
+
+def _time_survivors(sound: list[Candidate], options: StoppingOptions, pool: WorkerPool) -> Result:
     while True:
-        sound = [each for each in candidates if each.error is None]
         try:
             return _time(sound, options, pool)
         except BenchmarkError as error:
             if not (culprit := next((e for e in sound[1:] if e.name == error.model_name), None)):
                 raise
             culprit.error = f"It fails while it takes turns with the others: {error}"
+            sound = _sound(sound)
 
 
 def _notices(sound: Sequence[Candidate]) -> list[Notice]:
@@ -135,11 +135,6 @@ def _notices(sound: Sequence[Candidate]) -> list[Notice]:
         advice = "Other arguments are fixed, and other outputs, such as a cache, are dropped."
         notices.append(Notice("flat_interface", message, advice))
     return notices
-
-
-def _require_sound(original: Candidate) -> None:
-    if original.error is not None:
-        raise ModelError(f"The original cannot serve as the baseline. {original.error}")
 
 
 def _check(spec: ModelSpec, options: StoppingOptions, tolerance: float | None) -> None:
@@ -182,12 +177,12 @@ def compare_formats(
             builder = Builder(spec, asked, len(threads) > 1, server, folder, scratch, tell)
             candidates = _with_threads(builder.candidates(), threads)
         undo.callback(builder.discard_unsound, candidates)
-        _require_sound(candidates[0])
+        sound = _sound(candidates)
         tell("Timing cold starts")
-        cold = _start_cold([each for each in candidates if each.error is None], plain, asked.starts)
-        _require_sound(candidates[0])
+        cold = _start_cold(sound, plain, asked.starts)
+        sound = _sound(candidates)
         tell("Timing calls")
-        result = _time_those_that_last(candidates, options, pool)
+        result = _time_survivors(sound, options, pool)
     for benchmark in result.benchmarks:
         benchmark.settings["original"] = spec.name
         if benchmark.conversion and (file := benchmark.conversion.file):
@@ -195,9 +190,7 @@ def compare_formats(
     for each in candidates:
         if each.error is not None:
             failed = Benchmark(each.name, {"format": "unknown"}, [], kind="form")
-            result.benchmarks.append(
-                replace(failed, error=storable(each.error), conversion=each.facts)
-            )
-    sound = [each for each in candidates if each.error is None]
-    result.notices = once_each([*builder.notices, *_notices(sound), *cold, *result.notices])
+            failed.error, failed.conversion = storable(each.error), each.facts
+            result.benchmarks.append(failed)
+    result.notices = once_each(builder.notices + _notices(_sound(sound)) + cold + result.notices)
     return result

@@ -19,9 +19,8 @@ def all_forms() -> dict[str, Form]:
 
 def chosen(words: Sequence[str], known: Collection[str], flag: str) -> list[str]:
     text = ",".join(words).lower().replace("_", "-")
-    names = (
-        text.replace("bf16", "bfloat16").replace("torchscript", "traced").replace(",", " ").split()
-    )
+    text = text.replace("bf16", "bfloat16").replace("torchscript", "traced")
+    names = text.replace(",", " ").split()
     if unknown := [name for name in names if name not in known]:
         raise UsageError(f"{flag} does not know {unknown[0]!r}.", f"Use {', '.join(known)}.")
     return [name for name in known if name in names]

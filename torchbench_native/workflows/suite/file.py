@@ -83,17 +83,12 @@ def _axes(model: Mapping[str, Any], measure: str) -> dict[str, list[Any]]:
 def _tasks(model: Mapping[str, Any]) -> Iterator[Task]:
     opened = _opened(model, model["name"])
     for measure in model["measure"]:
-        axes, workload = (
-            _axes(model, measure),
-            next((w for w in WORKLOADS if w.kind == measure), None),
-        )
+        axes = _axes(model, measure)
+        workload = next((each for each in WORKLOADS if each.kind == measure), None)
         effort = (key for key in keys.EFFORT if key in model and keys.is_used(key, measure))
         options = StoppingOptions(**{keys.EFFORT[key].name: model[key] for key in effort})
-        unused = {
-            o.name: o.default
-            for key, o in keys.MODEL_OPTIONS.items()
-            if not keys.is_used(key, measure)
-        }
+        unused = [o for key, o in keys.MODEL_OPTIONS.items() if not keys.is_used(key, measure)]
+        defaults = {each.name: each.default for each in unused}
         baseline = model.get("against") if workload and workload.comparable else None
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
@@ -101,11 +96,10 @@ def _tasks(model: Mapping[str, Any]) -> Iterator[Task]:
             case = Case(model["name"], measure, " ".join(call) or None, **point)
             name, spec = case_name(case), opened
             if not isinstance(spec, str):
-                own = unused | point | {"name": name, "inputs": parse_inputs(call)}
+                own = defaults | point | {"name": name, "inputs": parse_inputs(call)}
                 spec = spec.changed(**own, workload=workload or FORWARD)
-            yield Task(
-                name, case, spec, options, baseline and case_name(replace(case, model=baseline))
-            )
+            against = baseline and case_name(replace(case, model=baseline))
+            yield Task(name, case, spec, options, against)
 
 
 def _models(document: dict[str, Any], mistakes: list[str]) -> dict[str, dict[str, Any]]:

@@ -21,6 +21,7 @@ _SETTINGS = (
     "tracing",
 )
 _OTHERWISE = ("checkpoint", "python", "fail_if_slower")  # by content, by relative path, not at all
+_FIXED = {"carriers": (), "job": "time", "tracing": None}  # the same for every case
 
 
 def _local_code(path: Path, home: Path, found: dict[Path, None]) -> None:
@@ -67,20 +68,14 @@ class Identities:
         paths += [*process.libraries, *([source.weights.path] if source.weights else [])]
         nodes = leaves([spec.work.inputs.args, spec.work.inputs.kwargs])
         paths += [node.path for node in nodes if isinstance(node, File)]
-        values = spec.options | vars(options) | {"name": spec.name, "runtime": spec.runtime.name}
-        values |= {
-            "arguments": getattr(source, "arguments", {}),
-            "carriers": (),
-            "job": "time",
-            "tracing": None,
-        }
-        later = (
-            e
-            for e in options_in(*MODEL_GROUPS, StoppingOptions)
-            if e.name not in (*_EFFORT, *_SETTINGS, *_OTHERWISE)
-        )
+        values = spec.option_values | vars(options) | _FIXED
+        values |= {"name": spec.name, "runtime": spec.runtime.name}
+        values["arguments"] = getattr(source, "arguments", {})
+        known = (*_EFFORT, *_SETTINGS, *_OTHERWISE)
         given = [
-            (e.name, values[e.name]) for e in later if values.get(e.name, e.default) != e.default
+            (each.name, values[each.name])
+            for each in options_in(*MODEL_GROUPS, StoppingOptions)
+            if each.name not in known and values.get(each.name, each.default) != each.default
         ]
         python = process.python and os.path.relpath(process.python, folder)
         return (

@@ -4,7 +4,7 @@ import difflib
 import functools
 import re
 from argparse import ArgumentTypeError
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from torchbench_native.errors import UsageError
@@ -16,6 +16,7 @@ from torchbench_native.syntax import checks, quantities
 from torchbench_native.syntax.inputs import parse_inputs
 
 _DEVICE = re.compile(r"(cpu|cuda|xpu|mps|mtia|hpu|npu|meta)(:\d+)?")
+_check_iterations = checks.whole(1, checks.MOST_ITERATIONS)
 Reader = Callable[[Any], Any]
 
 
@@ -103,9 +104,7 @@ _OWN_READERS: dict[str, Reader] = {
     "checkpoint": _checkpoint,
     "device": _device,
     "import": _each(_text),
-    "iter": lambda value: checks.whole(1, checks.MOST_ITERATIONS)(
-        "It", quantities.integer(str(value))
-    ),
+    "iter": lambda value: _check_iterations("It", quantities.integer(str(value))),
     "library": _each(_text),
     "python": lambda value: interpreter(_text(value)),
 }
@@ -129,6 +128,16 @@ def is_used(key: str, measure: str) -> bool:
     return not idle and measure not in option.unused_by
 
 
+def _hint(key: str, value: Any, known: Collection[str]) -> str:
+    """For a key that is not known."""
+    if key in OF_A_MODEL:
+        return "Put it under a [[model]] line."
+    near = difflib.get_close_matches(key, [*known, "model"], 1)
+    if key == "model" or (isinstance(value, dict) and not near):
+        return "Each model is a [[model]] table with a path; shared keys go above those."
+    return f"Did you mean {near[0]}?" if near else f"The keys are {', '.join(known)}."
+
+
 def read_table(
     table: Mapping[str, Any], known: Mapping[str, Reader], place: str, mistakes: list[str]
 ) -> dict[str, Any]:
@@ -137,15 +146,7 @@ def read_table(
         key = written.strip().lower().replace("-", "_")
         try:
             if key not in known:
-                near = difflib.get_close_matches(key, [*known, "model"], 1)
-                hint = f"Did you mean {near[0]}?" if near else f"The keys are {', '.join(known)}."
-                if key in OF_A_MODEL:
-                    hint = "Put it under a [[model]] line."
-                elif key == "model" or (isinstance(value, dict) and not near):
-                    hint = (
-                        "Each model is a [[model]] table with a path; shared keys go above those."
-                    )
-                raise UsageError("There is no such key here.", hint)
+                raise UsageError("There is no such key here.", _hint(key, value, known))
             if key in values:
                 raise UsageError("It is given twice.", "Keep one.")
             values[key] = known[key](value)

@@ -12,6 +12,7 @@ from torchbench_native.errors import BenchmarkError, BuildError
 from torchbench_native.options import DEFAULT_LOADS, StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.results.contents import ModelFacts
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
@@ -26,26 +27,20 @@ _SIGNAL_SECONDS = 0.2
 
 
 def unmeasured(task: Task, why: str) -> Benchmark:
-    model = "unknown" if isinstance(task.spec, str) else task.spec.source.format.name
-    return Benchmark(
-        task.name,
-        {"format": model},
-        [],
-        error=storable(why),
-        case=task.case,
-        kind=task.case.measure,
-    )
+    model: ModelFacts = {"format": "unknown"}
+    if not isinstance(task.spec, str):
+        model["format"] = task.spec.source.format.name
+    case = task.case
+    return Benchmark(task.name, model, [], error=storable(why), case=case, kind=case.measure)
 
 
 def _as_cases(
     result: Result, tasks: Sequence[Task], notices: Callable[[str], list[Notice]]
 ) -> Result:
     """Each benchmark then carries its own conditions, and the notices for its name."""
-    cases = {task.name: task.case for task in tasks}
+    cases, environment = {task.name: task.case for task in tasks}, result.environment
     for each in result.benchmarks:
-        each.case = replace(
-            cases[each.name], environment=result.environment, notices=notices(each.name)
-        )
+        each.case = replace(cases[each.name], environment=environment, notices=notices(each.name))
     return result
 
 
@@ -109,16 +104,14 @@ def _results(tasks: Sequence[Task], pool: WorkerPool) -> list[Result]:
     if len(sound) < len(tasks) and (together := _in_turns(sound, pool)):
         return [together, *(each for each in apart.values() if each.benchmarks[0].error)]
     for task in sound[1:]:
-        pair, options = (apart[tasks[0].name], apart[task.name]), task.options
-        sides, conditions = [r.benchmarks[0] for r in pair], [r.environment for r in pair]
-        pair[1].comparisons.append(
-            verdicts.compare_apart(sides, conditions, options, options.family)
-        )
-        message = (
-            f"{task.name} fails in one process with its baseline, so they were measured apart."
-        )
+        baseline, own = apart[tasks[0].name], apart[task.name]
+        pair = baseline.benchmarks[0], own.benchmarks[0]
+        environments = baseline.environment, own.environment
+        own.comparisons.append(verdicts.compare_apart(pair, environments, task.options))
+        message = f"{task.name} fails in one process with its baseline, "
+        message += "so they were measured apart."
         # The result and its one case share this list.
-        pair[1].notices.append(Notice("unpaired", message, "Together they may lack memory."))
+        own.notices.append(Notice("unpaired", message, "Together they may lack memory."))
     return list(apart.values())
 
 
@@ -126,8 +119,8 @@ def measure_group(tasks: Sequence[Task], pool: WorkerPool, **where: Any) -> Resu
     """`where` goes into each benchmark's case."""
     whole = Result([])
     for result in _results(tasks, pool):
-        whole.benchmarks += [
-            replace(b, case=b.case and replace(b.case, **where)) for b in result.benchmarks
-        ]
+        whole.benchmarks += result.benchmarks
         whole.comparisons += result.comparisons
+    for each in whole.benchmarks:
+        each.case = each.case and replace(each.case, **where)
     return whole

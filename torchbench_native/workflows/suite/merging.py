@@ -1,7 +1,6 @@
 """Finished cases into one Result, and that against an earlier one."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -58,19 +57,16 @@ def merge(tasks: Sequence[Task], finished: Iterable[Result]) -> Result:
     return Result(benchmarks, shared, notices, comparisons)
 
 
-def _is_timed(benchmark: Benchmark) -> bool:
-    return not benchmark.error and bool(benchmark.series and benchmark.series[0].samples)
+def _timed(result: Result) -> dict[str, Benchmark]:
+    sound = (each for each in result.benchmarks if not each.error)
+    return {each.name: each for each in sound if each.series and each.series[0].samples}
 
 
-@dataclass
 class Baseline:
     """An earlier result of the same suite."""
 
-    label: str
-    result: Result
-
-    def __post_init__(self) -> None:
-        self.timed = {each.name: each for each in self.result.benchmarks if _is_timed(each)}
+    def __init__(self, label: str, result: Result) -> None:
+        self.label, self.environment, self.timed = label, result.environment, _timed(result)
 
     def shared_with(self, tasks: Sequence[Task]) -> int:
         if not (count := sum(task.name in self.timed for task in tasks)):
@@ -85,17 +81,13 @@ class Baseline:
 
     def judge(self, result: Result, options: dict[str, StoppingOptions]) -> None:
         """Adds a verdict for each case that both have."""
-        timed = {each.name: each for each in result.benchmarks if _is_timed(each)}
-        environments = self.result.environment, result.environment
+        timed, environments = _timed(result), (self.environment, result.environment)
         for name in (name for name in timed if name in self.timed):
-            old = replace(self.timed[name], name=f"{self.label}: {name}")
-            own, pair = options[name], [old, timed[name]]
-            result.comparisons.append(verdicts.compare_apart(pair, environments, own, own.family))
+            pair = replace(self.timed[name], name=f"{self.label}: {name}"), timed[name]
+            result.comparisons.append(verdicts.compare_apart(pair, environments, options[name]))
         result.notices.append(verdicts.unpaired_notice())
-        for here, there, lacking in (
-            (timed, self.timed, self.label),
-            (self.timed, timed, "This run"),
-        ):
+        sides = (timed, self.timed, self.label), (self.timed, timed, "This run")
+        for here, there, lacking in sides:
             if names := [name for name in here if name not in there]:
                 message = f"{lacking} has no times for {listed(names)}."
                 result.notices.append(Notice("not_compared", message, "The gate leaves them out."))

@@ -54,10 +54,8 @@ class Placements:
 
 
 def resources_of(ranks: Ranks) -> Resources:
-    host = socket.gethostname()
-    return Resources(
-        host, system.kernel_id() or host, system.physical_cores(), ranks.accelerators()
-    )
+    host, cores = socket.gethostname(), system.physical_cores()
+    return Resources(host, system.kernel_id() or host, cores, ranks.accelerators())
 
 
 def place_ranks(resources: Sequence[Resources]) -> Placements:
@@ -68,12 +66,10 @@ def place_ranks(resources: Sequence[Resources]) -> Placements:
         devices = placement.share_out([list(dict(each.accelerators)) for each in here.values()])
         for (rank, each), own_cores, own_devices in zip(here.items(), cores, devices, strict=True):
             selectors = [dict(each.accelerators)[name] for name in own_devices]
-            chosen = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, selectors))}
-            placements.shared[rank] = Placement(
-                own_cores, chosen if selectors and all(selectors) else {}
-            )
-        placements.alone[min(here)] = Placement(
-            sorted({c for each in here.values() for c in each.cores})
-        )
+            place = placements.shared[rank] = Placement(own_cores)
+            if selectors and all(selectors):
+                place.variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, selectors))
+        every_core = {core for each in here.values() for core in each.cores}
+        placements.alone[min(here)] = Placement(sorted(every_core))
         placements.notices += notices
     return placements

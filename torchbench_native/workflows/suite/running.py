@@ -18,11 +18,12 @@ from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import storable
 from torchbench_native.workflows.compare import verdicts
-from torchbench_native.workflows.suite import journal, placements
+from torchbench_native.workflows.suite import journal
 from torchbench_native.workflows.suite.file import read_suite
 from torchbench_native.workflows.suite.journal import Journal, Record
 from torchbench_native.workflows.suite.measuring import measure_group
 from torchbench_native.workflows.suite.merging import Baseline, merge
+from torchbench_native.workflows.suite.placements import Placement, place_ranks, resources_of
 from torchbench_native.workflows.suite.progress import ProgressLines, Tell
 from torchbench_native.workflows.suite.tasks import Group, Task, grouped
 
@@ -51,7 +52,6 @@ class _Run:
     def __init__(self, request: SuiteRequest, ranks: Ranks, saved: Journal) -> None:
         self.request, self.ranks, self.journal = request, ranks, saved
         self.records: dict[str, Record] = {}
-        self.notices: list[Notice] = []
         self.baseline: Baseline | None = None
         self.next_save = 0.0
         self.tasks: list[Task] = []
@@ -66,8 +66,8 @@ class _Run:
                 "The ranks do not all have the same suite file and models.",
                 "Copy them to every host, or use a shared folder.",
             )
-        self.placements = placements.place_ranks(ranks.gather(placements.resources_of(ranks)))
-        self.notices += self.placements.notices
+        self.placements = place_ranks(ranks.gather(resources_of(ranks)))
+        self.notices = [*self.placements.notices]
         hosts: dict[str, str | None] = self.baseline.hosts() if self.baseline else {}
         self.hosts_before = ranks.gather(hosts)[0]
 
@@ -118,6 +118,7 @@ class _Run:
             self.notices.append(Notice("resumed", message, "Leave --resume out to measure all."))
         elif self.request.resume and ranks.rank == 0:
             self.request.tell(f"Nothing to resume in {storable(saved.folder)}; starting afresh.")
+        self.lines = ProgressLines(len(self.tasks), len(self.tasks) - count, self.request.tell)
         return [group for group in self.groups if group.key not in finished]
 
     def _keep(self, record: Record) -> None:
@@ -141,13 +142,7 @@ class _Run:
             queues.setdefault(before if before in hosts else None, []).append(group)
         return queues
 
-    def work(
-        self,
-        stage: str,
-        groups: Sequence[Group],
-        places: dict[int, placements.Placement],
-        lines: ProgressLines,
-    ) -> None:
+    def work(self, stage: str, groups: Sequence[Group], places: dict[int, Placement]) -> None:
         ranks, resources = self.ranks, self.placements.resources
         if groups and (place := places.get(ranks.rank)):
             host = resources[ranks.rank].host
@@ -160,10 +155,10 @@ class _Run:
                     while (index := ranks.draw(f"{stage}/{owner}")) < len(queue):
                         group = queue[index]
                         result = measure_group(group.tasks, pool, cores=place.cores, **where)
-                        self._finish(Record(group.key, result), lines)
+                        self._finish(Record(group.key, result))
         ranks.gather(None, self.collect)
 
-    def _finish(self, record: Record, lines: ProgressLines) -> None:
+    def _finish(self, record: Record) -> None:
         self._keep(record)
         if self.ranks.rank:
             self.ranks.send(msgspec.json.encode(record))
@@ -171,7 +166,7 @@ class _Run:
             self.collect()
             self._save()
         for benchmark in record.result.benchmarks:
-            lines.add(benchmark, self.ranks.draw("finished") + 1)
+            self.lines.add(benchmark, self.ranks.draw("finished") + 1)
 
     def merged(self) -> Result:
         result = merge(self.tasks, (record.result for record in self.records.values()))
@@ -204,14 +199,11 @@ def run_suite(request: SuiteRequest) -> Result:
     with Journal(folder, request.path) as saved:
         run = _Run(request, _ranks(), saved)
         pending = run.begin()
-        lines = ProgressLines(
-            len(run.tasks), sum(len(group.tasks) for group in pending), request.tell
-        )
         alone = [group for group in pending if run.placements.needs_a_host(group)]
         shared = [group for group in pending if not run.placements.needs_a_host(group)]
         try:
-            run.work("shared", shared, run.placements.shared, lines)
-            run.work("alone", alone, run.placements.alone, lines)
+            run.work("shared", shared, run.placements.shared)
+            run.work("alone", alone, run.placements.alone)
         except (BenchmarkError, KeyboardInterrupt) as error:
             with contextlib.suppress(BenchmarkError):
                 run.collect()

@@ -45,12 +45,11 @@ def grouped(tasks: Sequence[Task]) -> list[Group]:
         if task.against is not None:
             members[task.against].append(task)
     identities, groups = Identities(), []
+
+    def identity(task: Task) -> object:
+        return task.name if isinstance(task.spec, str) else identities.of(task.spec, task.options)
+
     for together in members.values():
-        identity = ascii(
-            [
-                t.name if isinstance(t.spec, str) else identities.of(t.spec, t.options)
-                for t in together
-            ]
-        )
-        groups.append(Group(together, hashlib.sha256(identity.encode()).hexdigest()[:24]))
+        text = ascii([identity(task) for task in together])
+        groups.append(Group(together, hashlib.sha256(text.encode()).hexdigest()[:24]))
     return groups
