@@ -68,9 +68,8 @@ class Group:
         for each in options_in(type(self)):
             value = getattr(self, each.name)
             if each.choices and value not in each.choices:
-                raise UsageError(
-                    f"{value!r} is no {each.name} mode.", f"Use one of {each.choices}."
-                )
+                cause = f"{value!r} is no {each.name} mode."
+                raise UsageError(cause, f"Use one of {each.choices}.")
             if each.check and (value is not None or each.default is not None):
                 object.__setattr__(self, each.name, each.check(each.name, value))
 

@@ -146,8 +146,7 @@ class Tidy(Request[bool]):
 class Start(Request[dict[str, int]]):
     """Become a host, and import these instances. A fresh child replies with its time stamps."""
 
-    instances: Sequence[str] = ()
-    shared: bool = False  # several models will take turns here
+    instances: Sequence[str]  # one for each model that will take turns here
 
 
 @dataclass

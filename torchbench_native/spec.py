@@ -124,10 +124,8 @@ def source_of(model: object, given: options.SourceOptions | None = None) -> Sour
     for kind in SOURCES:
         if source := kind.recognise(model, given or options.SourceOptions()):
             return source
-    raise UsageError(
-        f"An object of type {type(model).__name__} cannot be timed.",
-        "Pass a module, a callable, an exported program or the path of a model file.",
-    )
+    advice = "Pass a module, a callable, an exported program or the path of a model file."
+    raise UsageError(f"An object of type {type(model).__name__} cannot be timed.", advice)
 
 
 def _runtime(source: Source, name: str, asked: str | None) -> Runtime:
@@ -143,10 +141,8 @@ def _runtime(source: Source, name: str, asked: str | None) -> Runtime:
 def _check(spec: ModelSpec, given: options.SourceOptions) -> None:
     source = spec.source
     if source.code is None and (given.arguments or given.checkpoint):
-        raise UsageError(
-            f"--arg and --checkpoint do not apply to {spec.name}.",
-            "They go with a model named as package.module:callable or file.py:callable.",
-        )
+        advice = "They go with a model named as package.module:callable or file.py:callable."
+        raise UsageError(f"--arg and --checkpoint do not apply to {spec.name}.", advice)
     if source.format.name == "pickled_module" and not spec.runtime_options.allow_pickle:
         raise UsageError(
             f"{spec.name} is a whole pickled module, and loading it runs whatever code it names.",
@@ -154,10 +150,8 @@ def _check(spec: ModelSpec, given: options.SourceOptions) -> None:
         )
     is_zip = source.weights and source.weights.is_zip
     if spec.runtime_options.mmap and not (is_zip and spec.runtime.name in ("torch_load", "python")):
-        raise UsageError(
-            f"--mmap does not apply to {spec.name}.",
-            "It is for files that torch.save wrote in its zip format.",
-        )
+        cause = f"--mmap does not apply to {spec.name}."
+        raise UsageError(cause, "It is for files that torch.save wrote in its zip format.")
     for library in spec.process.libraries:
         if not os.path.isfile(library):
             raise UsageError(f"The library {storable(library)} does not exist.", "Check the path.")

@@ -1,13 +1,12 @@
 """An accelerator, through torch's generic device interface."""
 
-import contextlib
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import torch
 
 from torchbench_native._native import core
-from torchbench_native.errors import UsageError
 
 _UNKNOWN_L2_BYTES = 128 << 20
 
@@ -43,18 +42,19 @@ def in_use() -> list[torch.device]:
     return [device for device, count in _books("allocated_bytes.all.current").items() if count]
 
 
-def random_state_kept() -> contextlib.AbstractContextManager[object]:
+def random_state_kept() -> AbstractContextManager[object]:
     indices = [device.index for device in _books("allocated_bytes.all.current")]
     kind = torch.accelerator.current_accelerator()
     if kind is None or not indices:
-        return contextlib.nullcontext()
+        return nullcontext()
     return torch.random.fork_rng(indices, device_type=kind.type)
 
 
 def seed_all(seed: int) -> None:
     """Starts no device: torch keeps the seed until one is used."""
-    if (kind := torch.accelerator.current_accelerator()) is not None:
-        getattr(torch.get_device_module(kind), "manual_seed_all", int)(seed)
+    kind = torch.accelerator.current_accelerator()
+    if kind is not None and hasattr(module := torch.get_device_module(kind), "manual_seed_all"):
+        module.manual_seed_all(seed)
 
 
 class DeviceUseDetector:
@@ -84,17 +84,12 @@ class Accelerator:
     """The device that calls are timed on: its event timer, its cache and its peak memory."""
 
     def __init__(
-        self,
-        device: torch.device,
-        others: Iterable[torch.device],
-        flush_l2: bool,
-        undo: contextlib.ExitStack,
+        self, device: torch.device, others: Iterable[torch.device], flush_l2: bool, undo: ExitStack
     ) -> None:
         """A sample also waits for the `others`, over which a model may be split."""
         self._module = torch.get_device_module(device)
-        self._index = (
-            torch.accelerator.current_device_index() if device.index is None else device.index
-        )
+        index = device.index
+        self._index = torch.accelerator.current_device_index() if index is None else index
         undo.enter_context(torch.random.fork_rng([self._index], device_type=device.type))
         indices = {each.index for each in others if each.type == device.type} - {self._index}
         self.timer = core.event_timer(f"{device.type}:{self._index}", sorted(indices))
@@ -138,16 +133,6 @@ class Accelerator:
         The first call counts only if there was no other: it tunes kernels and takes workspaces.
         """
         return self._peaks[-1] if self._peaks else None
-
-
-def accelerator_for(
-    device: torch.device, others: Iterable[torch.device], flush_l2: bool, undo: contextlib.ExitStack
-) -> Accelerator | None:
-    if is_accelerator(device):
-        return Accelerator(device, others, flush_l2, undo)
-    if flush_l2:
-        raise UsageError("--flush-l2 is for accelerators.", "Add --device cuda, or leave it out.")
-    return None
 
 
 def load_timer(device: str | None) -> core.DeviceTimer | None:

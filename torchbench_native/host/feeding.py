@@ -8,7 +8,7 @@ import torch
 
 from torchbench_native.errors import NoInputsError, UsageError
 from torchbench_native.models import rebatching, trees
-from torchbench_native.models.input_values import Arguments, make_arguments
+from torchbench_native.models.input_values import Arguments, make_arguments, torch_dtype
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.models.script_inputs import bundled_inputs
 from torchbench_native.results.notices import Notice
@@ -34,9 +34,8 @@ def _carried(spec: ModelSpec, runnable: Runnable) -> Carried | None:
             return found, f"bundled input {index} of {spec.name}"
         raise UsageError(f"{spec.name} cannot hold bundled inputs.", "Use --input.")
     for source in (*spec.carriers, spec.source):
-        if carried := source.carried_inputs(
-            runnable.runner if source.file == spec.source.file else None
-        ):
+        runner = runnable.runner if source.file == spec.source.file else None
+        if carried := source.carried_inputs(runner):
             return carried
     if runnable.program and runnable.program.example_inputs is not None:
         args, kwargs = runnable.program.example_inputs
@@ -47,10 +46,8 @@ def _carried(spec: ModelSpec, runnable: Runnable) -> Carried | None:
 def _no_inputs(spec: ModelSpec, runnable: Runnable) -> NoInputsError:
     names = (f"{name}=" if name in runnable.keyword_only else "" for name in runnable.required)
     flags = " ".join(f"--input {name}1x3x224x224" for name in names)
-    return NoInputsError(
-        f"{spec.name} needs inputs, and carries none. It takes {runnable.signature}.",
-        f"Give them, as in {flags} (in Python, inputs=).",
-    )
+    cause = f"{spec.name} needs inputs, and carries none. It takes {runnable.signature}."
+    return NoInputsError(cause, f"Give them, as in {flags} (in Python, inputs=).")
 
 
 def _fingerprint(arguments: Arguments) -> str:
@@ -98,9 +95,7 @@ def choose_feed(spec: ModelSpec, runnable: Runnable) -> Feed:
     moves = options.device is not None or inputs.from_text or origin is not None
 
     def placed(tensor: torch.Tensor) -> torch.Tensor:
-        cast = (
-            getattr(torch, options.dtype) if options.dtype and tensor.is_floating_point() else None
-        )
+        cast = torch_dtype(options.dtype) if tensor.is_floating_point() else None
         if options.channels_last and tensor.dim() == 4:
             tensor = tensor.contiguous(memory_format=torch.channels_last)
         return tensor.to(device=device if moves else None, dtype=cast)

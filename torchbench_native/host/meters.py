@@ -14,9 +14,9 @@ def metered(count_events: bool) -> Iterator[Usage]:
     """The Usage is filled in on the way out."""
     usage = Usage()
     busy, all_cpu = system.busy_ns(), time.process_time_ns()
-    counters = (
-        [core.EventCounter("instructions"), core.EventCounter("cycles")] if count_events else []
-    )
+    counters = []
+    if count_events:
+        counters = [core.EventCounter("instructions"), core.EventCounter("cycles")]
     before = system.resource_usage()
     cpu, wall = time.process_time_ns(), time.monotonic_ns()
     yield usage

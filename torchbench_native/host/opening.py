@@ -10,10 +10,8 @@ import torch
 from torchbench_native.errors import UsageError
 from torchbench_native.host import devices
 from torchbench_native.host.instance import Context
-from torchbench_native.models import imports
-from torchbench_native.models.diagnosis import explained
+from torchbench_native.models import diagnosis, imports, torch_modules
 from torchbench_native.models.runnable import Runnable
-from torchbench_native.models.torch_modules import COMPILE_IMPORTS
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.registry import runtime_named
 from torchbench_native.spec import MANY_MODULES, ModelSpec
@@ -38,12 +36,11 @@ def import_dependencies(spec: ModelSpec) -> None:
             for module in runtime.imports:
                 importlib.import_module(module)
         except ImportError as error:
-            raise UsageError(
-                f"{spec.name} needs a package that cannot be imported ({error}).",
-                f"Run `pip install {runtime.package}`, in a release that matches your torch.",
-            ) from error
+            cause = f"{spec.name} needs a package that cannot be imported ({error})."
+            advice = f"Run `pip install {runtime.package}`, in a release that matches your torch."
+            raise UsageError(cause, advice) from error
     if spec.runtime_options.compile:
-        for module in COMPILE_IMPORTS:
+        for module in torch_modules.COMPILE_IMPORTS:
             importlib.import_module(module)
     for module in spec.process.imports:
         imports.import_module(module)
@@ -62,18 +59,14 @@ def _check_device(spec: ModelSpec) -> None:
     if device.type == "cpu":
         return
     if not spec.source.format.takes_device:
-        raise UsageError(
-            f"{spec.name} cannot be moved to {name}: its format is {spec.source.format.name}.",
-            "Leave --device out, or use a TorchScript, lite or exported file.",
-        )
+        cause = f"{spec.name} cannot be moved to {name}: its format is {spec.source.format.name}."
+        raise UsageError(cause, "Leave --device out, or use a TorchScript, lite or exported file.")
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     count = torch.accelerator.device_count() if accelerator else 0
     if accelerator is None or accelerator.type != device.type or (device.index or 0) >= count:
         found = f"{count} of type {accelerator.type}" if accelerator else "no accelerator"
-        raise UsageError(
-            f"The device {name} is not available: torch {torch.__version__} sees {found}.",
-            "Use --device cpu, or a build of torch for that device.",
-        )
+        cause = f"The device {name} is not available: torch {torch.__version__} sees {found}."
+        raise UsageError(cause, "Use --device cpu, or a build of torch for that device.")
     torch.empty(1, device=device)  # starts the device now, off the clock
 
 
@@ -84,18 +77,15 @@ def prepare(spec: ModelSpec, context: Context) -> None:
         torch.set_num_threads(threads)
 
 
-def first_load_notices(
-    spec: ModelSpec, modules_before: int, device_was_started: bool
-) -> list[Notice]:
+def first_load_notices(spec: ModelSpec, modules_before: int, had_device: bool) -> list[Notice]:
     notices = []
     if (count := len(sys.modules) - modules_before) >= MANY_MODULES:
         message = f"The first load of {spec.name} also imported {count:,} Python modules."
         advice = "That is in its time, and in no later load's."
         notices.append(Notice("load_imports", message, advice))
-    if not device_was_started and devices.started():
-        message = (
-            f"{spec.name} loads onto an accelerator, so its first load includes starting that."
-        )
+    if not had_device and devices.started():
+        message = f"{spec.name} loads onto an accelerator, "
+        message += "so its first load includes starting that."
         advice = "Name it with --device, which also waits for it after each load."
         notices.append(Notice("load_starts_device", message, advice))
     return notices
@@ -120,7 +110,7 @@ def load(spec: ModelSpec, context: Context) -> Loaded:
     if not context.callers:  # for weights that a factory draws on the device
         devices.seed_all(spec.work.seed)
     loader = spec.loader()
-    with explained(spec.source.file):
+    with diagnosis.explained(spec.source.file):
         loaded = Loaded(loader.load(), [*loader.notices()])
     loaded.imported = [name for name in list(sys.modules) if name not in known]
     changed = [name for name, value in _global_switches().items() if switches[name] != value]
@@ -140,10 +130,8 @@ def make_runnable(loaded: Any, spec: ModelSpec) -> Runnable:
         ("--compile", options.compile, frozen_in or model.runner is not None),
     ):
         if asked and impossible:
-            raise UsageError(
-                f"{flag} cannot be applied to {spec.name}, which is compiled already.",
-                "Use it with the eager model.",
-            )
+            cause = f"{flag} cannot be applied to {spec.name}, which is compiled already."
+            raise UsageError(cause, "Use it with the eager model.")
     if options.compile:
         model.function = torch.compile(model.function)
     return model

@@ -11,8 +11,7 @@ from typing import IO, Any
 import torch
 
 from torchbench_native.errors import UsageError
-from torchbench_native.models import torch_private
-from torchbench_native.models.diagnosis import explained
+from torchbench_native.models import diagnosis, torch_private
 from torchbench_native.models.files import ModelFile
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.results.notices import Notice
@@ -99,17 +98,15 @@ def load_safetensors(file: ModelFile, device: str | None) -> dict[str, torch.Ten
 
 def read_checkpoint(file: ModelFile, options: RuntimeOptions) -> Any:
     kind = file.format.name
-    with explained(file):
+    with diagnosis.explained(file):
         if kind == "safetensors":
             return load_safetensors(file, "cpu")
         if kind == "state_dict" or (kind == "pickled_module" and options.allow_pickle):
             return SavedObjectLoader("cpu", options.mmap, options.allow_pickle).from_file(file)
-    raise UsageError(
-        f"{file.name} is no state dict; its format is {kind}.",
-        "If you trust it, add --allow-pickle."
-        if kind == "pickled_module"
-        else "Name it as the model, without --checkpoint.",
-    )
+    cause = f"{file.name} is no state dict; its format is {kind}."
+    if kind == "pickled_module":
+        raise UsageError(cause, "If you trust it, add --allow-pickle.")
+    raise UsageError(cause, "Name it as the model, without --checkpoint.")
 
 
 def _holds_weights(value: Any, depth: int = 3) -> bool:
@@ -137,10 +134,8 @@ def _state_dict(saved: Any, name: str) -> dict[str, Any]:
         if any(isinstance(value, torch.Tensor) for value in saved.values()):
             return {str(key): value for key, value in saved.items()}
     held = f"the keys {listed(list(map(str, saved)))}" if isinstance(saved, Mapping) else "no dict"
-    raise UsageError(
-        f"No state dict was found in {name}, which holds {held}.",
-        "Save the weights at the top, or under `state_dict` or `model`.",
-    )
+    cause = f"No state dict was found in {name}, which holds {held}."
+    raise UsageError(cause, "Save the weights at the top, or under `state_dict` or `model`.")
 
 
 def _unwrapped(state: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
@@ -165,17 +160,14 @@ def apply_checkpoint(model: Any, saved: Any, name: str) -> list[Notice]:
     wanted = list(model.state_dict())
     state = _unwrapped(_state_dict(saved, name), set(wanted))
     if not state.keys() & set(wanted):
-        raise UsageError(
-            f"No key of {name} ({listed(list(state))}) is one of the model's ({listed(wanted)}).",
-            "Check that the checkpoint belongs to this model.",
-        )
+        held, needed = listed(list(state)), listed(wanted)
+        cause = f"No key of {name} ({held}) is one of the model's ({needed})."
+        raise UsageError(cause, "Check that the checkpoint belongs to this model.")
     try:
         outcome = model.load_state_dict(state, strict=False)
     except RuntimeError as error:
-        cause = " ".join(str(error).split())[:400]
-        raise UsageError(
-            f"{name} does not fit the model: {cause}", "Check the model and its --arg values."
-        ) from error
+        cause = f"{name} does not fit the model: {' '.join(str(error).split())[:400]}"
+        raise UsageError(cause, "Check the model and its --arg values.") from error
     reports = (
         ("missing_keys", outcome.missing_keys, "lacks", "Those keep their initial values."),
         ("unexpected_keys", outcome.unexpected_keys, "has unexpected", "Those were ignored."),

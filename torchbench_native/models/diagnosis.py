@@ -72,10 +72,8 @@ def explain(file: ModelFile, complaint: str, torch_version: str) -> UsageError:
         if re.search(pattern, complaint):
             told = cause.format(torch=torch_version)
             return UsageError(f"{file.name} {told} ({gist(complaint, 160)}).", advice)
-    return UsageError(
-        f"{file.name} cannot be loaded ({gist(complaint)}).",
-        f"It may be cut off, damaged or from another torch than {torch_version}. {COPY_AGAIN}",
-    )
+    advice = f"It may be cut off, damaged or from another torch than {torch_version}. {COPY_AGAIN}"
+    return UsageError(f"{file.name} cannot be loaded ({gist(complaint)}).", advice)
 
 
 @contextlib.contextmanager

@@ -37,10 +37,8 @@ def import_module(name: str) -> ModuleType:
     try:
         return _import_file(path) if path else importlib.import_module(name)
     except (ImportError, SyntaxError, FileNotFoundError) as error:
-        raise UsageError(
-            f"{name} cannot be imported: {error}.",
-            f"Check the name, and that what it needs is installed for {sys.executable}.",
-        ) from error
+        advice = f"Check the name, and that what it needs is installed for {sys.executable}."
+        raise UsageError(f"{name} cannot be imported: {error}.", advice) from error
 
 
 def load_library(path: str) -> None:
@@ -49,7 +47,5 @@ def load_library(path: str) -> None:
     try:
         torch.ops.load_library(path)
     except OSError as error:
-        raise UsageError(
-            f"The library {path} cannot be loaded: {error.__cause__ or error}.",
-            f"Build it against torch {torch.__version__}.",
-        ) from error
+        cause = f"The library {path} cannot be loaded: {error.__cause__ or error}."
+        raise UsageError(cause, f"Build it against torch {torch.__version__}.") from error

@@ -38,10 +38,8 @@ def _image(file: File) -> torch.Tensor:
     wanted = file.options.shape(0)
     batch, channels = ((1, 3)[: 4 - len(wanted)] + wanted)[:2] if wanted else (1, 3)
     if len(wanted) > 4 or channels not in (1, 3):
-        raise UsageError(
-            f"The image {file.path} cannot take that shape.",
-            "Write HxW, CxHxW or NxCxHxW, with 1 or 3 channels.",
-        )
+        cause = f"The image {file.path} cannot take that shape."
+        raise UsageError(cause, "Write HxW, CxHxW or NxCxHxW, with 1 or 3 channels.")
     with Image.open(file.path) as stored:
         image = ImageOps.exif_transpose(stored)
     if image.mode.startswith("I;16"):  # converting would clip at 255
@@ -78,7 +76,6 @@ def read(file: File) -> Any:
     except BenchmarkError:
         raise
     except Exception as error:
-        raise UsageError(
-            f"The input {file.path} cannot be read ({diagnosis.gist(error, 160)}).",
-            "Save it again, as an image or as plain numeric arrays or tensors.",
-        ) from error
+        cause = f"The input {file.path} cannot be read ({diagnosis.gist(error, 160)})."
+        advice = "Save it again, as an image or as plain numeric arrays or tensors."
+        raise UsageError(cause, advice) from error

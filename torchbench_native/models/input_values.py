@@ -30,9 +30,12 @@ class Arguments:
         return ", ".join(parts) or "none"
 
 
+def torch_dtype(name: str | None) -> torch.dtype | None:
+    return getattr(torch, name) if name else None
+
+
 def _dtype(node: Tensor) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, node.dtype or "float32")
-    return dtype
+    return torch_dtype(node.dtype) or torch.float32
 
 
 def _check_fits(nodes: list[Any], turns: int) -> None:
@@ -40,11 +43,9 @@ def _check_fits(nodes: list[Any], turns: int) -> None:
     for node in (node for node in nodes if isinstance(node, Tensor)):
         needed += sum(math.prod(node.shape(turn)) for turn in range(turns)) * _dtype(node).itemsize
     if _COPIES * needed > (available := available_bytes()):
-        raise UsageError(
-            f"The inputs take {size(needed)}. Measuring holds up to {_COPIES} copies, "
-            f"and {size(available)} of memory is available.",
-            "Use a smaller shape.",
-        )
+        cause = f"The inputs take {size(needed)}. Measuring holds up to {_COPIES} copies, "
+        cause += f"and {size(available)} of memory is available."
+        raise UsageError(cause, "Use a smaller shape.")
 
 
 def _random(node: Tensor, turn: int, generator: torch.Generator) -> torch.Tensor:
@@ -56,14 +57,11 @@ def _random(node: Tensor, turn: int, generator: torch.Generator) -> torch.Tensor
         return values.uniform_(*node.bounds, generator=generator)
     # 0 and 1 are valid in any mask and any embedding.
     low, high = node.bounds or ((0, 255) if dtype == torch.uint8 else (0, 1))
-    least, most = (
-        (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-    )
+    limits = None if dtype == torch.bool else torch.iinfo(dtype)
+    least, most = (limits.min, limits.max) if limits else (0, 1)
     if low != int(low) or high != int(high) or low < least or high > most:
-        raise UsageError(
-            f"The values {low:g}..{high:g} do not fit {node.dtype}.",
-            f"Give whole numbers from {least} to {most}.",
-        )
+        cause = f"The values {low:g}..{high:g} do not fit {node.dtype}."
+        raise UsageError(cause, f"Give whole numbers from {least} to {most}.")
     return values.random_(int(low), int(high) + 1, generator=generator)
 
 
@@ -98,11 +96,9 @@ def make_arguments(
 ) -> list[Arguments]:
     """One set of arguments for each turn of the ranges."""
     nodes = list(leaves([inputs.args, inputs.kwargs]))
-    turns = inputs.turns
+    turns, lengths = inputs.turns, {}
     if needs_tensor and not any(isinstance(node, Tensor | File) for node in nodes):
         lengths = {n: Tensor(((n.value,),)) for n in nodes if isinstance(n, BareInteger)}
-    else:
-        lengths = {}
     _check_fits([*nodes, *lengths.values()], turns)
     files = {node: _from_file(node) for node in nodes if isinstance(node, File)}
     generator = torch.Generator().manual_seed(seed)

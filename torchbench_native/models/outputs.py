@@ -3,7 +3,7 @@
 import ctypes
 import inspect
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -53,16 +53,14 @@ def tensors_in(output: Any) -> list[torch.Tensor]:
 def refuse_unfinished(output: Any, name: str, from_factory: bool) -> None:
     """A call that only sets its work up would look very fast."""
     if inspect.isgenerator(output) or inspect.iscoroutine(output) or inspect.isasyncgen(output):
-        getattr(output, "close", bool)()
-        raise UsageError(
-            f"{name} returned a {type(output).__name__}, so the call did none of its work.",
-            "Time a function that runs it to the end, with list() or asyncio.run().",
-        )
+        if not inspect.isasyncgen(output):  # which has no close
+            output.close()
+        cause = f"{name} returned a {type(output).__name__}, so the call did none of its work."
+        advice = "Time a function that runs it to the end, with list() or asyncio.run()."
+        raise UsageError(cause, advice)
     if isinstance(output, torch.nn.Module) and from_factory:
-        raise UsageError(
-            f"{name} returned a model when it was given the inputs.",
-            "Give a factory its arguments with --arg NAME=VALUE.",
-        )
+        cause = f"{name} returned a model when it was given the inputs."
+        raise UsageError(cause, "Give a factory its arguments with --arg NAME=VALUE.")
 
 
 def portable(tensor: torch.Tensor) -> tuple[tuple[int, ...], str, bytes]:
@@ -84,28 +82,16 @@ def _has_denormals(tensor: torch.Tensor) -> bool:
 
 
 def value_notices(
-    name: str,
-    output: list[torch.Tensor],
-    inputs: Iterable[torch.Tensor],
-    weights: Iterable[torch.Tensor],
+    name: str, output: list[torch.Tensor], inputs: list[torch.Tensor], weights: list[torch.Tensor]
 ) -> list[Notice]:
     notices = []
     floats = [t for t in output if t.is_floating_point() and t.element_size() > 1]
     if not all(bool(tensor.isfinite().all()) for tensor in floats):
-        notices.append(
-            Notice(
-                "nan_output",
-                f"The output of {name} holds NaN or infinity.",
-                "A broken model may run at another speed. Check its weights, and use real inputs.",
-            )
-        )
+        advice = "A broken model may run at another speed. Check its weights, and use real inputs."
+        notices.append(Notice("nan_output", f"The output of {name} holds NaN or infinity.", advice))
     places = {"inputs": inputs, "weights": weights, "output": output}
     if found := [place for place, held in places.items() if any(map(_has_denormals, held))]:
-        notices.append(
-            Notice(
-                "denormals",
-                f"There are denormal numbers in the {' and '.join(found)} of {name}.",
-                "Some CPUs are many times slower on them; see torch.set_flush_denormal(True).",
-            )
-        )
+        message = f"There are denormal numbers in the {' and '.join(found)} of {name}."
+        advice = "Some CPUs are many times slower on them; see torch.set_flush_denormal(True)."
+        notices.append(Notice("denormals", message, advice))
     return notices

@@ -40,8 +40,7 @@ def _changed(arguments: Arguments, floats: Change | None, others: Change | None)
             return tensor
         return torch.empty_like(tensor).copy_(how(tensor.detach()))
 
-    changed: Arguments = trees.map_tensors(change, arguments)
-    return changed
+    return trees.map_tensors(change, arguments)
 
 
 def _same(first: Arguments, second: Arguments) -> bool:

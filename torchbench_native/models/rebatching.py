@@ -34,10 +34,8 @@ def repeated(arguments: Arguments, size: int, name: str) -> Arguments:
     """Given values have their rows repeated or cut."""
     first = next((t for t in trees.tensors(arguments) if not t.is_nested and t.dim()), None)
     if first is None or not len(first):
-        raise UsageError(
-            f"The inputs of {name} ({arguments}) have no batch dimension.",
-            "Leave the batch size out.",
-        )
+        cause = f"The inputs of {name} ({arguments}) have no batch dimension."
+        raise UsageError(cause, "Leave the batch size out.")
 
     def repeat(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_nested or tensor.shape[:1] != first.shape[:1] or len(tensor) == size:
@@ -48,5 +46,4 @@ def repeated(arguments: Arguments, size: int, name: str) -> Arguments:
                 rows = rows if tensor.is_contiguous() else rows.contiguous(memory_format=layout)
         return rows.requires_grad_(tensor.requires_grad)
 
-    result: Arguments = trees.map_tensors(repeat, arguments)
-    return result
+    return trees.map_tensors(repeat, arguments)

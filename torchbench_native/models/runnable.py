@@ -10,8 +10,8 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native.models import torch_private, trees
-from torchbench_native.models.copies import independent_copy
-from torchbench_native.models.input_values import Arguments
+from torchbench_native.models.input_values import Arguments, torch_dtype
+from torchbench_native.models.state import independent_copy
 from torchbench_native.options import RuntimeOptions
 
 
@@ -51,29 +51,18 @@ def _python(function: Callable[..., Any], module: torch.nn.Module | None) -> Run
     target = torch_private.uncompiled(function)
     is_module = isinstance(target, torch.nn.Module)
     try:
-        signature = inspect.signature(target.forward if is_module else target)
+        signature = inspect.signature(called := target.forward if is_module else target)
     except (TypeError, ValueError, AttributeError):
         return Runnable(function, "(...)", [], [], module=module)
-    named = [
-        p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    ]
-    required = [parameter.name for parameter in named if parameter.default is parameter.empty]
-    shown = ", ".join(p.name if p.name in required else f"{p.name}=..." for p in named)
+    every = signature.parameters.values()
+    named = {p.name: p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    required = [name for name, parameter in named.items() if parameter.default is parameter.empty]
+    shown = ", ".join(name if name in required else f"{name}=..." for name in named)
     text = f"{'forward' if is_module else getattr(target, '__name__', '')}({shown})"
     # A decorator or a pre-hook may take other arguments than the signature shows.
-    called = target.forward if is_module else target
-    exact = not hasattr(called, "__wrapped__") and not (
-        is_module and torch_private.has_hooks(target)
-    )
-    names = [parameter.name for parameter in named]
-    return Runnable(
-        function,
-        text,
-        names,
-        required,
-        module=module,
-        checked_signature=signature if exact else None,
-    )
+    misleads = hasattr(called, "__wrapped__") or (is_module and torch_private.has_hooks(target))
+    checked = None if misleads else signature
+    return Runnable(function, text, list(named), required, module=module, checked_signature=checked)
 
 
 def from_schema(runner: core.Runner, module: torch.nn.Module | None) -> Runnable:
@@ -85,13 +74,11 @@ def from_schema(runner: core.Runner, module: torch.nn.Module | None) -> Runnable
     return Runnable(module, f"forward({shown})", names, required, runner, module)
 
 
-def _converted(
-    module: torch.nn.Module, options: RuntimeOptions, shared: bool = True
-) -> torch.nn.Module:
+def _converted(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -> torch.nn.Module:
     """On a copy, where the module would change and others may hold it."""
     tables = (table for each in module.modules() for table in torch_private.own_weights(each))
     state = [tensor for table in tables for tensor in table]
-    dtype = getattr(torch, options.dtype) if options.dtype else None
+    dtype = torch_dtype(options.dtype)
     device = torch.empty(0, device=options.device).device if options.device else None
     moves = any(device and tensor.device != device for tensor in state)
     casts = any(dtype and tensor.is_floating_point() and tensor.dtype != dtype for tensor in state)
@@ -114,16 +101,16 @@ def from_module(module: torch.nn.Module, options: RuntimeOptions, shared: bool) 
 
 def from_callable(function: Callable[..., Any], options: RuntimeOptions) -> Runnable:
     if isinstance(function, functools.partial):
-        inner = function.func
-        whole = _converted(inner, options) if isinstance(inner, torch.nn.Module) else None
-        part = from_callable(inner, options) if whole is None else _python(whole, whole)
+        if isinstance(function.func, torch.nn.Module):
+            module = _converted(function.func, options, shared=True)
+            return _python(functools.partial(module, *function.args, **function.keywords), module)
+        part = from_callable(function.func, options)
         assert part.function is not None
-        return _python(
-            functools.partial(part.function, *function.args, **function.keywords), part.module
-        )
+        bound = functools.partial(part.function, *function.args, **function.keywords)
+        return _python(bound, part.module)
     owner = getattr(function, "__self__", None)
     if isinstance(owner, torch.nn.Module) and hasattr(owner, function.__name__):
-        module = _converted(owner, options)  # a method, such as model.generate
+        module = _converted(owner, options, shared=True)  # a method, such as model.generate
         return _python(function if module is owner else getattr(module, function.__name__), module)
     return _python(function, None)
 

@@ -60,8 +60,6 @@ def traced_inputs(file: ModelFile) -> Inputs | None:
 def bundled_inputs(runner: core.Runner, index: int | None, name: str) -> Inputs | None:
     bundled = runner.call_if_present("get_all_bundled_inputs") or []
     if index is not None and not 0 <= index < len(bundled):
-        raise UsageError(
-            f"{name} has {len(bundled)} bundled inputs, so none with the index {index}.",
-            "Give a lower index, or use --input.",
-        )
+        cause = f"{name} has {len(bundled)} bundled inputs, so none with the index {index}."
+        raise UsageError(cause, "Give a lower index, or use --input.")
     return Inputs(tuple(bundled[index or 0]), given=True) if bundled else None

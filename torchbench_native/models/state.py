@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import random
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,8 @@ from typing import Any
 
 import torch
 
-from torchbench_native.models import torch_private, trees
+from torchbench_native.errors import UsageError
+from torchbench_native.models import diagnosis, torch_private, trees
 from torchbench_native.system import available_bytes
 
 _NEVER_CACHES = trees.SCALARS | {set, torch.nn.Parameter}
@@ -100,15 +102,11 @@ class TensorBindings:
         modules = [] if root is None else list(root.modules())
         self._attributes = {module: dict(vars(module)) for module in modules}
         self._buffer_names = {m: set(torch_private.buffer_table(m).keys()) for m in modules}
-        self._bindings = [
-            _Binding(module, table, name, value)
-            for module in modules
-            for table, held in (
-                (torch_private.buffer_table(module),) * 2,
-                (vars(module), trees.tensor_attributes(module)),
-            )
-            for name, value in held.items()
-        ]
+        self._bindings: list[_Binding] = []
+        for module in modules:
+            buffers, plain = torch_private.buffer_table(module), trees.tensor_attributes(module)
+            self._bindings += [_Binding(module, buffers, *each) for each in buffers.items()]
+            self._bindings += [_Binding(module, vars(module), *each) for each in plain.items()]
 
     def changed(self) -> bool:
         return any(binding.replaced_in_kind for binding in self._bindings)
@@ -146,6 +144,25 @@ def _make_trainable(holder: Any, depth: int = 3) -> None:
             holder[key] = trees.map_tensors(torch.clone, value)
 
 
+def independent_copy(module: torch.nn.Module) -> torch.nn.Module:
+    """A module that is ours to cast, move or load weights into."""
+    try:
+        if isinstance(module, torch.jit.ScriptModule):
+            # A deep copy would share the executor, and so the plan that it has settled on.
+            return torch_private.reloaded(module)
+        # weight_norm leaves computed tensors on a module, which deepcopy refuses.
+        computed = {
+            id(value): value.detach().clone()
+            for each in module.modules()
+            for value in vars(each).values()
+            if isinstance(value, torch.Tensor) and not value.is_leaf
+        }
+        return copy.deepcopy(module, computed)
+    except Exception as error:
+        cause = f"These settings need a copy of the model, which failed ({diagnosis.gist(error)})."
+        raise UsageError(cause, "Convert it yourself, and leave the settings out.") from error
+
+
 def set_mode(module: torch.nn.Module, training: bool) -> None:
     # An exported module's mode is fixed in its graph, and it raises when asked to change.
     if hasattr(module, "training"):
@@ -176,11 +193,8 @@ def module_kept(root: torch.nn.Module) -> Iterator[None]:
 @contextlib.contextmanager
 def globals_kept() -> Iterator[None]:
     """Puts back the thread count and the state of every random generator."""
-    threads, python_state, torch_state = (
-        torch.get_num_threads(),
-        random.getstate(),
-        torch.get_rng_state(),
-    )
+    threads = torch.get_num_threads()
+    python_state, torch_state = random.getstate(), torch.get_rng_state()
     numpy = sys.modules.get("numpy.random")  # importing it would cost every replicate 25 ms
     numpy_state = numpy.get_state() if numpy else None
     try:

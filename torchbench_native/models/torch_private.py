@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch.export import ExportedProgram
 
 CONTAINER_TAGS = "torch.jit._pickle"  # its functions only tag a pickled container with its type
 
@@ -50,17 +51,13 @@ def save_flatbuffer(module: Any, path: str) -> None:
     save_jit_module_to_flatbuffer(module, path)
 
 
-def export_script(
-    module: torch.jit.ScriptModule, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> torch.export.ExportedProgram:
+def export_script(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
     from torch._export.converter import TS2EPConverter
 
     return TS2EPConverter(module, args, kwargs or None).convert()
 
 
-def compile_package(
-    program: torch.export.ExportedProgram, path: str, settings: dict[str, Any]
-) -> None:
+def compile_package(program: ExportedProgram, path: str, settings: dict[str, Any]) -> None:
     from torch._inductor import aoti_compile_and_package
 
     aoti_compile_and_package(program, package_path=path, inductor_configs=settings)
@@ -173,9 +170,8 @@ def operator_facts(library: str, name: str, overload: str) -> OperatorFacts:
     tags = {tag.name for tag in operator.tags}
     aliases = [argument.alias_info for argument in operator._schema.arguments]
     writes = tuple(index for index, alias in enumerate(aliases) if alias and alias.is_write)
-    return OperatorFacts(
-        operator.is_view or bool(tags & {"pointwise", "reduction"}), composite, writes
-    )
+    trivial = operator.is_view or bool(tags & {"pointwise", "reduction"})
+    return OperatorFacts(trivial, composite, writes)
 
 
 def has_hooks(module: torch.nn.Module) -> bool:
@@ -199,9 +195,8 @@ def runs_in_training_mode(node: torch.fx.Node) -> bool:
     schema = getattr(node.target, "_schema", None)
     names = [argument.name for argument in schema.arguments] if schema else []
     given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-    return (given.get("train") is True and bool(given.get("p") != 0)) or given.get(
-        "training"
-    ) is True
+    drops_out = given.get("train") is True and bool(given.get("p") != 0)
+    return drops_out or given.get("training") is True
 
 
 @contextlib.contextmanager
@@ -242,15 +237,13 @@ def uncompiled(model: Any) -> Any:
 
 
 def holds_compiled_code(root: torch.nn.Module) -> bool:
-    return any(
-        "_orig_mod" in module._modules
-        or vars(module).get("_compiled_call_impl") is not None
-        or hasattr(
-            vars(module).get("forward", type(module).__dict__.get("forward")),
-            "_torchdynamo_orig_callable",
-        )
-        for module in root.modules()
-    )
+    for module in root.modules():
+        if "_orig_mod" in module._modules or vars(module).get("_compiled_call_impl") is not None:
+            return True
+        forward = vars(module).get("forward", type(module).__dict__.get("forward"))
+        if hasattr(forward, "_torchdynamo_orig_callable"):
+            return True
+    return False
 
 
 def running_eagerly() -> contextlib.AbstractContextManager[Any]:

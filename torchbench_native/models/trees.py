@@ -9,12 +9,13 @@ import sys
 import types
 from collections import UserDict
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 
 from torchbench_native.text import shape_text
 
+Tree = TypeVar("Tree")
 _MAPPINGS = (dict, UserDict)  # a tokenizer's output is a UserDict
 SCALARS = frozenset((bool, int, float, str, type(None)))
 
@@ -115,7 +116,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     return rebuilt
 
 
-def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Tree) -> Tree:
     """One tensor passed twice stays one tensor: attention takes a faster path when it is."""
     done: dict[int, Any] = {}
 
@@ -124,7 +125,7 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Any) ->
             done[id(leaf)] = function(leaf)
         return done.get(id(leaf), leaf)
 
-    return map_leaves(once, value)
+    return cast(Tree, map_leaves(once, value))
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
@@ -136,9 +137,8 @@ def _clone(tensor: torch.Tensor) -> torch.Tensor:
     """Keeps the strides, which decide the speed; clone() would make a slice contiguous."""
     source = tensor.detach()
     if is_dense(source) and source.numel():
-        span = 1 + sum(
-            (n - 1) * step for n, step in zip(source.shape, source.stride(), strict=True)
-        )
+        steps = zip(source.shape, source.stride(), strict=True)
+        span = 1 + sum((n - 1) * step for n, step in steps)
         twin = source.as_strided((span,), (1,)).clone().as_strided(source.shape, source.stride())
     else:
         twin = source.clone()
@@ -173,4 +173,6 @@ def describe(value: Any) -> str:
     listed = isinstance(value, list | tuple)
     parts = [("" if listed else f"{key}: ") + describe(inside[key]) for key in list(inside)[:8]]
     text = ", ".join([*parts, "..."] if len(inside) > 8 else parts)
-    return f"({text})" if isinstance(value, tuple) else f"[{text}]" if listed else f"{{{text}}}"
+    if isinstance(value, tuple):
+        return f"({text})"
+    return f"[{text}]" if listed else f"{{{text}}}"

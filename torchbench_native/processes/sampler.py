@@ -47,9 +47,9 @@ class Sampler(Samples):
     def ask(self, request: Request[Reply]) -> Reply:
         return self._ask(request, self.opened.handle)
 
-    def sibling(self, opened: Opened) -> Sampler:
-        """For another instance in the same host."""
-        return Sampler(self._ask, self._buffer, opened)
+    def open_beside(self, request: Request[Opened]) -> Sampler:
+        """Another instance in the same host."""
+        return Sampler(self._ask, self._buffer, self.ask(request))
 
     @property
     def progress(self) -> int:

@@ -55,7 +55,7 @@ def host_models(descriptor: int, folder: str, stamps: dict[str, int]) -> NoRetur
         stamps["compiled"] = loader.find() is None
         from torchbench_native.host.host import Host
 
-        hosts.append(Host(buffer, request.shared))
+        hosts.append(Host(buffer, shared=len(request.instances) > 1))
         for name in request.instances:
             pkgutil.resolve_name(name)
         return stamps

@@ -31,10 +31,9 @@ def _explaining_a_loss() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise ModelError(
-            f"Another rank died or cannot be reached ({gist(error, 120)}).",
-            "The finished cases are saved. Run it again with --resume.",
-        ) from error
+        cause = f"Another rank died or cannot be reached ({gist(error, 120)})."
+        advice = "The finished cases are saved. Run it again with --resume."
+        raise ModelError(cause, advice) from error
 
 
 class TorchrunRanks(Ranks):

@@ -21,12 +21,10 @@ from pathlib import Path
 from typing import Any
 
 from torchbench_native import protocol, system
-from torchbench_native._native import loader, toolchain
-from torchbench_native._native.sample_buffer import BUFFER_BYTES
+from torchbench_native._native import loader, sample_buffer, toolchain
 from torchbench_native.errors import BenchmarkError, BuildError, ModelError, UsageError
-from torchbench_native.processes.failures import Outcome, death
+from torchbench_native.processes import failures, server
 from torchbench_native.processes.sampler import Sampler
-from torchbench_native.processes.server import BUFFER_NAME, send
 from torchbench_native.protocol import Ask, Message, Reply, Request
 from torchbench_native.spec import ModelSpec
 
@@ -35,14 +33,14 @@ _GLANCE_SECONDS = 0.2
 
 def _reply(
     channel: Connection, subject: str, timeout: float | None, meanwhile: Callable[[], None] | None
-) -> Outcome:
+) -> failures.Outcome:
     deadline = time.monotonic() + (timeout or math.inf)
     while not channel.poll(_GLANCE_SECONDS if meanwhile else timeout):
         if meanwhile is None or time.monotonic() > deadline:
             cause = f"{subject} gave no answer in {timeout:g} s, and was stopped."
             raise ModelError(cause, "If it is only slow, raise --timeout.")
         meanwhile()
-    outcome: Outcome = channel.recv()
+    outcome: failures.Outcome = channel.recv()
     return outcome
 
 
@@ -89,11 +87,10 @@ class Worker(contextlib.ExitStack):
         self._children: dict[int, Connection] = {}
         self._owed_reply = False
         with contextlib.ExitStack() as undo:
-            self._folder = undo.enter_context(
-                tempfile.TemporaryDirectory(prefix="torchbench-", ignore_cleanup_errors=True)
-            )
-            with open(os.path.join(self._folder, BUFFER_NAME), "w+b") as file:
-                file.write(bytes(BUFFER_BYTES))
+            folder = tempfile.TemporaryDirectory(prefix="torchbench-", ignore_cleanup_errors=True)
+            self._folder = undo.enter_context(folder)
+            with open(os.path.join(self._folder, server.BUFFER_NAME), "w+b") as file:
+                file.write(bytes(sample_buffer.BUFFER_BYTES))
                 file.flush()
                 self.buffer = undo.enter_context(mmap.mmap(file.fileno(), 0))
             self._control, theirs = _channel()
@@ -140,13 +137,13 @@ class Worker(contextlib.ExitStack):
     def _send(self, request: Request[Any], subject: str = "The worker") -> None:
         self._owed_reply, self._subject = True, subject
         with contextlib.suppress(ConnectionError):  # the reply will say what became of it
-            send(self._control, Message(request, subject))
+            server.send(self._control, Message(request, subject))
 
     def _receive(self, timeout: float | None = None) -> Any:
         try:
             outcome = _reply(self._control, self._subject, timeout, meanwhile=None)
         except (EOFError, ConnectionError):
-            raise death(self._subject, self._server.wait()) from None
+            raise failures.death(self._subject, self._server.wait()) from None
         self._owed_reply = False
         return outcome.unwrap()
 
@@ -168,10 +165,9 @@ class Worker(contextlib.ExitStack):
             if self._owed_reply:
                 self._receive()
         except ModelError as error:
-            raise BuildError(
-                f"{self._python} could not start torch: {error.cause}",
-                "It must be Python 3.10 or newer, with a torch that imports.",
-            ) from error
+            cause = f"{self._python} could not start torch: {error.cause}"
+            advice = "It must be Python 3.10 or newer, with a torch that imports."
+            raise BuildError(cause, advice) from error
         subject = f"Importing what {specs[0].name} needs"
         return self.ask(protocol.Preload(specs, modules), subject, self.timeout)
 
@@ -206,17 +202,17 @@ class Child:
         try:
             if self.sleeps_between_calls:
                 os.kill(self._pid, signal.SIGCONT)
-            send(self._channel, message)
+            server.send(self._channel, message)
             value = _reply(self._channel, message.subject, timeout, self.meanwhile).unwrap()
         except (EOFError, ConnectionError):
-            raise death(message.subject, self._worker.end(self._pid)) from None
+            raise failures.death(message.subject, self._worker.end(self._pid)) from None
         if self.sleeps_between_calls:
             os.kill(self._pid, signal.SIGSTOP)  # OpenMP's threads would spin on
         return value
 
     def start(self, *specs: ModelSpec) -> dict[str, int]:
         """For the models that it is to hold. Returns the time stamps of a fresh process."""
-        request = protocol.Start([spec.instance for spec in specs], shared=len(specs) > 1)
+        request = protocol.Start([spec.instance for spec in specs])
         # With no timeout: it may compile the extension, which no model is to blame for.
         stamps: dict[str, int] = self._exchange(Message(request, "Importing torch"), None)
         return stamps

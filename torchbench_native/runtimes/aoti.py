@@ -33,13 +33,14 @@ def _compile(
     torch_private.compile_package(program_of(module, example), path, settings)
 
 
+_compile_frozen = functools.partial(_compile, freezing=True)
+
+
 def _compiled_tensor_count(file: ModelFile) -> int | None:
     """Only the package's source says how many of the inputs are tensors."""
     with zipfile.ZipFile(file.path) as archive:
-        for name in archive.namelist():
-            if name.endswith("wrapper.cpp") and (
-                found := re.search(rb"raii_handles\(input_handles, (\d+)\)", archive.read(name))
-            ):
+        for name in (name for name in archive.namelist() if name.endswith("wrapper.cpp")):
+            if found := re.search(rb"raii_handles\(input_handles, (\d+)\)", archive.read(name)):
                 return int(found[1])
     return None
 
@@ -50,13 +51,7 @@ class AOTInductor(Runtime):
     name, reports_operators = "aoti", False
     forms = (
         Form("aoti", "export", ".pt2", _compile, for_this_machine=True),
-        Form(
-            "aoti-frozen",
-            "export",
-            ".pt2",
-            functools.partial(_compile, freezing=True),
-            for_this_machine=True,
-        ),
+        Form("aoti-frozen", "export", ".pt2", _compile_frozen, for_this_machine=True),
     )
 
     def recognise(self, file: UnknownFile) -> FileFormat | None:
@@ -87,14 +82,12 @@ class AOTInductor(Runtime):
                 flat = trees.tensors(values)
                 if len(flat) == (len(values) if count is None else count):
                     return Arguments(tuple(flat), {})
-            raise UsageError(
-                f"{file.name} was compiled as {signature}, and was given {arguments}.",
-                "Give the inputs that it was exported with, in the same structure.",
-            )
+            cause = f"{file.name} was compiled as {signature}, and was given {arguments}."
+            advice = "Give the inputs that it was exported with, in the same structure."
+            raise UsageError(cause, advice)
 
-        model = Runnable(
-            None, signature, names, names, loaded, adapt=flatten, keyword_only=[*kwargs]
-        )
+        model = Runnable(None, signature, names, names, loaded)
+        model.adapt, model.keyword_only = flatten, [*kwargs]
         model.rejection = r"input_handles\[|run_func_.*API call failed"
         # Unchecked, a wrong shape segfaults or gives wrong output. Read at the first call.
         model.variables = {"AOTI_RUNTIME_CHECK_INPUTS": "1"}

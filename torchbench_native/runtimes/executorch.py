@@ -60,8 +60,6 @@ class ExecuTorch(Runtime):
 
         _, method = loaded
         names = [f"input{index}" for index in range(method.metadata.num_inputs())]
-        model = Runnable(
-            method.execute, f"forward({', '.join(names)})", names, names, adapt=flatten
-        )
-        model.owner, model.rejection = loaded, "set_inputs"
+        model = Runnable(method.execute, f"forward({', '.join(names)})", names, names)
+        model.adapt, model.owner, model.rejection = flatten, loaded, "set_inputs"
         return model

@@ -1,16 +1,10 @@
 """What the runtimes share whose files csrc/runtime opens and calls, without Python."""
 
-from __future__ import annotations
-
 import functools
 import os
-from typing import TYPE_CHECKING
 
 from torchbench_native.models.files import ModelFile
 from torchbench_native.runtimes.interface import Loader
-
-if TYPE_CHECKING:
-    pass
 
 
 def native_loader(call: str, runtime: str, file: ModelFile, device: str | None) -> Loader:

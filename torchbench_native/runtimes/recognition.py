@@ -87,7 +87,5 @@ def model_file(written: str | os.PathLike[str]) -> ModelFile:
         cause = "is a link to a missing file" if os.path.islink(path) else "does not exist"
         raise UsageError(f"{name} {cause}.", "Check the path, or try --demo.") from None
     except (OSError, ValueError) as error:
-        raise UsageError(
-            f"{name} cannot be read ({getattr(error, 'strerror', error)}).",
-            "Check the path and its permissions.",
-        ) from None
+        cause = f"{name} cannot be read ({getattr(error, 'strerror', error)})."
+        raise UsageError(cause, "Check the path and its permissions.") from None

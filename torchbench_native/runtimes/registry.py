@@ -1,28 +1,26 @@
 """The runtimes. To add one, write its file and name it here."""
 
-from torchbench_native.runtimes import (
-    aoti,
-    eager,
-    executorch,
-    export,
-    lite,
-    safetensors,
-    torch_load,
-    torchscript,
-)
+from torchbench_native.runtimes.aoti import AOTInductor
+from torchbench_native.runtimes.eager import Eager
+from torchbench_native.runtimes.executorch import ExecuTorch
+from torchbench_native.runtimes.export import Export
 from torchbench_native.runtimes.interface import Runtime
+from torchbench_native.runtimes.lite import Lite
+from torchbench_native.runtimes.safetensors import Safetensors
+from torchbench_native.runtimes.torch_load import TorchLoad
+from torchbench_native.runtimes.torchscript import TorchScript
 
 # `formats` tries them in this order. Files are shown to the last first, since a later format often
 # holds all that marks an earlier one.
 RUNTIMES: list[Runtime] = [
-    eager.Eager(),
-    torch_load.TorchLoad(),
-    safetensors.Safetensors(),
-    torchscript.TorchScript(),
-    lite.Lite(),
-    export.Export(),
-    aoti.AOTInductor(),
-    executorch.ExecuTorch(),
+    Eager(),
+    TorchLoad(),
+    Safetensors(),
+    TorchScript(),
+    Lite(),
+    Export(),
+    AOTInductor(),
+    ExecuTorch(),
 ]
 
 

@@ -1,19 +1,12 @@
 """safetensors files, which hold weights and no code."""
 
-from __future__ import annotations
-
 import json
-from typing import TYPE_CHECKING
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models.files import COPY_AGAIN, FileFormat, ModelFile
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.runtimes.interface import Loader, Runtime, UnknownFile
 from torchbench_native.text import size
-
-if TYPE_CHECKING:
-    pass
-
 
 FORMAT = FileFormat("safetensors", "safetensors", ("safetensors",), weights_only=True, mapped=True)
 _LARGEST_HEADER = 100_000_000  # the format's own limit
@@ -31,9 +24,8 @@ class Safetensors(Runtime):
         file.stream.seek(8)
         try:
             header = json.loads(file.stream.read(length))
-            ends = [
-                each["data_offsets"][1] for key, each in header.items() if key != "__metadata__"
-            ]
+            tensors = (each for key, each in header.items() if key != "__metadata__")
+            ends = [each["data_offsets"][1] for each in tensors]
             expected = 8 + length + max(ends, default=0)
         except (ValueError, LookupError, TypeError, RecursionError):
             raise UsageError(f"{file.name} has a cut-off or damaged header.", COPY_AGAIN) from None

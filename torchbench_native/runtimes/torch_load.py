@@ -1,11 +1,9 @@
 """What torch.save wrote: state dicts, checkpoints and whole pickled modules."""
 
-from __future__ import annotations
-
 import io
 import pickletools
 import re
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from torchbench_native.models.files import FileFormat, ModelFile, members
 from torchbench_native.options import RuntimeOptions
@@ -13,16 +11,9 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.eager import Eager
 from torchbench_native.runtimes.interface import Loader, UnknownFile
 
-if TYPE_CHECKING:
-    pass
-
-
+_QUICKER = "Try --mmap, or safetensors."
 STATE_DICT = FileFormat(
-    "state_dict",
-    "state dict or checkpoint",
-    ("torch_load",),
-    weights_only=True,
-    quicker="Try --mmap, or safetensors.",
+    "state_dict", "state dict or checkpoint", ("torch_load",), weights_only=True, quicker=_QUICKER
 )
 PICKLED_MODULE = FileFormat("pickled_module", "pickled module", ("torch_load",), form="eager")
 _LEGACY_SAVE = re.compile(rb"\x80.(\x95.{8})?\x8a\x0a\x6c\xfc", re.DOTALL)
@@ -69,15 +60,12 @@ class TorchLoad(Eager):
         from torchbench_native.models.checkpoints import SavedObjectLoader
 
         load = SavedObjectLoader(options.device, options.mmap, options.allow_pickle)
-        skipped = Notice(
-            "foreign_objects",
-            f"{file.name} holds objects that torch.load(weights_only=True) refuses. "
-            "Its tensors were loaded, and those objects were skipped.",
-            "The first load includes the refused try. To time them too, add --allow-pickle.",
-        )
+        message = f"{file.name} holds objects that torch.load(weights_only=True) refuses. "
+        message += "Its tensors were loaded, and those objects were skipped."
+        advice = "The first load includes the refused try. To time them too, add --allow-pickle."
         return Loader(
             f"torch.load(mmap={options.mmap})",
             lambda: load.from_file(file),
             None if options.mmap else load,
-            lambda: [skipped] if load.used_placeholders else [],
+            lambda: [Notice("foreign_objects", message, advice)] if load.used_placeholders else [],
         )

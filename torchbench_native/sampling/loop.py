@@ -1,20 +1,18 @@
 """The one sampling loop: replicates of rounds, in which each sampler has a turn."""
 
 import dataclasses
-import random
 from collections.abc import Callable
+from random import Random
 
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.turns import typical_ns
 from torchbench_native.sampling.warmup import WarmUp
 
-Progress = Callable[[float], None]
+Progress = Callable[[float], None] | None  # called with the share that is done
 
 
-def _rounds(
-    history: History, rule: StoppingRule, progress: Progress | None, chance: random.Random
-) -> None:
+def _rounds(history: History, rule: StoppingRule, progress: Progress, chance: Random) -> None:
     replicate = history.current
     order = list(replicate.samplers)
     while rule.wants_round(history):
@@ -37,10 +35,10 @@ def sample(
     history: History,
     rule: StoppingRule,
     warm_up: WarmUp,
-    progress: Progress | None = None,
+    progress: Progress = None,
     before_rounds: Callable[[Replicate], None] = lambda _replicate: None,
     after_replicate: Callable[[Replicate, bool], None] = lambda _replicate, _last: None,
-    chance: random.Random | None = None,
+    chance: Random | None = None,
 ) -> None:
     """Fills the history in. Both hooks are called while the replicate's models are still open."""
     executor, more = history.executor, True
@@ -59,7 +57,7 @@ def sample(
                     own.run(sampler, executor.seconds)
             before_rounds(replicate)
             replicate.warm = history.elapsed()
-            _rounds(history, rule, progress, chance or random.Random())
+            _rounds(history, rule, progress, chance or Random())
             more = rule.wants_replicate(history)
             if executor.new_instances or not more:
                 for sampler in samplers:

@@ -8,20 +8,18 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models import imports
 from torchbench_native.models.files import ModelFile
 from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
+from torchbench_native.results.contents import Settings
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.interface import Loader, Runtime
 from torchbench_native.runtimes.recognition import model_file
 from torchbench_native.sources.interface import Source, text_of
 from torchbench_native.text import storable
-
-if TYPE_CHECKING:
-    from torchbench_native.results.contents import Settings
 
 SECRET_NAME = "(?i:token|secret|password|passwd|credentials?|key|auth)"
 _NAMED = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<attribute>[^\W\d][\w.]*)")
@@ -125,16 +123,14 @@ class Factory(Source):
         if callable(built) or _is_model(built):
             return built
         if has_inputs or arguments or isinstance(target, type):
-            raise UsageError(
-                f"{self.name} returned a {type(built).__name__}, which cannot be called.",
-                "Have it return a module or a function.",
-            )
+            cause = f"{self.name} returned a {type(built).__name__}, which cannot be called."
+            raise UsageError(cause, "Have it return a module or a function.")
         return target
 
     def loader(self, runtime: Runtime, options: RuntimeOptions, work: WorkloadOptions) -> Loader:
         import torch
 
-        from torchbench_native.models import checkpoints, copies
+        from torchbench_native.models import checkpoints, state
 
         notices, device = list[Notice](), options.device
 
@@ -144,7 +140,7 @@ class Factory(Source):
                 model = self._build(has_inputs=bool(work.inputs.args or work.inputs.kwargs))
             is_module = isinstance(model, torch.nn.Module)
             if is_module and (self.checkpoint or device) and self._is_built_by_import():
-                model = copies.independent_copy(model)
+                model = state.independent_copy(model)
             if (file := self.checkpoint) is not None:
                 saved = checkpoints.read_checkpoint(file, options)
                 notices[:] = checkpoints.apply_checkpoint(model, saved, file.name)

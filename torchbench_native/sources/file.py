@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 from torchbench_native.models.diagnosis import explained
 from torchbench_native.models.files import ModelFile
 from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
+from torchbench_native.runtimes import recognition, registry
 from torchbench_native.runtimes.interface import Carried, Loader, Runtime
-from torchbench_native.runtimes.recognition import model_file
-from torchbench_native.runtimes.registry import runtime_named
 from torchbench_native.sources.interface import Source, text_of
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ class File(Source):
 
     @classmethod
     def of(cls, file: ModelFile) -> File:
-        runtime = runtime_named(file.format.runtimes[0])
+        runtime = registry.runtime_named(file.format.runtimes[0])
         assert runtime is not None
         return cls(file.name, file, runtime)
 
@@ -38,7 +37,7 @@ class File(Source):
     def recognise(cls, model: object, options: SourceOptions) -> File | None:
         if (path := text_of(model)) is None:
             return None
-        file = model_file(path)
+        file = recognition.model_file(path)
         return cls.of(replace(file, name="demo") if path == str(DEMO) else file)
 
     @property

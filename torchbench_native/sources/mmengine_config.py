@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models.diagnosis import gist
@@ -29,10 +29,8 @@ def _absent_operator(name: str) -> Callable[..., NoReturn]:
         raise AttributeError(name)
 
     def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
-        raise UsageError(
-            f"The model calls mmcv's compiled operator {name}, and mmcv-lite has none.",
-            "Install the full mmcv.",
-        )
+        cause = f"The model calls mmcv's compiled operator {name}, and mmcv-lite has none."
+        raise UsageError(cause, "Install the full mmcv.")
 
     return refuse
 
@@ -62,29 +60,25 @@ class Config(Factory):
         with open(path, encoding="utf-8-sig", errors="replace") as stream:
             if _CONFIG.search(stream.read(_CONFIG_HEAD)):
                 return cls._with(text, os.path.abspath(path), "model", options)
-        raise UsageError(
-            f"{storable(text)} is Python code, and no mmengine config.",
-            f"Name what builds the model in it: {storable(text)}:NAME.",
-        )
+        cause = f"{storable(text)} is Python code, and no mmengine config."
+        raise UsageError(cause, f"Name what builds the model in it: {storable(text)}:NAME.")
 
     def _read(self) -> Any:
         """With `--arg` applied, as mmengine's --cfg-options would be."""
         try:
             import mmengine
         except ImportError:
-            raise UsageError(
-                f"{self.name} is an mmengine config, and mmengine is not installed.",
-                "Run `pip install mmengine`, with the project that the config is for.",
-            ) from None
+            cause = f"{self.name} is an mmengine config, and mmengine is not installed."
+            advice = "Run `pip install mmengine`, with the project that the config is for."
+            raise UsageError(cause, advice) from None
         try:
             config = mmengine.Config.fromfile(self.module)
             config.merge_from_dict(dict(self.arguments))
             config.model.keys()
         except Exception as error:
-            raise UsageError(
-                f"{self.name} cannot be read as a model's config: {gist(error)}.",
-                "Check it, and that the files which it names under _base_ are in place.",
-            ) from error
+            cause = f"{self.name} cannot be read as a model's config: {gist(error)}."
+            advice = "Check it, and that the files which it names under _base_ are in place."
+            raise UsageError(cause, advice) from error
         return config
 
     def import_dependencies(self) -> None:
@@ -94,10 +88,9 @@ class Config(Factory):
         try:
             importlib.import_module(f"{scope}.models")
         except (ImportError, AssertionError) as error:  # OpenMMLab asserts its versions
-            raise UsageError(
-                f"{self.name} needs {scope}, which cannot be imported: {gist(error)}.",
-                "Install it, with the release of mmcv that it asks for.",
-            ) from error
+            cause = f"{self.name} needs {scope}, which cannot be imported: {gist(error)}."
+            advice = "Install it, with the release of mmcv that it asks for."
+            raise UsageError(cause, advice) from error
 
     def _build(self, has_inputs: bool) -> Any:
         from mmengine.model import revert_sync_batchnorm
@@ -112,11 +105,8 @@ class Config(Factory):
     def _input_shape(self) -> str | None:
         config = self._read()
         size = (config.model.get("data_preprocessor") or {}).get("size") or config.get("crop_size")
-        return (
-            f"1x3x{size[0]}x{size[1]}"
-            if isinstance(size, list | tuple) and len(size) == 2
-            else None
-        )
+        is_pair = isinstance(size, list | tuple) and len(size) == 2
+        return f"1x3x{size[0]}x{size[1]}" if is_pair else None
 
     def test_batches(self, batch_size: int, seed: int) -> Iterable[Any]:
         from mmengine.runner import Runner
@@ -125,21 +115,18 @@ class Config(Factory):
         elsewhere = "--arg test_dataloader.dataset.data_root=FOLDER"
         synthetic = f"--input {self._input_shape() or _USUAL_SHAPE}"
         if not settings:
-            raise UsageError(
-                f"{self.name} has no test_dataloader.", f"Add {synthetic}, for synthetic input."
-            )
+            cause = f"{self.name} has no test_dataloader."
+            raise UsageError(cause, f"Add {synthetic}, for synthetic input.")
         settings["batch_size"] = batch_size
         try:
             loader = Runner.build_dataloader(settings, seed=seed)
             loader.dataset[0]
         except (OSError, IndexError, AssertionError) as error:
             root = settings.get("dataset", {}).get("data_root") or "its folder"
-            raise UsageError(
-                f"The test data of {self.name} is not in {root} ({gist(error, 120)}).",
-                f"Point to it with {elsewhere}, or add {synthetic} for synthetic input.",
-            ) from error
-        batches: Iterable[Any] = loader
-        return batches
+            cause = f"The test data of {self.name} is not in {root} ({gist(error, 120)})."
+            advice = f"Point to it with {elsewhere}, or add {synthetic} for synthetic input."
+            raise UsageError(cause, advice) from error
+        return cast(Iterable[Any], loader)
 
     def _is_built_by_import(self) -> bool:
         return False

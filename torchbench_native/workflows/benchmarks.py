@@ -117,14 +117,13 @@ class BenchmarkBuilder:
     def notices(
         self, instances: Sequence[Samples], benchmark: Benchmark, paired: bool = False
     ) -> list[Notice]:
-        calls_model = self.spec.workload.calls_model
         found = [notice for each in instances[:1] for notice in each.opened.notices]
         found += [notice for each in instances if each.findings for notice in each.findings.notices]
         if benchmark.series:
-            found += notices.about_the_machine(benchmark, self._machine, calls_model)
+            found += notices.about_the_machine(benchmark, self._machine, self.spec)
             if 2 * sum(not each.settled for each in instances) > len(instances):
                 found.append(notices.unsettled(benchmark))
-            if calls_model:
+            if self.spec.workload.calls_model:
                 found += notices.about_the_samples(benchmark, paired)
         return found
 

@@ -83,8 +83,8 @@ def cold_start(
     assert options.iterations is not None
     spec, read_limit_ns = spec.changed(workload=COLD_START), None
     with (pool or WorkerPool()).bare(spec, options.timeout) as worker:
-        builder, executor = BenchmarkBuilder(spec), Cold([spec], worker)
-        (sampler,), rule = executor.samplers, FixedCount([options.iterations], longest_turn=1)
+        builder, executor = BenchmarkBuilder(spec), Cold([spec], worker, after_import=False)
+        sampler, rule = executor.samplers[0], FixedCount([options.iterations], longest_turn=1)
         worker.ask(protocol.Ready())
         on_start()
         with keeping_partial(lambda: _result(builder, sampler, None)):

@@ -57,10 +57,9 @@ def _check_crcs(archive: zipfile.ZipFile, name: str) -> None:
 
 def _check_fits(spec: ModelSpec, name: str, needed: int) -> None:
     if not spec.mapped and needed > (available := available_bytes()):
-        raise UsageError(
-            f"{name} holds {size(needed)}, and only {size(available)} of memory is available.",
-            "Use a larger machine, or a format that is mapped: safetensors, or --mmap.",
-        )
+        cause = f"{name} holds {size(needed)}, and only {size(available)} of memory is available."
+        advice = "Use a larger machine, or a format that is mapped: safetensors, or --mmap."
+        raise UsageError(cause, advice)
 
 
 @functools.lru_cache(maxsize=64)

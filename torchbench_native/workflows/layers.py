@@ -21,8 +21,7 @@ from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.time_budget import MOST_ROUNDS, TimeBudget
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import ModelSpec, Observer
-from torchbench_native.stats.intervals import order_interval
-from torchbench_native.stats.order import median, stretch_medians
+from torchbench_native.stats import intervals, order
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
 
 _LAYERS = "torchbench_native.host.observers.layers:Layers"
@@ -63,10 +62,10 @@ class _Profile:
     observed: list[Sampler] = field(default_factory=list)  # operators, then modules if it has any
     tables: Tables | None = None
 
-    def observe(self, plain: Sampler, warm_up: Callable[[Sampler], None]) -> None:
+    def observe(self, plain: Sampler, warm_up: WarmUp, clock: Callable[[], float]) -> None:
         def add(operators: bool) -> None:
-            self.observed.append(plain.sibling(plain.ask(protocol.OpenObserved(operators))))
-            warm_up(self.observed[-1])
+            self.observed.append(plain.open_beside(protocol.OpenObserved(operators)))
+            dataclasses.replace(warm_up).run(self.observed[-1], clock)
 
         add(operators=True)
         if plain.ask(protocol.CountCall()):
@@ -83,8 +82,8 @@ class _Profile:
         benchmark.kind, run = "profile", Run(0, observed.column(warmup=True), observed.column())
         benchmark.series.append(Series("profiled", "ns", [run]))
         excess = [b / a - 1 for a, b in zip(turns[plain[0]], turns[observed], strict=True)]
-        overhead = median(excess)
-        interval = order_interval(stretch_medians(excess, _OVERHEAD_STRETCHES))
+        overhead = order.median(excess)
+        interval = intervals.order_interval(order.stretch_medians(excess, _OVERHEAD_STRETCHES))
         benchmark.metrics |= {"overhead": overhead, "overhead_interval": interval and [*interval]}
         if overhead > _NOTABLE_OVERHEAD and interval and interval[0] > 0:
             message = f"Profiling made {benchmark.name} {overhead:.0%} slower."
@@ -112,7 +111,7 @@ def profile(
 
     def observe(replicate: Replicate) -> None:
         for each, plain in zip(profiles, [*replicate.samplers], strict=True):
-            each.observe(plain, lambda new: dataclasses.replace(warm_up).run(new, executor.seconds))
+            each.observe(plain, warm_up, executor.seconds)
             replicate.samplers += each.observed
 
     def fetch_tables(replicate: Replicate, _last: bool) -> None:

@@ -18,8 +18,7 @@ from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import LOAD, ModelSpec
-from torchbench_native.stats.order import median
-from torchbench_native.stats.patterns import steady_growth
+from torchbench_native.stats import order, patterns
 from torchbench_native.text import counted, duration, size
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
 from torchbench_native.workflows.notices import lazy_load
@@ -42,10 +41,10 @@ def _has_grown_too_much(file_size: int, sampler: Sampler) -> bool:
 def _metrics(instances: Sequence[Samples], loads: Series, explanation: Metrics) -> Metrics:
     found = [each.findings for each in instances if each.findings]
     metrics: Metrics = {"page_faults": [each.page_faults for each in found], **explanation}
-    leak = max((steady_growth(each.held_bytes) or 0 for each in found), default=0)
+    leak = max((patterns.steady_growth(each.held_bytes) or 0 for each in found), default=0)
     metrics["leak_bytes_per_load"] = leak if leak >= _SMALLEST_LEAK_BYTES else None
     if metrics.get("read_limit_ns") and (later := loads.after_first().samples or loads.samples):
-        metrics["ratio_to_limit"] = median(later) / metrics["read_limit_ns"]
+        metrics["ratio_to_limit"] = order.median(later) / metrics["read_limit_ns"]
     return metrics
 
 
@@ -62,12 +61,11 @@ def _notices(benchmark: Benchmark, spec: ModelSpec) -> Iterator[Notice]:
         yield Notice("leak", message, advice)
     later = [count for process in metrics["page_faults"] for count in process[1:]]
     if spec.work.allocator == "default" and later and max(later) - 2 * min(later) >= _FAULT_SWING:
-        yield Notice(
-            "allocator_state",
-            f"Later loads took from {min(later):,} to {max(later):,} page faults, as malloc "
-            "kept memory or gave it back.",
-            "For steady figures use --allocator trim (like a first load) or keep (the best case).",
-        )
+        message = f"Later loads took from {min(later):,} to {max(later):,} page faults, as malloc "
+        message += "kept memory or gave it back."
+        advice = "For steady figures use --allocator trim (like a first load) "
+        advice += "or keep (the best case)."
+        yield Notice("allocator_state", message, advice)
     limit, read = metrics.get("read_limit_ns"), metrics.get("bytes_read") or 0
     if spec.mapped and limit and read < benchmark.model["size_bytes"] / 2:
         detail = f"Reading them takes {duration(limit)} or more."

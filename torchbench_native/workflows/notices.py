@@ -14,9 +14,7 @@ _TAIL_RATIO = 1.2
 _SHORTEST_FOR_BUSY_NS = 0.2e9
 
 
-def about_the_machine(
-    benchmark: Benchmark, machine: Environment, calls_model: bool
-) -> list[Notice]:
+def about_the_machine(benchmark: Benchmark, machine: Environment, spec: ModelSpec) -> list[Notice]:
     notices, metrics, cores = [], benchmark.metrics, machine["cores"]
     long_enough = metrics.get("sampled_ns", 0) >= _SHORTEST_FOR_BUSY_NS
     if long_enough and metrics["other_cores_busy"] > _BUSY_SHARE * cores:
@@ -26,7 +24,7 @@ def about_the_machine(
         notices.append(Notice("busy_machine", message, advice))
     allowed = min(cores, machine["cgroup_cpu_quota"] or cores)
     threads = benchmark.settings.get("threads", 1)
-    if calls_model and threads > max(allowed, 1):
+    if spec.workload.calls_model and threads > max(allowed, 1):
         message = f"torch uses {threads} threads, and the CPU quota here is {allowed:g} cores."
         advice = f"They wait for each other. Try --threads {max(1, int(allowed))}."
         notices.append(Notice("too_many_threads", message, advice))

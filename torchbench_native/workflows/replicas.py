@@ -17,9 +17,7 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.rules.in_step import ROUNDS
 from torchbench_native.sampling.turns import shares
 from torchbench_native.spec import ModelSpec
-from torchbench_native.stats.order import median
-from torchbench_native.stats.ratios import paired_ratio
-from torchbench_native.stats.ties import tied
+from torchbench_native.stats import order, ratios, ties
 from torchbench_native.syntax.checks import whole
 from torchbench_native.text import counted
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder
@@ -42,15 +40,15 @@ def replication(logs: Sequence[ReplicaSamples], cores: Sequence[list[int]]) -> R
     rates = [[_rate(blocks) for blocks in log.together] for log in logs]
     totals = [sum(round_) for round_ in zip(*rates, strict=True)]
     alone = {index: _rate(blocks) for log in logs for index, blocks in log.alone.items()}
-    scaling = paired_ratio([math.log(total / alone[i]) for i, total in enumerate(totals)])
+    scaling = ratios.paired_ratio([math.log(total / alone[i]) for i, total in enumerate(totals)])
     replicas = []
     for index, (log, own) in enumerate(zip(logs, rates, strict=True)):
         behind = None
         if others := rates[:index] + rates[index + 1 :]:
-            usual = map(median, zip(*others, strict=True))
+            usual = map(order.median, zip(*others, strict=True))
             lags = [math.log(theirs / ours) for theirs, ours in zip(usual, own, strict=True)]
-            lag = paired_ratio(lags, len(logs))
-            if lag.value > 1 + _STRAGGLING and not tied(lag.interval, (1, 1)):
+            lag = ratios.paired_ratio(lags, len(logs))
+            if lag.value > 1 + _STRAGGLING and not ties.tied(lag.interval, (1, 1)):
                 behind = lag.value
         device = str(log.samples.opened.settings["device"])
         replicas.append(Replica(cores[index], device, statistics.fmean(own), behind))
@@ -58,9 +56,7 @@ def replication(logs: Sequence[ReplicaSamples], cores: Sequence[list[int]]) -> R
     return Replication(replicas, total, single, scaling.value, scaling.interval)
 
 
-def _result(
-    builder: BenchmarkBuilder, logs: Sequence[ReplicaSamples], cores: Sequence[list[int]]
-) -> Result:
+def _result(builder: BenchmarkBuilder, logs: Sequence[ReplicaSamples], job: ReplicaJob) -> Result:
     instances = [each.samples for each in logs]
     benchmark = builder.benchmark(instances)
     lone = [
@@ -70,7 +66,7 @@ def _result(
     ]
     benchmark.series.append(Series("forward_alone", "ns", lone))
     benchmark.kind, benchmark.settings["replicas"] = "replicas", len(logs)
-    benchmark.replication = replication(logs, cores)
+    benchmark.replication = replication(logs, job.cores)
     notices = builder.notices(instances, benchmark, paired=True)
     for index, replica in enumerate(benchmark.replication.replicas):
         if replica.straggles_by:
@@ -106,6 +102,6 @@ def replicas(
         builder, child = BenchmarkBuilder(spec), server.ready().spawn()
         child.start(spec)
         logs = child.asker(spec.name)(protocol.Run(job))
-    result = _result(builder, logs, cores)
+    result = _result(builder, logs, job)
     result.notices += notices
     return result

@@ -6,12 +6,11 @@ from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
+from torchbench_native.sampling import loop, turns
 from torchbench_native.sampling.history import History
-from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.precision import BLOCK_NS, FEWEST_PROCESSES, Precision
-from torchbench_native.sampling.turns import shares
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import counted
@@ -27,7 +26,7 @@ def _rule(spec: ModelSpec, options: StoppingOptions, new_processes: bool) -> Sto
     # A few processes give no interval either, so short of enough for all there is one.
     worthwhile = new_processes and count >= FEWEST_PROCESSES * max(2, cycle)
     processes = options.processes or (FEWEST_PROCESSES if worthwhile else 1)
-    return FixedCount(shares(count, processes, cycle), block_ns=BLOCK_NS)
+    return FixedCount(turns.shares(count, processes, cycle), block_ns=BLOCK_NS)
 
 
 def warm_up_for(options: StoppingOptions) -> WarmUp:
@@ -52,7 +51,7 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
 
     with keeping_partial(result):
         rule = _rule(spec, options, executor.new_processes)
-        sample(history, rule, warm_up_for(options), options.progress)
+        loop.sample(history, rule, warm_up_for(options), options.progress)
     return result()
 
 

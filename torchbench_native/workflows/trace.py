@@ -22,18 +22,15 @@ def _check(spec: ModelSpec, tracing: TraceOptions) -> None:
     if tracing.data is not None and spec.work.inputs.given:
         raise UsageError("Both a loader and fixed inputs were given.", "Leave one of them out.")
     if is_config and (spec.work.train or spec.runtime_options.dtype):
-        raise UsageError(
-            "A config is traced as its test loop runs.", "Leave --train and --dtype out."
-        )
+        cause = "A config is traced as its test loop runs."
+        raise UsageError(cause, "Leave --train and --dtype out.")
     # The folder is made only when there is a trace to put in it.
     existing = os.path.abspath(os.path.expanduser(tracing.log_dir))
     while not os.path.lexists(existing):
         existing = os.path.dirname(existing)
     if not os.path.isdir(existing) or not os.access(existing, os.W_OK | os.X_OK):
-        raise UsageError(
-            f"Traces cannot be written under {storable(tracing.log_dir)}.",
-            "Name a folder that you may write to, or may create.",
-        )
+        cause = f"Traces cannot be written under {storable(tracing.log_dir)}."
+        raise UsageError(cause, "Name a folder that you may write to, or may create.")
 
 
 def trace(

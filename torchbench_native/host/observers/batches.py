@@ -33,10 +33,8 @@ def _built(factory: Factory, batch_size: int | None) -> tuple[Any, bool]:
     try:
         signature.bind(**options)
     except TypeError as error:
-        raise UsageError(
-            f"{factory.name} cannot be called: {error}.",
-            "It may take batch_size, and nothing else.",
-        ) from None
+        cause = f"{factory.name} cannot be called: {error}."
+        raise UsageError(cause, "It may take batch_size, and nothing else.") from None
     return target(**options), bool(options)
 
 
@@ -46,15 +44,11 @@ def open_loader(data: object, batch_size: int | None) -> Iterable[Any]:
     if isinstance(data, Dataset):
         return DataLoader(data, batch_size or 1)
     if not isinstance(data, Iterable):
-        raise UsageError(
-            f"{name} gives a {type(data).__name__}, which holds no batches.",
-            "Have it give a DataLoader, a Dataset or any iterable.",
-        )
+        cause = f"{name} gives a {type(data).__name__}, which holds no batches."
+        raise UsageError(cause, "Have it give a DataLoader, a Dataset or any iterable.")
     if batch_size and not sized and getattr(data, "batch_size", None) != batch_size:
-        raise UsageError(
-            f"{name} makes its own batches, so the batch size cannot be set.",
-            "Give it a batch_size parameter, or have it give a Dataset.",
-        )
+        cause = f"{name} makes its own batches, so the batch size cannot be set."
+        raise UsageError(cause, "Give it a batch_size parameter, or have it give a Dataset.")
     return data
 
 

@@ -15,20 +15,12 @@ from typing import Any
 
 import torch
 
+from torchbench_native import protocol
 from torchbench_native.errors import UsageError
 from torchbench_native.host.observers.interface import Observer
 from torchbench_native.models import outputs, probes, trees
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.models.runnable import Runnable
-from torchbench_native.protocol import (
-    Answers,
-    Convert,
-    Examine,
-    Examined,
-    GetAnswers,
-    Request,
-    StoreInputs,
-)
 
 _MORE_INPUTS = 3
 
@@ -104,34 +96,32 @@ class Converter(Observer):
                 digest.update(Path(inspect.getfile(code)).read_bytes())  # type: ignore[arg-type]
         return digest.hexdigest()
 
-    def _examine(self, request: Examine) -> Examined:
+    def _examine(self, request: protocol.Examine) -> protocol.Examined:
         given = self.calls.feed.turns[0]
         output = self.calls.call_once(given)
         outputs.refuse_unfinished(output, self.spec.name, self.spec.source.code is not None)
         if not outputs.tensors_in(output):
-            raise UsageError(
-                f"{self.spec.name} returns no tensor, so its other forms cannot be checked.",
-                "Have it return its result.",
-            )
+            cause = f"{self.spec.name} returns no tensor, so its other forms cannot be checked."
+            raise UsageError(cause, "Have it return its result.")
         flat = _is_flat(self.calls.model, given, output)
         fingerprint = self._fingerprint()
         more = itertools.islice(self._acceptable(_is_finite(output)), _MORE_INPUTS)
         self.calls.feed.turns = [trees.private_copy(each) for each in (given, *more)]
         installed = [name for name in request.packages if importlib.util.find_spec(name)]
-        return Examined(fingerprint, flat, installed, self.calls.notices)
+        return protocol.Examined(fingerprint, flat, installed, self.calls.notices)
 
-    def _answers(self) -> Answers:
+    def _answers(self) -> protocol.Answers:
         calls, began = self.calls, time.monotonic_ns()
         calls.call_once(calls.feed.turns[0])
         first_call_ns = time.monotonic_ns() - began + calls.converting_ns
         calls.call_once(calls.feed.turns[0])  # TorchScript runs optimised code from its third call
-        found = (
-            outputs.numbers_in(outputs.tensors_in(calls.call_once(t))) for t in calls.feed.turns
-        )
-        portable = [{key: outputs.portable(each[key]) for key in each} for each in found]
-        return Answers(portable, first_call_ns)
+        found = []
+        for turn in calls.feed.turns:
+            numbers = outputs.numbers_in(outputs.tensors_in(calls.call_once(turn)))
+            found.append({path: outputs.portable(each) for path, each in numbers.items()})
+        return protocol.Answers(found, first_call_ns)
 
-    def _convert(self, request: Convert) -> int:
+    def _convert(self, request: protocol.Convert) -> int:
         began, example = time.monotonic_ns(), trees.private_copy(self.calls.feed.turns[0])
         with open(os.devnull, "w") as nowhere:  # a failed export prints whole graphs
             for stream in (1, 2):
@@ -145,16 +135,16 @@ class Converter(Observer):
             request.form.convert(module, example, request.path, request.any_threads)
         return time.monotonic_ns() - began
 
-    def answer(self, request: Request[Any]) -> object:
+    def answer(self, request: protocol.Request[Any]) -> object:
         match request:
-            case Examine():
+            case protocol.Examine():
                 return self._examine(request)
-            case StoreInputs():
+            case protocol.StoreInputs():
                 torch.save(self.calls.feed.turns, request.whole)
                 torch.save(list(map(_flattened, self.calls.feed.turns)), request.flat)
                 return None
-            case GetAnswers():
+            case protocol.GetAnswers():
                 return self._answers()
-            case Convert():
+            case protocol.Convert():
                 return self._convert(request)
         return super().answer(request)

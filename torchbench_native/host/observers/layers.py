@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.autograd import set_multithreading_enabled
 
+from torchbench_native import protocol
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
 from torchbench_native.host import opening
@@ -19,15 +21,6 @@ from torchbench_native.host.analysis.outline import Outline
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.observers.interface import Observer
 from torchbench_native.models import diagnosis, torch_private, trees
-from torchbench_native.protocol import (
-    CountCall,
-    ForgetTimes,
-    GetTables,
-    OpenObserved,
-    Record,
-    Request,
-    Usage,
-)
 from torchbench_native.spec import ModelSpec
 
 
@@ -38,7 +31,7 @@ class _Observed(Instance):
     calls: Instance
     observing: Callable[[], contextlib.AbstractContextManager[None]]
 
-    def record(self, request: Record) -> Usage:
+    def record(self, request: protocol.Record) -> protocol.Usage:
         with self.observing():
             return self.calls.record(request)
 
@@ -73,11 +66,10 @@ class Layers(Observer):
             or (module is not None and torch_private.holds_compiled_code(module))
         ):
             hidden = "compiled"
-        plain = self.calls.feed.device.type == "cpu" and not spec.work.train
         program = self.calls.model.program
-        return Observation(
-            spec.name, module, program, hidden, marks="unless_fusing" if plain else "never"
-        )
+        if self.calls.feed.device.type == "cpu" and not spec.work.train:
+            return Observation(spec.name, module, program, hidden, marks="unless_fusing")
+        return Observation(spec.name, module, program, hidden, marks="never")
 
     @contextlib.contextmanager
     def _under(self, recorder: core.LayerRecorder, outline: Outline) -> Iterator[None]:
@@ -85,11 +77,7 @@ class Layers(Observer):
         try:
             self.calls.switch_to(self._observed_call)
             # The recorder sees one thread, and a device's backward pass would run on another.
-            with (
-                recording(recorder),
-                outline.observed(),
-                torch.autograd.set_multithreading_enabled(False),
-            ):
+            with recording(recorder), outline.observed(), set_multithreading_enabled(False):
                 yield
         finally:
             self.calls.switch_to(plain)
@@ -121,15 +109,14 @@ class Layers(Observer):
                 observation.listen(recorder, inputs, stack.enter_context(gauge_for(device)))
             stack.enter_context(self._under(recorder, observation.outline))
             try:
-                self.calls.record(Record(1, 1, None))
+                self.calls.record(protocol.Record(1, 1, None))
             except (RuntimeError, NotImplementedError) as error:
                 if device.type != "meta":
                     raise
-                raise UsageError(
-                    f"{self.spec.name} cannot run on the meta device, where tensors have no "
-                    f"values: {diagnosis.gist(error)}.",
-                    "Check the inputs, or count it on a real device.",
-                ) from error
+                cause = f"{self.spec.name} cannot run on the meta device, where tensors have no "
+                cause += f"values: {diagnosis.gist(error)}."
+                advice = "Check the inputs, or count it on a real device."
+                raise UsageError(cause, advice) from error
         return observation.no_paths is None
 
     def _observed(self, operators: bool) -> _Observed:
@@ -145,18 +132,18 @@ class Layers(Observer):
         with self.calls.conditions():
             return Limits.measure(self.calls.feed.device, dtype)
 
-    def answer(self, request: Request[Any]) -> object:
+    def answer(self, request: protocol.Request[Any]) -> object:
         recorders = self._recorders
         match request:
-            case CountCall():
+            case protocol.CountCall():
                 return self._count_call()
-            case OpenObserved():
+            case protocol.OpenObserved():
                 return self._context.add(self._observed(request.operators))
-            case ForgetTimes():
+            case protocol.ForgetTimes():
                 for recorder in recorders.values():
                     recorder.clear()
                 return None
-            case GetTables():
+            case protocol.GetTables():
                 timed = recorders.get("modules"), recorders.get("operators")
                 limits = self._limits() if request.limits else None
                 return self._observation.tables(recorders.values(), *timed, limits=limits)

@@ -24,8 +24,9 @@ from torchbench_native.host.instance import Context
 from torchbench_native.host.observers import batches
 from torchbench_native.host.observers.interface import Observer
 from torchbench_native.models import torch_private, trees
-from torchbench_native.models.input_values import Arguments
+from torchbench_native.models.input_values import Arguments, torch_dtype
 from torchbench_native.protocol import Findings, Finish, Request, Trace
+from torchbench_native.results.contents import Settings
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.tables import Tables
 from torchbench_native.sources.mmengine_config import Config
@@ -67,12 +68,10 @@ class Tracer(Observer):
     def _too_short(self, count: int) -> UsageError:
         options = self._options
         kept = f" The finished cycles are in {storable(options.log_dir)}." if self._written else ""
-        return UsageError(
-            f"The data has {counted(count, 'batch')}, and the schedule needs {options.steps}: "
-            f"({options.wait} wait + {options.warmup} warm-up + {options.active} active) "
-            f"x {options.repeat}.",
-            f"Lower --batch-size, --wait, --warmup or --active, or give it more data.{kept}",
-        )
+        cycle = f"{options.wait} wait + {options.warmup} warm-up + {options.active} active"
+        cause = f"The data has {counted(count, 'batch')}, and the schedule needs {options.steps}"
+        advice = f"Lower --batch-size, --wait, --warmup or --active, or give it more data.{kept}"
+        return UsageError(f"{cause}: ({cycle}) x {options.repeat}.", advice)
 
     def _batches(self) -> Iterator[Any]:
         if self._loader is None:
@@ -94,18 +93,11 @@ class Tracer(Observer):
         if self._loader is None:
             fixed: Arguments = batch
             return fixed
-        dtype = (
-            getattr(torch, self.spec.runtime_options.dtype)
-            if self.spec.runtime_options.dtype
-            else None
-        )
-        placed: Arguments = trees.map_tensors(
-            lambda each: each.to(
-                self.calls.feed.device, dtype if each.is_floating_point() else None
-            ),
+        device, dtype = self.calls.feed.device, torch_dtype(self.spec.runtime_options.dtype)
+        return trees.map_tensors(
+            lambda each: each.to(device, dtype if each.is_floating_point() else None),
             batches.as_arguments(batch, self.calls.model),
         )
-        return placed
 
     def _export(self, profiler: torch.profiler.profile) -> None:
         """In the layout of tensorboard_trace_handler, which does not tell the file's name."""
@@ -126,13 +118,9 @@ class Tracer(Observer):
             return
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*Profiler (clears events|won't be using warmup)")
+            counts = {key: getattr(options, key) for key in ("wait", "warmup", "active", "repeat")}
             with torch.profiler.profile(
-                schedule=torch.profiler.schedule(
-                    wait=options.wait,
-                    warmup=options.warmup,
-                    active=options.active,
-                    repeat=options.repeat,
-                ),
+                schedule=torch.profiler.schedule(**counts),
                 on_trace_ready=self._export,
                 record_shapes=True,
                 profile_memory=True,
@@ -143,9 +131,8 @@ class Tracer(Observer):
     @contextlib.contextmanager
     def _module_ranges(self) -> Iterator[None]:
         module = self.calls.model.module
-        compiled = self.spec.runtime_options.compile or (
-            module and torch_private.holds_compiled_code(module)
-        )
+        holds_compiled = module and torch_private.holds_compiled_code(module)
+        compiled = self.spec.runtime_options.compile or holds_compiled
         outline = Outline(None if compiled else module, self.calls.model.program, marks="always")
         recorder = make_recorder(outline, operators=False, device=torch.device("cpu"))
         root = outline.types[0] or self.spec.name
@@ -199,11 +186,6 @@ class Tracer(Observer):
             case Trace():
                 return self._trace()
             case Finish():
-                return Findings(
-                    settings={
-                        "called_from": "Python",
-                        "inputs": self._last_batch,
-                        "batch_size": None,
-                    }
-                )
+                settings: Settings = {"called_from": "Python", "inputs": self._last_batch}
+                return Findings(settings=settings | {"batch_size": None})
         return super().answer(request)

@@ -5,8 +5,7 @@ import time
 from typing import Any
 
 from torchbench_native import system
-from torchbench_native._native import core
-from torchbench_native._native.sample_buffer import read_samples
+from torchbench_native._native import core, sample_buffer
 from torchbench_native.errors import NoInputsError
 from torchbench_native.host import devices, opening
 from torchbench_native.host.instance import Context, Instance
@@ -45,7 +44,7 @@ class ColdStart(Instance):
         self._findings = Findings(notices=notices, settings=settings)
 
     def _taken(self) -> list[float]:
-        return read_samples(self._context.buffer)["elapsed"]
+        return sample_buffer.read_samples(self._context.buffer)["elapsed"]
 
     def _calls(self, steady_calls: int) -> list[float]:
         """Adds the forward phases, and returns the steady calls."""

@@ -9,16 +9,13 @@ from typing import Any, cast
 
 import torch
 
-from torchbench_native._native import core
-from torchbench_native._native.sample_buffer import lengthen_last_sample
+from torchbench_native._native import core, sample_buffer
 from torchbench_native.errors import UsageError
-from torchbench_native.host import devices, meters, opening
+from torchbench_native.host import devices, feeding, meters, opening
 from torchbench_native.host.backward import with_backward
-from torchbench_native.host.feeding import choose_feed
 from torchbench_native.host.instance import Context, Instance
-from torchbench_native.models import diagnosis, outputs, state, torch_private, trees
+from torchbench_native.models import diagnosis, outputs, runnable, state, torch_private, trees
 from torchbench_native.models.input_values import Arguments
-from torchbench_native.models.runnable import trains_whatever_its_mode
 from torchbench_native.options import MODEL_GROUPS, options_in
 from torchbench_native.protocol import Findings, FirstOutput, Opened, Record, Request, Usage
 from torchbench_native.results.contents import Metrics, Settings
@@ -48,6 +45,7 @@ class Forward(Instance):
         self._loaded = loaded or opening.load(spec, context)
         self.notices: list[Notice] = []
         self.before_each_call: Callable[[], None] | None = None  # once its inputs are renewed
+        self._device: devices.Accelerator | None = None
         self._restores_state = False
         self._turn = self._blocks = self._graphs_compiled_later = 0
         self._metrics: Metrics = {}
@@ -59,9 +57,8 @@ class Forward(Instance):
             self._make_call()
             first = self.feed.turns[0]
             fed = self._feed(first) if feeds else first
-            self._inputs = state.TensorWatch(
-                zip(trees.tensors(fed), trees.tensors(first), strict=True)
-            )
+            pairs = zip(trees.tensors(fed), trees.tensors(first), strict=True)
+            self._inputs = state.TensorWatch(pairs)
 
     def _open_model(self) -> None:
         spec, options, began = self.spec, self.spec.runtime_options, time.monotonic_ns()
@@ -69,7 +66,7 @@ class Forward(Instance):
         self._loaded.model = None  # a cast copy would otherwise keep the original alive
         converts = options.dtype or options.channels_last or options.compile
         self.converting_ns = time.monotonic_ns() - began if converts else 0
-        if not spec.work.train and trains_whatever_its_mode(self.model):
+        if not spec.work.train and runnable.trains_whatever_its_mode(self.model):
             message = f"{spec.name} was captured in training mode, so its dropout or batch norm "
             message += "still trains."
             advice = "Call eval() before tracing or exporting it."
@@ -80,19 +77,22 @@ class Forward(Instance):
 
     def _choose_inputs_and_device(self) -> None:
         spec = self.spec
-        self.feed = feed = choose_feed(spec, self.model)
+        self.feed = feed = feeding.choose_feed(spec, self.model)
         self.notices += feed.notices
         first = feed.turns[0]
-        self._renews_inputs = len(feed.turns) > 1 or any(
-            map(trees.has_mutable_parts, [*first.args, *first.kwargs.values()])
-        )
+        values = [*first.args, *first.kwargs.values()]
+        self._renews_inputs = len(feed.turns) > 1 or any(map(trees.has_mutable_parts, values))
         self._threads = spec.process.threads or torch.get_num_threads()
         holding = [tensor.device for tensor in self.model.tensors]
         if not (spec.runtime_options.device or holding or trees.tensors(first)):
             holding = devices.in_use()  # a closure shows no tensors, and may well run there
             feed.device = holding[0] if holding else feed.device
-        undo = self._context.undo
-        self._device = devices.accelerator_for(feed.device, holding, spec.work.flush_l2, undo)
+        if devices.is_accelerator(feed.device):
+            undo = self._context.undo
+            self._device = devices.Accelerator(feed.device, holding, spec.work.flush_l2, undo)
+        elif spec.work.flush_l2:
+            cause = "--flush-l2 is for accelerators."
+            raise UsageError(cause, "Add --device cuda, or leave it out.")
 
     def _watch_state(self) -> None:
         module, weights, undo = self.model.module, self.model.tensors, self._context.undo
@@ -119,10 +119,8 @@ class Forward(Instance):
             undo.callback(restore)
 
     def _make_call(self) -> None:
-        runner, plain = (
-            self.model.runner,
-            type(self).step is Forward.step and not self.spec.work.train,
-        )
+        runner = self.model.runner
+        plain = type(self).step is Forward.step and not self.spec.work.train
         self._native = runner is not None and plain
         self.call = runner.calls() if runner and plain else core.python_call(self.step())
 
@@ -202,11 +200,8 @@ class Forward(Instance):
         return self.call.take_output()
 
     def _mismatch(self, error: Exception) -> UsageError:
-        return UsageError(
-            f"{self.spec.name} takes {self.model.signature}, and was given {self._given}: "
-            f"{diagnosis.gist(error, 200)}.",
-            "Give inputs that match.",
-        )
+        cause = f"{self.spec.name} takes {self.model.signature}, and was given {self._given}"
+        return UsageError(f"{cause}: {diagnosis.gist(error, 200)}.", "Give inputs that match.")
 
     @property
     def _peaks_by_call(self) -> bool:
@@ -258,9 +253,8 @@ class Forward(Instance):
 
     def record(self, request: Record) -> Usage:
         spec, device, buffer = self.spec, self._device, self._context.buffer
-        prepares = (
-            self._renews_inputs or self._restores_state or spec.work.train or spec.work.flush_l2
-        )
+        renews = self._renews_inputs or self._restores_state
+        prepares = renews or spec.work.train or spec.work.flush_l2
         before, batch = (self._before_call, 1) if prepares else (None, request.batch)
         if self._blocks == 0:
             torch.default_generator.manual_seed(spec.work.seed)
@@ -280,7 +274,7 @@ class Forward(Instance):
         graphs = torch_private.compiled_graphs() - graphs
         # torch.compile touches a GPU even for a model on the CPU.
         if detector and not graphs and (used := detector.wait()):
-            lengthen_last_sample(buffer, time.monotonic_ns() - returned)
+            sample_buffer.lengthen_last_sample(buffer, time.monotonic_ns() - returned)
             self._follow(used)
         if device is not None:
             device.end_calls()
@@ -315,12 +309,10 @@ class Forward(Instance):
         self._renews_inputs |= inputs
         self._restores_state |= buffers
         if newly and self._blocks > 1:
-            message = (
-                f"{self.spec.name} began to write to its inputs or buffers after its first call."
-            )
-            advice = (
-                "They were restored from then on, so some calls before that saw changed values."
-            )
+            name = self.spec.name
+            message = f"{name} began to write to its inputs or buffers after its first call."
+            advice = "They were restored from then on, "
+            advice += "so some calls before that saw changed values."
             self.notices.append(Notice("late_write", message, advice))
 
     def finish(self, first: bool) -> Findings:
@@ -328,10 +320,8 @@ class Forward(Instance):
         self._look_for_writes(thorough=True)
         notices = list(self.notices)
         if first:
-            inputs = trees.tensors(self.feed.turns[0])
-            notices += outputs.value_notices(
-                name, list(self._first_output.values()), inputs, self.model.tensors
-            )
+            output, inputs = [*self._first_output.values()], trees.tensors(self.feed.turns[0])
+            notices += outputs.value_notices(name, output, inputs, self.model.tensors)
         if self._graphs_compiled_later:
             again = counted(self._graphs_compiled_later, "time")
             message = f"{name} was compiled {again} more after its first call."

@@ -84,12 +84,8 @@ class Load(Instance):
         self._held: list[tuple[int, int]] = []
 
     def opened(self) -> Opened:
-        spec = self._spec
-        settings: Settings = {
-            "cold": False,
-            "runtime": spec.runtime.name,
-            "loader": self._loader.call,
-        }
+        spec, call = self._spec, self._loader.call
+        settings: Settings = {"cold": False, "runtime": spec.runtime.name, "loader": call}
         settings |= {"device": spec.runtime_options.device, "allocator": self._allocator}
         return Opened(settings=settings | spec.source.settings())
 
@@ -109,11 +105,9 @@ class Load(Instance):
         self._faults_at_start = system.page_faults()
 
     def record(self, request: Record) -> Usage:
-        count, budget_ns = request.count, request.budget_ns
+        count, budget_ns, before = request.count, request.budget_ns, self._before_load
         with explained(self._spec.source.file), meters.metered(count_events=False) as usage:
-            core.record(
-                self._work, self._buffer, count, 1, budget_ns, self._before_load, self._timer
-            )
+            core.record(self._work, self._buffer, count, 1, budget_ns, before, self._timer)
             self._count_faults()
         usage.resident_bytes = system.status_bytes("VmRSS")
         return usage

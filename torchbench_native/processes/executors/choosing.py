@@ -14,10 +14,8 @@ from torchbench_native.spec import ModelSpec
 def refuse_live(specs: Sequence[ModelSpec], need: str) -> None:
     for spec in specs:
         if spec.source.is_live:
-            raise UsageError(
-                f"{need} needs a new process, and {spec.name} exists only in this one.",
-                "Name a model file, or package.module:callable.",
-            )
+            cause = f"{need} needs a new process, and {spec.name} exists only in this one."
+            raise UsageError(cause, "Name a model file, or package.module:callable.")
 
 
 def executor_for(

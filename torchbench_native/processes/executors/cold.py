@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchbench_native import system
@@ -66,12 +66,9 @@ class ColdSampler(Sampler):
 class Cold(Executor):
     """With `after_import`, a start is a fork of a worker with only torch, up to the second call."""
 
-    def __init__(
-        self, specs: Sequence[ModelSpec], worker: Worker, after_import: bool = False
-    ) -> None:
+    def __init__(self, specs: Sequence[ModelSpec], worker: Worker, after_import: bool) -> None:
         super().__init__(specs)
         self.samplers = [ColdSampler(spec, worker, after_import) for spec in specs]
 
-    @contextlib.contextmanager
-    def replicate(self) -> Iterator[list[Sampler]]:
-        yield [*self.samplers]
+    def replicate(self) -> contextlib.AbstractContextManager[list[Sampler]]:
+        return contextlib.nullcontext([*self.samplers])

@@ -19,7 +19,6 @@ class InProcess(Executor):
     def __init__(self, specs: Sequence[ModelSpec], callers: bool = True) -> None:
         super().__init__(specs)
         self._callers, self._samplers = callers, list[Sampler]()
-        self._host = self.enter_context(contextlib.ExitStack())
         # Two instances differ by where their memory lies, which new ones average out.
         self.new_instances = len(specs) > 1 and all(
             s.source.file and not s.observer and not s.runtime_options.compile for s in specs
@@ -32,9 +31,9 @@ class InProcess(Executor):
             from torchbench_native.host.host import Host
 
             buffer, order = bytearray(BUFFER_BYTES), list(range(len(self.specs)))
-            self._host.close()
+            self.close()  # the last replicate's host
             host = Host(buffer, len(order) > 1, self._callers)
-            self._host.callback(host.close)
+            self.callback(host.close)
             if self.new_instances:
                 random.SystemRandom().shuffle(order)
             opened = {index: host.ask(Open(self.specs[index])) for index in order}

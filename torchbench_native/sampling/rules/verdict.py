@@ -33,7 +33,7 @@ class Verdict(StoppingRule):
 
     def wants_round(self, history: History) -> bool:
         """A replicate in a noisy spell goes on, since one outlier costs the interval dearly."""
-        replicate, margin = history.current, self.options.margin
+        replicate = history.current
         if not replicate.rounds or replicate.rounds % 2:
             return True
         # Shorter replicates are noisier, and hardly cheaper than their set-up.
@@ -41,12 +41,16 @@ class Verdict(StoppingRule):
         least, took = max(_REPLICATE_SECONDS, overhead / 2), history.elapsed() - replicate.warm
         if took >= min(MOST_STRETCH * least, _LONGEST_REPLICATE_SHARE * self.budget):
             return False
+        return took < least or self._is_noisy(history)
+
+    def _is_noisy(self, history: History) -> bool:
+        replicate, margin = history.current, self.options.margin
         baseline, *candidates = (replicate.turns[each] for each in replicate.samplers)
-        return took < least or any(
-            paired_doubt(baseline, times)
-            > max(2 * margin, abs(statistics.fmean(earlier or [0])) - margin)
-            for earlier, times in zip(history.log_ratios(), candidates, strict=True)
-        )
+        for earlier, times in zip(history.log_ratios(), candidates, strict=True):
+            past_margin = abs(statistics.fmean(earlier or [0])) - margin
+            if paired_doubt(baseline, times) > max(2 * margin, past_margin):
+                return True
+        return False
 
     def _is_settled(self, ratio: Ratio, history: History) -> bool:
         options, gate = self.options, self.options.fail_if_slower

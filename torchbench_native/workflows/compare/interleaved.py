@@ -25,8 +25,7 @@ from torchbench_native.spec import FORWARD, LOAD, WORKLOADS, ModelSpec, Workload
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import distinct
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial, once_each
-from torchbench_native.workflows.compare import agreement, verdicts
-from torchbench_native.workflows.compare.layer_changes import add_layer_changes
+from torchbench_native.workflows.compare import agreement, layer_changes, verdicts
 from torchbench_native.workflows.layers import observed, profile
 from torchbench_native.workflows.notices import heavy_tail, lazy_load
 
@@ -146,9 +145,8 @@ class Interleaving:
 def workload_for(phase: str | None) -> Workload:
     comparable = {each.phase: each for each in WORKLOADS if each.comparable}
     if (workload := comparable.get(phase or FORWARD.phase)) is None:
-        raise UsageError(
-            f"Models cannot be compared on {phase!r}.", f"Use {' or '.join(comparable)}."
-        )
+        cause = f"Models cannot be compared on {phase!r}."
+        raise UsageError(cause, f"Use {' or '.join(comparable)}.")
     return workload
 
 
@@ -185,7 +183,7 @@ def _add_profiles(result: Result, profiles: Result) -> None:
             setattr(benchmark, table, getattr(profiled, table))
     told = {notice.code for notice in result.notices}
     result.notices += [notice for notice in profiles.notices if notice.code not in told]
-    add_layer_changes(result)
+    layer_changes.add_layer_changes(result)
 
 
 def compare(

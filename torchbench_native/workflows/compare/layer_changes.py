@@ -31,22 +31,18 @@ def _by_operator(benchmark: Benchmark) -> list[Layer]:
     if benchmark.metrics["rows"] == "operators":
         return benchmark.layers
     if not benchmark.operators or benchmark.operators[0].self_ns is None:
-        raise UsageError(
-            f"{benchmark.name} has times by module only, and the other side by operator only.",
-            "Profile it with its operators.",
-        )
+        cause = f"{benchmark.name} has times by module only, and the other side by operator only."
+        raise UsageError(cause, "Profile it with its operators.")
     return [Layer("", "", 1, benchmark.metrics["between_operators_ns"]), *benchmark.operators]
 
 
 def _require_profile(benchmark: Benchmark) -> None:
     if not benchmark.layers or benchmark.layers[0].total_ns is None:
-        raise UsageError(
-            f"{benchmark.name} holds no profile.", "Save one with `profile MODEL -o FILE.json`."
-        )
+        cause = f"{benchmark.name} holds no profile."
+        raise UsageError(cause, "Save one with `profile MODEL -o FILE.json`.")
     if "view" in benchmark.metrics:
-        raise UsageError(
-            f"{benchmark.name} holds only some of its layers.", "Save it whole, with -o FILE.json."
-        )
+        cause = f"{benchmark.name} holds only some of its layers."
+        raise UsageError(cause, "Save it whole, with -o FILE.json.")
 
 
 def add_layer_changes(result: Result) -> None:

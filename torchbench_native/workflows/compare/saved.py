@@ -8,15 +8,13 @@ from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
 from torchbench_native.options import StoppingOptions
-from torchbench_native.results import files
+from torchbench_native.results import files, observer
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.observer import parse_logs
 from torchbench_native.runtimes.recognition import model_file
 from torchbench_native.spec import source_of
 from torchbench_native.text import distinct, listed, storable
-from torchbench_native.workflows.compare import verdicts
-from torchbench_native.workflows.compare.layer_changes import add_layer_changes
+from torchbench_native.workflows.compare import layer_changes, verdicts
 
 MOST_CANDIDATES = 26
 
@@ -46,10 +44,8 @@ def _pairs(
         return [[side[name] for side in sides] for name in shared]
     if not by_name and all(len(side) == 1 or "NET latency" in side for side in sides):
         return [[side.get("NET latency") or next(iter(side.values())) for side in sides]]
-    raise UsageError(
-        f"{' and '.join(labels)} have no benchmark's name in common.",
-        "Compare results of the same benchmarks, or ones that hold one benchmark each.",
-    )
+    advice = "Compare results of the same benchmarks, or ones that hold one benchmark each."
+    raise UsageError(f"{' and '.join(labels)} have no benchmark's name in common.", advice)
 
 
 def _check_like_for_like(row: Sequence[Benchmark]) -> None:
@@ -59,10 +55,8 @@ def _check_like_for_like(row: Sequence[Benchmark]) -> None:
         raise UsageError(f"{told}.", "Compare like with like, or choose a series with --phase.")
     for benchmark in row:
         if (summary := benchmark.series[0].summary) and summary.p50 <= 0:
-            raise UsageError(
-                f"The median of {benchmark.name} is {summary.p50:g}, so there is no ratio.",
-                "Measure it again in a finer unit.",
-            )
+            cause = f"The median of {benchmark.name} is {summary.p50:g}, so there is no ratio."
+            raise UsageError(cause, "Measure it again in a finer unit.")
 
 
 def _compare(
@@ -113,7 +107,7 @@ def _saved(candidate: object) -> Result | None:
         if files.looks_like_json(candidate):
             return files.read(candidate)
         try:
-            return parse_logs([os.fspath(candidate)])
+            return observer.parse_logs([os.fspath(candidate)])
         except UsageError:
             if storable(candidate).lower().endswith((".log", ".txt", ".out")):
                 raise
@@ -134,15 +128,13 @@ def compare_if_saved(
         return None
     if len(results) < len(candidates):
         source_of(candidates[saved.index(None)])  # a mistyped path has a plainer cause
-        raise UsageError(
-            "A saved measurement cannot be compared with a model.",
-            "Save the model's own with `run MODEL -o FILE.json`, and compare the two files.",
-        )
+        advice = "Save the model's own with `run MODEL -o FILE.json`, and compare the two files."
+        raise UsageError("A saved measurement cannot be compared with a model.", advice)
     labels = [
         storable(each) if isinstance(each, str | os.PathLike) else chr(ord("A") + index)
         for index, each in enumerate(candidates)
     ]
     result = _compare(labels, results, options, phase)
     if layers:
-        add_layer_changes(result)
+        layer_changes.add_layer_changes(result)
     return result

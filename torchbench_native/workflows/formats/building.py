@@ -18,8 +18,7 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.interface import Form
 from torchbench_native.spec import LOAD, ModelSpec, Observer, make_spec
 from torchbench_native.syntax.inputs import Inputs
-from torchbench_native.workflows import inspection
-from torchbench_native.workflows.benchmarks import machine
+from torchbench_native.workflows import benchmarks, inspection
 from torchbench_native.workflows.compare import agreement
 from torchbench_native.workflows.formats.build_folder import BuildFolder
 from torchbench_native.workflows.formats.forms import EXTRAS, all_forms, with_their_sources
@@ -136,7 +135,7 @@ class Builder:
         device = source.runtime_options.device
         depends: list[object] = [self._examined.fingerprint, known["torch"], device]
         if form.for_this_machine:
-            depends += [machine()["cpu"], self._any_threads or known["threads"]]
+            depends += [benchmarks.machine()["cpu"], self._any_threads or known["threads"]]
         identity.update(repr(depends).encode())
         path, facts.build_ns, facts.reused = self._folder.get(name, identity.hexdigest(), build)
         facts.file, inputs = name, self._inputs(family, facts.flat)
@@ -165,7 +164,7 @@ class Builder:
             answers = model.ask(protocol.GetAnswers())
             facts.build_ns = answers.first_call_ns if compiles else facts.build_ns
             with contextlib.suppress(UsageError):  # a module that its import builds has no load
-                loads = model.sibling(model.ask(protocol.Open(spec.changed(workload=LOAD))))
+                loads = model.open_beside(protocol.Open(spec.changed(workload=LOAD)))
                 first, later = loads.take(1), loads.take(_LOADS, budget_ns=_LOADS_NS)
                 candidate.series.append(Series("load", "ns", [Run(0, first, later)]))
         usual = max([agreement.TOLERANCE, *(EXTRAS[extra][1] for extra in family)])

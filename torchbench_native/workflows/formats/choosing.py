@@ -44,10 +44,9 @@ def _in_files(spec: ModelSpec, folder: str) -> ModelSpec:
         if inputs.given and not inputs.from_text:
             changes["inputs"] = inputs_saved_in(folder, inputs)
     except Exception as error:
-        raise UsageError(
-            f"{spec.name} or its inputs cannot be sent to a new process ({gist(error)}).",
-            "Name what builds it: file.py:callable or package.module:callable.",
-        ) from error
+        cause = f"{spec.name} or its inputs cannot be sent to a new process ({gist(error)})."
+        advice = "Name what builds it: file.py:callable or package.module:callable."
+        raise UsageError(cause, advice) from error
     if changes:
         changes["search_path"] = tuple(map(os.path.abspath, sys.path))
     return spec.changed(**changes)
@@ -140,10 +139,9 @@ def _notices(sound: Sequence[Candidate]) -> list[Notice]:
 def _check(spec: ModelSpec, options: StoppingOptions, tolerance: float | None) -> None:
     spec.require_runnable()
     if (kind := spec.source.format).form is None:
-        raise UsageError(
-            f"{spec.name} cannot be turned into anything else: its format is {kind.name}.",
-            "Name the eager model, the export or the TorchScript file that it was made from.",
-        )
+        cause = f"{spec.name} cannot be turned into anything else: its format is {kind.name}."
+        advice = "Name the eager model, the export or the TorchScript file that it was made from."
+        raise UsageError(cause, advice)
     if spec.work.inputs.turns > 1:
         raise UsageError("`formats` takes one shape, not a range.", "Choose one size.")
     if options.iterations == 0:

@@ -149,12 +149,8 @@ def read_suite(path: str | os.PathLike[str]) -> list[Task]:
     tasks: dict[str, list[Task]] = {}
     with _within(os.path.dirname(os.path.abspath(os.path.expanduser(path)))):
         models = _models(document, mistakes)
-        count = sum(
-            math.prod(map(len, _axes(model, measure).values()))
-            for model in models.values()
-            for measure in model["measure"]
-        )
-        if count > MOST_CASES:
+        grids = [_axes(model, measure) for model in models.values() for measure in model["measure"]]
+        if (count := sum(math.prod(map(len, axes.values())) for axes in grids)) > MOST_CASES:
             cause = f"{storable(path)} has {count:,} cases."
             raise UsageError(cause, f"Split it into suites of at most {MOST_CASES:,}.")
         for place, model in models.items():

@@ -73,10 +73,8 @@ class Journal(contextlib.ExitStack):
         records = {}
         for path in (path for path, its_run in self._files().items() if its_run == run):
             if _in_use(path):
-                raise UsageError(
-                    f"The run in {storable(self.folder)} is still going on.",
-                    "Wait for it, or stop it, before you resume it.",
-                )
+                cause = f"The run in {storable(self.folder)} is still going on."
+                raise UsageError(cause, "Wait for it, or stop it, before you resume it.")
             with path.open("rb") as lines:
                 for line in lines:
                     with contextlib.suppress(ValueError, msgspec.DecodeError):  # cut by a kill
@@ -91,10 +89,8 @@ class Journal(contextlib.ExitStack):
             path = self.folder / f"{self.suite}.{run}.{os.urandom(4).hex()}.jsonl"
             self._stream = self.enter_context(path.open("xb"))
         except OSError as error:
-            raise UsageError(
-                f"Progress cannot be saved in {storable(self.folder)} ({error.strerror}).",
-                "Name another folder with --progress-dir.",
-            ) from None
+            cause = f"Progress cannot be saved in {storable(self.folder)} ({error.strerror})."
+            raise UsageError(cause, "Name another folder with --progress-dir.") from None
         system.lock(self._stream, wait=True)
 
     def _append(self, line: bytes) -> None:

@@ -64,10 +64,8 @@ def _calls(value: Any) -> list[tuple[str, ...]]:
     calls: list[tuple[str, ...]] = _each(_call)(value)
     flat = isinstance(value, list) and not any(isinstance(item, list) for item in value)
     if flat and len({tuple(parse_inputs(call).kwargs) for call in calls}) > 1:
-        raise UsageError(
-            "These could be the arguments of one call, or a case each.",
-            'Write [["a", "b"]] for one call, or [["a"], ["b"]] for two cases.',
-        )
+        cause = "These could be the arguments of one call, or a case each."
+        raise UsageError(cause, 'Write [["a", "b"]] for one call, or [["a"], ["b"]] for two cases.')
     return calls
 
 

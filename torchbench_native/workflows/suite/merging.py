@@ -70,10 +70,8 @@ class Baseline:
 
     def shared_with(self, tasks: Sequence[Task]) -> int:
         if not (count := sum(task.name in self.timed for task in tasks)):
-            raise UsageError(
-                f"{self.label} has no times for this suite's cases, such as {tasks[0].name!r}.",
-                "Name a result that this suite saved with -o FILE.json.",
-            )
+            cause = f"{self.label} has no times for this suite's cases, such as {tasks[0].name!r}."
+            raise UsageError(cause, "Name a result that this suite saved with -o FILE.json.")
         return count
 
     def hosts(self) -> dict[str, str | None]:

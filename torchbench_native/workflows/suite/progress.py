@@ -26,7 +26,9 @@ class ProgressLines:
         """`finished` counts the cases of this run, on every rank."""
         left = self._pending - finished
         summary = benchmark.headline and benchmark.headline.summary
-        outcome = "failed" if benchmark.error else duration(summary.p50) if summary else "done"
+        outcome = duration(summary.p50) if summary else "done"
+        if benchmark.error:
+            outcome = "failed"
         line = f"[{self._total - left}/{self._total}] {benchmark.name}: {outcome}"
         seconds = (time.monotonic() - self._began) / finished * left
         self._tell(f"{line}; about {_roughly(seconds)} left" if left else line)

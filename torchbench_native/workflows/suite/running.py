@@ -62,10 +62,8 @@ class _Run:
         ]
         self.groups = ranks.together(lambda: grouped(self.tasks))
         if len(set(ranks.gather("".join(group.key for group in self.groups)))) > 1:
-            raise UsageError(
-                "The ranks do not all have the same suite file and models.",
-                "Copy them to every host, or use a shared folder.",
-            )
+            cause = "The ranks do not all have the same suite file and models."
+            raise UsageError(cause, "Copy them to every host, or use a shared folder.")
         self.placements = place_ranks(ranks.gather(resources_of(ranks)))
         self.notices = [*self.placements.notices]
         hosts: dict[str, str | None] = self.baseline.hosts() if self.baseline else {}
@@ -85,10 +83,8 @@ class _Run:
             self.baseline = Baseline(storable(request.baseline), files.read(request.baseline))
         family += self.baseline.shared_with(self.tasks) if self.baseline else 0
         if request.gate is not None and not family:
-            raise UsageError(
-                "--fail-if-slower has nothing to compare with.",
-                "Add --baseline OLD.json, or give a model the key `against`.",
-            )
+            cause = "--fail-if-slower has nothing to compare with."
+            raise UsageError(cause, "Add --baseline OLD.json, or give a model the key `against`.")
         return max(family, 1)
 
     def begin(self) -> list[Group]:
@@ -98,11 +94,9 @@ class _Run:
         resumed = latest if self.request.resume else None
         run = resumed or ranks.gather(journal.new_run())[0]
         if latest and not resumed and ranks.rank == 0 and saved.is_unfinished(latest):
-            self.request.tell(
-                f"Starting afresh. To resume the run of {journal.began(latest)} instead, stop "
-                f"this one, delete {storable(saved.folder / saved.suite)}.{run}.*, "
-                "and add --resume."
-            )
+            own_files = f"{storable(saved.folder / saved.suite)}.{run}.*"
+            message = f"Starting afresh. To resume the run of {journal.began(latest)} instead"
+            self.request.tell(f"{message}, stop this one, delete {own_files}, and add --resume.")
         found = ranks.together(lambda: saved.read(run) if resumed else {})
         ranks.together(lambda: saved.start(run))
         self.records = {group.key: found[group.key] for group in self.groups if group.key in found}

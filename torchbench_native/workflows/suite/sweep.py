@@ -15,8 +15,7 @@ from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.summary import WANDER, Summary
 from torchbench_native.stats.ties import tied
 from torchbench_native.workflows.run import run
-from torchbench_native.workflows.suite.measuring import measure_group
-from torchbench_native.workflows.suite.merging import merge
+from torchbench_native.workflows.suite import measuring, merging
 from torchbench_native.workflows.suite.progress import ProgressLines, Tell
 from torchbench_native.workflows.suite.tasks import MOST_CASES, Task, case_name
 
@@ -69,15 +68,15 @@ def run_sweep(
     try:
         with WorkerPool() as pool:
             for task in tasks:
-                finished.append(measure_group([task], pool, host=socket.gethostname()))
+                finished.append(measuring.measure_group([task], pool, host=socket.gethostname()))
                 lines.add(finished[-1].benchmarks[0], len(finished))
             if not any(each.benchmarks[0].series for each in finished):
                 finished.clear()  # the fault is not a setting's, so it is reported as `run` would
                 assert not isinstance(tasks[0].spec, str)
                 return run(tasks[0].spec, options, pool)
     except (BenchmarkError, KeyboardInterrupt) as error:
-        error.result = merge(tasks, finished) if finished else None  # type: ignore[union-attr]
+        error.result = merging.merge(tasks, finished) if finished else None  # type: ignore[union-attr]
         raise
-    result = merge(tasks, finished)
+    result = merging.merge(tasks, finished)
     rank_settings(result.benchmarks, budget_ns)
     return result
