@@ -23,8 +23,9 @@ from typing import Any
 from torchbench_native import protocol, system
 from torchbench_native._native import loader, sample_buffer, toolchain
 from torchbench_native.errors import BenchmarkError, BuildError, ModelError, UsageError
-from torchbench_native.processes import failures, server
+from torchbench_native.processes.failures import Outcome, death
 from torchbench_native.processes.sampler import Sampler
+from torchbench_native.processes.server import BUFFER_NAME, send
 from torchbench_native.protocol import Ask, Message, Reply, Request
 from torchbench_native.spec import ModelSpec
 
@@ -33,14 +34,14 @@ _GLANCE_SECONDS = 0.2
 
 def _reply(
     channel: Connection, subject: str, timeout: float | None, meanwhile: Callable[[], None] | None
-) -> failures.Outcome:
+) -> Outcome:
     deadline = time.monotonic() + (timeout or math.inf)
     while not channel.poll(_GLANCE_SECONDS if meanwhile else timeout):
         if meanwhile is None or time.monotonic() > deadline:
             cause = f"{subject} gave no answer in {timeout:g} s, and was stopped."
             raise ModelError(cause, "If it is only slow, raise --timeout.")
         meanwhile()
-    outcome: failures.Outcome = channel.recv()
+    outcome: Outcome = channel.recv()
     return outcome
 
 
@@ -89,7 +90,7 @@ class Worker(contextlib.ExitStack):
         with contextlib.ExitStack() as undo:
             folder = tempfile.TemporaryDirectory(prefix="torchbench-", ignore_cleanup_errors=True)
             self._folder = undo.enter_context(folder)
-            with open(os.path.join(self._folder, server.BUFFER_NAME), "w+b") as file:
+            with open(os.path.join(self._folder, BUFFER_NAME), "w+b") as file:
                 file.write(bytes(sample_buffer.BUFFER_BYTES))
                 file.flush()
                 self.buffer = undo.enter_context(mmap.mmap(file.fileno(), 0))
@@ -137,13 +138,13 @@ class Worker(contextlib.ExitStack):
     def _send(self, request: Request[Any], subject: str = "The worker") -> None:
         self._owed_reply, self._subject = True, subject
         with contextlib.suppress(ConnectionError):  # the reply will say what became of it
-            server.send(self._control, Message(request, subject))
+            send(self._control, Message(request, subject))
 
     def _receive(self, timeout: float | None = None) -> Any:
         try:
             outcome = _reply(self._control, self._subject, timeout, meanwhile=None)
         except (EOFError, ConnectionError):
-            raise failures.death(self._subject, self._server.wait()) from None
+            raise death(self._subject, self._server.wait()) from None
         self._owed_reply = False
         return outcome.unwrap()
 
@@ -202,10 +203,10 @@ class Child:
         try:
             if self.sleeps_between_calls:
                 os.kill(self._pid, signal.SIGCONT)
-            server.send(self._channel, message)
+            send(self._channel, message)
             value = _reply(self._channel, message.subject, timeout, self.meanwhile).unwrap()
         except (EOFError, ConnectionError):
-            raise failures.death(message.subject, self._worker.end(self._pid)) from None
+            raise death(message.subject, self._worker.end(self._pid)) from None
         if self.sleeps_between_calls:
             os.kill(self._pid, signal.SIGSTOP)  # OpenMP's threads would spin on
         return value
