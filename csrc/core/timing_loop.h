@@ -8,7 +8,7 @@
 
 namespace torchbench {
 
-// One sample, covering a whole batch of calls. measure/sampler.py reads this layout.
+// One sample, covering a whole batch of calls. _native/sample_buffer.py reads this layout.
 struct Sample {
   Nanoseconds elapsed = 0;  // until the work was complete, on the device too
   Nanoseconds host = 0;     // until the host call returned
