@@ -18,6 +18,7 @@ def test_every_notice_and_public_name_is_documented():
     prose = re.sub(r"```.*?```", "", (ROOT / "docs/python.md").read_text(), flags=re.S)
     described = set(re.findall(r"`(\w+)[(.`]", prose))
     assert set(torchbench_native.__all__) - described == set()
+    assert all(callable(getattr(torchbench_native, name)) for name in torchbench_native.__all__)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,5 +1,7 @@
 """A new runtime and a new workload each take one file (in toys/) and one registration."""
 
+import re
+
 import pytest
 
 from torchbench_native import read, spec
@@ -42,6 +44,13 @@ def test_run(cli):
     assert (benchmark.kind, benchmark.series[0].phase) == ("chain", "chain")
     assert (benchmark.model["format"], benchmark.settings["runtime"]) == ("toy", "toy")
     assert result.summary.n == 12 and result.summary.p0 >= 3 * 20 * MS
+
+
+def test_a_sweep(cli):
+    outcome = cli("run", "slow.toy", "--phase", "chain", "--batch-size", "1,64", *QUICK)
+    rate, call = re.search(r"batch 64 \(([\d.]+) items/s, ([\d.]+) ms a call", outcome.out).groups()
+    assert float(call) >= 3 * 20 and 0 < float(rate) <= 64 / 0.060
+    assert "items/s" in outcome.out.splitlines()[1]
 
 
 def test_compare(cli):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from torchbench_native.errors import UsageError
 from torchbench_native.options import (
@@ -30,8 +30,44 @@ from torchbench_native.workflows.compare import interleaved, saved
 
 if TYPE_CHECKING:
     import torch
+    from typing_extensions import Unpack
 
     Model = str | os.PathLike[str] | Callable[..., Any] | torch.export.ExportedProgram
+
+
+class CommonSettings(TypedDict, total=False):
+    """The keywords of options.py, for type checkers, which cannot read that table."""
+
+    name: str
+    kwargs: Mapping[str, Any]
+    arguments: Mapping[str, Any]
+    checkpoint: str | os.PathLike[str]
+    runtime: str
+    device: str | torch.device
+    mmap: bool
+    allow_pickle: bool
+    dtype: str | torch.dtype
+    optimize: bool
+    compile: bool
+    batch_size: int
+    train: bool
+    flush_l2: bool
+    seed: int
+    imports: Sequence[str]
+    libraries: Sequence[str | os.PathLike[str]]
+    python: str
+
+
+class Settings(CommonSettings, total=False):
+    """compare_formats has its own `threads`."""
+
+    threads: int
+
+
+class CompareSettings(Settings, total=False):
+    """benchmark_load has its own `allocator`."""
+
+    allocator: Literal["default", "trim", "keep"]
 
 
 def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
@@ -63,7 +99,9 @@ def _check_share(fail_if_slower: float | None) -> None:
 class Variant:
     """A candidate for compare() with inputs or settings of its own."""
 
-    def __init__(self, model: Model, inputs: object = None, **settings: Any) -> None:
+    def __init__(
+        self, model: Model, inputs: object = None, **settings: Unpack[CompareSettings]
+    ) -> None:
         self.model, self.inputs, self.settings = model, inputs, settings
 
 
@@ -75,13 +113,13 @@ def benchmark_load(
     inputs: object = None,
     allocator: Literal["default", "trim", "keep"] = "default",
     timeout: float | None = StoppingOptions.timeout,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Result:
     """Times loading a model, in a new process. With `cold`, each sample is a whole cold start."""
     if iterations is None:
         raise TypeError("iterations must be a whole number")
     options = StoppingOptions(iterations, timeout=timeout)
-    spec = _spec("load", path, inputs, settings | {"allocator": allocator})
+    spec = _spec("load", path, inputs, {**settings, "allocator": allocator})
     return cold_start.cold_start(spec, options) if cold else load.load(spec, options)
 
 
@@ -96,7 +134,7 @@ def benchmark(
     processes: int | None = None,
     replicas: int | None = None,
     timeout: float | None = StoppingOptions.timeout,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Result:
     """Times calls of a module, a callable or a model file, in this process.
 
@@ -110,7 +148,7 @@ def benchmark(
     return run.run(spec, options)
 
 
-def count(model: Model, inputs: object = None, **settings: Any) -> Result:
+def count(model: Model, inputs: object = None, **settings: Unpack[Settings]) -> Result:
     """Counts parameters, multiply-adds and activations in one call: see `Result.counts`."""
     return layer_workflows.count(_spec("count", model, inputs, settings), StoppingOptions())
 
@@ -123,7 +161,7 @@ def profile(
     warmup: int | None = None,
     max_time: float | None = None,
     limits: bool = False,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Result:
     """Measures the time, arithmetic and memory of each layer: see `Result.layers`."""
     options = StoppingOptions(iterations, warmup, max_time=max_time)
@@ -141,7 +179,7 @@ def trace(
     active: int = TraceOptions.active,
     repeat: int = TraceOptions.repeat,
     nvtx: bool = False,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Result:
     """Writes a torch.profiler trace under `log_dir`, and returns its summary.
 
@@ -177,7 +215,7 @@ def compare(
     isolate: bool = False,
     layers: bool = False,
     timeout: float | None = StoppingOptions.timeout,
-    **settings: Any,
+    **settings: Unpack[CompareSettings],
 ) -> Result:
     """Says whether each later candidate is faster than the first: see `Result.comparisons`.
 
@@ -217,7 +255,7 @@ def compare_formats(
     precision: float = StoppingOptions.precision,
     processes: int | None = None,
     timeout: float | None = StoppingOptions.timeout,
-    **settings: Any,
+    **settings: Unpack[CommonSettings],
 ) -> Result:
     """Builds the model in every runtime, checks it, and ranks: see `Benchmark.conversion`."""
     from torchbench_native.workflows.formats import choosing

@@ -61,22 +61,21 @@ _SWEPT = {"read": quantities.integers, "default": [None], "metavar": "N[,N...]"}
 
 
 @dataclass(frozen=True)
-class Group:
+class Options:
     """Settings that belong to one choice. Making one checks them."""
 
     def __post_init__(self) -> None:
-        for each in options_in(type(self)):
-            value = getattr(self, each.name)
-            if each.choices and value not in each.choices:
-                cause = f"{value!r} is no {each.name} mode."
-                raise UsageError(cause, f"Use one of {each.choices}.")
-            if each.check and (value is not None or each.default is not None):
-                object.__setattr__(self, each.name, each.check(each.name, value))
+        for each in (each for each in fields(self) if each.metadata):
+            name, known, value = each.name, each.metadata["option"], getattr(self, each.name)
+            if known.choices and value not in known.choices:
+                raise UsageError(f"{value!r} is no {name} mode.", f"Use one of {known.choices}.")
+            if known.check and (value is not None or known.default is not None):
+                object.__setattr__(self, name, known.check(name, value))
 
 
 # fmt: off
 @dataclass(frozen=True)
-class SourceOptions(Group):
+class SourceOptions(Options):
     """What a callable that builds the model is given."""
 
     arguments: Mapping[str, Any] = option({}, "for the callable; repeatable",
@@ -86,7 +85,7 @@ class SourceOptions(Group):
 
 
 @dataclass(frozen=True)
-class RuntimeOptions(Group):
+class RuntimeOptions(Options):
     """What executes the model, and in which form."""
 
     runtime: str | None = option(None, "force the runtime (default: by the file's content)",
@@ -106,7 +105,7 @@ class RuntimeOptions(Group):
 
 
 @dataclass(frozen=True)
-class WorkloadOptions(Group):
+class WorkloadOptions(Options):
     """What one sample does, and what the model is fed."""
 
     inputs: Inputs = option(Inputs(),
@@ -126,7 +125,7 @@ class WorkloadOptions(Group):
 
 
 @dataclass(frozen=True)
-class ExecutorOptions(Group):
+class ExecutorOptions(Options):
     """The process that the model runs in."""
 
     threads: int | None = option(None, "torch's intra-op threads",
@@ -142,7 +141,7 @@ class ExecutorOptions(Group):
 
 
 @dataclass(frozen=True)
-class StoppingOptions(Group):
+class StoppingOptions(Options):
     """How much to measure, and what counts as an answer."""
 
     iterations: int | None = option(None, "exactly this many timed calls of each thing measured",
@@ -186,7 +185,7 @@ def _steps(default: int, least: int, help: str) -> Any:
 
 
 @dataclass(frozen=True)
-class TraceOptions(Group):
+class TraceOptions(Options):
     """torch.profiler's schedule, and where the batches come from."""
 
     log_dir: str = option("traces", "(default: traces)", "trace", metavar="DIR", flag="tb-log-dir")
@@ -204,7 +203,7 @@ class TraceOptions(Group):
 
 
 @dataclass(frozen=True)
-class FormatsOptions(Group):
+class FormatsOptions(Options):
     """Which forms `formats` builds, and how it checks them."""
 
     only: Sequence[str] = option((), "try only these, of {forms}",
@@ -221,11 +220,11 @@ class FormatsOptions(Group):
 
 
 MODEL_GROUPS = (SourceOptions, RuntimeOptions, WorkloadOptions, ExecutorOptions)
-GROUPS = (*MODEL_GROUPS, StoppingOptions, TraceOptions, FormatsOptions)
-AnyGroup = TypeVar("AnyGroup", bound=Group)
+GROUPS = (FormatsOptions, TraceOptions, StoppingOptions, *MODEL_GROUPS)  # in the order of --help
+AnyGroup = TypeVar("AnyGroup", bound=Options)
 
 
-def options_in(*groups: type[Group], command: str = "") -> list[Option]:
+def options_in(*groups: type[Options], command: str = "") -> list[Option]:
     """All of them; or those that a command takes, as it takes them."""
     found = []
     for each in (each for group in groups for each in fields(group) if each.metadata):

@@ -73,10 +73,9 @@ class Findings:
 
 @dataclass
 class ColdPhases:
-    """A cold start, from the format's imports on."""
+    """The host's part of a cold start, without its calls."""
 
     nanoseconds: dict[str, float]  # by phase
-    steady: list[float]
     peak_bytes: int | None
     findings: Findings
 
@@ -150,7 +149,7 @@ class Start(Request[dict[str, int]]):
 
 
 @dataclass
-class Run(Request[Reply]):
+class CallFunction(Request[Reply]):
     """Call a function there."""
 
     function: Callable[[], Reply]
@@ -193,11 +192,12 @@ class ExplainLoad(Request[Metrics]):
     """Find out, from more loads, where a load's time and memory go."""
 
 
-@dataclass
-class FirstCalls(Request[ColdPhases]):
-    """Go on from a cold load to the first two calls, and then to this many steady ones."""
+class OpenCalls(Request[Opened | None]):
+    """Make the model of a cold start ready to be called. None if it cannot be."""
 
-    steady: int
+
+class GetColdPhases(Request[ColdPhases]):
+    """Once its calls are over."""
 
 
 class CountCall(Request[bool]):
@@ -222,7 +222,7 @@ class GetTables(Request[Tables]):
     limits: bool = False
 
 
-class Trace(Request[Tables]):
+class RunTrace(Request[Tables]):
     """Run torch.profiler's schedule. The count of samples in the buffer follows the steps."""
 
 

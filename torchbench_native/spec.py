@@ -6,7 +6,7 @@ A worker in any environment can act on one. The executor and the stopping rule a
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torchbench_native import options, system
@@ -14,13 +14,18 @@ from torchbench_native.errors import NoInputsError, UsageError
 from torchbench_native.runtimes.interface import Loader, Runtime
 from torchbench_native.runtimes.registry import runtime_named
 from torchbench_native.sources.factory import Factory
-from torchbench_native.sources.file import File
+from torchbench_native.sources.file import FileSource
 from torchbench_native.sources.interface import Source
 from torchbench_native.sources.live import Live
 from torchbench_native.sources.mmengine_config import Config
 from torchbench_native.text import storable
 
-SOURCES: list[type[Source]] = [Factory, Config, File, Live]  # the first to recognise MODEL has it
+SOURCES: list[type[Source]] = [
+    Factory,
+    Config,
+    FileSource,
+    Live,
+]  # the first to recognise MODEL has it
 MANY_MODULES = 50  # enough for their import to take a noticeable time
 
 
@@ -38,13 +43,17 @@ class Workload:
 FORWARD = Workload("forward", "run", "torchbench_native.host.workloads.forward:Forward")
 LOAD = Workload("load", "load", "torchbench_native.host.workloads.load:Load", calls_model=False)
 COLD_START = Workload(
-    "cold_start", "cold", "torchbench_native.host.workloads.cold_start:ColdStart", False, False
+    "cold_start",
+    "cold",
+    "torchbench_native.host.workloads.cold_start:ColdStart",
+    calls_model=False,
+    comparable=False,
 )
 WORKLOADS = [FORWARD, LOAD, COLD_START]
 
 
 @dataclass(frozen=True)
-class Observer:
+class ObserverSpec:
     """It wraps a workload that calls the model, and looks inside those calls."""
 
     instance: str  # `module:Class`, of an Instance
@@ -63,16 +72,17 @@ class ModelSpec:
     work: options.WorkloadOptions
     process: options.ExecutorOptions
     workload: Workload = FORWARD
-    observer: Observer | None = None
+    observer: ObserverSpec | None = None
     carriers: tuple[Source, ...] = ()  # whose inputs to use if none are given, before its own
 
     def changed(self, **changes: Any) -> ModelSpec:
         """A copy with other fields or options."""
+        own = {key: changes.pop(key) for key in changes.keys() & vars(self).keys()}
         for name in ("runtime_options", "work", "process"):
             group = getattr(self, name)
-            own = changes.keys() & vars(group).keys() - {each.name for each in fields(self)}
-            changes[name] = replace(group, **{key: changes.pop(key) for key in own})
-        return replace(self, **changes)
+            if keys := changes.keys() & vars(group).keys():
+                own[name] = replace(group, **{key: changes.pop(key) for key in keys})
+        return replace(self, **own, **changes)  # any change that is left is refused
 
     @property
     def option_values(self) -> dict[str, Any]:
@@ -140,16 +150,16 @@ def _runtime(source: Source, name: str, asked: str | None) -> Runtime:
 
 def _check(spec: ModelSpec, given: options.SourceOptions) -> None:
     source = spec.source
-    if source.code is None and (given.arguments or given.checkpoint):
+    if source.code is None and (given.arguments or given.checkpoint is not None):
         advice = "They go with a model named as package.module:callable or file.py:callable."
         raise UsageError(f"--arg and --checkpoint do not apply to {spec.name}.", advice)
-    if source.format.name == "pickled_module" and not spec.runtime_options.allow_pickle:
+    if source.format.runs_code and not spec.runtime_options.allow_pickle:
         raise UsageError(
             f"{spec.name} is a whole pickled module, and loading it runs whatever code it names.",
             "If you trust it, add --allow-pickle.",
         )
     is_zip = source.weights and source.weights.is_zip
-    if spec.runtime_options.mmap and not (is_zip and spec.runtime.name in ("torch_load", "python")):
+    if spec.runtime_options.mmap and not (is_zip and spec.runtime.takes_mmap):
         cause = f"--mmap does not apply to {spec.name}."
         raise UsageError(cause, "It is for files that torch.save wrote in its zip format.")
     for library in spec.process.libraries:

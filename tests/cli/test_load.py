@@ -192,3 +192,9 @@ def test_a_library_brings_in_its_operator(cli, tmp_path, monkeypatch):
 def test_a_cold_start_in_another_dtype(cli):
     found = cli("load", "--demo", "--cold", "--iter", 1, "--dtype", "float64", "--format", "json")
     assert "float64" in found.json["benchmarks"][0]["settings"]["inputs"]
+
+
+def test_each_call_of_a_cold_start_has_the_whole_timeout(cli):
+    """Three calls of a second each."""
+    model = ("zoo:napping", "--arg", "milliseconds=1000")
+    assert cli("load", *model, "--cold", "--iter", 1, "--timeout", 2.9).status == 0

@@ -68,10 +68,10 @@ template <class Hook>
 torchbench::Sample measure(std::function<void()> call, Hook before, std::vector<int> others = {}) {
   FakeWork work;
   work.on_call = std::move(call);
-  Tape tape;
+  SampleBuffer buffer;
   torchbench::EventTimer timer{c10::Device(kType), std::move(others)};
-  torchbench::record(host, work, torchbench::Plan{2}, tape.recording(), &timer, before);
-  return tape.samples[1];
+  torchbench::record(host, work, torchbench::Plan{2}, buffer.recording(), &timer, before);
+  return buffer.samples[1];
 }
 
 void kernel_of_5000_launched_in_10() {

@@ -26,7 +26,7 @@ struct FakeWork final : torchbench::Work {
   void release() override { on_release(); }
 };
 
-struct Tape {
+struct SampleBuffer {
   std::vector<torchbench::Sample> samples = std::vector<torchbench::Sample>(16);
   std::int64_t finished = -1;
 

@@ -13,63 +13,63 @@ const auto no_hook = [] {};
 void each_sample_is_its_own_call() {
   FakeClock clock;
   FakeWork work;
-  Tape tape;
+  SampleBuffer buffer;
   int calls = 0;
   work.on_call = [&] { clock.time += 100 * ++calls; };
-  record(clock, work, Plan{3}, tape.recording(), nullptr, no_hook);
-  CHECK_EQUAL(tape.finished, 3);
+  record(clock, work, Plan{3}, buffer.recording(), nullptr, no_hook);
+  CHECK_EQUAL(buffer.finished, 3);
   CHECK_EQUAL(calls, 3);
-  CHECK_EQUAL(tape.samples[0].elapsed, 100);
-  CHECK_EQUAL(tape.samples[2].elapsed, 300);
-  CHECK_EQUAL(tape.samples[3].elapsed, 0);
+  CHECK_EQUAL(buffer.samples[0].elapsed, 100);
+  CHECK_EQUAL(buffer.samples[2].elapsed, 300);
+  CHECK_EQUAL(buffer.samples[3].elapsed, 0);
 }
 
 void destruction_and_the_hook_stay_out_of_the_sample() {
   FakeClock clock;
   FakeWork work;
-  Tape tape;
+  SampleBuffer buffer;
   work.on_call = [&] { clock.time += 100; };
   work.on_release = [&] { clock.time += 7; };
-  record(clock, work, Plan{2}, tape.recording(), nullptr, [&] { clock.time += 5000; });
-  CHECK_EQUAL(tape.samples[1].elapsed, 100);
-  CHECK_EQUAL(tape.samples[1].release, 7);
+  record(clock, work, Plan{2}, buffer.recording(), nullptr, [&] { clock.time += 5000; });
+  CHECK_EQUAL(buffer.samples[1].elapsed, 100);
+  CHECK_EQUAL(buffer.samples[1].release, 7);
 }
 
 void a_batch_pays_for_one_clock_read() {
   FakeClock clock{.read_cost = 30};
   FakeWork work;
-  Tape tape;
+  SampleBuffer buffer;
   work.on_call = [&] { clock.time += 2; };
-  record(clock, work, Plan{1, 1000}, tape.recording(), nullptr, no_hook);
-  CHECK_EQUAL(tape.samples[0].elapsed, 2030);
+  record(clock, work, Plan{1, 1000}, buffer.recording(), nullptr, no_hook);
+  CHECK_EQUAL(buffer.samples[0].elapsed, 2030);
 }
 
 void zero_samples_run_nothing() {
   FakeClock clock;
   FakeWork work;
-  Tape tape;
+  SampleBuffer buffer;
   int calls = 0;
   work.on_call = [&] { ++calls; };
-  record(clock, work, Plan{0}, tape.recording(), nullptr, no_hook);
-  CHECK_EQUAL(tape.finished, 0);
+  record(clock, work, Plan{0}, buffer.recording(), nullptr, no_hook);
+  CHECK_EQUAL(buffer.finished, 0);
   CHECK_EQUAL(calls, 0);
 }
 
 void the_budget_ends_the_loop_but_allows_one_sample() {
   FakeClock clock;
   FakeWork work;
-  Tape tape;
+  SampleBuffer buffer;
   work.on_call = [&] { clock.time += 100; };
-  record(clock, work, Plan{10, 1, 250}, tape.recording(), nullptr, no_hook);
-  CHECK_EQUAL(tape.finished, 3);
-  record(clock, work, Plan{10, 1, 0}, tape.recording(), nullptr, no_hook);
-  CHECK_EQUAL(tape.finished, 1);
+  record(clock, work, Plan{10, 1, 250}, buffer.recording(), nullptr, no_hook);
+  CHECK_EQUAL(buffer.finished, 3);
+  record(clock, work, Plan{10, 1, 0}, buffer.recording(), nullptr, no_hook);
+  CHECK_EQUAL(buffer.finished, 1);
 }
 
 void finished_samples_survive(bool failing_hook) {
   FakeClock clock;
   FakeWork work;
-  Tape tape;
+  SampleBuffer buffer;
   int turns = 0;
   const auto fail_on_third = [&] {
     if (++turns == 3) {
@@ -84,7 +84,7 @@ void finished_samples_survive(bool failing_hook) {
   };
   bool thrown = false;
   try {
-    record(clock, work, Plan{10}, tape.recording(), nullptr, [&] {
+    record(clock, work, Plan{10}, buffer.recording(), nullptr, [&] {
       if (failing_hook) {
         fail_on_third();
       }
@@ -93,8 +93,8 @@ void finished_samples_survive(bool failing_hook) {
     thrown = true;
   }
   CHECK_EQUAL(thrown, true);
-  CHECK_EQUAL(tape.finished, 2);
-  CHECK_EQUAL(tape.samples[1].elapsed, 100);
+  CHECK_EQUAL(buffer.finished, 2);
+  CHECK_EQUAL(buffer.samples[1].elapsed, 100);
 }
 
 void granularity_is_the_cost_or_the_tick() {

@@ -18,15 +18,6 @@ DATA = Path(__file__).parent.parent / "data"
 each_stored_result = pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
 
 
-def held_in(stored, now):
-    """`now`, without the keys that later releases have added."""
-    if isinstance(stored, dict) and isinstance(now, dict):
-        return {key: held_in(stored[key], now[key]) for key in stored if key in now}
-    if isinstance(stored, list) and isinstance(now, list) and len(stored) == len(now):
-        return [held_in(*pair) for pair in zip(stored, now, strict=True)]
-    return now
-
-
 def without_summaries(document):
     for benchmark in document["benchmarks"]:
         for series in benchmark["series"]:
@@ -37,7 +28,10 @@ def without_summaries(document):
 @each_stored_result
 def test_results_open_whole(path):
     stored = without_summaries(json.loads(path.read_text()))
-    assert held_in(stored, tb.read(path).to_dict()) == stored
+    opened = without_summaries(tb.read(path).to_dict())
+    for benchmark in opened["benchmarks"]:
+        del benchmark["kind"]  # the one key that has been added since
+    assert opened == stored
 
 
 def test_keys_that_a_program_added_to_a_result_are_kept(tmp_path):

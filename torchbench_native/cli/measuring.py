@@ -16,7 +16,7 @@ from torchbench_native.options import (
     GROUPS,
     MODEL_GROUPS,
     AnyGroup,
-    Group,
+    Options,
     StoppingOptions,
     options_in,
 )
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _REDRAW_SECONDS = 0.2
 
 
-def add_options(parser: Parser, command: str, *groups: type[Group], **words: object) -> None:
+def add_options(parser: Parser, command: str, *groups: type[Options], **words: object) -> None:
     """Of those groups, or of all. `words` fill the gaps in their help."""
     for each in options_in(*groups or GROUPS, command=command):
         help = each.help.format(default=each.default, **words).replace("%", "%%")
@@ -61,7 +61,7 @@ def _the_model(flags: argparse.Namespace) -> str:
     return str(given[0])
 
 
-def _values(flags: argparse.Namespace, *groups: type[Group]) -> dict[str, Any]:
+def _values(flags: argparse.Namespace, *groups: type[Options]) -> dict[str, Any]:
     values = {}
     for each in options_in(*groups, command=flags.command):
         given = getattr(flags, each.name)

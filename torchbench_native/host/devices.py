@@ -15,7 +15,7 @@ def is_accelerator(device: torch.device | str | None) -> bool:
     return device is not None and torch.device(device).type not in ("cpu", "meta")
 
 
-def _books(entry: str) -> dict[torch.device, int]:
+def _allocator_stat(entry: str) -> dict[torch.device, int]:
     """One entry for each accelerator. Empty unless this process has started them, from C++ too."""
     kind = torch.accelerator.current_accelerator()
     try:
@@ -30,20 +30,22 @@ def _books(entry: str) -> dict[torch.device, int]:
 
 
 def started() -> bool:
-    return any(_books("allocation.all.allocated").values())
+    return any(_allocator_stat("allocation.all.allocated").values())
 
 
 def held_bytes() -> int:
-    return sum(_books("allocated_bytes.all.current").values())
+    return sum(_allocator_stat("allocated_bytes.all.current").values())
 
 
 def in_use() -> list[torch.device]:
     """Those that hold tensors. Waiting for any other might start it, at hundreds of MB."""
-    return [device for device, count in _books("allocated_bytes.all.current").items() if count]
+    return [
+        device for device, count in _allocator_stat("allocated_bytes.all.current").items() if count
+    ]
 
 
 def random_state_kept() -> AbstractContextManager[object]:
-    indices = [device.index for device in _books("allocated_bytes.all.current")]
+    indices = [device.index for device in _allocator_stat("allocated_bytes.all.current")]
     kind = torch.accelerator.current_accelerator()
     if kind is None or not indices:
         return nullcontext()
@@ -64,7 +66,7 @@ class DeviceUseDetector:
         self._streams = {each: torch.accelerator.current_stream(each) for each in in_use()}
         for stream in self._streams.values():
             stream.synchronize()
-        self._allocations = _books("allocation.all.allocated")
+        self._allocations = _allocator_stat("allocation.all.allocated")
         self._busy: list[torch.device] = []
 
     def glance(self) -> None:
@@ -73,7 +75,7 @@ class DeviceUseDetector:
 
     def wait(self) -> list[torch.device]:
         """For the devices that were used, which it returns."""
-        counts, before = _books("allocation.all.allocated"), self._allocations
+        counts, before = _allocator_stat("allocation.all.allocated"), self._allocations
         used = [d for d, count in counts.items() if d in self._busy or count > before.get(d, 0)]
         for device in used:
             torch.accelerator.synchronize(device)

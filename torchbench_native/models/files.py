@@ -21,6 +21,7 @@ class FileFormat:
     title: str
     runtimes: tuple[str, ...]  # that can open it; the first is the default
     weights_only: bool = False
+    runs_code: bool = False  # so it needs --allow-pickle
     mapped: bool = False  # the loader maps the file, and weights are read when first used
     takes_device: bool = True  # some loaders take no notice of one
     form: str | None = None  # which form of `formats` it is, if others can be made from it

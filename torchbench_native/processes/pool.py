@@ -24,8 +24,9 @@ class ForkServer:
             if not self.worker.preload(self.specs, modules):
                 # Their imports started threads, so each child must import them for itself.
                 self.worker.close()
-                timeout, self.worker, self._stays_bare = self.worker.timeout, self._start(), True
-                self.worker.timeout = timeout
+                replacement = self._start()
+                replacement.timeout = self.worker.timeout
+                self.worker, self._stays_bare = replacement, True
         self.has_imported = True
         return self.worker
 

@@ -64,7 +64,7 @@ def host_models(descriptor: int, folder: str, stamps: dict[str, int]) -> NoRetur
         match request := message.request:
             case protocol.Start():
                 return start(request)
-            case protocol.Run():
+            case protocol.CallFunction():
                 return request.function()
         return hosts[0].ask(request, message.handle)
 

@@ -90,7 +90,7 @@ class Point(Struct):
         return str(self.origin.environment.get("time") or "")
 
 
-class History(Struct):
+class BenchmarkHistory(Struct):
     """One benchmark over several results, oldest first."""
 
     title: str
@@ -103,7 +103,7 @@ def _conditions(benchmark: Benchmark, origin: Origin) -> dict[str, object]:
     return {key: value for key, value in known.items() if key not in _NOT_CONDITIONS}
 
 
-def _history(title: str, points: list[Point]) -> History:
+def _history(title: str, points: list[Point]) -> BenchmarkHistory:
     if all(point.time for point in points):
         points.sort(key=lambda point: point.time)
     for earlier, point in pairwise(points):
@@ -118,10 +118,10 @@ def _history(title: str, points: list[Point]) -> History:
             errors.append(max(high - summary.p50, summary.p50 - low) / summary.p50)
     for index, ratio in steps([point.summary.p50 for point in judged], errors).items():
         judged[index].step = ratio
-    return History(title, points)
+    return BenchmarkHistory(title, points)
 
 
-def histories(whole: Result) -> list[History]:
+def histories(whole: Result) -> list[BenchmarkHistory]:
     """In the order of the results' own times, or as given where some have none."""
     groups = defaultdict(list)
     for each in whole.benchmarks:
@@ -133,7 +133,7 @@ def histories(whole: Result) -> list[History]:
     return [_history(f"{k[0]}, {k[1]}", found) for k, found in groups.items() if len(found) > 1]
 
 
-def present_first(whole: Result, found: Sequence[History]) -> tuple[Result, Result]:
+def present_first(whole: Result, found: Sequence[BenchmarkHistory]) -> tuple[Result, Result]:
     """All of it with the newest first, for a view with room for only some; and the newest alone."""
     ages = {id(p.origin): age for each in found for age, p in enumerate(reversed(each.points))}
     age_of = {each.name: ages.get(id(each.origin), 0) for each in whole.benchmarks}

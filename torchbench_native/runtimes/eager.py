@@ -20,7 +20,7 @@ FORMAT = FileFormat("python", "Python", ("python",), form="eager")
 class Eager(Runtime):
     """For what a factory built or the caller passed. It has no files."""
 
-    name = "python"
+    name, takes_mmap = "python", True  # for a checkpoint
     forms: tuple[Form, ...] = (Form("eager"),)
 
     def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:

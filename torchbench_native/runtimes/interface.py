@@ -73,6 +73,8 @@ class Runtime:
     package = "torch"  # which provides those
     forms: tuple[Form, ...] = ()
     reports_operators = True  # so that it can be counted and profiled
+    optimises_late = False  # it runs its optimised code only from its third call
+    takes_mmap = False
     with_source: Runtime | None = None  # one that can see the modules in the same file
 
     def recognise(self, file: UnknownFile) -> FileFormat | None:

@@ -33,7 +33,7 @@ class Lite(TorchScript):
 
     name, call, aliases = "lite", "torch::jit::_load_for_mobile", ("mobile",)
     forms = (Form("lite", "traced", ".ptl", _save), Form("flatbuffer", "traced", ".ff", _save))
-    with_source = TorchScript()
+    optimises_late, with_source = False, TorchScript()
 
     def recognise(self, file: UnknownFile) -> FileFormat | None:
         if "bytecode.pkl" in file.members:

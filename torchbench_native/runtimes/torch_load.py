@@ -15,7 +15,9 @@ _QUICKER = "Try --mmap, or safetensors."
 STATE_DICT = FileFormat(
     "state_dict", "state dict or checkpoint", ("torch_load",), weights_only=True, quicker=_QUICKER
 )
-PICKLED_MODULE = FileFormat("pickled_module", "pickled module", ("torch_load",), form="eager")
+PICKLED_MODULE = FileFormat(
+    "pickled_module", "pickled module", ("torch_load",), form="eager", runs_code=True
+)
 _LEGACY_SAVE = re.compile(rb"\x80.(\x95.{8})?\x8a\x0a\x6c\xfc", re.DOTALL)
 _PICKLE_HEAD_BYTES = 1 << 20
 

@@ -35,6 +35,7 @@ class TorchScript(Runtime):
     """It opens lite and flatbuffer files too."""
 
     name, call = "jit", "torch::jit::load"
+    optimises_late = True
     aliases: tuple[str, ...] = ("full", "torchscript")
     forms = (
         Form("traced", None, ".pt", _trace, tensors_only=True),

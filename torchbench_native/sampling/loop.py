@@ -20,11 +20,11 @@ def _rounds(history: History, rule: StoppingRule, progress: Progress, chance: Ra
             order.reverse()  # each order is followed by its reverse, which cancels a steady drift
         else:
             chance.shuffle(order)
-        for sampler in order:
-            if taken := rule.take_turn(sampler, history):
-                replicate.turns[sampler].append(typical_ns(sampler, taken))
-            if sampler is replicate.samplers[0]:
-                history.samples += len(taken)
+        taken = {sampler: rule.take_turn(sampler, history) for sampler in order}
+        for sampler, samples in taken.items():
+            if samples:
+                replicate.turns[sampler].append(typical_ns(sampler, samples))
+        history.samples += len(taken[replicate.samplers[0]])
         replicate.rounds += 1
         if progress:
             progress(rule.progress(history))
@@ -60,6 +60,7 @@ def sample(
             _rounds(history, rule, progress, chance or Random())
             more = rule.wants_replicate(history)
             if executor.new_instances or not more:
+                first_instances = first or not executor.new_instances
                 for sampler in samplers:
-                    sampler.finish(first=first or not executor.new_instances)
+                    sampler.finish(first_instances)
             after_replicate(replicate, not more)

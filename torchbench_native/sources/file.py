@@ -20,7 +20,7 @@ DEMO = Path(__file__).resolve().parent.parent / "samples" / "demo.pt"
 
 
 @dataclass(frozen=True)
-class File(Source):
+class FileSource(Source):
     """The runtime does the loading."""
 
     name: str
@@ -28,13 +28,13 @@ class File(Source):
     usual_runtime: Runtime
 
     @classmethod
-    def of(cls, file: ModelFile) -> File:
+    def of(cls, file: ModelFile) -> FileSource:
         runtime = registry.runtime_named(file.format.runtimes[0])
         assert runtime is not None
         return cls(file.name, file, runtime)
 
     @classmethod
-    def recognise(cls, model: object, options: SourceOptions) -> File | None:
+    def recognise(cls, model: object, options: SourceOptions) -> FileSource | None:
         if (path := text_of(model)) is None:
             return None
         file = recognition.model_file(path)

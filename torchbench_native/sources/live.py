@@ -10,7 +10,7 @@ from torchbench_native.models.files import ModelFile
 from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
 from torchbench_native.runtimes import export, torch_load, torchscript
 from torchbench_native.runtimes.interface import Loader, Runtime
-from torchbench_native.sources.file import File
+from torchbench_native.sources.file import FileSource
 from torchbench_native.sources.interface import Source
 from torchbench_native.syntax.inputs import Inputs
 
@@ -47,7 +47,7 @@ class Live(Source):
     def loader(self, runtime: Runtime, options: RuntimeOptions, work: WorkloadOptions) -> Loader:
         return Loader("", lambda: self.model)
 
-    def saved_in(self, folder: str) -> File:
+    def saved_in(self, folder: str) -> FileSource:
         """So that new processes can open it."""
         import torch
 
@@ -63,4 +63,4 @@ class Live(Source):
         else:
             _save(model, path)
             kind = torch_load.PICKLED_MODULE
-        return File.of(ModelFile(path, self.name, kind, os.path.getsize(path), True))
+        return FileSource.of(ModelFile(path, self.name, kind, os.path.getsize(path), True))

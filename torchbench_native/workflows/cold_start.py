@@ -53,8 +53,8 @@ def _result(builder: BenchmarkBuilder, sampler: ColdSampler, read_limit_ns: int 
     notices = builder.notices(first, benchmark) + eviction_notices(sampler)
     present = [p for p in (*COLD_PHASES, "wall") if starts and p in starts[0].cold.nanoseconds]
     benchmark.series = [series_of(sampler, phase) for phase in ("cold_start", *present)]
-    if any(each.cold.steady for each in starts):
-        runs = [Run(index, samples=each.cold.steady) for index, each in enumerate(starts)]
+    if any(each.steady for each in starts):
+        runs = [Run(index, samples=each.steady) for index, each in enumerate(starts)]
         benchmark.series.append(Series("forward", "ns", runs))
     benchmark.settings = {"cold": True, **benchmark.settings}
     if read_limit_ns is not None:

@@ -20,7 +20,7 @@ from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.time_budget import MOST_ROUNDS, TimeBudget
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import ModelSpec, Observer
+from torchbench_native.spec import ModelSpec, ObserverSpec
 from torchbench_native.stats import intervals, order
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
 
@@ -39,7 +39,7 @@ def observed(spec: ModelSpec, command: str) -> ModelSpec:
         raise UsageError(cause, f"{advice} `run` times it whole.")
     if spec.work.inputs.turns > 1:
         raise UsageError(f"`{command}` takes one shape, not a range.", "Choose one size.")
-    return spec.changed(observer=Observer(_LAYERS, only_counts=command == "count"))
+    return spec.changed(observer=ObserverSpec(_LAYERS, only_counts=command == "count"))
 
 
 def count(spec: ModelSpec, options: StoppingOptions, pool: WorkerPool | None = None) -> Result:

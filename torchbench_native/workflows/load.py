@@ -77,6 +77,14 @@ def _notices(benchmark: Benchmark, spec: ModelSpec) -> Iterator[Notice]:
         yield Notice("not_io", f"{1 - share:.0%} of this load is not I/O.", advice)
 
 
+def _result(builder: BenchmarkBuilder, history: History, explanation: Metrics) -> Result:
+    instances = history.samplers_of(0)
+    benchmark = builder.benchmark(instances)
+    benchmark.metrics |= _metrics(instances, benchmark.series[0], explanation)
+    notices = [*builder.notices(instances, benchmark), *_notices(benchmark, builder.spec)]
+    return builder.result(instances, [benchmark], notices)
+
+
 def load(
     spec: ModelSpec,
     options: StoppingOptions,
@@ -91,25 +99,21 @@ def load(
     spec, file = spec.changed(workload=LOAD), spec.source.weights
     is_spent = functools.partial(_has_grown_too_much, file.size if file else 0)
     rule = FixedCount([options.iterations], block_ns=_BLOCK_NS, is_spent=is_spent)
-    explanation: Metrics = {}
-
-    def announce(replicate: Replicate) -> None:
-        if replicate is history.replicates[0]:
-            on_start()
-
-    def explain(replicate: Replicate, last: bool) -> None:
-        if last and history.samples:
-            explanation.update(replicate.samplers[0].ask(protocol.ExplainLoad()))
-
-    def result() -> Result:
-        instances = history.samplers_of(0)
-        benchmark = builder.benchmark(instances)
-        benchmark.metrics |= _metrics(instances, benchmark.series[0], explanation)
-        notices = [*builder.notices(instances, benchmark), *_notices(benchmark, spec)]
-        return builder.result(instances, [benchmark], notices)
-
     with (pool or WorkerPool()).bare(spec, options.timeout) as worker:
-        history, builder = History(Fresh(spec, worker)), BenchmarkBuilder(spec)
-        with keeping_partial(result):
+        history, builder, explanation = (
+            History(Fresh(spec, worker)),
+            BenchmarkBuilder(spec),
+            Metrics(),
+        )
+
+        def announce(replicate: Replicate) -> None:
+            if replicate is history.replicates[0]:
+                on_start()
+
+        def explain(replicate: Replicate, last: bool) -> None:
+            if last and history.samples:
+                explanation.update(replicate.samplers[0].ask(protocol.ExplainLoad()))
+
+        with keeping_partial(lambda: _result(builder, history, explanation)):
             sample(history, rule, WarmUp(0), options.progress, announce, explain)
-    return result()
+    return _result(builder, history, explanation)

@@ -101,7 +101,7 @@ def replicas(
     with (pool or WorkerPool(most_idle=0)).fork_server([spec], timeout) as server:
         builder, child = BenchmarkBuilder(spec), server.ready().spawn()
         child.start(spec)
-        logs = child.asker(spec.name)(protocol.Run(job))
+        logs = child.asker(spec.name)(protocol.CallFunction(job))
     result = _result(builder, logs, job)
     result.notices += notices
     return result

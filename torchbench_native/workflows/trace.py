@@ -10,7 +10,7 @@ from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.results.model import Result
 from torchbench_native.sources.mmengine_config import Config
-from torchbench_native.spec import ModelSpec, Observer
+from torchbench_native.spec import ModelSpec, ObserverSpec
 from torchbench_native.text import storable
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder
 
@@ -43,11 +43,11 @@ def trace(
         if options.progress:  # one more than the steps, for writing the file
             options.progress(sum(each.progress for each in samplers) / (tracing.steps + 1))
 
-    spec = spec.changed(observer=Observer(_TRACER, trace=tracing))
+    spec = spec.changed(observer=ObserverSpec(_TRACER, trace=tracing))
     with executor_for([spec], options, pool) as executor:
         builder, executor.meanwhile = BenchmarkBuilder(spec), show_progress
         with executor.replicate() as samplers:
-            tables = samplers[0].ask(protocol.Trace())
+            tables = samplers[0].ask(protocol.RunTrace())
             samplers[0].finish(first=False)
     benchmark = builder.without_samples(samplers, "trace").with_tables(tables)
     return builder.result(samplers, [benchmark], samplers[0].opened.notices + tables.notices)

@@ -1,7 +1,9 @@
 import concurrent.futures
 import copy
+import gc
 import inspect
 import time
+import weakref
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ from simulation import codes
 from torch import nn
 from torch.jit._freeze import freeze
 
-from torchbench_native import Profiler, UsageError, compare, profile, read, write
+from torchbench_native import Profiler, UsageError, compare, count, profile, read, write
 from torchbench_native.host.analysis import memory
 from torchbench_native.host.analysis.limits import Limits
 from torchbench_native.host.analysis.times import Times
@@ -304,3 +306,16 @@ def test_changes_add_up_to_the_difference():
     assert changes["1"].baseline_ns is None and changes["1"].clear
     old, new = (benchmark.layers[0].total_ns for benchmark in result.benchmarks)
     assert sum(each.difference_ns for each in changes.values()) == pytest.approx(new - old)
+
+
+@pytest.mark.parametrize("observe", [count, lambda *args: profile(*args, iterations=2, warmup=1)])
+def test_the_model_is_freed_without_a_garbage_collection(observe):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4))
+    weight = weakref.ref(model[0].weight)
+    gc.disable()
+    try:
+        observe(model, torch.ones(1, 4))
+        del model
+        assert weight() is None
+    finally:
+        gc.enable()

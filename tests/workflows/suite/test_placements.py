@@ -1,7 +1,3 @@
-import pytest
-
-from torchbench_native import UsageError
-from torchbench_native.processes.placement import share_cores, share_out
 from torchbench_native.results.cases import Case
 from torchbench_native.workflows.suite.placements import Resources, place_ranks
 from torchbench_native.workflows.suite.tasks import Group, Task
@@ -13,28 +9,6 @@ GPUS = [("uuid-a", "0"), ("uuid-b", "1")]
 
 def needs_a_host(placements, **settings):
     return placements.needs_a_host(Group([Task("", Case("m", "run", **settings), "", None)], ""))
-
-
-@pytest.mark.parametrize(
-    ("allowed", "shares"),
-    [
-        (["abcd", "abcd"], ["ab", "cd"]),
-        (["abcde", "abcde"], ["ab", "cd"]),
-        (["ab", "cd"], ["ab", "cd"]),
-        (["ab", "b"], ["a", "b"]),
-        (["a", "a"], ["a", ""]),
-    ],
-)
-def test_nothing_is_given_twice(allowed, shares):
-    assert ["".join(each) for each in share_out(allowed)] == shares
-
-
-def test_hyperthreads_stay_together_while_they_can():
-    assert share_cores([CORES] * 2, "rank") == ([[0, 1, 4, 5], [2, 3, 6, 7]], [])
-    cores, (notice,) = share_cores([CORES] * 8, "rank")
-    assert (cores, notice.code) == ([[cpu] for cpu in range(8)], "shared_cores")
-    with pytest.raises(UsageError, match="9 ranks cannot each have their own of 8 cores"):
-        share_cores([CORES] * 9, "rank")
 
 
 def test_containers_on_one_kernel_share_its_cores():

@@ -114,7 +114,8 @@ class Converter(Observer):
         calls, began = self.calls, time.monotonic_ns()
         calls.call_once(calls.feed.turns[0])
         first_call_ns = time.monotonic_ns() - began + calls.converting_ns
-        calls.call_once(calls.feed.turns[0])  # TorchScript runs optimised code from its third call
+        if self.spec.runtime.optimises_late:
+            calls.call_once(calls.feed.turns[0])
         found = []
         for turn in calls.feed.turns:
             numbers = outputs.numbers_in(outputs.tensors_in(calls.call_once(turn)))

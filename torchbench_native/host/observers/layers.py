@@ -20,6 +20,7 @@ from torchbench_native.host.analysis.observation import Observation, make_record
 from torchbench_native.host.analysis.outline import Outline
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.observers.interface import Observer
+from torchbench_native.host.workloads.forward import Forward
 from torchbench_native.models import diagnosis, torch_private, trees
 from torchbench_native.spec import ModelSpec
 
@@ -36,6 +37,23 @@ class _Observed(Instance):
             return self.calls.record(request)
 
 
+def _protector(calls: Forward) -> Callable[[torch.Tensor], None]:
+    """Saves the weights that share memory with a tensor, before that is written to."""
+
+    @functools.cache
+    def by_memory() -> dict[int, list[torch.Tensor]]:
+        found: dict[int, list[torch.Tensor]] = {}
+        for weight in filter(trees.is_dense, calls.model.tensors):
+            found.setdefault(id(memory_of(weight)), []).append(weight)
+        return found
+
+    def protect(written: torch.Tensor) -> None:
+        for weight in by_memory().get(id(memory_of(written)), ()):
+            calls.protect(weight)
+
+    return protect
+
+
 class Layers(Observer):
     """Its own samples are of plain calls. OpenObserved gives instances whose layers are timed."""
 
@@ -50,7 +68,6 @@ class Layers(Observer):
         elif spec.only_counts:
             loaded.model = torch_private.uncompiled(loaded.model)
         super().__init__(spec, context, loaded)
-        self.calls.before_each_call = self._note_new_inputs
         self._observed_call = core.python_call(core.observed(0, self.calls.step()))
         self._recorders: dict[str, core.LayerRecorder] = {}
 
@@ -86,25 +103,17 @@ class Layers(Observer):
         if core.listening():
             self._observation.counter.data.add(trees.tensors(self.calls.fed))
 
-    @functools.cached_property
-    def _weights_by_memory(self) -> dict[int, list[torch.Tensor]]:
-        found: dict[int, list[torch.Tensor]] = {}
-        for weight in filter(trees.is_dense, self.calls.model.tensors):
-            found.setdefault(id(memory_of(weight)), []).append(weight)
-        return found
-
-    def _protect(self, written: torch.Tensor) -> None:
-        for weight in self._weights_by_memory.get(id(memory_of(written)), ()):
-            self.calls.protect(weight)
-
     def _count_call(self) -> bool:
         device, inputs = self.calls.feed.device, trees.tensors(self.calls.fed)
         observation = self._observation = self._observe()
         recorder = self._recorders["counts"] = make_recorder(observation.outline, False, device)
         with contextlib.ExitStack() as stack:
+            # Left in place, it would keep the model alive until the next garbage collection.
+            self.calls.before_each_call = self._note_new_inputs
+            stack.callback(setattr, self.calls, "before_each_call", None)
             if self.spec.only_counts:
                 stack.enter_context(torch_private.running_eagerly())
-                observation.listen(recorder, inputs, before_write=self._protect)
+                observation.listen(recorder, inputs, before_write=_protector(self.calls))
             else:
                 observation.listen(recorder, inputs, stack.enter_context(gauge_for(device)))
             stack.enter_context(self._under(recorder, observation.outline))

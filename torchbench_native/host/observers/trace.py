@@ -25,7 +25,7 @@ from torchbench_native.host.observers import batches
 from torchbench_native.host.observers.interface import Observer
 from torchbench_native.models import torch_private, trees
 from torchbench_native.models.input_values import Arguments, torch_dtype
-from torchbench_native.protocol import Findings, Finish, Request, Trace
+from torchbench_native.protocol import Findings, Finish, Request, RunTrace
 from torchbench_native.results.contents import Settings
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.tables import Tables
@@ -183,7 +183,7 @@ class Tracer(Observer):
 
     def answer(self, request: Request[Any]) -> object:
         match request:
-            case Trace():
+            case RunTrace():
                 return self._trace()
             case Finish():
                 settings: Settings = {"called_from": "Python", "inputs": self._last_batch}

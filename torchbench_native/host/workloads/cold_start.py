@@ -1,4 +1,4 @@
-"""One sample is all of a new process: here, its part from the format's imports to the last call."""
+"""One sample is all of a new process. This is its part from the format's imports on."""
 
 import sys
 import time
@@ -11,12 +11,17 @@ from torchbench_native.host import devices, opening
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.workloads.forward import Forward
 from torchbench_native.models.diagnosis import explained
-from torchbench_native.protocol import ColdPhases, Findings, FirstCalls, Record, Request
+from torchbench_native.protocol import (
+    ColdPhases,
+    Findings,
+    GetColdPhases,
+    OpenCalls,
+    Opened,
+    Request,
+)
 from torchbench_native.results.contents import Settings
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
-
-_STEADY_NS = 200_000_000
 
 
 class ColdStart(Instance):
@@ -36,18 +41,15 @@ class ColdStart(Instance):
         with explained(spec.source.file):
             core.record(load, context.buffer, 1, device=devices.load_timer(device))
         self._model = load.take_output()
-        self._phases = {"format_import": float(imported - start), "load": self._taken()[0]}
+        (load_ns,) = sample_buffer.read_samples(context.buffer)["elapsed"]
+        self._phases = {"format_import": float(imported - start), "load": load_ns}
         if devices.is_accelerator(device):
             self._phases["device_start"] = prepared - imported
         settings: Settings = {"runtime": spec.runtime.name, "loader": loader.call, "device": device}
         notices = loader.notices() + opening.first_load_notices(spec, known, was_started)
         self._findings = Findings(notices=notices, settings=settings)
 
-    def _taken(self) -> list[float]:
-        return sample_buffer.read_samples(self._context.buffer)["elapsed"]
-
-    def _calls(self, steady_calls: int) -> list[float]:
-        """Adds the forward phases, and returns the steady calls."""
+    def _open_calls(self) -> Opened | None:
         spec, phases, began = self._spec, self._phases, time.monotonic_ns()
         try:
             spec.require_runnable()
@@ -58,23 +60,19 @@ class ColdStart(Instance):
                 raise
             message = f"The cold start stops at the load: {error.cause}"
             self._findings.notices.insert(0, Notice("no_forward", message, error.advice))
-            return []
+            return None
         finally:
             phases["harness"] = time.monotonic_ns() - began
-        self._context.instances.append(calls)  # freeing it is no part of any phase
         phases["load"] += calls.converting_ns
         phases["harness"] -= calls.converting_ns
-        for phase in ("first_forward", "second_forward"):
-            calls.record(Record(1, 1, None))
-            phases[phase] = self._taken()[0]
-        calls.record(Record(steady_calls, 1, _STEADY_NS))
-        phases["steady"] = sum(steady := self._taken())
-        return steady
+        return self._context.add(calls)
 
     def answer(self, request: Request[Any]) -> object:
-        if not isinstance(request, FirstCalls):
-            return super().answer(request)
-        steady = self._calls(request.steady)
-        # How far the resident size has risen, at most, since the load began.
-        peak = self._resident and max(0, system.status_bytes("VmHWM") - self._resident)
-        return ColdPhases(self._phases, steady, peak, self._findings)
+        match request:
+            case OpenCalls():
+                return self._open_calls()
+            case GetColdPhases():
+                # How far the resident size has risen, at most, since the load began.
+                peak = self._resident and max(0, system.status_bytes("VmHWM") - self._resident)
+                return ColdPhases(self._phases, peak, self._findings)
+        return super().answer(request)

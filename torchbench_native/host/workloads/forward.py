@@ -24,6 +24,7 @@ from torchbench_native.spec import ModelSpec
 from torchbench_native.text import counted
 
 _THOROUGH_BLOCKS = 3
+_STORED = [each.name for each in options_in(*MODEL_GROUPS) if each.stored]
 
 
 class Forward(Instance):
@@ -120,7 +121,8 @@ class Forward(Instance):
 
     def _make_call(self) -> None:
         runner = self.model.runner
-        plain = type(self).step is Forward.step and not self.spec.work.train
+        has_own_step = type(self).step is not Forward.step  # which only Python can run
+        plain = not has_own_step and not self.spec.work.train
         self._native = runner is not None and plain
         self.call = runner.calls() if runner and plain else core.python_call(self.step())
 
@@ -137,7 +139,7 @@ class Forward(Instance):
         spec, first = self.spec, self.feed.turns[0]
         leading = next((each.shape for each in trees.tensors(first) if not each.is_nested), ())
         batch = leading[0] if len(leading) > 1 and len(self.feed.turns) == 1 else None
-        stored = {e.name: spec.option_values[e.name] for e in options_in(*MODEL_GROUPS) if e.stored}
+        stored = {name: spec.option_values[name] for name in _STORED}
         return {
             "runtime": spec.runtime.name,
             "called_from": "C++" if self._native else "Python",

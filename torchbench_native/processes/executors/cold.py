@@ -9,19 +9,20 @@ from torchbench_native import system
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.sampler import Sampler, Samples
 from torchbench_native.processes.worker import Worker
-from torchbench_native.protocol import ColdPhases, FirstCalls, Open, Opened
+from torchbench_native.protocol import ColdPhases, GetColdPhases, Open, OpenCalls, Opened
 from torchbench_native.results.model import UNTIL_FIRST_ANSWER
 from torchbench_native.spec import ModelSpec
 
-_STEADY_CALLS = 10
+_STEADY_CALLS, _STEADY_NS = 10, 0.2e9
 
 
 @dataclass
-class Start:
+class ColdSample:
     """One cold start. `cold` has every phase, from the interpreter's start to its exit."""
 
     opened: Opened
     cold: ColdPhases
+    steady: list[float]
     still_cached: float | None
 
 
@@ -31,7 +32,7 @@ class ColdSampler(Sampler):
     def __init__(self, spec: ModelSpec, worker: Worker, after_import: bool) -> None:
         Samples.__init__(self, Opened())  # it has no lasting instance to ask
         self.spec, self._worker, self._after_import = spec, worker, after_import
-        self.starts: list[Start] = []
+        self.starts: list[ColdSample] = []
 
     def take(self, count: int, warmup: bool = False, budget_ns: float | None = None) -> list[float]:
         return [self._start().cold.nanoseconds["cold_start"] for _ in range(count)]
@@ -39,7 +40,7 @@ class ColdSampler(Sampler):
     def finish(self, first: bool) -> None:
         """Each process has ended already."""
 
-    def _start(self) -> Start:
+    def _start(self) -> ColdSample:
         spec, file = self.spec, self.spec.source.weights
         still_cached = system.evict(file.path) if file else None
         began = time.monotonic_ns()  # one clock for every process on the machine
@@ -49,17 +50,23 @@ class ColdSampler(Sampler):
             child.end()
             return self._start()
         opened = child.asker(spec.name, f"Loading {spec.name}")(Open(spec))
-        calls = FirstCalls(0 if self._after_import else _STEADY_CALLS)
-        cold, ending = child.asker(spec.name)(calls, opened.handle), time.monotonic_ns()
+        ask, calls, steady = child.asker(spec.name), {}, []
+        if callable_model := ask(OpenCalls(), opened.handle):
+            sampler = Sampler(ask, self._worker.buffer, callable_model)
+            calls["first_forward"], calls["second_forward"] = sampler.take(2, warmup=True)
+            steady = sampler.take(0 if self._after_import else _STEADY_CALLS, budget_ns=_STEADY_NS)
+            calls["steady"] = sum(steady)
+        ending, cold = time.monotonic_ns(), ask(GetColdPhases(), opened.handle)
         child.end()
         phases, ended = cold.nanoseconds, time.monotonic_ns()
+        phases |= calls
         if not self._after_import:
             phases["interpreter"] = stamps["started"] - began
             phases["import"] = stamps["torch_imported"] - stamps["started"]
             phases["harness"] += ready - stamps["torch_imported"]
         phases["cold_start"] = sum(phases.get(phase, 0) for phase in UNTIL_FIRST_ANSWER)
         phases |= {"exit": ended - ending, "wall": ended - began}
-        self.starts.append(Start(opened, cold, still_cached))
+        self.starts.append(ColdSample(opened, cold, steady, still_cached))
         return self.starts[-1]
 
 

@@ -52,7 +52,7 @@ def _verdict(comparison: Comparison) -> Statement:
 def _measurement(benchmark: Benchmark) -> Statement:
     details = [f"Incomplete: {benchmark.error}"] if benchmark.error else []
     counts, series = benchmark.counts, benchmark.headline
-    if series is None and counts is not None:
+    if benchmark.kind == "count" and counts is not None:
         macs = f"{'at least ' if counts.uncounted else ''}{scaled(counts.macs, 'MACs')}"
         return Statement(benchmark.name, macs, f"{counts}, in one call", details)
     if series is None:
@@ -67,10 +67,10 @@ def _measurement(benchmark: Benchmark) -> Statement:
     details += [str(info)] if info else []
     write = series.writer(summary.p50)
     phase = _PHASES.get(series.phase, series.phase)
-    if series is not benchmark.series[0]:
+    if benchmark.kind == "load" and series is not benchmark.series[0]:
         phase = "of the later loads"
         details.append(f"the first load took {write(series.runs[0].warmup[0])}")
-    if series.phase == "cold_start":
+    if benchmark.kind == "cold" and series.phase == "cold_start":
         details.append(f"the mean, which the phases add up to, is {write(summary.mean)}")
     if "overhead" in benchmark.metrics:
         details.append(f"profiling changed its time by {benchmark.metrics['overhead']:+.1%}")

@@ -22,7 +22,9 @@ def _overview(overview: Overview) -> list[Block]:
     return blocks + [Paragraph(remark, detail=True) for remark in overview.remarks[:_MOST]]
 
 
-def _measurements(result: Result, latest: Result, histories: list[combined.History]) -> list[Block]:
+def _measurements(
+    result: Result, latest: Result, histories: list[combined.BenchmarkHistory]
+) -> list[Block]:
     statements, _ = answer.statements(latest, _MOST)
     if len(latest.benchmarks) > 3:  # the table has these
         whole = (each for each in latest.benchmarks if each.series and not each.error)

@@ -13,7 +13,7 @@ _TAILS = {"p90": 90, "p99": 99}
 _TEXT_COLUMNS = ("", "benchmark", "phase")
 
 
-class Row:
+class SummaryRow:
     """One series of one benchmark, summarised once."""
 
     def __init__(self, benchmark: Benchmark, series: Series, phase: str = "") -> None:
@@ -30,14 +30,14 @@ class Row:
         return value
 
 
-def headlines(benchmarks: Iterable[Benchmark]) -> list[Row]:
-    return [Row(each, series) for each in benchmarks if (series := each.headline)]
+def headlines(benchmarks: Iterable[Benchmark]) -> list[SummaryRow]:
+    return [SummaryRow(each, series) for each in benchmarks if (series := each.headline)]
 
 
-def every_phase(benchmark: Benchmark) -> list[Row]:
-    rows = [Row(benchmark, series) for series in benchmark.series]
+def every_phase(benchmark: Benchmark) -> list[SummaryRow]:
+    rows = [SummaryRow(benchmark, series) for series in benchmark.series]
     if (headline := benchmark.headline) and headline is not benchmark.series[0]:
-        rows.insert(0, Row(benchmark, headline, "load, after the first"))
+        rows.insert(0, SummaryRow(benchmark, headline, "load, after the first"))
     return rows
 
 
@@ -45,8 +45,14 @@ def mean_of(series: Series | None) -> float:
     return summary.mean if series and (summary := series.summary) else 0.0
 
 
-def median_of(benchmark: Benchmark, phase: str) -> float | None:
-    series = benchmark.phase(phase)
+def times_plain_calls(benchmark: Benchmark) -> bool:
+    """True of `run`, and of any later workload that calls the model."""
+    return benchmark.kind not in ("load", "cold", "count", "profile")
+
+
+def median_of(benchmark: Benchmark, phase: str | None = None) -> float | None:
+    """By default, of its headline."""
+    series = benchmark.phase(phase) if phase else benchmark.headline
     return summary.p50 if series and (summary := series.summary) else None
 
 
@@ -71,7 +77,7 @@ def sparkline(samples: Sequence[float], summary: Summary, bins: int) -> str:
     return "".join(_BARS[-(-counts[index] * (len(_BARS) - 1) // tallest)] for index in range(bins))
 
 
-def _cell(row: Row, summary: Summary, title: str, missing: str) -> str:
+def _cell(row: SummaryRow, summary: Summary, title: str, missing: str) -> str:
     write, interval = row.series.writer(summary.p50), summary.interval
     cells: dict[str, Callable[[], str]] = {
         "": lambda: row.benchmark.name,
@@ -87,7 +93,7 @@ def _cell(row: Row, summary: Summary, title: str, missing: str) -> str:
     return missing if (value := row.figure(field)) is None else write(value)
 
 
-def table(rows: Iterable[Row], titles: Sequence[str], missing: str = "") -> Table:
+def table(rows: Iterable[SummaryRow], titles: Sequence[str], missing: str = "") -> Table:
     """Of the rows that have samples. Each is written in the unit that suits its median."""
     cells = [[_cell(row, row.summary, t, missing) for t in titles] for row in rows if row.summary]
     return Table(titles, cells, [i for i, title in enumerate(titles) if title not in _TEXT_COLUMNS])

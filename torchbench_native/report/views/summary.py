@@ -57,7 +57,7 @@ def _comparisons(result: Result) -> list[Block]:
     return blocks + [Section(layers.profile(each), _heading(each)) for each in narrowed]
 
 
-def _history(history: combined.History) -> Section:
+def _history(history: combined.BenchmarkHistory) -> Section:
     write, rows = history.points[0].series.writer(history.points[0].summary.p50), []
     for point in history.points:
         bounds = span(*point.summary.interval, write) if point.summary.interval else ""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torchbench_native.report.document import Block, Paragraph, Table, details
 from torchbench_native.report.views.statistics import (
-    Row,
+    SummaryRow,
     mean_of,
     median_of,
     sparkline,
@@ -140,7 +140,7 @@ def _shapes(benchmark: Benchmark, write: Writer) -> Table:
 
 
 def calls(benchmark: Benchmark) -> list[Block]:
-    row = Row(benchmark, series := benchmark.series[0])
+    row = SummaryRow(benchmark, series := benchmark.series[0])
     summary, first_run = row.summary, series.runs[0]
     assert summary is not None
     write = time_writer(summary.p50)
@@ -167,7 +167,7 @@ def calls(benchmark: Benchmark) -> list[Block]:
 def logs(benchmarks: Sequence[Benchmark]) -> list[Block]:
     """In each key's own unit."""
     rows, remarks = [], list[Block]()
-    for row in (Row(each, each.series[0]) for each in benchmarks):
+    for row in (SummaryRow(each, each.series[0]) for each in benchmarks):
         given, name = row.series.observer or {}, row.benchmark.name
         if row.summary or "summary" in given:
             count = row.summary.n if row.summary else given.get("num_runs", "-")

@@ -17,13 +17,17 @@ class FixedCount(StoppingRule):
     block_ns: float | None = None  # a turn ends after this long, so that progress can be shown
     is_spent: Callable[[Sampler], bool] = lambda _sampler: False  # its process is to be replaced
 
+    def _left(self, history: History) -> int:
+        return sum(self.counts[: len(history.replicates)]) - history.samples
+
     def wants_round(self, history: History) -> bool:
-        replicate = history.current
-        self._left = sum(self.counts[: len(history.replicates)]) - history.samples
-        return self._left > 0 and not (replicate.rounds and self.is_spent(replicate.samplers[0]))
+        if self._left(history) == 0:
+            return False
+        return not history.current.rounds or not self.is_spent(history.current.samplers[0])
 
     def take_turn(self, sampler: Sampler, history: History) -> list[float]:
-        count = min(self._left, self.longest_turn or self._left)
+        left = self._left(history)
+        count = min(left, self.longest_turn or left)
         return sampler.take(count, budget_ns=self.block_ns)
 
     def wants_replicate(self, history: History) -> bool:

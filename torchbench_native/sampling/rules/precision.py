@@ -50,6 +50,7 @@ class Precision(StoppingRule):
         self._deadline, self._samples_before = elapsed + seconds, history.samples
 
     def wants_round(self, history: History) -> bool:
+        """A round is one block. If it is the first of a stretch, this sets that stretch's end."""
         if history.current.rounds:
             taken, elapsed = history.samples - self._samples_before, history.elapsed()
             if taken < self._least or (elapsed < self._deadline and taken < _MOST_IN_A_STRETCH):

@@ -16,7 +16,7 @@ from torchbench_native.results.cases import Conversion
 from torchbench_native.results.model import Run, Series
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.interface import Form
-from torchbench_native.spec import LOAD, ModelSpec, Observer, make_spec
+from torchbench_native.spec import LOAD, ModelSpec, ObserverSpec, make_spec
 from torchbench_native.syntax.inputs import Inputs
 from torchbench_native.workflows import benchmarks, inspection
 from torchbench_native.workflows.compare import agreement
@@ -24,7 +24,7 @@ from torchbench_native.workflows.formats.build_folder import BuildFolder
 from torchbench_native.workflows.formats.forms import EXTRAS, all_forms, with_their_sources
 
 _LOADS, _LOADS_NS = 4, 0.1e9
-_CONVERTER = Observer("torchbench_native.host.observers.conversion:Converter")
+_CONVERTER = ObserverSpec("torchbench_native.host.observers.conversion:Converter")
 _SHARED_OPTIONS = ("device", "threads", "seed", "imports", "libraries", "python", "search_path")
 Family = Sequence[str]  # the extras that some forms have in common
 

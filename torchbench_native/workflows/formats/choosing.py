@@ -11,7 +11,7 @@ from typing import Any
 
 from torchbench_native.errors import BenchmarkError, ModelError, UsageError
 from torchbench_native.models.diagnosis import gist
-from torchbench_native.options import FormatsOptions, StoppingOptions
+from torchbench_native.options import ExecutorOptions, FormatsOptions, StoppingOptions
 from torchbench_native.processes.executors.cold import Cold
 from torchbench_native.processes.executors.forked import Forked
 from torchbench_native.processes.pool import WorkerPool
@@ -160,7 +160,9 @@ def compare_formats(
     only, also = chosen(asked.only, all_forms(), "--only"), chosen(asked.also, EXTRAS, "--also")
     asked, keep = dataclasses.replace(asked, only=only, also=also), asked.keep
     _check(spec, options, asked.tolerance)
-    spec, *_ = (spec.changed(threads=count) for count in threads)  # which checks each count
+    for count in threads:
+        ExecutorOptions(threads=count)  # refuses a bad count before anything is built
+    spec = spec.changed(threads=threads[0])
     with contextlib.ExitStack() as undo:
         scratch = undo.enter_context(tempfile.TemporaryDirectory(prefix="torchbench-formats-"))
         folder = undo.enter_context(BuildFolder(keep or scratch, lasts=bool(keep)))

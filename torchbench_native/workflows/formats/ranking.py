@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from torchbench_native.results.cases import Conversion
 from torchbench_native.results.model import Benchmark
+from torchbench_native.stats.order import median
 from torchbench_native.stats.ratios import paired_ratio
 from torchbench_native.stats.ties import tied
 
@@ -47,7 +48,7 @@ def rank_cold(timed: Sequence[Benchmark]) -> None:
     """Follows rank_steady."""
     starts = {each.name: _samples(each, "after_import") for each in timed}
     for each in timed:
-        _facts(each).cold_ns = statistics.median(starts[each.name])
+        _facts(each).cold_ns = median(starts[each.name])
     quickest = min(timed, key=lambda each: _facts(each).cold_ns or 0)
     _facts(quickest).best_for.insert(0, "cold start")
     edge = max(*starts[quickest.name], _COLD_RESOLUTION * (_facts(quickest).cold_ns or 0))
@@ -57,10 +58,10 @@ def rank_cold(timed: Sequence[Benchmark]) -> None:
     fastest = next(each for each in timed if "steady state" in _facts(each).best_for)
     distinct = "steady state" not in _facts(quickest).tied_for
     if fastest is not quickest and distinct and "cold start" not in _facts(fastest).tied_for:
-        call = statistics.median(timed[0].series[0].samples)
+        call = median(timed[0].series[0].samples)
 
         def costs(each: Benchmark) -> list[float]:
-            second, facts = statistics.median(_samples(each, "second_forward")), _facts(each)
+            second, facts = median(_samples(each, "second_forward")), _facts(each)
             return [facts.cold_ns or 0, second, call * (facts.time_ratio or 0)]
 
         _facts(fastest).overtakes_after = calls_to_overtake(costs(fastest), costs(quickest))

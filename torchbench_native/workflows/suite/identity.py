@@ -20,8 +20,11 @@ _SETTINGS = (
     *("seed", "mmap", "allow_pickle", "allocator", "imports", "libraries", "search_path", "job"),
     "tracing",
 )
-_OTHERWISE = ("checkpoint", "python", "fail_if_slower")  # by content, by relative path, not at all
+# Paths differ between hosts, so those two count by content and by relative path. A gate is applied
+# again on resuming.
+_OTHERWISE = ("checkpoint", "python", "fail_if_slower")
 _FIXED = {"carriers": (), "job": "time", "tracing": None}  # the same for every case
+_OPTIONS = options_in(*MODEL_GROUPS, StoppingOptions)
 
 
 def _local_code(path: Path, home: Path, found: dict[Path, None]) -> None:
@@ -74,7 +77,7 @@ class Identities:
         known = (*_EFFORT, *_SETTINGS, *_OTHERWISE)
         given = [
             (each.name, values[each.name])
-            for each in options_in(*MODEL_GROUPS, StoppingOptions)
+            for each in _OPTIONS
             if each.name not in known and values.get(each.name, each.default) != each.default
         ]
         python = process.python and os.path.relpath(process.python, folder)

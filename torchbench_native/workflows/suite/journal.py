@@ -21,7 +21,7 @@ _RUN_FORMAT = "%Y%m%dT%H%M%S-%f"
 _FINISHED = b'"finished"\n'
 
 
-class Record(msgspec.Struct):
+class FinishedGroup(msgspec.Struct):
     """One line: a group's key, and its result."""
 
     key: str
@@ -69,7 +69,7 @@ class Journal(contextlib.ExitStack):
         contents = [path.read_bytes() for path in own]
         return any(contents) and not any(each.endswith(_FINISHED) for each in contents)
 
-    def read(self, run: str) -> dict[str, Record]:
+    def read(self, run: str) -> dict[str, FinishedGroup]:
         records = {}
         for path in (path for path, its_run in self._files().items() if its_run == run):
             if _in_use(path):
@@ -78,7 +78,7 @@ class Journal(contextlib.ExitStack):
             with path.open("rb") as lines:
                 for line in lines:
                     with contextlib.suppress(ValueError, msgspec.DecodeError):  # cut by a kill
-                        record = msgspec.json.decode(line, type=Record)
+                        record = msgspec.json.decode(line, type=FinishedGroup)
                         records[record.key] = record
         return records
 
@@ -97,7 +97,7 @@ class Journal(contextlib.ExitStack):
         self._stream.write(line)
         system.write_to_disk(self._stream)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: FinishedGroup) -> None:
         self._append(msgspec.json.encode(record) + b"\n")
 
     def finish(self) -> None:

@@ -110,8 +110,8 @@ def _results(tasks: Sequence[Task], pool: WorkerPool) -> list[Result]:
         own.comparisons.append(verdicts.compare_apart(pair, environments, task.options))
         message = f"{task.name} fails in one process with its baseline, "
         message += "so they were measured apart."
-        # The result and its one case share this list.
-        own.notices.append(Notice("unpaired", message, "Together they may lack memory."))
+        assert pair[1].case is not None
+        pair[1].case.notices.append(Notice("unpaired", message, "Together they may lack memory."))
     return list(apart.values())
 
 

@@ -20,7 +20,7 @@ from torchbench_native.text import storable
 from torchbench_native.workflows.compare import verdicts
 from torchbench_native.workflows.suite import journal
 from torchbench_native.workflows.suite.file import read_suite
-from torchbench_native.workflows.suite.journal import Journal, Record
+from torchbench_native.workflows.suite.journal import FinishedGroup, Journal
 from torchbench_native.workflows.suite.measuring import measure_group
 from torchbench_native.workflows.suite.merging import Baseline, merge
 from torchbench_native.workflows.suite.placements import Placement, place_ranks, resources_of
@@ -51,7 +51,7 @@ class _Run:
 
     def __init__(self, request: SuiteRequest, ranks: Ranks, saved: Journal) -> None:
         self.request, self.ranks, self.journal = request, ranks, saved
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, FinishedGroup] = {}
         self.baseline: Baseline | None = None
         self.next_save = 0.0
         self.tasks: list[Task] = []
@@ -115,13 +115,13 @@ class _Run:
         self.lines = ProgressLines(len(self.tasks), len(self.tasks) - count, self.request.tell)
         return [group for group in self.groups if group.key not in finished]
 
-    def _keep(self, record: Record) -> None:
+    def _keep(self, record: FinishedGroup) -> None:
         self.journal.add(record)
         self.records[record.key] = record
 
     def collect(self) -> None:
         for message in self.ranks.received():
-            self._keep(msgspec.json.decode(message, type=Record))
+            self._keep(msgspec.json.decode(message, type=FinishedGroup))
 
     def _save(self) -> None:
         if self.request.save and (began := time.monotonic()) >= self.next_save:
@@ -149,10 +149,10 @@ class _Run:
                     while (index := ranks.draw(f"{stage}/{owner}")) < len(queue):
                         group = queue[index]
                         result = measure_group(group.tasks, pool, cores=place.cores, **where)
-                        self._finish(Record(group.key, result))
+                        self._finish(FinishedGroup(group.key, result))
         ranks.gather(None, self.collect)
 
-    def _finish(self, record: Record) -> None:
+    def _finish(self, record: FinishedGroup) -> None:
         self._keep(record)
         if self.ranks.rank:
             self.ranks.send(msgspec.json.encode(record))

@@ -6,7 +6,7 @@ from torchbench_native.report.document import Section, chart_section
 from torchbench_native.report.views.charts.axes import Axis, Unit
 from torchbench_native.report.views.statistics import mean_of
 from torchbench_native.report.views.timings import cold_label
-from torchbench_native.results.combined import History
+from torchbench_native.results.combined import BenchmarkHistory
 from torchbench_native.results.layers import LayerChange
 from torchbench_native.results.model import COLD_PHASES, UNTIL_FIRST_ANSWER, Benchmark, Comparison
 from torchbench_native.text import counted, duration, span, time_writer
@@ -82,7 +82,7 @@ def changes(comparison: Comparison) -> Section:
     return chart_section("changes", chart, "What changed", name, caption)
 
 
-def history(found: History) -> Section:
+def history(found: BenchmarkHistory) -> Section:
     points = found.points
     ends = [end for p in points for end in (p.summary.p50, *(p.summary.interval or ()))]
     first = points[0]

@@ -7,7 +7,7 @@ import numpy
 
 from torchbench_native.report.document import Chart, Paragraph, Section
 from torchbench_native.report.views.charts.axes import Axis, Unit
-from torchbench_native.report.views.statistics import Row, uncertainty
+from torchbench_native.report.views.statistics import SummaryRow, uncertainty
 from torchbench_native.stats.summary import Summary
 from torchbench_native.text import Writer, counted, span
 
@@ -41,7 +41,7 @@ def _histogram(values: Any, axis: Axis, write: Writer) -> list[dict[str, Any]]:
     ]
 
 
-def _distribution(members: Sequence[Row]) -> Chart:
+def _distribution(members: Sequence[SummaryRow]) -> Chart:
     """Histograms over one axis."""
     known = [(row.benchmark.name, row.series, row.summary) for row in members if row.summary]
     summaries = [summary for _, _, summary in known]
@@ -77,7 +77,7 @@ def _thinned(indices: Any, values: Any) -> Any:
     return numpy.concatenate([indices[:: -(-len(indices) // _MOST_DOTS)], slowest])
 
 
-def _timeline(row: Row, named: bool) -> Chart:
+def _timeline(row: SummaryRow, named: bool) -> Chart:
     """Every process's warm-up and then its samples, in the order in which they were taken."""
     series, summary = row.series, row.summary
     assert summary is not None
@@ -123,9 +123,9 @@ def _timeline(row: Row, named: bool) -> Chart:
     return Chart("timeline", chart)
 
 
-def sections(rows: Sequence[Row], named: bool) -> list[Section]:
+def sections(rows: Sequence[SummaryRow], named: bool) -> list[Section]:
     """Measurements of the same kind share an axis; a log's keys have nothing in common."""
-    groups: dict[object, list[Row]] = {}
+    groups: dict[object, list[SummaryRow]] = {}
     for row in rows:
         own = row.series.observer and (row.benchmark.origin or row.benchmark).name
         groups.setdefault((row.series.phase, row.series.true_unit, own), []).append(row)

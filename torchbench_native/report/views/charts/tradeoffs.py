@@ -8,7 +8,7 @@ from typing import Any
 from torchbench_native.report.document import Section, chart_section
 from torchbench_native.report.palette import OTHER, SERIES
 from torchbench_native.report.views.charts.axes import Axis, Unit
-from torchbench_native.report.views.statistics import median_of
+from torchbench_native.report.views.statistics import median_of, times_plain_calls
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.text import counted, duration, figure
 
@@ -73,7 +73,7 @@ def _curve(name: str, cases: Sequence[Benchmark]) -> Section | None:
     for (label, own), colour in zip(members.items(), itertools.cycle(SERIES), strict=False):
         for each in own:
             place = each.case.sweep.place if each.case and each.case.sweep else ""
-            rate, call = each.items_per_second or 0, duration(median_of(each, "forward") or 0)
+            rate, call = each.items_per_second or 0, duration(median_of(each) or 0)
             x, y = across.at(getattr(each.case, setting)), up.at(rate)
             mark = _MARKS.get(place, "")
             tip = f"{each.name}\n{figure(rate)} items/s, {call} a call\n{place}".strip()
@@ -91,8 +91,11 @@ def _curve(name: str, cases: Sequence[Benchmark]) -> Section | None:
 def of_cases(result: Result) -> list[Section]:
     groups: dict[str, list[Benchmark]] = {}
     for each in result.benchmarks:
-        if (case := each.case) and case.measure == "run" and each.items_per_second:
-            name = ", ".join(filter(None, (case.model, case.input, case.dtype, case.device)))
+        if (case := each.case) and times_plain_calls(each) and each.items_per_second:
+            workload = None if each.kind == "run" else each.kind
+            name = ", ".join(
+                filter(None, (case.model, workload, case.input, case.dtype, case.device))
+            )
             members = groups.setdefault(name, [])
             if not each.error and not each.origin:
                 members.append(each)

@@ -7,7 +7,7 @@ from typing import Any
 from torchbench_native.report.document import Statement
 from torchbench_native.report.views import answer
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
-from torchbench_native.report.views.statistics import median_of
+from torchbench_native.report.views.statistics import median_of, times_plain_calls
 from torchbench_native.results.cases import Case
 from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.text import counted, duration, figure, listed
@@ -31,7 +31,7 @@ def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
         "median": summary and summary.p50,
         "+/-": error,
         "p90": summary.p90 if summary and case.sweep and summary.supports(90) else None,
-        "items/s": each.items_per_second if summary and case.measure == "run" else None,
+        "items/s": each.items_per_second if summary and times_plain_calls(each) else None,
         "MACs": each.counts and each.counts.macs,
         "ratio": None,
         "verdict": None if place == "behind" else place,
@@ -60,7 +60,7 @@ def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
     if not placed["best"]:
         return Statement(subject, "none", "no setting is clearly within it", details)
     best, case = placed["best"][0]
-    rate, call = figure(best.items_per_second or 0, 3), duration(median_of(best, "forward") or 0, 3)
+    rate, call = figure(best.items_per_second or 0, 3), duration(median_of(best) or 0, 3)
     return Statement(subject, _setting(case), f"{rate} items/s, {call} a call", details)
 
 

@@ -6,13 +6,15 @@ from msgspec.structs import replace
 
 from torchbench_native.report.document import Statement
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
-from torchbench_native.report.views.statistics import Row
+from torchbench_native.report.views.statistics import SummaryRow
 from torchbench_native.results.cases import Replica
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, figure
 
 
-def _row(name: str, calls: Row, rate: float, replica: Replica | None = None) -> dict[str, Any]:
+def _row(
+    name: str, calls: SummaryRow, rate: float, replica: Replica | None = None
+) -> dict[str, Any]:
     row: dict[str, Any] = {"replica": name, "cores": None, "device": None}
     row |= {"median": calls.figure("p50"), "p90": calls.figure("p90"), "calls/s": rate, NOTE: None}
     if replica is not None:
@@ -27,11 +29,16 @@ def of_replicas(benchmark: Benchmark) -> Overview:
     found, series = benchmark.replication, benchmark.series[0]
     assert found is not None
     rows = [
-        _row(str(index), Row(benchmark, replace(series, runs=[run])), each.calls_per_second, each)
+        _row(
+            str(index),
+            SummaryRow(benchmark, replace(series, runs=[run])),
+            each.calls_per_second,
+            each,
+        )
         for index, (each, run) in enumerate(zip(found.replicas, series.runs, strict=True))
     ]
     if alone := benchmark.phase("forward_alone"):
-        rows.append(_row("one alone", Row(benchmark, alone), found.alone_calls_per_second))
+        rows.append(_row("one alone", SummaryRow(benchmark, alone), found.alone_calls_per_second))
     count, batch = len(found.replicas), benchmark.settings.get("batch_size") or 1
     rate, bounds = found.calls_per_second, "too few rounds for an interval"
     if found.scaling_interval:
