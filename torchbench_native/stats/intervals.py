@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Literal
 
-from torchbench_native.stats.order import median, stretch_medians
+from torchbench_native.stats.order import WORTH_NUMPY, median, stretch_medians
 
 Interval = tuple[float, float]
 Scope = Literal["processes", "samples"]
@@ -19,6 +19,11 @@ _PRIOR = 0.15
 
 def mean_and_stdev(values: Sequence[float]) -> tuple[float, float]:
     """The population's standard deviation."""
+    if len(values) >= WORTH_NUMPY:
+        import numpy
+
+        array = numpy.fromiter(values, float, len(values))
+        return float(array.mean()), float(array.std())
     mean = sum(values) / len(values)
     return mean, math.sqrt(sum([(value - mean) * (value - mean) for value in values]) / len(values))
 

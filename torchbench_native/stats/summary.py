@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from torchbench_native.stats.intervals import Interval, Scope, mean_and_stdev, median_interval
-from torchbench_native.stats.order import median, ordered, percentile
+from torchbench_native.stats.order import median_deviation, ordered, percentile
 
 _PERCENTILES = (0, 10, 50, 90, 99, 100)
 _SAMPLES_BEYOND_A_TAIL = 10
@@ -49,9 +49,10 @@ def summarize(runs: Sequence[Sequence[float]], wander: float = 0.0) -> Summary |
     if not runs:
         return None
     values = list(chain(*runs))
-    ascending, (mean, stdev) = ordered(values), mean_and_stdev(values)
+    ascending = ordered(values)
+    mean, stdev = mean_and_stdev(values)
     p0, p10, p50, p90, p99, p100 = (percentile(ascending, rank) for rank in _PERCENTILES)
-    deviation = median([abs(value - p50) for value in ascending])
+    deviation = median_deviation(ascending, p50)
     interval, scope = median_interval(runs, p50, values)
     error = max(p50 - interval[0], interval[1] - p50) / abs(p50) if interval and p50 else None
     if scope == "processes" and interval is not None:
