@@ -34,7 +34,9 @@ target_include_directories(libtorch SYSTEM INTERFACE ${recipe_includes})
 target_link_directories(libtorch INTERFACE ${recipe_libraries})
 target_link_libraries(libtorch INTERFACE torch_cpu c10)
 
-add_library(core STATIC csrc/core/event_counter.cpp)
+add_library(core STATIC csrc/core/event_counter.cpp csrc/core/reference.cpp)
+# As in recipe.py: every build must make the same code of the reference workload.
+set_source_files_properties(csrc/core/reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_include_directories(core PUBLIC csrc)
 
 add_library(runtimes STATIC csrc/runtime/runtimes.cpp
@@ -63,7 +65,7 @@ if(NOT LIBTORCH)
 endif()
 
 enable_testing()
-foreach(test timing_loop_test ledger_test event_timer_test)
+foreach(test timing_loop_test ledger_test reference_test event_timer_test)
   add_executable(${test} tests/cpp/${test}.cpp)
   target_link_libraries(${test} PRIVATE core)
   add_test(NAME ${test} COMMAND ${test})

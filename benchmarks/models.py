@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 import torch
@@ -61,3 +62,63 @@ def steps(folder: Path, count: int) -> Path:
     """Equal steps of about 1 us, so 103 against 100 is a slowdown that is known to be 3%."""
     script(_Steps(count)).save(folder / f"steps{count}.pt")
     return folder / f"steps{count}.pt"
+
+
+def _unit(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+
+class _SqueezeExcite(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        squeezed = 8 * math.ceil(width / 32)
+        self.gate = nn.Sequential(
+            *(nn.AdaptiveAvgPool2d(1), nn.Conv2d(width, squeezed, 1), nn.ReLU()),
+            *(nn.Conv2d(squeezed, width, 1), nn.Hardsigmoid()),
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x * self.gate(x)
+
+
+class _InvertedResidual(nn.Module):
+    def __init__(
+        self, inputs: int, size: int, width: int, outputs: int, excites: bool, stride: int
+    ) -> None:
+        super().__init__()
+        activation = nn.Hardswish if width >= 96 else nn.ReLU
+        layers = [] if width == inputs else [_unit(inputs, width, 1), activation(inplace=True)]
+        layers += [_unit(width, width, size, stride, groups=width), activation(inplace=True)]
+        layers += [_SqueezeExcite(width)] if excites else []
+        self.body = nn.Sequential(*layers, _unit(width, outputs, 1))
+        self.adds = stride == 1 and inputs == outputs
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + self.body(x) if self.adds else self.body(x)
+
+
+def eager_mobilenet_v3_small() -> nn.Module:
+    """The published architecture (Howard et al. 2019, table 2), with random weights."""
+    blocks = [
+        *[(16, 3, 16, 16, True, 2), (16, 3, 72, 24, False, 2), (24, 3, 88, 24, False, 1)],
+        *[(24, 5, 96, 40, True, 2), (40, 5, 240, 40, True, 1), (40, 5, 240, 40, True, 1)],
+        *[(40, 5, 120, 48, True, 1), (48, 5, 144, 48, True, 1), (48, 5, 288, 96, True, 2)],
+        *[(96, 5, 576, 96, True, 1), (96, 5, 576, 96, True, 1)],
+    ]
+    model = nn.Sequential(
+        *(_unit(3, 16, 3, 2), nn.Hardswish(inplace=True)),
+        *(_InvertedResidual(*block) for block in blocks),
+        *(_unit(96, 576, 1), nn.Hardswish(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        *(nn.Linear(576, 1024), nn.Hardswish(inplace=True), nn.Linear(1024, 1000)),
+    ).eval()
+    assert sum(parameter.numel() for parameter in model.parameters()) == 2_542_856
+    return model
+
+
+def minilm() -> nn.Module:
+    """all-MiniLM-L6-v2, with its published weights."""
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    return transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()

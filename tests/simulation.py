@@ -7,7 +7,7 @@ import struct
 from torchbench_native._native.sample_buffer import BUFFER_BYTES
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.sampler import Sampler
-from torchbench_native.protocol import Findings, Finish, Opened, Record, Usage
+from torchbench_native.protocol import Findings, Finish, Opened, OpenReference, Record, Usage
 from torchbench_native.spec import make_spec
 
 CLOCK_NS = 30
@@ -20,7 +20,8 @@ class SimulatedMachine(Executor):
         super().__init__([make_spec(print, chr(65 + index)) for index in range(len(models))])
         self.new_processes = self.new_instances = new_processes
         self.random = random.Random(seed)
-        self.models, self.noise, self.process_noise = models, noise, process_noise
+        self.noise, self.process_noise = noise, process_noise
+        self.models = [*models, constant(2e6)]  # the last is the reference workload
         self.now_ns, self.turns, self.other_cores = 0, [], 0
         self.threads = 1
         self._buffer, self._samplers = bytearray(BUFFER_BYTES), []
@@ -38,13 +39,15 @@ class SimulatedMachine(Executor):
                 Sampler(
                     self.ask, self._buffer, Opened(index, {"threads": self.threads}, {}, CLOCK_NS)
                 )
-                for index in range(len(self.models))
+                for index in range(len(self.specs))
             ]
         yield self._samplers
 
     def ask(self, request, handle):
         if isinstance(request, Record):
             return self.record(handle, request.count, request.batch, request.budget_ns)
+        if isinstance(request, OpenReference):
+            return Opened(-1, fingerprint="simulated")
         return Findings() if isinstance(request, Finish) else {}
 
     def record(self, handle, count, batch, budget_ns):

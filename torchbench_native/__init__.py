@@ -8,7 +8,7 @@ _NAMES_IN = {
     "api": "Variant benchmark benchmark_load compare compare_formats count load_weights profile "
     "run_suite trace",
     "compat.easycv": "benchmark_torch_function profile_time time_synchronized",
-    "errors": "BenchmarkError BuildError ModelError UsageError",
+    "errors": "BenchmarkError BuildError CheckError ModelError UsageError",
     "host.analysis.formulas": "register_formula",
     "profiler": "Profiler",
     "report.outputs": "write",
@@ -36,6 +36,7 @@ if TYPE_CHECKING:  # the same names, where `as` tells a type checker that they a
     from torchbench_native.compat.easycv import time_synchronized as time_synchronized
     from torchbench_native.errors import BenchmarkError as BenchmarkError
     from torchbench_native.errors import BuildError as BuildError
+    from torchbench_native.errors import CheckError as CheckError
     from torchbench_native.errors import ModelError as ModelError
     from torchbench_native.errors import UsageError as UsageError
     from torchbench_native.host.analysis.formulas import register_formula as register_formula

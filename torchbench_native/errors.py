@@ -44,3 +44,9 @@ class ModelError(BenchmarkError):
     """The model or its loader raised, crashed or hung."""
 
     exit_status = 3
+
+
+class CheckError(BenchmarkError, AssertionError):
+    """Result.check() found a slowdown or wrong outputs, or could not rule a slowdown out."""
+
+    exit_status = 1

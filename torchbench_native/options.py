@@ -21,6 +21,10 @@ _MODEL_COMMANDS = "load run compare count profile trace formats"
 _TIMING = "run compare profile formats"
 
 
+# Is given the share that is done, and the answer so far. It is called only between samples.
+Progress = Callable[[float, str], None]
+
+
 @dataclass(frozen=True)
 class Option:
     """What is known of one setting. One whose default is True or False is a switch."""
@@ -112,7 +116,7 @@ class WorkloadOptions(Options):
         "an argument: 1x3x224x224, ids=1x128:int64:0..30521, cat.jpg, ...; repeatable",
         metavar="SPEC", flag="input", gather=parse_inputs, only_for="calls")
     batch_size: int | None = option(None, "the first dimension of the inputs",
-        only_for="calls", swept_by=["run"], **_count(1, 1 << 24))
+        only_for="calls", swept_by=["run", "compare"], **_count(1, 1 << 24))
     train: bool = option(False, "forward plus backward, in train mode",
         "run compare count profile trace", only_for="calls")
     flush_l2: bool = option(False, "empty the accelerator's L2 cache before each call",
@@ -155,7 +159,8 @@ class StoppingOptions(Options):
         "run compare formats", unused_by=["profile"], **_count(1, MOST_PROCESSES))
     max_time: float | None = option(None,
         "stop timing after this long (default: {budget}, more for a slow model)",
-        _TIMING, **_SECONDS)
+        _TIMING, **_SECONDS, differs={"compare": {"help":
+            "stop timing after this long (default: {budget}, or 60 if a verdict is within reach)"}})
     precision: float = option(0.01,
         "stop once the interval is this narrow (default: {default:.0%})",
         "run compare formats", check=checks.share, **_PERCENT)
@@ -168,8 +173,7 @@ class StoppingOptions(Options):
     timeout: float | None = option(600.0,
         "give up on a load, call, build or trace that takes this long (default: {default:g})",
         **_SECONDS)
-    # Called with the share that is done, only while no sample is being taken.
-    progress: Callable[[float], None] | None = None
+    progress: Progress | None = None
     family: int = 1  # how many verdicts, here and elsewhere, share the 5% chance of an error
 
     def __post_init__(self) -> None:

@@ -148,6 +148,14 @@ class Start(Request[dict[str, int]]):
     instances: Sequence[str]  # one for each model that will take turns here
 
 
+class OpenedFiles(Request[set[str]]):
+    """The paths that Python code has opened, since this was first asked."""
+
+
+class Exit(Request[None]):
+    """Reply, and then end as a program does, with all of the interpreter's clean-up."""
+
+
 @dataclass
 class CallFunction(Request[Reply]):
     """Call a function there."""
@@ -163,6 +171,10 @@ class Open(Request[Opened]):
     """Make an instance of the spec's workload, or of its observer."""
 
     spec: ModelSpec
+
+
+class OpenReference(Request[Opened]):
+    """Make an instance of the reference workload. Its fingerprint is its name."""
 
 
 @dataclass
@@ -181,8 +193,8 @@ class Finish(Request[Findings]):
     first: bool
 
 
-class FirstOutput(Request[Outputs]):
-    """What the first call returned."""
+class GetOutput(Request[Outputs]):
+    """What the model returns for its first inputs, from the code that was timed."""
 
 
 # To one workload or observer.

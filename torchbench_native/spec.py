@@ -18,6 +18,7 @@ from torchbench_native.sources.file import FileSource
 from torchbench_native.sources.interface import Source
 from torchbench_native.sources.live import Live
 from torchbench_native.sources.mmengine_config import Config
+from torchbench_native.syntax.inputs import File, leaves
 from torchbench_native.text import storable
 
 SOURCES: list[type[Source]] = [
@@ -108,6 +109,18 @@ class ModelSpec:
         # Not just its module, since a factory may import more when it is called.
         factory = source.code and (source.code, source.name, checkpoint_format)
         return factory, self.runtime.imports, compiles, process.imports, process.libraries
+
+    @property
+    def files(self) -> list[str]:
+        """Those that were named for it: its weights, its code, its libraries and its inputs."""
+        source, inputs = self.source, self.work.inputs
+        paths = [source.weights.path] if source.weights else []
+        paths += [source.code] if source.code and source.code.endswith(".py") else []
+        if inputs.from_text:
+            nodes = leaves([inputs.args, inputs.kwargs])
+            paths += [node.path for node in nodes if isinstance(node, File)]
+        folder = self.process.folder or ""
+        return [os.path.join(folder, path) for path in (*paths, *self.process.libraries)]
 
     def loader(self) -> Loader:
         return self.source.loader(self.runtime, self.runtime_options, self.work)

@@ -239,6 +239,18 @@ def lock(file: int | IO[bytes], shared: bool = False, wait: bool = False) -> boo
     return True
 
 
+def files_in_use(process: int) -> set[str]:
+    """Those that a process has open or mapped at this moment."""
+    folder = _PROC / str(process)
+    paths = set()
+    with contextlib.suppress(OSError):
+        paths |= set(map(os.fsdecode, re.findall(rb" (/.*)", (folder / "maps").read_bytes())))
+    for link in (folder / "fd").glob("*"):
+        with contextlib.suppress(OSError):
+            paths.add(os.readlink(link))
+    return paths
+
+
 def write_to_disk(stream: IO[bytes]) -> None:
     stream.flush()
     os.fdatasync(stream)

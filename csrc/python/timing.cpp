@@ -8,6 +8,7 @@
 #include <string>
 
 #include "core/event_counter.h"
+#include "core/reference.h"
 #include "core/timing_loop.h"
 #include "python/bindings.h"
 
@@ -108,6 +109,10 @@ void bind_timing(py::module_& module) {
       .def("feed", &Call::feed, py::arg("args"), py::arg("kwargs"))
       .def("keep_next_output", &Call::keep_next_output)
       .def("take_output", &Call::take_output);
+
+  py::class_<Reference, Work>(module, "Reference", local)
+      .def(py::init<>())
+      .def_property_readonly("name", &Reference::name);
 
   py::class_<EventCounter>(module, "EventCounter", local)
       .def(py::init([](const std::string& event) {

@@ -30,7 +30,10 @@ def test_results_open_whole(path):
     stored = without_summaries(json.loads(path.read_text()))
     opened = without_summaries(tb.read(path).to_dict())
     for benchmark in opened["benchmarks"]:
-        del benchmark["kind"]  # the one key that has been added since
+        del benchmark["kind"]  # added since, as are those below
+    for comparison in opened["comparisons"]:
+        for key in "shape statistic other_ratio other_interval seconds by_reference".split():  # noqa: SIM905
+            del comparison[key]
     assert opened == stored
 
 

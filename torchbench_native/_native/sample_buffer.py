@@ -18,3 +18,8 @@ def read_samples(buffer: SampleBuffer, batch: int = 1) -> dict[str, list[float]]
 def lengthen_last_sample(buffer: SampleBuffer, nanoseconds: int) -> None:
     with memoryview(buffer) as raw, raw.cast("q") as words:
         words[1 + len(COLUMNS) * (words[0] - 1)] += nanoseconds
+
+
+def last_sample(buffer: SampleBuffer) -> int:
+    with memoryview(buffer) as raw, raw.cast("q") as words:
+        return int(words[1 + len(COLUMNS) * (words[0] - 1)])

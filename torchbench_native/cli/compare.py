@@ -33,10 +33,11 @@ def add_flags(parser: Parser) -> None:
     parser.add_switch("--isolate", "give each candidate its own process")
     parser.add_switch("--layers", "also show which layers account for the difference")
     measuring.add_options(parser, "compare", budget=COMPARE_SECONDS)
+    delivery.add_strict(parser)
     delivery.add_flags(parser)
 
 
-def _candidate(text: str, common: argparse.Namespace) -> ModelSpec:
+def _candidate(text: str, common: argparse.Namespace, batch_size: int | None) -> ModelSpec:
     from torchbench_native.sources.factory import SECRET_NAME
 
     model, *own = [text] if os.path.exists(text) else re.split(r"@(?=[a-z][\w-]*(?:=|@|$))", text)
@@ -46,9 +47,12 @@ def _candidate(text: str, common: argparse.Namespace) -> ModelSpec:
     name = re.sub(rf"(@arg=[\w.]*{SECRET_NAME}=)[^@]*", r"\1(hidden)", text)
     # Its own flags go on top of the common ones, except that its own inputs replace theirs.
     start = {**vars(common), "inputs": [], "name": storable(name) if own else None}
+    start["batch_size"] = [batch_size]
     flags = parser.read([f"--{flag}" for flag in own], argparse.Namespace(**start))
     flags.inputs = flags.inputs or common.inputs
-    return measuring.spec_from(flags, model, name=flags.name)
+    if flags.batch_size[1:]:
+        raise UsageError(f"{storable(name)} has several batch sizes.", "Use --batch-size for all.")
+    return measuring.spec_from(flags, model, name=flags.name, batch_size=flags.batch_size[0])
 
 
 def _given_for_models(flags: argparse.Namespace) -> list[str]:
@@ -62,14 +66,17 @@ def _compare(
 ) -> Result:
     if candidates:
         with contextlib.suppress(BenchmarkError):  # it may be a saved measurement
-            pool.start_ahead(_candidate(candidates[0], flags)).start_torch()
-    from torchbench_native.workflows.compare import interleaved, saved
+            pool.start_ahead(_candidate(candidates[0], flags, None)).start_torch()
+    from torchbench_native.workflows.compare import batch_sizes, interleaved, saved
 
     result = saved.compare_if_saved(candidates, options, flags.phase, flags.layers)
     if result is None:
         workload = interleaved.workload_for(flags.phase)
-        specs = [_candidate(text, flags).changed(workload=workload) for text in candidates]
-        return interleaved.compare(specs, options, pool, flags.isolate, flags.layers)
+        groups = {
+            size: [_candidate(text, flags, size).changed(workload=workload) for text in candidates]
+            for size in flags.batch_size
+        }
+        return batch_sizes.compare_each(groups, options, pool, flags.isolate, flags.layers)
     if idle := _given_for_models(flags):
         message = f"{listed(idle)}: no effect on saved measurements."
         result.notices.append(Notice("ignored_flag", message, "Leave that out."))
@@ -86,4 +93,4 @@ def execute(flags: argparse.Namespace) -> int:
     with measuring.session(flags, holds, candidates) as (options, pool):
         result = _compare(candidates, flags, options, pool)
     delivery.deliver(result, flags)
-    return delivery.exit_status(result)
+    return delivery.exit_status(result, flags.strict)

@@ -11,15 +11,13 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from torchbench_native.cli.parser import Parser
-from torchbench_native.errors import BenchmarkError, ModelError, UsageError
-from torchbench_native.report import outputs
+from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.report import checking, outputs
 from torchbench_native.text import inert, storable
 
 if TYPE_CHECKING:
     from torchbench_native.results.layer_views import View
     from torchbench_native.results.model import Result
-
-_GATE_TRIPPED = 1
 
 
 def add_flags(parser: Parser) -> None:
@@ -113,12 +111,16 @@ def deliver(
         raise UsageError(" ".join(each.cause for each in failures), advice) from failures[0]
 
 
-def exit_status(result: Result) -> int:
-    if any(each.gate == "failed" for each in result.comparisons):
-        return _GATE_TRIPPED
-    failed = any(each.case and each.error for each in result.benchmarks)
-    failed |= any(notice.code == "now_fails" for notice in result.notices)
-    return ModelError.exit_status if failed else 0
+def add_strict(parser: Parser) -> None:
+    help = "exit with 1 for a slowdown or wrong outputs, and with 4 if one is not ruled out"
+    parser.add_switch("--strict", help)
+
+
+def exit_status(result: Result, strict: bool = False) -> int:
+    status, reason = checking.failure(result, strict) or (0, "")
+    if status and strict:
+        tell(f"--strict: {reason}")
+    return status
 
 
 def tell(line: str) -> None:

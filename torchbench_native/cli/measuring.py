@@ -6,7 +6,7 @@ import argparse
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchbench_native.cli import delivery
@@ -17,6 +17,7 @@ from torchbench_native.options import (
     MODEL_GROUPS,
     AnyGroup,
     Options,
+    Progress,
     StoppingOptions,
     options_in,
 )
@@ -82,23 +83,23 @@ def spec_from(flags: argparse.Namespace, model: str | None = None, **own: Any) -
 
 
 @contextlib.contextmanager
-def _progress_bar() -> Iterator[Callable[[float], None] | None]:
+def _progress_bar() -> Iterator[Progress | None]:
     """It has no thread: it draws only when called, and the coordinator calls between samples."""
     if not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import Progress as Bar
 
     console = Console(stderr=True)
-    bar = Progress(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+    bar = Bar(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
     task, drawn = bar.add_task("measuring", total=1), 0.0
 
-    def draw(done: float) -> None:
+    def draw(done: float, status: str) -> None:
         nonlocal drawn
         if time.monotonic() - drawn >= _REDRAW_SECONDS:
             bar.start()
-            bar.update(task, completed=min(done, 0.99), refresh=True)
+            bar.update(task, completed=min(done, 0.99), description=status or None, refresh=True)
             drawn = time.monotonic()
 
     try:

@@ -34,6 +34,7 @@ def add_flags(parser: Parser) -> None:
     add("--progress-dir", metavar="DIR", help="where each case is saved (default: FILE.progress)")
     add("--baseline", metavar="OLD.json", help="compare each case with the same one there")
     measuring.add_options(parser, "suite")
+    delivery.add_strict(parser)
     delivery.add_flags(parser)
 
 
@@ -63,4 +64,4 @@ def execute(flags: argparse.Namespace) -> int:
     if not ranks.leads():
         return 0
     delivery.deliver(result, flags)
-    return delivery.exit_status(result)
+    return delivery.exit_status(result, flags.strict)

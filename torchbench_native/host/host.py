@@ -6,8 +6,9 @@ from typing import cast
 from torchbench_native._native.sample_buffer import SampleBuffer
 from torchbench_native.host import devices
 from torchbench_native.host.instance import Context
+from torchbench_native.host.reference import ReferenceWork
 from torchbench_native.models import state
-from torchbench_native.protocol import Open, Reply, Request
+from torchbench_native.protocol import Open, OpenReference, Reply, Request
 
 
 class Host:
@@ -23,6 +24,8 @@ class Host:
             # Imported only when it is needed: a plain timing would otherwise wait for all.
             kind = pkgutil.resolve_name(request.spec.instance)
             return cast(Reply, self._context.add(kind(request.spec, self._context)))
+        if isinstance(request, OpenReference):
+            return cast(Reply, self._context.add(ReferenceWork(self._context)))
         assert handle is not None
         return cast(Reply, self._context.instances[handle].answer(request))
 

@@ -9,7 +9,7 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native._native.sample_buffer import SampleBuffer
-from torchbench_native.protocol import Findings, Finish, FirstOutput, Opened, Record, Request, Usage
+from torchbench_native.protocol import Findings, Finish, GetOutput, Opened, Record, Request, Usage
 from torchbench_native.results.contents import TorchSetup
 
 
@@ -38,7 +38,7 @@ class Instance:
                 return self.record(request)
             case Finish():
                 return self.finish(request.first)
-            case FirstOutput():
+            case GetOutput():
                 return {}
         raise NotImplementedError(f"{type(self).__name__} cannot answer {request}")
 

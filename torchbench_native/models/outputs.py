@@ -3,7 +3,7 @@
 import ctypes
 import inspect
 import itertools
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ from torchbench_native.results.notices import Notice
 _LEAVES_SCANNED = 10_000
 _VALUES_SCANNED = 1 << 16
 _DENORMAL_SHARE = 0.01
+# By name, since concurrent.futures, torch and multiprocessing share no base class for them.
+_PENDING_TYPES = ("Future", "ApplyResult", "Thread")
 
 
 def _by_path(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -50,14 +52,25 @@ def tensors_in(output: Any) -> list[torch.Tensor]:
     return [leaf for _, leaf in _by_path(output) if isinstance(leaf, torch.Tensor)]
 
 
+def _is_pending(value: Any) -> bool:
+    """Work that another thread, process or event loop is to finish."""
+    kinds = {kind.__name__ for kind in type(value).__mro__}
+    return inspect.isawaitable(value) or not kinds.isdisjoint(_PENDING_TYPES)
+
+
 def refuse_unfinished(output: Any, name: str, from_factory: bool) -> None:
     """A call that only sets its work up would look very fast."""
-    if inspect.isgenerator(output) or inspect.iscoroutine(output) or inspect.isasyncgen(output):
-        if not inspect.isasyncgen(output):  # which has no close
-            output.close()
-        cause = f"{name} returned a {type(output).__name__}, so the call did none of its work."
-        advice = "Time a function that runs it to the end, with list() or asyncio.run()."
-        raise UsageError(cause, advice)
+    for leaf in itertools.islice(trees.leaves(output), _LEAVES_SCANNED):
+        if isinstance(leaf, Iterator | AsyncIterator) or inspect.iscoroutine(leaf):
+            if inspect.isgenerator(leaf) or inspect.iscoroutine(leaf):
+                leaf.close()
+            cause = f"{name} returned a {type(leaf).__name__}, so the call did none of its work."
+            advice = "Time a function that runs it to the end, with list() or asyncio.run()."
+            raise UsageError(cause, advice)
+        if _is_pending(leaf):
+            cause = f"{name} returned a {type(leaf).__name__}, so the call may end before its work."
+            advice = "Time a function that waits for it, and returns its result."
+            raise UsageError(cause, advice)
     if isinstance(output, torch.nn.Module) and from_factory:
         cause = f"{name} returned a model when it was given the inputs."
         raise UsageError(cause, "Give a factory its arguments with --arg NAME=VALUE.")

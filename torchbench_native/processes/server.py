@@ -5,6 +5,7 @@ no thread pool and no device, so this process never runs a model.
 """
 
 import contextlib
+import functools
 import gc
 import importlib
 import mmap
@@ -18,7 +19,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from torchbench_native import protocol, system
 from torchbench_native.host.survey import survey
@@ -26,6 +27,7 @@ from torchbench_native.processes.failures import attempt
 from torchbench_native.spec import FORWARD, MANY_MODULES
 
 BUFFER_NAME = "samples"
+LONGEST_EXIT_SECONDS = 10
 
 
 def send(channel: Connection, message: object) -> None:
@@ -38,6 +40,24 @@ def _answer(channel: Connection, answer: Callable[[protocol.Message], object]) -
         while True:
             message = channel.recv()
             send(channel, attempt(message.subject, answer, message))
+            if isinstance(message.request, protocol.Exit):
+                # A thread that the model left running would keep the process alive for ever.
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(LONGEST_EXIT_SECONDS)
+                sys.exit()
+
+
+@functools.cache
+def opened_files() -> set[str]:
+    """It grows from the first call on."""
+    paths: set[str] = set()
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int):
+            paths.add(os.path.abspath(os.fsdecode(arguments[0])))
+
+    sys.addaudithook(note)
+    return paths
 
 
 def host_models(descriptor: int, folder: str, stamps: dict[str, int]) -> NoReturn:
@@ -66,6 +86,10 @@ def host_models(descriptor: int, folder: str, stamps: dict[str, int]) -> NoRetur
                 return start(request)
             case protocol.CallFunction():
                 return request.function()
+            case protocol.Exit():
+                return None
+            case protocol.OpenedFiles():
+                return opened_files()
         return hosts[0].ask(request, message.handle)
 
     _answer(channel, answer)

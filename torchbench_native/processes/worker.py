@@ -184,6 +184,12 @@ class Worker(contextlib.ExitStack):
         self._children[pid] = channel
         return Child(self, pid, channel)
 
+    def wait(self, child: int) -> int:
+        """For one that ends by itself. Returns its exit status."""
+        status = self.ask(protocol.Reap(child))
+        self._children.pop(child).close()
+        return status
+
     def end(self, child: int) -> int:
         """Returns the exit status, which is the child's own if it had died already."""
         with self._children.pop(child), contextlib.suppress(ProcessLookupError):
@@ -195,20 +201,20 @@ class Child:
     """One replicate's process."""
 
     def __init__(self, worker: Worker, pid: int, channel: Connection) -> None:
-        self._worker, self._pid, self._channel = worker, pid, channel
+        self._worker, self.pid, self._channel = worker, pid, channel
         self.sleeps_between_calls = False
         self.meanwhile: Callable[[], None] | None = None  # called while a reply is awaited
 
     def _exchange(self, message: Message, timeout: float | None) -> Any:
         try:
             if self.sleeps_between_calls:
-                os.kill(self._pid, signal.SIGCONT)
+                os.kill(self.pid, signal.SIGCONT)
             send(self._channel, message)
             value = _reply(self._channel, message.subject, timeout, self.meanwhile).unwrap()
         except (EOFError, ConnectionError):
-            raise death(message.subject, self._worker.end(self._pid)) from None
+            raise death(message.subject, self._worker.end(self.pid)) from None
         if self.sleeps_between_calls:
-            os.kill(self._pid, signal.SIGSTOP)  # OpenMP's threads would spin on
+            os.kill(self.pid, signal.SIGSTOP)  # OpenMP's threads would spin on
         return value
 
     def start(self, *specs: ModelSpec) -> dict[str, int]:
@@ -236,6 +242,11 @@ class Child:
         ask = self.asker(spec.name, subject)
         return Sampler(ask, self._worker.buffer, ask(protocol.Open(spec)))
 
+    def exit(self) -> bool:
+        """Lets a fresh child end as a program does. Returns whether it did so in time."""
+        self._exchange(Message(protocol.Exit(), "The worker"), self._worker.timeout)
+        return self._worker.wait(self.pid) != -signal.SIGALRM
+
     def end(self) -> None:
         if not self._channel.closed:  # else it has been ended already
-            self._worker.end(self._pid)
+            self._worker.end(self.pid)

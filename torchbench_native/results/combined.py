@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
+from statistics import fmean
 from typing import TYPE_CHECKING, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
+from torchbench_native.results import reference
 from torchbench_native.results.model import Benchmark, Origin, Result, Series
 from torchbench_native.results.notices import Notice
+from torchbench_native.stats.corrected import ALLOWANCE
+from torchbench_native.stats.intervals import mean_radius
 from torchbench_native.stats.steps import steps
 from torchbench_native.stats.summary import Summary
 from torchbench_native.text import distinct
@@ -73,6 +78,7 @@ def parts(whole: Result) -> list[tuple[str, Result]]:
 class Point(Struct):
     """One result's measurement in a history."""
 
+    benchmark: Benchmark
     origin: Origin
     series: Series
     summary: Summary
@@ -95,6 +101,7 @@ class BenchmarkHistory(Struct):
 
     title: str
     points: list[Point]
+    by_reference: bool = False  # its steps are in times divided by the reference workload's
 
 
 def _conditions(benchmark: Benchmark, origin: Origin) -> dict[str, object]:
@@ -103,22 +110,39 @@ def _conditions(benchmark: Benchmark, origin: Origin) -> dict[str, object]:
     return {key: value for key, value in known.items() if key not in _NOT_CONDITIONS}
 
 
+def _error(point: Point) -> float:
+    summary = point.summary
+    low, high = summary.interval or (summary.p0, summary.p100)
+    return max(high - summary.p50, summary.p50 - low) / summary.p50
+
+
+def _corrected(points: Sequence[Point]) -> tuple[list[float], list[float]] | None:
+    """Levels and errors, where dividing by the reference workload makes the history smoother."""
+    cpus = [point.conditions.get("cpu") for point in points]
+    if not points or isinstance(
+        sides := reference.corrected([p.benchmark for p in points], cpus), str
+    ):
+        return None
+    logs, measured = [fmean(e.logs) for e in sides], [fmean(e.model) for e in sides]
+    moves = [sum(abs(b - a) for a, b in pairwise(each)) for each in (logs, measured)]
+    errors = [math.hypot(mean_radius(each.logs), ALLOWANCE) for each in sides]
+    return ([*map(math.exp, logs)], errors) if moves[0] < moves[1] else None
+
+
 def _history(title: str, points: list[Point]) -> BenchmarkHistory:
     if all(point.time for point in points):
         points.sort(key=lambda point: point.time)
     for earlier, point in pairwise(points):
         before, now = earlier.conditions, point.conditions.items()
         point.changed = [f"{k}: {before.get(k)} to {v}" for k, v in now if before.get(k) != v]
-    judged, errors = [], []
-    for point in points:
-        summary = point.summary
-        if not point.error and summary.n >= _FEWEST_SAMPLES and summary.p50 > 0:
-            low, high = summary.interval or (summary.p0, summary.p100)
-            judged.append(point)
-            errors.append(max(high - summary.p50, summary.p50 - low) / summary.p50)
-    for index, ratio in steps([point.summary.p50 for point in judged], errors).items():
+    sound = (point for point in points if not point.error and point.summary.p50 > 0)
+    judged = [point for point in sound if point.summary.n >= _FEWEST_SAMPLES]
+    levels, errors = [point.summary.p50 for point in judged], [*map(_error, judged)]
+    if corrected := _corrected(judged):
+        levels, errors = corrected
+    for index, ratio in steps(levels, errors).items():
         judged[index].step = ratio
-    return BenchmarkHistory(title, points)
+    return BenchmarkHistory(title, points, by_reference=corrected is not None)
 
 
 def histories(whole: Result) -> list[BenchmarkHistory]:
@@ -129,7 +153,7 @@ def histories(whole: Result) -> list[BenchmarkHistory]:
             identity = (str(each.settings.get(key)) for key in _IDENTITY)
             key = (each.origin.name, series.phase, series.true_unit, *identity)
             conditions = _conditions(each, each.origin)
-            groups[key].append(Point(each.origin, series, summary, each.error, conditions))
+            groups[key].append(Point(each, each.origin, series, summary, each.error, conditions))
     return [_history(f"{k[0]}, {k[1]}", found) for k, found in groups.items() if len(found) > 1]
 
 

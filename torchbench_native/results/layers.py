@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 _ROOT = "(root)"
+UNEXPLAINED = "(unexplained)"  # the path of the change that makes the rest add up to the verdict
 Quartiles = tuple[float, float]
 
 
@@ -81,7 +82,7 @@ def total_time(row: Layer) -> float:
     return row.time("total")[0] or 0
 
 
-class LayerChange(Struct):
+class LayerChange(Struct, omit_defaults=True):
     """A row's self time in two profiles: None in one that lacks the row."""
 
     path: str
@@ -91,6 +92,11 @@ class LayerChange(Struct):
     difference_ns: float
     # Whether the middle halves of the two sides' calls lie apart; None with too few calls.
     clear: bool | None
+    baseline_type: str | None = None  # if the layer was replaced by one of another type
+
+    @property
+    def types(self) -> str:
+        return f"{self.baseline_type} -> {self.type}" if self.baseline_type else self.type
 
     @property
     def label(self) -> str:
@@ -98,4 +104,6 @@ class LayerChange(Struct):
 
     @property
     def doubt(self) -> str:
+        if self.path == UNEXPLAINED:
+            return "not seen by the profiles"
         return {True: "", False: "within the noise", None: "too few calls"}[self.clear]

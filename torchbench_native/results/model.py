@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import pkgutil
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -35,6 +36,7 @@ else:  # contents.py says why
     ObserverFields = OutputDifference = Settings = dict[str, Any]
 
 SCHEMA = 1
+Gate = Literal["passed", "failed", "undecided"]
 
 # A cold start's phases, in order. UNTIL_FIRST_ANSWER adds up to `cold_start`, and all to `wall`.
 _STARTING = ("interpreter", "import", "format_import", "device_start")
@@ -112,9 +114,19 @@ class Series(Struct, omit_defaults=True):
         if summary is None:
             return f"{inert(self.phase)}: no samples"
         write = self.writer(summary.p50)
-        span = " (95%: {} to {})".format(*map(write, summary.interval)) if summary.interval else ""
+        span = ""
+        if summary.interval:
+            scope = ", within this run" if summary.interval_scope == "samples" else ""
+            span = " (95%: {} to {}{})".format(*map(write, summary.interval), scope)
         count = counted(summary.n, "sample")
         return inert(f"{self.phase}: median {write(summary.p50)}{span}, {count}")
+
+
+class Reference(Struct):
+    """Nanoseconds that fixed work took beside the model. Only times under one name compare."""
+
+    name: str
+    runs: list[Run]
 
 
 class Origin(Struct):
@@ -144,18 +156,14 @@ class Benchmark(Struct, omit_defaults=True):
     replication: Replication | None = None
     # run, load, cold, count, profile, trace, replicas, form or log; or another workload's name.
     kind: str = ""
+    reference: Reference | None = None
 
     def __post_init__(self) -> None:
         self.kind = self.kind or _kind_in_older_file(self)
 
     @property
     def headline(self) -> Series | None:
-        """The first series; of a plain `load`, without the first load, which is shown apart."""
-        series = next(iter(self.series), None)
-        if series is None or (self.kind, series.phase) != ("load", "load") or not series.runs:
-            return series
-        first = series.runs[0]
-        return series.after_first() if len(first.samples) > 1 and not first.warmup else series
+        return next(iter(self.series), None)
 
     @property
     def items_per_second(self) -> float | None:
@@ -215,14 +223,30 @@ class Comparison(Struct):
     margin: float = 0.01
     paired: bool = True
     replicates: int = 0
-    gate: Literal["passed", "failed", "undecided"] | None = None
+    gate: Gate | None = None
     advice: str = ""
     output_difference: OutputDifference | None = None
     differing_conditions: dict[str, list[Any]] = {}
     layers: list[LayerChange] = []
+    shape: str | None = None  # of a range of inputs, each of which has its own comparison
+    # What `ratio` is of. Where the two disagree, the other's figures follow.
+    statistic: Literal["typical", "total"] = "typical"
+    other_ratio: float | None = None
+    other_interval: tuple[float, float] | None = None
+    seconds: float | None = None  # of the budget, that were spent
+    by_reference: bool = False  # each side's times were divided by the reference workload's
+
+    def gate_at(self, slowdown: float) -> Gate:
+        """Where the typical call and the total time disagree, both must pass."""
+        intervals = [self.interval or (0, math.inf), *filter(None, [self.other_interval])]
+        low, high = map(max, zip(*intervals, strict=True))
+        if low > 1 + slowdown:
+            return "failed"
+        return "passed" if high < 1 + slowdown else "undecided"
 
     def sentence(self, candidate: str) -> str:
-        return "{} is {} ({})".format(candidate, *verdict_and_bounds(self))
+        subject = f"{candidate}, on {self.shape}," if self.shape else candidate
+        return "{} is {} ({})".format(subject, *verdict_and_bounds(self))
 
 
 def verdict_and_bounds(comparison: Comparison) -> tuple[str, str]:
@@ -231,13 +255,19 @@ def verdict_and_bounds(comparison: Comparison) -> tuple[str, str]:
     low, high = comparison.interval or (0.0, float("inf"))
     if verdict == "equivalent":
         return f"equivalent within {comparison.margin * 100:g}%", f"{low:.3f} to {high:.3f}"
+    if verdict == "inconclusive" and (low > 1 or high < 1):
+        side, least, most = ("slower", low, high) if low > 1 else ("faster", 1 / high, 1 / low)
+        margin = f"perhaps within the {comparison.margin * 100:g}% margin"
+        words = f"{side}, by {least - 1:.1%} to {most - 1:.1%}".replace("by 0.0% to", "by up to")
+        return words, f"{low:.3f} to {high:.3f}, {margin}"
     if verdict == "faster":
         ratio, low, high = 1 / ratio, 1 / high, 1 / low
     digits = 3 if high < 1.1 else 2
     bounds = f"{low:.{digits}f} to {high:.{digits}f}" if comparison.interval else "no interval"
     if verdict == "inconclusive":
         return f"inconclusive: {ratio:.{digits}f}x the time", bounds
-    return f"{ratio:.{digits}f}x {verdict}", bounds
+    in_total = " in total time" if comparison.statistic == "total" else ""
+    return f"{ratio:.{digits}f}x {verdict}{in_total}", bounds
 
 
 class Result(Struct):
@@ -304,8 +334,12 @@ class Result(Struct):
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(document))
         return plain
 
-    # Python and Jupyter ask the object itself to be shown. The views lie above the data model, so
-    # these two look theirs up by name, as the table of outputs does.
+    # Tests, Python and Jupyter ask the object itself for text. The views lie above the data model,
+    # so these look theirs up by name, as the table of outputs does.
+    def check(self) -> None:
+        """Raises CheckError, with the table as its message, wherever --strict would fail."""
+        pkgutil.resolve_name("torchbench_native.report.checking:check")(self)
+
     def _repr_html_(self) -> str:
         return str(pkgutil.resolve_name("torchbench_native.report.notebook:html")(self))
 

@@ -4,17 +4,19 @@ import dataclasses
 from collections.abc import Callable
 from random import Random
 
+from torchbench_native.options import Progress
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.rules.interface import StoppingRule
-from torchbench_native.sampling.turns import typical_ns
+from torchbench_native.sampling.unchanged import UnchangedFiles
 from torchbench_native.sampling.warmup import WarmUp
 
-Progress = Callable[[float], None] | None  # called with the share that is done
 
-
-def _rounds(history: History, rule: StoppingRule, progress: Progress, chance: Random) -> None:
+def _rounds(
+    history: History, rule: StoppingRule, progress: Progress | None, chance: Random
+) -> None:
     replicate = history.current
     order = list(replicate.samplers)
+    replicate.start = {sampler: len(sampler.blocks) for sampler in order}
     while rule.wants_round(history):
         if replicate.rounds % 2:
             order.reverse()  # each order is followed by its reverse, which cancels a steady drift
@@ -23,11 +25,11 @@ def _rounds(history: History, rule: StoppingRule, progress: Progress, chance: Ra
         taken = {sampler: rule.take_turn(sampler, history) for sampler in order}
         for sampler, samples in taken.items():
             if samples:
-                replicate.turns[sampler].append(typical_ns(sampler, samples))
+                replicate.samples[sampler].append(samples)
         history.samples += len(taken[replicate.samplers[0]])
         replicate.rounds += 1
         if progress:
-            progress(rule.progress(history))
+            progress(rule.progress(history), rule.status(history))
     replicate.complete = True
 
 
@@ -35,7 +37,7 @@ def sample(
     history: History,
     rule: StoppingRule,
     warm_up: WarmUp,
-    progress: Progress = None,
+    progress: Progress | None = None,
     before_rounds: Callable[[Replicate], None] = lambda _replicate: None,
     after_replicate: Callable[[Replicate, bool], None] = lambda _replicate, _last: None,
     chance: Random | None = None,
@@ -43,9 +45,12 @@ def sample(
     """Fills the history in. Both hooks are called while the replicate's models are still open."""
     executor, more = history.executor, True
     warm_ups = [dataclasses.replace(warm_up) for _ in executor.specs]
+    files = UnchangedFiles(executor.specs)
     while more:
+        files.check()
         started, first = history.elapsed(), not history.replicates
         with executor.replicate() as samplers:
+            files.check()
             history.replicates.append(replicate := Replicate([*samplers], started))
             models = [*zip(samplers, warm_ups, strict=True)]
             if first:
@@ -58,6 +63,10 @@ def sample(
             before_rounds(replicate)
             replicate.warm = history.elapsed()
             _rounds(history, rule, progress, chance or Random())
+            if not executor.specs[0].workload.calls_model:  # each sample read the files again
+                files.check()
+            for sampler, own in models:
+                own.learn(sampler)
             more = rule.wants_replicate(history)
             if executor.new_instances or not more:
                 first_instances = first or not executor.new_instances

@@ -1,15 +1,20 @@
 """The one warm-up: runs a model until its time is steady, and decides whether to batch calls."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.turns import CACHES_MATTER_BELOW_NS, count_for, typical_ns
-from torchbench_native.stats.patterns import steady
+from torchbench_native.stats.order import median
+from torchbench_native.stats.patterns import steady, still_moving
 
 _FIRST_BLOCK_NS = 3e6
 _LONG_CALL_NS = 50e6
+_CALLS_WATCHED = 100
+_NEARLY_STEADY = 1.15
+_CHEAP_TO_PROVE_NS = 2e6  # a call so quick that each process can show its own time to be steady
 # In clock reads: a call under the first is batched, until a sample reaches the second.
 TOO_SHORT, _LONG_ENOUGH = 100, 500
 
@@ -21,10 +26,14 @@ class WarmUp:
     calls: int | None  # exactly this many; otherwise until the time is steady
     seconds: float = 0  # at most, from the end of the first call
     batches: bool = False  # calls that are too short for the clock
+    # The first process goes on for this long, or 100 calls, in case its time drops after a while.
+    watch_seconds: float = 0
     # Later processes get at most this many times as long as the quickest took to settle.
     stretch: float = math.inf
     _quickest: float = math.inf
-    _calls_needed: int | None = None
+    _steady_ns: float | None = None
+    _settled: bool = True
+    _slow_calls: int = 0  # at the start of a process
 
     def first_call(self, sampler: Sampler) -> None:
         """It may compile for minutes, so no budget includes it."""
@@ -32,17 +41,48 @@ class WarmUp:
             sampler.take(1, warmup=True)
 
     def run(self, sampler: Sampler, clock: Callable[[], float]) -> None:
-        if (calls := self._calls_needed if self.calls is None else self.calls) is not None:
-            self._exactly(sampler, calls)
+        if self.calls is not None:
+            self._exactly(sampler, self.calls)
             return
         self.first_call(sampler)
+        if self._steady_ns is not None:
+            self._catch_up(sampler, self._steady_ns)
+            if self._steady_ns >= _CHEAP_TO_PROVE_NS:
+                sampler.settled = self._settled
+                return
+        elif self.watch_seconds:
+            self._watch(sampler, clock)
         began = clock()
-        sampler.settled = self._until_steady(sampler, clock)
+        self._settled = sampler.settled = self._until_steady(sampler, clock)
         if sampler.settled:
             self._quickest = min(self._quickest, clock() - began)
-        # The last two blocks only proved the time steady, which a long call need not do twice.
-        if sampler.settled and typical_ns(sampler) >= CACHES_MATTER_BELOW_NS:
-            self._calls_needed = sum(len(each.columns["elapsed"]) for each in sampler.blocks[:-2])
+
+    def learn(self, sampler: Sampler) -> None:
+        """From all the calls of the first process: the steady time, and how soon it came."""
+        if self.calls is not None or self._steady_ns is not None:
+            return
+        times = _by_cycle(sampler.column(warmup=True) + sampler.column(), sampler.cycle)
+        if times:
+            self._steady_ns = steady_ns = median(times[-math.ceil(len(times) / 3) :])
+            slow = takewhile(lambda each: each > _NEARLY_STEADY * steady_ns, times[1:])
+            self._slow_calls = (1 + len([*slow])) * sampler.cycle
+
+    def _catch_up(self, sampler: Sampler, steady_ns: float) -> None:
+        """As many calls as were slow in the first process, unless this one is fast sooner."""
+        sampler.take(sampler.cycle - 1, warmup=True)
+        while (made := len(sampler.column(warmup=True))) < self._slow_calls:
+            count = min(self._slow_calls - made, count_for(sampler, _FIRST_BLOCK_NS))
+            if typical_ns(sampler, sampler.take(count, warmup=True)) <= _NEARLY_STEADY * steady_ns:
+                break
+
+    def _watch(self, sampler: Sampler, clock: Callable[[], float]) -> None:
+        deadline = clock() + self.watch_seconds
+        sampler.take(sampler.cycle - 1, warmup=True)
+        while (left := _CALLS_WATCHED - len(sampler.column(warmup=True))) > 0:
+            cycles = math.ceil(min(left, count_for(sampler, _FIRST_BLOCK_NS)) / sampler.cycle)
+            took = sum(sampler.take(cycles * sampler.cycle, warmup=True))
+            if clock() + took / 1e9 >= deadline:
+                break
 
     def _choose_batch(self, sampler: Sampler, per_call_ns: float) -> None:
         clock_ns, sampler.batch = sampler.opened.clock_ns, 1
@@ -57,23 +97,30 @@ class WarmUp:
             self._choose_batch(sampler, min(sampler.column(warmup=True)))
 
     def _until_steady(self, sampler: Sampler, clock: Callable[[], float]) -> bool:
-        """Returns whether the time settled before the limit."""
-        sampler.take(sampler.cycle - 1, warmup=True)  # each shape's first call may compile
+        """Returns False if the time was still moving one way at the limit."""
+        # Each shape's first call may compile. TorchScript optimises in its second.
+        sampler.take(sampler.cycle - len(sampler.column(warmup=True)), warmup=True)
         deadline = clock() + min(self.seconds, self.stretch * self._quickest)
-        # TorchScript profiles its first call and optimises in its second.
-        sampler.take(sampler.cycle, warmup=True)
-        earlier: list[float] = []
-        least = 1
-        while True:
-            quick = typical_ns(sampler) < _LONG_CALL_NS
+        sampler.take(2 * sampler.cycle - len(sampler.column(warmup=True)), warmup=True)
+        # One long call is a block in itself.
+        is_long = sampler.cycle == 1 and typical_ns(sampler) >= CACHES_MATTER_BELOW_NS
+        earlier = sampler.blocks[-1].columns["elapsed"] if is_long else []
+        least, levels = 1, [typical_ns(sampler)]
+        while (len(levels) == 1 and not is_long) or clock() < deadline:
+            quick = typical_ns(sampler) < CACHES_MATTER_BELOW_NS
             budget = None if sampler.cycle > 1 else max(deadline - clock(), 0) * 1e9
             count = count_for(sampler, _FIRST_BLOCK_NS, max(least, 3 if quick else 1))
             later, batch = sampler.take(count, warmup=True, budget_ns=budget), sampler.batch
-            self._choose_batch(sampler, typical_ns(sampler, later))
+            levels.append(typical_ns(sampler, later))
+            self._choose_batch(sampler, levels[-1])
             rebatched = not batch / 2 <= sampler.batch <= batch * 2
             if earlier and len(later) == count and not rebatched and steady(earlier, later):
                 return True
-            if clock() >= deadline:
-                return False
             # Longer blocks bring out a slow trend.
             earlier, least = later, 1 if rebatched else count * 2 if earlier else count
+        return not still_moving(levels)
+
+
+def _by_cycle(times: Sequence[float], cycle: int) -> list[float]:
+    """The mean call in each whole cycle of the shapes."""
+    return [sum(times[i : i + cycle]) / cycle for i in range(0, len(times) - cycle + 1, cycle)]

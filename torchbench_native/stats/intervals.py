@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Literal
 
 from torchbench_native.stats.order import WORTH_NUMPY, median, stretch_medians
+from torchbench_native.stats.student import critical_value
 
 Interval = tuple[float, float]
 Scope = Literal["processes", "samples"]
@@ -13,8 +14,6 @@ Scope = Literal["processes", "samples"]
 ALPHA = 0.05
 FEWEST_REPLICATES = 4
 MOST_STRETCHES = 20
-# The mixture's prior precision. Any value is valid; this one is tightest from 5 to 30 replicates.
-_PRIOR = 0.15
 
 
 def mean_and_stdev(values: Sequence[float]) -> tuple[float, float]:
@@ -28,24 +27,11 @@ def mean_and_stdev(values: Sequence[float]) -> tuple[float, float]:
     return mean, math.sqrt(sum([(value - mean) * (value - mean) for value in values]) / len(values))
 
 
-def anytime_factor(n: int, alpha: float = ALPHA) -> float:
-    """A half-width for the mean, in standard deviations, that holds however often we look.
-
-    A t interval checked after every replicate errs far more often than alpha. This is the
-    confidence sequence from the scale-invariant Gaussian mixture martingale, by Ville's inequality.
-    """
-    if n < FEWEST_REPLICATES:
+def mean_radius(values: Sequence[float], alpha: float = ALPHA) -> float:
+    """The half-width of Student's interval for the mean."""
+    if (n := len(values)) < FEWEST_REPLICATES:
         return math.inf
-    weight = n + _PRIOR
-    root = (alpha**2 * _PRIOR / weight) ** (1 / n)
-    if root * weight <= _PRIOR:
-        return math.inf
-    return math.sqrt((1 - root) * weight / (root * weight - _PRIOR))
-
-
-def anytime_radius(values: Sequence[float], alpha: float = ALPHA) -> float:
-    factor = anytime_factor(len(values), alpha)
-    return factor * mean_and_stdev(values)[1] if math.isfinite(factor) else math.inf
+    return critical_value(alpha, n - 1) * mean_and_stdev(values)[1] / math.sqrt(n - 1)
 
 
 def order_interval(values: Sequence[float]) -> Interval | None:
@@ -65,7 +51,7 @@ def median_interval(
 ) -> tuple[Interval, Scope] | tuple[None, None]:
     """A 95% interval round the median of all samples, and which variation it covers."""
     if len(runs) >= FEWEST_REPLICATES and min(medians := [median(run) for run in runs]) > 0:
-        factor = math.exp(min(anytime_radius([math.log(each) for each in medians]), 700))
+        factor = math.exp(min(mean_radius([math.log(each) for each in medians]), 700))
         # Where processes have one of two speeds, the median may well lie at the other.
         low, high = order_interval(medians) or (centre, centre)
         return (min(centre / factor, low), max(centre * factor, high)), "processes"

@@ -1,9 +1,10 @@
 """Order statistics."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 WORTH_NUMPY = 20_000
+TRIM = 0.2  # from each end. On real models' noise, this beat both the mean and the median.
 
 
 def ordered(values: Sequence[float]) -> list[float]:
@@ -27,8 +28,27 @@ def percentile(ascending: Sequence[float], rank: float) -> float:
     return low if low == high else low * (1 - beyond) + high * beyond
 
 
+def percentile_by_run(
+    ascending: Sequence[float], runs: Sequence[Sequence[float]], rank: float
+) -> float:
+    """Each run has the same weight, however many of the values it gave. All are in order."""
+
+    def weight_up_to(value: float) -> float:
+        return round(sum(bisect_right(run, value) / len(run) for run in runs), 9)
+
+    wanted = round(len(runs) * rank / 100, 9)
+    ends = (search(ascending, wanted, key=weight_up_to) for search in (bisect_left, bisect_right))
+    return sum(ascending[min(end, len(ascending) - 1)] for end in ends) / 2
+
+
 def median(values: Sequence[float]) -> float:
     return percentile(ordered(values), 50)
+
+
+def trimmed(values: Sequence[float], share: float) -> list[float]:
+    """In order, without that share at each end."""
+    cut = int(len(values) * share)
+    return ordered(values)[cut : len(values) - cut]
 
 
 def stretch_medians(samples: Sequence[float], count: int) -> list[float]:

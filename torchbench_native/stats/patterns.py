@@ -8,6 +8,7 @@ from torchbench_native.stats.order import median, ordered, percentile, stretch_m
 from torchbench_native.stats.steps import best_split
 
 _SMALLEST_DRIFT = 1.05
+_LEAST_TREND = math.log(1.15)
 _STRETCHES = 12
 FEWEST_FOR_A_TAIL = 100
 _SMALLEST_MODE_SHARE = 0.15
@@ -25,6 +26,14 @@ def steady(earlier: Sequence[float], later: Sequence[float]) -> bool:
     spread = 1.4826 * median([abs(each - level) for each in second])
     noise = 2 * spread * math.sqrt(1 / len(first) + 1 / len(second))
     return abs(level - median(first)) <= min(max(0.05, noise), 0.15)
+
+
+def still_moving(levels: Sequence[float]) -> bool:
+    """Whether the last three rise or fall in a row, and by more than noise usually does."""
+    if len(levels) < 3:
+        return False
+    first, second, third = _logs(levels[-3:])
+    return (second - first) * (third - second) > 0 and abs(third - first) > _LEAST_TREND
 
 
 def _shift(levels: Sequence[float]) -> float:

@@ -9,10 +9,8 @@ from torchbench_native.stats.intervals import (
     ALPHA,
     MOST_STRETCHES,
     Interval,
-    anytime_factor,
-    anytime_radius,
+    mean_radius,
 )
-from torchbench_native.stats.order import median
 from torchbench_native.stats.student import critical_value
 from torchbench_native.stats.summary import Summary
 
@@ -60,31 +58,17 @@ class Ratio:
         return (self.radius / room) ** 2 if room else math.inf
 
 
-def paired_log_ratio(baseline: Sequence[float], candidate: Sequence[float]) -> float:
-    """One replicate's value, from the two sides' times in the same rounds."""
-    return median([math.log(b / a) for a, b in zip(baseline, candidate, strict=True)])
-
-
-def paired_doubt(baseline: Sequence[float], candidate: Sequence[float]) -> float:
-    """About three standard errors of paired_log_ratio, from the order of the rounds' ratios."""
-    logs = sorted(math.log(b / a) for a, b in zip(baseline, candidate, strict=True))
-    outside = max(0, int(len(logs) / 2 - 0.75 * math.sqrt(len(logs))))
-    return logs[-1 - outside] - logs[outside]
-
-
-def paired_ratio(replicates: Sequence[float], comparisons: int = 1) -> Ratio:
-    """The comparisons share one error budget (Bonferroni)."""
-    return Ratio(sum(replicates) / len(replicates), anytime_radius(replicates, ALPHA / comparisons))
+def mean_ratio(logs: Sequence[float], comparisons: int = 1) -> Ratio:
+    """From independent log ratios. The comparisons share one error budget (Bonferroni)."""
+    return Ratio(sum(logs) / len(logs), mean_radius(logs, ALPHA / comparisons))
 
 
 def _arm(side: Summary, processes: int, alpha: float) -> float:
     """One side's own uncertainty, as a logarithm."""
     if side.interval_scope == "processes" and side.sampling_error is not None:
         # Not its interval, whose allowance for the machine is covered by the one for both.
-        radius = math.log1p(side.sampling_error)
-        # Few processes give no confidence sequence at a small alpha, but a t interval they do.
-        standard_error = radius / anytime_factor(processes) / math.sqrt(processes - 1)
-        return max(radius, standard_error * critical_value(alpha, processes - 1))
+        widening = critical_value(alpha, processes - 1) / critical_value(ALPHA, processes - 1)
+        return widening * math.log1p(side.sampling_error)
     low, high = side.interval or (side.p0, side.p100)
     if side.n < 3 or low <= 0:
         return math.inf

@@ -5,12 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from torchbench_native.stats.intervals import Interval, Scope, mean_and_stdev, median_interval
-from torchbench_native.stats.order import median_deviation, ordered, percentile
+from torchbench_native.stats.intervals import (
+    FEWEST_REPLICATES,
+    Interval,
+    Scope,
+    mean_and_stdev,
+    median_interval,
+)
+from torchbench_native.stats.order import (
+    median,
+    median_deviation,
+    ordered,
+    percentile,
+    percentile_by_run,
+)
 
 _PERCENTILES = (0, 10, 50, 90, 99, 100)
 _SAMPLES_BEYOND_A_TAIL = 10
-# Assumed: how far a machine's speed moves from one run to the next. A run of a few seconds can sit
+# Assumed: the least that a machine's speed moves between runs. A run of a few seconds can sit
 # inside one calm spell, where its processes agree to 0.3% and the next run's are 3% away.
 WANDER = 0.03
 
@@ -40,10 +52,33 @@ class Summary:
         return self.n * (100 - percentile) >= 100 * _SAMPLES_BEYOND_A_TAIL
 
 
+def _percentiles(
+    ascending: Sequence[float], runs: Sequence[Sequence[float]], by_process: bool
+) -> list[float]:
+    """In the same time a fast process gives more samples, which must not count for more."""
+    counts = [len(run) for run in runs]
+    if not by_process or len(runs) < FEWEST_REPLICATES or max(counts) - min(counts) <= 1:
+        return [percentile(ascending, rank) for rank in _PERCENTILES]
+    runs = [ordered(run) for run in runs]
+    return [percentile_by_run(ascending, runs, rank) for rank in _PERCENTILES]
+
+
+def _with_drift(
+    interval: Interval, centre: float, fastest: float, runs: Sequence[Sequence[float]], least: float
+) -> Interval:
+    """A machine that moves between one process and the next moves as far between runs."""
+    drift = max(math.log1p(least), mean_and_stdev([math.log(median(run)) for run in runs])[1])
+    below, above = (math.hypot(math.log(end / centre), drift) for end in interval)
+    # Noise only adds time, so no run's median will be far below this one's fastest sample.
+    floor = min(fastest, centre / (1 + least))
+    return max(centre / math.exp(below), floor), centre * math.exp(above)
+
+
 def summarize(runs: Sequence[Sequence[float]], wander: float = 0.0) -> Summary | None:
     """Pools the samples of each process. None when there are none.
 
-    `wander` widens an interval over processes, which is meant to hold for the next run too.
+    With `wander`, they are times from our own processes, whose interval is to hold for the next
+    run too.
     """
     runs = [run for run in runs if len(run)]
     if not runs:
@@ -51,12 +86,11 @@ def summarize(runs: Sequence[Sequence[float]], wander: float = 0.0) -> Summary |
     values = list(chain(*runs))
     ascending = ordered(values)
     mean, stdev = mean_and_stdev(values)
-    p0, p10, p50, p90, p99, p100 = (percentile(ascending, rank) for rank in _PERCENTILES)
+    p0, p10, p50, p90, p99, p100 = _percentiles(ascending, runs, by_process=wander > 0)
     deviation = median_deviation(ascending, p50)
     interval, scope = median_interval(runs, p50, values)
     error = max(p50 - interval[0], interval[1] - p50) / abs(p50) if interval and p50 else None
-    if scope == "processes" and interval is not None:
-        below, above = (math.hypot(math.log(end / p50), math.log1p(wander)) for end in interval)
-        interval = p50 / math.exp(below), p50 * math.exp(above)
+    if wander and scope == "processes" and interval is not None:
+        interval = _with_drift(interval, p50, p0, runs, wander)
     percentiles, cv = (p0, p10, p50, p90, p99, p100), stdev / mean if mean else None
     return Summary(len(values), mean, stdev, *percentiles, deviation, cv, interval, scope, error)

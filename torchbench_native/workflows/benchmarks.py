@@ -12,8 +12,9 @@ from torchbench_native import system
 from torchbench_native.errors import BenchmarkError
 from torchbench_native.processes.sampler import Samples
 from torchbench_native.results.contents import Environment, Metrics, ShapeTimes
-from torchbench_native.results.model import Benchmark, Result, Run, Series
+from torchbench_native.results.model import Benchmark, Reference, Result, Run, Series
 from torchbench_native.results.notices import Notice
+from torchbench_native.sampling.history import History
 from torchbench_native.spec import LOAD, ModelSpec
 from torchbench_native.stats.order import median
 from torchbench_native.text import storable
@@ -132,6 +133,14 @@ class BenchmarkBuilder:
     ) -> Result:
         torch = instances[0].opened.environment if instances else {}
         return Result(benchmarks, {**torch, **self._machine}, once_each(found))
+
+
+def reference_of(history: History) -> Reference | None:
+    samplers = [each.reference for each in history.replicates]
+    if not (timed := {index: each for index, each in enumerate(samplers) if each}):
+        return None
+    runs = [Run(index, each.column(warmup=True), each.column()) for index, each in timed.items()]
+    return Reference(next(iter(timed.values())).opened.fingerprint, runs)
 
 
 def once_each(notices: Sequence[Notice]) -> list[Notice]:

@@ -1,6 +1,7 @@
 """`load --cold`: each sample is a new interpreter, with the file out of the page cache."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Collection, Iterator
 
 from torchbench_native import protocol, system
 from torchbench_native.errors import UsageError
@@ -9,6 +10,7 @@ from torchbench_native.processes.executors.choosing import refuse_live
 from torchbench_native.processes.executors.cold import Cold, ColdSampler
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Samples
+from torchbench_native.processes.server import LONGEST_EXIT_SECONDS
 from torchbench_native.results.model import COLD_PHASES, Result, Run, Series
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History
@@ -17,7 +19,7 @@ from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import COLD_START, ModelSpec
 from torchbench_native.stats.order import median
-from torchbench_native.text import duration
+from torchbench_native.text import duration, listed, storable
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
 from torchbench_native.workflows.notices import lazy_load
 
@@ -32,18 +34,40 @@ def peak_bytes(sampler: ColdSampler) -> float | None:
     return median(peaks) if peaks else None
 
 
+def _worst(shares: Collection[float | None]) -> float | None:
+    return None if not shares or None in shares else max(share or 0 for share in shares)
+
+
 def eviction_notices(sampler: ColdSampler) -> list[Notice]:
-    shares, file = [each.still_cached for each in sampler.starts], sampler.spec.source.weights
-    if file is None or not shares:
-        return []
-    if None in shares:
-        message = f"The kernel would not say whether {file.name} left the page cache."
-        return [Notice("eviction_unverified", message, "Use a copy of the file that you own.")]
-    if (worst := max(share or 0 for share in shares)) <= 0.01:
-        return []
-    message = f"{worst:.0%} of {file.name} stayed in the page cache, so the load is not cold."
-    advice = "Put it on a disk, not on tmpfs, and stop any process that has it mapped."
-    return [Notice("not_evicted", message, advice)]
+    notices, named = [], sampler.spec.source.weights
+    for path in sampler.files if sampler.starts else ():
+        name = named.name if named and named.path == path else storable(path)
+        worst = _worst([each.still_cached.get(path, 0) for each in sampler.starts])
+        if worst is None:
+            message = f"The kernel would not say whether {name} left the page cache."
+            advice = "Use a copy of the file that you own."
+            notices.append(Notice("eviction_unverified", message, advice))
+        elif worst > 0.01:
+            message = f"{worst:.0%} of {name} stayed in the page cache, so the load is not cold."
+            advice = "Put it on a disk, not on tmpfs, and stop any process that has it mapped."
+            notices.append(Notice("not_evicted", message, advice))
+    return notices
+
+
+def _notices(sampler: ColdSampler) -> Iterator[Notice]:
+    name, named = sampler.spec.name, sampler.spec.source.weights
+    if found := [path for path in sampler.files if not named or path != named.path]:
+        names = listed([storable(os.path.basename(path)) for path in found])
+        message = f"{name} reads {names}, so a cold start evicts that too."
+        yield Notice("own_files", message)
+    elif not named:
+        message = f"{name} was not seen to read any weights, so no file left the page cache."
+        advice = "If it does read some, they were warm: give them with --checkpoint."
+        yield Notice("nothing_evicted", message, advice)
+    if not all(each.exited for each in sampler.starts):
+        message = f"A process with {name} had not ended after {LONGEST_EXIT_SECONDS} s, so `exit` "
+        message += "is only that limit."
+        yield Notice("exit_hangs", message, "Look for a thread that it leaves running.")
 
 
 def _result(builder: BenchmarkBuilder, sampler: ColdSampler, read_limit_ns: int | None) -> Result:
@@ -51,6 +75,7 @@ def _result(builder: BenchmarkBuilder, sampler: ColdSampler, read_limit_ns: int 
     first = [Samples(each.opened, findings=each.cold.findings) for each in starts[:1]]
     benchmark = builder.without_samples(first, COLD_START.kind)
     notices = builder.notices(first, benchmark) + eviction_notices(sampler)
+    notices += _notices(sampler) if starts else ()
     present = [p for p in (*COLD_PHASES, "wall") if starts and p in starts[0].cold.nanoseconds]
     benchmark.series = [series_of(sampler, phase) for phase in ("cold_start", *present)]
     if any(each.steady for each in starts):
@@ -65,7 +90,7 @@ def _result(builder: BenchmarkBuilder, sampler: ColdSampler, read_limit_ns: int 
         elif spec.mapped:
             detail = f"Reading them from disk takes {duration(read_limit_ns)}."
             notices.append(lazy_load(spec, detail, "Expect that on top of the load."))
-    benchmark.metrics["still_cached"] = [each.still_cached for each in starts]
+    benchmark.metrics["still_cached"] = [_worst(each.still_cached.values()) for each in starts]
     if (peak := peak_bytes(sampler)) is not None:
         benchmark.metrics["peak_bytes"] = peak
     return builder.result(first, [benchmark], notices)

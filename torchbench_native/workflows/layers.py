@@ -19,6 +19,7 @@ from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.time_budget import MOST_ROUNDS, TimeBudget
+from torchbench_native.sampling.turns import typical_ns
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import ModelSpec, ObserverSpec
 from torchbench_native.stats import intervals, order
@@ -78,10 +79,11 @@ class _Profile:
         notices = self.builder.notices(plain, benchmark)
         if self.tables is None:
             return benchmark, notices
-        observed, turns = self.observed[-1], history.current.turns
+        observed, turns = self.observed[-1], history.current.samples
         benchmark.kind, run = "profile", Run(0, observed.column(warmup=True), observed.column())
         benchmark.series.append(Series("profiled", "ns", [run]))
-        excess = [b / a - 1 for a, b in zip(turns[plain[0]], turns[observed], strict=True)]
+        rounds = zip(turns[plain[0]], turns[observed], strict=True)
+        excess = [typical_ns(observed, b) / typical_ns(plain[0], a) - 1 for a, b in rounds]
         overhead = order.median(excess)
         interval = intervals.order_interval(order.stretch_medians(excess, _OVERHEAD_STRETCHES))
         benchmark.metrics |= {"overhead": overhead, "overhead_interval": interval and [*interval]}

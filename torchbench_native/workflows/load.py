@@ -18,7 +18,7 @@ from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import LOAD, ModelSpec
-from torchbench_native.stats import order, patterns
+from torchbench_native.stats import patterns
 from torchbench_native.text import counted, duration, size
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
 from torchbench_native.workflows.notices import lazy_load
@@ -43,8 +43,8 @@ def _metrics(instances: Sequence[Samples], loads: Series, explanation: Metrics) 
     metrics: Metrics = {"page_faults": [each.page_faults for each in found], **explanation}
     leak = max((patterns.steady_growth(each.held_bytes) or 0 for each in found), default=0)
     metrics["leak_bytes_per_load"] = leak if leak >= _SMALLEST_LEAK_BYTES else None
-    if metrics.get("read_limit_ns") and (later := loads.after_first().samples or loads.samples):
-        metrics["ratio_to_limit"] = order.median(later) / metrics["read_limit_ns"]
+    if metrics.get("read_limit_ns") and (summary := loads.summary):
+        metrics["ratio_to_limit"] = summary.p50 / metrics["read_limit_ns"]
     return metrics
 
 

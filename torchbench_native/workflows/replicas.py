@@ -40,14 +40,14 @@ def replication(logs: Sequence[ReplicaSamples], cores: Sequence[list[int]]) -> R
     rates = [[_rate(blocks) for blocks in log.together] for log in logs]
     totals = [sum(round_) for round_ in zip(*rates, strict=True)]
     alone = {index: _rate(blocks) for log in logs for index, blocks in log.alone.items()}
-    scaling = ratios.paired_ratio([math.log(total / alone[i]) for i, total in enumerate(totals)])
+    scaling = ratios.mean_ratio([math.log(total / alone[i]) for i, total in enumerate(totals)])
     replicas = []
     for index, (log, own) in enumerate(zip(logs, rates, strict=True)):
         behind = None
         if others := rates[:index] + rates[index + 1 :]:
             usual = map(order.median, zip(*others, strict=True))
             lags = [math.log(theirs / ours) for theirs, ours in zip(usual, own, strict=True)]
-            lag = ratios.paired_ratio(lags, len(logs))
+            lag = ratios.mean_ratio(lags, len(logs))
             if lag.value > 1 + _STRAGGLING and not ties.tied(lag.interval, (1, 1)):
                 behind = lag.value
         device = str(log.samples.opened.settings["device"])

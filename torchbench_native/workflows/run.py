@@ -11,12 +11,13 @@ from torchbench_native.sampling.history import History
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.precision import BLOCK_NS, FEWEST_PROCESSES, Precision
+from torchbench_native.sampling.rules.with_reference import WithReference
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import counted
-from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
+from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial, reference_of
 
-_WARMUP_SHARE = 0.4
+_WARMUP_SHARE, _WATCH_SHARE = 0.4, 0.25
 
 
 def _rule(spec: ModelSpec, options: StoppingOptions, new_processes: bool) -> StoppingRule:
@@ -30,8 +31,8 @@ def _rule(spec: ModelSpec, options: StoppingOptions, new_processes: bool) -> Sto
 
 
 def warm_up_for(options: StoppingOptions) -> WarmUp:
-    limit = _WARMUP_SHARE * (options.max_time or RUN_SECONDS)
-    return WarmUp(options.warmup, limit, batches=options.iterations is None)
+    budget, batches = options.max_time or RUN_SECONDS, options.iterations is None
+    return WarmUp(options.warmup, _WARMUP_SHARE * budget, batches, _WATCH_SHARE * budget)
 
 
 def measure(executor: Executor, options: StoppingOptions) -> Result:
@@ -41,6 +42,7 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
     def result() -> Result:
         instances = history.samplers_of(0)
         benchmark = builder.benchmark(instances)
+        benchmark.reference = reference_of(history)
         notices, summary = builder.notices(instances, benchmark), benchmark.series[0].summary
         if executor.new_processes and summary and summary.interval_scope != "processes":
             message = f"With {counted(len(instances), 'process')}, there is no telling how far the "
@@ -51,7 +53,7 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
 
     with keeping_partial(result):
         rule = _rule(spec, options, executor.new_processes)
-        loop.sample(history, rule, warm_up_for(options), options.progress)
+        loop.sample(history, WithReference(rule), warm_up_for(options), options.progress)
     return result()
 
 

@@ -41,7 +41,7 @@ def trace(
 
     def show_progress() -> None:
         if options.progress:  # one more than the steps, for writing the file
-            options.progress(sum(each.progress for each in samplers) / (tracing.steps + 1))
+            options.progress(sum(each.progress for each in samplers) / (tracing.steps + 1), "")
 
     spec = spec.changed(observer=ObserverSpec(_TRACER, trace=tracing))
     with executor_for([spec], options, pool) as executor:

@@ -13,17 +13,18 @@ from torchbench_native._native import core, sample_buffer
 from torchbench_native.errors import UsageError
 from torchbench_native.host import devices, feeding, meters, opening
 from torchbench_native.host.backward import with_backward
+from torchbench_native.host.caching import CacheDetector
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.models import diagnosis, outputs, runnable, state, torch_private, trees
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.options import MODEL_GROUPS, options_in
-from torchbench_native.protocol import Findings, FirstOutput, Opened, Record, Request, Usage
+from torchbench_native.protocol import Findings, GetOutput, Opened, Record, Request, Usage
 from torchbench_native.results.contents import Metrics, Settings
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import counted
 
-_THOROUGH_BLOCKS = 3
+_THOROUGH_BLOCKS = _CALLS_TO_OPTIMISE = 3
 _STORED = [each.name for each in options_in(*MODEL_GROUPS) if each.stored]
 
 
@@ -50,7 +51,8 @@ class Forward(Instance):
         self._restores_state = False
         self._turn = self._blocks = self._graphs_compiled_later = 0
         self._metrics: Metrics = {}
-        self._first_output: dict[str, torch.Tensor] = {}
+        self._output: dict[str, torch.Tensor] = {}
+        self._caching = CacheDetector()
         with torch.inference_mode(False):
             self._open_model()
             self._choose_inputs_and_device()
@@ -262,7 +264,12 @@ class Forward(Instance):
             torch.default_generator.manual_seed(spec.work.seed)
             if device is not None:
                 device.seed(spec.work.seed)
+        # A second output would be held in a count's or a cold start's memory.
+        if looks := self._blocks == 0 or (self._blocks == 1 and self._watches_for_a_cache):
             self.call.keep_next_output()
+        elif not prepares and torch.get_num_threads() != self._threads:
+            with self.conditions():
+                self.call.run(1)  # off the clock, since a new thread count drops oneDNN's caches
         graphs = torch_private.compiled_graphs()
         detector = None if device or spec.runtime_options.device else devices.DeviceUseDetector()
         if device is not None and not self._peaks_by_call:
@@ -280,19 +287,48 @@ class Forward(Instance):
             self._follow(used)
         if device is not None:
             device.end_calls()
-        if self._blocks == 0:
-            output = self.call.take_output()
-            outputs.refuse_unfinished(output, spec.name, spec.source.code is not None)
-            if spec.work.print_output:
-                self._metrics["output"] = str(output)
-            self._first_output = {} if self._cold else outputs.numbers_in(output)
-        else:
+        if looks:
+            self._look_at(self.call.take_output())
+        if self._watches_for_a_cache:
+            self._caching.see_time(sample_buffer.last_sample(buffer) / batch)
+        if self._blocks:
             self._graphs_compiled_later += graphs
         self._blocks += 1
         if not self._cold:
             self._look_for_writes(thorough=self._blocks <= _THOROUGH_BLOCKS)
         usage.batch = batch
         return usage
+
+    @property
+    def _watches_for_a_cache(self) -> bool:
+        return not (self._native or self._cold or self.spec.observer)
+
+    def _look_at(self, output: Any) -> None:
+        spec = self.spec
+        if self._blocks:
+            self._caching.see_second(output)
+            return
+        outputs.refuse_unfinished(output, spec.name, spec.source.code is not None)
+        if spec.work.print_output:
+            self._metrics["output"] = str(output)
+        self._output = {} if self._cold else outputs.numbers_in(output)
+        if self._watches_for_a_cache:
+            self._caching.see_first(output, [*trees.tensors(self.fed), *self.model.tensors])
+
+    def _steady_output(self) -> dict[str, torch.Tensor]:
+        """TorchScript runs its optimised code, which is what was timed, from its third call on."""
+        if self._holds_torchscript():
+            for _ in range(_CALLS_TO_OPTIMISE):
+                output = self.call_once(self.feed.turns[0])
+            self._output = outputs.numbers_in(output)
+        return self._output
+
+    def _holds_torchscript(self) -> bool:
+        module = self.model.module
+        parts = [self.model.function, *(module.modules() if module is not None else ())]
+        return any(
+            isinstance(each, torch.jit.ScriptModule | torch.ScriptFunction) for each in parts
+        )
 
     def _follow(self, used: list[torch.device]) -> None:
         self.feed.device = used[0]
@@ -322,8 +358,9 @@ class Forward(Instance):
         self._look_for_writes(thorough=True)
         notices = list(self.notices)
         if first:
-            output, inputs = [*self._first_output.values()], trees.tensors(self.feed.turns[0])
+            output, inputs = [*self._output.values()], trees.tensors(self.feed.turns[0])
             notices += outputs.value_notices(name, output, inputs, self.model.tensors)
+            notices += self._caching.notices(name)
         if self._graphs_compiled_later:
             again = counted(self._graphs_compiled_later, "time")
             message = f"{name} was compiled {again} more after its first call."
@@ -334,8 +371,8 @@ class Forward(Instance):
         return Findings(self._metrics, notices, self.settings)
 
     def answer(self, request: Request[Any]) -> object:
-        if isinstance(request, FirstOutput):
-            return {path: outputs.portable(each) for path, each in self._first_output.items()}
+        if isinstance(request, GetOutput):
+            return {path: outputs.portable(each) for path, each in self._steady_output().items()}
         return super().answer(request)
 
 

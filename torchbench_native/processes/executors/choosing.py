@@ -38,7 +38,9 @@ def executor_for(
     # Code named in text is imported in a worker where it can be, and leaves nothing behind here.
     # Counting stays here, where the caller's formulas are registered.
     live, named = any(s.source.is_live for s in specs), any(s.source.code for s in specs)
-    stays = live or not named or specs[0].observer is not None
+    # Changing the thread count drops oneDNN's caches, so each count is better off in a worker.
+    mixes_threads = len({spec.process.threads for spec in specs}) > 1
+    stays = live or not (named or mixes_threads) or specs[0].observer is not None
     if pool is None and stays and not any(needs.values()):
         return InProcess(specs)
     refuse_live(specs, next((need for need, applies in needs.items() if applies), "This"))

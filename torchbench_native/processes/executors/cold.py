@@ -1,11 +1,14 @@
 """Each sample is a process of its own, with the model's file out of the page cache."""
 
 import contextlib
+import functools
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchbench_native import system
+from torchbench_native.processes import weight_files
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.sampler import Sampler, Samples
 from torchbench_native.processes.worker import Worker
@@ -23,7 +26,8 @@ class ColdSample:
     opened: Opened
     cold: ColdPhases
     steady: list[float]
-    still_cached: float | None
+    still_cached: dict[str, float | None]  # for each file, the share that was not evicted
+    exited: bool
 
 
 class ColdSampler(Sampler):
@@ -34,6 +38,14 @@ class ColdSampler(Sampler):
         self.spec, self._worker, self._after_import = spec, worker, after_import
         self.starts: list[ColdSample] = []
 
+    @functools.cached_property
+    def files(self) -> list[str]:
+        """Those that the weights are read from."""
+        source = self.spec.source
+        named = [source.weights.path] if source.weights else []
+        found = weight_files.find(self.spec, self._worker) if source.code else []
+        return named + [path for path in found if path not in map(os.path.realpath, named)]
+
     def take(self, count: int, warmup: bool = False, budget_ns: float | None = None) -> list[float]:
         return [self._start().cold.nanoseconds["cold_start"] for _ in range(count)]
 
@@ -41,8 +53,8 @@ class ColdSampler(Sampler):
         """Each process has ended already."""
 
     def _start(self) -> ColdSample:
-        spec, file = self.spec, self.spec.source.weights
-        still_cached = system.evict(file.path) if file else None
+        spec = self.spec
+        still_cached = {path: system.evict(path) for path in self.files if os.path.exists(path)}
         began = time.monotonic_ns()  # one clock for every process on the machine
         child = self._worker.spawn(fresh=not self._after_import)
         stamps, ready = child.start(spec), time.monotonic_ns()
@@ -57,7 +69,9 @@ class ColdSampler(Sampler):
             steady = sampler.take(0 if self._after_import else _STEADY_CALLS, budget_ns=_STEADY_NS)
             calls["steady"] = sum(steady)
         ending, cold = time.monotonic_ns(), ask(GetColdPhases(), opened.handle)
-        child.end()
+        if self._after_import:
+            child.end()
+        exited = self._after_import or child.exit()
         phases, ended = cold.nanoseconds, time.monotonic_ns()
         phases |= calls
         if not self._after_import:
@@ -66,7 +80,7 @@ class ColdSampler(Sampler):
             phases["harness"] += ready - stamps["torch_imported"]
         phases["cold_start"] = sum(phases.get(phase, 0) for phase in UNTIL_FIRST_ANSWER)
         phases |= {"exit": ended - ending, "wall": ended - began}
-        self.starts.append(ColdSample(opened, cold, steady, still_cached))
+        self.starts.append(ColdSample(opened, cold, steady, still_cached, exited))
         return self.starts[-1]
 
 

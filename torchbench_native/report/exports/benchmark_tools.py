@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchbench_native.errors import UsageError
+from torchbench_native.report.views.statistics import scope
 from torchbench_native.results.model import Benchmark, Result, Series
 from torchbench_native.stats.summary import Summary
 from torchbench_native.text import distinct, figure, inert
@@ -90,13 +91,18 @@ def github_action(result: Result) -> list[dict[str, Any]]:
         row = {"name": each.name, "unit": "us", "value": middle / 1e3}
         if bounds:
             row["range"] = f"\u00b1 {figure(max(middle - bounds[0], bounds[1] - middle) / 1e3, 3)}"
-        rows.append(row | {"extra": f"median of {each.summary.n} samples"})
+        extra = f"median of {each.summary.n} samples"
+        if bounds:
+            extra += f"; the range is a 95% interval, {scope(each.series, each.summary)}"
+        rows.append(row | {"extra": extra})
     return rows
 
 
 def bencher(result: Result) -> dict[str, Any]:
+    """It has no place for a remark, so an interval that holds only within one run is left out."""
     document = {}
     for each in _timings(result):
-        bounds = zip(("lower_value", "upper_value"), each.summary.interval or (), strict=False)
+        interval = each.summary.interval if each.summary.interval_scope == "processes" else None
+        bounds = zip(("lower_value", "upper_value"), interval or (), strict=False)
         document[each.name] = {"latency": {"value": each.summary.p50, **dict(bounds)}}
     return document

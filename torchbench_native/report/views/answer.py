@@ -10,6 +10,7 @@ _PHASES = {
     "profiled": "profiled call",
     "step": "step, under torch.profiler",
 }
+STEPS_BY_REFERENCE = "Steps are corrected for the machine's speed; the times are as measured."
 
 
 def machine(result: Result) -> str:
@@ -29,10 +30,21 @@ def changed_conditions(comparison: Comparison) -> list[str]:
     return [f"{key}: {_shown(ours)} against {_shown(theirs)}" for key, (ours, theirs) in changes]
 
 
-def verdict_details(comparison: Comparison) -> list[str]:
+def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[str]:
+    """Without `of_the_models`, only what is particular to this shape."""
     details = [comparison.advice] if comparison.advice else []
+    if comparison.other_ratio is not None and comparison.other_interval is not None:
+        other = (
+            "a typical call takes" if comparison.statistic == "total" else "all calls together take"
+        )
+        bounds = "{:.3f} to {:.3f}".format(*comparison.other_interval)
+        details.insert(0, f"{other} {comparison.other_ratio:.3f}x the time ({bounds})")
+    if comparison.by_reference:
+        details.append("corrected for the machine's speed, as the reference workload showed it")
     if comparison.gate:
         details.append(f"--fail-if-slower: {comparison.gate}")
+    if not of_the_models:
+        return details
     if (difference := comparison.output_difference) and "max_abs" in difference:
         gap = difference["max_abs"]
         details.append(f"outputs differ by at most {gap:.3g}" if gap else "outputs are identical")
@@ -46,6 +58,7 @@ def _verdict(comparison: Comparison) -> Statement:
     method = f"{comparison.phase}, {'interleaved' if comparison.paired else 'unpaired'}"
     certainty = f"95%: {bounds}; {method}" if comparison.interval else f"{bounds}; {method}"
     subject = f"{comparison.candidate} against {comparison.baseline}"
+    subject += f", on {comparison.shape}" if comparison.shape else ""
     return Statement(subject, words, certainty, verdict_details(comparison), comparison.verdict)
 
 
@@ -67,9 +80,8 @@ def _measurement(benchmark: Benchmark) -> Statement:
     details += [str(info)] if info else []
     write = series.writer(summary.p50)
     phase = _PHASES.get(series.phase, series.phase)
-    if benchmark.kind == "load" and series is not benchmark.series[0]:
-        phase = "of the later loads"
-        details.append(f"the first load took {write(series.runs[0].warmup[0])}")
+    if benchmark.kind == "load" and series.phase == "load" and summary.n > 1:
+        details.append(f"the first load took {write(series.samples[0])}")
     if benchmark.kind == "cold" and series.phase == "cold_start":
         details.append(f"the mean, which the phases add up to, is {write(summary.mean)}")
     if "overhead" in benchmark.metrics:

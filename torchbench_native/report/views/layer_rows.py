@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Table
-from torchbench_native.results.layers import Layer, LayerChange, self_time, total_time
+from torchbench_native.results.layers import UNEXPLAINED, Layer, LayerChange, self_time, total_time
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, scaled, time_unit, time_writer
 
@@ -60,20 +60,27 @@ def short_table(benchmark: Benchmark) -> Table:
     return Table(header, cells, range(2, len(header)))
 
 
+def shown_and_rest(
+    changes: Sequence[LayerChange], most: int
+) -> tuple[list[LayerChange], list[LayerChange]]:
+    layers = [each for each in changes if each.path != UNEXPLAINED]
+    return layers[:most] + [each for each in changes if each.path == UNEXPLAINED], layers[most:]
+
+
 def change_table(changes: Sequence[LayerChange]) -> Table:
-    """The largest changes, then the rest and the sum."""
+    """The clearest changes, then the rest and the sum."""
     unit, scale = time_unit(max(max(c.baseline_ns or 0, c.candidate_ns or 0) for c in changes))
 
     def total(some: Sequence[LayerChange]) -> str:
         return f"{sum(each.difference_ns for each in some) / scale:+.3f}"
 
-    rows = []
-    for each in changes[:_CHANGES_SHOWN]:
+    rows, (shown, rest) = [], shown_and_rest(changes, _CHANGES_SHOWN)
+    for each in shown:
         times = each.baseline_ns, each.candidate_ns
         sides = ("-" if ns is None else f"{ns / scale:.3f}" for ns in times)
-        label = f"{each.label} {each.type if each.type != 'operator' else ''}".strip()
+        label = f"{each.label} {each.types if each.type != 'operator' else ''}".strip()
         rows.append([label, *sides, total([each]), each.doubt])
-    if rest := changes[_CHANGES_SHOWN:]:
+    if rest:
         rows.append([counted(len(rest), "more row"), "", "", total(rest)])
     rows.append(["all", "", "", total(changes)])
     return Table([f"self time, {unit}", "before", "after", "change", ""], rows, [1, 2, 3])

@@ -1,5 +1,6 @@
 """A result as sheets for CSV and Excel, with numbers as numbers and units in the headers."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.report.views.overviews.overview import NUMBERS
 from torchbench_native.report.views.statistics import every_phase
 from torchbench_native.results.layers import Layer
-from torchbench_native.results.model import Benchmark, Result, Series
+from torchbench_native.results.model import Benchmark, Comparison, Result, Series
 from torchbench_native.text import nanoseconds_in, shape_text
 
 Cell = str | int | float | bool | None
@@ -56,13 +57,19 @@ def _remarks(benchmark: Benchmark, series: Series | None) -> list[Cell]:
     return [*counted, info and str(info), benchmark.error]
 
 
+def _verdict_cells(found: Comparison) -> list[Cell]:
+    return [found.baseline, found.ratio, *(found.interval or (None, None)), found.verdict]
+
+
 def summary(result: Result) -> Sheet:
     units = _Units(result)
     statistics = ("mean", "stdev", "p0", "p10", "p90", "p99", "p100", "MAD")
     header = ["benchmark", "phase", "samples"]
     header += units.titled("median", "95% low", "95% high", *statistics)
     header += ["interval covers", "baseline", "time ratio", "ratio low", "ratio high", "verdict"]
-    verdicts = {(each.candidate, each.phase): each for each in result.comparisons}
+    verdicts = defaultdict(list)
+    for each in result.comparisons:
+        verdicts[each.candidate, each.phase].append(each)
     rows: list[list[Cell]] = []
 
     def add(cells: list[Cell], benchmark: Benchmark, series: Series | None) -> None:
@@ -77,10 +84,12 @@ def summary(result: Result) -> Sheet:
                 figures = [row.figure("p50"), *bounds, *map(row.figure, statistics)]
                 cells += units.cells(series, *figures)
                 cells.append(found.interval_scope if found else None)
-            if found and (verdict := verdicts.get((benchmark.name, row.phase))):
-                bounds = verdict.interval or (None, None)
-                cells += [verdict.baseline, verdict.ratio, *bounds, verdict.verdict]
-            add(cells, benchmark, series)
+            judged = verdicts[benchmark.name, row.phase] if found else []
+            whole = next((each for each in reversed(judged) if each.shape is None), None)
+            add([*cells, *(_verdict_cells(whole) if whole else [])], benchmark, series)
+            for each in (each for each in judged if each.shape):
+                label: list[Cell] = [benchmark.name, f"{row.phase}, on {each.shape}"]
+                add([*label, *[None] * (len(cells) - 2), *_verdict_cells(each)], benchmark, series)
         if not benchmark.series:
             add([benchmark.name, "count" if benchmark.counts else None], benchmark, None)
     remarks = ["parameters", "MACs", "uncounted", "info", "error"]
@@ -168,7 +177,7 @@ def changes(result: Result) -> Sheet:
     for each in result.comparisons:
         for row in each.layers:
             times = map(_ms, (row.baseline_ns, row.candidate_ns, row.difference_ns))
-            rows.append([each.baseline, each.candidate, row.label, row.type, *times, row.clear])
+            rows.append([each.baseline, each.candidate, row.label, row.types, *times, row.clear])
     return Sheet(header, rows)
 
 

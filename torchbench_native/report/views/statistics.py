@@ -10,6 +10,7 @@ from torchbench_native.text import Writer, counted, span
 
 _BARS = " \u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
 _TAILS = {"p90": 90, "p99": 99}
+_ONE_RUN = "within this run"
 _TEXT_COLUMNS = ("", "benchmark", "phase")
 
 
@@ -36,8 +37,8 @@ def headlines(benchmarks: Iterable[Benchmark]) -> list[SummaryRow]:
 
 def every_phase(benchmark: Benchmark) -> list[SummaryRow]:
     rows = [SummaryRow(benchmark, series) for series in benchmark.series]
-    if (headline := benchmark.headline) and headline is not benchmark.series[0]:
-        rows.insert(0, SummaryRow(benchmark, headline, "load, after the first"))
+    if benchmark.kind == "load" and rows and (later := rows[0].series.after_first()).samples:
+        rows.insert(1, SummaryRow(benchmark, later, "load, after the first"))
     return rows
 
 
@@ -56,16 +57,27 @@ def median_of(benchmark: Benchmark, phase: str | None = None) -> float | None:
     return summary.p50 if series and (summary := series.summary) else None
 
 
+def scope(series: Series, summary: Summary) -> str:
+    """What the interval covers."""
+    if summary.interval_scope != "processes":
+        return _ONE_RUN
+    runs = sum(bool(run.samples) for run in series.runs)
+    allowance = f" and {series.wander:.0%} for drift" if series.wander else ""
+    return counted(runs, "log" if series.observer else "process") + allowance
+
+
 def uncertainty(series: Series, summary: Summary, write: Writer) -> str:
     if summary.interval is None:
         return "too few for an interval"
-    scope = "within this run"
-    if summary.interval_scope == "processes":
-        runs = sum(bool(run.samples) for run in series.runs)
-        scope = counted(runs, "log" if series.observer else "process")
-        if series.wander:
-            scope += f" and {series.wander:.0%} for drift"
-    return f"95%: {span(*summary.interval, write)}, {scope}"
+    return f"95%: {span(*summary.interval, write)}, {scope(series, summary)}"
+
+
+def bounds(summary: Summary, write: Writer) -> str:
+    """For a table, where an interval is taken to hold for the next run unless it says otherwise."""
+    if summary.interval is None:
+        return ""
+    remark = "" if summary.interval_scope == "processes" else f", {_ONE_RUN}"
+    return span(*summary.interval, write) + remark
 
 
 def sparkline(samples: Sequence[float], summary: Summary, bins: int) -> str:
@@ -78,13 +90,13 @@ def sparkline(samples: Sequence[float], summary: Summary, bins: int) -> str:
 
 
 def _cell(row: SummaryRow, summary: Summary, title: str, missing: str) -> str:
-    write, interval = row.series.writer(summary.p50), summary.interval
+    write = row.series.writer(summary.p50)
     cells: dict[str, Callable[[], str]] = {
         "": lambda: row.benchmark.name,
         "benchmark": lambda: row.benchmark.name,
         "phase": lambda: row.phase,
         "samples": lambda: f"{summary.n:,}",
-        "95% interval": lambda: span(*interval, write) if interval else "too few",
+        "95% interval": lambda: bounds(summary, write) or "too few",
         "spread": lambda: sparkline(row.series.samples, summary, 20).replace(" ", "\u2003"),
     }
     if title in cells:

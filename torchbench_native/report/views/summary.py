@@ -4,9 +4,10 @@ from torchbench_native.report.document import Answer, Block, Document, Paragraph
 from torchbench_native.report.views import answer, layers, timings
 from torchbench_native.report.views.layer_rows import change_table
 from torchbench_native.report.views.overviews import overview_of
+from torchbench_native.report.views.statistics import bounds
 from torchbench_native.results import combined
 from torchbench_native.results.model import Benchmark, Result
-from torchbench_native.text import size, span, time_writer
+from torchbench_native.text import size, time_writer
 
 _WITH_LAYERS = {"count": layers.count, "profile": layers.profile, "trace": layers.trace}
 _TIMINGS = {"load": timings.load, "cold": timings.cold_start}  # any other kind is shown as calls
@@ -45,12 +46,15 @@ def _comparisons(result: Result) -> list[Block]:
     header = ["", f"median {result.comparisons[0].phase}", "samples"]
     blocks: list[Block] = [Table(header, rows, [1, 2], detail=False)]
     several_baselines = len({each.baseline for each in result.comparisons}) > 1
+    last = {each.candidate: each for each in result.comparisons}  # of its shapes
     for comparison in result.comparisons:
         text = comparison.sentence(labels[comparison.candidate])
         if several_baselines:
             text += f" against {labels[comparison.baseline]}"
         blocks.append(Paragraph(text if comparison.paired else f"{text}, unpaired"))
-        blocks += [Paragraph(each, detail=True) for each in answer.verdict_details(comparison)]
+        is_last = comparison.shape is None or comparison is last[comparison.candidate]
+        details = answer.verdict_details(comparison, of_the_models=is_last)
+        blocks += [Paragraph(each, detail=True) for each in details]
         if comparison.layers:
             blocks.append(change_table(comparison.layers))
     narrowed = (each for each in result.benchmarks if "view" in each.metrics)
@@ -60,11 +64,13 @@ def _comparisons(result: Result) -> list[Block]:
 def _history(history: combined.BenchmarkHistory) -> Section:
     write, rows = history.points[0].series.writer(history.points[0].summary.p50), []
     for point in history.points:
-        bounds = span(*point.summary.interval, write) if point.summary.interval else ""
         remark = "incomplete" if point.error else ""
         remark = f"step: {point.step - 1:+.0%}" if point.step else remark
-        rows.append([point.label, write(point.summary.p50), bounds, remark])
-    return Section([Table([], rows, [1, 2, 3])], f"history of {history.title}")
+        rows.append([point.label, write(point.summary.p50), bounds(point.summary, write), remark])
+    blocks: list[Block] = [Table([], rows, [1, 2, 3])]
+    if history.by_reference:
+        blocks.append(Paragraph(answer.STEPS_BY_REFERENCE, detail=True))
+    return Section(blocks, f"history of {history.title}")
 
 
 def _of_one_result(result: Result) -> list[Block]:

@@ -63,15 +63,14 @@ def _memory_of_loads(benchmark: Benchmark) -> list[str]:
 def load(benchmark: Benchmark) -> list[Block]:
     loads = benchmark.series[0]
     first = median([run.samples[0] for run in loads.runs if run.samples])
-    later = loads.after_first()
-    summary = later.summary
-    typical = summary.p50 if summary else first
-    write = time_writer(typical)
+    summary, later = loads.summary, loads.after_first().samples
+    assert summary is not None
+    typical, write = summary.p50, time_writer(summary.p50)
     rows = [["first load", write(first)]]
-    if summary:
-        extent = f"{counted(summary.n, 'load')}, from {span(summary.p0, summary.p100, write)}"
-        certainty = f"median; {uncertainty(later, summary, write)}"
-        rows += [["later loads", write(typical), certainty], ["", "", extent]]
+    if later:
+        rows.insert(0, ["median", write(typical), uncertainty(loads, summary, write)])
+        extent = f"{counted(len(later), 'load')}, from {span(min(later), max(later), write)}"
+        rows.append(["later loads", write(median(later)), extent])
     if (destroy := median_of(benchmark, "destroy")) is not None:
         rows.append(["destroy", write(destroy), "median; not part of a load"])
     rows += _why_loads_take_so_long(benchmark, typical, write)

@@ -23,7 +23,7 @@ class Contenders(StoppingRule):
         replicate = history.current
         self._wanted = [each for each in replicate.samplers if each not in self.failed]
         if replicate.rounds and self.rounds is None:
-            best = {each: min(replicate.turns[each]) for each in self._wanted}
+            best = {each: min(replicate.samples[each])[0] for each in self._wanted}
             self._wanted = [each for each in best if best[each] < _FAR_BEHIND * min(best.values())]
         return replicate.rounds < (self.rounds or _USUAL_ROUNDS)
 

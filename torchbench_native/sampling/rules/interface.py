@@ -24,3 +24,7 @@ class StoppingRule:
     def progress(self, history: History) -> float:
         """The share that is done."""
         raise NotImplementedError
+
+    def status(self, history: History) -> str:
+        """The answer so far, for the progress bar."""
+        return ""

@@ -5,11 +5,13 @@ from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
 from torchbench_native.sampling.turns import count_for
-from torchbench_native.stats.summary import summarize
+from torchbench_native.stats.summary import WANDER, summarize
 
 FEWEST_PROCESSES = 5
 BLOCK_NS = 0.1e9
 _USUAL_PROCESSES = 30
+# A few processes agree by luck now and then, so fewer than this must agree twice as well.
+_ENOUGH_TO_TRUST = 10
 _FEWEST_SAMPLES, _MOST_SAMPLES = 10, 200_000
 _MOST_IN_A_STRETCH = _MOST_SAMPLES / 20
 _LONGEST_STRETCH_SHARE = 1 / 16
@@ -18,22 +20,35 @@ _SHORTEST_SECONDS, _SHORTEST_LOCAL_SECONDS = 2.0, 0.5
 
 
 class Precision(StoppingRule):
-    """It looks at the interval after each stretch of samples.
-
-    Each process gets one stretch. Where there can be only one process, that gets them all.
-    """
+    """Each process gets one stretch of samples. Where there can be only one, that gets them all."""
 
     def __init__(self, options: StoppingOptions, budget: float) -> None:
         self._options, self._budget = options, budget
         self._patience = options.max_time or PATIENCE_SECONDS
+        self._planned_end: float | None = None
 
-    def _is_precise(self, history: History) -> bool:
+    def _end(self, history: History) -> float:
+        """The first warm-up is the longest, and comes on top of the usual budget."""
+        return self._budget + (0 if self._options.max_time else history.replicates[0].warm)
+
+    def _error(self, history: History) -> float | None:
+        """Of the samples so far, once there are enough to go by."""
         shortest = _SHORTEST_SECONDS if history.executor.new_processes else _SHORTEST_LOCAL_SECONDS
-        if history.elapsed() < shortest:
-            return False
-        summary = summarize([each.column() for each in history.samplers_of(0)])
-        error = summary.sampling_error if summary else None
-        return error is not None and error <= self._options.precision
+        if history.elapsed() - history.replicates[0].warm < shortest:
+            return None
+        summary = summarize([each.column() for each in history.samplers_of(0)], WANDER)
+        return summary.sampling_error if summary else None
+
+    def _processes_agree(self, history: History) -> bool:
+        error, doubt = self._error(history), 1 if history.replicates[_ENOUGH_TO_TRUST - 1 :] else 2
+        return error is not None and doubt * error <= self._options.precision
+
+    def _reached_planned_end(self, history: History) -> bool:
+        """One look sets the length. Looking until the interval pleases would flatter it."""
+        if self._planned_end is None and (error := self._error(history)) is not None:
+            warm, effort = history.current.warm, (error / self._options.precision) ** 2
+            self._planned_end = warm + (history.elapsed() - warm) * effort
+        return self._planned_end is not None and history.elapsed() >= self._planned_end
 
     def _has_one_process(self, history: History) -> bool:
         if self._options.processes or not history.executor.new_processes:
@@ -43,7 +58,7 @@ class Precision(StoppingRule):
     def _start_stretch(self, history: History) -> None:
         longest, elapsed = _LONGEST_STRETCH_SHARE * self._budget, history.elapsed()
         if self._has_one_process(history):
-            seconds, self._least = min(longest, self._budget - elapsed), 1
+            seconds, self._least = min(longest, self._end(history) - elapsed), 1
         else:
             share = self._budget / (self._options.processes or _USUAL_PROCESSES)
             seconds, self._least = max(share, min(history.current.overhead / 2, longest)), 3
@@ -55,10 +70,10 @@ class Precision(StoppingRule):
             taken, elapsed = history.samples - self._samples_before, history.elapsed()
             if taken < self._least or (elapsed < self._deadline and taken < _MOST_IN_A_STRETCH):
                 return True
-            limit = self._patience if history.samples < _FEWEST_SAMPLES else self._budget
+            limit = self._patience if history.samples < _FEWEST_SAMPLES else self._end(history)
             if not self._has_one_process(history) or elapsed >= limit:
                 return False
-            if history.samples >= _MOST_SAMPLES or self._is_precise(history):
+            if history.samples >= _MOST_SAMPLES or self._reached_planned_end(history):
                 return False
         self._start_stretch(history)
         return True
@@ -76,7 +91,7 @@ class Precision(StoppingRule):
             return done < self._options.processes
         if done < FEWEST_PROCESSES:
             return after_next <= self._patience
-        return after_next <= self._budget and not self._is_precise(history)
+        return after_next <= self._end(history) and not self._processes_agree(history)
 
     def progress(self, history: History) -> float:
-        return history.elapsed() / self._budget
+        return history.elapsed() / self._end(history)

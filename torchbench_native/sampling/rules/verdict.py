@@ -1,77 +1,146 @@
-"""Stop when every candidate has a verdict against the first model, or the time is up."""
+"""Stop when every candidate has a verdict against the first model, or none is within reach."""
 
 import math
-import statistics
-from dataclasses import dataclass
 
-from torchbench_native.options import StoppingOptions
+from torchbench_native.options import COMPARE_SECONDS, StoppingOptions
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
+from torchbench_native.sampling.pairings import STRICT, Pairing, in_words, pairings
 from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
 from torchbench_native.sampling.turns import turn_length
-from torchbench_native.stats.patterns import FEWEST_FOR_A_TAIL
-from torchbench_native.stats.ratios import Ratio, paired_doubt
+from torchbench_native.stats.intervals import ALPHA
+from torchbench_native.stats.paired import FEWEST_REPLICATES
+from torchbench_native.stats.ratios import Ratio
 
-FEWEST_REPLICATES = 6
-MOST_STRETCH = 4
-_REPLICATE_SECONDS = 0.06
-_LONGEST_REPLICATE_SHARE = 1 / 16
-# Once there is a verdict, this much longer at most goes on narrowing the interval.
-_POLISH_SHARE = 0.1
+# When a verdict is looked for, with no --max-time.
+_LOOKS = (COMPARE_SECONDS, 18, 33, PATIENCE_SECONDS)
+# Each look's share of the chance of an error. Looks share data, so a quarter would be too little.
+_SHARE_OF_A_LOOK = 1 / 3
+_FEWEST_TO_STOP_EARLY, _GROWTH_BETWEEN_EARLY_LOOKS = 4, 1.4
+_LENGTH_IN_SET_UPS = 6  # of a replicate, so that most of the time goes to samples
+_SHORTEST_REPLICATE_SECONDS = 0.06
+_FEWEST_ROUNDS_TO_END_EARLY = 6
+# No early stop comes before this share of the budget, so that rare slow calls can show.
+_SHORTEST_SHARE = 0.1
+_SUSPICIOUS_GAP = math.log(1.1)  # between the ratio of total times and that of typical calls
+_STATUS_SECONDS = 0.5
 
 
-@dataclass
 class Verdict(StoppingRule):
-    """Turns are short, so that all models meet the same noise."""
+    """A few planned looks decide. Between them, only a result beyond all doubt stops it."""
 
-    options: StoppingOptions
-    budget: float
+    def __init__(self, options: StoppingOptions, goes_on: bool = True) -> None:
+        """With `goes_on`, it passes the usual budget for a verdict that is within reach."""
+        self._options, self._budget = options, options.max_time or COMPARE_SECONDS
+        goes_on = goes_on and not options.max_time and not options.processes
+        self._looks: list[float] = [*_LOOKS] if goes_on else [self._budget]  # still to come
+        self._next_early_look: float = _FEWEST_TO_STOP_EARLY  # in replicates
+        self._status, self._status_due = "", 0.0
+
+    def alpha(self, verdicts: int) -> float:
+        """For each interval."""
+        share = 1 if self._options.processes else _SHARE_OF_A_LOOK
+        return share * ALPHA / (verdicts * self._options.family)
 
     def take_turn(self, sampler: Sampler, history: History) -> list[float]:
         calls_model = history.executor.specs[0].workload.calls_model
         return sampler.take(turn_length(sampler) if calls_model else 1)
 
+    def _plan_replicate(self, history: History) -> None:
+        """Replicates are as many as can be afforded, and the last ends at the next look."""
+        replicate, processes = history.current, self._options.processes
+        set_up = replicate.overhead if history.executor.new_instances else 0
+        count = max(1, (processes or FEWEST_REPLICATES) - len(history.complete))
+        while self._looks[1:] and self._looks[0] < replicate.started + count * 2 * set_up:
+            del self._looks[0]
+        left = self._looks[0] - replicate.started
+        if not processes:
+            length = max(_LENGTH_IN_SET_UPS * set_up, _SHORTEST_REPLICATE_SECONDS)
+            count = max(count, int(left / length))
+        self._earliest_end = replicate.warm + max(set_up / 2, _SHORTEST_REPLICATE_SECONDS)
+        self._end = max(replicate.started + left / count, self._earliest_end)
+
     def wants_round(self, history: History) -> bool:
-        """A replicate in a noisy spell goes on, since one outlier costs the interval dearly."""
-        replicate = history.current
+        replicate, elapsed = history.current, history.elapsed()
+        if not replicate.rounds:
+            self._plan_replicate(history)
         if not replicate.rounds or replicate.rounds % 2:
             return True
-        # Shorter replicates are noisier, and hardly cheaper than their set-up.
-        overhead = replicate.overhead if history.executor.new_instances else 0
-        least, took = max(_REPLICATE_SECONDS, overhead / 2), history.elapsed() - replicate.warm
-        if took >= min(MOST_STRETCH * least, _LONGEST_REPLICATE_SHARE * self.budget):
+        took = elapsed - replicate.warm
+        if elapsed + took / replicate.rounds >= self._end:  # the nearest whole pair of rounds
             return False
-        return took < least or self._is_noisy(history)
+        if elapsed < self._earliest_end or replicate.rounds < _FEWEST_ROUNDS_TO_END_EARLY:
+            return True
+        self._earliest_end = elapsed + took
+        return not self._is_obvious(history)
 
-    def _is_noisy(self, history: History) -> bool:
-        replicate, margin = history.current, self.options.margin
-        baseline, *candidates = (replicate.turns[each] for each in replicate.samplers)
-        for earlier, times in zip(history.log_ratios(), candidates, strict=True):
-            past_margin = abs(statistics.fmean(earlier or [0])) - margin
-            if paired_doubt(baseline, times) > max(2 * margin, past_margin):
-                return True
-        return False
+    def _is_obvious(self, history: History) -> bool:
+        """In this replicate alone. Then only more replicates can add anything."""
+        found = pairings(history, [history.current])
+        alpha = STRICT * self.alpha(len(found))
+        ratios = (Ratio(each.typical.log, each.typical.radius_of_rounds(alpha)) for each in found)
+        return all(map(self._decides, ratios)) and all(e.gap() < _SUSPICIOUS_GAP for e in found)
 
-    def _is_settled(self, ratio: Ratio, history: History) -> bool:
-        options, gate = self.options, self.options.fail_if_slower
-        if ratio.verdict(options.margin) == "inconclusive":
+    def _decides(self, ratio: Ratio) -> bool:
+        gate = self._options.fail_if_slower
+        if ratio.verdict(self._options.margin) == "inconclusive":
             return False
-        if gate is not None and ratio.exceeds(gate) is None:
-            return False
-        narrow, models = ratio.radius <= math.log1p(options.precision), len(history.executor.specs)
-        counts = (sum(len(s.column()) for s in history.samplers_of(i)) for i in range(models))
-        shows_tails = narrow and min(counts) >= FEWEST_FOR_A_TAIL
-        return shows_tails or history.elapsed() >= _POLISH_SHARE * self.budget
+        return gate is None or ratio.exceeds(gate) is not None
+
+    def _is_beyond_doubt(self, pairing: Pairing, alpha: float) -> bool:
+        headline = pairing.headline(alpha, self._options.margin)
+        unexplained = pairing.gap() >= _SUSPICIOUS_GAP and not pairing.total_differs(alpha * STRICT)
+        if unexplained and headline is pairing.typical:
+            # Unless the total says the same in any case.
+            margin, ratios = self._options.margin, (pairing.total, pairing.typical)
+            if len({each.ratio(alpha).verdict(margin) for each in ratios}) > 1:
+                return False
+        return self._decides(headline.ratio(alpha * STRICT))
+
+    def _is_within_reach(self, ratio: Ratio, elapsed: float) -> bool:
+        """Whether the last look would decide, for some ratio that is still likely."""
+        if not math.isfinite(ratio.radius):
+            return True
+        low, high = ratio.log - ratio.radius / 2, ratio.log + ratio.radius / 2
+        radius = ratio.radius * math.sqrt(elapsed / self._looks[-1])
+        likely = low, high, min(max(0.0, low), high)
+        return any(self._decides(Ratio(each, radius)) for each in likely)
+
+    def _look(self, history: History) -> bool:
+        """Returns whether to go on."""
+        found, elapsed = pairings(history), history.elapsed()
+        self._looks = [look for look in self._looks[1:] if look > elapsed]
+        alpha, margin = self.alpha(len(found)), self._options.margin
+        ratios = (each.headline(alpha, margin).ratio(alpha) for each in found)
+        open_ones = [each for each in ratios if not self._decides(each)]
+        return bool(self._looks) and any(self._is_within_reach(e, elapsed) for e in open_ones)
 
     def wants_replicate(self, history: History) -> bool:
-        options = self.options
-        done, after_next = len(history.replicates), history.after_another_replicate()
+        options, done, elapsed = self._options, len(history.replicates), history.elapsed()
         if options.processes:
             return done < options.processes
+        set_up = history.current.overhead if history.executor.new_instances else 0
+        a_round = (elapsed - history.current.warm) / history.current.rounds
+        next_end = elapsed + set_up + max(set_up / 2, 2 * a_round)  # of the shortest replicate
         if done < FEWEST_REPLICATES:
-            return after_next <= (options.max_time or PATIENCE_SECONDS)
-        settled = (self._is_settled(each, history) for each in history.ratios(options.family))
-        return after_next <= self.budget and not all(settled)
+            return next_end <= (options.max_time or PATIENCE_SECONDS)
+        if next_end > self._looks[0]:
+            return self._look(history) and next_end <= self._looks[-1]
+        if done < self._next_early_look or elapsed < _SHORTEST_SHARE * self._budget:
+            return True
+        self._next_early_look = done * _GROWTH_BETWEEN_EARLY_LOOKS
+        found = pairings(history)
+        return not all(self._is_beyond_doubt(each, self.alpha(len(found))) for each in found)
 
     def progress(self, history: History) -> float:
-        return history.elapsed() / self.budget
+        return history.elapsed() / self._looks[0] if self._looks else 1
+
+    def status(self, history: History) -> str:
+        """The ratio that is known least well."""
+        if history.elapsed() >= self._status_due:
+            self._status_due = history.elapsed() + _STATUS_SECONDS
+            found = pairings(history, history.replicates)
+            alpha, margin = self.alpha(len(found)), self._options.margin
+            ratios = (each.headline(alpha, margin).ratio(alpha) for each in found)
+            self._status = in_words(max(ratios, key=lambda each: each.radius))
+        return self._status

@@ -16,34 +16,47 @@ from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.loop import sample
+from torchbench_native.sampling.pairings import STRICT, Pairing, pairings
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
-from torchbench_native.sampling.rules.verdict import FEWEST_REPLICATES, MOST_STRETCH, Verdict
+from torchbench_native.sampling.rules.verdict import Verdict
+from torchbench_native.sampling.rules.with_reference import WithReference
 from torchbench_native.sampling.turns import shares
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import FORWARD, LOAD, WORKLOADS, ModelSpec, Workload
+from torchbench_native.stats.intervals import ALPHA
+from torchbench_native.stats.paired import FEWEST_REPLICATES
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import distinct
-from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial, once_each
+from torchbench_native.workflows.benchmarks import (
+    BenchmarkBuilder,
+    keeping_partial,
+    once_each,
+    reference_of,
+)
 from torchbench_native.workflows.compare import agreement, layer_changes, verdicts
 from torchbench_native.workflows.layers import observed, profile
 from torchbench_native.workflows.notices import heavy_tail, lazy_load
 
 _WARMUP_SHARE = 0.25
 _LOAD_WARMUP = 2
+_MOST_STRETCH = 4
+_USUAL_REPLICATES = range(6, 11)  # for a fixed count
 
 
 class Interleaving:
     """Models taking turns in one executor, and the verdicts that come of it."""
 
     def __init__(
-        self, executor: Executor, options: StoppingOptions, check_outputs: bool = True
+        self, executor: Executor, options: StoppingOptions, ranks_forms: bool = False
     ) -> None:
+        """Forms have had their outputs checked, and their ranking can do without verdicts."""
         self.history, self._options = History(executor), options
         self._specs, self._workload = executor.specs, executor.specs[0].workload
         self._builders = [BenchmarkBuilder(spec, executor.new_processes) for spec in self._specs]
         self._budget = options.max_time or COMPARE_SECONDS
-        self._checks_outputs = check_outputs and self._workload.calls_model
+        self._checks_outputs = self._workload.calls_model and not ranks_forms
+        self._verdict = Verdict(options, goes_on=not ranks_forms)
         self._differences: dict[int, OutputDifference | None] = {}  # by model
         # Each notice of the result, with the names of the models that it is about.
         self.notices: list[tuple[Notice, Sequence[str]]] = []
@@ -51,26 +64,35 @@ class Interleaving:
     def _rule(self) -> StoppingRule:
         options, cycle = self._options, self._specs[0].work.inputs.turns
         if options.iterations is None:
-            return Verdict(options, self._budget)
-        parts = options.processes or max(FEWEST_REPLICATES, min(10, options.iterations // 2))
+            return self._verdict
+        usual = max(_USUAL_REPLICATES[0], min(_USUAL_REPLICATES[-1], options.iterations // 2))
+        parts = options.processes or usual
         return FixedCount(shares(options.iterations, parts, cycle), longest_turn=cycle)
+
+    def alpha(self, verdicts: int) -> float:
+        """The chance of an error that each of so many intervals is allowed."""
+        if self._options.iterations is None:
+            return self._verdict.alpha(verdicts)
+        return ALPHA / (verdicts * self._options.family)
 
     def _compare_outputs(self, replicate: Replicate, _last: bool) -> None:
         if not self._checks_outputs or self._differences:
             return
         first = replicate.samplers[0]
-        expected = first.ask(protocol.FirstOutput())
+        expected = first.ask(protocol.GetOutput())
         for index, sampler in enumerate(replicate.samplers[1:], start=1):
             same_inputs = sampler.opened.fingerprint == first.opened.fingerprint
-            output = sampler.ask(protocol.FirstOutput())
+            output = sampler.ask(protocol.GetOutput())
             self._differences[index] = agreement.difference(expected, output, same_inputs)
 
-    def measure(self, chance: random.Random | None = None) -> Result:
+    def measure(self, chance: random.Random | None = None, reference: bool = False) -> Result:
+        """`reference` is for a result that will be compared with later ones too."""
         options, limit = self._options, _WARMUP_SHARE * self._budget / min(len(self._specs), 3)
         batches = options.iterations is None and self._workload.calls_model
         # Noise can keep a steady model from seeming so, which pairing does not mind.
-        warm_up = WarmUp(options.warmup, limit, batches, stretch=MOST_STRETCH)
+        warm_up = WarmUp(options.warmup, limit, batches, stretch=_MOST_STRETCH)
         history, rule, check = self.history, self._rule(), self._compare_outputs
+        rule = WithReference(rule) if reference else rule
         with keeping_partial(self._result):
             sample(history, rule, warm_up, options.progress, after_replicate=check, chance=chance)
         return self._result()
@@ -82,16 +104,28 @@ class Interleaving:
     def _benchmark(self, model: int) -> Benchmark:
         builder, instances = self._builders[model], self.history.samplers_of(model)
         benchmark = builder.benchmark(instances)
+        benchmark.reference = reference_of(self.history)
         self._note(builder.notices(instances, benchmark, paired=True), model)
         if self._workload is LOAD and builder.spec.mapped:
             advice = "Its load is not the whole cost: see `load --cold` for each."
             self._note([lazy_load(builder.spec, "", advice)], model)
         return benchmark
 
-    def _comparison(self, benchmarks: Sequence[Benchmark], model: int, ratio: Ratio) -> Comparison:
+    def _comparison(
+        self, benchmarks: Sequence[Benchmark], pairing: Pairing, alpha: float
+    ) -> Comparison:
+        model, options = pairing.model, self._options
         baseline, candidate, phase = benchmarks[0], benchmarks[model], self._workload.phase
-        comparison = verdicts.make_comparison(baseline, candidate, phase, ratio, self._options)
-        comparison.replicates = sum(each.complete for each in self.history.replicates)
+        headline = pairing.headline(alpha, options.margin)
+        ratio = headline.ratio(alpha)
+        comparison = verdicts.make_comparison(baseline, candidate, phase, ratio, options)
+        comparison.shape, comparison.seconds = pairing.shape, self._seconds
+        comparison.statistic = "total" if headline is pairing.total else "typical"
+        if headline is pairing.total or pairing.total_differs(alpha * STRICT):
+            other = (pairing.typical if headline is pairing.total else pairing.total).ratio(alpha)
+            comparison.other_ratio, comparison.other_interval = other.value, other.interval
+            verdicts.apply_gate(comparison, options.fail_if_slower)
+        comparison.replicates = headline.replicates
         comparison.output_difference = self._differences.get(model)
         settings = baseline.settings, candidate.settings
         comparison.differing_conditions = verdicts.differing_conditions(*settings)
@@ -104,18 +138,26 @@ class Interleaving:
             message += "happens to lie can make a difference this small."
             advice = "Confirm it on saved files, which are loaded anew for each replicate."
             self._note([Notice("one_instance", message, advice)], model)
-        if heavy := heavy_tail(baseline, candidate):
+        if "threads" in comparison.differing_conditions and not self.history.executor.new_processes:
+            message = f"{candidate.name} shares a process with another thread count, and "
+            message += "switching between them can slow either down."
+            advice = "Name files or package.module:callable, which get a process for each count."
+            self._note([Notice("shared_process", message, advice)], model)
+        explained = comparison.other_ratio is not None or pairing.shape is not None
+        if not explained and (heavy := heavy_tail(baseline, candidate)):
             self._note([heavy[0]], 0 if heavy[1] is baseline else model)
         return comparison
 
     def _result(self) -> Result:
         self.notices, history, specs = [], self.history, self._specs
-        for model, found in self._differences.items():
-            self._note(agreement.notices(found, specs[0].name, specs[model].name), 0, model)
+        self._seconds = history.elapsed()
+        for model, difference in self._differences.items():
+            self._note(agreement.notices(difference, specs[0].name, specs[model].name), 0, model)
         benchmarks = [self._benchmark(model) for model in range(len(specs))]
-        ratios = history.ratios(self._options.family)
-        comparisons = [self._comparison(benchmarks, *each) for each in enumerate(ratios, start=1)]
-        undecided = [i for i, each in enumerate(comparisons, start=1) if each.gate == "undecided"]
+        found = pairings(history)
+        comparisons = [self._comparison(benchmarks, e, self.alpha(len(found))) for e in found]
+        judged = zip(found, comparisons, strict=True)
+        undecided = [pairing.model for pairing, each in judged if each.gate == "undecided"]
         self._note(verdicts.gate_notices(comparisons), *undecided)
         notices = [notice for notice, _ in self.notices]
         result = self._builders[0].result(history.samplers_of(0), benchmarks, notices)
@@ -133,12 +175,13 @@ class Interleaving:
         if effort > 100:
             return f"It is too near {edge * 100:g}% to settle here. Use a quieter machine{accept}."
         if options.processes and options.processes < FEWEST_REPLICATES:
-            return f"Try --processes {FEWEST_REPLICATES}, or leave that flag out."
+            return f"Try --processes {_USUAL_REPLICATES[0]}, or leave that flag out."
+        seconds = math.ceil(max(self._seconds, self._budget) * effort)
         if options.iterations is not None:
             return f"Try --iter {math.ceil(options.iterations * effort)}{accept}."
         if options.processes:
-            return f"Try --processes {math.ceil(options.processes * effort)}{accept}."
-        seconds = math.ceil(max(self.history.elapsed(), self._budget) * effort)
+            more = f"--processes {math.ceil(options.processes * effort)}"
+            return f"Try {more} --max-time {seconds}{accept}."
         return f"Try --max-time {seconds}{accept}."
 
 

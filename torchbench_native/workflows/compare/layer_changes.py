@@ -3,28 +3,37 @@
 from collections.abc import Sequence
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.layers import Layer, LayerChange
+from torchbench_native.results.layers import UNEXPLAINED, Layer, LayerChange, self_time
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.stats.ties import tied
 
 
-def _change(before: Layer | None, after: Layer | None) -> LayerChange:
+def _change(before: Layer | None, after: Layer | None, scale: float) -> LayerChange:
     """Self times, so that the changes add up to the whole difference."""
     row = after or before
     assert row is not None
     old, old_span = before.time("self") if before else (None, (0.0, 0.0))
     new, new_span = after.time("self") if after else (None, (0.0, 0.0))
+    old, new = old and scale * old, new and scale * new
     clear = not tied(old_span, new_span) if old_span and new_span else None
     layer_type = row.type or (before or row).type
-    return LayerChange(row.path, layer_type, old, new, (new or 0) - (old or 0), clear)
+    old_type = before.type if before and before.type not in ("", layer_type) else None
+    return LayerChange(row.path, layer_type, old, new, (new or 0) - (old or 0), clear, old_type)
 
 
-def _changes(baseline: Sequence[Layer], candidate: Sequence[Layer]) -> list[LayerChange]:
+def _changes(
+    baseline: Sequence[Layer], candidate: Sequence[Layer], baseline_ns: float, ratio: float
+) -> list[LayerChange]:
+    """They add up to the verdict's difference. Those beyond the noise come first."""
     before, after = ({row.path: row for row in side} for side in (baseline, candidate))
-    found = (_change(before.get(path), after.get(path)) for path in before | after)
-    changed = (each for each in found if each.baseline_ns or each.candidate_ns)
-    return sorted(changed, key=lambda each: -abs(each.difference_ns))
+    # The profiles were taken at another moment, when the machine had another speed.
+    scale = baseline_ns / (sum(map(self_time, baseline)) or baseline_ns)
+    found = (_change(before.get(path), after.get(path), scale) for path in before | after)
+    changes = [each for each in found if each.baseline_ns or each.candidate_ns]
+    changes.sort(key=lambda each: (not each.clear, -abs(each.difference_ns)))
+    rest = baseline_ns * (ratio - 1) - sum(each.difference_ns for each in changes)
+    return [*changes, LayerChange(UNEXPLAINED, "", None, None, rest, False)]
 
 
 def _by_operator(benchmark: Benchmark) -> list[Layer]:
@@ -47,13 +56,20 @@ def _require_profile(benchmark: Benchmark) -> None:
 
 def add_layer_changes(result: Result) -> None:
     by_name = {benchmark.name: benchmark for benchmark in result.benchmarks}
-    for comparison in result.comparisons:
+    # A profile pools a range of shapes, so its changes go under the last shape's verdict.
+    for comparison in {each.candidate: each for each in result.comparisons}.values():
         sides = [by_name[comparison.baseline], by_name[comparison.candidate]]
         for side in sides:
             _require_profile(side)
-        if len({side.metrics.get("rows") for side in sides}) == 1:
-            comparison.layers = _changes(*(side.layers for side in sides))
-        else:
-            comparison.layers = _changes(*map(_by_operator, sides))
+        rows = [side.layers for side in sides]
+        if len({side.metrics.get("rows") for side in sides}) > 1:
+            rows = [_by_operator(side) for side in sides]
             message = f"Only one of {' and '.join(side.name for side in sides)} has module paths."
             result.notices.append(Notice("no_module_paths", message, "Operators are compared."))
+        before, after = (side.series[0].summary for side in sides)
+        assert before is not None and after is not None
+        if comparison.shape:
+            typical_ns, ratio = before.mean, after.mean / before.mean
+        else:
+            typical_ns, ratio = before.p50, comparison.ratio
+        comparison.layers = _changes(rows[0], rows[1], typical_ns, ratio)

@@ -14,7 +14,7 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.recognition import model_file
 from torchbench_native.spec import source_of
 from torchbench_native.text import distinct, listed, storable
-from torchbench_native.workflows.compare import layer_changes, verdicts
+from torchbench_native.workflows.compare import generation_logs, layer_changes, verdicts
 
 MOST_CANDIDATES = 26
 
@@ -63,11 +63,12 @@ def _compare(
     labels: Sequence[str], results: Sequence[Result], options: StoppingOptions, phase: str | None
 ) -> Result:
     labels = distinct(labels)
+    results, about_tokens = generation_logs.by_token(results)
     sides = [_timings(label, result, phase) for label, result in zip(labels, results, strict=True)]
     are_suites = all(len(each.benchmarks) > 1 and each.benchmarks[0].case for each in results)
     rows = _pairs(labels, sides, by_name=are_suites)
     compared = {id(each) for row in rows for each in row}
-    notices = [verdicts.unpaired_notice()]
+    notices = [*about_tokens]
     for label, side, result in zip(labels, sides, results, strict=True):
         notices += [Notice(n.code, f"{label}: {n.message}", n.advice) for n in result.notices]
         errors = [each.error for each in side.values() if each.error]
@@ -77,7 +78,7 @@ def _compare(
                 notices.append(Notice("now_fails", f"{label}: {each.name}: {each.error}"))
         if left := [name for name, each in side.items() if id(each) not in compared]:
             notices.append(Notice("not_compared", f"Only {label} has {listed(left)}."))
-    outcome = Result([], notices=notices)
+    outcome = Result([])
     options = dataclasses.replace(options, family=len(rows) * (len(results) - 1))
     for row in rows:
         for label, benchmark in zip(labels, row, strict=True):
@@ -86,12 +87,14 @@ def _compare(
         outcome.benchmarks += row
         for candidate, result in zip(row[1:], results[1:], strict=True):
             pair, environments = (row[0], candidate), (results[0].environment, result.environment)
-            outcome.comparisons.append(verdicts.compare_apart(pair, environments, options))
+            comparison, about_method = verdicts.compare_apart(pair, environments, options)
+            outcome.comparisons.append(comparison)
+            outcome.notices += [each for each in about_method if each not in outcome.notices]
     for benchmark in outcome.benchmarks:  # they are no longer one suite's, or one ranking's
         if benchmark.kind in ("form", "replicas"):
             benchmark.kind = "run"
         benchmark.case = benchmark.conversion = benchmark.replication = None
-    outcome.notices += verdicts.gate_notices(outcome.comparisons)
+    outcome.notices += notices + verdicts.gate_notices(outcome.comparisons)
     return outcome
 
 

@@ -1,12 +1,13 @@
 """Makes Comparisons, paired or not, and applies the gate to them."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torchbench_native.options import StoppingOptions
+from torchbench_native.results import reference
 from torchbench_native.results.model import Benchmark, Comparison
 from torchbench_native.results.notices import Notice
+from torchbench_native.stats.corrected import ALLOWANCE, corrected_ratio
 from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio, unpaired_ratio
 from torchbench_native.text import listed
 
@@ -32,47 +33,56 @@ def make_comparison(
 
 
 def apply_gate(comparison: Comparison, slowdown: float | None) -> None:
-    low, high = comparison.interval or (0, math.inf)
-    if slowdown is None:
-        comparison.gate = None
-    elif low > 1 + slowdown:
-        comparison.gate = "failed"
-    else:
-        comparison.gate = "passed" if high < 1 + slowdown else "undecided"
+    comparison.gate = None if slowdown is None else comparison.gate_at(slowdown)
 
 
 def gate_notices(comparisons: Sequence[Comparison]) -> list[Notice]:
     if not (names := [each.candidate for each in comparisons if each.gate == "undecided"]):
         return []
     message = f"--fail-if-slower is not settled for {listed([*dict.fromkeys(names)])}."
-    return [Notice("gate_undecided", message, "That does not fail the command.")]
+    return [Notice("gate_undecided", message, "Only with --strict does that fail the command.")]
 
 
-def unpaired_notice() -> Notice:
-    allowances = " to ".join(f"{share:.0%}" for share in sorted(UNPAIRED_ALLOWANCE.values()))
-    message = (
-        "These were measured apart, so the machine may have changed in between. The intervals "
-        f"are widened by an assumed {allowances} for that, and more where there are several."
-    )
+def _unpaired_notice(by_reference: bool) -> Notice:
+    message = "These were measured apart, so the machine may have changed in between. "
+    if by_reference:
+        message += "Each time is divided by that of a reference workload which ran beside it, "
+        message += f"and the intervals allow an assumed {ALLOWANCE:.0%} or more for what it misses."
+    else:
+        allowances = " to ".join(f"{share:.0%}" for share in sorted(UNPAIRED_ALLOWANCE.values()))
+        message += f"The intervals are widened by an assumed {allowances} for that, "
+        message += "and more where there are several."
     return Notice("unpaired", message, "Interleaved models need no such allowance.")
 
 
-def compare_apart(
-    pair: Sequence[Benchmark], environments: Sequence[Conditions], options: StoppingOptions
-) -> Comparison:
-    """By the first series of each."""
+def _measured_ratio(pair: Sequence[Benchmark], family: int) -> Ratio:
     series = [each.series[0] for each in pair]
     first, second = (each.summary for each in series)
     assert first is not None and second is not None
     processes = [sum(bool(run.samples) for run in each.runs) for each in series]
-    ratio = unpaired_ratio(first, second, processes, options.family)
-    comparison = make_comparison(pair[0], pair[1], series[0].phase, ratio, options)
-    comparison.paired = False
+    return unpaired_ratio(first, second, processes, family)
+
+
+def compare_apart(
+    pair: Sequence[Benchmark], environments: Sequence[Conditions], options: StoppingOptions
+) -> tuple[Comparison, list[Notice]]:
+    """By the first series of each. The notices say how the machine was allowed for."""
     conditions = [
         {**shared, **(each.case.environment if each.case else {}), **each.settings}
         for shared, each in zip(environments, pair, strict=True)
     ]
+    sides = reference.corrected(pair, [each.get("cpu") for each in conditions])
+    notices = [_unpaired_notice(by_reference=not isinstance(sides, str))]
+    if isinstance(sides, str):
+        ratio = _measured_ratio(pair, options.family)
+        if any(each.kind == "run" for each in pair):
+            message = f"The reference workload cannot correct for the machine's speed: {sides}."
+            notices.append(Notice("no_reference", message, "Only a large change can show."))
+    else:
+        ratio = corrected_ratio(sides[0], sides[1], options.family)
+    comparison = make_comparison(pair[0], pair[1], pair[0].series[0].phase, ratio, options)
+    comparison.paired, comparison.by_reference = False, not isinstance(sides, str)
     comparison.differing_conditions = differing_conditions(*conditions)
     if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
         comparison.advice = _MEASURE_BOTH
-    return comparison
+    return comparison, notices

@@ -20,10 +20,13 @@ from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.loop import sample
+from torchbench_native.sampling.pairings import rounds_of
 from torchbench_native.sampling.rules.contenders import Contenders
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.sources.live import Live, inputs_saved_in
 from torchbench_native.spec import COLD_START, ModelSpec
+from torchbench_native.stats.paired import typical_ratio
+from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import counted, listed, storable
 from torchbench_native.workflows import cold_start, inspection, run
 from torchbench_native.workflows.benchmarks import once_each
@@ -92,16 +95,21 @@ def _time(sound: Sequence[Candidate], options: StoppingOptions, pool: WorkerPool
         # Only on request, since torch.compile would compile again in each process.
         executor.new_processes = executor.new_instances = options.processes is not None
         if len(sound) == 1:
-            result, logs = run.measure(executor, options), [[0.0]]
+            result, turns = run.measure(executor, options), None
         else:
-            interleaving = Interleaving(executor, options, check_outputs=False)
-            result, logs = interleaving.measure(), interleaving.history.log_ratios()
-            logs.insert(0, [0.0] * len(logs[0]))
+            result = (turns := Interleaving(executor, options, ranks_forms=True)).measure()
     for benchmark, candidate in zip(result.benchmarks, sound, strict=True):
         benchmark.kind, benchmark.conversion = "form", candidate.facts
         benchmark.series += candidate.series
         benchmark.metrics["peak_bytes"] = candidate.peak_bytes
-    ranking.rank_steady(result.benchmarks, logs, options.margin)
+
+    def ratio_of(form: int, other: int) -> Ratio:
+        if turns is None:
+            return Ratio(0, 0)
+        rounds = rounds_of(turns.history.complete, other, form)
+        return typical_ratio(rounds).ratio(turns.alpha(len(sound) - 1))
+
+    ranking.rank_steady(result.benchmarks, ratio_of, options.margin)
     ranking.rank_cold(result.benchmarks)
     return result
 

@@ -1,13 +1,12 @@
 """Which form is best for a cold start and for steady work, and when one overtakes the other."""
 
 import math
-import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torchbench_native.results.cases import Conversion
 from torchbench_native.results.model import Benchmark
 from torchbench_native.stats.order import median
-from torchbench_native.stats.ratios import paired_ratio
+from torchbench_native.stats.ratios import Ratio
 from torchbench_native.stats.ties import tied
 
 # Assumed: a few cold starts cannot tell apart two that are closer than this.
@@ -30,17 +29,18 @@ def calls_to_overtake(behind: Sequence[float], ahead: Sequence[float]) -> int:
     return 2 + max(0, math.ceil(gap / (ahead[2] - behind[2])))
 
 
-def rank_steady(timed: Sequence[Benchmark], logs: Sequence[Sequence[float]], margin: float) -> None:
-    """`logs` has each one's log ratios to the first, one for each replicate."""
-    means = [statistics.fmean(each) for each in logs]
+def rank_steady(
+    timed: Sequence[Benchmark], ratio_of: Callable[[int, int], Ratio], margin: float
+) -> None:
+    """`ratio_of` gives one form's time over another's, by their places in `timed`."""
+    means = [ratio_of(index, 0).log for index in range(len(timed))]
     best = means.index(min(means))
     for index, benchmark in enumerate(timed):
         facts = _facts(benchmark)
         facts.time_ratio = math.exp(means[index])
-        lags = [ours - theirs for ours, theirs in zip(logs[index], logs[best], strict=True)]
         if index == best:
             facts.best_for.append("steady state")
-        elif tied(paired_ratio(lags, len(timed) - 1).interval, (0, 1 + margin)):
+        elif tied(ratio_of(index, best).interval, (0, 1 + margin)):
             facts.tied_for.append("steady state")
 
 

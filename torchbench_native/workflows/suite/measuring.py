@@ -86,7 +86,7 @@ def _in_turns(tasks: Sequence[Task], pool: WorkerPool) -> Result | None:
     try:
         specs, options = interleaved.prepared(specs, tasks[1].options)
         with executor_for(specs, options, pool) as executor:
-            result = (turns := interleaved.Interleaving(executor, options)).measure()
+            result = (turns := interleaved.Interleaving(executor, options)).measure(reference=True)
     except BenchmarkError:
         return None  # trying each alone will show whose fault it is
     return _as_cases(result, tasks, lambda name: [n for n, about in turns.notices if name in about])
@@ -107,7 +107,7 @@ def _results(tasks: Sequence[Task], pool: WorkerPool) -> list[Result]:
         baseline, own = apart[tasks[0].name], apart[task.name]
         pair = baseline.benchmarks[0], own.benchmarks[0]
         environments = baseline.environment, own.environment
-        own.comparisons.append(verdicts.compare_apart(pair, environments, task.options))
+        own.comparisons.append(verdicts.compare_apart(pair, environments, task.options)[0])
         message = f"{task.name} fails in one process with its baseline, "
         message += "so they were measured apart."
         assert pair[1].case is not None

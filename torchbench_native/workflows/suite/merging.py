@@ -82,8 +82,9 @@ class Baseline:
         timed, environments = _timed(result), (self.environment, result.environment)
         for name in (name for name in timed if name in self.timed):
             pair = replace(self.timed[name], name=f"{self.label}: {name}"), timed[name]
-            result.comparisons.append(verdicts.compare_apart(pair, environments, options[name]))
-        result.notices.append(verdicts.unpaired_notice())
+            comparison, about_method = verdicts.compare_apart(pair, environments, options[name])
+            result.comparisons.append(comparison)
+            result.notices += [each for each in about_method if each not in result.notices]
         sides = (timed, self.timed, self.label), (self.timed, timed, "This run")
         for here, there, lacking in sides:
             if names := [name for name in here if name not in there]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torchbench_native.report.document import Section, chart_section
 from torchbench_native.report.views.charts.axes import Axis, Unit
+from torchbench_native.report.views.layer_rows import shown_and_rest
 from torchbench_native.report.views.statistics import mean_of
 from torchbench_native.report.views.timings import cold_label
 from torchbench_native.results.combined import BenchmarkHistory
@@ -23,7 +24,8 @@ def ratios(comparisons: Sequence[Comparison]) -> Section:
     for each, margin in zip(comparisons, margins, strict=True):
         tip = f"{each.sentence(each.candidate)}, against {each.baseline}; "
         tip += f"margin {each.margin * 100:g}%"
-        words = {"name": each.candidate, "value": f"{each.ratio:.3f}", "verdict": each.verdict}
+        name = f"{each.candidate}, {each.shape}" if each.shape else each.candidate
+        words = {"name": name, "value": f"{each.ratio:.3f}", "verdict": each.verdict}
         bar = each.interval and axis.between(*each.interval)
         places = {"at": axis.at(each.ratio), "interval": bar, "margin": axis.between(*margin)}
         rows.append({**words, **places, "tip": tip})
@@ -55,7 +57,7 @@ def waterfall(benchmark: Benchmark, label: str) -> Section:
 
 
 def changes(comparison: Comparison) -> Section:
-    shown, rest = comparison.layers[:_CHANGES_SHOWN], comparison.layers[_CHANGES_SHOWN:]
+    shown, rest = shown_and_rest(comparison.layers, _CHANGES_SHOWN)
     every: list[tuple[str, float, LayerChange | None]]
     every = [(each.label, each.difference_ns, each) for each in shown]
     if rest:
@@ -69,7 +71,7 @@ def changes(comparison: Comparison) -> Section:
         if row is not None:
             sides = row.baseline_ns, row.candidate_ns
             old, new = ("absent" if side is None else write(side) for side in sides)
-            tip = f"{name} {row.type}: {old} before, {new} after. {row.doubt.capitalize()}"
+            tip = f"{name} {row.types}: {old} before, {new} after. {row.doubt.capitalize()}"
         direction = "slower" if ns > 0 else "faster"
         verdict = direction if row and not row.doubt else "inconclusive"
         value = ("+" if ns > 0 else "") + write(ns) + (" ?" if row and row.doubt else "")

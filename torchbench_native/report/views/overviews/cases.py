@@ -98,7 +98,7 @@ def _add_verdicts(comparisons: Sequence[Comparison], rows: dict[str, dict[str, A
         remarks.append(f"A ratio is the time over that of its baseline: {listed(models)}.")
     for each in comparisons:
         outside = each.baseline not in rows
-        if in_column := outside or not earlier:
+        if in_column := (outside or not earlier) and each.shape is None:
             verdict = f"{each.verdict}, fails" if each.gate == "failed" else each.verdict
             rows[each.candidate] |= {"ratio": each.ratio, "verdict": verdict}
         changes = answer.changed_conditions(each) if outside else []

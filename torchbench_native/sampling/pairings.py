@@ -1,0 +1,85 @@
+"""What a comparison gives verdicts on: each candidate against the first model, for each shape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.sampling.history import History, Replicate
+from torchbench_native.sampling.turns import typical_ns
+from torchbench_native.stats import paired
+from torchbench_native.stats.order import median
+from torchbench_native.stats.ratios import Ratio
+from torchbench_native.stats.ties import tied
+
+# A share of the usual chance of an error, for a look that is to add next to nothing to it.
+STRICT = 0.01
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Two models' times on the same inputs, as far as they are known."""
+
+    model: int
+    shape: str | None
+    typical: paired.Estimate
+    total: paired.Estimate
+
+    def total_differs(self, alpha: float) -> bool:
+        """Whether a few slow calls make the total another matter than the typical call."""
+        return not tied(self.total.ratio(alpha).interval, self.typical.ratio(alpha).interval)
+
+    def headline(self, alpha: float, margin: float) -> paired.Estimate:
+        """One stall of the machine moves the total, so that must be beyond doubt to count."""
+        clear = self.total.ratio(alpha * STRICT).verdict(margin) in ("faster", "slower")
+        return self.total if clear and self.total_differs(alpha) else self.typical
+
+    def gap(self) -> float:
+        """Between the two log ratios."""
+        return abs(self.total.log - self.typical.log)
+
+
+def _turns(replicate: Replicate, sampler: Sampler, shape: int | None) -> list[paired.Turn | None]:
+    """Calls take the shapes in turn, from the first of the warm-up on."""
+    turns = replicate.samples[sampler]
+    if shape is None:
+        return [paired.Turn(typical_ns(sampler, each), sum(each), len(each)) for each in turns]
+    before = sum(
+        len(each.columns["elapsed"]) for each in sampler.blocks[: replicate.start[sampler]]
+    )
+    found: list[paired.Turn | None] = []
+    for samples in turns:
+        own = samples[(shape - before) % sampler.cycle :: sampler.cycle]
+        found.append(paired.Turn(max(median(own), 1e-3), sum(own), len(own)) if own else None)
+        before += len(samples)
+    return found
+
+
+def rounds_of(
+    replicates: Sequence[Replicate], first: int, second: int, shape: int | None = None
+) -> list[paired.Rounds]:
+    found: list[paired.Rounds] = []
+    for each in replicates:
+        sides = (_turns(each, each.samplers[model], shape) for model in (first, second))
+        if rounds := [(a, b) for a, b in zip(*sides, strict=True) if a and b]:
+            found.append(rounds)
+    return found
+
+
+def pairings(history: History, replicates: Sequence[Replicate] | None = None) -> list[Pairing]:
+    """From those replicates, or from all that are complete."""
+    if not (replicates := history.complete if replicates is None else replicates):
+        return []
+    found, samplers = [], replicates[0].samplers
+    for model in range(1, len(history.executor.specs)):
+        alike = samplers[0].cycle == samplers[model].cycle > 1
+        for shape, name in enumerate(samplers[0].opened.shapes) if alike else [(None, None)]:
+            if rounds := rounds_of(replicates, 0, model, shape):
+                estimates = paired.typical_ratio(rounds), paired.total_ratio(rounds)
+                found.append(Pairing(model, name, *estimates))
+    return found
+
+
+def in_words(ratio: Ratio) -> str:
+    if (interval := ratio.interval) is None:
+        return f"{ratio.value:.3f}x"
+    return f"{ratio.value:.3f}x ({interval[0]:.3f} to {interval[1]:.3f})"

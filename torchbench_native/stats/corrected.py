@@ -1,0 +1,67 @@
+"""Times divided by those of the reference workload. docs/method.md has the reasons."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, variance
+
+from torchbench_native.stats.intervals import ALPHA
+from torchbench_native.stats.order import TRIM, trimmed
+from torchbench_native.stats.ratios import Ratio
+from torchbench_native.stats.student import critical_value
+
+# Assumed: what the reference misses of the machine's changes, and the share of its own correction
+# that may be wrong for a model that it has been seen to follow.
+ALLOWANCE, _DOUBT_IF_FOLLOWED = 0.02, 0.3
+_MUCH_WORSE, _NEGLIGIBLE_VARIANCE = 4, 0.01**2
+
+
+def _level(samples: Sequence[float]) -> float:
+    return fmean(math.log(max(each, 1e-3)) for each in trimmed(samples, TRIM))
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """One measurement, as the logarithm of each process's typical time."""
+
+    model: Sequence[float]
+    reference: Sequence[float]
+
+    @classmethod
+    def of(cls, processes: Sequence[tuple[Sequence[float], Sequence[float]]]) -> "Corrected":
+        """From each process's samples of the model and of the reference."""
+        return cls([_level(own) for own, _ in processes], [_level(its) for _, its in processes])
+
+    @property
+    def logs(self) -> list[float]:
+        return [own - its for own, its in zip(self.model, self.reference, strict=True)]
+
+    @property
+    def variance_of_mean(self) -> float:
+        return variance(self.logs) / len(self.model)
+
+
+def _spreads(sides: Sequence[Corrected]) -> tuple[float, float]:
+    """The variance between processes, as measured and as corrected."""
+    return fmean(variance(e.model) for e in sides), fmean(variance(e.logs) for e in sides)
+
+
+def adds_noise(sides: Sequence[Corrected]) -> bool:
+    """The machine moved, and the model did not move with it."""
+    measured, corrected = _spreads(sides)
+    return corrected > _MUCH_WORSE * measured + _NEGLIGIBLE_VARIANCE
+
+
+def corrected_ratio(baseline: Corrected, candidate: Corrected, comparisons: int = 1) -> Ratio:
+    """Welch's interval. It holds the measured ratio too, unless dividing was seen to help."""
+    sides, alpha = (baseline, candidate), ALPHA / comparisons
+    total = sum(each.variance_of_mean for each in sides)
+    shares = sum(each.variance_of_mean**2 / (len(each.model) - 1) for each in sides)
+    sampling = critical_value(alpha, int(total**2 / shares)) * math.sqrt(total) if shares else 0
+    measured, corrected = _spreads(sides)
+    doubt = _DOUBT_IF_FOLLOWED if corrected < measured else 1
+    correction = fmean(candidate.reference) - fmean(baseline.reference)
+    assumed = math.hypot(math.log1p(ALLOWANCE), doubt * correction)
+    widening = critical_value(alpha) / critical_value(ALPHA)
+    log = fmean(candidate.logs) - fmean(baseline.logs)
+    return Ratio(log, math.hypot(sampling, widening * assumed))

@@ -1,0 +1,42 @@
+"""`compare --batch-size 1,8`: one comparison after another, in one result."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from torchbench_native.errors import BenchmarkError
+from torchbench_native.options import StoppingOptions
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.results.model import Result
+from torchbench_native.spec import ModelSpec
+from torchbench_native.text import distinct
+from torchbench_native.workflows.benchmarks import once_each
+from torchbench_native.workflows.compare import interleaved
+
+
+def _joined(results: Sequence[Result]) -> Result:
+    benchmarks = [each for result in results for each in result.benchmarks]
+    notices = once_each([each for result in results for each in result.notices])
+    comparisons = [each for result in results for each in result.comparisons]
+    return Result(benchmarks, results[0].environment, notices, comparisons)
+
+
+def compare_each(
+    groups: Mapping[int | None, Sequence[ModelSpec]],
+    options: StoppingOptions,
+    pool: WorkerPool,
+    isolate: bool,
+    layers: bool,
+) -> Result:
+    """The groups have the candidates at each size. They share the chance of an error."""
+    options, results = dataclasses.replace(options, family=len(groups)), []
+    for size, specs in groups.items():
+        if len(groups) > 1:
+            named = zip(specs, distinct([spec.name for spec in specs]), strict=True)
+            specs = [spec.changed(name=f"{name}, batch {size}") for spec, name in named]
+        try:
+            results.append(interleaved.compare(specs, options, pool, isolate, layers))
+        except (BenchmarkError, KeyboardInterrupt) as error:
+            if finished := [*results, *filter(None, [getattr(error, "result", None)])]:
+                error.result = _joined(finished)  # type: ignore[union-attr]
+            raise
+    return _joined(results)
