@@ -75,7 +75,8 @@ def test_flags(command, cli, capfd):
     with pytest.raises(SystemExit, match="0"):
         cli(command, "--help")
     now, released = surface.flags(capfd.readouterr().out), RELEASED["flags"][command]
-    assert {flag: now.get(flag) for flag in released} == released
+    for flag, value in released.items():
+        assert now.get(flag) in (value, f"{value}[,{value}...]"), flag  # a list may be of one
 
 
 def test_notice_codes():

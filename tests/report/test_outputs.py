@@ -186,7 +186,7 @@ def test_the_other_exports_keep_their_readers_units():
     assert {"name", "cpu_time", "time_unit", "iterations", "threads"} <= rows[0].keys()
     (row,) = json.loads(text_of(result, "github-action-benchmark"))
     assert (row["value"], row["unit"], row["range"]) == (4500, "us", "\u00b1 3500")
-    latency = {"value": statistics.median(EIGHT), "lower_value": MS, "upper_value": 8 * MS}
+    latency = {"value": statistics.median(EIGHT)}  # Bencher cannot say "within this run"
     assert json.loads(text_of(result, "bencher")) == {"net forward": {"latency": latency}}
 
 

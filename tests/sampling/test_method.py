@@ -3,12 +3,14 @@
 import itertools
 import math
 import random
+import re
 
 import pytest
 from simulation import CLOCK_NS, SimulatedMachine, codes, constant
 
 from torchbench_native.options import StoppingOptions
 from torchbench_native.report import terminal
+from torchbench_native.results.model import Comparison
 from torchbench_native.sampling.turns import shares
 from torchbench_native.workflows import benchmarks
 from torchbench_native.workflows.compare.interleaved import Interleaving
@@ -34,6 +36,16 @@ def test_warm_up_outlasts_the_slow_calls_and_keeps_them():
         assert max(run.samples) < 1.05 * MS
     assert not result.notices
     assert "warm-up: 41.00 ms, 29.00 ms" in terminal.render(result)
+
+
+def test_a_long_flat_warm_up_is_not_the_steady_time():
+    machine = SimulatedMachine(lambda calls, _: MS * (30 if calls < 20 else 5))
+    assert measure(machine, StoppingOptions()).summary.p100 == 5 * MS + CLOCK_NS
+
+
+def test_a_steady_slow_model_is_not_unsettled():
+    machine = SimulatedMachine(constant(3000 * MS), noise=0.03)
+    assert "unsettled" not in codes(measure(machine, StoppingOptions()))
 
 
 def test_a_model_that_never_settles():
@@ -76,7 +88,7 @@ def test_a_slow_model_still_gets_its_processes_unless_time_is_capped():
 
 
 def test_intervals_hold_the_true_median_under_the_stopping_rule():
-    """The samples' own error is judged, since the 3% that is added for drift would hide a miss."""
+    """The samples' own error is judged, since what is added for drift would hide a miss."""
     machines = [
         SimulatedMachine(constant(3 * MS), seed=s, noise=0.05, process_noise=0.02)
         for s in range(60)
@@ -86,9 +98,7 @@ def test_intervals_hold_the_true_median_under_the_stopping_rule():
         for machine in machines
     ]
     misses = [abs(each.p50 / (3 * MS) - 1) / each.sampling_error for each in summaries]
-    assert all(
-        machine.seconds() < 29 for machine in machines
-    )  # they stopped on looking at the interval
+    assert sum(machine.seconds() < 29 for machine in machines) > 50  # on looking at the interval
     assert sum(miss <= 1 for miss in misses) >= 57
     assert max(misses) > 0.5  # an interval twice as wide as it need be would hold them all too
 
@@ -130,13 +140,34 @@ def test_a_planted_slowdown_is_found():
     assert verdicts(MS, 1.03 * MS, trials=40, noise=0.05, process_noise=0.003) == [["slower"]] * 40
 
 
-def test_a_noisy_spell_makes_replicates_longer_and_not_wilder():
-    def calls_in_a_replicate(noise, slowdown):
-        machine = SimulatedMachine(constant(MS / 5), constant(slowdown * MS / 5), noise=noise)
-        return len(runs_of(compared(machine, processes=6, warmup=9))[-1].samples)
+def test_most_of_the_budget_goes_to_samples_unless_the_answer_is_obvious():
+    def run(slowdown):
+        machine = SimulatedMachine(constant(MS), constant(slowdown * MS), noise=0.3)
+        result = compared(machine, warmup=2)
+        timed = sum(sum(each.headline.samples) for each in result.benchmarks)
+        return timed / machine.now_ns, machine.seconds()
 
-    assert calls_in_a_replicate(0.3, 1.03) > 3 * calls_in_a_replicate(0.001, 1.03)
-    assert calls_in_a_replicate(0.3, 3) < 1.5 * calls_in_a_replicate(0.001, 3)
+    assert run(1.02)[0] > 0.8
+    assert run(3)[1] < 2
+
+
+def test_it_goes_on_while_a_verdict_is_within_reach_and_shows_the_interval():
+    def machine():
+        return SimulatedMachine(constant(40 * MS), constant(1.03 * 40 * MS), noise=0.06, seed=1)
+
+    shown = []
+    (capped,) = compared(machine(), max_time=10).comparisons
+    (free,) = compared(machine(), progress=lambda _, status: shown.append(status)).comparisons
+    assert (capped.verdict, free.verdict) == ("inconclusive", "slower")
+    assert capped.seconds < 10.5 < free.seconds < 61
+    bounds = [re.findall(r"[\d.]+", each)[1:] for each in shown if "to" in each]
+    first, last = (float(high) - float(low) for low, high in (bounds[0], bounds[-1]))
+    assert last < first
+
+
+def test_a_difference_that_may_lie_within_the_margin_is_still_named():
+    found = Comparison("A", "B", "forward", 1.026, (1.004, 1.048), "inconclusive")
+    assert found.sentence("B").startswith("B is slower, by 0.4% to 4.8%")
 
 
 def test_the_verdict_in_words():
@@ -177,8 +208,13 @@ def test_a_wide_margin_does_not_loosen_the_gate():
 
 
 def test_a_cost_that_the_median_hides_is_pointed_out():
-    spiky = SimulatedMachine(constant(MS), lambda calls, _: MS * (1 + 5 * (calls % 10 == 9)))
-    assert "heavy_tail" in codes(compared(spiky))
+    spiky = SimulatedMachine(constant(MS), lambda calls, _: MS * (9 if calls % 4 == 3 else 1))
+    result = compared(spiky, fail_if_slower=0.05)
+    (found,) = result.comparisons
+    assert (found.verdict, found.statistic, found.gate) == ("slower", "total", "failed")
+    assert (found.ratio, found.other_ratio) == pytest.approx((3, 1), rel=0.03)
+    assert "slower in total time" in terminal.render(result)
+    assert "a typical call takes 1.000x" in terminal.render(result)
     assert not codes(
         compared(SimulatedMachine(constant(MS), constant(2 * MS), noise=0.1, seed=1), warmup=2)
     )

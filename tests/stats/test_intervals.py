@@ -2,10 +2,10 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import stats
 
 from torchbench_native.stats import intervals, patterns
-from torchbench_native.stats.ratios import Ratio, paired_ratio
+from torchbench_native.stats.ratios import Ratio, mean_ratio
 
 
 @pytest.mark.parametrize("n", range(6, 21))
@@ -13,29 +13,6 @@ def test_order_interval_is_the_sign_tests(n):
     values = np.random.default_rng(n).normal(size=n)
     expected = stats.quantile_test(values).confidence_interval(0.95)
     assert intervals.order_interval(values) == (expected.low, expected.high)
-
-
-def bayes_factor(values, distance):
-    """Of nine values, against a mean that lies this far from theirs. By numerical integration."""
-    t = stats.ttest_1samp(values, values.mean() - distance).statistic
-    effect = stats.norm(scale=0.15**-0.5)  # the prior that docs/method.md gives
-    mixed, _ = integrate.quad(lambda d: stats.nct.pdf(t, 8, 3 * d) * effect.pdf(d), -4, 12)
-    return mixed / stats.t.pdf(t, 8)
-
-
-def test_at_the_edge_of_the_radius_the_bayes_factor_is_one_over_alpha():
-    values = np.random.default_rng(0).normal(size=9)
-    assert bayes_factor(values, intervals.anytime_radius(values)) == pytest.approx(20, rel=1e-3)
-
-
-def test_looking_after_every_replicate_keeps_the_error_rate():
-    ours = students = 0
-    for values in np.random.default_rng(0).normal(size=(400, 50)):
-        looks = [values[:n] for n in range(4, 51)]
-        ours += any(abs(seen.mean()) > intervals.anytime_radius(seen) for seen in looks)
-        t = np.array([abs(seen.mean()) / seen.std(ddof=1) * math.sqrt(len(seen)) for seen in looks])
-        students += any(t > stats.t.ppf(0.975, np.arange(3, 50)))
-    assert ours <= 0.05 * 400 < students / 3
 
 
 def test_the_interval_covers_how_processes_differ():
@@ -63,11 +40,9 @@ def test_verdict_needs_the_whole_interval_on_one_side_of_the_margin(ratio, radiu
 
 
 def test_the_candidates_share_one_chance_of_an_error():
-    """Among five, each interval's edge is where the Bayes factor reaches 5 / 0.05."""
     values = np.random.default_rng(0).normal(size=9)
-    assert bayes_factor(values, paired_ratio(list(values), 5).radius) == pytest.approx(
-        100, rel=1e-3
-    )
+    expected = stats.ttest_1samp(values, 0).confidence_interval(1 - 0.05 / 5)
+    assert np.log(mean_ratio(list(values), 5).interval) == pytest.approx(expected, rel=1e-4)
 
 
 def test_patterns_are_rare_in_plain_noise():

@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torchbench_native.models import outputs, probes
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.results.cases import Conversion
 from torchbench_native.results.model import Benchmark, Run, Series
+from torchbench_native.stats.ratios import Ratio
 from torchbench_native.workflows.compare import agreement
 from torchbench_native.workflows.formats import ranking
 from torchbench_native.workflows.formats.build_folder import BuildFolder
@@ -28,9 +30,8 @@ def form(name, cold, second, call):
 
 
 def ranked(*forms):
-    first = forms[0].series[0].samples[0]
-    logs = [[torch.tensor(each.series[0].samples[0] / first).log().item()] * 8 for each in forms]
-    ranking.rank_steady(forms, logs, 0.05)
+    logs = [math.log(each.series[0].samples[0]) for each in forms]
+    ranking.rank_steady(forms, lambda form, other: Ratio(logs[form] - logs[other], 0), 0.05)
     ranking.rank_cold(forms)
     return [each.conversion for each in forms]
 

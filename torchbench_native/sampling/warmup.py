@@ -105,7 +105,9 @@ class WarmUp:
         # One long call is a block in itself.
         is_long = sampler.cycle == 1 and typical_ns(sampler) >= CACHES_MATTER_BELOW_NS
         earlier = sampler.blocks[-1].columns["elapsed"] if is_long else []
-        least, levels = 1, [typical_ns(sampler)]
+        # After many calls, a trend shows only in blocks that are a fair share of them.
+        least = 1 if is_long else max(1, len(sampler.column(warmup=True)) // 4)
+        levels = [typical_ns(sampler)]
         while (len(levels) == 1 and not is_long) or clock() < deadline:
             quick = typical_ns(sampler) < CACHES_MATTER_BELOW_NS
             budget = None if sampler.cycle > 1 else max(deadline - clock(), 0) * 1e9

@@ -40,7 +40,9 @@ def _worst(shares: Collection[float | None]) -> float | None:
 
 def eviction_notices(sampler: ColdSampler) -> list[Notice]:
     notices, named = [], sampler.spec.source.weights
-    for path in sampler.files if sampler.starts else ():
+    if not sampler.starts:
+        return []
+    for path in sampler.files:
         name = named.name if named and named.path == path else storable(path)
         worst = _worst([each.still_cached.get(path, 0) for each in sampler.starts])
         if worst is None:

@@ -304,8 +304,16 @@ def test_changes_add_up_to_the_difference():
     result = compare(before, after, inputs=ones(4), layers=True, iterations=6, warmup=1)
     changes = {each.path: each for each in result.comparisons[0].layers}
     assert changes["1"].baseline_ns is None and changes["1"].clear
-    old, new = (benchmark.layers[0].total_ns for benchmark in result.benchmarks)
-    assert sum(each.difference_ns for each in changes.values()) == pytest.approx(new - old)
+    assert next(iter(changes)) == "1"
+    headline = result.benchmarks[0].headline.summary.p50 * (result.comparisons[0].ratio - 1)
+    assert sum(each.difference_ns for each in changes.values()) == pytest.approx(headline)
+
+
+def test_a_replaced_layer_shows_its_old_type():
+    before, after = nn.Sequential(nn.ReLU()), nn.Sequential(nn.GELU())
+    result = compare(before, after, inputs=ones(4), layers=True, iterations=6, warmup=1)
+    (change,) = (each for each in result.comparisons[0].layers if each.path == "0")
+    assert (change.baseline_type, change.type) == ("ReLU", "GELU")
 
 
 @pytest.mark.parametrize("observe", [count, lambda *args: profile(*args, iterations=2, warmup=1)])

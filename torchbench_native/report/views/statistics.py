@@ -62,7 +62,7 @@ def scope(series: Series, summary: Summary) -> str:
     if summary.interval_scope != "processes":
         return _ONE_RUN
     runs = sum(bool(run.samples) for run in series.runs)
-    allowance = f" and {series.wander:.0%} for drift" if series.wander else ""
+    allowance = " and drift" if series.wander else ""
     return counted(runs, "log" if series.observer else "process") + allowance
 
 

@@ -17,9 +17,10 @@ _LOOKS = (COMPARE_SECONDS, 18, 33, PATIENCE_SECONDS)
 # Each look's share of the chance of an error. Looks share data, so a quarter would be too little.
 _SHARE_OF_A_LOOK = 1 / 3
 _FEWEST_TO_STOP_EARLY, _GROWTH_BETWEEN_EARLY_LOOKS = 4, 1.4
-_LENGTH_IN_SET_UPS = 6  # of a replicate, so that most of the time goes to samples
+_LENGTH_IN_SET_UPS = 7  # of a replicate, so that most of the time goes to samples
 _SHORTEST_REPLICATE_SECONDS = 0.06
 _FEWEST_ROUNDS_TO_END_EARLY = 6
+_OBVIOUS = math.log(1.1)  # a difference that no luck with one instance explains
 # No early stop comes before this share of the budget, so that rare slow calls can show.
 _SHORTEST_SHARE = 0.1
 _SUSPICIOUS_GAP = math.log(1.1)  # between the ratio of total times and that of typical calls
@@ -79,7 +80,9 @@ class Verdict(StoppingRule):
         found = pairings(history, [history.current])
         alpha = STRICT * self.alpha(len(found))
         ratios = (Ratio(each.typical.log, each.typical.radius_of_rounds(alpha)) for each in found)
-        return all(map(self._decides, ratios)) and all(e.gap() < _SUSPICIOUS_GAP for e in found)
+        large = all(abs(each.typical.log) > _OBVIOUS for each in found)
+        plain = all(each.gap() < _SUSPICIOUS_GAP for each in found)
+        return large and plain and all(map(self._decides, ratios))
 
     def _decides(self, ratio: Ratio) -> bool:
         gate = self._options.fail_if_slower

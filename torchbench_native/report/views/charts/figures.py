@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Section, chart_section
+from torchbench_native.report.views.answer import STEPS_BY_REFERENCE
 from torchbench_native.report.views.charts.axes import Axis, Unit
 from torchbench_native.report.views.layer_rows import shown_and_rest
-from torchbench_native.report.views.statistics import mean_of
+from torchbench_native.report.views.statistics import bounds, mean_of
 from torchbench_native.report.views.timings import cold_label
 from torchbench_native.results.combined import BenchmarkHistory
 from torchbench_native.results.layers import LayerChange
@@ -94,17 +95,18 @@ def history(found: BenchmarkHistory) -> Section:
     for index, point in enumerate(points):
         summary = point.summary
         low, high = (axis.at(end) for end in summary.interval or (summary.p50, summary.p50))
-        bounds = f" ({span(*summary.interval, write)})" if summary.interval else ""
+        interval = f" ({bounds(summary, write)})" if summary.interval else ""
         when = str(point.origin.environment.get("time", ""))
         step = f"{point.step - 1:+.0%}" if point.step else ""
-        lines = [point.label, when, write(summary.p50) + bounds, step and f"step of {step}"]
+        lines = [point.label, when, write(summary.p50) + interval, step and f"step of {step}"]
         lines += [f"Incomplete: {point.error}"] if point.error else []
         x, y = round(width * (index + 0.5), 2), axis.at(summary.p50)
         tip = "\n".join(filter(None, [*lines, *point.changed[:6]]))
         row = {"point": point, "step": step, "tip": tip, "edge": round(width * index, 2)}
         rows.append(row | {"x": x, "y": y, "interval": f"bottom:{low}%;height:{high - low:.2f}%"})
         corners.append(f"{x},{100 - y:.2f}")
-    caption = "Medians with 95% intervals, oldest first. These were measured apart, so a step may "
-    caption += "be the machine's."
+    doubt = "These were measured apart, so a step may be the machine's."
+    caption = "Medians with 95% intervals, oldest first. "
+    caption += STEPS_BY_REFERENCE if found.by_reference else doubt
     chart = {"name": found.title, "axis": axis, "rows": rows, "line": " ".join(corners)}
     return chart_section("history", chart, "History", found.title, caption)

@@ -111,6 +111,9 @@ def _add_verdicts(comparisons: Sequence[Comparison], rows: dict[str, dict[str, A
 def of_cases(result: Result, cases: Sequence[tuple[Benchmark, Case]]) -> Overview:
     rows = {each.name: _case_row(each, case) for each, case in cases}
     remarks = _add_verdicts(result.comparisons, rows)
+    summaries = (each.headline.summary for each, _ in cases if each.headline and not each.error)
+    if any(each and each.interval_scope == "samples" for each in summaries):
+        remarks.append("Where one process gave all samples, +/- holds only within this run.")
     same = {}
     for key in ("model", "measure", "input", "dtype", "device", "host"):
         values = {row[key] for row in rows.values() if row[key] or key != "host"}

@@ -1,0 +1,90 @@
+"""Results that were measured apart, on a simulated machine whose speed changes."""
+
+import math
+
+import pytest
+from simulation import SimulatedMachine, codes
+
+import torchbench_native as tb
+from torchbench_native.options import StoppingOptions
+from torchbench_native.results import combined
+from torchbench_native.workflows.run import measure
+
+MS = 1e6
+
+
+def saved(ms, slowness=1.0, follows=True, seed=0):
+    """The machine is `slowness` times slower than usual, and swings by 8% round that."""
+
+    def machine_now(seconds):
+        return slowness * (1 + 0.08 * math.sin(seconds + seed))
+
+    def model(_calls, seconds):
+        return ms * MS * (machine_now(seconds) if follows else 1)
+
+    machine = SimulatedMachine(model, noise=0.01, seed=seed)
+    machine.models[-1] = lambda _calls, seconds: 2 * MS * machine_now(seconds)
+    return measure(machine, StoppingOptions())
+
+
+def judged(before, after):
+    result = tb.compare(before, after, fail_if_slower=0.1)
+    return result.comparisons[0], result
+
+
+@pytest.mark.parametrize("ms", [0.5, 40])
+def test_it_takes_under_a_tenth_of_the_time_and_waits_for_a_quick_model(ms):
+    machine = SimulatedMachine(lambda *_: ms * MS)
+    runs = measure(machine, StoppingOptions()).benchmarks[0].reference.runs
+    assert 0.03 < sum(sum(run.warmup + run.samples) for run in runs) / machine.now_ns < 0.1
+    assert (max(len(run.warmup) for run in runs) == 1) == (ms < 20)
+
+
+def test_a_slower_machine_is_not_a_slower_model():
+    before, after = saved(40), saved(40, slowness=1.2, seed=1)
+    found, _ = judged(before, after)
+    assert after.summary.p50 > 1.12 * before.summary.p50  # times stay as measured
+    assert found.by_reference and found.gate == "passed"
+    assert found.ratio == pytest.approx(1, abs=0.01)
+
+
+def test_a_faster_machine_does_not_hide_a_slower_model():
+    found, _ = judged(saved(40), saved(44, slowness=0.9, seed=1))
+    assert found.verdict == "slower" and found.ratio == pytest.approx(1.1, abs=0.01)
+
+
+def test_it_survives_a_file(tmp_path):
+    tb.write(result := saved(40), tmp_path / "a.json")
+    assert tb.read(tmp_path / "a.json").benchmarks[0].reference == result.benchmarks[0].reference
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda result: result.environment.update(cpu="another"), "the CPUs differ"),
+        (lambda result: setattr(result.benchmarks[0], "reference", None), "older"),
+        (lambda result: setattr(result.benchmarks[0].reference, "name", "2"), "built differently"),
+        (lambda result: result.benchmarks[0].settings.update(device="cuda:0"), "accelerator"),
+        (lambda result: result.benchmarks[0].metrics.update(cores_busy=4), "several threads"),
+        (lambda result: result.benchmarks[0].metrics.update(cores_busy=0.1), "does not follow"),
+    ],
+)
+def test_where_it_cannot_apply_the_times_are_compared_and_that_is_said(spoil, reason):
+    before, after = saved(40), saved(80)
+    spoil(after)
+    found, result = judged(before, after)
+    assert not found.by_reference and found.ratio == after.summary.p50 / before.summary.p50
+    assert reason in next(each.message for each in result.notices if each.code == "no_reference")
+
+
+def test_a_model_that_ignores_the_machine_is_not_corrected():
+    found, result = judged(saved(40, follows=False), saved(40, 1.3, follows=False, seed=1))
+    assert "no_reference" in codes(result) and found.ratio == pytest.approx(1, abs=0.01)
+
+
+def test_a_history_steps_with_the_model_and_not_with_the_machine():
+    nights = [(40, 1), (40, 1), (40, 1.4), (40, 1.4), (40, 1.4), (50, 1.4), (50, 1), (50, 1)]
+    results = [(str(n), saved(*night, seed=n)) for n, night in enumerate(nights)]
+    (history,) = combined.histories(combined.combine(results))
+    steps = {point.label: point.step for point in history.points if point.step}
+    assert history.by_reference and steps == {"5": pytest.approx(1.25, abs=0.02)}

@@ -1,0 +1,139 @@
+"""Real models whose time is not what it seems, and the strict gate."""
+
+import concurrent.futures
+import functools
+import json
+import textwrap
+
+import pytest
+import torch
+from simulation import codes
+from torch import nn
+
+import torchbench_native as tb
+from torchbench_native.options import StoppingOptions
+from torchbench_native.results.model import Comparison
+from torchbench_native.spec import make_spec
+from torchbench_native.syntax.inputs import parse_inputs
+from torchbench_native.workflows.compare import interleaved
+
+QUICK = ("--iter", "12", "--warmup", "1", "--processes", "3")
+NETS = """
+    import time, torch
+
+    class Net(torch.nn.Module):
+        def __init__(self, ms=2, ms_a_row=0, add=0.0):
+            super().__init__()
+            self.ms, self.ms_a_row, self.add = ms, ms_a_row, float(add)
+
+        def forward(self, x):
+            time.sleep((self.ms + self.ms_a_row * (len(x) - 1)) / 1000)
+            return x + self.add
+
+    def own_weights():
+        model = torch.nn.Linear(2, 2)
+        model.load_state_dict(torch.load("weights.pt"))
+        return model
+"""
+
+
+@pytest.fixture
+def nets(tmp_path, monkeypatch):
+    (tmp_path / "nets.py").write_text(textwrap.dedent(NETS))
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_remembered_answer_gets_a_notice():
+    layer, x = nn.Linear(512, 512), torch.randn(64, 512)
+    remembered = functools.lru_cache(lambda: layer(x))
+    assert "cached_output" in codes(tb.benchmark(remembered, iterations=20))
+    assert "cached_output" not in codes(tb.benchmark(layer, x, iterations=20))
+
+
+@pytest.mark.parametrize("unfinished", [lambda: map(abs, [1]), concurrent.futures.Future])
+def test_work_that_is_only_promised_is_refused(unfinished):
+    with pytest.raises(tb.UsageError):
+        tb.benchmark(lambda: unfinished(), iterations=5)
+
+
+def test_a_file_that_is_replaced_ends_the_comparison(tmp_path):
+    paths = [tmp_path / name for name in ("a.pt", "b.pt")]
+    for path in paths:
+        torch.jit._script.script(nn.Linear(4, 4)).save(path)
+
+    def replace(_done, _status):
+        torch.jit._script.script(nn.Identity()).save(paths[1])
+
+    specs = [make_spec(path, inputs=parse_inputs(["1x4"])) for path in paths]
+    with pytest.raises(tb.BenchmarkError, match=r"b\.pt"):
+        interleaved.compare(specs, StoppingOptions(12, 1, progress=replace))
+
+
+def test_a_factorys_own_weights_are_found_for_a_cold_start(nets):
+    torch.save(nn.Linear(2, 2).state_dict(), "weights.pt")
+    result = tb.benchmark_load("nets.py:own_weights", 1, cold=True, inputs="1x2")
+    assert "weights.pt" in next(e.message for e in result.notices if e.code == "own_files")
+
+
+@pytest.mark.parametrize(
+    "sizes", [["--input", "1..2x2"], ["--input", "1x2", "--batch-size", "1,2"]]
+)
+def test_each_shape_has_its_own_verdict(cli, nets, sizes):
+    pair = "nets.py:Net@arg=ms=10", "nets.py:Net@arg=ms=10@arg=ms_a_row=20"
+    outcome = cli("compare", *pair, *sizes, *QUICK, "-o", "r.json", "-o", "r.csv", "-o", "r.html")
+    ratios = [each.ratio for each in tb.read("r.json").comparisons]
+    assert outcome.status == 0 and ratios == pytest.approx([1, 3], rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("own", "gate", "status"),
+    [("ms=2", "90%", 0), ("ms=30", "90%", 1), ("add=1", "90%", 1), ("add=nan", "90%", 1)],
+)
+def test_strict(cli, nets, own, gate, status):
+    pair = "nets.py:Net@arg=ms=6", f"nets.py:Net@arg={own}"
+    flags = "--input", "1x2", "--fail-if-slower", gate, "--strict", "--format", "json"
+    outcome = cli("compare", *pair, *QUICK, *flags)
+    assert outcome.status == status
+    assert ("--strict: " in outcome.err) == bool(status) and json.loads(outcome.out)["comparisons"]
+
+
+def test_undecided_fails_only_when_strict(cli, nets):
+    words = "compare", "nets.py:Net", "nets.py:Net", "--input", "1x2", "--iter", "2"
+    assert [cli(*words, *strict).status for strict in ([], ["--strict"])] == [0, 4]
+
+
+@pytest.mark.parametrize(
+    ("interval", "status"), [((0.9, 1.005), None), ((0.99, 1.02), 4), ((1.02, 1.1), 1)]
+)
+def test_check_takes_the_margin_as_its_gate_and_raises_with_the_table(interval, status):
+    result = tb.compare(nn.Identity(), nn.Identity(), inputs="1x2", iterations=6)
+    names = [each.name for each in result.benchmarks]
+    result.comparisons = [Comparison(*names, "forward", 1, interval, "inconclusive")]
+    if status is None:
+        assert result.check() is None
+        return
+    with pytest.raises(AssertionError, match="median forward") as raised:
+        result.check()
+    assert isinstance(raised.value, tb.CheckError) and raised.value.exit_status == status
+
+
+def test_check_does_not_pass_what_compared_nothing():
+    with pytest.raises(tb.CheckError, match="Nothing was compared"):
+        tb.benchmark(nn.Identity(), "1x2", 3).check()
+
+
+def test_thread_counts_get_their_own_processes_or_a_notice(tmp_path):
+    torch.jit._script.script(nn.Linear(4, 4)).save(path := tmp_path / "a.pt")
+    for model, shared in ((path, False), (nn.Linear(4, 4), True)):
+        pair = (tb.Variant(model, threads=count) for count in (1, 2))
+        result = tb.compare(*pair, inputs="1x4", iterations=6, warmup=1)
+        assert ("shared_process" in codes(result)) == shared
+        assert (len(result.benchmarks[0].headline.runs) == 1) == shared
+
+
+def test_a_real_run_stores_the_reference_workload(cli, nets):
+    assert (
+        cli("run", "nets.py:Net", "--input", "1x2", "--max-time", "1", "-o", "r.json").status == 0
+    )
+    reference = tb.read("r.json").benchmarks[0].reference
+    assert reference.name.startswith("convolution 1") and min(reference.runs[0].samples) > 1e5
