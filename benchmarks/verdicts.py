@@ -1,6 +1,7 @@
 """False alarms, and the power to find a planted 3%, beside the usual methods."""
 
 import math
+import os
 import statistics
 import sys
 import time
@@ -41,13 +42,14 @@ def by_t_test(measure: Callable[[Path], list[float]], first: Path, second: Path)
 
 
 # Methods that start processes get fewer trials, for the time that those take.
+_MOST = int(os.environ.get("TRIALS", 100))
 OURS = {
-    "`compare()` on files": (ours_on_files, 100),
-    "`compare()` on live models": (ours_on_live_models, 50),
-    "the command": (ours_as_a_command, 10),
+    "`compare()` on files": (ours_on_files, min(100, _MOST)),
+    "`compare()` on live models": (ours_on_live_models, min(50, _MOST)),
+    "the command": (ours_as_a_command, min(10, _MOST)),
 }
 PEERS = {
-    "torch.utils.benchmark": (partial(by_t_test, peers.by_torch_timer), 20),
+    "torch.utils.benchmark": (partial(by_t_test, peers.by_torch_timer), min(20, _MOST)),
     "pyperf": (partial(by_t_test, peers.by_pyperf), 2),
 }
 Outcomes = list[tuple[str, float]]

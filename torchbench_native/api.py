@@ -96,6 +96,12 @@ def _check_share(fail_if_slower: float | None) -> None:
         raise UsageError(f"fail_if_slower is {fail_if_slower}.", "Give a share: 0.05 is 5%.")
 
 
+def _checked(result: Result, strict: bool) -> Result:
+    if strict:
+        result.check()
+    return result
+
+
 class Variant:
     """A candidate for compare() with inputs or settings of its own."""
 
@@ -214,19 +220,21 @@ def compare(
     processes: int | None = None,
     isolate: bool = False,
     layers: bool = False,
+    strict: bool = False,
     timeout: float | None = StoppingOptions.timeout,
     **settings: Unpack[CompareSettings],
 ) -> Result:
     """Says whether each later candidate is faster than the first: see `Result.comparisons`.
 
     Models are interleaved. Results, result files and observer logs are compared unpaired.
+    With `strict`, it raises as `Result.check` does.
     """
     _check_share(fail_if_slower)
     options = StoppingOptions(
         iterations, warmup, processes, max_time, precision, margin, fail_if_slower, timeout
     )
     if (result := saved.compare_if_saved(candidates, options, phase, layers)) is not None:
-        return result
+        return _checked(result, strict)
     variants = [each if isinstance(each, Variant) else Variant(each) for each in candidates]  # type: ignore[arg-type]
     specs, workload = [], interleaved.workload_for(phase)
     for variant in variants:
@@ -235,7 +243,7 @@ def compare(
         fed = inputs if variant.inputs is None else variant.inputs
         spec = _spec("compare", variant.model, fed, {**settings, **own, "arguments": arguments})
         specs.append(spec.changed(workload=workload))
-    return interleaved.compare(specs, options, None, isolate, layers)
+    return _checked(interleaved.compare(specs, options, None, isolate, layers), strict)
 
 
 def compare_formats(
@@ -277,10 +285,11 @@ def run_suite(
     fail_if_slower: float | None = None,
     progress_dir: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] = lambda _line: None,
+    strict: bool = False,
 ) -> Result:
     """Measures every case of a suite file. Under torchrun, only rank 0's result is whole."""
     from torchbench_native.workflows.suite import running
 
     _check_share(fail_if_slower)
     request = running.SuiteRequest(path, resume, baseline, fail_if_slower, progress_dir, progress)
-    return running.run_suite(request)
+    return _checked(running.run_suite(request), strict)

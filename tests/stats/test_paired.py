@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from torchbench_native.options import StoppingOptions
+from torchbench_native.sampling.rules.verdict import Verdict
 from torchbench_native.stats.paired import Turn, total_ratio, typical_ratio
 from torchbench_native.stats.summary import WANDER, summarize
 
@@ -18,7 +20,7 @@ def test_the_rounds_give_tukey_and_mclaughlins_interval():
     assert estimate.radius_of_rounds(0.05) == pytest.approx((high - low) / 2, rel=1e-3)
 
 
-@pytest.mark.parametrize("instances", [0, 0.005, 0.05])
+@pytest.mark.parametrize("instances", [0, 0.005, 0.01, 0.05])
 @pytest.mark.parametrize("replicates", [3, 8])
 def test_the_interval_holds_however_instances_differ(instances, replicates):
     random, held = np.random.default_rng(0), 0
@@ -26,7 +28,7 @@ def test_the_interval_holds_however_instances_differ(instances, replicates):
         logs = random.normal(0, instances, (replicates, 1)) + random.normal(
             0, 0.03, (replicates, 30)
         )
-        ratio = typical_ratio(rounds(logs)).ratio(0.05)
+        ratio = typical_ratio(rounds(logs)).ratio(Verdict(StoppingOptions()).alpha(1))
         held += abs(ratio.log) <= ratio.radius
     assert held >= 0.93 * 400
 

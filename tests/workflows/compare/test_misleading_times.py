@@ -19,7 +19,7 @@ from torchbench_native.workflows.compare import interleaved
 
 QUICK = ("--iter", "12", "--warmup", "1", "--processes", "3")
 NETS = """
-    import time, torch
+    import atexit, time, torch
 
     class Net(torch.nn.Module):
         def __init__(self, ms=2, ms_a_row=0, add=0.0):
@@ -31,9 +31,13 @@ NETS = """
             return x + self.add
 
     def own_weights():
-        model = torch.nn.Linear(2, 2)
+        model = torch.nn.Linear(2, 2048)
         model.load_state_dict(torch.load("weights.pt"))
         return model
+
+    def slow_to_exit():
+        atexit.register(time.sleep, 0.7)
+        return torch.nn.Identity()
 """
 
 
@@ -70,9 +74,36 @@ def test_a_file_that_is_replaced_ends_the_comparison(tmp_path):
 
 
 def test_a_factorys_own_weights_are_found_for_a_cold_start(nets):
-    torch.save(nn.Linear(2, 2).state_dict(), "weights.pt")
+    torch.save(nn.Linear(2, 2048).state_dict(), "weights.pt")
     result = tb.benchmark_load("nets.py:own_weights", 1, cold=True, inputs="1x2")
     assert "weights.pt" in next(e.message for e in result.notices if e.code == "own_files")
+
+
+def test_a_cold_starts_exit_is_the_interpreters_own(nets):
+    result = tb.benchmark_load("nets.py:slow_to_exit", 1, cold=True, inputs="1x2")
+    assert result.benchmarks[0].phase("exit").samples[0] > 0.7e9
+    assert "nothing_evicted" in codes(result)
+
+
+def generation_log(path, tokens, ms_a_token):
+    with open(path, "w") as log:
+        for extra in range(10):
+            stamps = dict.fromkeys(("model_load_start_ms", "model_load_end_ms"), 1000)
+            stamps |= dict.fromkeys(("prompt_eval_end_ms", "first_token_ms"), 1300 + extra)
+            stamps |= {"inference_start_ms": 1000, "prompt_tokens": 8, "generated_tokens": tokens}
+            stamps["inference_end_ms"] = 1300 + 2 * extra + tokens * ms_a_token
+            stamps["SCALING_FACTOR_UNITS_PER_SECOND"] = 1000
+            print("PyTorchObserver", json.dumps(stamps), file=log)
+    return path
+
+
+def test_fewer_tokens_at_a_third_of_the_rate_are_slower(tmp_path):
+    logs = generation_log(tmp_path / "a.log", 300, 10), generation_log(tmp_path / "b.log", 50, 30)
+    result = tb.compare(*logs)
+    (decode,) = (each for each in result.comparisons if each.phase == "decode_ms_per_token")
+    assert (decode.ratio, decode.verdict) == (pytest.approx(3, rel=0.01), "slower")
+    assert {"token_counts_differ", "not_compared"} <= codes(result)  # the load took 0 ms
+    assert all(each.verdict != "faster" for each in result.comparisons)
 
 
 @pytest.mark.parametrize(
@@ -115,6 +146,11 @@ def test_check_takes_the_margin_as_its_gate_and_raises_with_the_table(interval, 
     with pytest.raises(AssertionError, match="median forward") as raised:
         result.check()
     assert isinstance(raised.value, tb.CheckError) and raised.value.exit_status == status
+
+
+def test_strict_in_python():
+    with pytest.raises(tb.CheckError, match="outputs differ"):
+        tb.compare(nn.Sigmoid(), nn.Tanh(), inputs="1x2", iterations=2, strict=True)
 
 
 def test_check_does_not_pass_what_compared_nothing():

@@ -14,7 +14,8 @@ from torchbench_native.stats.ratios import Ratio
 
 # When a verdict is looked for, with no --max-time.
 _LOOKS = (COMPARE_SECONDS, 18, 33, PATIENCE_SECONDS)
-# Each look's share of the chance of an error. Looks share data, so a quarter would be too little.
+# Each look's share of the chance of an error. A lone look gets no more: three replicates can hide
+# how instances differ, and in the worst case only this share keeps the interval at 95%.
 _SHARE_OF_A_LOOK = 1 / 3
 _FEWEST_TO_STOP_EARLY, _GROWTH_BETWEEN_EARLY_LOOKS = 4, 1.4
 _LENGTH_IN_SET_UPS = 7  # of a replicate, so that most of the time goes to samples
@@ -40,8 +41,7 @@ class Verdict(StoppingRule):
 
     def alpha(self, verdicts: int) -> float:
         """For each interval."""
-        share = 1 if self._options.processes else _SHARE_OF_A_LOOK
-        return share * ALPHA / (verdicts * self._options.family)
+        return _SHARE_OF_A_LOOK * ALPHA / (verdicts * self._options.family)
 
     def take_turn(self, sampler: Sampler, history: History) -> list[float]:
         calls_model = history.executor.specs[0].workload.calls_model

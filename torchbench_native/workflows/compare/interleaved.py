@@ -24,7 +24,6 @@ from torchbench_native.sampling.rules.with_reference import WithReference
 from torchbench_native.sampling.turns import shares
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import FORWARD, LOAD, WORKLOADS, ModelSpec, Workload
-from torchbench_native.stats.intervals import ALPHA
 from torchbench_native.stats.paired import FEWEST_REPLICATES
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import distinct
@@ -71,9 +70,7 @@ class Interleaving:
 
     def alpha(self, verdicts: int) -> float:
         """The chance of an error that each of so many intervals is allowed."""
-        if self._options.iterations is None:
-            return self._verdict.alpha(verdicts)
-        return ALPHA / (verdicts * self._options.family)
+        return self._verdict.alpha(verdicts)
 
     def _compare_outputs(self, replicate: Replicate, _last: bool) -> None:
         if not self._checks_outputs or self._differences:

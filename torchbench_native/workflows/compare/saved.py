@@ -48,6 +48,10 @@ def _pairs(
     raise UsageError(f"{' and '.join(labels)} have no benchmark's name in common.", advice)
 
 
+def _has_ratio(row: Sequence[Benchmark]) -> bool:
+    return all(each.series[0].summary and each.series[0].summary.p50 > 0 for each in row)
+
+
 def _check_like_for_like(row: Sequence[Benchmark]) -> None:
     measured = {b.series[0].phase: b.name for b in row if b.kind != "log"}
     if len(measured) > 1:
@@ -69,6 +73,9 @@ def _compare(
     rows = _pairs(labels, sides, by_name=are_suites)
     compared = {id(each) for row in rows for each in row}
     notices = [*about_tokens]
+    if any(map(_has_ratio, rows)) and (zero := [r[0].name for r in rows if not _has_ratio(r)]):
+        notices.append(Notice("not_compared", f"A median of 0 gives no ratio: {listed(zero)}."))
+        rows = [*filter(_has_ratio, rows)]
     for label, side, result in zip(labels, sides, results, strict=True):
         notices += [Notice(n.code, f"{label}: {n.message}", n.advice) for n in result.notices]
         errors = [each.error for each in side.values() if each.error]
