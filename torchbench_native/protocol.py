@@ -193,8 +193,11 @@ class Finish(Request[Findings]):
     first: bool
 
 
+@dataclass
 class GetOutput(Request[Outputs]):
-    """What the model returns for its first inputs, from the code that was timed."""
+    """What the model returns for one of its shapes, from the code that was timed."""
+
+    turn: int = 0
 
 
 # To one workload or observer.

@@ -8,6 +8,7 @@ import re
 import pytest
 from simulation import CLOCK_NS, SimulatedMachine, codes, constant
 
+import torchbench_native as tb
 from torchbench_native.options import StoppingOptions
 from torchbench_native.report import terminal
 from torchbench_native.results.model import Comparison
@@ -237,3 +238,38 @@ def test_a_small_verdict_on_single_instances_is_doubted(ratio, new_processes, do
     result = compared(machine)
     assert result.comparisons[0].verdict == "slower"
     assert ("one_instance" in codes(result)) == doubted
+
+
+@pytest.mark.parametrize(("ms", "chance", "times"), [(30, 0.05, 11), (100, 0.1, 6), (30, 0.1, 3)])
+def test_random_stalls_pass_no_gate_once_they_are_seen(ms, chance, times):
+    for seed in range(6):
+        draw = random.Random(seed).random
+        machine = SimulatedMachine(
+            constant(ms * MS),
+            lambda *_, draw=draw: ms * MS * (times if draw() < chance else 1),
+            noise=0.01,
+            seed=seed,
+        )
+        result = compared(machine, fail_if_slower=0.05)
+        (found,), (before, after) = result.comparisons, result.benchmarks
+        if after.headline.summary.mean > 1.11 * before.headline.summary.mean:
+            assert found.gate != "passed" and found.verdict != "equivalent"
+        assert found.gate != "failed" or found.verdict == "slower"
+
+
+def test_a_long_flat_warm_up_decides_no_comparison_and_no_slow_run():
+    def slow_start(slow, fast):
+        return lambda calls, _: MS * (slow if calls < 20 else fast)
+
+    machine = SimulatedMachine(constant(5 * MS), slow_start(30, 5), noise=0.001)
+    assert compared(machine).comparisons[0].verdict == "equivalent"
+    slow = measure(SimulatedMachine(slow_start(100, 20)), StoppingOptions())
+    assert slow.summary.p100 == 20 * MS + CLOCK_NS
+
+
+def test_saved_results_are_judged_by_total_time_too():
+    models = constant(MS), lambda calls, _: MS * (9 if calls % 4 == 3 else 1)
+    saved = [measure(SimulatedMachine(each, noise=0.01), StoppingOptions()) for each in models]
+    (found,) = tb.compare(*saved, fail_if_slower=0.1).comparisons
+    assert (found.verdict, found.statistic, found.gate) == ("slower", "total", "failed")
+    assert (found.ratio, found.other_ratio) == pytest.approx((3, 1), rel=0.05)

@@ -10,6 +10,7 @@ from torchbench_native import UsageError, compare_formats
 from torchbench_native.models import outputs, probes
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.results.cases import Conversion
+from torchbench_native.results.contents import TOLERANCE
 from torchbench_native.results.model import Benchmark, Run, Series
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.workflows.compare import agreement
@@ -62,7 +63,7 @@ def test_more_inputs_stay_valid():
 
 def test_a_neighbouring_token_is_another_token():
     sides = ({"": outputs.portable(torch.tensor([token]))} for token in (30_000, 30_001))
-    assert agreement.difference(*sides, same_inputs=True)["max_rel"] > agreement.TOLERANCE
+    assert agreement.difference(*sides, same_inputs=True)["max_rel"] > TOLERANCE
 
 
 def test_masked_logits_do_not_hide_an_error():

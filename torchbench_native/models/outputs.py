@@ -94,12 +94,18 @@ def _has_denormals(tensor: torch.Tensor) -> bool:
     return int(denormal.sum()) > _DENORMAL_SHARE * len(sizes)
 
 
+def _is_broken(tensor: torch.Tensor) -> bool:
+    """Minus infinity beside other values is how logits are masked."""
+    finite = tensor.isfinite()
+    return not bool(finite.all() or (finite.any() and (finite | tensor.isneginf()).all()))
+
+
 def value_notices(
     name: str, output: list[torch.Tensor], inputs: list[torch.Tensor], weights: list[torch.Tensor]
 ) -> list[Notice]:
     notices = []
     floats = [t for t in output if t.is_floating_point() and t.element_size() > 1]
-    if not all(bool(tensor.isfinite().all()) for tensor in floats):
+    if any(map(_is_broken, floats)):
         advice = "A broken model may run at another speed. Check its weights, and use real inputs."
         notices.append(Notice("nan_output", f"The output of {name} holds NaN or infinity.", advice))
     places = {"inputs": inputs, "weights": weights, "output": output}

@@ -6,12 +6,12 @@ import io
 from typing import TYPE_CHECKING
 
 from torchbench_native.errors import CheckError, ModelError
+from torchbench_native.results.contents import outputs_differ
 
 if TYPE_CHECKING:
     from torchbench_native.results.model import Result
 
 _FAILED, _UNDECIDED = CheckError.exit_status, 4
-_WRONG_OUTPUTS = {"outputs_differ", "nan_output"}
 
 
 def failure(result: Result, strict: bool) -> tuple[int, str] | None:
@@ -22,7 +22,10 @@ def failure(result: Result, strict: bool) -> tuple[int, str] | None:
     codes = {notice.code for notice in notices}
     if "failed" in gates:
         return _FAILED, "A candidate is slower than is allowed."
-    if strict and codes & _WRONG_OUTPUTS:
+    differences = [each.output_difference or {} for each in result.comparisons]
+    own_inputs = any(each.get("other_inputs") for each in differences)
+    wrong = any(outputs_differ(each) and not each.get("other_inputs") for each in differences)
+    if strict and (wrong or "nan_output" in codes):
         return _FAILED, "The outputs differ, or are not finite."
     broken = any(each.error and (each.case or strict) for each in result.benchmarks)
     if broken or "now_fails" in codes or (strict and "partial_result" in codes):
@@ -31,6 +34,10 @@ def failure(result: Result, strict: bool) -> tuple[int, str] | None:
         return _UNDECIDED, "Nothing was compared, so a slowdown is not ruled out."
     if strict and "undecided" in gates:
         return _UNDECIDED, "A slowdown is neither shown nor ruled out."
+    if strict and "not_compared" in codes:
+        return _UNDECIDED, "Some benchmarks were not compared, so a slowdown is not ruled out."
+    if strict and own_inputs:
+        return _UNDECIDED, "The inputs differ, so the outputs could not be checked."
     return None
 
 

@@ -151,3 +151,12 @@ class OutputDifference(TypedDict, total=False):
     max_abs: float
     max_rel: float
     incomparable: str
+    other_inputs: bool  # which is why
+
+
+# Well above what reordering float32 sums does, and below what half precision does.
+TOLERANCE = 1e-3
+
+
+def outputs_differ(found: OutputDifference) -> bool:
+    return "incomparable" in found or found.get("max_rel", 0) > TOLERANCE

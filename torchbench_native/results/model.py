@@ -237,9 +237,11 @@ class Comparison(Struct):
     by_reference: bool = False  # each side's times were divided by the reference workload's
 
     def gate_at(self, slowdown: float) -> Gate:
-        """Where the typical call and the total time disagree, both must pass."""
-        intervals = [self.interval or (0, math.inf), *filter(None, [self.other_interval])]
-        low, high = map(max, zip(*intervals, strict=True))
+        """Where the two ratios disagree, both must pass. A total that is in doubt fails nothing."""
+        low, high = self.interval or (0, math.inf)
+        if self.statistic == "total" and self.other_interval:
+            low, high = max(low, self.other_interval[0]), max(high, self.other_interval[1])
+        high = max(high, self.other_ratio or 0)
         if low > 1 + slowdown:
             return "failed"
         return "passed" if high < 1 + slowdown else "undecided"
@@ -255,6 +257,10 @@ def verdict_and_bounds(comparison: Comparison) -> tuple[str, str]:
     low, high = comparison.interval or (0.0, float("inf"))
     if verdict == "equivalent":
         return f"equivalent within {comparison.margin * 100:g}%", f"{low:.3f} to {high:.3f}"
+    if verdict == "inconclusive" and comparison.other_ratio is not None:
+        whose = "in total" if comparison.statistic == "total" else "for a typical call"
+        bounds = f"{low:.3f} to {high:.3f}" if comparison.interval else "no interval"
+        return f"inconclusive: {ratio:.3f}x the time {whose}", bounds
     if verdict == "inconclusive" and (low > 1 or high < 1):
         side, least, most = ("slower", low, high) if low > 1 else ("faster", 1 / high, 1 / low)
         margin = f"perhaps within the {comparison.margin * 100:g}% margin"

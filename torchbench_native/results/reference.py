@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torchbench_native.results.model import Benchmark
 from torchbench_native.stats.corrected import Corrected, adds_noise
-from torchbench_native.stats.intervals import FEWEST_REPLICATES
+from torchbench_native.stats.intervals import FEWEST_PROCESS_MEDIANS
 
 # It runs on one core, so it says little of a model that waits, or that uses several.
 _FEWEST_CORES, _MOST_CORES = 0.8, 1.2
@@ -32,8 +32,8 @@ def corrected(benchmarks: Sequence[Benchmark], cpus: Sequence[object]) -> list[C
     if max(cores) > _MOST_CORES:
         return "it does not follow a model on several threads"
     sides = [_corrected(each) for each in benchmarks]
-    if any(len(side.model) < FEWEST_REPLICATES for side in sides):
-        return f"it was timed in fewer than {FEWEST_REPLICATES} processes"
+    if any(len(side.model) < FEWEST_PROCESS_MEDIANS for side in sides):
+        return f"it was timed in fewer than {FEWEST_PROCESS_MEDIANS} processes"
     if min(cores) < _FEWEST_CORES or adds_noise(sides):
         return "this model's time does not follow it"
     return sides

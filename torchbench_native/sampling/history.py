@@ -51,5 +51,13 @@ class History:
         """What `elapsed` would be, if the next took as long as the current one has."""
         return 2 * self.elapsed() - self.current.started
 
+    def count_as_warm_up(self) -> None:
+        """All the rounds so far, which are those of the first replicate."""
+        replicate, self.samples = self.current, 0
+        for block in (block for sampler in replicate.samplers for block in sampler.blocks):
+            block.warmup = True
+        replicate.samples.clear()
+        replicate.rounds, replicate.complete, replicate.warm = 0, False, self.elapsed()
+
     def samplers_of(self, model: int) -> list[Sampler]:
         return list(dict.fromkeys(each.samplers[model] for each in self.replicates))

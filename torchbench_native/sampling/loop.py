@@ -63,10 +63,12 @@ def sample(
             before_rounds(replicate)
             replicate.warm = history.elapsed()
             _rounds(history, rule, progress, chance or Random())
+            too_early = [own.learn(sampler) for sampler, own in models]
+            if any(too_early) and history.elapsed() < warm_up.starts_over_within:
+                history.count_as_warm_up()
+                _rounds(history, rule, progress, chance or Random())
             if not executor.specs[0].workload.calls_model:  # each sample read the files again
                 files.check()
-            for sampler, own in models:
-                own.learn(sampler)
             more = rule.wants_replicate(history)
             if executor.new_instances or not more:
                 first_instances = first or not executor.new_instances

@@ -7,12 +7,9 @@ from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.turns import typical_ns
 from torchbench_native.stats import paired
+from torchbench_native.stats.judgement import BEYOND_DOUBT, Judgement
 from torchbench_native.stats.order import median
 from torchbench_native.stats.ratios import Ratio
-from torchbench_native.stats.ties import tied
-
-# A share of the usual chance of an error, for a look that is to add next to nothing to it.
-STRICT = 0.01
 
 
 @dataclass(frozen=True)
@@ -24,18 +21,8 @@ class Pairing:
     typical: paired.Estimate
     total: paired.Estimate
 
-    def total_differs(self, alpha: float) -> bool:
-        """Whether a few slow calls make the total another matter than the typical call."""
-        return not tied(self.total.ratio(alpha).interval, self.typical.ratio(alpha).interval)
-
-    def headline(self, alpha: float, margin: float) -> paired.Estimate:
-        """One stall of the machine moves the total, so that must be beyond doubt to count."""
-        clear = self.total.ratio(alpha * STRICT).verdict(margin) in ("faster", "slower")
-        return self.total if clear and self.total_differs(alpha) else self.typical
-
-    def gap(self) -> float:
-        """Between the two log ratios."""
-        return abs(self.total.log - self.typical.log)
+    def judged(self, alpha: float, margin: float) -> Judgement:
+        return Judgement(self.typical.ratio(alpha), self.total.ratio(alpha * BEYOND_DOUBT), margin)
 
 
 def _turns(replicate: Replicate, sampler: Sampler, shape: int | None) -> list[paired.Turn | None]:

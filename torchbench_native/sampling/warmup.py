@@ -12,7 +12,8 @@ from torchbench_native.stats.patterns import steady, still_moving
 
 _FIRST_BLOCK_NS = 3e6
 _LONG_CALL_NS = 50e6
-_CALLS_WATCHED = 100
+_CALLS_WATCHED, _SLOW_CALLS_WATCHED = 100, 30
+_CLEAR_DROP, _FEWEST_SLOW_SAMPLES = 1.5, 4
 _NEARLY_STEADY = 1.15
 _CHEAP_TO_PROVE_NS = 2e6  # a call so quick that each process can show its own time to be steady
 # In clock reads: a call under the first is batched, until a sample reaches the second.
@@ -28,6 +29,9 @@ class WarmUp:
     batches: bool = False  # calls that are too short for the clock
     # The first process goes on for this long, or 100 calls, in case its time drops after a while.
     watch_seconds: float = 0
+    watch_seconds_if_slow: float = 0  # the same, for 30 calls
+    # Until this time, samples that prove to have been warm-up are taken again.
+    starts_over_within: float = 0
     # Later processes get at most this many times as long as the quickest took to settle.
     stretch: float = math.inf
     _quickest: float = math.inf
@@ -57,15 +61,21 @@ class WarmUp:
         if sampler.settled:
             self._quickest = min(self._quickest, clock() - began)
 
-    def learn(self, sampler: Sampler) -> None:
-        """From all the calls of the first process: the steady time, and how soon it came."""
+    def learn(self, sampler: Sampler) -> bool:
+        """From all the calls of the first process: the steady time, and how soon it came.
+
+        Returns whether its first samples were still warm-up.
+        """
         if self.calls is not None or self._steady_ns is not None:
-            return
+            return False
         times = _by_cycle(sampler.column(warmup=True) + sampler.column(), sampler.cycle)
-        if times:
-            self._steady_ns = steady_ns = median(times[-math.ceil(len(times) / 3) :])
-            slow = takewhile(lambda each: each > _NEARLY_STEADY * steady_ns, times[1:])
-            self._slow_calls = (1 + len([*slow])) * sampler.cycle
+        if not times:
+            return False
+        self._steady_ns = steady_ns = median(times[-math.ceil(len(times) / 3) :])
+        slow = [*takewhile(lambda each: each > _NEARLY_STEADY * steady_ns, times[1:])]
+        self._slow_calls = (1 + len(slow)) * sampler.cycle
+        timed = slow[len(sampler.column(warmup=True)) // sampler.cycle :]
+        return len(timed) >= _FEWEST_SLOW_SAMPLES and median(timed) > _CLEAR_DROP * steady_ns
 
     def _catch_up(self, sampler: Sampler, steady_ns: float) -> None:
         """As many calls as were slow in the first process, unless this one is fast sooner."""
@@ -76,12 +86,14 @@ class WarmUp:
                 break
 
     def _watch(self, sampler: Sampler, clock: Callable[[], float]) -> None:
-        deadline = clock() + self.watch_seconds
+        began = clock()
         sampler.take(sampler.cycle - 1, warmup=True)
         while (left := _CALLS_WATCHED - len(sampler.column(warmup=True))) > 0:
             cycles = math.ceil(min(left, count_for(sampler, _FIRST_BLOCK_NS)) / sampler.cycle)
             took = sum(sampler.take(cycles * sampler.cycle, warmup=True))
-            if clock() + took / 1e9 >= deadline:
+            is_slow = len(sampler.column(warmup=True)) < _SLOW_CALLS_WATCHED
+            limit = max(self.watch_seconds, self.watch_seconds_if_slow if is_slow else 0)
+            if clock() + took / 1e9 >= began + limit:
                 break
 
     def _choose_batch(self, sampler: Sampler, per_call_ns: float) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, variance
 
 from torchbench_native.stats.intervals import ALPHA
-from torchbench_native.stats.order import TRIM, trimmed
+from torchbench_native.stats.order import median
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.stats.student import critical_value
 
@@ -17,7 +17,7 @@ _MUCH_WORSE, _NEGLIGIBLE_VARIANCE = 4, 0.01**2
 
 
 def _level(samples: Sequence[float]) -> float:
-    return fmean(math.log(max(each, 1e-3)) for each in trimmed(samples, TRIM))
+    return math.log(max(median(samples), 1e-3))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ Interval = tuple[float, float]
 Scope = Literal["processes", "samples"]
 
 ALPHA = 0.05
-FEWEST_REPLICATES = 4
+FEWEST_PROCESS_MEDIANS = 4
 MOST_STRETCHES = 20
 
 
@@ -29,7 +29,7 @@ def mean_and_stdev(values: Sequence[float]) -> tuple[float, float]:
 
 def mean_radius(values: Sequence[float], alpha: float = ALPHA) -> float:
     """The half-width of Student's interval for the mean."""
-    if (n := len(values)) < FEWEST_REPLICATES:
+    if (n := len(values)) < FEWEST_PROCESS_MEDIANS:
         return math.inf
     return critical_value(alpha, n - 1) * mean_and_stdev(values)[1] / math.sqrt(n - 1)
 
@@ -50,7 +50,7 @@ def median_interval(
     runs: Sequence[Sequence[float]], centre: float, pooled: Sequence[float] | None = None
 ) -> tuple[Interval, Scope] | tuple[None, None]:
     """A 95% interval round the median of all samples, and which variation it covers."""
-    if len(runs) >= FEWEST_REPLICATES and min(medians := [median(run) for run in runs]) > 0:
+    if len(runs) >= FEWEST_PROCESS_MEDIANS and min(medians := [median(run) for run in runs]) > 0:
         factor = math.exp(min(mean_radius([math.log(each) for each in medians]), 700))
         # Where processes have one of two speeds, the median may well lie at the other.
         low, high = order_interval(medians) or (centre, centre)

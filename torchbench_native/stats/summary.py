@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from torchbench_native.stats.intervals import (
-    FEWEST_REPLICATES,
+    FEWEST_PROCESS_MEDIANS,
     Interval,
     Scope,
     mean_and_stdev,
@@ -57,7 +57,7 @@ def _percentiles(
 ) -> list[float]:
     """In the same time a fast process gives more samples, which must not count for more."""
     counts = [len(run) for run in runs]
-    if not by_process or len(runs) < FEWEST_REPLICATES or max(counts) - min(counts) <= 1:
+    if not by_process or len(runs) < FEWEST_PROCESS_MEDIANS or max(counts) - min(counts) <= 1:
         return [percentile(ascending, rank) for rank in _PERCENTILES]
     runs = [ordered(run) for run in runs]
     return [percentile_by_run(ascending, runs, rank) for rank in _PERCENTILES]

@@ -18,6 +18,7 @@ from torchbench_native.text import counted
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial, reference_of
 
 _WARMUP_SHARE, _WATCH_SHARE = 0.4, 0.25
+_LONGEST_WATCH_SECONDS = 2.5
 
 
 def _rule(spec: ModelSpec, options: StoppingOptions, new_processes: bool) -> StoppingRule:
@@ -32,7 +33,8 @@ def _rule(spec: ModelSpec, options: StoppingOptions, new_processes: bool) -> Sto
 
 def warm_up_for(options: StoppingOptions) -> WarmUp:
     budget, batches = options.max_time or RUN_SECONDS, options.iterations is None
-    return WarmUp(options.warmup, _WARMUP_SHARE * budget, batches, _WATCH_SHARE * budget)
+    watch = _WATCH_SHARE * budget, 0 if options.max_time else _LONGEST_WATCH_SECONDS
+    return WarmUp(options.warmup, _WARMUP_SHARE * budget, batches, *watch)
 
 
 def measure(executor: Executor, options: StoppingOptions) -> Result:

@@ -12,6 +12,7 @@ from torch import nn
 
 import torchbench_native as tb
 from torchbench_native.options import StoppingOptions
+from torchbench_native.report.checking import failure
 from torchbench_native.results.model import Comparison
 from torchbench_native.spec import make_spec
 from torchbench_native.syntax.inputs import parse_inputs
@@ -173,3 +174,24 @@ def test_a_real_run_stores_the_reference_workload(cli, nets):
     )
     reference = tb.read("r.json").benchmarks[0].reference
     assert reference.name.startswith("convolution 1") and min(reference.runs[0].samples) > 1e5
+
+
+def test_every_shapes_output_is_checked():
+    def wrong_on_two(x):
+        return x + (len(x) == 2)
+
+    result = tb.compare(torch.clone, wrong_on_two, inputs="1..2x8", iterations=12)
+    assert [each.output_difference["max_abs"] for each in result.comparisons] == pytest.approx(
+        [0, 1]
+    )
+    assert "outputs_differ" in codes(result)
+
+
+def test_masked_logits_and_other_inputs_are_not_wrong_outputs():
+    def masked(x):
+        return x.masked_fill(x < 0, -torch.inf)
+
+    for own, status in (("4x8", None), ("2x8", 4)):
+        result = tb.compare(masked, tb.Variant(masked, own), inputs="4x8", iterations=6)
+        result.comparisons[0].gate = "passed"
+        assert (failure(result, strict=True) or [None])[0] == status

@@ -315,13 +315,14 @@ class Forward(Instance):
         if self._watches_for_a_cache:
             self._caching.see_first(output, [*trees.tensors(self.fed), *self.model.tensors])
 
-    def _steady_output(self) -> dict[str, torch.Tensor]:
+    def _steady_output(self, turn: int) -> dict[str, torch.Tensor]:
         """TorchScript runs its optimised code, which is what was timed, from its third call on."""
-        if self._holds_torchscript():
-            for _ in range(_CALLS_TO_OPTIMISE):
-                output = self.call_once(self.feed.turns[0])
-            self._output = outputs.numbers_in(output)
-        return self._output
+        optimises = self._holds_torchscript()
+        if not optimises and turn == 0:
+            return self._output
+        for _ in range(_CALLS_TO_OPTIMISE if optimises else 1):
+            output = self.call_once(self.feed.turns[turn])
+        return outputs.numbers_in(output)
 
     def _holds_torchscript(self) -> bool:
         module = self.model.module
@@ -372,7 +373,8 @@ class Forward(Instance):
 
     def answer(self, request: Request[Any]) -> object:
         if isinstance(request, GetOutput):
-            return {path: outputs.portable(each) for path, each in self._steady_output().items()}
+            output = self._steady_output(request.turn)
+            return {path: outputs.portable(each) for path, each in output.items()}
         return super().answer(request)
 
 

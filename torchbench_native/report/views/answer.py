@@ -33,22 +33,23 @@ def changed_conditions(comparison: Comparison) -> list[str]:
 def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[str]:
     """Without `of_the_models`, only what is particular to this shape."""
     details = [comparison.advice] if comparison.advice else []
-    if comparison.other_ratio is not None and comparison.other_interval is not None:
+    if comparison.other_ratio is not None:
         other = (
             "a typical call takes" if comparison.statistic == "total" else "all calls together take"
         )
-        bounds = "{:.3f} to {:.3f}".format(*comparison.other_interval)
+        interval = comparison.other_interval
+        bounds = "{:.3f} to {:.3f}".format(*interval) if interval else "no interval"
         details.insert(0, f"{other} {comparison.other_ratio:.3f}x the time ({bounds})")
     if comparison.by_reference:
         details.append("corrected for the machine's speed, as the reference workload showed it")
     if comparison.gate:
         details.append(f"--fail-if-slower: {comparison.gate}")
-    if not of_the_models:
-        return details
     if (difference := comparison.output_difference) and "max_abs" in difference:
         gap = difference["max_abs"]
         details.append(f"outputs differ by at most {gap:.3g}" if gap else "outputs are identical")
-    elif difference is None and comparison.paired and comparison.phase == "forward":
+    if not of_the_models:
+        return details
+    if difference is None and comparison.paired and comparison.phase == "forward":
         details.append("outputs not compared: they hold no numbers")
     return details + changed_conditions(comparison)
 

@@ -1,14 +1,16 @@
 """Stop when every candidate has a verdict against the first model, or none is within reach."""
 
 import math
+from dataclasses import replace
 
 from torchbench_native.options import COMPARE_SECONDS, StoppingOptions
 from torchbench_native.processes.sampler import Sampler
-from torchbench_native.sampling.history import History
-from torchbench_native.sampling.pairings import STRICT, Pairing, in_words, pairings
+from torchbench_native.sampling.history import History, Replicate
+from torchbench_native.sampling.pairings import in_words, pairings
 from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
 from torchbench_native.sampling.turns import turn_length
 from torchbench_native.stats.intervals import ALPHA
+from torchbench_native.stats.judgement import BEYOND_DOUBT, Judgement
 from torchbench_native.stats.paired import FEWEST_REPLICATES
 from torchbench_native.stats.ratios import Ratio
 
@@ -24,7 +26,8 @@ _FEWEST_ROUNDS_TO_END_EARLY = 6
 _OBVIOUS = math.log(1.1)  # a difference that no luck with one instance explains
 # No early stop comes before this share of the budget, so that rare slow calls can show.
 _SHORTEST_SHARE = 0.1
-_SUSPICIOUS_GAP = math.log(1.1)  # between the ratio of total times and that of typical calls
+# Of each model, in the first replicate, so that a time that drops after a while can show.
+_CALLS_AT_FIRST, _LONGEST_FIRST_SHARE = 36, 0.45
 _STATUS_SECONDS = 0.5
 
 
@@ -68,6 +71,8 @@ class Verdict(StoppingRule):
         if not replicate.rounds or replicate.rounds % 2:
             return True
         took = elapsed - replicate.warm
+        if self._needs_more_calls(history):
+            return True
         if elapsed + took / replicate.rounds >= self._end:  # the nearest whole pair of rounds
             return False
         if elapsed < self._earliest_end or replicate.rounds < _FEWEST_ROUNDS_TO_END_EARLY:
@@ -75,13 +80,26 @@ class Verdict(StoppingRule):
         self._earliest_end = elapsed + took
         return not self._is_obvious(history)
 
+    def _needs_more_calls(self, history: History) -> bool:
+        if history.replicates[1:] or self._options.processes or self._options.warmup is not None:
+            return False
+        in_time = history.elapsed() < _LONGEST_FIRST_SHARE * self._budget
+        turns = history.current.samples.values()
+        return in_time and any(sum(map(len, own)) < _CALLS_AT_FIRST for own in turns)
+
+    def _judged(
+        self, history: History, replicates: list[Replicate] | None = None
+    ) -> list[Judgement]:
+        found = pairings(history, replicates)
+        return [each.judged(self.alpha(len(found)), self._options.margin) for each in found]
+
     def _is_obvious(self, history: History) -> bool:
         """In this replicate alone. Then only more replicates can add anything."""
         found = pairings(history, [history.current])
-        alpha = STRICT * self.alpha(len(found))
+        alpha = BEYOND_DOUBT * self.alpha(len(found))
         ratios = (Ratio(each.typical.log, each.typical.radius_of_rounds(alpha)) for each in found)
         large = all(abs(each.typical.log) > _OBVIOUS for each in found)
-        plain = all(each.gap() < _SUSPICIOUS_GAP for each in found)
+        plain = not any(each.lie_far_apart for each in self._judged(history, [history.current]))
         return large and plain and all(map(self._decides, ratios))
 
     def _decides(self, ratio: Ratio) -> bool:
@@ -90,15 +108,15 @@ class Verdict(StoppingRule):
             return False
         return gate is None or ratio.exceeds(gate) is not None
 
-    def _is_beyond_doubt(self, pairing: Pairing, alpha: float) -> bool:
-        headline = pairing.headline(alpha, self._options.margin)
-        unexplained = pairing.gap() >= _SUSPICIOUS_GAP and not pairing.total_differs(alpha * STRICT)
-        if unexplained and headline is pairing.typical:
-            # Unless the total says the same in any case.
-            margin, ratios = self._options.margin, (pairing.total, pairing.typical)
-            if len({each.ratio(alpha).verdict(margin) for each in ratios}) > 1:
+    def _is_beyond_doubt(self, history: History) -> bool:
+        found, gate = pairings(history), self._options.fail_if_slower
+        alpha = self.alpha(len(found))
+        for each in found:
+            usual = each.judged(alpha, self._options.margin)
+            sure = replace(usual, typical=each.typical.ratio(alpha * BEYOND_DOUBT))
+            if not (usual.is_settled(gate) and sure.is_settled(gate)):
                 return False
-        return self._decides(headline.ratio(alpha * STRICT))
+        return True
 
     def _is_within_reach(self, ratio: Ratio, elapsed: float) -> bool:
         """Whether the last look would decide, for some ratio that is still likely."""
@@ -111,12 +129,13 @@ class Verdict(StoppingRule):
 
     def _look(self, history: History) -> bool:
         """Returns whether to go on."""
-        found, elapsed = pairings(history), history.elapsed()
+        gate, elapsed = self._options.fail_if_slower, history.elapsed()
         self._looks = [look for look in self._looks[1:] if look > elapsed]
-        alpha, margin = self.alpha(len(found)), self._options.margin
-        ratios = (each.headline(alpha, margin).ratio(alpha) for each in found)
-        open_ones = [each for each in ratios if not self._decides(each)]
-        return bool(self._looks) and any(self._is_within_reach(e, elapsed) for e in open_ones)
+        open_ones = [each for each in self._judged(history) if not each.is_settled(gate)]
+        return bool(self._looks) and any(
+            each.lie_far_apart or self._is_within_reach(each.headline, elapsed)
+            for each in open_ones
+        )
 
     def wants_replicate(self, history: History) -> bool:
         options, done, elapsed = self._options, len(history.replicates), history.elapsed()
@@ -132,8 +151,7 @@ class Verdict(StoppingRule):
         if done < self._next_early_look or elapsed < _SHORTEST_SHARE * self._budget:
             return True
         self._next_early_look = done * _GROWTH_BETWEEN_EARLY_LOOKS
-        found = pairings(history)
-        return not all(self._is_beyond_doubt(each, self.alpha(len(found))) for each in found)
+        return not self._is_beyond_doubt(history)
 
     def progress(self, history: History) -> float:
         return history.elapsed() / self._looks[0] if self._looks else 1
@@ -142,8 +160,6 @@ class Verdict(StoppingRule):
         """The ratio that is known least well."""
         if history.elapsed() >= self._status_due:
             self._status_due = history.elapsed() + _STATUS_SECONDS
-            found = pairings(history, history.replicates)
-            alpha, margin = self.alpha(len(found)), self._options.margin
-            ratios = (each.headline(alpha, margin).ratio(alpha) for each in found)
+            ratios = (each.headline for each in self._judged(history, history.replicates))
             self._status = in_words(max(ratios, key=lambda each: each.radius))
         return self._status

@@ -3,11 +3,9 @@
 from typing import Any
 
 from torchbench_native.protocol import Outputs
-from torchbench_native.results.contents import OutputDifference
+from torchbench_native.results.contents import OutputDifference, outputs_differ
 from torchbench_native.results.notices import Notice
 
-# Well above what reordering float32 sums does, and below what half precision does.
-TOLERANCE = 1e-3
 _SMALLEST_SENTINEL = 9e3  # -1e4, with a logit added
 
 
@@ -25,7 +23,7 @@ def difference(baseline: Outputs, candidate: Outputs, same_inputs: bool) -> Outp
     if not baseline and not candidate:
         return None
     if not same_inputs:
-        return {"incomparable": "the inputs differ"}
+        return {"incomparable": "the inputs differ", "other_inputs": True}
     # By name where the names agree. A compiled package returns only a flat list.
     paths = baseline if baseline.keys() == candidate.keys() else candidate
     matched = [candidate[path] for path in paths]
@@ -50,7 +48,7 @@ def difference(baseline: Outputs, candidate: Outputs, same_inputs: bool) -> Outp
 
 
 def notices(found: OutputDifference | None, baseline: str, candidate: str) -> list[Notice]:
-    if found is None or found.get("max_rel", 1) <= TOLERANCE:
+    if found is None or not outputs_differ(found):
         return []
     both = f"The outputs of {baseline} and {candidate}"
     if "incomparable" in found:

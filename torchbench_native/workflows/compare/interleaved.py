@@ -16,7 +16,7 @@ from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.loop import sample
-from torchbench_native.sampling.pairings import STRICT, Pairing, pairings
+from torchbench_native.sampling.pairings import Pairing, pairings
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.verdict import Verdict
@@ -56,7 +56,7 @@ class Interleaving:
         self._budget = options.max_time or COMPARE_SECONDS
         self._checks_outputs = self._workload.calls_model and not ranks_forms
         self._verdict = Verdict(options, goes_on=not ranks_forms)
-        self._differences: dict[int, OutputDifference | None] = {}  # by model
+        self._differences: dict[tuple[int, str | None], OutputDifference | None] = {}
         # Each notice of the result, with the names of the models that it is about.
         self.notices: list[tuple[Notice, Sequence[str]]] = []
 
@@ -76,11 +76,16 @@ class Interleaving:
         if not self._checks_outputs or self._differences:
             return
         first = replicate.samplers[0]
-        expected = first.ask(protocol.GetOutput())
-        for index, sampler in enumerate(replicate.samplers[1:], start=1):
-            same_inputs = sampler.opened.fingerprint == first.opened.fingerprint
-            output = sampler.ask(protocol.GetOutput())
-            self._differences[index] = agreement.difference(expected, output, same_inputs)
+        for turn, shape in enumerate(first.opened.shapes or [None]):
+            expected = first.ask(protocol.GetOutput(turn))
+            for model, sampler in enumerate(replicate.samplers[1:], start=1):
+                alike = sampler.opened.fingerprint == first.opened.fingerprint
+                if alike and sampler.cycle == first.cycle:
+                    output = sampler.ask(protocol.GetOutput(turn))
+                    self._differences[model, shape] = agreement.difference(expected, output, True)
+                elif turn == 0:
+                    found = agreement.difference(expected, sampler.ask(protocol.GetOutput()), False)
+                    self._differences[model, None] = self._differences[model, shape] = found
 
     def measure(self, chance: random.Random | None = None, reference: bool = False) -> Result:
         """`reference` is for a result that will be compared with later ones too."""
@@ -88,6 +93,8 @@ class Interleaving:
         batches = options.iterations is None and self._workload.calls_model
         # Noise can keep a steady model from seeming so, which pairing does not mind.
         warm_up = WarmUp(options.warmup, limit, batches, stretch=_MOST_STRETCH)
+        if options.iterations is None:
+            warm_up.starts_over_within = self._budget / 2
         history, rule, check = self.history, self._rule(), self._compare_outputs
         rule = WithReference(rule) if reference else rule
         with keeping_partial(self._result):
@@ -113,21 +120,15 @@ class Interleaving:
     ) -> Comparison:
         model, options = pairing.model, self._options
         baseline, candidate, phase = benchmarks[0], benchmarks[model], self._workload.phase
-        headline = pairing.headline(alpha, options.margin)
-        ratio = headline.ratio(alpha)
-        comparison = verdicts.make_comparison(baseline, candidate, phase, ratio, options)
+        judged = pairing.judged(alpha, options.margin)
+        comparison = verdicts.make_comparison((baseline, candidate), phase, judged, options)
         comparison.shape, comparison.seconds = pairing.shape, self._seconds
-        comparison.statistic = "total" if headline is pairing.total else "typical"
-        if headline is pairing.total or pairing.total_differs(alpha * STRICT):
-            other = (pairing.typical if headline is pairing.total else pairing.total).ratio(alpha)
-            comparison.other_ratio, comparison.other_interval = other.value, other.interval
-            verdicts.apply_gate(comparison, options.fail_if_slower)
-        comparison.replicates = headline.replicates
-        comparison.output_difference = self._differences.get(model)
+        comparison.replicates, ratio = pairing.typical.replicates, judged.headline
+        comparison.output_difference = self._differences.get((model, pairing.shape))
         settings = baseline.settings, candidate.settings
         comparison.differing_conditions = verdicts.differing_conditions(*settings)
         if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
-            comparison.advice = self._what_would_settle(ratio)
+            comparison.advice = self._what_would_settle(judged.total if judged.other else ratio)
         differs = comparison.verdict in ("faster", "slower")
         slight = differs and abs(ratio.log) < math.log1p(INSTANCE_MARGIN)
         if slight and not self.history.executor.new_instances:
@@ -148,7 +149,7 @@ class Interleaving:
     def _result(self) -> Result:
         self.notices, history, specs = [], self.history, self._specs
         self._seconds = history.elapsed()
-        for model, difference in self._differences.items():
+        for (model, _), difference in self._differences.items():
             self._note(agreement.notices(difference, specs[0].name, specs[model].name), 0, model)
         benchmarks = [self._benchmark(model) for model in range(len(specs))]
         found = pairings(history)

@@ -8,6 +8,8 @@ from torchbench_native.results import reference
 from torchbench_native.results.model import Benchmark, Comparison
 from torchbench_native.results.notices import Notice
 from torchbench_native.stats.corrected import ALLOWANCE, corrected_ratio
+from torchbench_native.stats.intervals import ALPHA
+from torchbench_native.stats.judgement import Judgement, total_apart
 from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio, unpaired_ratio
 from torchbench_native.text import listed
 
@@ -22,14 +24,15 @@ def differing_conditions(first: Conditions, second: Conditions) -> dict[str, lis
 
 
 def make_comparison(
-    baseline: Benchmark, candidate: Benchmark, phase: str, ratio: Ratio, options: StoppingOptions
+    pair: Sequence[Benchmark], phase: str, judged: Judgement, options: StoppingOptions
 ) -> Comparison:
-    verdict = ratio.verdict(options.margin)
-    comparison = Comparison(
-        baseline.name, candidate.name, phase, ratio.value, ratio.interval, verdict, options.margin
-    )
-    apply_gate(comparison, options.fail_if_slower)
-    return comparison
+    names, ratio = (pair[0].name, pair[1].name), judged.headline
+    made = Comparison(*names, phase, ratio.value, ratio.interval, judged.verdict, options.margin)
+    made.statistic = "total" if judged.total_leads else "typical"
+    if other := judged.other:
+        made.other_ratio, made.other_interval = other.value, other.interval
+    apply_gate(made, options.fail_if_slower)
+    return made
 
 
 def apply_gate(comparison: Comparison, slowdown: float | None) -> None:
@@ -80,7 +83,12 @@ def compare_apart(
             notices.append(Notice("no_reference", message, "Only a large change can show."))
     else:
         ratio = corrected_ratio(sides[0], sides[1], options.family)
-    comparison = make_comparison(pair[0], pair[1], pair[0].series[0].phase, ratio, options)
+    total = ratio  # for loads and logs, where a slow first sample is to be expected
+    if all(each.kind == "run" for each in pair):
+        runs = [[run.samples for run in each.series[0].runs] for each in pair]
+        total = total_apart(ratio, runs, ALPHA / options.family)
+    judged = Judgement(ratio, total, options.margin)
+    comparison = make_comparison(pair, pair[0].series[0].phase, judged, options)
     comparison.paired, comparison.by_reference = False, not isinstance(sides, str)
     comparison.differing_conditions = differing_conditions(*conditions)
     if comparison.verdict == "inconclusive" or comparison.gate == "undecided":

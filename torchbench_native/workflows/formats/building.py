@@ -13,6 +13,7 @@ from torchbench_native.options import FormatsOptions
 from torchbench_native.processes.pool import ForkServer
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.results.cases import Conversion
+from torchbench_native.results.contents import TOLERANCE
 from torchbench_native.results.model import Run, Series
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.interface import Form
@@ -167,7 +168,7 @@ class Builder:
                 loads = model.open_beside(protocol.Open(spec.changed(workload=LOAD)))
                 first, later = loads.take(1), loads.take(_LOADS, budget_ns=_LOADS_NS)
                 candidate.series.append(Series("load", "ns", [Run(0, first, later)]))
-        usual = max([agreement.TOLERANCE, *(EXTRAS[extra][1] for extra in family)])
+        usual = max([TOLERANCE, *(EXTRAS[extra][1] for extra in family)])
         allowed = self._options.tolerance or usual
         for number, pair in enumerate(zip(self._expected, answers.outputs, strict=True), start=1):
             found = agreement.difference(*pair, same_inputs=True) or {}

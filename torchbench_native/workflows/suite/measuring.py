@@ -107,11 +107,13 @@ def _results(tasks: Sequence[Task], pool: WorkerPool) -> list[Result]:
         baseline, own = apart[tasks[0].name], apart[task.name]
         pair = baseline.benchmarks[0], own.benchmarks[0]
         environments = baseline.environment, own.environment
-        own.comparisons.append(verdicts.compare_apart(pair, environments, task.options)[0])
+        comparison, about_method = verdicts.compare_apart(pair, environments, task.options)
+        own.comparisons.append(comparison)
         message = f"{task.name} fails in one process with its baseline, "
         message += "so they were measured apart."
         assert pair[1].case is not None
         pair[1].case.notices.append(Notice("unpaired", message, "Together they may lack memory."))
+        pair[1].case.notices += [each for each in about_method if each.code != "unpaired"]
     return list(apart.values())
 
 
