@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from torchbench_native.errors import UsageError
+from torchbench_native.errors import ArgumentError, UsageError, require, require_path
 from torchbench_native.options import (
     DEFAULT_LOADS,
     INSTANCE_MARGIN,
     MODEL_GROUPS,
     FormatsOptions,
     RuntimeOptions,
+    SourceOptions,
     StoppingOptions,
     TraceOptions,
     options_in,
 )
+from torchbench_native.processes.downloads import Downloads
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.runtimes.recognition import model_file
+from torchbench_native.runtimes.shards import weights_file
 from torchbench_native.spec import ModelSpec, make_spec
+from torchbench_native.syntax import checks
 from torchbench_native.syntax.inputs import Inputs, parse_inputs
 from torchbench_native.workflows import cold_start, load, run
 from torchbench_native.workflows import layers as layer_workflows
@@ -42,6 +46,13 @@ class CommonSettings(TypedDict, total=False):
     kwargs: Mapping[str, Any]
     arguments: Mapping[str, Any]
     checkpoint: str | os.PathLike[str]
+    checkpoint_key: str
+    hub_revision: str
+    random_weights: bool
+    trust_remote_code: bool
+    method: str
+    seq_len: int
+    data: str | os.PathLike[str]
     runtime: str
     device: str | torch.device
     mmap: bool
@@ -71,13 +82,16 @@ class CompareSettings(Settings, total=False):
 
 
 def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
+    checks.keywords("kwargs", {} if kwargs is None else kwargs)
     if isinstance(inputs, str):
         if kwargs:
-            raise TypeError("kwargs cannot go with a shape; pass inputs as a tuple of values")
+            raise ArgumentError(
+                "kwargs cannot go with a shape.", "Pass inputs as a tuple of values."
+            )
         return parse_inputs([inputs])
     if inputs is None:
         return Inputs((), dict(kwargs or {}), given=kwargs is not None)
-    args = inputs if isinstance(inputs, tuple) else (inputs,)
+    args = inputs if type(inputs) is tuple else (inputs,)
     return Inputs(args, dict(kwargs or {}), given=True)
 
 
@@ -86,14 +100,18 @@ def _spec(command: str, model: object, inputs: object, settings: Mapping[str, An
     options = (each for each in options_in(*MODEL_GROUPS, command=command) if not each.only_a_flag)
     known = ["name", "kwargs", *(each.name for each in options if each.name != "inputs")]
     if unknown := sorted(settings.keys() - known):
-        raise TypeError(f"unknown setting {unknown[0]!r}; use {', '.join(known)}")
+        raise ArgumentError(f"unknown setting {unknown[0]!r}; use {', '.join(known)}")
     given = {name: value for name, value in settings.items() if value is not None}
-    return make_spec(model, inputs=_inputs(inputs, given.pop("kwargs", None)), **given)
+    checks.text("name", given.get("name", ""))
+    spec = make_spec(model, inputs=_inputs(inputs, given.pop("kwargs", None)), **given)
+    return Downloads().for_spec(spec)
 
 
 def _check_share(fail_if_slower: float | None) -> None:
-    if fail_if_slower is not None and not 0 <= fail_if_slower < 1:
-        raise UsageError(f"fail_if_slower is {fail_if_slower}.", "Give a share: 0.05 is 5%.")
+    if fail_if_slower is not None and not (
+        isinstance(fail_if_slower, Real) and 0 <= fail_if_slower < 1
+    ):
+        raise UsageError(f"fail_if_slower is {fail_if_slower!r}.", "Give a share: 0.05 is 5%.")
 
 
 def _checked(result: Result, strict: bool) -> Result:
@@ -123,7 +141,7 @@ def benchmark_load(
 ) -> Result:
     """Times loading a model, in a new process. With `cold`, each sample is a whole cold start."""
     if iterations is None:
-        raise TypeError("iterations must be a whole number")
+        raise ArgumentError("iterations must be a whole number")
     options = StoppingOptions(iterations, timeout=timeout)
     spec = _spec("load", path, inputs, {**settings, "allocator": allocator})
     return cold_start.cold_start(spec, options) if cold else load.load(spec, options)
@@ -194,17 +212,25 @@ def trace(
     from torchbench_native.host.observers.batches import is_loader
 
     data = inputs_or_loader if is_loader(inputs_or_loader) else None
-    tracing = TraceOptions(os.fspath(log_dir), data, wait, warmup, active, repeat, nvtx)
+    tracing = TraceOptions(
+        checks.path("log_dir", log_dir), data, wait, warmup, active, repeat, nvtx
+    )
     spec = _spec("trace", model, inputs_or_loader if data is None else None, settings)
     return trace_workflow.trace(spec, tracing, StoppingOptions())
 
 
-def load_weights(model: torch.nn.Module, path: str | os.PathLike[str]) -> list[Notice]:
+def load_weights(
+    model: torch.nn.Module, path: str | os.PathLike[str], *, checkpoint_key: str | None = None
+) -> list[Notice]:
     """Loads a checkpoint as `--checkpoint` does. The notices name keys that did not match."""
     from torchbench_native.models import checkpoints
 
-    state = checkpoints.read_checkpoint(file := model_file(path), RuntimeOptions())
-    return checkpoints.apply_checkpoint(model, state, file.name)
+    file, key = (
+        weights_file(checks.path("path", path)),
+        SourceOptions(checkpoint_key=checkpoint_key),
+    )
+    saved = checkpoints.read_checkpoint(file, RuntimeOptions())
+    return checkpoints.apply(model, saved, file.name, key.checkpoint_key, names_usual_key=False)
 
 
 def compare(
@@ -239,7 +265,8 @@ def compare(
     specs, workload = [], interleaved.workload_for(phase)
     for variant in variants:
         own = variant.settings
-        arguments = {**settings.get("arguments", {}), **own.get("arguments", {})}
+        given = (checks.keywords("arguments", e.get("arguments") or {}) for e in (settings, own))
+        arguments = {key: value for each in given for key, value in each.items()}
         fed = inputs if variant.inputs is None else variant.inputs
         spec = _spec("compare", variant.model, fed, {**settings, **own, "arguments": arguments})
         specs.append(spec.changed(workload=workload))
@@ -269,7 +296,9 @@ def compare_formats(
     from torchbench_native.workflows.formats import choosing
 
     counts = [*dict.fromkeys(threads)] if isinstance(threads, Sequence) else [threads]
-    asked = FormatsOptions(only, also, os.fspath(keep) if keep else None, tolerance, starts)
+    asked = FormatsOptions(
+        only, also, checks.path("keep", keep) if keep else None, tolerance, starts
+    )
     options = StoppingOptions(
         iterations, warmup, processes, max_time, precision, margin, timeout=timeout
     )
@@ -291,5 +320,9 @@ def run_suite(
     from torchbench_native.workflows.suite import running
 
     _check_share(fail_if_slower)
+    require_path("path", path)
+    require("baseline", baseline, str | os.PathLike | Result | None, "a path or a Result")
+    require_path("progress_dir", progress_dir or "")
+    require("progress", progress, Callable, "a function that takes a line")
     request = running.SuiteRequest(path, resume, baseline, fail_if_slower, progress_dir, progress)
     return _checked(running.run_suite(request), strict)

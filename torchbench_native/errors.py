@@ -1,5 +1,6 @@
 """Every failure that we can explain. The class decides the command's exit status."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,10 @@ class UsageError(BenchmarkError, ValueError):
     """An argument or a file cannot be used."""
 
 
+class ArgumentError(UsageError, TypeError):
+    """A function of the API was given an argument that it does not take, or of the wrong type."""
+
+
 class NoInputsError(UsageError):
     """There is no way to call the model: it has no code, or nothing to feed it."""
 
@@ -50,3 +55,13 @@ class CheckError(BenchmarkError, AssertionError):
     """Result.check() found a slowdown or wrong outputs, or could not rule a slowdown out."""
 
     exit_status = 1
+
+
+def require(name: str, value: object, kinds: Any, wanted: str) -> None:
+    """For the arguments of the API's functions."""
+    if not isinstance(value, kinds):
+        raise ArgumentError(f"{name} is {value!r:.80}.", f"Give {wanted}.")
+
+
+def require_path(name: str, value: object) -> None:
+    require(name, value, str | os.PathLike, "a path")

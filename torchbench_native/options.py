@@ -73,6 +73,8 @@ class Options:
             name, known, value = each.name, each.metadata["option"], getattr(self, each.name)
             if known.choices and value not in known.choices:
                 raise UsageError(f"{value!r} is no {name} mode.", f"Use one of {known.choices}.")
+            if isinstance(known.default, bool) and value not in (True, False):
+                raise UsageError(f"{name} is {value!r}.", "Give True or False.")
             if known.check and (value is not None or known.default is not None):
                 object.__setattr__(self, name, known.check(name, value))
 
@@ -80,12 +82,19 @@ class Options:
 # fmt: off
 @dataclass(frozen=True)
 class SourceOptions(Options):
-    """What a callable that builds the model is given."""
+    """How the model is built, and where its weights come from."""
 
-    arguments: Mapping[str, Any] = option({}, "for the callable; repeatable",
-        metavar="NAME=VALUE", flag="arg", gather=quantities.keyword_arguments)
+    arguments: Mapping[str, Any] = option({}, "for what builds the model; repeatable",
+        metavar="NAME=VALUE", flag="arg", gather=quantities.keyword_arguments,
+        check=checks.keywords)
     checkpoint: str | None = option(None, "weights for the model that the callable builds",
-        metavar="FILE")
+        metavar="FILE", check=checks.path)
+    checkpoint_key: str | None = option(None, "which of the checkpoint's state dicts to use",
+        metavar="KEY", check=checks.text)
+    hub_revision: str | None = option(None, "a branch, tag or commit of an hf:// or timm:// model",
+        metavar="REVISION", check=checks.text)
+    random_weights: bool = option(False, "build a named model from its config, without weights")
+    trust_remote_code: bool = option(False, "run the Python code in a model's repository")
 
 
 @dataclass(frozen=True)
@@ -105,6 +114,8 @@ class RuntimeOptions(Options):
         "run compare profile trace", only_for="calls", unused_by=["count"], stored=True)
     compile: bool = option(False, "apply torch.compile",
         "load run compare profile trace", only_for="calls", unused_by=["count"], stored=True)
+    method: str | None = option(None, "call this method in place of forward",
+        metavar="NAME", only_for="calls", check=checks.text)
     channels_last: bool = False
 
 
@@ -117,6 +128,11 @@ class WorkloadOptions(Options):
         metavar="SPEC", flag="input", gather=parse_inputs, only_for="calls")
     batch_size: int | None = option(None, "the first dimension of the inputs",
         only_for="calls", swept_by=["run", "compare"], **_count(1, 1 << 24))
+    seq_len: int | None = option(None, "tokens in the inputs that are made (default: 128)",
+        only_for="calls", swept_by=["run", "compare"], **_count(1, 1 << 24))
+    data: str | None = option(None, "real examples: lines of text, JSONL, a folder of images, .npz",
+        metavar="PATH", only_for="calls", check=checks.path, differs={"trace": {"help":
+            "real examples as for run, or a MODULE:CALLABLE that gives a DataLoader or a Dataset"}})
     train: bool = option(False, "forward plus backward, in train mode",
         "run compare count profile trace", only_for="calls")
     flush_l2: bool = option(False, "empty the accelerator's L2 cache before each call",
@@ -139,7 +155,7 @@ class ExecutorOptions(Options):
     libraries: tuple[str, ...] = option((), "load custom operators from this library; repeatable",
         metavar="FILE.so", flag="library", **_REPEATED)
     python: str | None = option(None, "measure in this other interpreter or environment",
-        metavar="PATH")
+        metavar="PATH", check=checks.path)
     folder: str | None = None  # the worker's working folder, if not ours
     search_path: tuple[str, ...] = ()  # the caller's sys.path, for a model that it pickled
 
@@ -192,9 +208,9 @@ def _steps(default: int, least: int, help: str) -> Any:
 class TraceOptions(Options):
     """torch.profiler's schedule, and where the batches come from."""
 
-    log_dir: str = option("traces", "(default: traces)", "trace", metavar="DIR", flag="tb-log-dir")
-    data: object = option(None, "gives a DataLoader, a Dataset or an iterable",
-        "trace", metavar="MODULE:CALLABLE")  # a Factory, or the caller's own loader
+    log_dir: str = option("traces", "(default: traces)", "trace", metavar="DIR", flag="tb-log-dir",
+        check=checks.path)
+    data: object = None  # a Factory, or the caller's own loader
     wait: int = _steps(1, 0, "steps before the profiler starts")
     warmup: int = _steps(1, 0, "steps with it running, which are thrown away")
     active: int = _steps(3, 1, "steps that are recorded")
@@ -215,7 +231,7 @@ class FormatsOptions(Options):
     also: Sequence[str] = option((), "try each in these, of {extras}",
         "formats", metavar="A[,B...]", **_REPEATED)
     keep: str | None = option(None, "save the built files here, and reuse them",
-        "formats", metavar="DIR")
+        "formats", metavar="DIR", check=checks.path)
     tolerance: float | None = option(None,
         "how far outputs may differ (default: 0.1%, and 5% in bfloat16)", "formats", **_PERCENT)
     starts: int | None = option(None, "cold starts of each (default: 1 to 3)",

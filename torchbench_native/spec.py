@@ -11,6 +11,7 @@ from typing import Any
 
 from torchbench_native import options, system
 from torchbench_native.errors import NoInputsError, UsageError
+from torchbench_native.models import data_files
 from torchbench_native.runtimes.interface import Loader, Runtime
 from torchbench_native.runtimes.registry import runtime_named
 from torchbench_native.sources.factory import Factory
@@ -18,15 +19,18 @@ from torchbench_native.sources.file import FileSource
 from torchbench_native.sources.interface import Source
 from torchbench_native.sources.live import Live
 from torchbench_native.sources.mmengine_config import Config
+from torchbench_native.sources.published import Published
+from torchbench_native.sources.timm_model import TimmModel
+from torchbench_native.sources.torchvision_model import TorchvisionModel
+from torchbench_native.sources.transformers_model import TransformersModel
 from torchbench_native.syntax.inputs import File, leaves
 from torchbench_native.text import storable
 
+# The first to recognise MODEL has it.
 SOURCES: list[type[Source]] = [
-    Factory,
-    Config,
-    FileSource,
-    Live,
-]  # the first to recognise MODEL has it
+    *(TransformersModel, TimmModel, TorchvisionModel),
+    *(Factory, Config, FileSource, Live),
+]
 MANY_MODULES = 50  # enough for their import to take a noticeable time
 
 
@@ -114,13 +118,27 @@ class ModelSpec:
     def files(self) -> list[str]:
         """Those that were named for it: its weights, its code, its libraries and its inputs."""
         source, inputs = self.source, self.work.inputs
-        paths = [source.weights.path] if source.weights else []
+        paths = [each.path for each in source.weights.parts] if source.weights else []
+        paths += [self.work.data] if self.work.data else []
         paths += [source.code] if source.code and source.code.endswith(".py") else []
         if inputs.from_text:
             nodes = leaves([inputs.args, inputs.kwargs])
             paths += [node.path for node in nodes if isinstance(node, File)]
         folder = self.process.folder or ""
         return [os.path.join(folder, path) for path in (*paths, *self.process.libraries)]
+
+    @property
+    def turns(self) -> int:
+        """How many different inputs its calls take in turn."""
+        if self.work.data is None:
+            return self.work.inputs.turns
+        if self.observer is not None and self.observer.trace is None:
+            return 1  # its rows are those of one call
+        return len(self.examples().batches(self.work.batch_size or 1))
+
+    def examples(self) -> data_files.Examples:
+        assert self.work.data is not None
+        return data_files.read(self.work.data, self.process.folder)
 
     def loader(self) -> Loader:
         return self.source.loader(self.runtime, self.runtime_options, self.work)
@@ -166,13 +184,22 @@ def _check(spec: ModelSpec, given: options.SourceOptions) -> None:
     if source.code is None and (given.arguments or given.checkpoint is not None):
         advice = "They go with a model named as package.module:callable or file.py:callable."
         raise UsageError(f"--arg and --checkpoint do not apply to {spec.name}.", advice)
+    if given.checkpoint_key is not None and given.checkpoint is None:
+        raise UsageError("--checkpoint-key needs --checkpoint.", "Add it, or leave the key out.")
+    if not isinstance(source, Published) and (given.random_weights or given.hub_revision):
+        flag = "--random-weights" if given.random_weights else "--hub-revision"
+        advice = "It goes with a model named as hf://, timm:// or torchvision://."
+        raise UsageError(f"{flag} does not apply to {spec.name}.", advice)
+    if spec.work.data is not None:
+        spec.examples()
     if source.format.runs_code and not spec.runtime_options.allow_pickle:
         raise UsageError(
             f"{spec.name} is a whole pickled module, and loading it runs whatever code it names.",
             "If you trust it, add --allow-pickle.",
         )
     is_zip = source.weights and source.weights.is_zip
-    if spec.runtime_options.mmap and not (is_zip and spec.runtime.takes_mmap):
+    takes_mmap = spec.runtime.takes_mmap and not getattr(source, "wants_pretrained", False)
+    if spec.runtime_options.mmap and not (is_zip and takes_mmap):
         cause = f"--mmap does not apply to {spec.name}."
         raise UsageError(cause, "It is for files that torch.save wrote in its zip format.")
     for library in spec.process.libraries:

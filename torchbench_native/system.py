@@ -122,10 +122,11 @@ def available_bytes(proc: Path = _PROC, root: Path = _CGROUPS) -> float:
     kibibytes = _number(proc / "meminfo", "MemAvailable")
     available = math.inf if kibibytes is None else 1024 * kibibytes
     for group in _groups("memory", proc, root):
-        limit = _text(group / "memory.max") or _text(group / "memory.limit_in_bytes")
+        # Above memory.high nothing is killed, but everything crawls.
+        limits = (_text(group / f"memory.{name}") for name in ("max", "high", "limit_in_bytes"))
         # The page cache counts as used, but gives way, so only anonymous memory is subtracted.
         used = re.search(r"^(?:anon|total_rss) (\d+)", _text(group / "memory.stat"), re.MULTILINE)
-        if limit.strip().isdigit():
+        for limit in filter(str.isdigit, map(str.strip, limits)):
             available = min(available, int(limit) - (int(used[1]) if used else 0))
     return available
 

@@ -38,15 +38,24 @@ class PythonListener final : public Listener {
   }
   bool began(const char* name, const char* overload, const Values& inputs) override {
     const py::gil_scoped_acquire gil;
-    return target_.attr("began")(name, overload, converted(inputs)).cast<bool>();
+    const bool descends = target_.attr("began")(name, overload, converted(inputs)).cast<bool>();
+    const std::string_view own(name);
+    makes_alias_.push_back(own == "aten::detach" || own == "aten::alias");
+    return descends;
   }
   void ended(const Values& outputs) override {
     const py::gil_scoped_acquire gil;
     const py::error_scope pending;  // the operator may be ending because Python code raised
-    target_.attr("ended")(converted(outputs));
+    // torch makes a Parameter or another subclass of an alias, and refuses one that Python has
+    // seen.
+    const bool hidden = !makes_alias_.empty() && makes_alias_.back();
+    makes_alias_.resize(makes_alias_.empty() ? 0 : makes_alias_.size() - 1);
+    target_.attr("ended")(hidden ? py::tuple() : converted(outputs));
   }
 
  private:
+  std::vector<bool> makes_alias_;  // for each operator that is running
+
   static py::object converted(const c10::IValue& value) {
     try {
       return to_python(value);

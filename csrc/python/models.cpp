@@ -149,6 +149,8 @@ void bind_models(py::module_& module) {
             return torch::jit::toPyObject(runner.call_if_present(method));
           },
           py::arg("method"))
+      .def("calling", &Runner::calling, py::arg("method"))
+      .def("methods", &Runner::methods)
       .def("call_spec", &Runner::call_spec);
 
   module.def(
@@ -175,13 +177,16 @@ void bind_models(py::module_& module) {
       py::arg("module"));
   module.def(
       "observed_script",
-      [](const torch::jit::Module& script, const RowsByPath& rows, bool marks, bool outputs) {
+      [](const torch::jit::Module& script, const RowsByPath& rows, bool marks, bool outputs,
+         const std::string& method) {
         const c10::IValue object = script._ivalue();
         const auto marking = outputs ? Following::kMarksWithOutputs : Following::kMarks;
         return script_runner(
-            object, observable_forward(object, rows, marks ? marking : Following::kCallStacks));
+            object, method,
+            observable_method(object, method, rows, marks ? marking : Following::kCallStacks));
       },
-      py::arg("module"), py::arg("rows"), py::arg("marks"), py::arg("outputs"));
+      py::arg("module"), py::arg("rows"), py::arg("marks"), py::arg("outputs"),
+      py::arg("method") = "forward");
   module.def(
       "event_timer",
       [](const std::string& device, std::vector<int> others) -> std::unique_ptr<DeviceTimer> {

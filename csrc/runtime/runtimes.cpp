@@ -87,19 +87,45 @@ Mapping map_copy_on_write(const std::string& path) {
   return {{static_cast<char*>(address), [size](char* bytes) { munmap(bytes, size); }}, size};
 }
 
+// Null where the model lacks it: one that only has other methods must still open.
+template <class Module>
+auto function_of(const Module& module, const std::string& name) {
+  const auto method = module.find_method(name);
+  return method ? &method->function() : nullptr;
+}
+
+template <class Module>
+std::vector<std::string> method_names(const Module& module) {
+  std::vector<std::string> names;
+  for (const auto& method : module.get_methods()) {
+    names.push_back(method.name());
+  }
+  return names;
+}
+
+template <class Function>
+Function& required(Function* function) {
+  if (!function) {
+    throw std::runtime_error("this model has no forward method");
+  }
+  return *function;
+}
+
 class ScriptRunner final : public Runner {
  public:
-  explicit ScriptRunner(torch::jit::Module module,
+  explicit ScriptRunner(torch::jit::Module module, const std::string& method = "forward",
                         std::shared_ptr<torch::jit::Function> body = nullptr)
-      : module_(std::move(module)),
-        forward_(module_.get_method("forward").function()),
-        body_(std::move(body)) {}
+      : module_(std::move(module)), method_(function_of(module_, method)), body_(std::move(body)) {}
 
   c10::IValue forward(std::vector<c10::IValue>& stack) override {
-    (body_ ? *body_ : forward_).run(stack);
+    (body_ ? *body_ : required(method_)).run(stack);
     return std::move(stack.front());
   }
-  const c10::FunctionSchema* schema() const override { return &forward_.getSchema(); }
+  std::shared_ptr<Runner> calling(const std::string& name) const override {
+    return module_.find_method(name) ? std::make_shared<ScriptRunner>(module_, name) : nullptr;
+  }
+  std::vector<std::string> methods() const override { return method_names(module_); }
+  const c10::FunctionSchema* schema() const override { return &required(method_).getSchema(); }
   c10::IValue object() const override { return module_._ivalue(); }
   c10::IValue call_if_present(const std::string& name) override {
     const auto method = module_.find_method(name);
@@ -108,23 +134,27 @@ class ScriptRunner final : public Runner {
 
  private:
   torch::jit::Module module_;
-  torch::jit::Function& forward_;
+  torch::jit::Function* method_;
   std::shared_ptr<torch::jit::Function> body_;
 };
 
 class LiteRunner final : public Runner {
  public:
-  explicit LiteRunner(torch::jit::mobile::Module module)
-      : module_(std::move(module)), forward_(module_.get_method("forward").function()) {
+  explicit LiteRunner(torch::jit::mobile::Module module, const std::string& method = "forward")
+      : module_(std::move(module)), method_(function_of(module_, method)) {
     module_.eval();
   }
 
   c10::IValue forward(std::vector<c10::IValue>& stack) override {
-    forward_.run(stack);
+    required(method_).run(stack);
     return std::move(stack.front());
   }
+  std::shared_ptr<Runner> calling(const std::string& name) const override {
+    return module_.find_method(name) ? std::make_shared<LiteRunner>(module_, name) : nullptr;
+  }
+  std::vector<std::string> methods() const override { return method_names(module_); }
   const c10::FunctionSchema* schema() const override {
-    return forward_.hasSchema() ? &forward_.getSchema() : nullptr;
+    return required(method_).hasSchema() ? &method_->getSchema() : nullptr;
   }
   c10::IValue object() const override { return module_._ivalue(); }
   c10::IValue call_if_present(const std::string& name) override {
@@ -134,7 +164,7 @@ class LiteRunner final : public Runner {
 
  private:
   torch::jit::mobile::Module module_;
-  torch::jit::mobile::Function& forward_;
+  torch::jit::mobile::Function* method_;
 };
 
 class AotiRunner final : public Runner {
@@ -207,9 +237,10 @@ std::shared_ptr<Runner> open_runner(const ModelFile& file, bool flatbuffer) {
       mapping.bytes, mapping.size, no_extra_files, file.device));
 }
 
-std::shared_ptr<Runner> script_runner(const c10::IValue& module,
+std::shared_ptr<Runner> script_runner(const c10::IValue& module, const std::string& method,
                                       std::shared_ptr<torch::jit::Function> body) {
-  return std::make_shared<ScriptRunner>(torch::jit::Module(module.toObject()), std::move(body));
+  return std::make_shared<ScriptRunner>(torch::jit::Module(module.toObject()), method,
+                                        std::move(body));
 }
 
 }  // namespace torchbench

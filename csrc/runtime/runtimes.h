@@ -41,6 +41,11 @@ class Runner {
   // `stack` starts with object(), where there is one. It is used up, but keeps its capacity.
   virtual c10::IValue forward(std::vector<c10::IValue>& stack) = 0;
 
+  // The same model, with another of its methods in place of forward. Null if it has no such one.
+  virtual std::shared_ptr<Runner> calling(const std::string& /*method*/) const { return nullptr; }
+
+  virtual std::vector<std::string> methods() const { return {"forward"}; }
+
   // Null where the file does not record it.
   virtual const c10::FunctionSchema* schema() const { return nullptr; }
 
@@ -56,8 +61,9 @@ class Runner {
 
 std::shared_ptr<Runner> open_runner(const ModelFile& file, bool flatbuffer);
 
-// Runs a TorchScript module that is already in memory; with `body`, that in place of its forward.
+// Runs a TorchScript module that is already in memory; with `body`, that in place of its method.
 std::shared_ptr<Runner> script_runner(const c10::IValue& module,
+                                      const std::string& method = "forward",
                                       std::shared_ptr<torch::jit::Function> body = nullptr);
 
 }  // namespace torchbench

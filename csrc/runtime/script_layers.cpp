@@ -139,13 +139,14 @@ class Inliner {
 
 }  // namespace
 
-std::shared_ptr<jit::Function> observable_forward(const c10::IValue& module, const RowsByPath& rows,
-                                                  Following how) {
+std::shared_ptr<jit::Function> observable_method(const c10::IValue& module,
+                                                 const std::string& method, const RowsByPath& rows,
+                                                 Following how) {
   register_marks();
-  jit::Function& forward = module.toObjectRef().type()->getMethod("forward");
+  jit::Function& root = module.toObjectRef().type()->getMethod(method);
   const auto owner = std::make_shared<Inliner>(rows, how);
-  auto graph = owner->expand(forward, "");
-  return {owner, &owner->functions.emplace_back(forward.qualname(), std::move(graph), nullptr)};
+  auto graph = owner->expand(root, "");
+  return {owner, &owner->functions.emplace_back(root.qualname(), std::move(graph), nullptr)};
 }
 
 }  // namespace torchbench

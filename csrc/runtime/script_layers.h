@@ -22,7 +22,8 @@ enum class Following {
 };
 
 // A copy of a TorchScript module's forward that the LayerRecorder can follow.
-std::shared_ptr<torch::jit::Function> observable_forward(const c10::IValue& module,
-                                                         const RowsByPath& rows, Following how);
+std::shared_ptr<torch::jit::Function> observable_method(const c10::IValue& module,
+                                                        const std::string& method,
+                                                        const RowsByPath& rows, Following how);
 
 }  // namespace torchbench

@@ -126,11 +126,11 @@ def test_from_torchscript_to_an_export(cli, model_file):
 
 def test_a_users_file_is_not_overwritten(tmp_path):
     (tmp_path / "frozen.pt").write_text("mine")
-    with BuildFolder(tmp_path) as folder:
+    with BuildFolder(tmp_path, tmp_path) as folder:
         with pytest.raises(UsageError, match="would be overwritten"):
             folder.refuse_to_overwrite(["traced.pt", "frozen.pt"], None)
         with pytest.raises(UsageError, match="Another command"):
-            BuildFolder(tmp_path).__enter__()
+            BuildFolder(tmp_path, tmp_path).__enter__()
 
 
 def test_a_form_that_leads_nowhere(model_file):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
 import os
 import re
 from typing import TYPE_CHECKING
@@ -37,7 +38,9 @@ def add_flags(parser: Parser) -> None:
     delivery.add_flags(parser)
 
 
-def _candidate(text: str, common: argparse.Namespace, batch_size: int | None) -> ModelSpec:
+def _candidate(
+    text: str, common: argparse.Namespace, batch_size: int | None, seq_len: int | None
+) -> ModelSpec:
     from torchbench_native.sources.factory import SECRET_NAME
 
     model, *own = [text] if os.path.exists(text) else re.split(r"@(?=[a-z][\w-]*(?:=|@|$))", text)
@@ -47,12 +50,14 @@ def _candidate(text: str, common: argparse.Namespace, batch_size: int | None) ->
     name = re.sub(rf"(@arg=[\w.]*{SECRET_NAME}=)[^@]*", r"\1(hidden)", text)
     # Its own flags go on top of the common ones, except that its own inputs replace theirs.
     start = {**vars(common), "inputs": [], "name": storable(name) if own else None}
-    start["batch_size"] = [batch_size]
+    start |= {"batch_size": [batch_size], "seq_len": [seq_len]}
     flags = parser.read([f"--{flag}" for flag in own], argparse.Namespace(**start))
     flags.inputs = flags.inputs or common.inputs
-    if flags.batch_size[1:]:
-        raise UsageError(f"{storable(name)} has several batch sizes.", "Use --batch-size for all.")
-    return measuring.spec_from(flags, model, name=flags.name, batch_size=flags.batch_size[0])
+    if flags.batch_size[1:] or flags.seq_len[1:]:
+        cause = f"{storable(name)} has several batch sizes or lengths."
+        raise UsageError(cause, "Use --batch-size or --seq-len for all.")
+    sizes = {"batch_size": flags.batch_size[0], "seq_len": flags.seq_len[0]}
+    return measuring.described_by(flags, model, name=flags.name, **sizes)
 
 
 def _given_for_models(flags: argparse.Namespace) -> list[str]:
@@ -66,16 +71,17 @@ def _compare(
 ) -> Result:
     if candidates:
         with contextlib.suppress(BenchmarkError):  # it may be a saved measurement
-            pool.start_ahead(_candidate(candidates[0], flags, None)).start_torch()
+            pool.start_ahead(_candidate(candidates[0], flags, None, None)).start_torch()
+    from torchbench_native.processes.downloads import Downloads
     from torchbench_native.workflows.compare import batch_sizes, interleaved, saved
 
     result = saved.compare_if_saved(candidates, options, flags.phase, flags.layers)
     if result is None:
         workload = interleaved.workload_for(flags.phase)
-        groups = {
-            size: [_candidate(text, flags, size).changed(workload=workload) for text in candidates]
-            for size in flags.batch_size
-        }
+        downloads, groups = Downloads(), {}
+        for size, length in itertools.product(flags.batch_size, flags.seq_len):
+            specs = [_candidate(text, flags, size, length) for text in candidates]
+            groups[size, length] = [downloads.for_spec(e).changed(workload=workload) for e in specs]
         return batch_sizes.compare_each(groups, options, pool, flags.isolate, flags.layers)
     if idle := _given_for_models(flags):
         message = f"{listed(idle)}: no effect on saved measurements."

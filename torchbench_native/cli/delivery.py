@@ -106,6 +106,11 @@ def deliver(
         _print(result, flags, view, lines, closing)
     except UsageError as error:
         failures.append(error)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        cause = f"The output cannot be written ({error.strerror})."
+        failures.append(UsageError(cause, "Check where it is redirected to, or use -o FILE."))
     if failures:
         advice = failures[0].advice + ("" if saved else _rescue(result))
         raise UsageError(" ".join(each.cause for each in failures), advice) from failures[0]

@@ -4,13 +4,12 @@ import atexit
 import contextlib
 import gc
 import importlib
-import io
-import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 
 from torchbench_native import __version__
+from torchbench_native.cli import streams
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.text import inert
@@ -58,7 +57,6 @@ def _dispatch(words: Sequence[str]) -> int:
     parser.add_argument("--debug", action="store_true", help="show tracebacks")
     parser.set_defaults(command=words[0])
     status: int = command.execute(parser.read(words[1:]))
-    sys.stdout.flush()
     return status
 
 
@@ -91,28 +89,33 @@ def _collecting_rarely() -> Iterator[None]:
 
 
 def _fail(message: str, status: int, details: Sequence[str] = ()) -> int:
-    print(*map(inert, [message, *details]), sep="\n  ", file=sys.stderr)
+    with contextlib.suppress(OSError):  # the status must then say it alone
+        print(*map(inert, [message, *details]), sep="\n  ", file=sys.stderr)
     return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else list(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    streams.prepare()
     try:
         with _collecting_rarely(), _stopping_like_ctrl_c("SIGTERM", "SIGHUP"):
-            return _dispatch([word for word in words if word != "--debug"])
+            status = _dispatch([word for word in words if word != "--debug"])
+            sys.stdout.flush()
+            return status
     except KeyboardInterrupt as stop:
         return _fail("Interrupted.", 128 + int(stop.args[0] if stop.args else signal.SIGINT))
     except BrokenPipeError:  # the reader, `head` say, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
     except Exception as error:
         if "--debug" in words:
             sys.excepthook(type(error), error, error.__traceback__)
         if isinstance(error, BenchmarkError):
             return _fail(f"error: {error.headline}", error.exit_status, error.details)
+        if isinstance(error, MemoryError):
+            return _fail("error: Memory ran out. Free some, or use fewer samples or results.", 2)
         if isinstance(error, OSError):
             return _fail(f"error: {error}. Check the disk and the permissions.", 2)
         fault = f"{type(error).__name__}: {error}"
         return _fail(f"internal error: {fault}. Please report it with --debug.", _INTERNAL_FAULT)
+    finally:
+        streams.drop_what_cannot_be_written()

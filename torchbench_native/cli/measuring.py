@@ -44,7 +44,7 @@ def add_options(parser: Parser, command: str, *groups: type[Options], **words: o
 
 
 def add_one_model(parser: Parser) -> None:
-    kinds = "a model file, package.module:callable or file.py:callable"
+    kinds = "a file, a saved folder, hf://ORG/NAME, timm://NAME, torchvision://NAME or file.py:NAME"
     parser.add_argument("path", nargs="?", metavar="MODEL", help=kinds)
     parser.add_argument("--model", help="MODEL, as PyTorch's benchmark binaries take it")
     parser.add_switch("--demo", "use the sample model that ships in the package")
@@ -75,6 +75,13 @@ def options_from(flags: argparse.Namespace, group: type[AnyGroup], **own: Any) -
 
 
 def spec_from(flags: argparse.Namespace, model: str | None = None, **own: Any) -> ModelSpec:
+    """With all that it needs downloaded."""
+    from torchbench_native.processes.downloads import Downloads
+
+    return Downloads().for_spec(described_by(flags, model, **own))
+
+
+def described_by(flags: argparse.Namespace, model: str | None = None, **own: Any) -> ModelSpec:
     """`own` settings take the place of the flags'."""
     from torchbench_native.spec import make_spec
 

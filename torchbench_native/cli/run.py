@@ -73,20 +73,19 @@ def _inputs(flags: argparse.Namespace) -> Inputs | None:
 
 
 def _measure(flags: argparse.Namespace, options: StoppingOptions, pool: WorkerPool) -> Result:
-    sizes, counts = flags.batch_size, flags.threads
-    sweeps = len(sizes) * len(counts) > 1 or flags.latency_budget is not None
+    sizes, lengths, counts = flags.batch_size, flags.seq_len, flags.threads
+    sweeps = len(sizes) * len(lengths) * len(counts) > 1 or flags.latency_budget is not None
     if sum((sweeps, flags.replicas is not None, flags.report_pep or flags.print_output)) > 1:
         cause = "A sweep, --replicas, and --report-pep or --print-output do not go together."
         raise UsageError(cause, "Keep one of them.")
     workload = next(each for each in WORKLOADS if each.phase == flags.phase)
     inputs = _inputs(flags) or parse_inputs(flags.inputs)
-    spec = measuring.spec_from(
-        flags, batch_size=sizes[0], threads=counts[0], inputs=inputs, workload=workload
-    )
+    first = {"batch_size": sizes[0], "seq_len": lengths[0], "threads": counts[0]}
+    spec = measuring.spec_from(flags, None, inputs=inputs, workload=workload, **first)
     if sweeps:
         from torchbench_native.workflows.suite.sweep import run_sweep
 
-        return run_sweep(spec, options, sizes, counts, flags.latency_budget, delivery.tell)
+        return run_sweep(spec, options, sizes, lengths, counts, flags.latency_budget, delivery.tell)
     pool.start_ahead(spec).start_torch()
     from torchbench_native.workflows import replicas, run
 

@@ -4,6 +4,7 @@ For an mmengine config: trace CONFIG CHECKPOINT --batch-size N --tb_log_dir DIR
 """
 
 import argparse
+import os
 
 from torchbench_native.cli import delivery, measuring
 from torchbench_native.cli.parser import Parser
@@ -25,12 +26,13 @@ def execute(flags: argparse.Namespace) -> int:
     if flags.weights and flags.checkpoint:
         raise UsageError("Two checkpoints were named.", "Leave --checkpoint out.")
     data = Factory.recognise(flags.data, SourceOptions())
-    if flags.data and not data:
+    if flags.data and not data and not os.path.exists(os.path.expanduser(flags.data)):
         cause = f"--data {flags.data!r} cannot be read."
-        raise UsageError(cause, "Write file.py:NAME or module:NAME.")
+        raise UsageError(cause, "Write file.py:NAME or module:NAME, or name a file of examples.")
+    own = {"checkpoint": flags.checkpoint or flags.weights, "data": None if data else flags.data}
     tracing = measuring.options_from(flags, TraceOptions, data=data)
     with measuring.session(flags, holds={"samples", "profile"}) as (options, pool):
-        spec = measuring.spec_from(flags, checkpoint=flags.checkpoint or flags.weights)
+        spec = measuring.spec_from(flags, None, **own)
         result = trace(spec, tracing, options, pool)
     delivery.deliver(result, flags)
     return 0

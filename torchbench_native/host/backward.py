@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from torchbench_native.errors import UsageError
-from torchbench_native.models import trees
+from torchbench_native.models import outputs
 
 
 def with_backward(function: Callable[..., Any], name: str, required: bool) -> Callable[..., Any]:
@@ -14,7 +14,7 @@ def with_backward(function: Callable[..., Any], name: str, required: bool) -> Ca
 
     def step(*args: Any, **kwargs: Any) -> Any:
         output = function(*args, **kwargs)
-        roots = [tensor for tensor in trees.tensors(output) if tensor.requires_grad]
+        roots = [tensor for tensor in outputs.tensors_in(output) if tensor.requires_grad]
         if roots:
             torch.autograd.backward(roots, [torch.ones_like(root) for root in roots])
         elif required:

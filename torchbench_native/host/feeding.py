@@ -1,13 +1,15 @@
-"""Decides what a model is fed: what the user gave, or else what its file carries."""
+"""Decides what a model is fed: what the user gave, or else what the model tells of itself."""
 
 import hashlib
 import itertools
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 from torchbench_native.errors import NoInputsError, UsageError
-from torchbench_native.models import rebatching, trees
+from torchbench_native.host import data_feed
+from torchbench_native.models import config_inputs, rebatching, torch_private, trees
 from torchbench_native.models.input_values import Arguments, make_arguments, torch_dtype
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.models.script_inputs import bundled_inputs
@@ -26,6 +28,7 @@ class Feed:
     # Equal for equal inputs before any cast, so that only like outputs are compared.
     fingerprint: str
     notices: list[Notice] = field(default_factory=list)
+    preprocess_ns: float | None = None  # for one batch of --data
 
 
 def _carried(spec: ModelSpec, runnable: Runnable) -> Carried | None:
@@ -33,6 +36,8 @@ def _carried(spec: ModelSpec, runnable: Runnable) -> Carried | None:
         if runnable.runner and (found := bundled_inputs(runnable.runner, index, spec.name)):
             return found, f"bundled input {index} of {spec.name}"
         raise UsageError(f"{spec.name} cannot hold bundled inputs.", "Use --input.")
+    if spec.work.seq_len:
+        return _from_config(spec, runnable)
     for source in (*spec.carriers, spec.source):
         runner = runnable.runner if source.file == spec.source.file else None
         if carried := source.carried_inputs(runner):
@@ -40,12 +45,25 @@ def _carried(spec: ModelSpec, runnable: Runnable) -> Carried | None:
     if runnable.program and runnable.program.example_inputs is not None:
         args, kwargs = runnable.program.example_inputs
         return Inputs(tuple(args), dict(kwargs), given=True), f"example inputs, from {spec.name}"
+    return _from_config(spec, runnable)
+
+
+def _from_config(spec: ModelSpec, runnable: Runnable) -> Carried | None:
+    module, seq_len = torch_private.uncompiled(runnable.module), spec.work.seq_len
+    # Another method may take other inputs than forward does.
+    takes_them = getattr(module, "main_input_name", None) in runnable.parameters
+    fits = takes_them or runnable.method == "forward"
+    if fits and (made := config_inputs.inputs_for(module, runnable.parameters, seq_len, spec.name)):
+        return made, f"usual ones for the config of {spec.name}, with random values"
+    if seq_len:
+        cause = f"--seq-len needs a model whose config tells its inputs, and {spec.name} has none."
+        raise UsageError(cause, "Give the shape with --input.")
     return None
 
 
 def _no_inputs(spec: ModelSpec, runnable: Runnable) -> NoInputsError:
     names = (f"{name}=" if name in runnable.keyword_only else "" for name in runnable.required)
-    flags = " ".join(f"--input {name}1x3x224x224" for name in names)
+    flags = " ".join(f"--input {name}1x3x224x224" for name in names) or "--input NAME=1x128"
     cause = f"{spec.name} needs inputs, and carries none. It takes {runnable.signature}."
     return NoInputsError(cause, f"Give them, as in {flags} (in Python, inputs=).")
 
@@ -63,6 +81,8 @@ def _fingerprint(arguments: Arguments) -> str:
 def _device(spec: ModelSpec, runnable: Runnable, first: Arguments) -> torch.device:
     if spec.runtime_options.device:
         return torch.device(spec.runtime_options.device)
+    if offloaded := runnable.execution_device:
+        return offloaded
     devices = (tensor.device for tensor in [*runnable.tensors, *trees.tensors(first)])
     device = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
     if device.type == "meta" and not spec.only_counts:
@@ -70,13 +90,15 @@ def _device(spec: ModelSpec, runnable: Runnable, first: Arguments) -> torch.devi
     return device
 
 
-def choose_feed(spec: ModelSpec, runnable: Runnable) -> Feed:
-    options, batch_size = spec.runtime_options, spec.work.batch_size
-    inputs, origin = spec.work.inputs, None
+def _given_or_carried(spec: ModelSpec, runnable: Runnable) -> tuple[list[Arguments], str | None]:
+    """With what they are, if the user did not give them."""
+    inputs, origin, batch_size = spec.work.inputs, None, spec.work.batch_size
+    if inputs.given and spec.work.seq_len:
+        raise UsageError("Both --seq-len and --input were given.", "Leave one of them out.")
     if not inputs.given:
         if carried := _carried(spec, runnable):
             inputs, origin = carried
-        elif runnable.required:
+        elif runnable.required or config_inputs.is_from_transformers(runnable.module):
             raise _no_inputs(spec, runnable)
     if inputs.stored is not None:
         turns = torch.load(inputs.stored, weights_only=False)
@@ -87,21 +109,49 @@ def choose_feed(spec: ModelSpec, runnable: Runnable) -> Feed:
         is_model = runnable.module is not None or spec.source.file is not None
         turns = make_arguments(inputs, spec.work.seed, runnable.parameters, needs_tensor=is_model)
     else:
-        turns = [Arguments(inputs.args, inputs.kwargs)]
+        turns = [Arguments(_positional(inputs, runnable), inputs.kwargs)]
     if batch_size is not None:
         turns = [rebatching.repeated(turn, batch_size, spec.name) for turn in turns]
-    device = _device(spec, runnable, turns[0])
+    return turns, origin
+
+
+def _positional(inputs: Inputs, runnable: Runnable) -> tuple[Any, ...]:
+    """A lone named tuple is one argument, unless its fields are plainly meant to be several."""
+    lone = inputs.args[0] if len(inputs.args) == 1 else None
+    if not isinstance(lone, tuple) or type(lone) is tuple:
+        return inputs.args
+    needed = [name for name in runnable.required if name not in inputs.kwargs]
+    fields = [*getattr(lone, "_fields", ())]
+    are_arguments = needed[1:] or (fields[1:] and fields == runnable.parameters[: len(fields)])
+    return tuple(lone) if are_arguments else inputs.args
+
+
+def choose_feed(spec: ModelSpec, runnable: Runnable) -> Feed:
+    options, notices, preprocess_ns = spec.runtime_options, [], None
+    if spec.work.data is not None:
+        made = data_feed.batches(spec, runnable)
+        turns, notices, preprocess_ns = made.turns, [made.notice], made.preprocess_ns
+    else:
+        turns, origin = _given_or_carried(spec, runnable)
+        if origin:
+            message = f"The inputs are the {origin}: {turns[0]}."
+            notices.append(Notice("carried_inputs", message, "Choose others with --input."))
+    device, dtype = _device(spec, runnable, turns[0]), torch_dtype(options.dtype)
+    are_ours = spec.work.inputs.from_text or bool(notices)
+    if notices and config_inputs.is_from_transformers(runnable.module):
+        dtype = dtype or getattr(runnable.module, "dtype", None)  # as it was saved
     # The caller's own tensors stay where the caller put them, unless a device was named.
-    moves = options.device is not None or inputs.from_text or origin is not None
+    target = device if options.device is not None or are_ours else None
+    on_the_host = {id(each) for turn in turns for each in trees.batch_sizes_in(turn)}
 
     def placed(tensor: torch.Tensor) -> torch.Tensor:
-        cast = torch_dtype(options.dtype) if tensor.is_floating_point() else None
+        if id(tensor) in on_the_host:
+            return tensor
         if options.channels_last and tensor.dim() == 4:
             tensor = tensor.contiguous(memory_format=torch.channels_last)
-        return tensor.to(device=device if moves else None, dtype=cast)
+        return tensor.to(device=target, dtype=dtype if tensor.is_floating_point() else None)
 
-    feed = Feed([trees.map_tensors(placed, turn) for turn in turns], device, _fingerprint(turns[0]))
-    if origin:
-        message = f"The inputs are the {origin}: {turns[0]}."
-        feed.notices.append(Notice("carried_inputs", message, "Choose others with --input."))
-    return feed
+    fed = [trees.map_tensors(placed, turn) for turn in turns]
+    if target or dtype:
+        fed = [trees.map_within_objects(placed, turn) for turn in fed]
+    return Feed(fed, device, _fingerprint(turns[0]), notices, preprocess_ns)

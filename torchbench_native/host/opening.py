@@ -30,8 +30,9 @@ def import_dependencies(spec: ModelSpec) -> None:
     """All the imports that loading would otherwise do along the way."""
     sys.path += [folder for folder in spec.process.search_path if folder not in sys.path]
     weights = spec.source.weights
-    reader = runtime_named(weights.format.runtimes[0]) if weights else None  # a checkpoint's
-    for runtime in (spec.runtime, reader or spec.runtime):
+    parts = weights.parts if weights else ()
+    readers = (runtime_named(each.format.runtimes[0]) for each in parts)  # a checkpoint's
+    for runtime in (spec.runtime, *filter(None, readers)):
         try:
             for module in runtime.imports:
                 importlib.import_module(module)
@@ -132,6 +133,9 @@ def make_runnable(loaded: Any, spec: ModelSpec) -> Runnable:
         if asked and impossible:
             cause = f"{flag} cannot be applied to {spec.name}, which is compiled already."
             raise UsageError(cause, "Use it with the eager model.")
+    if options.method and frozen_in and model.method != options.method:
+        cause = f"{spec.name} has only one method, since its format is {spec.source.format.name}."
+        raise UsageError(cause, "Leave --method out.")
     if options.compile:
         model.function = torch.compile(model.function)
     return model

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import os
 import pickle
 import types
 from collections.abc import Mapping
@@ -11,14 +12,11 @@ from typing import IO, Any
 import torch
 
 from torchbench_native.errors import UsageError
-from torchbench_native.models import diagnosis, torch_private
+from torchbench_native.models import diagnosis, state_dicts, torch_private
 from torchbench_native.models.files import ModelFile
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import listed
-
-_NESTS = ("state_dict", "model", "model_state_dict", "model_state", "module", "net")
-_WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
 
 
 class Placeholder(dict[Any, Any]):
@@ -98,7 +96,13 @@ def load_safetensors(file: ModelFile, device: str | None) -> dict[str, torch.Ten
 
 def read_checkpoint(file: ModelFile, options: RuntimeOptions) -> Any:
     kind = file.format.name
+    if kind == "shards":
+        return {k: v for each in file.shards for k, v in read_checkpoint(each, options).items()}
     with diagnosis.explained(file):
+        if kind == "distributed":
+            from torchbench_native.models.distributed_checkpoints import read_tensors
+
+            return read_tensors(os.path.dirname(file.path))
         if kind == "safetensors":
             return load_safetensors(file, "cpu")
         if kind == "state_dict" or (kind == "pickled_module" and options.allow_pickle):
@@ -109,71 +113,50 @@ def read_checkpoint(file: ModelFile, options: RuntimeOptions) -> Any:
     raise UsageError(cause, "Name it as the model, without --checkpoint.")
 
 
-def _holds_weights(value: Any, depth: int = 3) -> bool:
-    """`model` may just as well hold the model's configuration."""
-    if isinstance(value, Mapping):
-        inside = value.values() if depth else ()
-        return "_modules" in value or any(
-            isinstance(each, torch.Tensor) or _holds_weights(each, depth - 1) for each in inside
-        )
-    return isinstance(value, torch.nn.Module)
+def _holds_a_whole_module(value: Any, depth: int = 3) -> bool:
+    if isinstance(value, Placeholder) and "_modules" in value:
+        return True
+    inside = value.values() if depth and isinstance(value, Mapping) else ()
+    return any(_holds_a_whole_module(each, depth - 1) for each in inside)
 
 
-def _state_dict(saved: Any, name: str) -> dict[str, Any]:
-    if isinstance(saved, torch.nn.Module):
-        return saved.state_dict()
-    if isinstance(saved, Placeholder) and "_modules" in saved:
-        raise UsageError(
-            f"{name} holds a whole pickled module, and loading that runs whatever code it names.",
-            "If you trust it, add --allow-pickle.",
-        )
-    if isinstance(saved, Mapping):
-        for nest in _NESTS:
-            if _holds_weights(saved.get(nest)):
-                return _state_dict(saved[nest], name)
-        if any(isinstance(value, torch.Tensor) for value in saved.values()):
-            return {str(key): value for key, value in saved.items()}
-    held = f"the keys {listed(list(map(str, saved)))}" if isinstance(saved, Mapping) else "no dict"
-    cause = f"No state dict was found in {name}, which holds {held}."
-    raise UsageError(cause, "Save the weights at the top, or under `state_dict` or `model`.")
+def _truly_missing(model: torch.nn.Module, missing: list[str]) -> list[str]:
+    """A tied weight is often stored once, and loading it under one name fills the others."""
+    own = model.state_dict(keep_vars=True)
+    loaded = {id(tensor) for key, tensor in own.items() if key not in missing}
+    return [key for key in missing if key not in own or id(own[key]) not in loaded]
 
 
-def _unwrapped(state: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
-    """Strips the prefixes that wrappers add, as far as that makes more keys match."""
-    forms = [state]
-    while prefix := _wrapper_of(forms[-1]):
-        forms.append({key.removeprefix(prefix): value for key, value in forms[-1].items()})
-    return max(forms, key=lambda form: len(wanted & form.keys()))
-
-
-def _wrapper_of(state: dict[str, Any]) -> str | None:
-    """A usual prefix, or one that every key has, as under a Lightning module's attribute."""
-    firsts = {"".join(key.partition(".")[:2]) for key in state}
-    shared = [first for first in firsts if len(firsts) == 1 and first.endswith(".")]
-    return next((prefix for prefix in (*_WRAPPER_PREFIXES, *shared) if prefix in firsts), None)
-
-
-def apply_checkpoint(model: Any, saved: Any, name: str) -> list[Notice]:
+def apply(
+    model: Any, saved: Any, name: str, key: str | None = None, names_usual_key: bool = True
+) -> list[Notice]:
+    """The notices say which state dict was used, and which of its keys did not match."""
     model = torch_private.uncompiled(model)
     if not isinstance(model, torch.nn.Module):
         raise UsageError("--checkpoint needs a torch.nn.Module.", "Have the callable return one.")
-    wanted = list(model.state_dict())
-    state = _unwrapped(_state_dict(saved, name), set(wanted))
-    if not state.keys() & set(wanted):
-        held, needed = listed(list(state)), listed(wanted)
-        cause = f"No key of {name} ({held}) is one of the model's ({needed})."
-        raise UsageError(cause, "Check that the checkpoint belongs to this model.")
     try:
-        outcome = model.load_state_dict(state, strict=False)
+        chosen, *rivals = state_dicts.best_fits(saved, model.state_dict(), name, key)
+    except UsageError:
+        if not _holds_a_whole_module(saved):
+            raise
+        cause = (
+            f"{name} holds a whole pickled module, and loading that runs whatever code it names."
+        )
+        raise UsageError(cause, "If you trust it, add --allow-pickle.") from None
+    try:
+        outcome = model.load_state_dict(chosen.tensors, strict=False)
     except RuntimeError as error:
         cause = f"{name} does not fit the model: {' '.join(str(error).split())[:400]}"
         raise UsageError(cause, "Check the model and its --arg values.") from error
-    reports = (
-        ("missing_keys", outcome.missing_keys, "lacks", "Those keep their initial values."),
-        ("unexpected_keys", outcome.unexpected_keys, "has unexpected", "Those were ignored."),
-    )
-    return [
-        Notice(code, f"{name} {verb} keys: {listed(keys)}.", advice)
-        for code, keys, verb, advice in reports
-        if keys
-    ]
+    notices = []
+    if rivals or (chosen.key and (names_usual_key or not chosen.is_usual)):
+        message = f"The weights are those {chosen.place} of {name}."
+        advice = f"--checkpoint-key can choose {listed([e.key for e in rivals])}." if rivals else ""
+        notices.append(Notice("checkpoint_key", message, advice))
+    if missing := _truly_missing(model, outcome.missing_keys):
+        message = f"{name} lacks keys: {listed(missing)}."
+        notices.append(Notice("missing_keys", message, "Those keep their initial values."))
+    if outcome.unexpected_keys:
+        message = f"{name} has unexpected keys: {listed(outcome.unexpected_keys)}."
+        notices.append(Notice("unexpected_keys", message, "Those were ignored."))
+    return notices

@@ -14,6 +14,7 @@ _MISSING_OPERATOR = re.compile(
     r"|failed to resolve torch\.ops\.|Unknown type name '__torch__\.torch\.classes\."
     r"|Missing operator: \[\d+\] )(\w+)(?:::|\.)(\w+)"
 )
+_UNREGISTERED = re.compile(r"Deserializing ([\w.]+)\.(\w+) in pytree is not registered")
 _NEWER = "Upgrade torch, or save it again with this one."
 _KNOWN = (
     (
@@ -68,11 +69,17 @@ def missing_operator(name: str, complaint: str, torch_version: str) -> UsageErro
 def explain(file: ModelFile, complaint: str, torch_version: str) -> UsageError:
     if error := missing_operator(file.name, complaint, torch_version):
         return error
+    if found := _UNREGISTERED.search(complaint):
+        cause = f"{file.name} takes or returns a {found[2]}, and that type is not registered."
+        return UsageError(cause, f"Add --import {found[1]}.")
     for pattern, cause, advice in _KNOWN:
         if re.search(pattern, complaint):
             told = cause.format(torch=torch_version)
             return UsageError(f"{file.name} {told} ({gist(complaint, 160)}).", advice)
     advice = f"It may be cut off, damaged or from another torch than {torch_version}. {COPY_AGAIN}"
+    if file.has_right_checksums():
+        advice = f"The file is whole. It may need another torch than {torch_version}, or the "
+        advice += "module that defines its types: name that with --import."
     return UsageError(f"{file.name} cannot be loaded ({gist(complaint)}).", advice)
 
 

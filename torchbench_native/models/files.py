@@ -37,6 +37,12 @@ class ModelFile:
     format: FileFormat
     size: int
     is_zip: bool
+    shards: tuple["ModelFile", ...] = ()  # if `path` is only their index; `size` is then theirs
+
+    @property
+    def parts(self) -> tuple["ModelFile", ...]:
+        """The files that hold its contents."""
+        return self.shards or (self,)
 
     @contextlib.contextmanager
     def plain_path(self) -> Iterator[str]:
@@ -56,13 +62,22 @@ class ModelFile:
             entry = members(archive).get(name)
             return archive.read(entry) if entry else b""
 
+    def has_right_checksums(self) -> bool:
+        """False where it has none."""
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                return archive.testzip() is None
+        except Exception:  # zipfile has a dozen ways to say that it is damaged
+            return False
+
     def time_reading(self) -> int:
         """The limit for any loader: the nanoseconds that merely reading the bytes takes."""
         buffer = bytearray(_READ_BUFFER_BYTES)
         start = time.monotonic_ns()
-        with open(self.path, "rb", buffering=0) as stream:
-            while stream.readinto(buffer):
-                pass
+        for part in self.parts:
+            with open(part.path, "rb", buffering=0) as stream:
+                while stream.readinto(buffer):
+                    pass
         return time.monotonic_ns() - start
 
 

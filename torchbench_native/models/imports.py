@@ -1,13 +1,19 @@
 """Imports the user's code: the modules of models, and custom operators."""
 
+import ast
+import contextlib
 import importlib
 import importlib.util
+import itertools
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
 from torchbench_native.errors import UsageError
+
+_IMPORTED: dict[Path, ModuleType] = {}  # or each load would try a package's file on its own again
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -28,14 +34,76 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
+def _package_depth(path: Path) -> int:
+    """How many folders above the file belong to its package."""
+    tree = ast.parse(path.read_bytes())
+    levels = [node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    marked = itertools.takewhile(lambda each: (each / "__init__.py").exists(), path.parents)
+    return min(max([len([*marked]), *levels]), len(path.parents) - 1)
+
+
+def _import_from_its_package(path: Path, depth: int) -> ModuleType:
+    root = path.parents[depth]
+    _search(root)
+    name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    module = importlib.import_module(name)
+    if not path.samefile(module.__file__ or os.curdir):
+        raise ImportError(f"another module {name} is imported already, from {module.__file__}")
+    return module
+
+
+def _import_path(path: Path) -> ModuleType:
+    """On its own if that works, so that a package's __init__.py runs only where it is needed."""
+    _search(path.parent)
+    try:
+        return _import_file(path)
+    except ModuleNotFoundError as error:
+        # It may import from the top of its project, as it could when that is the working folder.
+        top, depth = (error.name or "").partition(".")[0], max(1, _package_depth(path))
+        roots = [*path.parents[1 : depth + 1], Path.cwd()]
+        root = next((e for e in roots if (e / top).is_dir() or (e / f"{top}.py").exists()), None)
+        if root is None or str(root) in sys.path:
+            raise
+        _search(root)
+        return _import_path(path)
+    except ImportError as error:
+        if error.name is not None or not (depth := _package_depth(path)):
+            raise
+    return _import_from_its_package(path, depth)  # it has relative imports
+
+
+def _search(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+@contextlib.contextmanager
+def without_our_arguments(name: str) -> Iterator[None]:
+    """Research code often parses the command line on import. It then gets its defaults."""
+    ours, sys.argv = sys.argv, [name]
+    try:
+        yield
+    except SystemExit as stop:
+        cause = (
+            f"{name} ended the program (status {stop.code}); it may need command-line arguments."
+        )
+        advice = 'Give those defaults, or parse them under `if __name__ == "__main__":`.'
+        raise UsageError(cause, advice) from stop
+    finally:
+        sys.argv = ours
+
+
 def import_module(name: str) -> ModuleType:
     """Finds the module as `python file.py` or `python -m module` would."""
-    path = Path(name).absolute() if name.endswith(".py") else None
-    folder = str(path.parent) if path else os.getcwd()
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
     try:
-        return _import_file(path) if path else importlib.import_module(name)
+        with without_our_arguments(name):
+            if name.endswith(".py"):
+                path = Path(name).absolute()
+                if path not in _IMPORTED or _IMPORTED[path].__name__ not in sys.modules:
+                    _IMPORTED[path] = _import_path(path)
+                return _IMPORTED[path]
+            _search(Path.cwd())
+            return importlib.import_module(name)
     except (ImportError, SyntaxError, FileNotFoundError) as error:
         advice = f"Check the name, and that what it needs is installed for {sys.executable}."
         raise UsageError(f"{name} cannot be imported: {error}.", advice) from error

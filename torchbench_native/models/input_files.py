@@ -28,11 +28,26 @@ def _arrays(path: str) -> Any:
     return tuple(named.values()) if unnamed else named
 
 
-def _image(file: File) -> torch.Tensor:
+def open_image(path: str) -> Any:
+    """Upright, and in 8 bits."""
     try:
         from PIL import Image, ImageOps
     except ImportError:
         raise UsageError("Reading an image needs Pillow.", "Run `pip install pillow`.") from None
+    import numpy
+
+    try:
+        with Image.open(path) as stored:
+            image = ImageOps.exif_transpose(stored)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        cause = f"The image {path} cannot be read ({diagnosis.gist(error, 160)})."
+        raise UsageError(cause, "Save it again.") from error
+    if image.mode.startswith("I;16"):  # converting would clip at 255
+        return Image.fromarray((numpy.asarray(image) >> 8).astype("uint8"))
+    return image
+
+
+def _image(file: File) -> torch.Tensor:
     import numpy
 
     wanted = file.options.shape(0)
@@ -40,13 +55,11 @@ def _image(file: File) -> torch.Tensor:
     if len(wanted) > 4 or channels not in (1, 3):
         cause = f"The image {file.path} cannot take that shape."
         raise UsageError(cause, "Write HxW, CxHxW or NxCxHxW, with 1 or 3 channels.")
-    with Image.open(file.path) as stored:
-        image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith("I;16"):  # converting would clip at 255
-        image = Image.fromarray((numpy.asarray(image) >> 8).astype("uint8"))
-    image = image.convert("RGB" if channels == 3 else "L")
+    image = open_image(file.path).convert("RGB" if channels == 3 else "L")
     if wanted:
-        image = image.resize((wanted[-1], wanted[-2]), Image.Resampling.BILINEAR)
+        from PIL.Image import Resampling
+
+        image = image.resize((wanted[-1], wanted[-2]), Resampling.BILINEAR)
     pixels = _from_numpy(numpy.atleast_3d(numpy.asarray(image))).permute(2, 0, 1).contiguous()
     pixels = pixels if len(wanted) == 3 else pixels.repeat(batch, 1, 1, 1)
     return pixels if "float" not in (file.options.dtype or "float") else pixels / 255

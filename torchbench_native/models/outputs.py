@@ -20,7 +20,8 @@ _PENDING_TYPES = ("Future", "ApplyResult", "Thread")
 
 
 def _by_path(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    inside = vars(value) if not path and trees.is_plain_object(value) else trees.children(value)
+    is_object = not path and trees.is_plain_object(value)
+    inside = trees.attributes(value) if is_object else trees.children(value)
     if inside is None:
         yield path, value
     else:
@@ -36,6 +37,12 @@ def _as_tensor(leaf: Any) -> torch.Tensor | None:
     if not isinstance(leaf, torch.Tensor):
         return None
     tensor = leaf.dequantize() if leaf.is_quantized else leaf
+    if tensor.is_meta:
+        return None
+    if tensor.is_nested:
+        tensor = torch.cat([each.flatten() for each in tensor.unbind()])
+    elif "sparse" in str(tensor.layout):  # its dense form might not fit in memory
+        tensor = tensor.to_sparse_coo().coalesce().values()
     if not trees.is_dense(tensor):
         return None
     tensor = tensor.detach().to("cpu", copy=True)
@@ -44,7 +51,9 @@ def _as_tensor(leaf: Any) -> torch.Tensor | None:
 
 def numbers_in(output: Any) -> dict[str, torch.Tensor]:
     """Copies on the CPU: the output may be a view of something that the next call overwrites."""
-    leaves = itertools.islice(_by_path(output), _LEAVES_SCANNED)
+    leaves = [*itertools.islice(_by_path(output), _LEAVES_SCANNED)]
+    if not any(isinstance(leaf, torch.Tensor) for _, leaf in leaves):  # a cache alone, say
+        leaves += [(f"/held/{i}", each) for i, each in enumerate(trees.tensors_within(output))]
     return {path: tensor for path, leaf in leaves if (tensor := _as_tensor(leaf)) is not None}
 
 

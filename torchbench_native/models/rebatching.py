@@ -33,7 +33,7 @@ def resized(inputs: Inputs, size: int) -> Inputs:
 def repeated(arguments: Arguments, size: int, name: str) -> Arguments:
     """Given values have their rows repeated or cut."""
     first = next((t for t in trees.tensors(arguments) if not t.is_nested and t.dim()), None)
-    if first is None or not len(first):
+    if first is None or not len(first) or [*trees.batch_sizes_in(arguments)]:
         cause = f"The inputs of {name} ({arguments}) have no batch dimension."
         raise UsageError(cause, "Leave the batch size out.")
 

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from torchbench_native._native import core
+from torchbench_native.errors import UsageError
 from torchbench_native.models import torch_private, trees
 from torchbench_native.models.input_values import Arguments, torch_dtype
-from torchbench_native.models.state import independent_copy
+from torchbench_native.models.state import converted, independent_copy
 from torchbench_native.options import RuntimeOptions
+from torchbench_native.text import listed
 
 
 @dataclass
@@ -35,6 +37,14 @@ class Runnable:
     rejection: str | None = None
     keyword_only: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)  # for the environment of its calls
+    method: str = "forward"  # of `module` or `runner`
+
+    @property
+    def execution_device(self) -> torch.device | None:
+        """Of a model whose weights accelerate has offloaded, and keeps on the meta device."""
+        modules = self.module.modules() if self.module is not None else ()
+        found = next(filter(None, map(torch_private.execution_device, modules)), None)
+        return found if any(each.is_meta for each in self.tensors) else None
 
     @functools.cached_property
     def tensors(self) -> list[torch.Tensor]:
@@ -65,13 +75,43 @@ def _python(function: Callable[..., Any], module: torch.nn.Module | None) -> Run
     return Runnable(function, text, list(named), required, module=module, checked_signature=checked)
 
 
-def from_schema(runner: core.Runner, module: torch.nn.Module | None) -> Runnable:
-    schema = runner.schema()
+def _no_method(asked: str | None, known: Sequence[str]) -> UsageError:
+    cause = f"The model has no method {asked or 'forward'}."
+    others = [name for name in known if name != asked and not name.startswith("_")]
+    advice = f"Choose one with --method: {listed(others, 8)}." if others else "Name another model."
+    return UsageError(cause, advice)
+
+
+def from_schema(runner: core.Runner, module: torch.nn.Module | None, asked: str | None) -> Runnable:
+    method = asked or "forward"
+    if (calling := runner.calling(method)) is None:
+        raise _no_method(asked, runner.methods())
+    schema = calling.schema()
     arguments = schema.arguments[1:] if schema else []
     shown = ", ".join(f"{argument.name}: {argument.type}" for argument in arguments)
     required = [argument.name for argument in arguments if not argument.has_default_value()]
     names = [argument.name for argument in arguments]
-    return Runnable(module, f"forward({shown})", names, required, runner, module)
+
+    def call_method(*args: Any, **kwargs: Any) -> Any:
+        return getattr(module, method)(*args, **kwargs)  # which a profile replaces meanwhile
+
+    function = module if module is None or method == "forward" else call_method
+    model = Runnable(function, f"{method}({shown})", names, required, calling, module)
+    model.method, model.owner = method, runner
+    return model
+
+
+def _own_methods(module: torch.nn.Module) -> list[str]:
+    names = (name for name in dir(type(module)) if not hasattr(torch.nn.Module, name))
+    return [name for name in names if inspect.isfunction(getattr(type(module), name, None))]
+
+
+def _python_method(owner: Any, name: str, module: torch.nn.Module | None) -> Runnable:
+    if not callable(function := getattr(owner, name, None)):
+        raise _no_method(name, _own_methods(owner))
+    model = _python(function, module)
+    model.method = name
+    return model
 
 
 def _converted(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -> torch.nn.Module:
@@ -81,6 +121,8 @@ def _converted(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -
     dtype = torch_dtype(options.dtype)
     device = torch.empty(0, device=options.device).device if options.device else None
     moves = any(device and tensor.device != device for tensor in state)
+    if moves and any(map(torch_private.execution_device, module.modules())):
+        moves = False  # accelerate places its weights for each call
     casts = any(dtype and tensor.is_floating_point() and tensor.dtype != dtype for tensor in state)
     lazy = any(map(torch.nn.parameter.is_lazy, state))
     replanned = isinstance(module, torch.jit.ScriptModule) and not options.optimize
@@ -89,17 +131,27 @@ def _converted(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -
     if options.channels_last:  # only `formats` asks for this, and never of the caller's own model
         for weight in (weight for weight in module.parameters() if weight.dim() == 4):
             weight.data = weight.data.contiguous(memory_format=torch.channels_last)
-    return module.to(device=device, dtype=dtype) if moves or casts else module
+    return converted(module, device, dtype) if moves or casts else module
 
 
 def from_module(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -> Runnable:
     module = _converted(module, options, shared)
+    method = None if options.method == "forward" else options.method
     if (script := torch_private.script_core(module)) is not None:
-        return from_schema(core.script_runner(script), module)
+        return from_schema(core.script_runner(script), module, method)
+    if method:
+        return _python_method(module, method, module)
+    called = (
+        getattr(getattr(module, name, None), "__func__", None) for name in ("forward", "__call__")
+    )
+    if [*called] == [torch.nn.Module.forward, torch.nn.Module.__call__]:
+        raise _no_method(None, _own_methods(module))
     return _python(module, module)
 
 
 def from_callable(function: Callable[..., Any], options: RuntimeOptions) -> Runnable:
+    if options.method:
+        return _python_method(function, options.method, None)
     if isinstance(function, functools.partial):
         if isinstance(function.func, torch.nn.Module):
             module = _converted(function.func, options, shared=True)

@@ -144,6 +144,11 @@ def _make_trainable(holder: Any, depth: int = 3) -> None:
             holder[key] = trees.map_tensors(torch.clone, value)
 
 
+def forget_inference_mode(root: torch.nn.Module) -> None:
+    for module in root.modules():
+        _make_trainable(vars(module))
+
+
 def independent_copy(module: torch.nn.Module) -> torch.nn.Module:
     """A module that is ours to cast, move or load weights into."""
     try:
@@ -157,10 +162,28 @@ def independent_copy(module: torch.nn.Module) -> torch.nn.Module:
             for value in vars(each).values()
             if isinstance(value, torch.Tensor) and not value.is_leaf
         }
+        for lazy in filter(torch.nn.parameter.is_lazy, module.buffers()):  # it refuses these too
+            computed[id(lazy)] = type(lazy)(device=lazy.data.device, dtype=lazy.data.dtype)
         return copy.deepcopy(module, computed)
     except Exception as error:
         cause = f"These settings need a copy of the model, which failed ({diagnosis.gist(error)})."
         raise UsageError(cause, "Convert it yourself, and leave the settings out.") from error
+
+
+def converted(
+    module: torch.nn.Module, device: torch.device | str | None, dtype: torch.dtype | None = None
+) -> torch.nn.Module:
+    """In place. Moving to the meta device makes new parameters, which must be tied again."""
+    first: dict[int, str] = {}
+    named = module.named_parameters(remove_duplicate=False)
+    ties = {name: first.setdefault(id(parameter), name) for name, parameter in named}
+    module = module.to(device=device, dtype=dtype)
+    moved = dict(module.named_parameters(remove_duplicate=False))
+    for name, original in ties.items():
+        if moved[name] is not moved[original]:
+            owner, _, own = name.rpartition(".")
+            setattr(dict(module.named_modules())[owner], own, moved[original])
+    return module
 
 
 def set_mode(module: torch.nn.Module, training: bool) -> None:
@@ -186,8 +209,7 @@ def module_kept(root: torch.nn.Module) -> Iterator[None]:
                 module.training = training
         for parameter, gradient in gradients:
             parameter.grad = gradient
-        for module in root.modules():
-            _make_trainable(vars(module))
+        forget_inference_mode(root)
 
 
 @contextlib.contextmanager

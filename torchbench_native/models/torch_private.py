@@ -12,6 +12,9 @@ import torch
 from torch.export import ExportedProgram
 
 CONTAINER_TAGS = "torch.jit._pickle"  # its functions only tag a pickled container with its type
+# What the .metadata of a distributed checkpoint names.
+CHECKPOINT_RECORDS = ("Metadata", "Meta", "Index", "Properties", "_StorageInfo", "_ENCODING")
+LAYOUT_BY_NAME = "torch.serialization", "_get_layout"
 
 
 def wrap_script_module(module: torch.ScriptModule) -> torch.nn.Module:
@@ -63,17 +66,55 @@ def compile_package(program: ExportedProgram, path: str, settings: dict[str, Any
     aoti_compile_and_package(program, package_path=path, inductor_configs=settings)
 
 
-def script_with_forward(module: Any) -> torch.ScriptModule | None:
+def script_with(module: Any, method: str = "forward") -> torch.ScriptModule | None:
     if not isinstance(module, torch.jit.ScriptModule):
         return None
     inner: Any = module._c
-    return inner if inner._has_method("forward") else None
+    return inner if inner._has_method(method) else None
 
 
 def script_core(module: Any) -> torch.ScriptModule | None:
-    """The C++ module, if calling its forward is all that calling `module` would do."""
-    script = script_with_forward(module)
-    return None if script is None or has_hooks(module) else script
+    """The C++ module, if calling its methods is all that calling `module`'s would do."""
+    is_plain = isinstance(module, torch.jit.ScriptModule) and not has_hooks(module)
+    return module._c if is_plain else None
+
+
+def _graphs(module: Any) -> list[Any]:
+    """Only forward's, where there is one: another method may hold bundled inputs."""
+    names = script_methods(module) if script_with(module) is None else ["forward"]
+    return [module._c._get_method(name).graph for name in names]
+
+
+def execution_device(module: torch.nn.Module) -> torch.device | None:
+    """Where accelerate's hook runs the module."""
+    hook = vars(module).get("_hf_hook")
+    devices = (getattr(each, "execution_device", None) for each in getattr(hook, "hooks", [hook]))
+    return next((torch.device(each) for each in devices if each is not None), None)
+
+
+def inner_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """What a subclass, such as one of torchao's, really stores. Empty for any other tensor."""
+    if not hasattr(tensor, "__tensor_flatten__"):
+        return []
+    return [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """For the meta device, where every address is 0."""
+    return int(tensor.untyped_storage()._cdata)
+
+
+def sparse_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    if tensor.layout == torch.sparse_coo:
+        return [tensor._indices(), tensor._values()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+    return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+
+
+def is_tracing_for_a_compiler() -> bool:
+    """Operators then run on fake tensors, and do no work."""
+    return bool(torch.compiler.is_compiling()) or torch._guards.TracingContext.try_get() is not None
 
 
 def type_name(module: torch.nn.Module) -> str:
@@ -82,29 +123,43 @@ def type_name(module: torch.nn.Module) -> str:
     return type(uncompiled(module)).__name__
 
 
-def script_attributes(module: Any) -> list[tuple[str, Any]]:
-    """Of the module and all below it, by their dotted names."""
-    return list(torch._C._jit_debug_module_iterators(module._c)["named_attributes_r"])  # type: ignore[attr-defined]
+def packed_attributes(module: Any) -> list[tuple[str, Any]]:
+    """Of the module and all below it, by their owners' paths."""
+    found = []
+    for path, each in module.named_modules():
+        shape: Any = torch._C.ConcreteModuleType.from_jit_type(each._c._type())
+        for name, (kind, _) in shape.get_attributes().items():
+            # Reading any other object would need its Python class.
+            if "torch.classes." in str(kind):
+                value = each._c.getattr(name)
+                held = value if isinstance(value, list | tuple) else [value]
+                found += [(path, item) for item in held if is_packed(item)]
+    return found
 
 
 def script_constants(module: Any) -> list[Any]:
-    if script_with_forward(module) is None:
-        return []
-    graph = module.graph
-    outputs = (node.output() for node in graph.findAllNodes("prim::Constant"))
-    found = [each.toIValue() for each in outputs if each.type().kind() != "FunctionType"]
-    return found + [node.t("value") for node in graph.findAllNodes("prim::ConstantMKLDNNTensor")]
+    found = []
+    for graph in _graphs(module):
+        for output in (node.output() for node in graph.findAllNodes("prim::Constant")):
+            kind = output.type()
+            is_own_class = kind.kind() == "ClassType" and "torch.classes." not in str(kind)
+            if kind.kind() not in ("FunctionType", "EnumType") and not is_own_class:
+                found.append(output.toIValue())
+        found += [node.t("value") for node in graph.findAllNodes("prim::ConstantMKLDNNTensor")]
+    return found
 
 
-def undispatched_operators(module: Any) -> list[str]:
+def undispatched_operators(module: Any, method: str) -> list[str]:
     """Arithmetic that optimize_for_inference routes round the dispatcher, and so past our ears."""
-    return [node.kind() for node in module.graph.findAllNodes("prim::mkldnn_convolution")]
+    graph = module._c._get_method(method).graph
+    return [node.kind() for node in graph.findAllNodes("prim::mkldnn_convolution")]
 
 
-def may_fuse_on_cpu(module: Any) -> bool:
+def may_fuse_on_cpu(module: Any, method: str) -> bool:
     """Whether TorchScript's optimiser might join the work of two modules into one kernel."""
     fusers = torch._C._jit_can_fuse_on_cpu() or torch._C._jit_llga_enabled()
-    return fusers or bool(module.inlined_graph.findAllNodes("aten::mm"))  # it batches those
+    graph = module._c._get_method(method).inlined_graph
+    return fusers or bool(graph.findAllNodes("aten::mm"))  # it batches those
 
 
 def is_packed(value: Any) -> bool:
@@ -180,7 +235,7 @@ def has_hooks(module: torch.nn.Module) -> bool:
 
 def traced_in_training_mode(module: Any) -> bool:
     """Only a module that says it is training is searched: inlining a graph takes a while."""
-    if script_core(module) is None or not getattr(module, "training", False):
+    if script_with(module) is None or has_hooks(module) or not getattr(module, "training", False):
         return False
     graph = module.inlined_graph
     calls = (("aten::dropout", "train"), ("aten::batch_norm", "training"))

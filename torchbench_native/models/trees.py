@@ -32,7 +32,33 @@ def _is_record(value: object) -> bool:
 def is_plain_object(value: object) -> bool:
     """An instance of a class that we know nothing of, such as a key-value cache."""
     known = isinstance(value, torch.Tensor | enum.Enum | types.ModuleType) or callable(value)
-    return not known and hasattr(value, "__dict__") and children(value) is None
+    has_state = hasattr(value, "__dict__") or bool(getattr(value, "__slots__", ()))
+    return not known and has_state and children(value) is None
+
+
+def attributes(value: object) -> dict[str, Any]:
+    """Of a plain object."""
+    slots = (name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()))
+    names = (name for name in slots if not name.startswith("__") and hasattr(value, name))
+    return {name: getattr(value, name) for name in names} | getattr(value, "__dict__", {})
+
+
+def tensors_within(value: Any, depth: int = 4) -> Iterator[torch.Tensor]:
+    """Also those that plain objects hold, as a cache does in its layers."""
+    for leaf in leaves(value):
+        if isinstance(leaf, torch.Tensor):
+            yield leaf
+        elif depth and is_plain_object(leaf):
+            yield from tensors_within(attributes(leaf), depth - 1)
+
+
+def batch_sizes_in(value: Any) -> Iterator[torch.Tensor]:
+    """Those of packed sequences, which must stay on the CPU."""
+    if isinstance(value, torch.nn.utils.rnn.PackedSequence):
+        yield value.batch_sizes
+    for child in (children(value) or {}).values():
+        if type(child) not in SCALARS:
+            yield from batch_sizes_in(child)
 
 
 def children(value: Any) -> dict[Any, Any] | None:
@@ -42,7 +68,10 @@ def children(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
         return dict(enumerate(value))
     if _is_record(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = dataclasses.fields(value)
+        return {
+            field.name: getattr(value, field.name) for field in fields if hasattr(value, field.name)
+        }
     return None
 
 
@@ -145,19 +174,23 @@ def _clone(tensor: torch.Tensor) -> torch.Tensor:
     return twin.detach().requires_grad_(tensor.requires_grad)
 
 
-def _copy_object(leaf: Any) -> Any:
-    if is_array(leaf):
-        return leaf.copy("K")
-    if is_plain_object(leaf):
-        with contextlib.suppress(Exception):  # a file or a lock has no copy
-            return copy.deepcopy(leaf)
-    return leaf
+def map_within_objects(function: Callable[[torch.Tensor], torch.Tensor], value: Tree) -> Tree:
+    """Copies each plain object, with its tensors mapped. deepcopy alone refuses a computed one."""
+
+    def copied(leaf: Any) -> Any:
+        if is_plain_object(leaf):
+            mapped = {id(each): function(each) for each in tensors_within(leaf)}
+            with contextlib.suppress(Exception):  # a file or a lock has no copy
+                return copy.deepcopy(leaf, mapped)
+        return leaf
+
+    return cast(Tree, map_leaves(copied, value))
 
 
 def private_copy(value: Any) -> Any:
     with torch.inference_mode(False):
-        copied = map_tensors(_clone, value)
-        return map_leaves(_copy_object, copied)
+        copied = map_within_objects(_clone, map_tensors(_clone, value))
+        return map_leaves(lambda leaf: leaf.copy("K") if is_array(leaf) else leaf, copied)
 
 
 def describe(value: Any) -> str:

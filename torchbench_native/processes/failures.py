@@ -9,7 +9,8 @@ from typing import Any
 from torchbench_native.errors import BenchmarkError, ModelError
 from torchbench_native.models.diagnosis import gist
 
-_DAMAGE = "The file may be damaged or built for another torch, or the inputs may not fit it."
+_DAMAGE = "The inputs may not fit it, or it may be built for another torch."
+_LESS = "Free some, or use a smaller model or input."
 
 
 class WorkerTraceback(Exception):
@@ -22,8 +23,9 @@ def death(subject: str, status: int) -> ModelError:
     name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
     error = ModelError(f"{subject} crashed its process ({name}).", _DAMAGE)
     if -status == signal.SIGKILL:
-        advice = "Most likely it ran out of memory: free some, or use a smaller model or input."
-        error = ModelError(f"{subject} was killed ({name}).", advice)
+        error = ModelError(f"{subject} was killed ({name}), most likely for lack of memory.", _LESS)
+    elif -status in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        error = ModelError(f"{subject} was stopped from outside ({name}).", "Run it again.")
     error.signal = -status
     return error
 
@@ -47,7 +49,14 @@ def attempt(subject: str, action: Callable[..., Any], *args: Any) -> Outcome:
         return Outcome(action(*args))
     except BenchmarkError as error:
         return Outcome(None, error, traceback.format_exc())
+    except MemoryError:
+        return Outcome(
+            None, ModelError(f"{subject} ran out of memory.", _LESS), traceback.format_exc()
+        )
     except BaseException as error:  # a model that calls sys.exit has failed too
+        kind = type(error).__name__
         advice = "Check the model and its inputs; --debug shows the traceback."
-        raised = ModelError(f"{subject} raised {type(error).__name__}: {gist(error)}.", advice)
+        raised = ModelError(
+            f"{subject} raised {kind}: {gist(error).removeprefix(f'{kind}: ')}.", advice
+        )
         return Outcome(None, raised, traceback.format_exc())

@@ -89,8 +89,8 @@ class Worker(contextlib.ExitStack):
         self._owed_reply = False
         with contextlib.ExitStack() as undo:
             folder = tempfile.TemporaryDirectory(prefix="torchbench-", ignore_cleanup_errors=True)
-            self._folder = undo.enter_context(folder)
-            with open(os.path.join(self._folder, BUFFER_NAME), "w+b") as file:
+            self.folder = undo.enter_context(folder)
+            with open(os.path.join(self.folder, BUFFER_NAME), "w+b") as file:
                 file.write(bytes(sample_buffer.BUFFER_BYTES))
                 file.flush()
                 self.buffer = undo.enter_context(mmap.mmap(file.fileno(), 0))
@@ -99,10 +99,10 @@ class Worker(contextlib.ExitStack):
             script = Path(__file__).with_name("worker_main.py")
             with theirs:
                 self._server = subprocess.Popen(
-                    [self._python, "-u", script, "serve", str(theirs.fileno()), self._folder],
+                    [self._python, "-u", script, "serve", str(theirs.fileno()), self.folder],
                     pass_fds=[theirs.fileno()],
                     cwd=working_folder,
-                    env={**_environment(self._folder), **(variables or {})},
+                    env={**_environment(self.folder), **(variables or {})},
                     stdin=subprocess.DEVNULL,
                     stdout=2,  # what a model prints must not land in a JSON document
                     start_new_session=True,  # Ctrl-C is the coordinator's to handle

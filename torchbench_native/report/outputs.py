@@ -8,7 +8,7 @@ import pkgutil
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from torchbench_native.errors import UsageError
+from torchbench_native.errors import UsageError, require, require_path
 from torchbench_native.text import storable
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def explaining(name: str) -> Iterator[None]:
     """A file can pass the schema, and still hold figures that make no sense together."""
     try:
         yield
-    except UsageError:
+    except (UsageError, MemoryError):
         raise
     except Exception as error:
         cause = f"The result cannot be shown as {name} ({type(error).__name__}: {error})."
@@ -107,8 +107,13 @@ def write(
 
     In .html and .xlsx, layers whose self time reaches `threshold_ns` get a slice of the pie.
     """
-    from torchbench_native.results import combined, files
+    from torchbench_native.results import combined, files, model
 
+    require_path("path", path)
+    for each in (
+        result if isinstance(result, Sequence) and not isinstance(result, str) else [result]
+    ):
+        require("result", each, model.Result, "a Result, or a list of them")
     name = format_of(path)
     files.check_writable(path)
     if isinstance(result, Sequence):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, TextIO
 
+from torchbench_native.errors import require
 from torchbench_native.report.document import Document, Notes
 from torchbench_native.report.renderers import terminal
 from torchbench_native.report.views import summary
@@ -32,5 +33,6 @@ def show(
     threshold_ns: float | None = None,
 ) -> None:
     """Prints a result as the commands do. The other arguments are those of `Result.layers`."""
+    require("result", result, Result, "a Result; read() opens a file")
     view = View(by, path, depth, top, threshold_ns)
     print(with_notices(result if view == View() else result.narrowed(view)), end="")

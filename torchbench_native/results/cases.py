@@ -30,6 +30,7 @@ class Case(Struct, omit_defaults=True):
     environment: Environment = {}
     notices: list[Notice] = []
     sweep: Standing | None = None
+    seq_len: int | None = None
 
 
 class Standing(Struct):

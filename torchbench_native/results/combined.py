@@ -138,8 +138,10 @@ def _history(title: str, points: list[Point]) -> BenchmarkHistory:
     sound = (point for point in points if not point.error and point.summary.p50 > 0)
     judged = [point for point in sound if point.summary.n >= _FEWEST_SAMPLES]
     levels, errors = [point.summary.p50 for point in judged], [*map(_error, judged)]
-    if corrected := _corrected(judged):
-        levels, errors = corrected
+    # One result without the reference's times must not cost all the others their correction.
+    fit = [p for p in judged if not isinstance(reference.corrected([p.benchmark], [None]), str)]
+    if corrected := _corrected(fit) if 2 * len(fit) > len(judged) else None:
+        judged, (levels, errors) = fit, corrected
     for index, ratio in steps(levels, errors).items():
         judged[index].step = ratio
     return BenchmarkHistory(title, points, by_reference=corrected is not None)

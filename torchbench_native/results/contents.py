@@ -43,6 +43,9 @@ class ModelFacts(TypedDict, total=False):
     path: str | None
     size_bytes: int
     sha256: str
+    revision: str  # a commit on the Hub, or the name of torchvision's weights
+    random_weights: bool
+    checkpoint_key: str
     composition: dict[str, int]
     origin: str  # of a log's key: a record, the footer, or derived from time stamps
 
@@ -75,6 +78,10 @@ class Settings(TorchSetup, total=False):
     seed: int
     inputs: str
     batch_size: int | None
+    seq_len: int
+    data: str
+    method: str
+    autograd: Literal["no_grad", "enable_grad"]  # where inference mode would not do
     replicas: int
     original: str
 
@@ -110,6 +117,7 @@ class Metrics(TypedDict, total=False):
     cycles_per_call: float | None
     clock_ns: int
     shapes: list[ShapeTimes]
+    preprocess_ns: float
     output: str
     peak_bytes: float | None
     peak_device_bytes: int

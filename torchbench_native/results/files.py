@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchbench_native.errors import UsageError
+from torchbench_native.errors import UsageError, require_path
 from torchbench_native.results.model import SCHEMA, Result
 from torchbench_native.results.streams import CutOffError, open_binary, utf8_chunks
 from torchbench_native.text import storable
@@ -30,6 +30,7 @@ def looks_like_json(path: str | os.PathLike[str]) -> bool:
 
 def read(path: str | os.PathLike[str]) -> Result:
     """Opens a result saved as .json. Summaries are computed again from its samples."""
+    require_path("path", path)
     name = storable(path)
     again = "Restore it, or measure again with -o FILE.json."
     try:

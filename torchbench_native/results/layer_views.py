@@ -1,10 +1,11 @@
 """Chooses the rows of a count or a profile that a reader asked for."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
 
-from torchbench_native.errors import UsageError
+from torchbench_native.errors import UsageError, require
 from torchbench_native.results.layers import Layer, self_time, total_time
 
 GROUPINGS = ("module", "type", "operator")
@@ -52,11 +53,14 @@ class View:
     threshold_ns: float | None = None
 
     def __post_init__(self) -> None:
+        require("path", self.paths, Iterable, "a path of a module, or several")
+        require("threshold_ns", self.threshold_ns, Real | None, "a number")
         paths = [self.paths] if isinstance(self.paths, str) else self.paths
         object.__setattr__(self, "paths", tuple(paths))
         if self.by not in GROUPINGS:
             raise UsageError(f"Rows cannot be grouped by {self.by!r}.", f"Use one of {GROUPINGS}.")
         for name, value, least in (("depth", self.depth, 0), ("top", self.top, 1)):
+            require(name, value, Integral | None, "a whole number")
             if value is not None and value < least:
                 raise UsageError(f"{name} is {value}.", f"Give {least} or more.")
 

@@ -25,6 +25,8 @@ class Counts(Struct):
 
     def __str__(self) -> str:
         weights = "" if self.parameters is None else f"{self.parameters:,} parameters, "
+        if self.uncounted and not self.macs:
+            return f"{weights}unknown MACs"
         return f"{weights}{'at least ' if self.uncounted else ''}{self.macs:,} MACs"
 
 

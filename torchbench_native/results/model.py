@@ -235,6 +235,7 @@ class Comparison(Struct):
     other_interval: tuple[float, float] | None = None
     seconds: float | None = None  # of the budget, that were spent
     by_reference: bool = False  # each side's times were divided by the reference workload's
+    reference_ratio: float | None = None  # its time beside the candidate, over that by the baseline
 
     def gate_at(self, slowdown: float) -> Gate:
         """Where the two ratios disagree, both must pass. A total that is in doubt fails nothing."""

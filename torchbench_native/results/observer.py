@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING, Any, cast
 
-from torchbench_native.errors import UsageError
+from torchbench_native.errors import UsageError, require
 from torchbench_native.results import streams
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
@@ -207,4 +207,5 @@ def parse_logs(logs: Iterable[Log]) -> Result:
 
 def parse_observer(path_or_lines: Log) -> Result:
     """Reads PyTorchObserver lines from a path, an open file, lines or one block of text."""
+    require("path_or_lines", path_or_lines, os.PathLike | Iterable, "a path, a file or lines")
     return parse_logs([path_or_lines])

@@ -43,4 +43,4 @@ class Lite(TorchScript):
     def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:
         from torchbench_native.models.runnable import from_schema
 
-        return from_schema(loaded, None)
+        return from_schema(loaded, None, options.method)

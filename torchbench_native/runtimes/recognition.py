@@ -14,6 +14,9 @@ from torchbench_native.text import storable
 _SAVE_AS = "Name a file saved with torch.export.save, a TorchScript module's save, or torch.save."
 _UNPACK = "Unpack it and name the model file inside."
 _NOT_TORCH = "Time it with its own runtime, or name the PyTorch model that it came from."
+_JSON = "For a config.json, name its folder. An index of shards goes with --checkpoint."
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_MODEL_SUFFIXES = (".pt", ".pt2", ".pth", ".ptl", ".pte", ".ff", ".bin", ".safetensors", ".json")
 _FOREIGN = (
     (rb"(\xef\xbb\xbf)?version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull`."),
     (rb"\s*<(!(?i:doctype)|(?i:html)|\?xml)", "a web page, saved by a failed download", COPY_AGAIN),
@@ -26,13 +29,15 @@ _FOREIGN = (
     (rb"\x93NUMPY", "a NumPy array", "Pass it with --input."),
     (rb"\x7fELF", "a shared library", "Pass custom operators with --library."),
     (rb"\x80[\x02-\x05]", "a plain pickle", _SAVE_AS),
+    (rb"(\xef\xbb\xbf)?\s*\{\s*\"", "JSON", _JSON),
 )
 
 
 def _regular_size(path: str, name: str) -> int:
     status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
-        raise UsageError(f"{name} is a folder.", "Name the model file inside it.")
+        advice = "Name the model file inside it. A folder of weights goes with --checkpoint."
+        raise UsageError(f"{name} is a folder, with no config.json.", advice)
     if not stat.S_ISREG(status.st_mode):
         raise UsageError(f"{name} is a pipe or a device.", "Save the model to a regular file.")
     if status.st_size == 0:
@@ -77,6 +82,17 @@ def _recognise(path: str, name: str) -> tuple[FileFormat, int, bool]:
     raise _not_a_model(name, file.head)
 
 
+def _where_else(name: str) -> str:
+    if not name.endswith(_MODEL_SUFFIXES):
+        if _HUB_NAME.fullmatch(name):
+            return f"Check the path. For a model on the Hugging Face Hub, write hf://{name}."
+        if re.fullmatch(r"[a-z]\w*", name):
+            return f"Check the path, or write timm://{name} or torchvision://{name}."
+    if "://" in name:
+        return "A model's name starts with hf://, timm:// or torchvision://."
+    return "Check the path, or try --demo."
+
+
 def model_file(written: str | os.PathLike[str]) -> ModelFile:
     name = storable(path := os.path.expanduser(written))
     try:
@@ -85,7 +101,7 @@ def model_file(written: str | os.PathLike[str]) -> ModelFile:
         raise
     except FileNotFoundError:
         cause = "is a link to a missing file" if os.path.islink(path) else "does not exist"
-        raise UsageError(f"{name} {cause}.", "Check the path, or try --demo.") from None
+        raise UsageError(f"{name} {cause}.", _where_else(name)) from None
     except (OSError, ValueError) as error:
         cause = f"{name} cannot be read ({getattr(error, 'strerror', error)})."
         raise UsageError(cause, "Check the path and its permissions.") from None

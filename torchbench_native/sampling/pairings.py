@@ -52,13 +52,19 @@ def rounds_of(
     return found
 
 
+def on_data(history: History) -> bool:
+    """Then the question is about the examples together, and a round is one batch of them."""
+    examples = {(spec.work.data, spec.work.batch_size) for spec in history.executor.specs}
+    return len(examples) == 1 and history.executor.specs[0].work.data is not None
+
+
 def pairings(history: History, replicates: Sequence[Replicate] | None = None) -> list[Pairing]:
     """From those replicates, or from all that are complete."""
     if not (replicates := history.complete if replicates is None else replicates):
         return []
     found, samplers = [], replicates[0].samplers
     for model in range(1, len(history.executor.specs)):
-        alike = samplers[0].cycle == samplers[model].cycle > 1
+        alike = samplers[0].cycle == samplers[model].cycle > 1 and not on_data(history)
         for shape, name in enumerate(samplers[0].opened.shapes) if alike else [(None, None)]:
             if rounds := rounds_of(replicates, 0, model, shape):
                 estimates = paired.typical_ratio(rounds), paired.total_ratio(rounds)

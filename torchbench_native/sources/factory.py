@@ -8,18 +8,21 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models import imports
 from torchbench_native.models.files import ModelFile
 from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
-from torchbench_native.results.contents import Settings
+from torchbench_native.results.contents import ModelFacts, Settings
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.interface import Loader, Runtime
-from torchbench_native.runtimes.recognition import model_file
+from torchbench_native.runtimes.shards import weights_file
 from torchbench_native.sources.interface import Source, text_of
 from torchbench_native.text import storable
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 SECRET_NAME = "(?i:token|secret|password|passwd|credentials?|key|auth)"
 _NAMED = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<attribute>[^\W\d][\w.]*)")
@@ -46,11 +49,14 @@ class Factory(Source):
     attribute: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
     checkpoint: ModelFile | None = None
+    checkpoint_key: str | None = None
+    reads_own_files = True
 
     @classmethod
-    def _with(cls, text: str, module: str, attribute: str, options: SourceOptions) -> Factory:
-        checkpoint = None if options.checkpoint is None else model_file(options.checkpoint)
-        return cls(storable(text), module, attribute, options.arguments, checkpoint)
+    def _with(cls, text: str, module: str, attribute: str, options: SourceOptions) -> Self:
+        checkpoint = None if options.checkpoint is None else weights_file(options.checkpoint)
+        name, key = storable(text), options.checkpoint_key
+        return cls(name, module, attribute, options.arguments, checkpoint, key)
 
     @classmethod
     def recognise(cls, model: object, options: SourceOptions) -> Factory | None:
@@ -76,6 +82,9 @@ class Factory(Source):
         arguments = ", ".join(_written(*each) for each in self.arguments.items())
         checkpoint = self.checkpoint.name if self.checkpoint else None
         return {"arguments": storable(arguments), "checkpoint": checkpoint}
+
+    def facts(self) -> ModelFacts:
+        return {"checkpoint_key": self.checkpoint_key} if self.checkpoint_key else {}
 
     def import_dependencies(self) -> None:
         imports.import_module(self.module)
@@ -119,13 +128,21 @@ class Factory(Source):
                 f"{self.name} cannot be called: {error}.",
                 "Give a factory its arguments with --arg NAME=VALUE, or a function its --input.",
             ) from None
-        built = target(**arguments)
+        with imports.without_our_arguments(self.name):
+            built = target(**arguments)
         if callable(built) or _is_model(built):
             return built
         if has_inputs or arguments or isinstance(target, type):
             cause = f"{self.name} returned a {type(built).__name__}, which cannot be called."
             raise UsageError(cause, "Have it return a module or a function.")
         return target
+
+    def _built(self, work: WorkloadOptions, notices: list[Notice]) -> Any:
+        return self._build(has_inputs=bool(work.inputs.args or work.inputs.kwargs or work.data))
+
+    @property
+    def _loader_name(self) -> str:
+        return self.name
 
     def loader(self, runtime: Runtime, options: RuntimeOptions, work: WorkloadOptions) -> Loader:
         import torch
@@ -136,14 +153,21 @@ class Factory(Source):
 
         def load() -> Any:
             torch.default_generator.manual_seed(work.seed)  # the same initial weights every time
-            with torch.device("meta") if device == "meta" else contextlib.nullcontext():
-                model = self._build(has_inputs=bool(work.inputs.args or work.inputs.kwargs))
+            notices.clear()
+            with self._placing(device):
+                model = self._built(work, notices)
             is_module = isinstance(model, torch.nn.Module)
             if is_module and (self.checkpoint or device) and self._is_built_by_import():
                 model = state.independent_copy(model)
             if (file := self.checkpoint) is not None:
                 saved = checkpoints.read_checkpoint(file, options)
-                notices[:] = checkpoints.apply_checkpoint(model, saved, file.name)
-            return model.to(device) if device and is_module else model
+                notices.extend(checkpoints.apply(model, saved, file.name, self.checkpoint_key))
+            return state.converted(model, device) if device and is_module else model
 
-        return Loader(self.name, load, notices=lambda: notices)
+        return Loader(self._loader_name, load, notices=lambda: notices)
+
+    def _placing(self, device: str | None) -> contextlib.AbstractContextManager[Any]:
+        """On the meta device, building allocates nothing."""
+        import torch
+
+        return torch.device("meta") if device == "meta" else contextlib.nullcontext()

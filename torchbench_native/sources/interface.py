@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from torchbench_native.models.files import FileFormat, ModelFile
 from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
@@ -12,7 +13,7 @@ from torchbench_native.runtimes.interface import Carried, Loader, Runtime
 
 if TYPE_CHECKING:
     from torchbench_native._native import core
-    from torchbench_native.results.contents import Settings
+    from torchbench_native.results.contents import ModelFacts, Settings
 
 
 class Source:
@@ -20,6 +21,8 @@ class Source:
 
     name: str
     is_live = False  # it exists only in the caller's process
+    reads_own_files = False  # so a cold start must find out which
+    random_weights = False
 
     @classmethod
     def recognise(cls, model: object, options: SourceOptions) -> Source | None:
@@ -48,6 +51,18 @@ class Source:
     def settings(self) -> Settings:
         return {}
 
+    def facts(self) -> ModelFacts:
+        """What identifies the model, besides its name and its files."""
+        return {}
+
+    @property
+    def needs_download(self) -> bool:
+        return False
+
+    def download(self, with_processor: bool) -> Source:
+        """In a worker, before any clock starts. The source that it returns needs no network."""
+        return self
+
     def import_dependencies(self) -> None:
         """All the imports that loading would otherwise do along the way."""
 
@@ -58,6 +73,10 @@ class Source:
         raise NotImplementedError
 
     def carried_inputs(self, runner: core.Runner | None) -> Carried | None:
+        return None
+
+    def image_transform(self) -> Callable[[Any], Any] | None:
+        """From one of Pillow's images to a tensor, where the model itself does not tell."""
         return None
 
 

@@ -2,10 +2,10 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from torchbench_native.errors import UsageError
+from torchbench_native.errors import ArgumentError, UsageError, require, require_path
 
 Check = Callable[[str, Any], Any]
 MOST_ITERATIONS = 10_000_000
@@ -45,6 +45,22 @@ def seconds(name: str, value: Any) -> Any:
     return None if value is None else share(name, value, _LONGEST_SECONDS)
 
 
-def names(_name: str, value: Any) -> tuple[str, ...]:
-    several: Any = [value] if isinstance(value, str | os.PathLike) else value
-    return tuple(map(os.fspath, several))
+def text(name: str, value: Any) -> Any:
+    require(name, value, str, "text")
+    return value
+
+
+def path(name: str, value: Any) -> str:
+    require_path(name, value)
+    return os.fsdecode(value)
+
+
+def keywords(name: str, value: Any) -> Any:
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise ArgumentError(f"{name} is {value!r:.80}.", "Give a dict of names and values.")
+    return value
+
+
+def names(name: str, value: Any) -> tuple[str, ...]:
+    is_several = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(path(name, each) for each in (value if is_several else [value]))

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import os
 import platform
+import re
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
@@ -60,15 +61,18 @@ def _usage_metrics(instances: Sequence[Samples], headline: Series) -> Metrics:
 
 
 def _by_shape(instances: Sequence[Samples]) -> Iterator[ShapeTimes]:
-    """Calls take the shapes in turn, from a process's first call on."""
-    for turn, inputs in enumerate(instances[0].opened.shapes):
+    """Calls take their inputs in turn, from a process's first call on."""
+    shapes = instances[0].opened.shapes
+    for shape in sorted(set(shapes), key=lambda text: [*map(int, re.findall(r"\d+", text))]):
+        turns = [turn for turn, own in enumerate(shapes) if own == shape]
         firsts, later = [], []
         for each in instances:
-            warmup = each.column(warmup=True)
-            firsts += (warmup + each.column())[turn : turn + 1]
-            later += each.column()[(turn - len(warmup)) % each.cycle :: each.cycle]
+            warmup, samples = each.column(warmup=True), each.column()
+            firsts += (warmup + samples)[turns[0] : turns[0] + 1]
+            for turn in turns:
+                later += samples[(turn - len(warmup)) % each.cycle :: each.cycle]
         first, typical = (median(times) if times else None for times in (firsts, later))
-        yield {"inputs": inputs, "first_ns": first, "p50_ns": typical, "n": len(later)}
+        yield {"inputs": shape, "first_ns": first, "p50_ns": typical, "n": len(later)}
 
 
 class BenchmarkBuilder:
@@ -111,7 +115,7 @@ class BenchmarkBuilder:
         if first := next(iter(instances), None):
             metrics.update(first.findings.metrics if first.findings else {})
             metrics["clock_ns"] = first.opened.clock_ns
-            if first.cycle > 1:
+            if len(set(first.opened.shapes)) > 1:
                 metrics["shapes"] = list(_by_shape(instances))
         return benchmark
 

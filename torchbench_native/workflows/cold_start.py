@@ -1,6 +1,5 @@
 """`load --cold`: each sample is a new interpreter, with the file out of the page cache."""
 
-import os
 from collections.abc import Callable, Collection, Iterator
 
 from torchbench_native import protocol, system
@@ -58,11 +57,12 @@ def eviction_notices(sampler: ColdSampler) -> list[Notice]:
 
 def _notices(sampler: ColdSampler) -> Iterator[Notice]:
     name, named = sampler.spec.name, sampler.spec.source.weights
-    if found := [path for path in sampler.files if not named or path != named.path]:
-        names = listed([storable(os.path.basename(path)) for path in found])
+    known = [each.path for each in named.parts] if named else []
+    if found := [path for path in sampler.files if path not in known]:
+        names = listed([*map(storable, found)])
         message = f"{name} reads {names}, so a cold start evicts that too."
         yield Notice("own_files", message)
-    elif not named:
+    elif not named and not sampler.spec.source.random_weights:
         message = f"{name} was not seen to read any weights, so no file left the page cache."
         advice = "If it does read some, they were warm: give them with --checkpoint."
         yield Notice("nothing_evicted", message, advice)
@@ -117,6 +117,7 @@ def cold_start(
         with keeping_partial(lambda: _result(builder, sampler, None)):
             sample(History(executor), rule, WarmUp(0), options.progress)
             if (file := spec.source.weights) and sampler.starts:
-                system.evict(file.path)
+                for part in file.parts:
+                    system.evict(part.path)
                 read_limit_ns = file.time_reading()
     return _result(builder, sampler, read_limit_ns)

@@ -72,17 +72,30 @@ def _contents(file: ModelFile, _version: object) -> ModelFacts:
     return facts | {"path": file.name, "size_bytes": file.size, "sha256": sha256(file.path)}
 
 
+def _needed_bytes(file: ModelFile) -> int:
+    if not file.is_zip:
+        return file.size
+    with zipfile.ZipFile(file.path) as archive:
+        return sum(entry.file_size for entry in archive.infolist())
+
+
+def _facts_of(file: ModelFile, read_again: bool) -> ModelFacts:
+    status = os.stat(file.path)
+    read = _contents.__wrapped__ if read_again else _contents
+    return read(file, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
 def inspect(spec: ModelSpec) -> ModelFacts:
     """The result's `model` entry. A file that has not changed is read again only for a load, which
     must find it in the page cache."""
-    kind: ModelFacts = {"format": spec.source.format.name}
+    facts: ModelFacts = {"format": spec.source.format.name, **spec.source.facts()}
     if (file := spec.source.weights) is None:
-        return kind
-    if file.is_zip:
-        with zipfile.ZipFile(file.path) as archive:
-            _check_fits(spec, file.name, sum(entry.file_size for entry in archive.infolist()))
-    else:
-        _check_fits(spec, file.name, file.size)
-    status = os.stat(file.path)
-    read = _contents.__wrapped__ if spec.workload is LOAD else _contents
-    return kind | read(file, (status.st_ino, status.st_size, status.st_ctime_ns))
+        return facts
+    _check_fits(spec, file.name, sum(map(_needed_bytes, file.parts)))
+    if "revision" in facts and spec.workload is not LOAD:  # which says more than a hash would
+        return facts | {"size_bytes": file.size}
+    parts = [_facts_of(each, read_again=spec.workload is LOAD) for each in file.parts]
+    if not file.shards:
+        return facts | parts[0]
+    digest = hashlib.sha256("".join(each["sha256"] for each in parts).encode()).hexdigest()
+    return facts | {"path": file.name, "size_bytes": file.size, "sha256": digest}

@@ -44,6 +44,8 @@ def observed(spec: ModelSpec, command: str) -> ModelSpec:
 
 
 def count(spec: ModelSpec, options: StoppingOptions, pool: WorkerPool | None = None) -> Result:
+    if spec.source.random_weights and spec.runtime_options.device is None:
+        spec = spec.changed(device="meta")  # so that nothing is allocated
     with executor_for([observed(spec, "count")], options, pool) as executor:
         builder = BenchmarkBuilder(spec)
         with executor.replicate() as samplers:

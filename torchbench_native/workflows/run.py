@@ -24,7 +24,7 @@ _LONGEST_WATCH_SECONDS = 2.5
 def _rule(spec: ModelSpec, options: StoppingOptions, new_processes: bool) -> StoppingRule:
     if (count := options.iterations) is None:
         return Precision(options, options.max_time or RUN_SECONDS)
-    cycle = spec.work.inputs.turns
+    cycle = spec.turns
     # A few processes give no interval either, so short of enough for all there is one.
     worthwhile = new_processes and count >= FEWEST_PROCESSES * max(2, cycle)
     processes = options.processes or (FEWEST_PROCESSES if worthwhile else 1)

@@ -19,7 +19,7 @@ _TRACER = "torchbench_native.host.observers.trace:Tracer"
 
 def _check(spec: ModelSpec, tracing: TraceOptions) -> None:
     is_config = isinstance(spec.source, Config)
-    if tracing.data is not None and spec.work.inputs.given:
+    if tracing.data is not None and (spec.work.inputs.given or spec.work.data):
         raise UsageError("Both a loader and fixed inputs were given.", "Leave one of them out.")
     if is_config and (spec.work.train or spec.runtime_options.dtype):
         cause = "A config is traced as its test loop runs."

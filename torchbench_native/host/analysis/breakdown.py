@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchbench_native.host.analysis import weights
-from torchbench_native.host.analysis.costs import Cost, CostCounter
+from torchbench_native.host.analysis.costs import OUTSIDE_TORCH, Cost, CostCounter
 from torchbench_native.host.analysis.limits import Limits
 from torchbench_native.host.analysis.outline import Outline
 from torchbench_native.host.analysis.times import Times
@@ -156,7 +156,11 @@ class Breakdown:
 
     def notices(self, name: str) -> list[Notice]:
         found = []
-        if self.counts_hold and (missed := self.uncounted()):
+        if self.counts_hold and OUTSIDE_TORCH in self.counter.uncounted:
+            message = f"The arithmetic of {name} is unknown: no torch operator made its output."
+            advice = "Work in NumPy, another runtime or compiled code cannot be seen. Count the "
+            found.append(Notice("uncounted", message, advice + "eager model that it came from."))
+        elif self.counts_hold and (missed := self.uncounted()):
             listed = ", ".join(f"{op} ({counted(n, 'call')})" for op, n in missed.most_common())
             message = f"The counts of {name} leave out operators that have no formula: {listed}."
             found.append(Notice("uncounted", message, "Add one with register_formula."))

@@ -1,6 +1,7 @@
 """Listens to one call, and adds up arithmetic and memory by module and by operator."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,7 +21,9 @@ from torchbench_native.host.analysis.memory import Gauge
 from torchbench_native.host.analysis.operators import Meaning, meaning_of
 from torchbench_native.models import torch_private, trees
 
+OUTSIDE_TORCH = "code outside torch"  # among the uncounted operators
 _SHAPES_KEPT = 8
+_ONLY_HANDS_OVER = re.compile(r"aten::(lift.*|detach_?|to|resolve_.*|contiguous)")
 _LOOKUPS = ("aten::embedding", "aten::index", "aten::index_select", "aten::gather")
 
 
@@ -56,6 +59,7 @@ class _Operator:
     formula: Formula | None
     writes: bool
     has_products: bool = False
+    only_traced: bool = False
 
 
 def _shapes(output: Any) -> list[list[int]]:
@@ -99,6 +103,7 @@ class CostCounter:
         self._spans: list[_Span] = []
         self._open: list[_Operator] = []
         self._allocated = self._held = 0
+        self._heard_work = False
 
     @property
     def complete(self) -> bool:
@@ -133,6 +138,18 @@ class CostCounter:
         cost = self.modules[self._rows[-1]]
         if not cost.output_shapes:
             cost.output_shapes = _shapes(output)
+        if len(self._rows) == 1 and not self._open and self._worked_unseen(output):
+            self._not_counted(OUTSIDE_TORCH)
+
+    def _worked_unseen(self, output: Any) -> bool:
+        """No product was heard, and no operators led from the inputs to what it returned."""
+        if self.uncounted or any(each.macs for each in self.modules):
+            return False
+        results = [*trees.tensors_within(output)]
+        if self.data.is_empty or not results:
+            returns_arrays = any(map(trees.is_array, trees.leaves(output)))
+            return returns_arrays or not self._heard_work
+        return not self.data.reaches(results) or "tolist or numpy" in self.data_dependent
 
     def left(self) -> None:
         self._read_memory()
@@ -142,6 +159,10 @@ class CostCounter:
     def began(self, name: str, overload: str, arguments: Sequence[Any]) -> bool:
         meaning, formula = meaning_of(name, overload), formula_for(name)
         inputs = trees.tensors(arguments)
+        if torch_private.is_tracing_for_a_compiler():  # as flex attention does on its first call
+            self._open.append(_Operator(name, (), [], None, False, only_traced=True))
+            return False
+        self._heard_work |= bool(inputs) and not _ONLY_HANDS_OVER.fullmatch(name)
         if any(map(torch_private.is_transformed, inputs)):
             # It will call the operators that do the work, on the whole batch.
             meaning, formula = Meaning(composite=True), None
@@ -176,6 +197,9 @@ class CostCounter:
 
     def ended(self, outputs: Sequence[Any]) -> None:
         operator, tensors = self._open[-1], trees.tensors(outputs)
+        if operator.only_traced:
+            self._open.pop()
+            return
         self._read_memory()
         if operator.name == "aten::einsum" and not operator.has_products:
             operator.formula = einsum_without_products

@@ -31,10 +31,15 @@ class DataFlow:
 
     def __init__(self) -> None:
         self._data: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+        self._has_had_data = False
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._has_had_data
 
     def add(self, tensors: Iterable[torch.Tensor]) -> None:
         for memory in map(memory_of, tensors):
-            self._data[id(memory)] = memory
+            self._data[id(memory)], self._has_had_data = memory, True
 
     def reaches(self, tensors: Iterable[torch.Tensor]) -> bool:
         return any(id(memory_of(tensor)) in self._data for tensor in tensors)

@@ -71,6 +71,10 @@ def _counts(**names_by_library: str) -> Callable[[Formula], Formula]:
     return register
 
 
+def values_per_element(tensor: torch.Tensor) -> int:
+    return 2 if tensor.dtype == torch.float4_e2m1fn_x2 else 1
+
+
 def _total(parts: Sequence[Work]) -> Work:
     return Work(sum(part.macs for part in parts), sum(part.activations for part in parts))
 
@@ -95,7 +99,8 @@ def _product(arguments: Values, outputs: Values) -> Work | None:
     pairs = [(first, output)]
     if first.is_nested and output.is_nested:
         pairs = list(zip(first.unbind(), output.unbind(), strict=True))
-    return _total([Work(out.numel() * left.size(-1), out.numel()) for left, out in pairs])
+    packed = values_per_element(first)
+    return _total([Work(out.numel() * left.size(-1) * packed, out.numel()) for left, out in pairs])
 
 
 @_counts(aten="addmm addmv baddbmm _addmm_activation")
@@ -108,11 +113,29 @@ def _summed_products(arguments: Values, outputs: Values) -> Work:
     return Work(arguments[1].numel() * outputs[0].size(-1), outputs[0].numel())
 
 
-@_counts(aten="_grouped_mm")
+@_counts(aten="_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2")
 def _grouped_product(arguments: Values, outputs: Values) -> Work | None:
-    if arguments[0].dim() == arguments[1].dim() == 2:  # the groups share out the summed dimension
-        return Work(arguments[0].numel() * outputs[0].size(-1), outputs[0].numel())
-    return _product(arguments, outputs)
+    """Offsets share one dimension out among the groups. What lies beyond the last is skipped."""
+    left, right = arguments[:2]
+    if left.dim() == right.dim() == 3:
+        return _product(arguments, outputs)
+    rows, terms, columns = left.size(-2), left.size(-1), right.size(-1)
+    sizes, shared_out = [rows, terms, columns], {(2, 3): 0, (2, 2): 1, (3, 2): 2}
+    offsets = next(each for each in trees.tensors(arguments[2:]) if each.dtype == torch.int32)
+    if not offsets.is_meta:
+        sizes[shared_out[left.dim(), right.dim()]] = int(offsets[-1]) if len(offsets) else 0
+    groups = len(offsets) if left.dim() == right.dim() else 1
+    return Work(math.prod(sizes) * values_per_element(left), groups * sizes[0] * sizes[2])
+
+
+@_counts(aten="_fft_c2c _fft_r2c _fft_c2r")
+def _fourier_transform(arguments: Values, outputs: Values) -> Work:
+    """FFTW's convention: 5 N log2 N operations for N complex values, half that for real ones."""
+    source, dimensions = arguments[:2]
+    signal = source if outputs[0].is_complex() else outputs[0]
+    length = math.prod(signal.size(each) for each in dimensions)
+    flops = (5 if signal.is_complex() else 2.5) * signal.numel() * math.log2(max(length, 1))
+    return Work(round(flops / 2), outputs[0].numel())
 
 
 @_counts(aten="linalg_vecdot")
@@ -153,7 +176,8 @@ def _convolution(arguments: Values, outputs: Values) -> Work:
     aten="conv1d conv2d conv3d "
     "mkldnn_convolution cudnn_convolution cudnn_convolution_relu cudnn_convolution_add_relu "
     "miopen_convolution miopen_convolution_relu miopen_convolution_add_relu _slow_conv2d_forward "
-    "slow_conv3d_forward slow_conv_dilated2d slow_conv_dilated3d _conv_depthwise2d"
+    "slow_conv3d_forward slow_conv_dilated2d slow_conv_dilated3d _conv_depthwise2d",
+    torchvision="deform_conv2d",  # whose sampling is free, as all resampling is
 )
 def _direct_convolution(arguments: Values, outputs: Values) -> Work:
     return _convolved(arguments[0], arguments[1], outputs[0])
@@ -180,6 +204,12 @@ def _convolution_backward(arguments: Values, _outputs: Values) -> Work:
     forward = _convolved(source, weight, gradient, transposed=arguments[7])
     wanted = [each for each, asked in zip((source, weight), arguments[10], strict=False) if asked]
     return Work(forward.macs * len(wanted), sum(each.numel() for each in wanted))
+
+
+@_counts(torchvision="_deform_conv2d_backward")
+def _deformable_backward(arguments: Values, _outputs: Values) -> Work:
+    gradient, source, weight = arguments[:3]
+    return Work(2 * _convolved(source, weight, gradient).macs, source.numel() + weight.numel())
 
 
 def _sequences(*tensors: torch.Tensor) -> list[tuple[torch.Tensor, ...]]:

@@ -64,10 +64,11 @@ class Observation:
         hidden: str | None = None,
         call_root: Callable[..., Any] | None = None,
         marks: Marks = "never",
+        method: str = "forward",
     ) -> None:
         """`module` has the weights. `hidden` is a key of NO_PATHS, if its code is not what runs."""
         self.name, self.module = name, module
-        self.outline = Outline(None if hidden else module, program, call_root, marks)
+        self.outline = Outline(None if hidden else module, program, call_root, marks, method)
         if module is not None and hidden:
             self.outline.types[0] = torch_private.type_name(module)
         self.no_paths = hidden

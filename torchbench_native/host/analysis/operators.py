@@ -31,11 +31,13 @@ _FREE = {
     "normalisation": r".*(batch|layer|group|instance|rms|weight)_norm.*|renorm",
     "pooling and resampling": r".*pool\dd.*|upsample_.*|grid_sampler.*",
     "losses": r".*_loss(2d)?|binary_cross_entropy.*",
-    "quantising": r"(de|fake_)?quantize(_per_.*)?|int_repr|q_(scale|zero_point)|choose_qparams.*"
-    r"|make_per_.*|fused_moving_avg_obs.*",
+    "quantising": r"(de|fake_)?quantize(_per_.*|_affine.*|_codebook)?|int_repr|choose_qparams.*"
+    r"|q_(scale|zero_point|per_channel_.*)|make_per_.*|fused_moving_avg_obs.*|choose_scale.*"
+    r"|.*_(pre|un)?pack(_fp16)?|convert_weight_to_int4pack.*|dyn_quant_pack_4bit_weight"
+    r"|convert_element_type|fake_quant.*|saturate_weight_to_fp16",
 }
 _FREE_NAME = re.compile("|".join(_FREE.values()))
-_TORCH_LIBRARIES = ("aten", "quantized", "quantized_decomposed", "prims")
+_TORCH_LIBRARIES = ("aten", "quantized", "quantized_decomposed", "prims", "torchao", "pt2e_quant")
 _FREE_ELSEWHERE = re.compile(r"profiler::.*|torchvision::(nms|_?(ps_)?roi_(align|pool).*)")
 _READS_VALUES = re.compile(
     r"aten::(item|_local_scalar_dense|is_nonzero|equal|allclose|nonzero|nonzero_numpy|argwhere"

@@ -21,10 +21,10 @@ Marks = Literal["never", "unless_fusing", "always"]
 
 
 def _script_forward(
-    script: torch.ScriptModule, rows: dict[str, int], marks: bool
+    script: torch.ScriptModule, rows: dict[str, int], marks: bool, method: str
 ) -> Callable[..., Any]:
-    heard = core.observed_script(script, rows, marks=True, outputs=True)
-    timed = core.observed_script(script, rows, marks, outputs=False)
+    heard = core.observed_script(script, rows, marks=True, outputs=True, method=method)
+    timed = core.observed_script(script, rows, marks, outputs=False, method=method)
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         if not core.listening():
@@ -70,6 +70,7 @@ class Outline:
         program: torch.export.ExportedProgram | None = None,
         call_root: Callable[..., Any] | None = None,
         marks: Marks = "never",
+        method: str = "forward",
     ) -> None:
         """`call_root(forward, *args)` stands in for the root, which is otherwise not observed."""
         self.paths: list[str] = []
@@ -81,7 +82,7 @@ class Outline:
         self.follows_script = False
         self._stand_ins: list[tuple[torch.nn.Module, str, Callable[..., Any]]] = []
         self._program, self._call_root = program, call_root
-        self._marks = marks
+        self._marks, self._method = marks, method
         self._seen: set[int] = set()
         if root is None:
             self._add_row("", "")
@@ -115,8 +116,9 @@ class Outline:
 
     def _add(self, module: torch.nn.Module, path: str) -> None:
         self._seen.add(id(module))
-        if (script := torch_private.script_with_forward(module)) is not None:
-            self._add_script(module, script, path)
+        method = "forward" if path else self._method
+        if (script := torch_private.script_with(module, method)) is not None:
+            self._add_script(module, script, path, method)
         elif exported.is_exported(module):
             assert isinstance(module, torch.fx.GraphModule)
             self._add_exported(module, path)
@@ -138,21 +140,23 @@ class Outline:
             self.rows[whole] = rows[path]
         return rows
 
-    def _add_script(self, module: torch.nn.Module, script: torch.ScriptModule, path: str) -> None:
+    def _add_script(
+        self, module: torch.nn.Module, script: torch.ScriptModule, path: str, method: str
+    ) -> None:
         kinds = {name: torch_private.type_name(each) for name, each in module.named_modules()}
         rows = self._add_file_rows(kinds, module, path)
         marks = self._marks == "always"
         if self._marks == "unless_fusing":
-            marks = not torch_private.may_fuse_on_cpu(module)
+            marks = not torch_private.may_fuse_on_cpu(module, method)
         self.follows_script |= len(rows) > 1 and not marks
-        self.hidden_operators += torch_private.undispatched_operators(module)
-        self._observe(module, rows[""], _script_forward(script, rows, marks))
+        self.hidden_operators += torch_private.undispatched_operators(module, method)
+        self._observe(module, rows[""], _script_forward(script, rows, marks, method), method)
         if not path and not self._call_root:
             return
         # Python code may also call its other methods and its children, each then timed whole.
         for inner, each in module.named_modules():
             for name in torch_private.script_methods(each):
-                if inner or name != "forward":
+                if inner or name != method:
                     self._observe(each, rows[inner], getattr(each, name), name)
 
     def _add_exported(self, module: torch.fx.GraphModule, path: str) -> None:

@@ -108,7 +108,7 @@ class Converter(Observer):
         more = itertools.islice(self._acceptable(_is_finite(output)), _MORE_INPUTS)
         self.calls.feed.turns = [trees.private_copy(each) for each in (given, *more)]
         installed = [name for name in request.packages if importlib.util.find_spec(name)]
-        return protocol.Examined(fingerprint, flat, installed, self.calls.notices)
+        return protocol.Examined(fingerprint, flat, installed, self.calls.all_notices)
 
     def _answers(self) -> protocol.Answers:
         calls, began = self.calls, time.monotonic_ns()

@@ -17,11 +17,11 @@ from torchbench_native.host.analysis.data_flow import memory_of
 from torchbench_native.host.analysis.limits import Limits
 from torchbench_native.host.analysis.memory import gauge_for
 from torchbench_native.host.analysis.observation import Observation, make_recorder, recording
-from torchbench_native.host.analysis.outline import Outline
+from torchbench_native.host.analysis.outline import Marks, Outline
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.observers.interface import Observer
 from torchbench_native.host.workloads.forward import Forward
-from torchbench_native.models import diagnosis, torch_private, trees
+from torchbench_native.models import diagnosis, meta_device, torch_private, trees
 from torchbench_native.spec import ModelSpec
 
 
@@ -83,10 +83,9 @@ class Layers(Observer):
             or (module is not None and torch_private.holds_compiled_code(module))
         ):
             hidden = "compiled"
-        program = self.calls.model.program
-        if self.calls.feed.device.type == "cpu" and not spec.work.train:
-            return Observation(spec.name, module, program, hidden, marks="unless_fusing")
-        return Observation(spec.name, module, program, hidden, marks="never")
+        model, on_cpu = self.calls.model, self.calls.feed.device.type == "cpu"
+        marks: Marks = "unless_fusing" if on_cpu and not spec.work.train else "never"
+        return Observation(spec.name, module, model.program, hidden, None, marks, model.method)
 
     @contextlib.contextmanager
     def _under(self, recorder: core.LayerRecorder, outline: Outline) -> Iterator[None]:
@@ -111,6 +110,8 @@ class Layers(Observer):
             # Left in place, it would keep the model alive until the next garbage collection.
             self.calls.before_each_call = self._note_new_inputs
             stack.callback(setattr, self.calls, "before_each_call", None)
+            if device.type == "meta":
+                stack.enter_context(meta_device.without_looking_at_masks())
             if self.spec.only_counts:
                 stack.enter_context(torch_private.running_eagerly())
                 observation.listen(recorder, inputs, before_write=_protector(self.calls))
@@ -118,13 +119,13 @@ class Layers(Observer):
                 observation.listen(recorder, inputs, stack.enter_context(gauge_for(device)))
             stack.enter_context(self._under(recorder, observation.outline))
             try:
-                self.calls.record(protocol.Record(1, 1, None))
+                self.calls.record_in_this_mode(protocol.Record(1, 1, None))
             except (RuntimeError, NotImplementedError) as error:
                 if device.type != "meta":
                     raise
                 cause = f"{self.spec.name} cannot run on the meta device, where tensors have no "
                 cause += f"values: {diagnosis.gist(error)}."
-                advice = "Check the inputs, or count it on a real device."
+                advice = "Check the inputs, or count it on a real device, with --device cpu."
                 raise UsageError(cause, advice) from error
         return observation.no_paths is None
 
@@ -145,7 +146,7 @@ class Layers(Observer):
         recorders = self._recorders
         match request:
             case protocol.CountCall():
-                return self._count_call()
+                return self.calls.in_the_mode_it_needs(self._count_call)
             case protocol.OpenObserved():
                 return self._context.add(self._observed(request.operators))
             case protocol.ForgetTimes():

@@ -56,7 +56,7 @@ class Tracer(Observer):
         elif isinstance(spec.source, Config) and not spec.work.inputs.given:
             self._loader = spec.source.test_batches(self._batch_size or 1, spec.work.seed)
         if self._loader is not None:
-            spec = spec.changed(inputs=Inputs(given=True))
+            spec = spec.changed(inputs=Inputs(given=True), seq_len=None)
         if self._loader is not None or self._is_config:
             spec = spec.changed(batch_size=None)  # the batches are made here
         if self._is_config and spec.runtime_options.device is None and torch.cuda.is_available():
@@ -133,7 +133,12 @@ class Tracer(Observer):
         module = self.calls.model.module
         holds_compiled = module and torch_private.holds_compiled_code(module)
         compiled = self.spec.runtime_options.compile or holds_compiled
-        outline = Outline(None if compiled else module, self.calls.model.program, marks="always")
+        outline = Outline(
+            None if compiled else module,
+            self.calls.model.program,
+            marks="always",
+            method=self.calls.model.method,
+        )
         recorder = make_recorder(outline, operators=False, device=torch.device("cpu"))
         root = outline.types[0] or self.spec.name
         recorder.range_names = [_plain(path or root) for path in outline.paths]
@@ -178,13 +183,13 @@ class Tracer(Observer):
         if self._is_config and self.spec.source.weights is None:
             message = f"{self.spec.name} ran with random weights."
             tables.notices.append(Notice("no_checkpoint", message, "Name a checkpoint after it."))
-        tables.notices += self.calls.notices
+        tables.notices += self.calls.all_notices
         return tables
 
     def answer(self, request: Request[Any]) -> object:
         match request:
             case RunTrace():
-                return self._trace()
+                return self.calls.in_the_mode_it_needs(self._trace)
             case Finish():
                 settings: Settings = {"called_from": "Python", "inputs": self._last_batch}
                 return Findings(settings=settings | {"batch_size": None})

@@ -3,15 +3,17 @@
 import contextlib
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import torch
 
 from torchbench_native._native import core, sample_buffer
 from torchbench_native.errors import UsageError
 from torchbench_native.host import devices, feeding, meters, opening
+from torchbench_native.host.autograd_mode import AutogradMode
 from torchbench_native.host.backward import with_backward
 from torchbench_native.host.caching import CacheDetector
 from torchbench_native.host.instance import Context, Instance
@@ -22,10 +24,11 @@ from torchbench_native.protocol import Findings, GetOutput, Opened, Record, Requ
 from torchbench_native.results.contents import Metrics, Settings
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
-from torchbench_native.text import counted
+from torchbench_native.text import counted, storable
 
 _THOROUGH_BLOCKS = _CALLS_TO_OPTIMISE = 3
 _STORED = [each.name for each in options_in(*MODEL_GROUPS) if each.stored]
+Outcome = TypeVar("Outcome")
 
 
 class Forward(Instance):
@@ -43,7 +46,7 @@ class Forward(Instance):
 
         Without `feeds`, whoever makes this hands the arguments over.
         """
-        self.spec, self._context, self._cold = spec, context, cold
+        self.spec, self._context, self._cold, self._feeds = spec, context, cold, feeds
         self._loaded = loaded or opening.load(spec, context)
         self.notices: list[Notice] = []
         self.before_each_call: Callable[[], None] | None = None  # once its inputs are renewed
@@ -52,16 +55,14 @@ class Forward(Instance):
         self._turn = self._blocks = self._graphs_compiled_later = 0
         self._metrics: Metrics = {}
         self._output: dict[str, torch.Tensor] = {}
-        self._caching = CacheDetector()
+        self._caching, self._autograd = CacheDetector(), AutogradMode(spec.work.train)
         with torch.inference_mode(False):
             self._open_model()
             self._choose_inputs_and_device()
             self._watch_state()
             self._make_call()
             first = self.feed.turns[0]
-            fed = self._feed(first) if feeds else first
-            pairs = zip(trees.tensors(fed), trees.tensors(first), strict=True)
-            self._inputs = state.TensorWatch(pairs)
+            self._watch_inputs(self._feed(first) if feeds else first)
 
     def _open_model(self) -> None:
         spec, options, began = self.spec, self.spec.runtime_options, time.monotonic_ns()
@@ -79,14 +80,17 @@ class Forward(Instance):
             self._context.undo.callback(os.environ.pop, name, None)
 
     def _choose_inputs_and_device(self) -> None:
-        spec = self.spec
+        spec, known = self.spec, set(sys.modules)
         self.feed = feed = feeding.choose_feed(spec, self.model)
+        self._loaded.imported += [name for name in list(sys.modules) if name not in known]
+        if feed.preprocess_ns is not None:
+            self._metrics["preprocess_ns"] = feed.preprocess_ns
         self.notices += feed.notices
         first = feed.turns[0]
         values = [*first.args, *first.kwargs.values()]
         self._renews_inputs = len(feed.turns) > 1 or any(map(trees.has_mutable_parts, values))
         self._threads = spec.process.threads or torch.get_num_threads()
-        holding = [tensor.device for tensor in self.model.tensors]
+        holding = [each.device for each in self.model.tensors if not each.is_meta]
         if not (spec.runtime_options.device or holding or trees.tensors(first)):
             holding = devices.in_use()  # a closure shows no tensors, and may well run there
             feed.device = holding[0] if holding else feed.device
@@ -142,6 +146,10 @@ class Forward(Instance):
         leading = next((each.shape for each in trees.tensors(first) if not each.is_nested), ())
         batch = leading[0] if len(leading) > 1 and len(self.feed.turns) == 1 else None
         stored = {name: spec.option_values[name] for name in _STORED}
+        rare = {"seq_len": spec.work.seq_len, "method": spec.runtime_options.method}
+        rare |= {"data": spec.work.data and storable(spec.work.data)}
+        rare |= {"autograd": self._autograd.relaxed_to}
+        stored |= {name: value for name, value in rare.items() if value is not None}
         return {
             "runtime": spec.runtime.name,
             "called_from": "C++" if self._native else "Python",
@@ -154,6 +162,10 @@ class Forward(Instance):
             "batch_size": spec.work.batch_size or batch,
             **spec.source.settings(),
         }
+
+    @property
+    def all_notices(self) -> list[Notice]:
+        return self.notices + self._autograd.notices(self.spec.name)
 
     def opened(self) -> Opened:
         turns, loaded = self.feed.turns, self._loaded
@@ -191,17 +203,44 @@ class Forward(Instance):
         if is_parameter(weight):
             self._parameters.add(weight)
 
-    def call_once(self, arguments: Arguments) -> Any:
-        """Off the clock, from the state that the model was opened in."""
+    def _start_afresh(self, arguments: Arguments) -> None:
         self._bindings.restore()
         self._buffers.changed(thorough=True)
         self._buffers.restore()
         self._feed(arguments)
-        torch.manual_seed(self.spec.work.seed)
-        self.call.keep_next_output()
-        with self.conditions():
-            self.call.run(1)
-        return self.call.take_output()
+
+    def in_the_mode_it_needs(self, first_call: Callable[[], Outcome]) -> Outcome:
+        """Tries again, for as long as a more lenient autograd mode may help."""
+        while True:
+            try:
+                return first_call()
+            except RuntimeError as error:
+                if self._blocks or not self._autograd.relax(error):
+                    raise
+            with torch.inference_mode(False):
+                if self.model.module is not None:
+                    state.forget_inference_mode(self.model.module)
+                if self._feeds:
+                    self._turn = 0
+                    self._start_afresh(self.feed.turns[0])
+                    self._watch_inputs(self._given)
+
+    def _watch_inputs(self, fed: Arguments) -> None:
+        pairs = zip(trees.tensors(fed), trees.tensors(self.feed.turns[0]), strict=True)
+        self._inputs = state.TensorWatch(pairs)
+
+    def call_once(self, arguments: Arguments) -> Any:
+        """Off the clock, from the state that the model was opened in."""
+
+        def call() -> Any:
+            self._start_afresh(arguments)
+            torch.manual_seed(self.spec.work.seed)
+            self.call.keep_next_output()
+            with self.conditions():
+                self.call.run(1)
+            return self.call.take_output()
+
+        return self.in_the_mode_it_needs(call)
 
     def _mismatch(self, error: Exception) -> UsageError:
         cause = f"{self.spec.name} takes {self.model.signature}, and was given {self._given}"
@@ -218,10 +257,10 @@ class Forward(Instance):
         if self._restores_state:
             self._bindings.restore()
             self._buffers.restore()
-        if self._renews_inputs:
+        if self._renews_inputs or self._autograd.relaxed_to:  # whose gradients would pile up
             self._feed(self.feed.turns[self._turn % len(self.feed.turns)])
             self._turn += 1
-        if self.spec.work.train and self.model.module is not None:
+        if (self.spec.work.train or self._autograd.relaxed_to) and self.model.module is not None:
             self.model.module.zero_grad()
         if self._device is not None:
             if self._peaks_by_call:
@@ -239,8 +278,7 @@ class Forward(Instance):
         if module is not None and getattr(module, "training", spec.work.train) != spec.work.train:
             state.set_mode(module, spec.work.train)
         with (
-            torch.inference_mode(not spec.work.train),
-            torch.set_grad_enabled(spec.work.train),
+            self._autograd.entered(),
             torch_private.graph_optimizer(spec.runtime_options.optimize),
         ):
             try:
@@ -248,16 +286,14 @@ class Forward(Instance):
             except (RuntimeError, ValueError, AssertionError) as error:
                 if self.model.rejection and re.search(self.model.rejection, str(error)):
                     raise self._mismatch(error) from None
-                if not spec.work.train and "does not require grad" in str(error):
-                    raise UsageError(
-                        f"{spec.name} runs a backward pass, which inference mode does not allow.",
-                        "Add --train (in Python, train=True).",
-                    ) from error
                 raise
 
     def record(self, request: Record) -> Usage:
+        return self.in_the_mode_it_needs(lambda: self.record_in_this_mode(request))
+
+    def record_in_this_mode(self, request: Record) -> Usage:
         spec, device, buffer = self.spec, self._device, self._context.buffer
-        renews = self._renews_inputs or self._restores_state
+        renews = self._renews_inputs or self._restores_state or self._autograd.relaxed_to
         prepares = renews or spec.work.train or spec.work.flush_l2
         before, batch = (self._before_call, 1) if prepares else (None, request.batch)
         if self._blocks == 0:
@@ -357,7 +393,7 @@ class Forward(Instance):
     def finish(self, first: bool) -> Findings:
         name = self.spec.name
         self._look_for_writes(thorough=True)
-        notices = list(self.notices)
+        notices = self.all_notices
         if first:
             output, inputs = [*self._output.values()], trees.tensors(self.feed.turns[0])
             notices += outputs.value_notices(name, output, inputs, self.model.tensors)

@@ -42,8 +42,8 @@ class ColdSampler(Sampler):
     def files(self) -> list[str]:
         """Those that the weights are read from."""
         source = self.spec.source
-        named = [source.weights.path] if source.weights else []
-        found = weight_files.find(self.spec, self._worker) if source.code else []
+        named = [each.path for each in source.weights.parts] if source.weights else []
+        found = weight_files.find(self.spec, self._worker) if source.reads_own_files else []
         return named + [path for path in found if path not in map(os.path.realpath, named)]
 
     def take(self, count: int, warmup: bool = False, budget_ns: float | None = None) -> list[float]:

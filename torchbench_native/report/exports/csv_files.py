@@ -11,11 +11,11 @@ _LAYERED = ("count", "profile", "trace")
 
 
 def _text(cell: sheets.Cell) -> sheets.Cell:
-    """A spreadsheet would run text that starts like a formula, even after a `;` that splits it."""
+    """A spreadsheet would run text that starts like a formula."""
     if not isinstance(cell, str):
         return cell
-    parts = inert(cell).split(";")
-    return ";".join(f"'{p}" if p.lstrip(' "').startswith(tuple("=+-@")) else p for p in parts)
+    text = inert(cell)
+    return f"'{text}" if text.lstrip(' "').startswith(tuple("=+-@")) else text
 
 
 def _render(table: sheets.Sheet) -> str:

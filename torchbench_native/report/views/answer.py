@@ -40,8 +40,10 @@ def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[
         interval = comparison.other_interval
         bounds = "{:.3f} to {:.3f}".format(*interval) if interval else "no interval"
         details.insert(0, f"{other} {comparison.other_ratio:.3f}x the time ({bounds})")
-    if comparison.by_reference:
-        details.append("corrected for the machine's speed, as the reference workload showed it")
+    if ratio := comparison.reference_ratio:
+        details.append(
+            f"corrected for the machine: the reference workload took {ratio:.2f}x the time"
+        )
     if comparison.gate:
         details.append(f"--fail-if-slower: {comparison.gate}")
     if (difference := comparison.output_difference) and "max_abs" in difference:
@@ -68,6 +70,7 @@ def _measurement(benchmark: Benchmark) -> Statement:
     counts, series = benchmark.counts, benchmark.headline
     if benchmark.kind == "count" and counts is not None:
         macs = f"{'at least ' if counts.uncounted else ''}{scaled(counts.macs, 'MACs')}"
+        macs = "unknown MACs" if counts.uncounted and not counts.macs else macs
         return Statement(benchmark.name, macs, f"{counts}, in one call", details)
     if series is None:
         return Statement(benchmark.name, "no samples", "", details)

@@ -80,6 +80,8 @@ def _totals(counts: Counts) -> Table:
             ["parameters", f"{counts.parameters:,}", held],
             ["buffers", f"{counts.buffers:,}", size(counts.buffer_bytes or 0)],
         ]
+    if counts.uncounted and not counts.macs:
+        return Table([], [*rows, ["MACs", "not known", "none of its work could be counted"]], [1])
     least = "at least " if counts.uncounted else ""
     rows += [
         ["MACs", f"{least}{counts.macs:,}", "multiply-adds of convolutions and products"],

@@ -7,7 +7,7 @@ from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.report.views.statistics import bounds
 from torchbench_native.results import combined
 from torchbench_native.results.model import Benchmark, Result
-from torchbench_native.text import size, time_writer
+from torchbench_native.text import Writer, duration, size, time_writer
 
 _WITH_LAYERS = {"count": layers.count, "profile": layers.profile, "trace": layers.trace}
 _TIMINGS = {"load": timings.load, "cold": timings.cold_start}  # any other kind is shown as calls
@@ -19,6 +19,7 @@ def _heading(benchmark: Benchmark) -> str:
     parts = [model.get("format"), "size_bytes" in model and size(model["size_bytes"])]
     if model.get("format") != "python":
         parts.append(settings.get("loader") or settings.get("runtime"))
+    parts += [model.get("random_weights") and "random weights", settings.get("method")]
     parts += [settings.get("device_name"), settings.get("dtype")]
     parts += [settings.get("mode") == "train" and "train", settings.get("compile") and "compiled"]
     return f"{benchmark.name} ({', '.join(dict.fromkeys(str(part) for part in parts if part))})"
@@ -30,6 +31,19 @@ def _body(benchmark: Benchmark) -> list[Block]:
     if not benchmark.series or not benchmark.series[0].samples:
         return [Paragraph("no samples", detail=True)]
     return _TIMINGS.get(benchmark.kind, timings.calls)(benchmark)
+
+
+def _on_data(benchmarks: list[Benchmark], labels: dict[str, str], write: Writer) -> list[Block]:
+    """What --data adds to one verdict: each model's preprocessing, and its median by shape."""
+    fed = [each for each in benchmarks if "preprocess_ns" in each.metrics]
+    rows = {"preprocessing, not timed with it": [duration(e.metrics["preprocess_ns"]) for e in fed]}
+    for column, benchmark in enumerate(fed):
+        for shape in benchmark.metrics.get("shapes", ()):
+            row = rows.setdefault(shape["inputs"].partition(", ")[0], ["-"] * len(fed))
+            row[column] = write(shape["p50_ns"]) if shape["p50_ns"] else "-"
+    header = ["median", *(labels[each.name] for each in fed)]
+    table = Table(header, [[name, *row] for name, row in rows.items()], range(1, len(header)))
+    return [table] if fed else []
 
 
 def _comparisons(result: Result) -> list[Block]:
@@ -57,6 +71,7 @@ def _comparisons(result: Result) -> list[Block]:
         blocks += [Paragraph(each, detail=True) for each in details]
         if comparison.layers:
             blocks.append(change_table(comparison.layers))
+    blocks += _on_data(result.benchmarks, labels, write)
     narrowed = (each for each in result.benchmarks if "view" in each.metrics)
     return blocks + [Section(layers.profile(each), _heading(each)) for each in narrowed]
 

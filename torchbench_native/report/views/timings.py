@@ -122,6 +122,8 @@ def _costs_of_calls(benchmark: Benchmark, write: Writer) -> Rows:
         switches = metrics["voluntary_switches_per_call"] + metrics["involuntary_switches_per_call"]
         use = f"{metrics['cores_busy']:.1f} cores; {figure(switches, 2)} context switches a call"
         rows.append(["CPU time", write(metrics["cpu_ns_per_call"]), use])
+    if took := metrics.get("preprocess_ns"):
+        rows.append(["preprocessing", duration(took), "for a batch; not part of a call"])
     for event in ("instructions", "cycles"):
         if count := metrics.get(f"{event}_per_call"):
             rows.append([event, f"{count:,.0f}", "a call"])
@@ -131,10 +133,15 @@ def _costs_of_calls(benchmark: Benchmark, write: Writer) -> Rows:
 
 
 def _shapes(benchmark: Benchmark, write: Writer) -> Table:
-    rows = []
+    rows, is_data = [], "data" in benchmark.settings  # where the other arguments only repeat it
     for each in benchmark.metrics["shapes"]:
         times = each["first_ns"], each["p50_ns"]
-        rows.append([each["inputs"], *("-" if ns is None else write(ns) for ns in times)])
+        rows.append(
+            [
+                each["inputs"].partition(", ")[0] if is_data else each["inputs"],
+                *("-" if ns is None else write(ns) for ns in times),
+            ]
+        )
     return Table(["shape", "first call", "median"], rows, [1, 2])
 
 

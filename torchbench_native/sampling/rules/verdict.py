@@ -6,7 +6,7 @@ from dataclasses import replace
 from torchbench_native.options import COMPARE_SECONDS, StoppingOptions
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History, Replicate
-from torchbench_native.sampling.pairings import in_words, pairings
+from torchbench_native.sampling.pairings import in_words, on_data, pairings
 from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
 from torchbench_native.sampling.turns import turn_length
 from torchbench_native.stats.intervals import ALPHA
@@ -28,6 +28,8 @@ _OBVIOUS = math.log(1.1)  # a difference that no luck with one instance explains
 _SHORTEST_SHARE = 0.1
 # Of each model, in the first replicate, so that a time that drops after a while can show.
 _CALLS_AT_FIRST, _LONGEST_FIRST_SHARE = 36, 0.45
+# Of a quick model there, so that a slow call that comes every few hundred can show.
+_QUICK_CALLS_AT_FIRST, _LONGEST_QUICK_SHARE = 2000, 0.2
 _STATUS_SECONDS = 0.5
 
 
@@ -48,7 +50,7 @@ class Verdict(StoppingRule):
 
     def take_turn(self, sampler: Sampler, history: History) -> list[float]:
         calls_model = history.executor.specs[0].workload.calls_model
-        return sampler.take(turn_length(sampler) if calls_model else 1)
+        return sampler.take(turn_length(sampler) if calls_model and not on_data(history) else 1)
 
     def _plan_replicate(self, history: History) -> None:
         """Replicates are as many as can be afforded, and the last ends at the next look."""
@@ -83,9 +85,12 @@ class Verdict(StoppingRule):
     def _needs_more_calls(self, history: History) -> bool:
         if history.replicates[1:] or self._options.processes or self._options.warmup is not None:
             return False
-        in_time = history.elapsed() < _LONGEST_FIRST_SHARE * self._budget
-        turns = history.current.samples.values()
-        return in_time and any(sum(map(len, own)) < _CALLS_AT_FIRST for own in turns)
+        replicate, share = history.current, history.elapsed() / self._budget
+        sides = replicate.samples.items()
+        calls = min(sampler.batch * sum(map(len, turns)) for sampler, turns in sides)
+        if calls < _QUICK_CALLS_AT_FIRST and share < _LONGEST_QUICK_SHARE:
+            return history.executor.new_instances or calls < _CALLS_AT_FIRST
+        return calls < _CALLS_AT_FIRST and share < _LONGEST_FIRST_SHARE
 
     def _judged(
         self, history: History, replicates: list[Replicate] | None = None
@@ -150,6 +155,9 @@ class Verdict(StoppingRule):
             return self._look(history) and next_end <= self._looks[-1]
         if done < self._next_early_look or elapsed < _SHORTEST_SHARE * self._budget:
             return True
+        rounds = [each.rounds for each in history.replicates]
+        if 2 * rounds[0] > sum(rounds) and not self._is_obvious(history):
+            return True  # the long first replicate would decide alone
         self._next_early_look = done * _GROWTH_BETWEEN_EARLY_LOOKS
         return not self._is_beyond_doubt(history)
 

@@ -1,5 +1,6 @@
 """How far two models' outputs differ. A faster model that is wrong is no win."""
 
+import math
 from typing import Any
 
 from torchbench_native.protocol import Outputs
@@ -45,6 +46,10 @@ def difference(baseline: Outputs, candidate: Outputs, same_inputs: bool) -> Outp
                 scale = gap if whole else float(np.abs(ours[part]).max()) or gap
                 largest, relative = max(largest, gap), max(relative, gap / scale)
     return {"max_abs": largest, "max_rel": relative}
+
+
+def worse(*found: OutputDifference | None) -> OutputDifference | None:
+    return max(filter(None, found), key=lambda each: each.get("max_rel", math.inf), default=None)
 
 
 def notices(found: OutputDifference | None, baseline: str, candidate: str) -> list[Notice]:

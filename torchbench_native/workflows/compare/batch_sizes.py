@@ -1,4 +1,4 @@
-"""`compare --batch-size 1,8`: one comparison after another, in one result."""
+"""`compare --batch-size 1,8` and `--seq-len 32,128`: several comparisons, in one result."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -21,18 +21,19 @@ def _joined(results: Sequence[Result]) -> Result:
 
 
 def compare_each(
-    groups: Mapping[int | None, Sequence[ModelSpec]],
+    groups: Mapping[tuple[int | None, int | None], Sequence[ModelSpec]],
     options: StoppingOptions,
     pool: WorkerPool,
     isolate: bool,
     layers: bool,
 ) -> Result:
-    """The groups have the candidates at each size. They share the chance of an error."""
+    """The groups have the candidates at each size and length. They share the chance of an error."""
     options, results = dataclasses.replace(options, family=len(groups)), []
-    for size, specs in groups.items():
+    for (size, length), specs in groups.items():
         if len(groups) > 1:
             named = zip(specs, distinct([spec.name for spec in specs]), strict=True)
-            specs = [spec.changed(name=f"{name}, batch {size}") for spec, name in named]
+            label = (f", batch {size}" if size else "") + (f", length {length}" if length else "")
+            specs = [spec.changed(name=name + label) for spec, name in named]
         try:
             results.append(interleaved.compare(specs, options, pool, isolate, layers))
         except (BenchmarkError, KeyboardInterrupt) as error:

@@ -16,7 +16,7 @@ from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.loop import sample
-from torchbench_native.sampling.pairings import Pairing, pairings
+from torchbench_native.sampling.pairings import Pairing, on_data, pairings
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.verdict import Verdict
@@ -40,6 +40,7 @@ from torchbench_native.workflows.notices import heavy_tail, lazy_load
 _WARMUP_SHARE = 0.25
 _LOAD_WARMUP = 2
 _MOST_STRETCH = 4
+_ROUGH_RADIUS = 0.05
 _USUAL_REPLICATES = range(6, 11)  # for a fixed count
 
 
@@ -61,12 +62,13 @@ class Interleaving:
         self.notices: list[tuple[Notice, Sequence[str]]] = []
 
     def _rule(self) -> StoppingRule:
-        options, cycle = self._options, self._specs[0].work.inputs.turns
+        options, cycle = self._options, self._specs[0].turns
         if options.iterations is None:
             return self._verdict
         usual = max(_USUAL_REPLICATES[0], min(_USUAL_REPLICATES[-1], options.iterations // 2))
         parts = options.processes or usual
-        return FixedCount(shares(options.iterations, parts, cycle), longest_turn=cycle)
+        longest = 1 if on_data(self.history) else cycle
+        return FixedCount(shares(options.iterations, parts, cycle), longest_turn=longest)
 
     def alpha(self, verdicts: int) -> float:
         """The chance of an error that each of so many intervals is allowed."""
@@ -77,12 +79,15 @@ class Interleaving:
             return
         first = replicate.samplers[0]
         for turn, shape in enumerate(first.opened.shapes or [None]):
+            shape = None if on_data(self.history) else shape
             expected = first.ask(protocol.GetOutput(turn))
             for model, sampler in enumerate(replicate.samplers[1:], start=1):
                 alike = sampler.opened.fingerprint == first.opened.fingerprint
                 if alike and sampler.cycle == first.cycle:
                     output = sampler.ask(protocol.GetOutput(turn))
-                    self._differences[model, shape] = agreement.difference(expected, output, True)
+                    found = agreement.difference(expected, output, True)
+                    earlier = self._differences.get((model, shape))
+                    self._differences[model, shape] = agreement.worse(earlier, found)
                 elif turn == 0:
                     found = agreement.difference(expected, sampler.ask(protocol.GetOutput()), False)
                     self._differences[model, None] = self._differences[model, shape] = found
@@ -127,7 +132,7 @@ class Interleaving:
         comparison.output_difference = self._differences.get((model, pairing.shape))
         settings = baseline.settings, candidate.settings
         comparison.differing_conditions = verdicts.differing_conditions(*settings)
-        if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
+        if verdicts.is_open(comparison):
             comparison.advice = self._what_would_settle(judged.total if judged.other else ratio)
         differs = comparison.verdict in ("faster", "slower")
         slight = differs and abs(ratio.log) < math.log1p(INSTANCE_MARGIN)
@@ -164,12 +169,13 @@ class Interleaving:
 
     def _what_would_settle(self, ratio: Ratio) -> str:
         options, gate = self._options, self._options.fail_if_slower
-        undecided = ratio.verdict(options.margin) == "inconclusive"
-        edge = options.margin if undecided or gate is None else gate
+        edge = options.margin if gate is None else gate
         effort = max(2, ratio.effort_to_settle(edge) if ratio.interval else 4)
         wider = f"--margin {math.ceil(100 * math.expm1(abs(ratio.log) + min(ratio.radius, 1)))}%"
-        near = undecided and ratio.radius < 0.2
+        near = gate is None and ratio.radius < 0.2
         accept = f", or accept a coarser answer with {wider}" if near else ""
+        if effort > 100 and ratio.radius > _ROUGH_RADIUS:
+            effort = 16  # so rough an estimate may lie near the edge by chance
         if effort > 100:
             return f"It is too near {edge * 100:g}% to settle here. Use a quieter machine{accept}."
         if options.processes and options.processes < FEWEST_REPLICATES:

@@ -1,6 +1,8 @@
 """Makes Comparisons, paired or not, and applies the gate to them."""
 
+import math
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from torchbench_native.options import StoppingOptions
@@ -39,11 +41,18 @@ def apply_gate(comparison: Comparison, slowdown: float | None) -> None:
     comparison.gate = None if slowdown is None else comparison.gate_at(slowdown)
 
 
+def is_open(comparison: Comparison) -> bool:
+    """With a gate, that is the question."""
+    return (
+        comparison.gate == "undecided" if comparison.gate else comparison.verdict == "inconclusive"
+    )
+
+
 def gate_notices(comparisons: Sequence[Comparison]) -> list[Notice]:
     if not (names := [each.candidate for each in comparisons if each.gate == "undecided"]):
         return []
     message = f"--fail-if-slower is not settled for {listed([*dict.fromkeys(names)])}."
-    return [Notice("gate_undecided", message, "Only with --strict does that fail the command.")]
+    return [Notice("gate_undecided", message, "With --strict, that is status 4.")]
 
 
 def _unpaired_notice(by_reference: bool) -> Notice:
@@ -90,7 +99,9 @@ def compare_apart(
     judged = Judgement(ratio, total, options.margin)
     comparison = make_comparison(pair, pair[0].series[0].phase, judged, options)
     comparison.paired, comparison.by_reference = False, not isinstance(sides, str)
+    if not isinstance(sides, str):
+        comparison.reference_ratio = math.exp(fmean(sides[1].reference) - fmean(sides[0].reference))
     comparison.differing_conditions = differing_conditions(*conditions)
-    if comparison.verdict == "inconclusive" or comparison.gate == "undecided":
+    if is_open(comparison):
         comparison.advice = _MEASURE_BOTH
     return comparison, notices

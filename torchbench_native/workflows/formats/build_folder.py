@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -14,7 +15,7 @@ from torchbench_native.results.files import as_json, write_atomically
 from torchbench_native.text import storable
 from torchbench_native.workflows.inspection import sha256
 
-_INDEX = "torchbench-formats.json"
+_INDEX, _ARRIVING = "torchbench-formats.json", ".torchbench-arriving"
 
 
 class _Entry(msgspec.Struct):
@@ -28,9 +29,9 @@ class _Entry(msgspec.Struct):
 class BuildFolder(contextlib.ExitStack):
     """Locked while it is open. Only one that `lasts` keeps the record."""
 
-    def __init__(self, folder: str | os.PathLike[str], lasts: bool = True) -> None:
+    def __init__(self, folder: str | os.PathLike[str], scratch: str, lasts: bool = True) -> None:
         super().__init__()
-        self._lasts = lasts
+        self._scratch, self._lasts = scratch, lasts
         self._shown, self.folder = storable(folder), Path(os.path.expanduser(folder)).absolute()
         self._entries: dict[str, _Entry] = {}
         try:
@@ -44,6 +45,7 @@ class BuildFolder(contextlib.ExitStack):
             self.close()
             cause = f"Another command is using {self._shown}."
             raise UsageError(cause, "Wait for it, or name another folder.")
+        self.callback(self.discard, _ARRIVING)
         with contextlib.suppress(FileNotFoundError, ValueError, msgspec.DecodeError):
             index = (self.folder / _INDEX).read_bytes()
             self._entries = msgspec.json.decode(index, type=dict[str, _Entry])
@@ -70,10 +72,11 @@ class BuildFolder(contextlib.ExitStack):
         if entry and entry.key == key and path.is_file():
             return path, entry.build_ns, True
         path.unlink(missing_ok=True)  # it would pass for this model's if the build failed
-        with tempfile.TemporaryDirectory(prefix=".building-", dir=self.folder) as scratch:
+        with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
             took = build(unfinished := os.path.join(scratch, name))
             if self._lasts:
                 self._entries[name] = _Entry(key, sha256(unfinished), took)
                 write_atomically(self.folder / _INDEX, as_json(self._entries).encode())
-            os.replace(unfinished, path)
+            # From another disk it is copied, which must not leave half a file under its name.
+            os.replace(shutil.move(unfinished, self.folder / _ARRIVING), path)
         return path, took, False

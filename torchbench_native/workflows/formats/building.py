@@ -62,6 +62,7 @@ class Builder:
         self._options, self._server, self._folder, self._tell = options, server, folder, tell
         self._scratch, self._any_threads = scratch, any_threads
         self._forms, self._own_form = all_forms(), str(original.source.format.form)
+        self.checked: list[Candidate] = []
         self._made: dict[tuple[str, Family], Candidate] = {}
         sizes = range(len(options.also) + 1)
         self._families = [f for size in sizes for f in itertools.combinations(options.also, size)]
@@ -77,7 +78,8 @@ class Builder:
             self._examined = model.ask(protocol.Examine(packages))
             self._expected = model.ask(protocol.GetAnswers()).outputs
             self._store_inputs(model, ())
-        self._original = original.changed(inputs=self._inputs((), flat=False), batch_size=None)
+        in_the_inputs = dict.fromkeys(("batch_size", "seq_len", "data"))
+        self._original = original.changed(inputs=self._inputs((), flat=False), **in_the_inputs)
         self._identity = hashlib.sha256(repr(getattr(original.source, "arguments", {})).encode())
         if self._own_form != "eager":
             self._identity.update(inspection.inspect(original)["sha256"].encode())
@@ -186,15 +188,15 @@ class Builder:
         at_hand = (None, *self._examined.installed)
         wanted = self._options.only or [f.name for f in self._forms.values() if f.needs in at_hand]
         forms = dict.fromkeys([self._own_form, *(form for form in wanted if form != "eager")])
-        found = []
         for family, form in itertools.product(self._families, forms):
-            found.append(candidate := self._make(form, family))
+            candidate = self._make(form, family)
             try:
                 if candidate.error is None:
                     self._check(candidate, family)
             except BenchmarkError as error:
                 candidate.error = error.cause
-        return found
+            self.checked.append(candidate)
+        return self.checked
 
     def discard_unsound(self, candidates: Sequence[Candidate]) -> None:
         """A file stays only if it passed, or a form that was made from it did."""

@@ -5,8 +5,7 @@ import copy
 import dataclasses
 import os
 import sys
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torchbench_native.errors import BenchmarkError, ModelError, UsageError
@@ -29,12 +28,14 @@ from torchbench_native.stats.paired import typical_ratio
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import counted, listed, storable
 from torchbench_native.workflows import cold_start, inspection, run
-from torchbench_native.workflows.benchmarks import once_each
+from torchbench_native.workflows.benchmarks import machine, once_each
 from torchbench_native.workflows.compare.interleaved import Interleaving
 from torchbench_native.workflows.formats import ranking
 from torchbench_native.workflows.formats.build_folder import BuildFolder
 from torchbench_native.workflows.formats.building import Builder, Candidate
 from torchbench_native.workflows.formats.forms import EXTRAS, all_forms, chosen, with_their_sources
+
+_NOT_RANKED = "Its outputs are right. The command was interrupted before it was ranked."
 
 
 def _in_files(spec: ModelSpec, folder: str) -> ModelSpec:
@@ -150,12 +151,36 @@ def _check(spec: ModelSpec, options: StoppingOptions, tolerance: float | None) -
         cause = f"{spec.name} cannot be turned into anything else: its format is {kind.name}."
         advice = "Name the eager model, the export or the TorchScript file that it was made from."
         raise UsageError(cause, advice)
+    if spec.runtime_options.method and kind.form != "eager":
+        raise UsageError("`formats` takes --method only for an eager model.", "Name that one.")
     if spec.work.inputs.turns > 1:
         raise UsageError("`formats` takes one shape, not a range.", "Choose one size.")
     if options.iterations == 0:
         raise UsageError("A ranking needs samples.", "Raise --iter, or leave it out.")
     if tolerance is not None and not 0 < tolerance < 1:
         raise UsageError("The tolerance must lie between 0 and 100%.", "Try 1%.")
+
+
+def _unranked(candidate: Candidate, original: ModelSpec, why: str) -> Benchmark:
+    benchmark = Benchmark(candidate.name, {"format": "unknown"}, [], kind="form")
+    benchmark.error, benchmark.conversion = storable(why), candidate.facts
+    benchmark.settings["original"] = original.name
+    return benchmark
+
+
+@contextlib.contextmanager
+def _keeping_finished(builder: Builder, original: ModelSpec, keep: str | None) -> Iterator[None]:
+    """After an interruption, the result has the forms that were built and checked."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        benchmarks = []
+        for each in builder.checked:
+            benchmarks.append(_unranked(each, original, each.error or _NOT_RANKED))
+            if keep and each.facts.file and not each.error:
+                benchmarks[-1].model["path"] = storable(os.path.join(keep, each.facts.file))
+        stop.result = Result(benchmarks, machine()) if benchmarks else None  # type: ignore[attr-defined]
+        raise
 
 
 def compare_formats(
@@ -172,10 +197,13 @@ def compare_formats(
         ExecutorOptions(threads=count)  # refuses a bad count before anything is built
     spec = spec.changed(threads=threads[0])
     with contextlib.ExitStack() as undo:
-        scratch = undo.enter_context(tempfile.TemporaryDirectory(prefix="torchbench-formats-"))
-        folder = undo.enter_context(BuildFolder(keep or scratch, lasts=bool(keep)))
+        pool = WorkerPool(shares_imports=True)
+        # A worker deletes its folder even when this process is killed, so an idle one holds ours.
+        scratch = os.path.join(undo.enter_context(pool.bare(spec, None)).folder, "formats")
+        os.mkdir(scratch)
+        folder = undo.enter_context(BuildFolder(keep or scratch, scratch, lasts=bool(keep)))
         spec = _in_files(spec, scratch)
-        pool = undo.enter_context(WorkerPool(shares_imports=True))
+        undo.enter_context(pool)
         plain = undo.enter_context(pool.bare(spec, options.timeout))
         plain.start_torch()
         compiles = any(form.name == "export" for form in with_their_sources(only))
@@ -183,6 +211,7 @@ def compare_formats(
         with pool.fork_server([spec.changed(compile=compiles)], options.timeout) as server:
             inspection.inspect(spec)
             builder = Builder(spec, asked, len(threads) > 1, server, folder, scratch, tell)
+            undo.enter_context(_keeping_finished(builder, spec, keep))
             candidates = _with_threads(builder.candidates(), threads)
         undo.callback(builder.discard_unsound, candidates)
         sound = _sound(candidates)
@@ -195,10 +224,6 @@ def compare_formats(
         benchmark.settings["original"] = spec.name
         if benchmark.conversion and (file := benchmark.conversion.file):
             benchmark.model["path"] = storable(os.path.join(keep, file)) if keep else None
-    for each in candidates:
-        if each.error is not None:
-            failed = Benchmark(each.name, {"format": "unknown"}, [], kind="form")
-            failed.error, failed.conversion = storable(each.error), each.facts
-            result.benchmarks.append(failed)
+    result.benchmarks += [_unranked(each, spec, each.error) for each in candidates if each.error]
     result.notices = once_each(builder.notices + _notices(_sound(sound)) + cold + result.notices)
     return result

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from torchbench_native.options import MODEL_GROUPS, StoppingOptions, options_in
+from torchbench_native.sources.transformers_model import TransformersModel
 from torchbench_native.spec import ModelSpec
 from torchbench_native.syntax.inputs import File, leaves
 from torchbench_native.workflows import inspection
@@ -68,7 +69,14 @@ class Identities:
         source, process, folder = spec.source, spec.process, spec.process.folder or ""
         modules = [*filter(None, [source.code]), *process.imports]
         paths: list[str | Path] = [path for name in modules for path in self._code_of(name, folder)]
-        paths += [*process.libraries, *([source.weights.path] if source.weights else [])]
+        paths += process.libraries
+        if source.weights and "revision" not in source.facts():
+            paths += [each.path for each in source.weights.parts]
+        if isinstance(source, TransformersModel) and not source.revision:
+            paths.append(os.path.join(source.folder, "config.json"))
+        if spec.work.data:
+            examples = spec.examples()
+            paths += examples.items if examples.kind == "images" else [examples.path]
         nodes = leaves([spec.work.inputs.args, spec.work.inputs.kwargs])
         paths += [node.path for node in nodes if isinstance(node, File)]
         values = spec.option_values | vars(options) | _FIXED
@@ -80,6 +88,7 @@ class Identities:
             for each in _OPTIONS
             if each.name not in known and values.get(each.name, each.default) != each.default
         ]
+        given += source.facts().items()
         python = process.python and os.path.relpath(process.python, folder)
         return (
             tuple(values[name] for name in _EFFORT),

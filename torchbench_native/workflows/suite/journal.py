@@ -87,15 +87,23 @@ class Journal(contextlib.ExitStack):
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             path = self.folder / f"{self.suite}.{run}.{os.urandom(4).hex()}.jsonl"
-            self._stream = self.enter_context(path.open("xb"))
+            self._stream = self.enter_context(path.open("xb", buffering=0))
         except OSError as error:
-            cause = f"Progress cannot be saved in {storable(self.folder)} ({error.strerror})."
-            raise UsageError(cause, "Name another folder with --progress-dir.") from None
+            raise self._cannot_save(error) from None
         system.lock(self._stream, wait=True)
 
     def _append(self, line: bytes) -> None:
-        self._stream.write(line)
-        system.write_to_disk(self._stream)
+        """Unbuffered, or closing the file would fail once more."""
+        try:
+            while line:
+                line = line[self._stream.write(line) :]
+            system.write_to_disk(self._stream)
+        except OSError as error:
+            raise self._cannot_save(error) from None
+
+    def _cannot_save(self, error: OSError) -> UsageError:
+        cause = f"Progress cannot be saved in {storable(self.folder)} ({error.strerror})."
+        return UsageError(cause, "Make room, or name another folder with --progress-dir.")
 
     def add(self, record: FinishedGroup) -> None:
         self._append(msgspec.json.encode(record) + b"\n")

@@ -10,7 +10,7 @@ from typing import Any
 from torchbench_native.errors import UsageError
 from torchbench_native.options import MODEL_GROUPS, Option, StoppingOptions, options_in
 from torchbench_native.processes.worker import interpreter
-from torchbench_native.runtimes.recognition import model_file
+from torchbench_native.runtimes.shards import weights_file
 from torchbench_native.spec import WORKLOADS
 from torchbench_native.syntax import checks, quantities
 from torchbench_native.syntax.inputs import parse_inputs
@@ -70,7 +70,7 @@ def _calls(value: Any) -> list[tuple[str, ...]]:
 
 
 def _checkpoint(value: Any) -> str:
-    model_file(path := _text(value))
+    weights_file(path := _text(value))
     return path
 
 
@@ -95,7 +95,7 @@ def _key(option: Option) -> str:
 
 MODEL_OPTIONS = {_key(each): each for each in options_in(*MODEL_GROUPS) if not each.only_a_flag}
 EFFORT = {_key(each): each for each in options_in(StoppingOptions) if not each.only_a_flag}
-AXES = ("input", "batch_size", "threads", "dtype", "device")  # their lists multiply, in this order
+AXES = ("input", "batch_size", "seq_len", "threads", "dtype", "device")  # lists multiply, in order
 # Where a file says it otherwise than a flag does, or can be checked sooner.
 _OWN_READERS: dict[str, Reader] = {
     "arg": _table,

@@ -25,7 +25,7 @@ from torchbench_native.workflows.suite.measuring import measure_group
 from torchbench_native.workflows.suite.merging import Baseline, merge
 from torchbench_native.workflows.suite.placements import Placement, place_ranks, resources_of
 from torchbench_native.workflows.suite.progress import ProgressLines, Tell
-from torchbench_native.workflows.suite.tasks import Group, Task, grouped
+from torchbench_native.workflows.suite.tasks import Group, Task, downloaded, grouped
 
 # The whole result is rewritten as often as this share of the time allows.
 _SAVING_SHARE = 0.02
@@ -60,6 +60,7 @@ class _Run:
             replace(task, options=replace(task.options, fail_if_slower=request.gate, family=family))
             for task in self.tasks
         ]
+        self.tasks = ranks.together(lambda: downloaded(self.tasks))
         self.groups = ranks.together(lambda: grouped(self.tasks))
         if len(set(ranks.gather("".join(group.key for group in self.groups)))) > 1:
             cause = "The ranks do not all have the same suite file and models."
@@ -116,8 +117,8 @@ class _Run:
         return [group for group in self.groups if group.key not in finished]
 
     def _keep(self, record: FinishedGroup) -> None:
+        self.records[record.key] = record  # first, so that a full disk does not cost it
         self.journal.add(record)
-        self.records[record.key] = record
 
     def collect(self) -> None:
         for message in self.ranks.received():
@@ -198,10 +199,10 @@ def run_suite(request: SuiteRequest) -> Result:
         try:
             run.work("shared", shared, run.placements.shared)
             run.work("alone", alone, run.placements.alone)
+            saved.finish()
         except (BenchmarkError, KeyboardInterrupt) as error:
             with contextlib.suppress(BenchmarkError):
                 run.collect()
             error.result = run.merged() if run.records and not run.ranks.rank else None  # type: ignore[union-attr]
             raise
-        saved.finish()
         return run.judged()

@@ -1,4 +1,4 @@
-"""One model at several batch sizes and thread counts, and which of them is best."""
+"""One model at several batch sizes, lengths and thread counts, and which of them is best."""
 
 import dataclasses
 import itertools
@@ -52,17 +52,18 @@ def run_sweep(
     spec: ModelSpec,
     options: StoppingOptions,
     batch_sizes: Sequence[int | None],
+    lengths: Sequence[int | None],
     thread_counts: Sequence[int | None],
     budget_ns: float | None,
     tell: Tell,
 ) -> Result:
-    if (count := len(batch_sizes) * len(thread_counts)) > MOST_CASES:
+    if (count := len(batch_sizes) * len(lengths) * len(thread_counts)) > MOST_CASES:
         raise UsageError(f"The sweep has {count:,} cases.", f"Keep to {MOST_CASES:,}.")
     spec.require_runnable()
     tasks = []
-    for threads, size in itertools.product(thread_counts, batch_sizes):
-        case = Case(spec.name, spec.workload.kind, batch_size=size, threads=threads)
-        own = spec.changed(name=case_name(case), batch_size=size, threads=threads)
+    for length, threads, size in itertools.product(lengths, thread_counts, batch_sizes):
+        case = Case(spec.name, spec.workload.kind, batch_size=size, threads=threads, seq_len=length)
+        own = spec.changed(name=case_name(case), batch_size=size, threads=threads, seq_len=length)
         tasks.append(Task(own.name, case, own, dataclasses.replace(options, progress=None)))
     lines, finished = ProgressLines(count, count, tell), list[Result]()
     try:
@@ -78,5 +79,8 @@ def run_sweep(
         error.result = merging.merge(tasks, finished) if finished else None  # type: ignore[union-attr]
         raise
     result = merging.merge(tasks, finished)
-    rank_settings(result.benchmarks, budget_ns)
+    if count > len(lengths) or budget_ns is not None:
+        for length in lengths:  # a shorter text is another job, and no better way to do this one
+            alike = [e for e in result.benchmarks if e.case and e.case.seq_len == length]
+            rank_settings(alike, budget_ns)
     return result

@@ -2,9 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from torchbench_native.errors import BenchmarkError
 from torchbench_native.options import StoppingOptions
+from torchbench_native.processes.downloads import Downloads
 from torchbench_native.results.cases import Case
 from torchbench_native.spec import ModelSpec
 from torchbench_native.workflows.suite.identity import Identities
@@ -33,10 +35,23 @@ class Group:
 
 def case_name(case: Case) -> str:
     """It has every setting that was given, so that it still means the same when a suite grows."""
-    given = {"input": case.input, "batch": case.batch_size, "threads": case.threads}
-    given |= {"dtype": case.dtype, "device": case.device}
+    given = {"input": case.input, "batch": case.batch_size, "seq_len": case.seq_len}
+    given |= {"threads": case.threads, "dtype": case.dtype, "device": case.device}
     settings = (f"{name}={value}" for name, value in given.items() if value is not None)
     return " ".join([case.model, case.measure, *settings])
+
+
+def downloaded(tasks: Sequence[Task]) -> list[Task]:
+    """A model that cannot be had is a failure of its cases."""
+    downloads, ready, failed = Downloads(), [], dict[str, str]()
+    for task in tasks:
+        spec = failed.get(task.case.model, task.spec)
+        try:
+            spec = spec if isinstance(spec, str) else downloads.for_spec(spec)
+        except BenchmarkError as error:
+            spec = failed[task.case.model] = str(error)
+        ready.append(replace(task, spec=spec))
+    return ready
 
 
 def grouped(tasks: Sequence[Task]) -> list[Group]:

@@ -27,12 +27,13 @@ def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
         "dtype": case.dtype,
         "device": case.device,
         "batch": case.batch_size,
+        "seq len": case.seq_len,
         "threads": case.threads,
         "median": summary and summary.p50,
         "+/-": error,
         "p90": summary.p90 if summary and case.sweep and summary.supports(90) else None,
         "items/s": each.items_per_second if summary and times_plain_calls(each) else None,
-        "MACs": each.counts and each.counts.macs,
+        "MACs": each.counts and (each.counts.macs or (None if uncounted else 0)),
         "ratio": None,
         "verdict": None if place == "behind" else place,
         "host": case.host,
@@ -49,6 +50,7 @@ def _setting(case: Case) -> str:
 def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
     budget = next(case.sweep.budget_ns for _, case in cases if case.sweep)
     subject = "Most throughput" + (f" within {duration(budget, 3)}" if budget else "")
+    subject += f" at length {length}" if (length := cases[0][1].seq_len) else ""
     placed = defaultdict(list)
     for each, case in cases:
         placed[case.sweep and case.sweep.place].append((each, case))
@@ -120,7 +122,9 @@ def of_cases(result: Result, cases: Sequence[tuple[Benchmark, Case]]) -> Overvie
         if len(values) == 1 and None not in values:
             same[key] = f"on {values.pop()}" if key == "host" else values.pop()
     swept = any(case.sweep for _, case in cases)
-    statements = [_best_setting(cases) if swept else _totals(result)]
+    lengths = dict.fromkeys(case.seq_len for _, case in cases if case.sweep)
+    by_length = ([each for each in cases if each[1].seq_len == length] for length in lengths)
+    statements = [*map(_best_setting, by_length)] or [_totals(result)]
     if result.comparisons and not swept:
         statements.append(_against_baselines(result.comparisons))
     title = ", ".join(same.values() if "model" in same else ["Several models", *same.values()])

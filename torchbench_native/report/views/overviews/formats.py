@@ -52,6 +52,8 @@ def of_formats(forms: Sequence[tuple[Benchmark, Conversion]]) -> Overview:
         for each, facts in sorted(forms, key=lambda form: form[1].time_ratio or float("inf"))
     ]
     original, sound = forms[0][0], [facts for each, facts in forms if not each.error]
+    if not sound:  # it was interrupted
+        return Overview(str(original.settings.get("original")), [], rows)
     gap = max(facts.max_rel or 0 for facts in sound)
     agree = f"differ by at most {gap:.1g} of the largest value" if gap else "are identical"
     remarks = [

@@ -17,7 +17,7 @@ NUMBERS: dict[str, tuple[Callable[[Any], str], str]] = {
     **dict.fromkeys(("memory", "file"), (size, "bytes")),
     **dict.fromkeys(("items/s", "calls/s"), _RATE),
     **dict.fromkeys(("speed", "ratio"), (lambda ratio: f"{ratio:.2f}x", "")),
-    **dict.fromkeys(("batch", "threads"), (str, "")),
+    **dict.fromkeys(("batch", "seq len", "threads"), (str, "")),
     "MACs": (scaled, ""),
     "+/-": (lambda share: f"{share:.1%}", "of 1"),
 }

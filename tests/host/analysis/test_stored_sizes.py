@@ -1,0 +1,84 @@
+"""Weights that are not plain tensors have their true count and bytes, once."""
+
+import pytest
+import torch
+from torch import nn
+from torch.ao.quantization import quantize_dynamic
+
+import torchbench_native as tb
+
+
+def sizes(model, x, **settings):
+    counts = tb.count(model, x, **settings).counts
+    assert not counts.uncounted
+    return counts.parameters, counts.parameter_bytes
+
+
+def tied():
+    model = nn.Sequential(nn.Embedding(50, 4), nn.Linear(4, 50, bias=False))
+    model[1].weight = model[0].weight
+    return model, torch.ones(1, 3, dtype=torch.long)
+
+
+@pytest.mark.parametrize(
+    "config", ["Int8WeightOnlyConfig", "Int8DynamicActivationInt8WeightConfig"]
+)
+def test_torchao(config):
+    from torchao import quantization
+
+    model, x = nn.Sequential(nn.Linear(64, 32, bias=False)), torch.randn(32, 64)
+    quantization.quantize_(model, getattr(quantization, config)())
+    count, size = sizes(model, x)
+    assert count == 2048 and 2048 < size <= 2048 + 32 * 12  # a scale and a zero for each row
+    assert tb.count(model, x).counts.macs == 32 * 2048
+    assert tb.benchmark(model, x, 2).summary.n == 2 and tb.profile(model, x, 2).layers()
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(torch.qint8, 1), (torch.float16, 2)])
+def test_packed(dtype, size):
+    model = quantize_dynamic(nn.Sequential(nn.Linear(64, 32, bias=False)), dtype=dtype)
+    assert sizes(model, torch.randn(1, 64)) == (2048, 2048 * size)
+
+
+def test_prepacked():
+    from torch.utils.mkldnn import to_mkldnn
+
+    model = to_mkldnn(nn.Sequential(nn.Linear(64, 32)).eval())
+    assert sizes(model, torch.randn(1, 64)) == (2080, 4 * 2080)
+
+
+@pytest.mark.parametrize(("layout", "size"), [("coo", 10 * 20), ("csr", 11 * 8 + 10 * 12)])
+def test_sparse(layout, size):
+    model = nn.ReLU()
+    model.weight = nn.Parameter(getattr(torch.eye(10), f"to_sparse_{layout}")())
+    assert sizes(model, torch.randn(2)) == (100, size)
+    assert tb.benchmark(model, torch.randn(2), 2).summary.n == 2
+
+
+@pytest.mark.parametrize("device", [None, "meta"])
+def test_tied(device):
+    assert sizes(*tied(), device=device) == (200, 800)
+    model = nn.Sequential(nn.Linear(3, 5, bias=False), nn.Linear(5, 3, bias=False))
+    model[1].weight = nn.Parameter(model[0].weight.data.t())
+    assert sizes(model, torch.randn(1, 3)) == (15, 60)
+
+
+@pytest.mark.parametrize("where", ["disk", "cpu"])
+def test_offloaded(where, tmp_path):
+    import accelerate
+
+    model, x = tied()
+    folder = [tmp_path] if where == "disk" else []
+    getattr(accelerate, f"{where}_offload")(model, *folder, execution_device="cpu")
+    expected = model(x)
+    assert sizes(model, x) == (200, 800) and tb.count(model, x).counts.macs == 600
+    assert tb.benchmark(model, x, 2).summary.n == 2 and tb.profile(model, x, 2).layers()
+    assert torch.equal(model(x), expected)
+
+
+def test_lazy():
+    model, x = nn.Sequential(nn.LazyConv1d(3, 2), nn.LazyBatchNorm1d()), torch.randn(2, 5, 4)
+    assert sizes(model, x) == (39, 156)
+    assert tb.benchmark(model, x, 2).summary.n == 2 and tb.profile(model, x, 2).layers()
+    assert tb.benchmark(model, x, 2, train=True).summary.n == 2
+    assert model[0].has_uninitialized_params()

@@ -1,0 +1,127 @@
+"""--data: real examples, through the model's own tokeniser or processor."""
+
+import gzip
+import json
+
+import numpy as np
+import pytest
+import tiny_models
+import torch
+from PIL import Image
+
+import torchbench_native as tb
+from torchbench_native.models import data_files
+
+LINES = ["a b c d e f", "a", "b c d", "e f g"]  # two more tokens each, with [CLS] and [SEP]
+
+
+@pytest.fixture
+def text(tmp_path):
+    (path := tmp_path / "lines.txt").write_text("\n".join(LINES))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "\r\n\r\n".join(LINES).encode("utf-16")),
+        ("a.txt", "\r".join(LINES).encode("utf-8-sig") + b"\x1a"),
+        ("a.txt.gz", gzip.compress(" \n".join(LINES).encode())),
+        ("a.jsonl", "\n".join(json.dumps({"id": "7", "text": each}) for each in LINES).encode()),
+        ("a.jsonl", "\n".join(json.dumps({"n": 7, "q": each}) for each in LINES).encode()),
+        ("a.JSONL", "\n".join(map(json.dumps, LINES)).encode()),
+    ],
+    ids=range(6),
+)
+def test_files_as_people_save_them(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert data_files.read(str(tmp_path / name)).items == LINES
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "sentence"),
+    [
+        ("a.jsonl", b'{"q": "a", "r": "b"}', "several texts: q, r"),
+        ("a.jsonl", b'"a"\n{', "Line 2 of .* is not JSON"),
+        ("a.txt", b" \n", "no examples"),
+        ("a.txt", b"caf\xe9", "not UTF-8"),
+        ("a.npz", b"PK", "cannot be read"),
+        ("a.csv", b"a,b", "does not read"),
+    ],
+)
+def test_unusable_files(tmp_path, name, content, sentence):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(tb.UsageError, match=sentence):
+        data_files.read(str(tmp_path / name))
+
+
+def test_batches_are_spread_over_the_lengths_with_the_median_first():
+    examples = data_files.Examples("", "", "text", ["x" * (n % 160) for n in range(7, 167)])
+    first, *rest = (len(examples.items[place]) for (place,) in examples.batches(1))
+    assert first == 85 and sorted([first, *rest]) == [*range(5, 160, 10)]
+
+
+def test_text_is_broken_down_by_length(cli, tmp_path, text):
+    tiny_models.saved("bert", folder := tmp_path / "bert")
+    flags = "--data", text, "--iter", "8", "--warmup", "4", "--processes", "1"
+    outcome = cli("run", folder, *flags, "-o", tmp_path / "r.json")
+    shapes = tb.read(tmp_path / "r.json").benchmarks[0].metrics["shapes"]
+    assert [(each["inputs"][10:13], each["n"]) for each in shapes] == [
+        *(("1x3", 2), ("1x5", 4), ("1x8", 2))
+    ]
+    assert "preprocessing" in outcome.out and "4 of the 4 examples" in outcome.message
+    outcome = cli("compare", folder, folder, *flags, "-o", tmp_path / "r.json")
+    (verdict,) = tb.read(tmp_path / "r.json").comparisons
+    assert verdict.output_difference["max_abs"] == 0 and "input_ids=1x8" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "inputs"),
+    [
+        ("bert", {}, "input_ids=1x5:"),
+        ("bert", {"batch_size": 2}, "input_ids=2x8:"),
+        ("bert", {"seq_len": 7}, "input_ids=1x7:"),
+        ("t5", {}, "decoder_input_ids=1x5:"),
+    ],
+)
+def test_a_count_takes_the_batch_of_median_length(tmp_path, text, family, settings, inputs):
+    tiny_models.saved(family, folder := tmp_path / family)
+    assert inputs in tb.count(folder, data=text, **settings).benchmarks[0].settings["inputs"]
+
+
+def test_a_text_beyond_the_models_length_is_cut_with_a_notice(tmp_path, text):
+    tiny_models.saved("bert", folder := tmp_path / "bert")
+    text.write_text("a " * 100)
+    assert "cut at 40 tokens" in tb.count(folder, data=text).notices[0].message
+
+
+def test_images_and_sound_go_through_the_processor(tmp_path):
+    (images := tmp_path / "images/cats").mkdir(parents=True)
+    Image.new("L", (50, 70)).save(images / "a.PNG")
+    (images / "._a.PNG").write_bytes(b"macOS")
+    np.savez(sound := tmp_path / "sound.npz", audio=np.zeros((3, 900), "float32"))
+    for family, data, inputs in (
+        ("vit", images.parent, "pixel_values=1x3x32x32:float32"),
+        ("whisper", sound, "input_features=1x8x100:float32, decoder_input_ids=1x12:int64"),
+    ):
+        tiny_models.saved(family, tmp_path / family)
+        (found,) = tb.count(tmp_path / family, data=data).benchmarks
+        assert found.settings["inputs"] == inputs
+
+
+def test_any_model_takes_the_rows_of_arrays(tmp_path):
+    np.savez(path := tmp_path / "rows.npz", y=np.arange(6.0), x=np.zeros((6, 3)))
+    seen = set()
+
+    def model(x, y):
+        seen.add((x.shape, *y.tolist()))
+
+    tb.benchmark(model, data=path, batch_size=2, iterations=3)
+    assert seen == {((2, 3), 0, 1), ((2, 3), 2, 3), ((2, 3), 4, 5)}
+
+
+def test_text_needs_a_tokeniser(tmp_path, text):
+    tiny_models.saved("gpt2", tmp_path / "gpt2")
+    for model in (torch.nn.Identity(), tmp_path / "gpt2"):
+        with pytest.raises(tb.UsageError, match="tokeniser"):
+            tb.count(model, data=text)

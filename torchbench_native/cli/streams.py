@@ -1,0 +1,35 @@
+"""Standard output and standard error, when they are closed or cannot be written."""
+
+import contextlib
+import io
+import os
+import sys
+
+
+def _stand_in(descriptor: int, mode: int) -> io.TextIOWrapper:
+    """Otherwise the next file or socket to be opened would get that number, and the output."""
+    if (opened := os.open(os.devnull, mode)) != descriptor:
+        os.dup2(opened, descriptor)
+        os.close(opened)
+    os.set_inheritable(descriptor, True)
+    return open(descriptor, "w", closefd=False)
+
+
+def prepare() -> None:
+    """Writing to a closed standard output then fails as a full disk does, after -o is saved."""
+    if sys.stdout is None:
+        sys.stdout = _stand_in(1, os.O_RDONLY)
+    if sys.stderr is None:
+        sys.stderr = _stand_in(2, os.O_WRONLY)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def drop_what_cannot_be_written() -> None:
+    """The interpreter would try again as it ends, and change the exit status to 120."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            with contextlib.suppress(OSError):
+                _stand_in(stream.fileno(), os.O_WRONLY)

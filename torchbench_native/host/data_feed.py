@@ -1,0 +1,66 @@
+"""The batches of --data. They are made before any call, so preprocessing is on no model's clock."""
+
+import time
+from dataclasses import dataclass
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models import config_inputs, rebatching, torch_private
+from torchbench_native.models.input_values import Arguments, make_arguments
+from torchbench_native.models.preprocessing import Preprocessor
+from torchbench_native.models.runnable import Runnable
+from torchbench_native.results.notices import Notice
+from torchbench_native.spec import ModelSpec
+from torchbench_native.stats.order import median
+from torchbench_native.text import counted
+
+
+@dataclass
+class Batches:
+    """The arguments of each turn, and what making one took."""
+
+    turns: list[Arguments]
+    preprocess_ns: float
+    notice: Notice
+
+
+def _fill_in(turns: list[Arguments], spec: ModelSpec, model: Runnable) -> None:
+    """A model may need more than the data gives: Whisper a decoder's tokens, CLIP an image."""
+    module = torch_private.uncompiled(model.module)
+    made = config_inputs.inputs_for(module, model.parameters, None, spec.name)
+    if made is None or turns[0].args:
+        return
+    made = rebatching.resized(made, spec.work.batch_size or 1)
+    (usual,) = make_arguments(made, spec.work.seed, model.parameters, needs_tensor=True)
+    if "input_ids" in turns[0].kwargs:
+        usual.kwargs.pop("attention_mask", None)  # which has another length
+    for turn in turns:
+        turn.kwargs = turn.kwargs | {k: v for k, v in usual.kwargs.items() if k not in turn.kwargs}
+
+
+def batches(spec: ModelSpec, model: Runnable) -> Batches:
+    if spec.work.inputs.given:
+        raise UsageError("Both --data and --input were given.", "Leave one of them out.")
+    examples, source = spec.examples(), spec.source
+    trusted = getattr(source, "trust_remote_code", False)
+    transform = source.image_transform()
+    prepare = Preprocessor(examples, model, spec.name, spec.work.seq_len, transform, trusted)
+    chosen = examples.batches(spec.work.batch_size or 1)[: spec.turns]
+    prepare(chosen[0])  # the first use imports, and fills caches
+    turns, times = [], []
+    for places in chosen:
+        began = time.monotonic_ns()
+        turns.append(prepare(places))
+        times.append(time.monotonic_ns() - began)
+    _fill_in(turns, spec, model)
+    used, count = len({place for places in chosen for place in places}), len(examples.items)
+    message = (
+        f"The inputs of {spec.name} are {used:,} of the {counted(count, 'example')} read from "
+    )
+    message += f"{examples.name}, {prepare.method}."
+    if prepare.cut_at:
+        message += f" The longest are cut at {prepare.cut_at:,} tokens."
+    advice = ""
+    if used < count and examples.kind == "text":
+        advice = "They are spread evenly over its lengths."
+        advice = advice if chosen[1:] else "That batch has the median length."
+    return Batches(turns, median(times), Notice("data_inputs", message, advice))

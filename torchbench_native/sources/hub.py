@@ -1,0 +1,80 @@
+"""Downloads from the Hugging Face Hub, into its client's own cache. This runs in a worker."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models.diagnosis import gist
+from torchbench_native.text import inert
+
+_NOT_FOR_YOU = (401, 403, 404)
+_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+class Repository:
+    """One revision of one model. Making it downloads config.json, which resolves the revision."""
+
+    def __init__(self, name: str, revision: str | None) -> None:
+        self._name, self._revision = name, revision
+        self.online = True
+        self.folder = self.download("config.json", announce=False).parent
+        self._revision = self.commit = self.folder.name
+
+    def files(self) -> list[str]:
+        """Without a network, those that are in the cache."""
+        from huggingface_hub import list_repo_files
+
+        try:
+            names = list_repo_files(self._name, revision=self.commit)
+        except Exception:  # its HTTP library's errors share no class with its own
+            names, self.online = [each.name for each in self.folder.iterdir()], False
+        return [each for each in names if "/" not in each]
+
+    def download(self, file: str, announce: bool = True) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        if announce and not (self.folder / file).exists():
+            print(inert(f"Downloading {file} of {self._name}"), file=sys.stderr)
+        try:
+            return Path(hf_hub_download(self._name, file, revision=self._revision))
+        except Exception as error:
+            raise self._explained(error, file) from error
+
+    def not_cached(self, what: str = "the weights") -> UsageError:
+        cause = f"The Hub cannot be reached, and the cache lacks {what} of {self._name}."
+        return UsageError(cause, "Go online once, without HF_HUB_OFFLINE, or name a saved folder.")
+
+    def _explained(self, error: Exception, file: str) -> UsageError:
+        from huggingface_hub import errors
+
+        def caused_by(kind: type) -> bool:
+            return any(isinstance(each, kind) for each in _causes(error))
+
+        name, responses = self._name, (getattr(e, "response", None) for e in _causes(error))
+        status = next((each.status_code for each in responses if each is not None), None)
+        if caused_by(errors.GatedRepoError):
+            advice = f"Accept its terms on its page of the Hub, then {_LOG_IN}."
+            return UsageError(f"{name} is gated, and you have no access to it yet.", advice)
+        if caused_by(errors.RevisionNotFoundError):
+            advice = "Give --hub-revision a branch, a tag or a whole commit hash."
+            return UsageError(f"{name} has no revision {self._revision!r}.", advice)
+        if caused_by(errors.HFValidationError):
+            return UsageError(f"{name!r} is no name on the Hub.", "Write hf://ORG/NAME.")
+        if isinstance(error, errors.EntryNotFoundError) and status == 404:
+            advice = "Only models of transformers and timm open by name. Write a factory for it."
+            return UsageError(f"{name} has no {file}.", advice)
+        if status in _NOT_FOR_YOU:
+            model = f"{name} at the revision {self._revision!r}" if self._revision else name
+            advice = f"Check the spelling. If it is private, {_LOG_IN}."
+            return UsageError(f"The Hub has no model {model} that you may see.", advice)
+        if status is None and caused_by(errors.LocalEntryNotFoundError):
+            return self.not_cached(file)
+        cause = f"{file} of {name} could not be downloaded ({gist(error, 160)})."
+        return UsageError(cause, "Check the network and the disk, and try again.")

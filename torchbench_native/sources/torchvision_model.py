@@ -1,0 +1,91 @@
+"""`torchvision://NAME`, where NAME may end in its weights, as in resnet50.IMAGENET1K_V1."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models.diagnosis import gist
+from torchbench_native.runtimes.interface import Carried
+from torchbench_native.runtimes.recognition import model_file
+from torchbench_native.sources.published import Published
+from torchbench_native.syntax.inputs import parse_inputs
+
+# For each of its packages of models, where the weights' own transform does not give a size.
+_INPUTS = {
+    "detection": ["[3x800x800:0..1]"],
+    "segmentation": ["1x3x520x520"],
+    "optical_flow": ["1x3x368x496", "1x3x368x496"],
+}
+_FRAMES, _USUAL_SIDE = 16, 224
+
+
+@dataclass(frozen=True)
+class TorchvisionModel(Published):
+    """Its weights are in torch.hub's cache, and its revision is their name."""
+
+    scheme = library = "torchvision"
+
+    def _builder(self) -> Any:
+        models, name = self._import_library().models, self.attribute.partition(".")[0]
+        if name.lower() not in models.list_models():
+            raise self._unknown(models.list_models())
+        return models.get_model_builder(name)
+
+    def _chosen_weights(self) -> Any:
+        """None if it has none."""
+        known = self._import_library().models.get_model_weights(self._builder()).__members__
+        name, _, tag = self.attribute.partition(".")
+        if tag and tag.upper() not in known:
+            raise self._unknown(f"{name}.{each}" for each in known)
+        return known.get(tag.upper() or "DEFAULT")
+
+    def download(self, with_processor: bool) -> TorchvisionModel:
+        if self.revision:
+            advice = "Name the weights in its place, as in torchvision://resnet50.IMAGENET1K_V1."
+            raise UsageError(
+                "torchvision's models are not on the Hub, so --hub-revision is idle.", advice
+            )
+        weights = self._chosen_weights()
+        if not self.wants_pretrained:
+            return replace(self, is_local=True)
+        if weights is None:
+            raise self._without_weights()
+        import torch.hub
+
+        path = os.path.join(torch.hub.get_dir(), "checkpoints", os.path.basename(weights.url))
+        try:
+            if not os.path.exists(path):
+                weights.get_state_dict(progress=True, check_hash=True)
+        except (OSError, RuntimeError) as error:
+            cause = f"The weights of {self.name} could not be downloaded ({gist(error, 160)})."
+            raise UsageError(cause, "Go online once, or add --random-weights.") from error
+        file = replace(model_file(path), name=self.name)
+        return replace(self, revision=weights.name, pretrained=file, is_local=True)
+
+    def _build(self, has_inputs: bool) -> Any:
+        builder = self._builder()
+        options = {"weights": self._chosen_weights() if self.pretrained else None}
+        if "weights_backbone" in inspect.signature(builder).parameters:
+            options["weights_backbone"] = None  # which it would download
+        return builder(**options | dict(self.arguments))
+
+    def image_transform(self) -> Callable[[Any], Any] | None:
+        weights = self._chosen_weights()
+        transform: Callable[[Any], Any] | None = weights and weights.transforms()
+        return transform
+
+    def carried_inputs(self, runner: object) -> Carried | None:
+        package = self._builder().__module__.split(".")[2]
+        crop = getattr(self.image_transform(), "crop_size", [_USUAL_SIDE])
+        frames = f"{_FRAMES}x" if package == "video" else ""
+        texts = _INPUTS.get(package, [f"1x3x{frames}{crop[0]}x{crop[-1]}"])
+        return parse_inputs(texts), f"usual size for {self.name}, with random values"
+
+    @property
+    def _loader_name(self) -> str:
+        return "torchvision.models.get_model"
