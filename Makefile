@@ -54,7 +54,7 @@ fuzz: .venv/ready-dev
 	for target in observer inputs formats; do \
 		$(BIN)/python tests/fuzz.py $$target -max_total_time=$(or $(SECONDS),600) || exit; done
 
-bench: browser $(if $(ONLY),$(if $(filter profiling,$(ONLY)),.venv-models/ready),.venv-models/ready)
+bench: browser $(if $(ONLY),$(if $(filter profiling named_models,$(ONLY)),.venv-models/ready),.venv-models/ready)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
@@ -72,6 +72,6 @@ clean:
 .venv-models/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-models
 	.venv-models/bin/python -m pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 \
-		fvcore kornia pytorchvideo transformers torch-tb-profiler \
+		fvcore kornia pytorchvideo timm torch-tb-profiler \
 		mmsegmentation==1.2.2 mmcv-lite==2.1.0 ftfy regex --editable ".[test,mmengine,plots]"
 	touch $@

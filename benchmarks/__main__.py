@@ -11,12 +11,12 @@ from benchmarks.common import ROWS_VARIABLE
 
 ROOT = Path(__file__).resolve().parent.parent
 NAMES = (
-    *("real_verdicts", "real_runs"),
+    *("real_verdicts", "real_runs", "named_models"),
     *("verdicts", "timer", "loading", "cold", "memory", "damage", "profiling"),
     *("layers", "tracing", "formats", "suites", "startup", "parsing", "reports", "building"),
     *("release", "gpu"),
 )
-WITH_TORCHVISION = {"profiling": ROOT / ".venv-models/bin/python"}
+WITH_TORCHVISION = dict.fromkeys(("profiling", "named_models"), ROOT / ".venv-models/bin/python")
 QUIET = {"KINETO_LOG_LEVEL": "6"}  # torch.profiler logs every start and stop
 HEADER = ["figure", "result", "peer", "ratio", "target", ""]
 

@@ -131,8 +131,9 @@ class WorkloadOptions(Options):
     seq_len: int | None = option(None, "tokens in the inputs that are made (default: 128)",
         only_for="calls", swept_by=["run", "compare"], **_count(1, 1 << 24))
     data: str | None = option(None, "real examples: lines of text, JSONL, a folder of images, .npz",
-        metavar="PATH", only_for="calls", check=checks.path, differs={"trace": {"help":
-            "real examples as for run, or a MODULE:CALLABLE that gives a DataLoader or a Dataset"}})
+        metavar="PATH", only_for="calls", check=checks.path, differs={"trace": {
+            "metavar": "MODULE:CALLABLE", "help":
+            "gives a DataLoader, a Dataset or an iterable; or a PATH of examples, as for run"}})
     train: bool = option(False, "forward plus backward, in train mode",
         "run compare count profile trace", only_for="calls")
     flush_l2: bool = option(False, "empty the accelerator's L2 cache before each call",

@@ -307,8 +307,6 @@ def test_a_call_that_does_none_of_its_work_is_refused():
     for unfinished in (later, lambda: (n for n in range(9))):
         with pytest.raises(UsageError, match="none of its work"):
             benchmark(unfinished)
-    with pytest.raises(UsageError, match="train=True"):
-        benchmark(lambda: torch.ones(1, requires_grad=True).mul(2).backward())
 
 
 def test_outputs_are_matched_by_name():

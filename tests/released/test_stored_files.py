@@ -32,7 +32,8 @@ def test_results_open_whole(path):
     for benchmark in opened["benchmarks"]:
         del benchmark["kind"]  # added since, as are those below
     for comparison in opened["comparisons"]:
-        for key in "shape statistic other_ratio other_interval seconds by_reference".split():  # noqa: SIM905
+        added = "shape statistic other_ratio other_interval seconds by_reference reference_ratio"
+        for key in added.split():
             del comparison[key]
     assert opened == stored
 

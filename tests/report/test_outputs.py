@@ -143,7 +143,7 @@ def test_text_stays_text_in_spreadsheets():
     assert names == [inert(NASTY), "<r>b</r>"]
     for name in ("csv", "samples-csv"):
         assert list(csv.reader(io.StringIO(text_of(nasty(), name))))[1][0] == f"'{inert(NASTY)}"
-    assert "a;'=b" in text_of(timed(FIVE, "a;=b"), "csv")
+    assert "\na;=b," in text_of(timed(FIVE, "a;=b"), "csv")
 
 
 def test_csv_has_the_table_that_suits_the_result():

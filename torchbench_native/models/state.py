@@ -163,7 +163,8 @@ def independent_copy(module: torch.nn.Module) -> torch.nn.Module:
             if isinstance(value, torch.Tensor) and not value.is_leaf
         }
         for lazy in filter(torch.nn.parameter.is_lazy, module.buffers()):  # it refuses these too
-            computed[id(lazy)] = type(lazy)(device=lazy.data.device, dtype=lazy.data.dtype)
+            kind: Any = type(lazy)
+            computed[id(lazy)] = kind(device=lazy.data.device, dtype=lazy.data.dtype)
         return copy.deepcopy(module, computed)
     except Exception as error:
         cause = f"These settings need a copy of the model, which failed ({diagnosis.gist(error)})."

@@ -92,6 +92,14 @@ def execution_device(module: torch.nn.Module) -> torch.device | None:
     return next((torch.device(each) for each in devices if each is not None), None)
 
 
+def offloaded_original(module: torch.nn.Module, name: str) -> torch.Tensor | None:
+    """The weight that accelerate keeps in memory for a stand-in. None if it is on a disk."""
+    by_name = getattr(vars(module).get("_hf_hook"), "weights_map", None)
+    store = getattr(by_name, "dataset", None)
+    held = store if isinstance(store, dict) else getattr(store, "state_dict", None) or {}
+    return held.get(f"{getattr(by_name, 'prefix', '')}{name}")
+
+
 def inner_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
     """What a subclass, such as one of torchao's, really stores. Empty for any other tensor."""
     if not hasattr(tensor, "__tensor_flatten__"):

@@ -23,7 +23,9 @@ def death(subject: str, status: int) -> ModelError:
     name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
     error = ModelError(f"{subject} crashed its process ({name}).", _DAMAGE)
     if -status == signal.SIGKILL:
-        error = ModelError(f"{subject} was killed ({name}), most likely for lack of memory.", _LESS)
+        error = ModelError(
+            f"{subject} was killed ({name}).", f"Most likely it ran out of memory. {_LESS}"
+        )
     elif -status in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         error = ModelError(f"{subject} was stopped from outside ({name}).", "Run it again.")
     error.signal = -status

@@ -63,6 +63,8 @@ def _estimate(log: float, errors: Sequence[Sequence[float]], counted: int) -> Es
 def typical_ratio(replicates: Sequence[Rounds]) -> Estimate:
     """The trimmed mean of the rounds' log ratios, with Tukey and McLaughlin's error."""
     logs = [[math.log(b.typical / a.typical) for a, b in rounds] for rounds in replicates]
+    if logs[1:]:  # the first may be long, to catch rare stalls, and its instances must not decide
+        logs[0] = logs[0][-2 * max(map(len, logs[1:])) :]
     kept = trimmed([*chain(*logs)], TRIM)
     clipped = [[min(max(each, kept[0]), kept[-1]) for each in own] for own in logs]
     centre, share = fmean(chain(*clipped)), len(kept) / sum(map(len, logs))

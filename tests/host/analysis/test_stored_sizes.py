@@ -1,6 +1,7 @@
 """Weights that are not plain tensors have their true count and bytes, once."""
 
 import pytest
+import tiny_models
 import torch
 from torch import nn
 from torch.ao.quantization import quantize_dynamic
@@ -68,12 +69,14 @@ def test_offloaded(where, tmp_path):
     import accelerate
 
     model, x = tied()
+    if where == "disk":  # where only transformers still knows what was tied
+        model = tiny_models.FAMILIES["gpt2"]().eval()
+    before = sizes(model, x), tb.count(model, x).counts.macs, model(x)[0]
     folder = [tmp_path] if where == "disk" else []
     getattr(accelerate, f"{where}_offload")(model, *folder, execution_device="cpu")
-    expected = model(x)
-    assert sizes(model, x) == (200, 800) and tb.count(model, x).counts.macs == 600
+    assert (sizes(model, x), tb.count(model, x).counts.macs) == before[:2]
     assert tb.benchmark(model, x, 2).summary.n == 2 and tb.profile(model, x, 2).layers()
-    assert torch.equal(model(x), expected)
+    assert torch.equal(model(x)[0], before[2])
 
 
 def test_lazy():

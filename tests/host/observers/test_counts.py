@@ -190,16 +190,20 @@ def test_an_operator_without_a_formula_is_listed_until_it_has_one():
     def mix(x: torch.Tensor) -> torch.Tensor:
         return x @ x
 
-    model = nn.Sequential(Calls(mix), Calls(lambda x: torch.fft.rfft(x.softmax(0)).real))
+    model = nn.Sequential(Calls(mix), Calls(lambda x: torch.matrix_exp(x.softmax(0))))
     result = count(model, ones(4, 4))
-    assert result.counts.uncounted == ["layered::mix", "aten::_fft_r2c"]
+    assert result.counts.uncounted == ["layered::mix", "aten::linalg_matrix_exp"]
     assert by_path(result)["0"].uncounted and "uncounted" in codes(result)
     register_formula(torch.ops.layered.mix.default, lambda arguments, _: 1 / 0)
     with pytest.raises(UsageError, match="formula for layered::mix failed: ZeroDivision"):
         count(model, ones(4, 4))
     register_formula("layered::mix", lambda arguments, _: arguments[0].size(0) ** 3)
     counts = count(model, ones(4, 4)).counts
-    assert (counts.macs, counts.activations, counts.uncounted) == (64, 16, ["aten::_fft_r2c"])
+    assert (counts.macs, counts.activations, counts.uncounted) == (
+        64,
+        16,
+        ["aten::linalg_matrix_exp"],
+    )
 
 
 def test_a_sparse_product_is_not_counted_as_dense():

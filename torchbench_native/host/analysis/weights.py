@@ -19,6 +19,7 @@ class Held(NamedTuple):
     tensor: torch.Tensor
     is_parameter: bool
     half: bool = False  # it is stored in 16 bits, and was unpacked to 32
+    original: torch.Tensor | None = None  # that it stands in for, once offloading has untied them
 
 
 def identity(tensor: torch.Tensor) -> Hashable:
@@ -73,7 +74,11 @@ def _own(path: str, module: torch.nn.Module) -> Iterator[Held]:
         half = vars(module).get("dtype") == torch.float16
         for each in torch_private.unpacked(packed):
             yield Held(path, each, True, half and each.dim() == 2)
-    yield from [Held(path, each, True) for each in parameters]
+    if "_hf_hook" in vars(module):
+        for name, each in module.named_parameters(recurse=False):
+            yield Held(path, each, True, original=torch_private.offloaded_original(module, name))
+    else:
+        yield from [Held(path, each, True) for each in parameters]
     # to_mkldnn turns parameters into buffers.
     yield from [Held(path, each, each.is_mkldnn) for each in buffers]
 
@@ -90,8 +95,13 @@ def _inside_script(path: str, module: torch.jit.ScriptModule) -> Iterator[Held]:
 
 def held_by(root: torch.nn.Module) -> Iterator[Held]:
     script: str | None = None
+    # transformers knows its ties even when the weights are offloaded to a disk.
+    ties = vars(root).get("all_tied_weights_keys", {}) if "_hf_hook" in vars(root) else {}
+    named = dict(root.named_parameters()) if ties else {}
+    repeats = [named[name] for name in ties if name in named and ties[name] in named]
     for path, module in root.named_modules():
-        yield from _own(path, module)
+        own = _own(path, module)
+        yield from (each for each in own if not any(each.tensor is one for one in repeats))
         inside = script is not None and path.startswith(f"{script}." if script else "")
         if isinstance(module, torch.jit.ScriptModule) and not inside:
             script = path
@@ -103,7 +113,9 @@ def once_each(held: Iterable[Held]) -> list[Held]:
     first: dict[Hashable, Held] = {}
     for each in held:
         if not torch.nn.parameter.is_lazy(each.tensor):
-            first.setdefault(identity(each.tensor), each)
+            first.setdefault(
+                identity(each.tensor if each.original is None else each.original), each
+            )
     return list(first.values())
 
 

@@ -155,9 +155,6 @@ class Verdict(StoppingRule):
             return self._look(history) and next_end <= self._looks[-1]
         if done < self._next_early_look or elapsed < _SHORTEST_SHARE * self._budget:
             return True
-        rounds = [each.rounds for each in history.replicates]
-        if 2 * rounds[0] > sum(rounds) and not self._is_obvious(history):
-            return True  # the long first replicate would decide alone
         self._next_early_look = done * _GROWTH_BETWEEN_EARLY_LOOKS
         return not self._is_beyond_doubt(history)
 
