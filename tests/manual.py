@@ -47,7 +47,9 @@ STAND_INS = {
     "pip": "true",
     "gh": "true",
     "make": f'exec {shutil.which("make")} --dry-run -C {ROOT} "$@"',  # CI itself runs these
-    "torchbench-native": f'{Path(sys.executable).with_name("torchbench-native")} "$@"\n'
+    # timm cannot be installed beside this torch. `make test-on` tries its names.
+    "torchbench-native": '[[ "$*" = *timm://* ]] && exit\n'
+    f'{Path(sys.executable).with_name("torchbench-native")} "$@"\n'
     'status=$?; [[ $status = 1 && "$*" = *--fail-if-slower* ]] || exit $status',
 }
 VARIABLES = {
@@ -82,6 +84,7 @@ def furnish(folder):
     shutil.copy(LOG, folder / "device.log")
     (folder / "device.log.gz").write_bytes(gzip.compress(LOG.read_bytes()))
     (folder / "suite.toml").write_text(dict(blocks(ROOT / "docs/suites.md"))["toml"])
+    (folder / "sentences.txt").write_text("A short one.\nAnd one that is a little longer.\n")
     (folder / "bin").mkdir()
     for name, script in STAND_INS.items():
         (folder / "bin" / name).write_text(f"#!/bin/bash\n{script}\n")

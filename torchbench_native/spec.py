@@ -103,7 +103,7 @@ class ModelSpec:
 
     @property
     def mapped(self) -> bool:
-        return self.runtime_options.mmap or self.source.format.mapped
+        return self.runtime_options.mmap or self.source.mapped
 
     @property
     def dependencies(self) -> tuple[object, ...]:

@@ -58,7 +58,9 @@ def test_a_cold_start_evicts_every_shard(cli, tmp_path, monkeypatch):
     tiny_models.saved("bert", tmp_path, max_shard_size="5KB")
     shards, evicted = sorted(map(str, tmp_path.glob("*.safetensors"))), []
     monkeypatch.setattr("torchbench_native.system.evict", lambda path: evicted.append(path) or 0)
-    (found,) = cli("load", tmp_path, "--cold", "--iter", "1", "--format", "json").json["benchmarks"]
+    result = cli("load", tmp_path, "--cold", "--iter", "1", "--format", "json").json
+    (found,) = result["benchmarks"]
+    assert "lazy_load" in [each["code"] for each in result["notices"]]
     assert shards[1:] and evicted[: len(shards)] == shards
     assert found["settings"]["loader"] == "from_pretrained"
     assert found["model"]["size_bytes"] == sum(Path(each).stat().st_size for each in shards)

@@ -62,13 +62,15 @@ class WarmUp:
             self._quickest = min(self._quickest, clock() - began)
 
     def learn(self, sampler: Sampler) -> bool:
-        """From all the calls of the first process: the steady time, and how soon it came.
+        """From the first process: the steady time, and how soon it came.
 
         Returns whether its first samples were still warm-up.
         """
         if self.calls is not None or self._steady_ns is not None:
             return False
-        times = _by_cycle(sampler.column(warmup=True) + sampler.column(), sampler.cycle)
+        # A change that comes much later than the warm-up's end is more likely the machine's.
+        calls = sampler.column(warmup=True) + sampler.column()[:_CALLS_WATCHED]
+        times = _by_cycle(calls, sampler.cycle)
         if not times:
             return False
         self._steady_ns = steady_ns = median(times[-math.ceil(len(times) / 3) :])

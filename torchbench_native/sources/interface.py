@@ -44,6 +44,11 @@ class Source:
         return self.file.format if self.file else eager.FORMAT
 
     @property
+    def mapped(self) -> bool:
+        """Whether its weights are read only when they are first used."""
+        return self.format.mapped
+
+    @property
     def code(self) -> str | None:
         """The module, or the path of the Python file, that builds it."""
         return None

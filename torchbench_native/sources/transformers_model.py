@@ -81,6 +81,10 @@ class TransformersModel(Published):
                     repository.download(shard)
         return replace(self, revision=repository.commit)._in(repository.folder)
 
+    @property
+    def mapped(self) -> bool:
+        return bool(self.pretrained and self.pretrained.parts[0].format.mapped)
+
     def _saved_config(self) -> dict[str, Any]:
         try:
             return dict(json.loads(Path(self.folder, "config.json").read_bytes()))
