@@ -12,6 +12,7 @@ from torchbench_native.options import (
     DEFAULT_LOADS,
     INSTANCE_MARGIN,
     MODEL_GROUPS,
+    ExecutorOptions,
     FormatsOptions,
     RuntimeOptions,
     SourceOptions,
@@ -295,7 +296,8 @@ def compare_formats(
     """Builds the model in every runtime, checks it, and ranks: see `Benchmark.conversion`."""
     from torchbench_native.workflows.formats import choosing
 
-    counts = [*dict.fromkeys(threads)] if isinstance(threads, Sequence) else [threads]
+    several = threads if isinstance(threads, Sequence) else [threads]
+    counts = [*dict.fromkeys(ExecutorOptions(threads=each).threads for each in several)]
     asked = FormatsOptions(
         only, also, checks.path("keep", keep) if keep else None, tolerance, starts
     )

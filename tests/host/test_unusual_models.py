@@ -36,9 +36,22 @@ class Learns(nn.Linear):
         return self.weight.grad
 
 
+class Jacobian(nn.Linear):
+    def forward(self, x):
+        return torch.autograd.functional.vjp(super().forward, x, torch.ones(2, 3))[1]
+
+
+class Hooked(nn.Linear):
+    def forward(self, x):
+        (y := super().forward(x)).register_hook(print)
+        return y
+
+
 @pytest.mark.parametrize(
     ("kind", "mode", "products"),
     [
+        (Jacobian, "no_grad", 2),
+        (Hooked, "enable_grad", 1),
         (Forces, "enable_grad", 2),
         (ForcesByItself, "no_grad", 2),
         (Versions, "no_grad", 1),

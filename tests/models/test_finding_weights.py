@@ -36,6 +36,10 @@ def loaded(path, **settings):
         ({"nets": [{"generator": OURS}], "model": UNFIT}, "'nets.0.generator'"),
         ({"step": torch.ones(1), "ema": prefixed("module.", OURS)}, "'ema'"),
         (prefixed("critic.", UNFIT) | prefixed("actor.", OURS), "'actor'"),
+        (prefixed("ema.", OTHER) | prefixed("model.", OURS), "'model' of .*can choose ema"),
+        ({"last": OURS, "best": OURS}, "'last'"),
+        ({key: {name[2:]: OURS[name] for name in OURS if name[0] == key} for key in "01"}, "^$"),
+        ({key.replace("1.", "1._orig_mod."): value for key, value in OURS.items()}, "^$"),
         ({"ema": OTHER, "model": OURS}, "'model' of .*--checkpoint-key can choose ema"),
     ],
 )
@@ -86,3 +90,19 @@ def test_a_tied_weight_that_is_stored_once_is_not_missing(tmp_path):
     torch.save({"0.weight": torch.ones(5, 2)}, tmp_path / "a.pt")
     (notice,) = tb.load_weights(model, tmp_path / "a.pt")
     assert notice.message.endswith("lacks keys: 1.bias.") and model[1].weight.sum() == 10
+
+
+def test_a_quantised_or_parallel_model_takes_its_weights(tmp_path):
+    source, target = (torch.ao.quantization.quantize_dynamic(net()) for _ in range(2))
+    torch.save({"model": nn.ModuleDict({"module": source}).state_dict()}, tmp_path / "a.pt")
+    assert not tb.load_weights(target, tmp_path / "a.pt")
+    assert torch.equal(target(torch.ones(1, 3)), source(torch.ones(1, 3)))
+    torch.save(OURS, tmp_path / "a.pt")
+    assert not tb.load_weights(parallel := nn.DataParallel(net()), tmp_path / "a.pt")
+    assert torch.equal(parallel.module[0].weight.cpu(), OURS["0.weight"])
+
+
+def test_a_usual_key_that_lacks_a_little_is_still_the_model(tmp_path):
+    torch.save({"model": dict([*OURS.items()][:3]), "grads": OTHER}, tmp_path / "a.pt")
+    tb.load_weights(model := net(), tmp_path / "a.pt")
+    assert torch.equal(model[0].weight, OURS["0.weight"])

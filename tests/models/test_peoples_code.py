@@ -15,6 +15,7 @@ def macs(cli, *words):
     [
         ("from ..sizes import WIDTH", True),
         ("from ..sizes import WIDTH", False),
+        ("def width():\n from ..sizes import WIDTH\n return WIDTH", True),
         ("from project.sizes import WIDTH", True),
     ],
 )
@@ -24,7 +25,8 @@ def test_a_file_inside_a_package(cli, tmp_path, line, marked):
         for folder in (inner, inner.parent):
             (folder / "__init__.py").touch()
     (inner.parent / "sizes.py").write_text("WIDTH = 5")
-    (inner / "net.py").write_text(f"{line}\n{MODEL}")
+    model = MODEL.replace("WIDTH", "width()") if line.startswith("def") else MODEL
+    (inner / "net.py").write_text(f"{line}\n{model}")
     assert macs(cli, f"{inner}/net.py:build", "--input", "1x5") == 15
 
 

@@ -193,3 +193,16 @@ def test_a_real_download(cli):
     )
     own = transformers.AutoModel.from_pretrained(name)
     assert tb.count(f"hf://{name}").counts.parameters == own.num_parameters()
+
+
+def test_heads_and_experts_that_need_care(tmp_path):
+    text = tiny_models.TEXT | tiny_models.LAYERS
+    bart = transformers.BartConfig(**tiny_models.TEXT, **tiny_models.BOTH_SIDES)
+    for model in (
+        transformers.BartForSequenceClassification(bart),
+        transformers.BertForMultipleChoice(transformers.BertConfig(**text)),
+    ):
+        assert tb.count(model, batch_size=2).counts.macs
+    config = transformers.MixtralConfig(**text, num_key_value_heads=1, num_local_experts=4)
+    transformers.MixtralForCausalLM(config).save_pretrained(tmp_path)
+    assert tb.count(tmp_path, random_weights=True).counts.macs == tb.count(tmp_path).counts.macs

@@ -26,6 +26,9 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
 
+    def print_help(self, file: Any = None) -> None:
+        print(self.format_help(), end="", file=file, flush=True)  # argparse would hide a failure
+
     def add_argument(self, *names: str, **options: Any) -> argparse.Action:
         self._flags.update(name for name in names if name.startswith("--"))
         return super().add_argument(*names, **options)

@@ -2,16 +2,18 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Iterator
 from typing import Literal
 
 import torch
 
+from torchbench_native.models import torch_private
 from torchbench_native.results.notices import Notice
 
 Mode = Literal["no_grad", "enable_grad"]
-_NEEDS_GRADIENTS = re.compile(r"does not require grad|(doesn't|does not) have a grad_fn")
-_NEEDS_NORMAL_TENSORS = re.compile(r"(?i)inference.?(mode|tensor)")
+# A gradient or a tangent that was never made is None, and fails only where it is used.
+_AUTOGRADS_DOING = re.compile(r"(?i)inference.?(mode|tensor)|requires?.grad|grad_fn|NoneType")
 _REASONS = {
     "no_grad": "cannot run in inference mode, so it runs under torch.no_grad()",
     "enable_grad": "differentiates inside its call, so it runs with gradients enabled",
@@ -35,10 +37,29 @@ class AutogradMode:
         with torch.inference_mode(is_inference), torch.set_grad_enabled(self.has_gradients):
             yield
 
+    @contextlib.contextmanager
+    def refusing_to_enable_gradients(self) -> Iterator[None]:
+        """For a first call. Inference mode ignores enable_grad, and a Jacobian is then zeros."""
+        enter = torch.enable_grad.__enter__
+
+        def checked(manager: torch.enable_grad) -> None:
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            is_torchs_own = (
+                caller.startswith("torch._") or torch_private.is_tracing_for_a_compiler()
+            )
+            if torch.is_inference_mode_enabled() and not is_torchs_own:
+                raise RuntimeError("Gradients cannot be enabled in inference mode.")
+            enter(manager)
+
+        torch.enable_grad.__enter__ = checked  # type: ignore[method-assign]
+        try:
+            yield
+        finally:
+            torch.enable_grad.__enter__ = enter  # type: ignore[method-assign]
+
     def relax(self, error: Exception) -> bool:
         """Returns whether another mode may cure that error."""
-        needs_gradients = _NEEDS_GRADIENTS.search(str(error))
-        if self.has_gradients or not (needs_gradients or _NEEDS_NORMAL_TENSORS.search(str(error))):
+        if self.has_gradients or not _AUTOGRADS_DOING.search(str(error)):
             return False
         # A model that enables gradients for itself needs only to be out of inference mode.
         self.relaxed_to = "enable_grad" if self.relaxed_to else "no_grad"

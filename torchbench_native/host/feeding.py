@@ -140,6 +140,9 @@ def choose_feed(spec: ModelSpec, runnable: Runnable) -> Feed:
     are_ours = spec.work.inputs.from_text or bool(notices)
     if notices and config_inputs.is_from_transformers(runnable.module):
         dtype = dtype or getattr(runnable.module, "dtype", None)  # as it was saved
+    if spec.work.data is not None:  # NumPy's usual float64 fits few models
+        floats = (each.dtype for each in runnable.tensors if each.is_floating_point())
+        dtype = dtype or next(floats, None)
     # The caller's own tensors stay where the caller put them, unless a device was named.
     target = device if options.device is not None or are_ours else None
     on_the_host = {id(each) for turn in turns for each in trees.batch_sizes_in(turn)}

@@ -41,9 +41,14 @@ def checked_length(asked: int | None, most: int | None, name: str) -> int:
     return asked or min(_USUAL_TOKENS, most or _USUAL_TOKENS)
 
 
-def _tokens(model: Any, asked: int | None, name: str, *part: str) -> tuple[int, str]:
+def _tokens(model: Any, asked: int | None, name: str, *part: str) -> tuple[str, str]:
     length = checked_length(asked, most_tokens(model, *part), name)
-    return length, f"1x{length}:int64:0..{_part(model.config, *part).vocab_size - 1}"
+    kind, values = type(model).__name__, f"0..{_part(model.config, *part).vocab_size - 1}"
+    if model.config.is_encoder_decoder and kind.endswith("ForSequenceClassification"):
+        end = model.config.eos_token_id  # of which every row must have the same number
+        values = f"{end}..{end}"
+    shape = f"1x2x{length}" if kind.endswith("ForMultipleChoice") else f"1x{length}"
+    return shape, f"{shape}:int64:{values}"
 
 
 def _image(model: Any) -> str:
@@ -79,9 +84,9 @@ def _for_transformers(
     pairs_with_images = hasattr(model, "get_text_features") and "pixel_values" in parameters
     decodes = model.config.is_encoder_decoder and "decoder_input_ids" in parameters
     if main == "input_ids" or pairs_with_images:
-        length, texts["input_ids"] = _tokens(model, asked, name, "text_config", "encoder")
+        shape, texts["input_ids"] = _tokens(model, asked, name, "text_config", "encoder")
         if "attention_mask" in parameters:
-            texts["attention_mask"] = f"1x{length}:int64:ones"
+            texts["attention_mask"] = f"{shape}:int64:ones"
     if main == "pixel_values" or pairs_with_images:
         texts["pixel_values"] = _image(model)
     if main in ("input_values", "input_features"):

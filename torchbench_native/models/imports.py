@@ -13,7 +13,7 @@ from types import ModuleType
 
 from torchbench_native.errors import UsageError
 
-_IMPORTED: dict[Path, ModuleType] = {}  # or each load would try a package's file on its own again
+_IMPORTED: dict[Path, ModuleType] = {}  # or each load would parse its file again
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -34,12 +34,16 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
+def _relative_levels(path: Path) -> int:
+    """The most dots in any of its imports."""
+    nodes = ast.walk(ast.parse(path.read_bytes()))
+    return max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
+
+
 def _package_depth(path: Path) -> int:
     """How many folders above the file belong to its package."""
-    tree = ast.parse(path.read_bytes())
-    levels = [node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
     marked = itertools.takewhile(lambda each: (each / "__init__.py").exists(), path.parents)
-    return min(max([len([*marked]), *levels]), len(path.parents) - 1)
+    return min(max(1, len([*marked]), _relative_levels(path)), len(path.parents) - 1)
 
 
 def _import_from_its_package(path: Path, depth: int) -> ModuleType:
@@ -52,24 +56,31 @@ def _import_from_its_package(path: Path, depth: int) -> ModuleType:
     return module
 
 
+def _import_either_way(path: Path) -> ModuleType:
+    """On its own if it can be, so that a package's __init__.py runs only where it is needed."""
+    if not _relative_levels(path):
+        return _import_file(path)
+    try:
+        return _import_from_its_package(path, _package_depth(path))
+    except ImportError:
+        with contextlib.suppress(ImportError):  # it may be written to run either way
+            return _import_file(path)
+        raise
+
+
 def _import_path(path: Path) -> ModuleType:
-    """On its own if that works, so that a package's __init__.py runs only where it is needed."""
     _search(path.parent)
     try:
-        return _import_file(path)
+        return _import_either_way(path)
     except ModuleNotFoundError as error:
         # It may import from the top of its project, as it could when that is the working folder.
-        top, depth = (error.name or "").partition(".")[0], max(1, _package_depth(path))
-        roots = [*path.parents[1 : depth + 1], Path.cwd()]
+        top = (error.name or "").partition(".")[0]
+        roots = [*path.parents[1 : _package_depth(path) + 1], Path.cwd()]
         root = next((e for e in roots if (e / top).is_dir() or (e / f"{top}.py").exists()), None)
         if root is None or str(root) in sys.path:
             raise
-        _search(root)
-        return _import_path(path)
-    except ImportError as error:
-        if error.name is not None or not (depth := _package_depth(path)):
-            raise
-    return _import_from_its_package(path, depth)  # it has relative imports
+    _search(root)
+    return _import_path(path)
 
 
 def _search(folder: Path) -> None:

@@ -1,13 +1,14 @@
 """Finds the state dict in a checkpoint by what fits the model, under any key and at any depth."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from torchbench_native.errors import UsageError
+from torchbench_native.models.trees import SCALARS
 from torchbench_native.text import listed
 
 # Where several fit, the first of these is the model, and the others are averages or teachers.
@@ -25,8 +26,12 @@ class Found:
     tensors: dict[str, Any]
 
     @property
+    def steps(self) -> list[str]:
+        return [*self.path, *filter(None, self.prefix.split("."))]
+
+    @property
     def key(self) -> str:
-        return ".".join(filter(None, [*self.path, self.prefix.rstrip(".")]))
+        return ".".join(self.steps)
 
     @property
     def place(self) -> str:
@@ -34,7 +39,7 @@ class Found:
 
     @property
     def is_usual(self) -> bool:
-        return not self.prefix and set(self.path) <= set(_USUAL_KEYS)
+        return set(self.steps) <= set(_USUAL_KEYS)
 
     def fit(self, wanted: Mapping[str, Any]) -> tuple[int, int]:
         """How many of the model's keys it has in the right shape, and in any shape."""
@@ -47,22 +52,57 @@ def _same_shape(ours: Any, theirs: Any) -> bool:
     return is_lazy or getattr(ours, "shape", None) == getattr(theirs, "shape", None)
 
 
+def _table(entries: Iterable[tuple[str, Any]], versions: Any) -> dict[str, Any]:
+    """Without their modules' versions, quantised layers would look for older keys."""
+    table = OrderedDict(entries)
+    if isinstance(versions, Mapping):
+        vars(table)["_metadata"] = versions
+    return table
+
+
+def _stripped(table: dict[str, Any], prefix: str, only: bool = False) -> dict[str, Any]:
+    """With `only`, the keys that lack the prefix are left out."""
+    kept = ((key, each) for key, each in table.items() if not only or key.startswith(prefix))
+    known = getattr(table, "_metadata", {})
+    inner = {
+        f"{k}.".removeprefix(prefix)[:-1]: v for k, v in known.items() if f"{k}.".startswith(prefix)
+    }
+    return _table(((key.removeprefix(prefix), each) for key, each in kept), {**known, **inner})
+
+
 def _tables(
-    value: Any, path: tuple[str, ...], seen: set[int]
+    value: Any, path: tuple[str, ...], above: frozenset[int], parts: Collection[str]
 ) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
-    """Every dict that holds a tensor."""
-    if not isinstance(value, Mapping | list | tuple | torch.nn.Module) or id(value) in seen:
+    """Every dict that holds a tensor, or a state dict for each of the model's `parts`."""
+    if not isinstance(value, Mapping | list | tuple | torch.nn.Module) or id(value) in above:
         return
-    seen.add(id(value))
     inside = value.state_dict() if isinstance(value, torch.nn.Module) else value
     if isinstance(inside, Mapping):
         if "_modules" in inside:  # what stands in for a pickled module
             return
-        if any(isinstance(each, torch.Tensor) for each in inside.values()):
-            yield path, {str(key): each for key, each in inside.items()}
+        entries = [(str(key), each) for key, each in inside.items()]
+        of_parts = [(key, each) for key, each in entries if key in parts and isinstance(each, dict)]
+        if of_parts[1:]:
+            entries = [
+                (f"{part}.{key}", each) for part, own in of_parts for key, each in own.items()
+            ]
+        if any(isinstance(each, torch.Tensor) for _, each in entries):
+            yield path, _table(entries, getattr(inside, "_metadata", None))
     if len(path) < _DEEPEST:
         for key, child in inside.items() if isinstance(inside, Mapping) else enumerate(inside):
-            yield from _tables(child, (*path, str(key)), seen)
+            if type(child) not in SCALARS:
+                yield from _tables(child, (*path, str(key)), above | {id(value)}, parts)
+
+
+def _plain(key: str) -> str:
+    return key.replace("_orig_mod.", "").removeprefix("module.")
+
+
+def _renamed(state: dict[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """For a model, or a part of it, that is compiled or parallel on only one of the two sides."""
+    own = {_plain(key): key for key in wanted}
+    entries = ((k if k in wanted else own.get(_plain(k), k), each) for k, each in state.items())
+    return _table(entries, getattr(state, "_metadata", None))
 
 
 def _wrapper_of(state: dict[str, Any]) -> str | None:
@@ -76,7 +116,8 @@ def _unwrapped(state: dict[str, Any], wanted: Mapping[str, Any]) -> dict[str, An
     """Strips the prefixes that wrappers add, as far as that makes more keys match."""
     forms = [state]
     while prefix := _wrapper_of(forms[-1]):
-        forms.append({key.removeprefix(prefix): value for key, value in forms[-1].items()})
+        forms.append(_stripped(forms[-1], prefix))
+    forms += [_renamed(form, wanted) for form in forms]
     return max(forms, key=lambda form: len(wanted.keys() & form.keys()))
 
 
@@ -84,7 +125,12 @@ def _readings(
     path: tuple[str, ...], table: dict[str, Any], wanted: Mapping[str, Any]
 ) -> Iterator[Found]:
     """The whole table, and each part of it that a prefix marks, as `ema.` does."""
-    yield (whole := Found(path, "", _unwrapped(table, wanted)))
+    whole = Found(path, "", _unwrapped(table, wanted))
+    wrapper = _wrapper_of(table)
+    if wrapper and not all(key.startswith(wrapper) for key in table):
+        part = Found(path, wrapper, _unwrapped(_stripped(table, wrapper, only=True), wanted))
+        whole = part if part.fit(wanted) >= whole.fit(wanted) else whole
+    yield whole
     used = {id(whole.tensors[key]) for key in whole.tensors.keys() & wanted.keys()}
     prefixes = Counter(
         key[: at + 1]
@@ -97,8 +143,7 @@ def _readings(
 
 
 def _under(prefix: str, path: tuple[str, ...], table: dict[str, Any]) -> Found:
-    own = {k.removeprefix(prefix): value for k, value in table.items() if k.startswith(prefix)}
-    return Found(path, prefix, own)
+    return Found(path, prefix, _stripped(table, prefix, only=True))
 
 
 def _chosen_by(
@@ -114,9 +159,18 @@ def _chosen_by(
             yield Found(path, part.prefix, _unwrapped(part.tensors, wanted))
 
 
+def _distinct(found: list[Found]) -> list[Found]:
+    """One state dict may be saved under two keys."""
+    first: dict[tuple[int, ...], Found] = {}
+    for each in found:
+        first.setdefault(tuple(map(id, each.tensors.values())), each)
+    return [*first.values()]
+
+
 def best_fits(saved: Any, wanted: Mapping[str, Any], name: str, key: str | None) -> list[Found]:
     """The one to use, then any others that fit as well."""
-    if not (tables := dict(_tables(saved, (), set()))):
+    parts = {key.partition(".")[0] for key in wanted if "." in key}
+    if not (tables := dict(_tables(saved, (), frozenset(), parts))):
         held = f"the keys {listed([*map(str, saved)])}" if isinstance(saved, Mapping) else "no dict"
         cause = f"No state dict was found in {name}, which holds {held}."
         raise UsageError(cause, "Save model.state_dict() in it.")
@@ -131,8 +185,11 @@ def best_fits(saved: Any, wanted: Mapping[str, Any], name: str, key: str | None)
         held = listed([*max(found, key=lambda each: len(each.tensors)).tensors])
         cause = f"No key of {name} ({held}) is one of the model's ({listed([*wanted])})."
         raise UsageError(cause, "Check that the checkpoint belongs to this model.")
-    fits = [each for each in found if each.fit(wanted) == best]
-    usual = [each for each in fits if each.is_usual]
+    # A usual key that lacks a little is still the model, beside its gradients or its average.
+    usual = [each for each in found if each.is_usual and 2 * each.fit(wanted)[0] > best[0]]
+    usual = [each for each in usual if each.fit(wanted) == max(e.fit(wanted) for e in usual)]
+    fits = _distinct([*usual, *(each for each in found if each.fit(wanted) == best)])
+    usual = usual or [each for each in fits if each.is_usual]
     if fits[1:] and not usual:
         cause = f"Several state dicts of {name} fit the model: {listed([e.key for e in fits], 8)}."
         raise UsageError(cause, f"Choose one, as in --checkpoint-key {fits[0].key}.")
@@ -141,4 +198,4 @@ def best_fits(saved: Any, wanted: Mapping[str, Any], name: str, key: str | None)
 
 
 def _preference(found: Found) -> list[int]:
-    return [*map(_USUAL_KEYS.index, found.path), len(_USUAL_KEYS)]
+    return [*map(_USUAL_KEYS.index, found.steps), len(_USUAL_KEYS)]

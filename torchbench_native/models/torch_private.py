@@ -178,6 +178,25 @@ def is_packed(value: Any) -> bool:
     return bool(re.match(r"__torch__\.torch\.classes\.(quantized|rnn|xnnpack|mkldnn)\.", name))
 
 
+def is_quantised(packed: Any) -> bool:
+    return bool(re.search(r"\.classes\.(quantized|rnn)\.", packed._type().qualified_name()))
+
+
+@contextlib.contextmanager
+def grouped_products_in_any_dtype() -> Iterator[None]:
+    """For the meta device, whose kernel takes only what a GPU's does."""
+    own = torch._grouped_mm
+
+    def product(left: torch.Tensor, right: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        return own(left.bfloat16(), right.bfloat16(), *args, **kwargs).to(left.dtype)
+
+    torch._grouped_mm = product  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        torch._grouped_mm = own
+
+
 def unpacked(value: Any) -> list[torch.Tensor]:
     """The tensors in nested lists, those inside packed weights included."""
     if isinstance(value, list | tuple):

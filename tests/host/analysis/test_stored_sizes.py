@@ -85,3 +85,18 @@ def test_lazy():
     assert tb.benchmark(model, x, 2).summary.n == 2 and tb.profile(model, x, 2).layers()
     assert tb.benchmark(model, x, 2, train=True).summary.n == 2
     assert model[0].has_uninitialized_params()
+
+
+def test_half_precision_is_seen_in_scripted_and_recurrent_layers():
+    linear, lstm = (
+        quantize_dynamic(nn.Sequential(layer), dtype=torch.float16)
+        for layer in (nn.Linear(8, 4, bias=False), nn.LSTM(8, 4))
+    )
+    assert sizes(torch.jit._script.script(linear), torch.randn(1, 8)) == (32, 64)
+    assert sizes(lstm, torch.randn(1, 1, 8)) == (192 + 32, 2 * 192 + 4 * 32)
+
+
+def test_layers_that_share_packed_weights():
+    model = quantize_dynamic(nn.Sequential(*(nn.Linear(8, 8, bias=False) for _ in range(2))))
+    model[1]._packed_params._packed_params = model[0]._packed_params._packed_params
+    assert sizes(model, torch.randn(1, 8)) == (64, 64)

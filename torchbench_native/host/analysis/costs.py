@@ -145,11 +145,13 @@ class CostCounter:
         """No product was heard, and no operators led from the inputs to what it returned."""
         if self.uncounted or any(each.macs for each in self.modules):
             return False
+        if "tolist or numpy" in self.data_dependent:
+            return True
         results = [*trees.tensors_within(output)]
         if self.data.is_empty or not results:
             returns_arrays = any(map(trees.is_array, trees.leaves(output)))
             return returns_arrays or not self._heard_work
-        return not self.data.reaches(results) or "tolist or numpy" in self.data_dependent
+        return not self.data.reaches(results)
 
     def left(self) -> None:
         self._read_memory()

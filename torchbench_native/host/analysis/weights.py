@@ -19,7 +19,8 @@ class Held(NamedTuple):
     tensor: torch.Tensor
     is_parameter: bool
     half: bool = False  # it is stored in 16 bits, and was unpacked to 32
-    original: torch.Tensor | None = None  # that it stands in for, once offloading has untied them
+    # Equal for the same weight, where unpacking or offloading has made tensors of their own.
+    key: Hashable = None
 
 
 def identity(tensor: torch.Tensor) -> Hashable:
@@ -30,16 +31,13 @@ def identity(tensor: torch.Tensor) -> Hashable:
         return tuple(map(identity, parts))
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
         return id(tensor)
-    # A decoder may hold the transpose of its encoder's weight.
-    extent = sorted(zip(tensor.shape, tensor.stride(), strict=True))
-    memory = torch_private.storage_id(tensor) if tensor.is_meta else tensor.data_ptr()
-    return (
-        tensor.device,
-        memory,
-        tensor.storage_offset() if tensor.is_meta else 0,
-        *extent,
-        tensor.dtype,
+    # By the memory that it spans, since a decoder may hold its encoder's weight in another shape.
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    span, start = sum((size - 1) * step for size, step in steps), tensor.data_ptr()
+    memory = (
+        (torch_private.storage_id(tensor), tensor.storage_offset()) if tensor.is_meta else start
     )
+    return tensor.device, memory, span, tensor.numel(), tensor.dtype
 
 
 def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
@@ -68,25 +66,35 @@ def joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix and name else prefix or name
 
 
+def _unpacked(path: str, packed: torch.ScriptObject) -> Iterator[Held]:
+    for index, each in enumerate(torch_private.unpacked(packed)):
+        # A quantised layer's matrix comes back as float32 only if it is kept as float16.
+        half = torch_private.is_quantised(packed) and each.dim() == 2 and each.is_floating_point()
+        yield Held(path, each, True, half, (hash(packed), index) if each.dim() > 1 else None)
+
+
 def _own(path: str, module: torch.nn.Module) -> Iterator[Held]:
     parameters, buffers = torch_private.own_weights(module)
-    if packed := [value for value in vars(module).values() if type(value) is _OPAQUE]:
-        half = vars(module).get("dtype") == torch.float16
-        for each in torch_private.unpacked(packed):
-            yield Held(path, each, True, half and each.dim() == 2)
     if "_hf_hook" in vars(module):
         for name, each in module.named_parameters(recurse=False):
-            yield Held(path, each, True, original=torch_private.offloaded_original(module, name))
+            original = torch_private.offloaded_original(module, name)
+            yield Held(path, each, True, key=None if original is None else identity(original))
     else:
         yield from [Held(path, each, True) for each in parameters]
-    # to_mkldnn turns parameters into buffers.
-    yield from [Held(path, each, each.is_mkldnn) for each in buffers]
+    for packed in [value for value in vars(module).values() if type(value) is _OPAQUE]:
+        yield from _unpacked(path, packed)
+    if any(each.is_mkldnn for each in buffers):  # to_mkldnn has made buffers of the parameters
+        for name, buffer in torch_private.buffer_table(module).items():
+            if buffer is not None:
+                yield Held(path, buffer, buffer.is_mkldnn and not name.startswith("running_"))
+    else:
+        yield from [Held(path, each, False) for each in buffers]
 
 
 def _inside_script(path: str, module: torch.jit.ScriptModule) -> Iterator[Held]:
     """Quantised weights are attributes, and freezing or tracing a function makes constants."""
-    for owner, value in torch_private.packed_attributes(module):
-        yield from (Held(joined(path, owner), each, True) for each in torch_private.unpacked(value))
+    for owner, packed in torch_private.packed_attributes(module):
+        yield from _unpacked(joined(path, owner), packed)
     if not hasattr(module, "training") or not ([*module.parameters(), *module.children()]):
         for tensor in torch_private.unpacked(torch_private.script_constants(module)):
             if tensor.dim():
@@ -113,9 +121,7 @@ def once_each(held: Iterable[Held]) -> list[Held]:
     first: dict[Hashable, Held] = {}
     for each in held:
         if not torch.nn.parameter.is_lazy(each.tensor):
-            first.setdefault(
-                identity(each.tensor if each.original is None else each.original), each
-            )
+            first.setdefault(each.key or identity(each.tensor), each)
     return list(first.values())
 
 

@@ -112,6 +112,7 @@ class Layers(Observer):
             stack.callback(setattr, self.calls, "before_each_call", None)
             if device.type == "meta":
                 stack.enter_context(meta_device.without_looking_at_masks())
+                stack.enter_context(torch_private.grouped_products_in_any_dtype())
             if self.spec.only_counts:
                 stack.enter_context(torch_private.running_eagerly())
                 observation.listen(recorder, inputs, before_write=_protector(self.calls))

@@ -211,11 +211,14 @@ class Forward(Instance):
 
     def in_the_mode_it_needs(self, first_call: Callable[[], Outcome]) -> Outcome:
         """Tries again, for as long as a more lenient autograd mode may help."""
+        if self._blocks:
+            return first_call()
         while True:
             try:
-                return first_call()
-            except RuntimeError as error:
-                if self._blocks or not self._autograd.relax(error):
+                with self._autograd.refusing_to_enable_gradients():
+                    return first_call()
+            except (RuntimeError, TypeError, AttributeError) as error:
+                if not self._autograd.relax(error):
                     raise
             with torch.inference_mode(False):
                 if self.model.module is not None:
