@@ -15,6 +15,10 @@ from torchbench_native.models import data_files
 LINES = ["a b c d e f", "a", "b c d", "e f g"]  # two more tokens each, with [CLS] and [SEP]
 
 
+def chat(line):
+    return {"id": "a1", "messages": [{"role": "user", "content": line}]}
+
+
 @pytest.fixture
 def text(tmp_path):
     (path := tmp_path / "lines.txt").write_text("\n".join(LINES))
@@ -29,9 +33,10 @@ def text(tmp_path):
         ("a.txt.gz", gzip.compress(" \n".join(LINES).encode())),
         ("a.jsonl", "\n".join(json.dumps({"id": "7", "text": each}) for each in LINES).encode()),
         ("a.jsonl", "\n".join(json.dumps({"n": 7, "q": each}) for each in LINES).encode()),
+        ("a.jsonl", "\n".join(json.dumps(chat(each)) for each in LINES).encode()),
         ("a.JSONL", "\n".join(map(json.dumps, LINES)).encode()),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_files_as_people_save_them(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
@@ -41,7 +46,8 @@ def test_files_as_people_save_them(tmp_path, name, content):
 @pytest.mark.parametrize(
     ("name", "content", "sentence"),
     [
-        ("a.jsonl", b'{"q": "a", "r": "b"}', "several texts: q, r"),
+        ("a.jsonl", b'{"q": "a", "r": "b"}', "may be the text: q, r"),
+        ("a.jsonl", b'{"id": "a1", "turns": ["hello"]}', "has no text"),
         ("a.jsonl", b'"a"\n{', "Line 2 of .* is not JSON"),
         ("a.txt", b" \n", "no examples"),
         ("a.txt", b"caf\xe9", "not UTF-8"),

@@ -206,3 +206,13 @@ def test_heads_and_experts_that_need_care(tmp_path):
     config = transformers.MixtralConfig(**text, num_key_value_heads=1, num_local_experts=4)
     transformers.MixtralForCausalLM(config).save_pretrained(tmp_path)
     assert tb.count(tmp_path, random_weights=True).counts.macs == tb.count(tmp_path).counts.macs
+
+
+def test_a_checkpoint_of_save_pretrained_has_its_keys_converted(tmp_path):
+    sizes = tiny_models.TEXT | tiny_models.LAYERS
+    config = transformers.MixtralConfig(**sizes, num_key_value_heads=1, num_local_experts=2)
+    base, tuned = tmp_path / "base", tmp_path / "tuned"
+    for folder in (base, tuned):
+        transformers.MixtralForCausalLM(config).save_pretrained(folder)
+    result = tb.compare(tuned, tb.Variant(base, checkpoint=tuned), iterations=1, processes=1)
+    assert result.comparisons[0].output_difference["max_abs"] == 0

@@ -57,6 +57,8 @@ def batches(spec: ModelSpec, model: Runnable) -> Batches:
         f"The inputs of {spec.name} are {used:,} of the {counted(count, 'example')} read from "
     )
     message += f"{examples.name}, {prepare.method}."
+    if count < len(chosen[0]):
+        message += " They are repeated to fill the batch."
     if prepare.cut_at:
         message += f" The longest are cut at {prepare.cut_at:,} tokens."
     advice = ""

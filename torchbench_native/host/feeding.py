@@ -51,10 +51,13 @@ def _carried(spec: ModelSpec, runnable: Runnable) -> Carried | None:
 def _from_config(spec: ModelSpec, runnable: Runnable) -> Carried | None:
     module, seq_len = torch_private.uncompiled(runnable.module), spec.work.seq_len
     # Another method may take other inputs than forward does.
-    takes_them = getattr(module, "main_input_name", None) in runnable.parameters
+    takes_them = getattr(module, "main_input_name", "x") in runnable.parameters[:1]
     fits = takes_them or runnable.method == "forward"
     if fits and (made := config_inputs.inputs_for(module, runnable.parameters, seq_len, spec.name)):
         return made, f"usual ones for the config of {spec.name}, with random values"
+    if seq_len and not fits:
+        cause = f"The config of {spec.name} does not tell the inputs of {runnable.method}."
+        raise UsageError(cause, "Give them with --input, as in inputs=1x8:int64:0..999.")
     if seq_len:
         cause = f"--seq-len needs a model whose config tells its inputs, and {spec.name} has none."
         raise UsageError(cause, "Give the shape with --input.")
@@ -63,7 +66,10 @@ def _from_config(spec: ModelSpec, runnable: Runnable) -> Carried | None:
 
 def _no_inputs(spec: ModelSpec, runnable: Runnable) -> NoInputsError:
     names = (f"{name}=" if name in runnable.keyword_only else "" for name in runnable.required)
-    flags = " ".join(f"--input {name}1x3x224x224" for name in names) or "--input NAME=1x128"
+    flags = (
+        " ".join(f"--input {name}1x3x224x224" for name in names)
+        or "--input NAME=1x128:int64:0..999"
+    )
     cause = f"{spec.name} needs inputs, and carries none. It takes {runnable.signature}."
     return NoInputsError(cause, f"Give them, as in {flags} (in Python, inputs=).")
 

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import random
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from torchbench_native.text import listed, storable
 MOST_BATCHES, MOST_EXAMPLES = 16, 10_000
 _MOST_TEXT_BYTES = 1 << 26
 _TEXT_KEYS = ("text", "prompt", "sentence", "content")
+_ID = re.compile(r"(?i)(^|_)(u?u?id|label|url|path|file_?name)$")
 _KINDS = "Give lines of text, a .jsonl file, a folder of images or an .npz file."
 _OTHER_SUFFIXES = (".csv", ".tsv", ".parquet", ".npy", ".pt", ".pth", ".wav", ".flac", ".mp3")
 
@@ -65,11 +67,20 @@ def _text_in(line: str, place: str) -> str:
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{place} is not JSON ({error}).", "Write one record a line.") from None
     fields = record if isinstance(record, dict) else {"text": record}
-    texts = {key: value for key, value in fields.items() if isinstance(value, str)}
-    if len(keys := [key for key in _TEXT_KEYS if key in texts][:1] or [*texts]) != 1:
-        held = f"several texts: {listed(keys)}" if keys else "no text"
-        raise UsageError(f"{place} has {held}.", 'Put the one to use under "text".')
-    return texts[keys[0]]
+    if isinstance(turns := fields.get("messages"), list):  # of a chat
+        said = [each.get("content") for each in turns if isinstance(each, dict)]
+        fields = {
+            "text": "\n".join(each for each in said if isinstance(each, str)) or None
+        } | fields
+    for key in _TEXT_KEYS:
+        if isinstance(text := fields.get(key), str):
+            return text
+    # Under another name it must be the one thing there, besides numbers and identifiers.
+    rest = [k for k, v in fields.items() if isinstance(v, str | list | dict) and not _ID.search(k)]
+    if len(rest) == 1 and isinstance(text := fields[rest[0]], str):
+        return text
+    held = f"several fields that may be the text: {listed(rest)}" if rest[1:] else "no text"
+    raise UsageError(f"{place} has {held}.", 'Put the one to use under "text".')
 
 
 def _texts(path: str, name: str) -> Iterator[str]:

@@ -129,8 +129,9 @@ class Preprocessor:
 
     def _for_arrays(self) -> Callable[[Sequence[int]], Arguments]:
         stored = input_files.read(File(self._examples.path, Tensor(())))
-        if isinstance(stored, dict) and stored.keys() <= set(self._parameters):
-            return lambda places: Arguments((), {k: v[[*places]] for k, v in stored.items()})
+        # What the model has no parameter for, such as labels, is left out.
+        if isinstance(stored, dict) and (named := self._named(stored).kwargs):
+            return lambda places: Arguments((), {k: v[[*places]] for k, v in named.items()})
         arrays = [*stored.values()] if isinstance(stored, dict) else stored
         if isinstance(stored, dict) and arrays[1:]:
             cause = f"{self._examples.name} has the arrays {', '.join(stored)}, and {self._name} "

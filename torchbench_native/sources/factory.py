@@ -141,6 +141,10 @@ class Factory(Source):
         return self._build(has_inputs=bool(work.inputs.args or work.inputs.kwargs or work.data))
 
     @property
+    def _checkpoint_to_apply(self) -> ModelFile | None:
+        return self.checkpoint
+
+    @property
     def _loader_name(self) -> str:
         return self.name
 
@@ -159,7 +163,7 @@ class Factory(Source):
             is_module = isinstance(model, torch.nn.Module)
             if is_module and (self.checkpoint or device) and self._is_built_by_import():
                 model = state.independent_copy(model)
-            if (file := self.checkpoint) is not None:
+            if (file := self._checkpoint_to_apply) is not None:
                 saved = checkpoints.read_checkpoint(file, options)
                 notices.extend(checkpoints.apply(model, saved, file.name, self.checkpoint_key))
             return state.converted(model, device) if device and is_module else model

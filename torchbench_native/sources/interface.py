@@ -61,6 +61,11 @@ class Source:
         return {}
 
     @property
+    def revision_names_its_weights(self) -> bool:
+        """So that they need no hash."""
+        return False
+
+    @property
     def needs_download(self) -> bool:
         return False
 

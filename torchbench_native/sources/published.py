@@ -44,6 +44,8 @@ class Published(Factory):
 
     @classmethod
     def _named(cls, text: str, name: str, options: SourceOptions) -> Self:
+        if options.random_weights and options.checkpoint:
+            raise UsageError("Both --random-weights and --checkpoint were given.", "Keep one.")
         return replace(
             cls._with(text, cls.library, name, options),
             revision=options.hub_revision,
@@ -54,6 +56,10 @@ class Published(Factory):
     @property
     def needs_download(self) -> bool:
         return not self.is_local
+
+    @property
+    def revision_names_its_weights(self) -> bool:
+        return self.revision is not None and self.checkpoint is None
 
     @property
     def wants_pretrained(self) -> bool:

@@ -82,8 +82,21 @@ class TransformersModel(Published):
         return replace(self, revision=repository.commit)._in(repository.folder)
 
     @property
+    def _saved(self) -> ModelFile | None:
+        """The weights, if save_pretrained wrote them. Only from_pretrained knows their keys."""
+        if self.checkpoint is None or self.checkpoint_key:
+            return self.pretrained
+        path = Path(self.checkpoint.path)
+        is_its_own = path.name in shards.USUAL_NAMES and path.with_name("config.json").exists()
+        return self.checkpoint if is_its_own else None
+
+    @property
+    def _checkpoint_to_apply(self) -> ModelFile | None:
+        return None if self._saved else self.checkpoint
+
+    @property
     def mapped(self) -> bool:
-        return bool(self.pretrained and self.pretrained.parts[0].format.mapped)
+        return bool(self._saved and self._saved.parts[0].format.mapped)
 
     def _saved_config(self) -> dict[str, Any]:
         try:
@@ -134,30 +147,37 @@ class TransformersModel(Published):
             cause = f"transformers cannot build {self.name}: {gist(error)}."
             raise UsageError(cause, "Check its files, and any --arg values.") from error
 
-    def _from_config(self, kind: Any) -> Any:
+    def _config(self) -> Any:
         from transformers import AutoConfig
 
-        trust = {"trust_remote_code": self.trust_remote_code}
+        options = {"trust_remote_code": self.trust_remote_code, **self.arguments}
         config, unused = AutoConfig.from_pretrained(
-            self.folder, return_unused_kwargs=True, **trust, **self.arguments
+            self.folder, return_unused_kwargs=True, **options
         )
         if unknown := sorted(unused.keys() & self.arguments.keys()):
             raise UsageError(f"The config of {self.name} has no {unknown[0]}.", "Check --arg.")
         if getattr(config, "use_pretrained_backbone", False):
             config.use_pretrained_backbone = False  # which it would download
-        # Each takes its dtype from the config, as from_pretrained does.
+        return config
+
+    def _from_config(self, kind: Any) -> Any:
+        """It takes its dtype from the config, as from_pretrained does."""
         if hasattr(kind, "from_config"):
-            return kind.from_config(config, **trust)
-        return kind._from_config(config)
+            return kind.from_config(self._config(), trust_remote_code=self.trust_remote_code)
+        return kind._from_config(self._config())
 
     def _built(self, work: WorkloadOptions, notices: list[Notice]) -> Any:
         with self._explained():
-            if self.pretrained is None:
+            if (saved := self._saved) is None:
                 return self._from_config(self._model_class())
             kind, options = self._model_class(), {"output_loading_info": True, **self.arguments}
             if kind.__name__.startswith("Auto"):
                 options["trust_remote_code"] = self.trust_remote_code
-            model, report = kind.from_pretrained(self.folder, **options)
+            if self.checkpoint:
+                options["config"] = self._config()
+                options = {key: each for key, each in options.items() if key not in self.arguments}
+            model, report = kind.from_pretrained(os.path.dirname(saved.path), **options)
+        model.name_or_path = self.folder  # where its tokeniser is
         if missing := sorted(report["missing_keys"]):
             message = f"{self.name} lacks keys: {listed(missing)}."
             notices.append(Notice("missing_keys", message, "Those keep their initial values."))
@@ -165,8 +185,8 @@ class TransformersModel(Published):
 
     def _placing(self, device: str | None) -> contextlib.AbstractContextManager[Any]:
         """from_pretrained refuses to run on the meta device."""
-        return super()._placing(None if self.pretrained else device)
+        return super()._placing(None if self._saved else device)
 
     @property
     def _loader_name(self) -> str:
-        return "from_pretrained" if self.pretrained else "from_config"
+        return "from_pretrained" if self._saved else "from_config"

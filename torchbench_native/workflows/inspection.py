@@ -92,7 +92,7 @@ def inspect(spec: ModelSpec) -> ModelFacts:
     if (file := spec.source.weights) is None:
         return facts
     _check_fits(spec, file.name, sum(map(_needed_bytes, file.parts)))
-    if "revision" in facts and spec.workload is not LOAD:  # which says more than a hash would
+    if spec.source.revision_names_its_weights and spec.workload is not LOAD:
         return facts | {"size_bytes": file.size}
     parts = [_facts_of(each, read_again=spec.workload is LOAD) for each in file.parts]
     if not file.shards:

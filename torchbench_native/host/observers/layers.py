@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,8 @@ from torchbench_native.host.observers.interface import Observer
 from torchbench_native.host.workloads.forward import Forward
 from torchbench_native.models import diagnosis, meta_device, torch_private, trees
 from torchbench_native.spec import ModelSpec
+
+_LACKS_VALUES = re.compile(r"(?i)meta|fake|data.dependent")
 
 
 @dataclass
@@ -122,11 +125,11 @@ class Layers(Observer):
             try:
                 self.calls.record_in_this_mode(protocol.Record(1, 1, None))
             except (RuntimeError, NotImplementedError) as error:
-                if device.type != "meta":
+                if device.type != "meta" or not _LACKS_VALUES.search(str(error)):
                     raise
                 cause = f"{self.spec.name} cannot run on the meta device, where tensors have no "
-                cause += f"values: {diagnosis.gist(error)}."
-                advice = "Check the inputs, or count it on a real device, with --device cpu."
+                cause += f"values: {diagnosis.gist(error, 120)}."
+                advice = "Count it on a real device, with --device cpu."
                 raise UsageError(cause, advice) from error
         return observation.no_paths is None
 

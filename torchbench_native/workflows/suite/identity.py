@@ -70,7 +70,7 @@ class Identities:
         modules = [*filter(None, [source.code]), *process.imports]
         paths: list[str | Path] = [path for name in modules for path in self._code_of(name, folder)]
         paths += process.libraries
-        if source.weights and "revision" not in source.facts():
+        if source.weights and not source.revision_names_its_weights:
             paths += [each.path for each in source.weights.parts]
         if isinstance(source, TransformersModel) and not source.revision:
             paths.append(os.path.join(source.folder, "config.json"))
