@@ -13,6 +13,7 @@ from typing import Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models.diagnosis import gist
+from torchbench_native.models.files import ModelFile
 from torchbench_native.options import SourceOptions, WorkloadOptions
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes import shards
