@@ -14,7 +14,7 @@ _MISSING_OPERATOR = re.compile(
     r"|failed to resolve torch\.ops\.|Unknown type name '__torch__\.torch\.classes\."
     r"|Missing operator: \[\d+\] )(\w+)(?:::|\.)(\w+)"
 )
-_UNREGISTERED = re.compile(r"Deserializing ([\w.]+)\.(\w+) in pytree is not registered")
+_UNREGISTERED = re.compile(r"Deserializing ([\w.]+)\.(\w+) in pytree .{0,60}not registered")
 _NEWER = "Upgrade torch, or save it again with this one."
 _KNOWN = (
     (
