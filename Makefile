@@ -41,7 +41,7 @@ test-install: .venv/ready-dev
 	bash tests/check_install.sh $(BIN) $(TORCH)
 
 # The Python tests on other releases, in an environment that is then deleted:
-# make test-on WITH="torch==2.9.1" PYTHON=python3.10
+# make test-on WITH="torch==2.9.1 torchao==0.14.1" PYTHON=python3.10
 test-on: .venv/ready-dev
 	bash tests/run_elsewhere.sh $(BIN)/uv $(PYTHON) $(or $(WITH),torch)
 

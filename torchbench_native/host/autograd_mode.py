@@ -44,6 +44,7 @@ class AutogradMode:
 
         def checked(manager: torch.enable_grad) -> None:
             caller = sys._getframe(1).f_globals.get("__name__", "")
+            caller = "" if caller.endswith(".eager_transforms") else caller  # torch.func.grad
             is_torchs_own = (
                 caller.startswith("torch._") or torch_private.is_tracing_for_a_compiler()
             )
