@@ -11,8 +11,9 @@ from torchbench_native.stats.ratios import Ratio
 from torchbench_native.stats.student import critical_value
 
 # Assumed: what the reference misses of the machine's changes, and the share of its own correction
-# that may be wrong for a model that it has been seen to follow.
-ALLOWANCE, _DOUBT_IF_FOLLOWED = 0.02, 0.3
+# that may be wrong for a model that it has been seen to follow. ResNet-18's time moves about 1.3
+# times as far as the reference's.
+ALLOWANCE, _DOUBT_IF_FOLLOWED = 0.02, 0.5
 _MUCH_WORSE, _NEGLIGIBLE_VARIANCE = 4, 0.01**2
 
 

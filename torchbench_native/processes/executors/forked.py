@@ -39,6 +39,7 @@ class Forked(Executor):
         ]
         self._servers: dict[Hashable, ForkServer] = {}
         self._kept: list[Sampler] = []
+        self._importing_seconds = 0.0
         # The workers import torch while the caller checks the files.
         with contextlib.ExitStack() as started:
             for key in dict.fromkeys(self._worker_keys):
@@ -49,12 +50,18 @@ class Forked(Executor):
     def _specs_with(self, key: Hashable, keys: Sequence[Hashable]) -> list[ModelSpec]:
         return [spec for spec, own in zip(self.specs, keys, strict=True) if own == key]
 
+    def seconds(self) -> float:
+        """Without the workers' imports, which would pass for the cost of every set-up."""
+        return super().seconds() - self._importing_seconds
+
     @contextlib.contextmanager
     def replicate(self) -> Iterator[list[Sampler]]:
         if self._kept:
             yield self._kept
             return
+        began = self.seconds()
         workers = {key: server.ready() for key, server in self._servers.items()}
+        self._importing_seconds += self.seconds() - began
         # Changing the thread count drops oneDNN's caches, so each count gets its own process.
         places = [*zip(self._worker_keys, (s.process.threads for s in self.specs), strict=True)]
         children: dict[Hashable, Child] = {}
