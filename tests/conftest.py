@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from hypothesis import settings
+from projects import Project
 from typed_contents import assert_declared
 
 from torchbench_native.cli.main import main
@@ -40,6 +41,14 @@ def model_file(tmp_path_factory):
         return str(path)
 
     return path_of
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty git repository, which is the working folder."""
+    made = Project(tmp_path / "my project")
+    monkeypatch.chdir(made.root)
+    return made
 
 
 @dataclass

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from projects import Project
 from torch.jit._trace import trace
 
 from torchbench_native import benchmark, write
@@ -46,11 +47,12 @@ STAND_INS = {
     "srun": 'shift 2; exec "$@"',
     "pip": "true",
     "gh": "true",
-    "make": f'exec {shutil.which("make")} --dry-run -C {ROOT} "$@"',  # CI itself runs these
+    # CI itself runs our own targets.
+    "make": f'[[ $1 = kernels ]] || exec {shutil.which("make")} --dry-run -C {ROOT} "$@"',
     # timm cannot be installed beside this torch. `make test-on` tries its names.
     "torchbench-native": '[[ "$*" = *timm://* ]] && exit\n'
     f'{Path(sys.executable).with_name("torchbench-native")} "$@"\n'
-    'status=$?; [[ $status = 1 && "$*" = *--fail-if-slower* ]] || exit $status',
+    'status=$?; [[ $status = [14] && "$*" = *--fail-if-slower* ]] || exit $status',
 }
 VARIABLES = {
     "CHECKOUT": str(ROOT),
@@ -70,9 +72,7 @@ WITH_CODE = [page for page in PAGES if any(language != "text" for language, _ in
 
 
 def furnish(folder):
-    for name in ("nets.py", "old/model.py", "new/model.py"):
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(NETS)
+    (folder / "nets.py").write_text(NETS)
     exec(NETS, nets := {})
     model = trace(nets["plain"](), torch.zeros(1, 3, 224, 224))
     for name in ("model.pt", "old.pt", "new.pt"):
@@ -85,6 +85,12 @@ def furnish(folder):
     (folder / "device.log.gz").write_bytes(gzip.compress(LOG.read_bytes()))
     (folder / "suite.toml").write_text(dict(blocks(ROOT / "docs/suites.md"))["toml"])
     (folder / "sentences.txt").write_text("A short one.\nAnd one that is a little longer.\n")
+    (folder / "model.py").write_text(NETS)
+    (folder / "test_speed.py").write_text(dict(blocks(ROOT / "docs/pytest.md"))["python"])
+    project = Project(folder)
+    project.git("tag", "v1.2", project.commit())
+    project.commit({"model.py": NETS.replace("width=4", "width=64")})
+    project.commit({"notes.txt": ""})
     (folder / "bin").mkdir()
     for name, script in STAND_INS.items():
         (folder / "bin" / name).write_text(f"#!/bin/bash\n{script}\n")

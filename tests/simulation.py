@@ -5,10 +5,17 @@ import random
 import struct
 
 from torchbench_native._native.sample_buffer import BUFFER_BYTES
+from torchbench_native.errors import ModelError
+from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.protocol import Findings, Finish, Opened, OpenReference, Record, Usage
+from torchbench_native.results.bisection import Bisection, Commit
+from torchbench_native.sampling.rules.good_or_bad import GoodOrBad
 from torchbench_native.spec import make_spec
+from torchbench_native.workflows.bisect.measuring import with_effort
+from torchbench_native.workflows.bisect.search import BrokenCommit, Search
+from torchbench_native.workflows.compare.interleaved import Interleaving
 
 CLOCK_NS = 30
 
@@ -65,6 +72,29 @@ class SimulatedMachine(Executor):
                 break
         wall = self.now_ns - began
         return Usage(wall, wall, wall * self.other_cores, batch=batch)
+
+
+class SimulatedHistory:
+    """Commit "0" is the good end. `machine` makes one on which two levels of time take turns."""
+
+    def __init__(self, levels, machine, broken=(), **options):
+        self.levels, self.machine, self.broken = levels, machine, broken
+        self.options, self.families = StoppingOptions(**options), []
+
+    def compare(self, baseline, commit, family, effort, slow):
+        if int(commit) in self.broken:
+            raise BrokenCommit(commit, ModelError("It raised."))
+        self.families.append(family)
+        machine = self.machine(self.levels[int(baseline)], self.levels[int(commit)])
+        options = with_effort(self.options, family, effort)
+        rule = GoodOrBad(options, slow) if slow else None
+        turns = Interleaving(machine, options, verdict=rule)
+        return turns.measure(random.Random(0)).comparisons[0]
+
+    def bisect(self):
+        commits = [Commit(str(n), "", "", [str(n - 1)]) for n in range(len(self.levels))]
+        Search(self, found := Bisection("model", "0", commits[-1].hash, commits=commits)).run()
+        return found
 
 
 def constant(ns):

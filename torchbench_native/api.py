@@ -14,6 +14,7 @@ from torchbench_native.options import (
     MODEL_GROUPS,
     ExecutorOptions,
     FormatsOptions,
+    RevisionOptions,
     RuntimeOptions,
     SourceOptions,
     StoppingOptions,
@@ -26,11 +27,12 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.shards import weights_file
 from torchbench_native.spec import ModelSpec, make_spec
 from torchbench_native.syntax import checks
-from torchbench_native.syntax.inputs import Inputs, parse_inputs
+from torchbench_native.syntax.inputs import Inputs, are_shapes, parse_inputs
 from torchbench_native.workflows import cold_start, load, run
 from torchbench_native.workflows import layers as layer_workflows
 from torchbench_native.workflows import replicas as replica_workflow
 from torchbench_native.workflows import trace as trace_workflow
+from torchbench_native.workflows.compare import against as against_workflow
 from torchbench_native.workflows.compare import interleaved, saved
 
 if TYPE_CHECKING:
@@ -84,12 +86,13 @@ class CompareSettings(Settings, total=False):
 
 def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
     checks.keywords("kwargs", {} if kwargs is None else kwargs)
-    if isinstance(inputs, str):
+    texts = (inputs,) if isinstance(inputs, str) else inputs
+    if type(texts) is tuple and (isinstance(inputs, str) or are_shapes(texts)):
         if kwargs:
             raise ArgumentError(
                 "kwargs cannot go with a shape.", "Pass inputs as a tuple of values."
             )
-        return parse_inputs([inputs])
+        return parse_inputs(texts)
     if inputs is None:
         return Inputs((), dict(kwargs or {}), given=kwargs is not None)
     args = inputs if type(inputs) is tuple else (inputs,)
@@ -246,21 +249,29 @@ def compare(
     precision: float = StoppingOptions.precision,
     processes: int | None = None,
     isolate: bool = False,
-    layers: bool = False,
+    layers: bool | Literal["on_failure"] = False,
     strict: bool = False,
     timeout: float | None = StoppingOptions.timeout,
+    against: str | None = None,
+    setup: str | None = None,
     **settings: Unpack[CompareSettings],
 ) -> Result:
     """Says whether each later candidate is faster than the first: see `Result.comparisons`.
 
     Models are interleaved. Results, result files and observer logs are compared unpaired.
+    One model is compared `against` its own code in a git revision.
     With `strict`, it raises as `Result.check` does.
     """
     _check_share(fail_if_slower)
     options = StoppingOptions(
         iterations, warmup, processes, max_time, precision, margin, fail_if_slower, timeout
     )
-    if (result := saved.compare_if_saved(candidates, options, phase, layers)) is not None:
+    revisions = RevisionOptions(against, setup=setup)
+    against_workflow.check_request(revisions, len(candidates))
+    always_layers = bool(layers) and layers != "on_failure"
+    if against is None and (
+        result := saved.compare_if_saved(candidates, options, phase, always_layers)
+    ):
         return _checked(result, strict)
     variants = [each if isinstance(each, Variant) else Variant(each) for each in candidates]  # type: ignore[arg-type]
     specs, workload = [], interleaved.workload_for(phase)
@@ -271,7 +282,46 @@ def compare(
         fed = inputs if variant.inputs is None else variant.inputs
         spec = _spec("compare", variant.model, fed, {**settings, **own, "arguments": arguments})
         specs.append(spec.changed(workload=workload))
-    return _checked(interleaved.compare(specs, options, None, isolate, layers), strict)
+    how = options, None, isolate, layers
+    if against is None:
+        return _checked(interleaved.compare(specs, *how), strict)
+    return _checked(
+        against_workflow.compare_against({(None, None): specs[0]}, revisions, *how), strict
+    )
+
+
+def bisect(
+    model: str | os.PathLike[str],
+    inputs: object = None,
+    *,
+    good: str,
+    bad: str = RevisionOptions.bad,
+    setup: str | None = None,
+    phase: str | None = None,
+    margin: float = StoppingOptions.margin,
+    max_time: float | None = None,
+    iterations: int | None = None,
+    warmup: int | None = None,
+    processes: int | None = None,
+    timeout: float | None = StoppingOptions.timeout,
+    resume: bool = True,
+    progress_dir: str | os.PathLike[str] | None = None,
+    progress: Callable[[str], None] = lambda _line: None,
+    **settings: Unpack[CompareSettings],
+) -> Result:
+    """Finds the git commit that slowed a model: see `Result.bisection.first_slow`."""
+    from torchbench_native.workflows.bisect import running
+
+    require_path("progress_dir", progress_dir or "")
+    require("progress", progress, Callable, "a function that takes a line")
+    revisions = RevisionOptions(good=good, bad=bad, setup=setup)
+    options = StoppingOptions(
+        iterations, warmup, processes, max_time, margin=margin, timeout=timeout
+    )
+    spec = _spec("bisect", model, inputs, settings).changed(
+        workload=interleaved.workload_for(phase)
+    )
+    return running.bisect(spec, revisions, options, resume, progress_dir, progress)
 
 
 def compare_formats(
@@ -317,6 +367,8 @@ def run_suite(
     progress_dir: str | os.PathLike[str] | None = None,
     progress: Callable[[str], None] = lambda _line: None,
     strict: bool = False,
+    against: str | None = None,
+    setup: str | None = None,
 ) -> Result:
     """Measures every case of a suite file. Under torchrun, only rank 0's result is whole."""
     from torchbench_native.workflows.suite import running
@@ -326,5 +378,8 @@ def run_suite(
     require("baseline", baseline, str | os.PathLike | Result | None, "a path or a Result")
     require_path("progress_dir", progress_dir or "")
     require("progress", progress, Callable, "a function that takes a line")
-    request = running.SuiteRequest(path, resume, baseline, fail_if_slower, progress_dir, progress)
+    revisions = RevisionOptions(against, setup=setup)
+    request = running.SuiteRequest(
+        path, resume, baseline, fail_if_slower, progress_dir, progress, revisions
+    )
     return _checked(running.run_suite(request), strict)

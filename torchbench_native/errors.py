@@ -41,6 +41,10 @@ class NoInputsError(UsageError):
     """There is no way to call the model: it has no code, or nothing to feed it."""
 
 
+class SameCodeError(UsageError):
+    """Two revisions would run the same copy of the project's code."""
+
+
 class BuildError(BenchmarkError):
     """The native extension cannot be built or opened here."""
 

@@ -17,8 +17,8 @@ RUN_SECONDS, COMPARE_SECONDS, PROFILE_SECONDS = 4, 10, 3
 # Where its memory happens to lie can make one instance of a model this much slower than another.
 INSTANCE_MARGIN = 0.05
 
-_MODEL_COMMANDS = "load run compare count profile trace formats"
-_TIMING = "run compare profile formats"
+_MODEL_COMMANDS = "load run compare bisect count profile trace formats"
+_TIMING = "run compare bisect profile formats"
 
 
 # Is given the share that is done, and the answer so far. It is called only between samples.
@@ -108,12 +108,12 @@ class RuntimeOptions(Options):
     mmap: bool = option(False, "map a torch.save file instead of reading it")
     allow_pickle: bool = option(False, "let a torch.save file run the code that it names")
     dtype: str | None = option(None, "cast the model and its inputs: float16, bfloat16, ...",
-        "load run compare count profile trace", only_for="calls", stored=True,
+        "load run compare bisect count profile trace", only_for="calls", stored=True,
         check=lambda _, dtype: dtype_named(str(dtype), floating=True))
     optimize: bool = option(True, "TorchScript's graph optimiser (default: true)",
-        "run compare profile trace", only_for="calls", unused_by=["count"], stored=True)
+        "run compare bisect profile trace", only_for="calls", unused_by=["count"], stored=True)
     compile: bool = option(False, "apply torch.compile",
-        "load run compare profile trace", only_for="calls", unused_by=["count"], stored=True)
+        "load run compare bisect profile trace", only_for="calls", unused_by=["count"], stored=True)
     method: str | None = option(None, "call this method in place of forward",
         metavar="NAME", only_for="calls", check=checks.text)
     channels_last: bool = False
@@ -135,14 +135,14 @@ class WorkloadOptions(Options):
             "metavar": "MODULE:CALLABLE", "help":
             "gives a DataLoader, a Dataset or an iterable; or a PATH of examples, as for run"}})
     train: bool = option(False, "forward plus backward, in train mode",
-        "run compare count profile trace", only_for="calls")
+        "run compare bisect count profile trace", only_for="calls")
     flush_l2: bool = option(False, "empty the accelerator's L2 cache before each call",
-        "run compare profile", only_for="calls", unused_by=["count", "cold"], stored=True)
+        "run compare bisect profile", only_for="calls", unused_by=["count", "cold"], stored=True)
     seed: int = option(0, "for random inputs and weights", stored=True, **_count(0, 2**63 - 1))
     print_output: bool = option(False, "print the first call's output", "run", only_a_flag=True)
     allocator: str = option("default",
         "hold malloc steady between loads: trim is like a first load, keep is the best case",
-        "load compare", choices=("default", "trim", "keep"), only_for="loads")
+        "load compare bisect", choices=("default", "trim", "keep"), only_for="loads")
 
 
 @dataclass(frozen=True)
@@ -173,17 +173,18 @@ class StoppingOptions(Options):
         "exactly this many warm-up calls in each process (default: until steady)",
         _TIMING, metavar="N", read=quantities.integer, check=checks.runs("warm up"))
     processes: int | None = option(None, "exactly this many processes",
-        "run compare formats", unused_by=["profile"], **_count(1, MOST_PROCESSES))
+        "run compare bisect formats", unused_by=["profile"], **_count(1, MOST_PROCESSES))
     max_time: float | None = option(None,
         "stop timing after this long (default: {budget}, more for a slow model)",
         _TIMING, **_SECONDS, differs={"compare": {"help":
-            "stop timing after this long (default: {budget}, or 60 if a verdict is within reach)"}})
+            "stop timing after this long (default: {budget}, or 60 if a verdict is within reach)"},
+            "bisect": {"help": "for each comparison (default: {budget}, or 60 if it is unclear)"}})
     precision: float = option(0.01,
         "stop once the interval is this narrow (default: {default:.0%})",
         "run compare formats", check=checks.share, **_PERCENT)
     margin: float = option(0.01, "a smaller difference counts as none (default: {default:.0%})",
-        "compare formats", check=checks.share, differs={"formats": {"default": INSTANCE_MARGIN}},
-        **_PERCENT)
+        "compare bisect formats", check=checks.share,
+        differs={"formats": {"default": INSTANCE_MARGIN}}, **_PERCENT)
     fail_if_slower: float | None = option(None,
         "exit with 1 if anything is shown to be slower than its baseline by more than this",
         "compare suite", only_a_flag=True, **_PERCENT)
@@ -199,6 +200,21 @@ class StoppingOptions(Options):
             # Below the usual margin, two copies of one model could trip it.
             least = min(self.margin, StoppingOptions.margin)
             object.__setattr__(self, "fail_if_slower", max(self.fail_if_slower, least))
+
+
+@dataclass(frozen=True)
+class RevisionOptions(Options):
+    """Which versions of the project's code are compared, and how they are built."""
+
+    against: str | None = option(None,
+        "compare the working tree with this git revision; or two revisions, as A..B",
+        "compare suite", metavar="REV", check=checks.text)
+    good: str | None = option(None, "a revision in which the model was still fast",
+        "bisect", metavar="REV", check=checks.text)
+    bad: str = option("HEAD", "one in which it is slow (default: {default})",
+        "bisect", metavar="REV", check=checks.text)
+    setup: str | None = option(None, "a shell command that builds each revision, in its own folder",
+        "compare suite bisect", metavar="CMD", check=checks.text)
 
 
 def _steps(default: int, least: int, help: str) -> Any:
@@ -241,7 +257,8 @@ class FormatsOptions(Options):
 
 
 MODEL_GROUPS = (SourceOptions, RuntimeOptions, WorkloadOptions, ExecutorOptions)
-GROUPS = (FormatsOptions, TraceOptions, StoppingOptions, *MODEL_GROUPS)  # in the order of --help
+# In the order of --help.
+GROUPS = (RevisionOptions, FormatsOptions, TraceOptions, StoppingOptions, *MODEL_GROUPS)
 AnyGroup = TypeVar("AnyGroup", bound=Options)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from torchbench_native import options, system
 from torchbench_native.errors import NoInputsError, UsageError
 from torchbench_native.models import data_files
+from torchbench_native.models.checkout import Checkout
 from torchbench_native.runtimes.interface import Loader, Runtime
 from torchbench_native.runtimes.registry import runtime_named
 from torchbench_native.sources.factory import Factory
@@ -23,7 +24,7 @@ from torchbench_native.sources.published import Published
 from torchbench_native.sources.timm_model import TimmModel
 from torchbench_native.sources.torchvision_model import TorchvisionModel
 from torchbench_native.sources.transformers_model import TransformersModel
-from torchbench_native.syntax.inputs import File, leaves
+from torchbench_native.syntax.inputs import File, leaves, with_files_in
 from torchbench_native.text import storable
 
 # The first to recognise MODEL has it.
@@ -79,6 +80,7 @@ class ModelSpec:
     workload: Workload = FORWARD
     observer: ObserverSpec | None = None
     carriers: tuple[Source, ...] = ()  # whose inputs to use if none are given, before its own
+    checkout: Checkout | None = None  # the version of the project's code that it is to import
 
     def changed(self, **changes: Any) -> ModelSpec:
         """A copy with other fields or options."""
@@ -108,6 +110,8 @@ class ModelSpec:
     @property
     def dependencies(self) -> tuple[object, ...]:
         """Equal for models that need the same imports."""
+        if self.checkout:  # a worker imports only the libraries, which all revisions share
+            return self.checkout.working_tree, self.source.name
         source, process, compiles = self.source, self.process, self.runtime_options.compile
         checkpoint_format = source.weights and source.weights.format
         # Not just its module, since a factory may import more when it is called.
@@ -219,3 +223,29 @@ def make_spec(model: object, name: str | None = None, **settings: Any) -> ModelS
     spec = ModelSpec(name, source, runtime, runtime_options, work, process, **settings)
     _check(spec, given)
     return spec
+
+
+def in_checkout(spec: ModelSpec, checkout: Checkout) -> ModelSpec:
+    """The same model in another version of its project. Its inputs stay the working tree's."""
+    folder = os.path.abspath(spec.process.folder or os.curdir)
+
+    def move(path: str) -> str:
+        moved = checkout.counterpart(os.path.join(folder, os.path.expanduser(path)))
+        if not os.path.exists(moved):
+            name = storable(os.path.relpath(moved, checkout.root))
+            advice = "Name a later revision, or a file that git does not track, which all share."
+            raise UsageError(f"{name} does not exist {checkout.label}.", advice)
+        return moved
+
+    source, process, data = spec.source.moved(move), spec.process, spec.work.data
+    moved = spec.changed(
+        source=source,
+        runtime=_runtime(source, spec.name, spec.runtime_options.runtime),
+        checkout=checkout,
+        imports=tuple(move(each) if each.endswith(".py") else each for each in process.imports),
+        libraries=tuple(map(move, process.libraries)),
+        inputs=with_files_in(folder, spec.work.inputs),
+        data=data and os.path.join(folder, os.path.expanduser(data)),
+    )
+    _check(moved, options.SourceOptions())
+    return moved

@@ -240,6 +240,12 @@ def lock(file: int | IO[bytes], shared: bool = False, wait: bool = False) -> boo
     return True
 
 
+def unlock(file: IO[bytes]) -> None:
+    import fcntl
+
+    fcntl.flock(file, fcntl.LOCK_UN)
+
+
 def files_in_use(process: int) -> set[str]:
     """Those that a process has open or mapped at this moment."""
     folder = _PROC / str(process)

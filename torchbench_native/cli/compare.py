@@ -2,6 +2,7 @@
 
 A candidate may have settings of its own: MODEL@threads=1@dtype=bfloat16, or MODEL@python=PATH.
 Result files and observer logs can be compared too, unpaired.
+With --against, one model is compared with itself in another git revision.
 """
 
 from __future__ import annotations
@@ -16,7 +17,13 @@ from typing import TYPE_CHECKING
 from torchbench_native.cli import delivery, measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import BenchmarkError, UsageError
-from torchbench_native.options import COMPARE_SECONDS, MODEL_GROUPS, StoppingOptions, options_in
+from torchbench_native.options import (
+    COMPARE_SECONDS,
+    MODEL_GROUPS,
+    RevisionOptions,
+    StoppingOptions,
+    options_in,
+)
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import listed, storable
 
@@ -73,16 +80,24 @@ def _compare(
         with contextlib.suppress(BenchmarkError):  # it may be a saved measurement
             pool.start_ahead(_candidate(candidates[0], flags, None, None)).start_torch()
     from torchbench_native.processes.downloads import Downloads
-    from torchbench_native.workflows.compare import batch_sizes, interleaved, saved
+    from torchbench_native.workflows.compare import against, batch_sizes, interleaved, saved
 
-    result = saved.compare_if_saved(candidates, options, flags.phase, flags.layers)
+    revisions, result = measuring.options_from(flags, RevisionOptions), None
+    against.check_request(revisions, len(candidates))
+    if revisions.against is None:
+        result = saved.compare_if_saved(candidates, options, flags.phase, flags.layers)
     if result is None:
         workload = interleaved.workload_for(flags.phase)
         downloads, groups = Downloads(), {}
         for size, length in itertools.product(flags.batch_size, flags.seq_len):
             specs = [_candidate(text, flags, size, length) for text in candidates]
             groups[size, length] = [downloads.for_spec(e).changed(workload=workload) for e in specs]
-        return batch_sizes.compare_each(groups, options, pool, flags.isolate, flags.layers)
+        how = options, pool, flags.isolate, flags.layers
+        if revisions.against is None:
+            return batch_sizes.compare_each(groups, *how)
+        return against.compare_against(
+            {k: specs[0] for k, specs in groups.items()}, revisions, *how
+        )
     if idle := _given_for_models(flags):
         message = f"{listed(idle)}: no effect on saved measurements."
         result.notices.append(Notice("ignored_flag", message, "Leave that out."))

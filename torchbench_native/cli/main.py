@@ -19,6 +19,7 @@ COMMANDS = {
     "load": "time loading a model, warm or from a cold start",
     "run": "time a model's forward pass",
     "compare": "say whether one model is really faster than another",
+    "bisect": "find the commit that slowed a model",
     "count": "count parameters, multiply-adds and activations",
     "profile": "show time and memory layer by layer",
     "trace": "write a torch.profiler trace, and summarise it",

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING
 from torchbench_native.cli import delivery, measuring
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
+from torchbench_native.options import RevisionOptions
 from torchbench_native.report import outputs
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ def execute(flags: argparse.Namespace) -> int:
         flags.fail_if_slower,
         flags.progress_dir,
         delivery.tell,
+        measuring.options_from(flags, RevisionOptions),
         check=lambda: delivery.check_files(flags, inputs, holds={"samples", "profile"}),
         save=save if flags.output else None,
     )

@@ -6,9 +6,11 @@ from typing import cast
 from torchbench_native._native.sample_buffer import SampleBuffer
 from torchbench_native.host import devices
 from torchbench_native.host.instance import Context
+from torchbench_native.host.own_code import OwnCode
 from torchbench_native.host.reference import ReferenceWork
 from torchbench_native.models import state
-from torchbench_native.protocol import Open, OpenReference, Reply, Request
+from torchbench_native.protocol import Findings, Open, Opened, OpenReference, Reply, Request
+from torchbench_native.spec import ModelSpec
 
 
 class Host:
@@ -18,16 +20,29 @@ class Host:
         self._context = Context(buffer, shared, callers)
         self._context.undo.enter_context(state.globals_kept())
         self._context.undo.enter_context(devices.random_state_kept())
+        self._own_code: OwnCode | None = None
+
+    def _open(self, spec: ModelSpec) -> Opened:
+        # Imported only when it is needed: a plain timing would otherwise wait for all.
+        kind = pkgutil.resolve_name(spec.instance)
+        if spec.checkout:
+            self._own_code = OwnCode(spec, spec.checkout)
+        opened = self._context.add(kind(spec, self._context))
+        if self._own_code:
+            self._own_code.check()
+            opened.imported = self._own_code.libraries_imported()
+        return opened
 
     def ask(self, request: Request[Reply], handle: int | None = None) -> Reply:
         if isinstance(request, Open):
-            # Imported only when it is needed: a plain timing would otherwise wait for all.
-            kind = pkgutil.resolve_name(request.spec.instance)
-            return cast(Reply, self._context.add(kind(request.spec, self._context)))
+            return cast(Reply, self._open(request.spec))
         if isinstance(request, OpenReference):
             return cast(Reply, self._context.add(ReferenceWork(self._context)))
         assert handle is not None
-        return cast(Reply, self._context.instances[handle].answer(request))
+        reply = self._context.instances[handle].answer(request)
+        if self._own_code and isinstance(reply, Findings):
+            self._own_code.finish(reply)
+        return cast(Reply, reply)
 
     def close(self) -> None:
         self._context.undo.close()

@@ -22,7 +22,7 @@ class ForkServer:
         if (self._wanted or not self.has_imported) and not self._stays_bare:
             modules, self._wanted = self._wanted, []
             if not self.worker.preload(self.specs, modules):
-                # Their imports started threads, so each child must import them for itself.
+                # Children cannot share these imports, so each must do them for itself.
                 self.worker.close()
                 replacement = self._start()
                 replacement.timeout = self.worker.timeout
@@ -34,6 +34,10 @@ class ForkServer:
         """A factory may import for many seconds, as transformers does. Later children need not."""
         if len(opened.imported) >= MANY_MODULES:
             self._wanted += opened.imported
+
+    @property
+    def has_more_to_import(self) -> bool:
+        return bool(self._wanted) and not self._stays_bare
 
 
 class WorkerPool(contextlib.ExitStack):

@@ -142,16 +142,19 @@ class _Server:
         specs = request.specs
         with _collecting_once():
             from torchbench_native._native import core  # noqa: F401
-            from torchbench_native.host import host, opening  # noqa: F401
+            from torchbench_native.host import host, opening, own_code  # noqa: F401
 
             pkgutil.resolve_name(FORWARD.instance)
             for spec in specs:
                 pkgutil.resolve_name(spec.instance)
-                opening.import_dependencies(spec)
+                if spec.checkout is None:  # else each child imports its own revision's code
+                    opening.import_dependencies(spec)
             for name in request.modules:
                 with contextlib.suppress(Exception):  # a child will import it in its own way
                     importlib.import_module(name)
         self._own_files = set(os.listdir(self._folder))
+        if any(own_code.has_imported_from(e.checkout.working_tree) for e in specs if e.checkout):
+            return False  # a library imported it, and every child would inherit that copy
         if not specs or not system.threads():
             return not specs
         # Libraries that can survive a fork stop their threads for it. Any that remain cannot.

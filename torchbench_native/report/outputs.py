@@ -8,7 +8,7 @@ import pkgutil
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from torchbench_native.errors import UsageError, require, require_path
+from torchbench_native.errors import UsageError, require_path
 from torchbench_native.text import storable
 
 if TYPE_CHECKING:
@@ -107,15 +107,9 @@ def write(
 
     In .html and .xlsx, layers whose self time reaches `threshold_ns` get a slice of the pie.
     """
-    from torchbench_native.results import combined, files, model
+    from torchbench_native.results import combined, files
 
     require_path("path", path)
-    for each in (
-        result if isinstance(result, Sequence) and not isinstance(result, str) else [result]
-    ):
-        require("result", each, model.Result, "a Result, or a list of them")
-    name = format_of(path)
+    result, name = combined.as_one(result), format_of(path)
     files.check_writable(path)
-    if isinstance(result, Sequence):
-        result = combined.combine([(f"result {i + 1}", each) for i, each in enumerate(result)])
     files.write_atomically(path, render(result, name, threshold_ns))

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Literal, TextIO
 
-from torchbench_native.errors import require
 from torchbench_native.report.document import Document, Notes
 from torchbench_native.report.renderers import terminal
 from torchbench_native.report.views import summary
+from torchbench_native.results import combined
 from torchbench_native.results.layer_views import View
 from torchbench_native.results.model import Result
 
@@ -24,7 +24,7 @@ def with_notices(result: Result) -> str:
 
 
 def show(
-    result: Result,
+    result: Result | Sequence[Result],
     by: Literal["module", "type", "operator"] = "module",
     *,
     path: str | Sequence[str] = (),
@@ -32,7 +32,7 @@ def show(
     top: int | None = None,
     threshold_ns: float | None = None,
 ) -> None:
-    """Prints a result as the commands do. The other arguments are those of `Result.layers`."""
-    require("result", result, Result, "a Result; read() opens a file")
+    """Prints a result, or several, as the commands do. The rest is as for `Result.layers`."""
+    result = combined.as_one(result)
     view = View(by, path, depth, top, threshold_ns)
     print(with_notices(result if view == View() else result.narrowed(view)), end="")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, cast
 from msgspec import Struct
 from msgspec.structs import replace
 
-from torchbench_native.errors import UsageError
+from torchbench_native.errors import UsageError, require
 from torchbench_native.results import reference
 from torchbench_native.results.model import Benchmark, Origin, Result, Series
 from torchbench_native.results.notices import Notice
@@ -57,6 +57,15 @@ def combine(labelled: Sequence[tuple[str, Result]]) -> Result:
             whole.comparisons.append(replace(pair, baseline=baseline, candidate=candidate))
         whole.notices += [Notice(n.code, f"{label}: {n.message}", n.advice) for n in result.notices]
     return whole
+
+
+def as_one(given: Result | Sequence[Result]) -> Result:
+    """For the API's functions that take a result or a list of them."""
+    is_list = isinstance(given, Sequence) and not isinstance(given, str)
+    results = cast("Sequence[Result]", given if is_list else [given])
+    for each in results:
+        require("result", each, Result, "a Result, or a list of them; read() opens a file")
+    return combine([(f"result {index + 1}", each) for index, each in enumerate(results)])
 
 
 def parts(whole: Result) -> list[tuple[str, Result]]:

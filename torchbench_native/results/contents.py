@@ -44,6 +44,8 @@ class ModelFacts(TypedDict, total=False):
     size_bytes: int
     sha256: str
     revision: str  # a commit on the Hub, or the name of torchvision's weights
+    git_commit: str  # of the project's code
+    uncommitted_changes: bool  # on top of that
     random_weights: bool
     checkpoint_key: str
     composition: dict[str, int]
@@ -119,6 +121,7 @@ class Metrics(TypedDict, total=False):
     shapes: list[ShapeTimes]
     preprocess_ns: float
     output: str
+    code_sha256: str  # of the tracked modules that a revision imported
     peak_bytes: float | None
     peak_device_bytes: int
     # Of loads:

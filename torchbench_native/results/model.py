@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
+from torchbench_native.results.bisection import Bisection
 from torchbench_native.results.cases import Case, Conversion, Replication
 from torchbench_native.results.layer_views import View
 from torchbench_native.results.layers import Counts, Layer, LayerChange
@@ -22,6 +23,8 @@ from torchbench_native.stats.summary import WANDER, Summary, summarize
 from torchbench_native.text import counted, figure, inert, nanoseconds_in, storable, time_writer
 
 if TYPE_CHECKING:
+    import pandas
+
     from torchbench_native.results.contents import (
         Environment,
         Metrics,
@@ -284,6 +287,7 @@ class Result(Struct):
     environment: Environment = {}
     notices: list[Notice] = []
     comparisons: list[Comparison] = []
+    bisection: Bisection | None = None
 
     @property
     def summary(self) -> Summary:
@@ -333,6 +337,8 @@ class Result(Struct):
     def to_dict(self) -> dict[str, Any]:
         """The JSON document that docs/results.md describes."""
         document = {"schema": SCHEMA, **msgspec.to_builtins(self)}
+        if self.bisection is None:
+            del document["bisection"]
         for benchmark, written in zip(self.benchmarks, document["benchmarks"], strict=True):
             for series, entry in zip(benchmark.series, written["series"], strict=True):
                 summary = series.summary
@@ -346,6 +352,12 @@ class Result(Struct):
     def check(self) -> None:
         """Raises CheckError, with the table as its message, wherever --strict would fail."""
         pkgutil.resolve_name("torchbench_native.report.checking:check")(self)
+
+    def to_pandas(
+        self, table: Literal["samples", "summaries", "layers", "comparisons"] = "samples"
+    ) -> pandas.DataFrame:
+        """A row for each sample, series, layer or verdict. It needs pandas."""
+        return pkgutil.resolve_name("torchbench_native.report.exports.frames:frame")(self, table)
 
     def _repr_html_(self) -> str:
         return str(pkgutil.resolve_name("torchbench_native.report.notebook:html")(self))

@@ -6,8 +6,8 @@ import contextlib
 import inspect
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from torchbench_native.errors import UsageError
@@ -85,6 +85,16 @@ class Factory(Source):
 
     def facts(self) -> ModelFacts:
         return {"checkpoint_key": self.checkpoint_key} if self.checkpoint_key else {}
+
+    def moved(self, move: Callable[[str], str]) -> Self:
+        def is_whole_path(value: object) -> bool:  # a relative one follows the working folder
+            return isinstance(value, str) and os.path.isabs(value) and os.path.exists(value)
+
+        module = move(self.module) if self.module.endswith(".py") else self.module
+        arguments = {k: move(v) if is_whole_path(v) else v for k, v in self.arguments.items()}
+        file = self.checkpoint
+        checkpoint = file and replace(weights_file(move(file.path)), name=file.name)
+        return replace(self, module=module, arguments=arguments, checkpoint=checkpoint)
 
     def import_dependencies(self) -> None:
         imports.import_module(self.module)

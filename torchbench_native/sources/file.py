@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,6 +44,9 @@ class FileSource(Source):
     @property
     def file(self) -> ModelFile:
         return self.model
+
+    def moved(self, move: Callable[[str], str]) -> FileSource:
+        return self.of(replace(recognition.model_file(move(self.model.path)), name=self.name))
 
     def loader(self, runtime: Runtime, options: RuntimeOptions, work: WorkloadOptions) -> Loader:
         return runtime.loader(self.model, options)

@@ -73,6 +73,10 @@ class Source:
         """In a worker, before any clock starts. The source that it returns needs no network."""
         return self
 
+    def moved(self, move: Callable[[str], str]) -> Source:
+        """The same model in another checkout. `move` gives the path that a file has there."""
+        return self
+
     def import_dependencies(self) -> None:
         """All the imports that loading would otherwise do along the way."""
 

@@ -6,7 +6,7 @@ import contextlib
 import importlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,10 @@ class TransformersModel(Published):
                 raise self._without_weights()
             weights = replace(shards.weights_file(folder / held[0]), name=self.name)
         return replace(self, folder=str(folder), pretrained=weights, is_local=True)
+
+    def moved(self, move: Callable[[str], str]) -> TransformersModel:
+        moved = super().moved(move)
+        return moved._in(Path(move(self.folder))) if self.folder else moved
 
     def download(self, with_processor: bool) -> TransformersModel:
         self._require_library()

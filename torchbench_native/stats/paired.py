@@ -41,6 +41,13 @@ class Estimate:
             return math.inf
         return critical_value(alpha, self.rounds - 1) * math.sqrt(self.among_rounds)
 
+    def grown(self, times: float) -> "Estimate":
+        """What so many times as much data would give, were all else to stay put."""
+        variances = self.among_rounds / times, self.among_replicates / times
+        return Estimate(
+            self.log, *variances, int(self.rounds * times), int(self.replicates * times)
+        )
+
     def ratio(self, alpha: float) -> Ratio:
         """Only what the rounds cannot explain is charged at the few replicates' wide t."""
         if self.replicates < FEWEST_REPLICATES:

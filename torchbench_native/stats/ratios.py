@@ -15,6 +15,7 @@ from torchbench_native.stats.student import critical_value
 from torchbench_native.stats.summary import Summary
 
 Verdict = Literal["faster", "slower", "equivalent", "inconclusive"]
+Side = Literal["good", "bad", "unclear"]  # of a commit, in a bisection
 
 # Assumed, not measured: how far the machine may have moved between two separate measurements.
 # No sample inside either can show it. One process says less about the next than several do.
@@ -51,6 +52,12 @@ class Ratio:
         """Whether the candidate is slower by more than this share; None if we cannot tell."""
         distance = self.log - math.log1p(slowdown)
         return None if abs(distance) <= self.radius else distance > 0
+
+    def side(self, slow: float) -> Side:
+        """Whether it is at 1, or at the ratio `slow`: the nearer, once the other is ruled out."""
+        if self.log > math.log(slow) / 2:
+            return "bad" if self.log - self.radius > 0 else "unclear"
+        return "good" if self.log + self.radius < math.log(slow) else "unclear"
 
     def effort_to_settle(self, margin: float) -> float:
         """How many times as much data would give a verdict, were the estimate to stay put."""

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from torchbench_native.errors import UsageError
@@ -106,6 +106,23 @@ def leaves(node: Any) -> Iterator[Any]:
             yield from leaves(child)
     else:
         yield node
+
+
+def with_files_in(folder: str, inputs: Inputs) -> Inputs:
+    """With whole paths, for a process that has another working folder."""
+
+    def placed(node: Any) -> Any:
+        if isinstance(node, dict):
+            return {key: placed(child) for key, child in node.items()}
+        if isinstance(node, list | tuple):
+            return type(node)(map(placed, node))
+        return (
+            replace(node, path=os.path.join(folder, node.path)) if isinstance(node, File) else node
+        )
+
+    if not inputs.from_text:
+        return inputs
+    return replace(inputs, args=placed(inputs.args), kwargs=placed(inputs.kwargs))
 
 
 class _Parser:
@@ -247,3 +264,15 @@ def parse_inputs(texts: Sequence[str]) -> Inputs:
         else:
             kwargs[keyword[1]] = node
     return Inputs(tuple(args), kwargs, given=bool(texts), from_text=True)
+
+
+def are_shapes(values: Sequence[object]) -> bool:
+    """Such as ("1x8:int64", "mask=1x8:bool"). Any other strings are a model's own arguments."""
+    texts = [each for each in values if isinstance(each, str)]
+    if len(texts) < len(values) or not any(re.search(rf"\d{_TIMES}\d", each) for each in texts):
+        return False
+    try:
+        inputs = parse_inputs(texts)
+    except UsageError:
+        return False
+    return all(isinstance(node, Tensor) for node in leaves([inputs.args, inputs.kwargs]))

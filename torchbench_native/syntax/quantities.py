@@ -49,6 +49,15 @@ def nanoseconds(text: str) -> float:
     return float(found[1]) * scale
 
 
+def byte_count(text: str) -> float:
+    """A GB is 10^9 bytes, and a GiB 2^30."""
+    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b|b)?\s*", text.lower())
+    if not found:
+        raise ArgumentTypeError(f"{text!r} is not a size such as 500MB or 8GiB")
+    power = "kmgt".index(found[2]) + 1 if found[2] else 0
+    return float(found[1]) * math.pow(1024 if found[3] else 1000, power)
+
+
 def percentage(text: str) -> float:
     """A bare 0.05 could mean 5% or 0.05%, so the sign may be left out only from 1 up."""
     try:

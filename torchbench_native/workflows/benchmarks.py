@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 from torchbench_native import system
-from torchbench_native.errors import BenchmarkError
+from torchbench_native.errors import BenchmarkError, SameCodeError
 from torchbench_native.processes.sampler import Samples
 from torchbench_native.results.contents import Environment, Metrics, ShapeTimes
 from torchbench_native.results.model import Benchmark, Reference, Result, Run, Series
@@ -157,6 +157,8 @@ def keeping_partial(build: Callable[[], Result]) -> Iterator[None]:
     """Hands the samples that were finished to whoever catches the error, as its `result`."""
     try:
         yield
+    except SameCodeError:
+        raise  # the samples are not of what they claim to be
     except (BenchmarkError, KeyboardInterrupt) as error:
         result = build()
         runs = [run for each in result.benchmarks for s in each.series for run in s.runs]

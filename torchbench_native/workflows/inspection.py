@@ -89,6 +89,8 @@ def inspect(spec: ModelSpec) -> ModelFacts:
     """The result's `model` entry. A file that has not changed is read again only for a load, which
     must find it in the page cache."""
     facts: ModelFacts = {"format": spec.source.format.name, **spec.source.facts()}
+    if checkout := spec.checkout:
+        facts |= {"git_commit": checkout.commit, "uncommitted_changes": bool(checkout.uncommitted)}
     if (file := spec.source.weights) is None:
         return facts
     _check_fits(spec, file.name, sum(map(_needed_bytes, file.parts)))

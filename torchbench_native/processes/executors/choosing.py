@@ -33,6 +33,7 @@ def executor_for(
         "python=": any(spec.process.python for spec in specs),
         "processes=": options.processes is not None,
         "isolate=": isolate,
+        "A revision": any(spec.checkout for spec in specs),
         "Code from several folders": from_several_folders(specs),
     }
     # Code named in text is imported in a worker where it can be, and leaves nothing behind here.

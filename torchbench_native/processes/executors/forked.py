@@ -19,6 +19,18 @@ def from_several_folders(specs: Sequence[ModelSpec]) -> bool:
     return len(folders) > 1
 
 
+def _worker_keys(specs: Sequence[ModelSpec], isolate: bool) -> list[Hashable]:
+    """Models with equal keys are forked from one worker."""
+    if specs[0].checkout and not isolate:
+        # Each imports its code after the fork. Two workers would differ for good in their address
+        # layout, which no number of replicates could average out.
+        return [spec.process.python for spec in specs]
+    # One load's leftovers in malloc would speed the other's up.
+    if isolate or not specs[0].workload.calls_model or from_several_folders(specs):
+        return list(range(len(specs)))
+    return [(s.process.python, s.process.imports, s.process.libraries) for s in specs]
+
+
 class Forked(Executor):
     """Models share a process where they can, since they then share its noise too."""
 
@@ -31,15 +43,10 @@ class Forked(Executor):
     ) -> None:
         super().__init__(specs)
         pool = pool or WorkerPool(most_idle=0)
-        # One load's leftovers in malloc would speed the other's up.
-        isolate = isolate or not specs[0].workload.calls_model or from_several_folders(specs)
-        self._worker_keys: list[Hashable] = [
-            index if isolate else (each.python, each.imports, each.libraries)
-            for index, each in enumerate(spec.process for spec in specs)
-        ]
+        self._worker_keys = _worker_keys(specs, isolate)
         self._servers: dict[Hashable, ForkServer] = {}
         self._kept: list[Sampler] = []
-        self._importing_seconds = 0.0
+        self._importing_seconds, self._is_first = 0.0, True
         # The workers import torch while the caller checks the files.
         with contextlib.ExitStack() as started:
             for key in dict.fromkeys(self._worker_keys):
@@ -54,17 +61,13 @@ class Forked(Executor):
         """Without the workers' imports, which would pass for the cost of every set-up."""
         return super().seconds() - self._importing_seconds
 
-    @contextlib.contextmanager
-    def replicate(self) -> Iterator[list[Sampler]]:
-        if self._kept:
-            yield self._kept
-            return
+    def _open_models(self, children: dict[Hashable, Child], first: bool) -> list[Sampler]:
         began = self.seconds()
         workers = {key: server.ready() for key, server in self._servers.items()}
         self._importing_seconds += self.seconds() - began
         # Changing the thread count drops oneDNN's caches, so each count gets its own process.
-        places = [*zip(self._worker_keys, (s.process.threads for s in self.specs), strict=True)]
-        children: dict[Hashable, Child] = {}
+        keyed = zip(self._worker_keys, self.specs, strict=True)
+        places = [(key, spec.process.threads, spec.checkout) for key, spec in keyed]
         samplers = {}
         # The order decides where each model's memory lies, which must favour none of them.
         for index in random.SystemRandom().sample(range(len(places)), len(places)):
@@ -75,9 +78,22 @@ class Forked(Executor):
                 child.start(*self._specs_with(place, places))
             samplers[index] = children[place].open(spec)
             self._servers[key].learn(samplers[index].opened)
-        ordered = [samplers[index] for index in range(len(places))]
-        self._kept = [] if self.new_processes else ordered
-        yield ordered
+            if first and spec.checkout and self._servers[key].has_more_to_import:
+                # Start again from a worker that has its libraries, so that no other side waits.
+                while children:
+                    children.popitem()[1].end()
+                return self._open_models(children, first=False)
+        return [samplers[index] for index in range(len(places))]
+
+    @contextlib.contextmanager
+    def replicate(self) -> Iterator[list[Sampler]]:
+        if self._kept:
+            yield self._kept
+            return
+        children: dict[Hashable, Child] = {}
+        samplers = self._open_models(children, self._is_first)
+        self._kept, self._is_first = [] if self.new_processes else samplers, False
+        yield samplers
         if self.new_processes:
             for child in children.values():
                 child.end()

@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 from torchbench_native import __version__
 from torchbench_native.report import document as doc
 from torchbench_native.report.views import answer, sheets, statistics
-from torchbench_native.report.views.charts import figures, layers, samples, tradeoffs
+from torchbench_native.report.views.charts import commits, figures, layers, samples, tradeoffs
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.results import combined
 from torchbench_native.results.model import Benchmark, Result, Series
@@ -66,7 +66,9 @@ class _Page:
         result, benchmarks = self.result, self.result.benchmarks
         plots = tradeoffs.of_formats(result) + tradeoffs.of_cases(result)
         yield from self.first(plots, _MOST_CHARTS, "curves")
-        if result.comparisons:
+        if result.bisection:
+            yield commits.along_commits(result.bisection)
+        elif result.comparisons:
             yield figures.ratios(self.first(result.comparisons, _MOST_ROWS, "ratios"))
         changed = [each for each in result.comparisons if each.layers]
         yield from map(figures.changes, self.first(changed, _MOST_CHARTS, "changes"))

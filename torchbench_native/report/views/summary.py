@@ -92,6 +92,8 @@ def _of_one_result(result: Result) -> list[Block]:
     blocks: list[Block] = []
     if overview := overview_of(result):
         blocks += [Paragraph(overview.title), overview.table(), Answer(overview.statements)]
+        for pair in (each for each in result.comparisons if each.layers):
+            blocks += [Paragraph(f"{pair.candidate}, by layer"), change_table(pair.layers)]
         remarks = overview.remarks
     else:
         if result.comparisons:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from torchbench_native.options import COMPARE_SECONDS, StoppingOptions
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History, Replicate
-from torchbench_native.sampling.pairings import in_words, on_data, pairings
+from torchbench_native.sampling.pairings import Pairing, in_words, on_data, pairings
 from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
 from torchbench_native.sampling.turns import turn_length
 from torchbench_native.stats.intervals import ALPHA
@@ -113,34 +113,38 @@ class Verdict(StoppingRule):
             return False
         return gate is None or ratio.exceeds(gate) is not None
 
+    def _is_settled(self, judged: Judgement) -> bool:
+        return judged.is_settled(self._options.fail_if_slower)
+
     def _is_beyond_doubt(self, history: History) -> bool:
-        found, gate = pairings(history), self._options.fail_if_slower
+        found = pairings(history)
         alpha = self.alpha(len(found))
         for each in found:
             usual = each.judged(alpha, self._options.margin)
             sure = replace(usual, typical=each.typical.ratio(alpha * BEYOND_DOUBT))
-            if not (usual.is_settled(gate) and sure.is_settled(gate)):
+            if not (self._is_settled(usual) and self._is_settled(sure)):
                 return False
         return True
 
-    def _is_within_reach(self, ratio: Ratio, elapsed: float) -> bool:
+    def _is_within_reach(self, pairing: Pairing, alpha: float, elapsed: float) -> bool:
         """Whether the last look would decide, for some ratio that is still likely."""
-        if not math.isfinite(ratio.radius):
+        judged = pairing.judged(alpha, self._options.margin)
+        if self._is_settled(judged):
+            return False
+        if judged.lie_far_apart or judged.total_leads or not math.isfinite(judged.typical.radius):
             return True
-        low, high = ratio.log - ratio.radius / 2, ratio.log + ratio.radius / 2
-        radius = ratio.radius * math.sqrt(elapsed / self._looks[-1])
+        # More replicates shrink Student's t as well as the error.
+        radius = pairing.typical.grown(self._looks[-1] / elapsed).ratio(alpha).radius
+        low, high = (judged.typical.log + side * judged.typical.radius / 2 for side in (-1, 1))
         likely = low, high, min(max(0.0, low), high)
         return any(self._decides(Ratio(each, radius)) for each in likely)
 
     def _look(self, history: History) -> bool:
         """Returns whether to go on."""
-        gate, elapsed = self._options.fail_if_slower, history.elapsed()
+        found, elapsed = pairings(history), history.elapsed()
         self._looks = [look for look in self._looks[1:] if look > elapsed]
-        open_ones = [each for each in self._judged(history) if not each.is_settled(gate)]
-        return bool(self._looks) and any(
-            each.lie_far_apart or self._is_within_reach(each.headline, elapsed)
-            for each in open_ones
-        )
+        alpha = self.alpha(len(found))
+        return bool(self._looks) and any(self._is_within_reach(e, alpha, elapsed) for e in found)
 
     def wants_replicate(self, history: History) -> bool:
         options, done, elapsed = self._options, len(history.replicates), history.elapsed()

@@ -12,6 +12,8 @@ from torchbench_native.text import distinct
 from torchbench_native.workflows.benchmarks import once_each
 from torchbench_native.workflows.compare import interleaved
 
+Sizes = tuple[int | None, int | None]  # of the batch, and of the sequences
+
 
 def _joined(results: Sequence[Result]) -> Result:
     benchmarks = [each for result in results for each in result.benchmarks]
@@ -21,11 +23,11 @@ def _joined(results: Sequence[Result]) -> Result:
 
 
 def compare_each(
-    groups: Mapping[tuple[int | None, int | None], Sequence[ModelSpec]],
+    groups: Mapping[Sizes, Sequence[ModelSpec]],
     options: StoppingOptions,
-    pool: WorkerPool,
+    pool: WorkerPool | None,
     isolate: bool,
-    layers: bool,
+    layers: interleaved.Layers,
 ) -> Result:
     """The groups have the candidates at each size and length. They share the chance of an error."""
     options, results = dataclasses.replace(options, family=len(groups)), []

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import random
 from collections.abc import Sequence
+from typing import Literal
 
 from torchbench_native import protocol
 from torchbench_native.errors import BenchmarkError, UsageError
@@ -42,13 +43,19 @@ _LOAD_WARMUP = 2
 _MOST_STRETCH = 4
 _ROUGH_RADIUS = 0.05
 _USUAL_REPLICATES = range(6, 11)  # for a fixed count
+# Whether to profile too. "on_failure" does so where a gate is not passed, and the models allow it.
+Layers = bool | Literal["on_failure"]
 
 
 class Interleaving:
     """Models taking turns in one executor, and the verdicts that come of it."""
 
     def __init__(
-        self, executor: Executor, options: StoppingOptions, ranks_forms: bool = False
+        self,
+        executor: Executor,
+        options: StoppingOptions,
+        ranks_forms: bool = False,
+        verdict: Verdict | None = None,
     ) -> None:
         """Forms have had their outputs checked, and their ranking can do without verdicts."""
         self.history, self._options = History(executor), options
@@ -56,7 +63,7 @@ class Interleaving:
         self._builders = [BenchmarkBuilder(spec, executor.new_processes) for spec in self._specs]
         self._budget = options.max_time or COMPARE_SECONDS
         self._checks_outputs = self._workload.calls_model and not ranks_forms
-        self._verdict = Verdict(options, goes_on=not ranks_forms)
+        self._verdict = verdict or Verdict(options, goes_on=not ranks_forms)
         self._differences: dict[tuple[int, str | None], OutputDifference | None] = {}
         # Each notice of the result, with the names of the models that it is about.
         self.notices: list[tuple[Notice, Sequence[str]]] = []
@@ -221,7 +228,14 @@ def prepared(
     return [spec.changed(name=name, carriers=carriers) for spec, name in named], options
 
 
-def _add_profiles(result: Result, profiles: Result) -> None:
+def have_layers(specs: Sequence[ModelSpec]) -> bool:
+    return all(
+        s.workload.calls_model and s.runtime.reports_operators and s.work.inputs.turns == 1
+        for s in specs
+    )
+
+
+def add_profiles(result: Result, profiles: Result) -> None:
     for benchmark, profiled in zip(result.benchmarks, profiles.benchmarks, strict=True):
         benchmark.kind = profiled.kind
         benchmark.series += profiled.series[-1:]
@@ -238,19 +252,21 @@ def compare(
     options: StoppingOptions,
     pool: WorkerPool | None = None,
     isolate: bool = False,
-    layers: bool = False,
+    layers: Layers = False,
 ) -> Result:
     specs, options = prepared(specs, options)
-    if layers:  # refused before anything is measured
+    if layers and layers != "on_failure":  # refused before anything is measured
         if not specs[0].workload.calls_model:
             raise UsageError("A load has no layers.", "Leave --layers or --phase out.")
         for spec in specs:
             observed(spec, "profile")
     with executor_for(specs, options, pool, isolate) as executor:
         result = Interleaving(executor, options).measure()
+    if layers == "on_failure":
+        layers = any(each.gate != "passed" for each in result.comparisons) and have_layers(specs)
     if layers:
         try:
-            _add_profiles(result, profile(specs, options, pool, isolate=isolate))
+            add_profiles(result, profile(specs, options, pool, isolate=isolate))
         except (BenchmarkError, KeyboardInterrupt) as error:
             error.result = result  # type: ignore[union-attr]
             raise

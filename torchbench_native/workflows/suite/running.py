@@ -4,12 +4,14 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import msgspec
 
 from torchbench_native import system
 from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.options import RevisionOptions
 from torchbench_native.processes import placement
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.ranks import Ranks, under_torchrun
@@ -17,10 +19,14 @@ from torchbench_native.results import files
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import storable
+from torchbench_native.workflows import journal
 from torchbench_native.workflows.compare import verdicts
-from torchbench_native.workflows.suite import journal
+from torchbench_native.workflows.compare.against import check_request
+from torchbench_native.workflows.journal import FinishedGroup, Journal
+from torchbench_native.workflows.revisions.checkouts import Checkouts
+from torchbench_native.workflows.revisions.git import Repository
+from torchbench_native.workflows.suite import against
 from torchbench_native.workflows.suite.file import read_suite
-from torchbench_native.workflows.suite.journal import FinishedGroup, Journal
 from torchbench_native.workflows.suite.measuring import measure_group
 from torchbench_native.workflows.suite.merging import Baseline, merge
 from torchbench_native.workflows.suite.placements import Placement, place_ranks, resources_of
@@ -41,6 +47,7 @@ class SuiteRequest:
     gate: float | None = None
     progress_dir: str | os.PathLike[str] | None = None
     tell: Tell = lambda _line: None
+    revisions: RevisionOptions = field(default_factory=RevisionOptions)
     # These two are called on rank 0: before anything runs, and with the result so far.
     check: Callable[[], None] = lambda: None
     save: Callable[[Result], None] | None = None
@@ -49,7 +56,9 @@ class SuiteRequest:
 class _Run:
     """One rank's part in a run of a suite. Making it reads the file, with all the other ranks."""
 
-    def __init__(self, request: SuiteRequest, ranks: Ranks, saved: Journal) -> None:
+    def __init__(
+        self, request: SuiteRequest, ranks: Ranks, saved: Journal, undo: contextlib.ExitStack
+    ) -> None:
         self.request, self.ranks, self.journal = request, ranks, saved
         self.records: dict[str, FinishedGroup] = {}
         self.baseline: Baseline | None = None
@@ -61,14 +70,24 @@ class _Run:
             for task in self.tasks
         ]
         self.tasks = ranks.together(lambda: downloaded(self.tasks))
+        self.notices: list[Notice] = []
+        if (revision := request.revisions.against) is not None:
+            self.notices += against.notices(self.tasks)
+            self.tasks = ranks.together(lambda: self._paired_with(revision, undo))
         self.groups = ranks.together(lambda: grouped(self.tasks))
         if len(set(ranks.gather("".join(group.key for group in self.groups)))) > 1:
             cause = "The ranks do not all have the same suite file and models."
             raise UsageError(cause, "Copy them to every host, or use a shared folder.")
         self.placements = place_ranks(ranks.gather(resources_of(ranks)))
-        self.notices = [*self.placements.notices]
+        self.notices += self.placements.notices
         hosts: dict[str, str | None] = self.baseline.hosts() if self.baseline else {}
         self.hosts_before = ranks.gather(hosts)[0]
+
+    def _paired_with(self, revision: str, undo: contextlib.ExitStack) -> list[Task]:
+        folder = Path(self.request.path).expanduser().absolute().parent.resolve()
+        repository, timeout = Repository.around(folder, folder), self.tasks[0].options.timeout
+        checkouts = undo.enter_context(Checkouts(repository, self.request.revisions.setup, timeout))
+        return list(against.paired(self.tasks, *checkouts.sides(revision)))
 
     def _read(self) -> int:
         """Returns the number of verdicts. Only rank 0 needs the baseline, and knows."""
@@ -78,6 +97,8 @@ class _Run:
             return 1
         request.check()
         family = sum(task.against is not None for task in self.tasks)
+        if request.revisions.against is not None:
+            family = sum(map(against.can_take_turns, self.tasks))
         if isinstance(request.baseline, Result):
             self.baseline = Baseline("the baseline", request.baseline)
         elif request.baseline is not None:
@@ -85,7 +106,9 @@ class _Run:
         family += self.baseline.shared_with(self.tasks) if self.baseline else 0
         if request.gate is not None and not family:
             cause = "--fail-if-slower has nothing to compare with."
-            raise UsageError(cause, "Add --baseline OLD.json, or give a model the key `against`.")
+            raise UsageError(
+                cause, "Add --against REV or --baseline OLD.json, or give a model `against`."
+            )
         return max(family, 1)
 
     def begin(self) -> list[Group]:
@@ -191,8 +214,9 @@ def run_suite(request: SuiteRequest) -> Result:
     """Under torchrun, only rank 0's result is whole."""
     system.require_linux()
     folder = request.progress_dir or f"{os.path.splitext(request.path)[0]}.progress"
-    with Journal(folder, request.path) as saved:
-        run = _Run(request, _ranks(), saved)
+    check_request(request.revisions, candidates=1)
+    with Journal(folder, request.path) as saved, contextlib.ExitStack() as undo:
+        run = _Run(request, _ranks(), saved, undo)
         pending = run.begin()
         alone = [group for group in pending if run.placements.needs_a_host(group)]
         shared = [group for group in pending if not run.placements.needs_a_host(group)]

@@ -1,5 +1,6 @@
-"""The one table that sums up a ranking of formats, a suite, a sweep or replicas."""
+"""The one table that sums up a ranking of formats, a suite, a sweep, replicas or a bisection."""
 
+from torchbench_native.report.views.overviews.bisection import of_bisection
 from torchbench_native.report.views.overviews.cases import of_cases
 from torchbench_native.report.views.overviews.formats import of_formats
 from torchbench_native.report.views.overviews.overview import Overview
@@ -10,6 +11,8 @@ from torchbench_native.results.model import Result
 def overview_of(result: Result) -> Overview | None:
     """None for any other kind of result, and for several results together."""
     benchmarks = result.benchmarks
+    if result.bisection:
+        return of_bisection(result.bisection)
     if not benchmarks or any(each.origin for each in benchmarks):
         return None
     if benchmarks[0].kind == "form":

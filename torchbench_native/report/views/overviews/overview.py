@@ -18,6 +18,7 @@ NUMBERS: dict[str, tuple[Callable[[Any], str], str]] = {
     **dict.fromkeys(("items/s", "calls/s"), _RATE),
     **dict.fromkeys(("speed", "ratio"), (lambda ratio: f"{ratio:.2f}x", "")),
     **dict.fromkeys(("batch", "seq len", "threads"), (str, "")),
+    "time ratio": (lambda ratio: f"{ratio:.3f}x", ""),
     "MACs": (scaled, ""),
     "+/-": (lambda share: f"{share:.1%}", "of 1"),
 }

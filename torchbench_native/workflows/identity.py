@@ -1,4 +1,4 @@
-"""What a case's result depends on, so that --resume takes nothing stale."""
+"""What a measurement depends on, so that resuming takes nothing stale."""
 
 import ast
 import contextlib
@@ -89,6 +89,8 @@ class Identities:
             if each.name not in known and values.get(each.name, each.default) != each.default
         ]
         given += source.facts().items()
+        if checkout := spec.checkout:
+            given.append(("checkout", (checkout.commit, checkout.uncommitted, checkout.setup)))
         python = process.python and os.path.relpath(process.python, folder)
         return (
             tuple(values[name] for name in _EFFORT),

@@ -45,7 +45,7 @@ def _in_use(path: Path) -> bool:
 
 
 class Journal(contextlib.ExitStack):
-    """A suite's progress folder."""
+    """The progress folder of a suite or a bisection."""
 
     def __init__(self, folder: str | os.PathLike[str], suite: str | os.PathLike[str]) -> None:
         super().__init__()
@@ -113,4 +113,11 @@ class Journal(contextlib.ExitStack):
         self._append(_FINISHED)
         for path, run in self._files().items():
             if run < self._run and not _in_use(path):
+                path.unlink(missing_ok=True)
+
+    def delete(self) -> None:
+        """This run and the older ones, where a finished run is of no more use."""
+        self.close()
+        for path, run in self._files().items():
+            if run <= self._run and not _in_use(path):
                 path.unlink(missing_ok=True)

@@ -1,0 +1,34 @@
+"""Finds the commit that slowed a model, by paired comparisons. Your tree is left as it is.
+
+  torchbench-native bisect model.py:build --good v1.2 --input 1x3x224x224
+
+After a kill, the same command goes on from where it was.
+"""
+
+import argparse
+
+from torchbench_native.cli import delivery, measuring
+from torchbench_native.cli.parser import Parser
+from torchbench_native.options import COMPARE_SECONDS, RevisionOptions
+
+
+def add_flags(parser: Parser) -> None:
+    measuring.add_one_model(parser)
+    parser.add_argument("--phase", metavar="forward|load", help="what to time (default: forward)")
+    parser.add_switch("--resume", "go on with an interrupted search (default: true)", default=True)
+    help = "where each comparison is saved until the end (default: in the cache)"
+    parser.add_argument("--progress-dir", metavar="DIR", help=help)
+    measuring.add_options(parser, "bisect", budget=COMPARE_SECONDS)
+    delivery.add_flags(parser)
+
+
+def execute(flags: argparse.Namespace) -> int:
+    from torchbench_native.workflows.bisect.running import bisect
+    from torchbench_native.workflows.compare.interleaved import workload_for
+
+    revisions = measuring.options_from(flags, RevisionOptions)
+    with measuring.session(flags) as (options, _):
+        spec = measuring.spec_from(flags, workload=workload_for(flags.phase))
+        result = bisect(spec, revisions, options, flags.resume, flags.progress_dir, delivery.tell)
+    delivery.deliver(result, flags)
+    return 0

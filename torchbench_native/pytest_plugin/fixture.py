@@ -1,0 +1,219 @@
+"""What a test gets as `torchbench`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from torchbench_native import api
+from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.pytest_plugin import budgets
+from torchbench_native.pytest_plugin.budgets import Finding
+from torchbench_native.pytest_plugin.summary import Entry
+from torchbench_native.report import terminal
+from torchbench_native.report.document import Document, Paragraph
+from torchbench_native.report.renderers.terminal import render
+from torchbench_native.report.views.layer_rows import short_table
+from torchbench_native.results import files
+from torchbench_native.results.layer_views import View
+from torchbench_native.results.model import Result, verdict_and_bounds
+from torchbench_native.syntax import checks, quantities
+from torchbench_native.text import distinct, listed, storable
+
+if TYPE_CHECKING:
+    from torchbench_native.api import Model
+
+# A saved time was taken at another moment, so its interval alone is wider than 10%.
+_ALLOWED_WHEN_PAIRED, _ALLOWED_WHEN_SAVED = 0.05, 0.25
+_MOST_ALLOWED = 0.99
+_HEAVIEST = View(top=8)
+# Keywords that say how long to measure, or what a comparison is of. The rest describe the model.
+_EFFORT = ("iterations", "warmup", "max_time", "precision", "processes", "replicas", "timeout")
+_OF_A_COMPARISON = ("phase", "setup", "isolate", "allocator")
+
+
+def _of_the_model(settings: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in settings.items() if k not in (*_EFFORT, *_OF_A_COMPARISON)}
+
+
+def _outcome(findings: Sequence[Finding]) -> str:
+    return "; ".join(f"{each.gate}: {each.words}" for each in findings)
+
+
+def _heaviest_layers(model: Model, inputs: object, settings: dict[str, Any]) -> str:
+    """To go with a failure, which stands whether or not the model can be profiled."""
+    with contextlib.suppress(BenchmarkError):
+        profiled = api.profile(model, inputs, max_time=1, **_of_the_model(settings))
+        table = short_table(profiled.narrowed(_HEAVIEST).benchmarks[0])
+        return render(Document([Paragraph("Its heaviest layers:"), table]))
+    return ""
+
+
+def _saved_case(path: str | os.PathLike[str], name: str) -> Result:
+    saved = files.read(path)
+    own = [each for each in saved.benchmarks if each.name == name]
+    # A lone one is from `run -o`, unless a test's name shows that it is another test's.
+    if not own and len(saved.benchmarks) == 1 and "::" not in saved.benchmarks[0].name:
+        own = saved.benchmarks
+    if not own:
+        cause = (
+            f"{storable(path)} has no {name}, only {listed([e.name for e in saved.benchmarks])}."
+        )
+        raise UsageError(cause, "Save it again, with --torchbench-json.")
+    return Result(own, saved.environment)
+
+
+class Torchbench:
+    """Each method takes the settings of `benchmark`, and returns what it measured."""
+
+    def __init__(self, test: str, entries: list[str], disabled: bool, max_time: str | None) -> None:
+        self._test, self._entries, self.disabled = storable(test), entries, disabled
+        self._usual: dict[str, Any] = {"max_time": quantities.seconds(max_time)} if max_time else {}
+
+    @property
+    def _next_name(self) -> str:
+        return distinct([self._test] * (len(self._entries) + 1))[-1]
+
+    def _record(self, result: Result, outcome: str = "") -> None:
+        """The last benchmark is the model under test, and takes the test's name."""
+        name, (*others, own) = self._next_name, result.benchmarks
+        names = {own.name: name} | {each.name: f"{name}, baseline" for each in others}
+        named = replace(
+            result, benchmarks=[replace(e, name=names[e.name]) for e in result.benchmarks]
+        )
+        named.comparisons = [
+            replace(each, baseline=names[each.baseline], candidate=name)
+            for each in result.comparisons
+        ]
+        self._entries.append(msgspec.json.encode(Entry(name, named, outcome)).decode())
+
+    def _call_once(self, model: Model, inputs: object, settings: dict[str, Any]) -> Result:
+        if settings.get("phase") == "load":
+            return api.benchmark_load(model, 1, **_of_the_model(settings))  # type: ignore[arg-type]
+        return api.benchmark(model, inputs, 1, warmup=0, **_of_the_model(settings))
+
+    def __call__(self, model: Model, inputs: object = None, **settings: Any) -> Result:
+        """Times the model, for the summary and the saved file."""
+        __tracebackhide__ = True
+        if self.disabled:
+            return self._call_once(model, inputs, settings)
+        self._record(result := api.benchmark(model, inputs, **self._usual | settings))
+        return result
+
+    def _conclude(self, findings: Sequence[Finding], details: str, strict: bool) -> None:
+        __tracebackhide__ = True
+        lines = []
+        for each in (each for each in findings if each.gate != "passed"):
+            lead = "Over the limit" if each.gate == "failed" else "Too close to the limit to tell"
+            lines.append(f"{lead}: {each.words}. {each.advice}".rstrip())
+        message = "\n".join([*lines, "", details]).rstrip()
+        if strict or any(each.gate == "failed" for each in findings):
+            raise AssertionError(message)
+        warnings.warn(pytest.PytestWarning(message), stacklevel=3)
+
+    def _against_saved(
+        self,
+        model: Model,
+        inputs: object,
+        path: str | os.PathLike[str],
+        by: float,
+        settings: dict[str, Any],
+    ) -> tuple[Result, Result]:
+        """The new measurement, and the comparison."""
+        timed = api.benchmark(model, inputs, **settings)
+        try:
+            saved = _saved_case(path, self._next_name)
+            return timed, api.compare(saved, timed, fail_if_slower=by)
+        except UsageError as error:
+            self._record(timed, "no baseline")  # so that this run can become one
+            if not os.path.exists(path):
+                error.advice = f"Make it with --torchbench-json {storable(path)}."
+            raise
+
+    def assert_no_slower(
+        self,
+        model: Model,
+        inputs: object = None,
+        *,
+        than: Model | api.Variant | None = None,
+        against: str | None = None,
+        baseline: str | os.PathLike[str] | None = None,
+        by: float | None = None,
+        strict: bool = True,
+        **settings: Any,
+    ) -> Result:
+        """`than` another model, `against` a git revision, or than it was in a saved `baseline`.
+
+        `by` is the slowdown that is allowed, as a share. Without `strict`, doubt only warns.
+        """
+        __tracebackhide__ = True
+        if sum(each is not None for each in (than, against, baseline)) != 1:
+            raise UsageError("No slower than what?", "Give one of than=, against= and baseline=.")
+        if self.disabled:
+            if isinstance(than, api.Variant):
+                fed = inputs if than.inputs is None else than.inputs
+                self._call_once(than.model, fed, {**settings, **than.settings})
+            elif than is not None:
+                self._call_once(than, inputs, settings)
+            return self._call_once(model, inputs, settings)
+        settings = self._usual | settings
+        if by is None:
+            by = _ALLOWED_WHEN_PAIRED if baseline is None else _ALLOWED_WHEN_SAVED
+        checks.share("by", by, _MOST_ALLOWED)
+        if baseline is not None:
+            kept, result = self._against_saved(model, inputs, baseline, by, settings)
+        else:
+            # With that margin, it stops as soon as the assertion is decided.
+            settings = {"margin": by, "layers": "on_failure", **settings}
+            candidates = [model] if than is None else [than, model]
+            kept = result = api.compare(
+                *candidates, inputs=inputs, fail_if_slower=by, against=against, **settings
+            )
+        findings = []
+        for each in result.comparisons:
+            words = "{} ({})".format(*verdict_and_bounds(each))
+            words += f" on {each.shape}" if each.shape else ""
+            findings.append(Finding(each.gate or "undecided", f"{words}, of {by:.0%} allowed"))
+        self._record(kept, _outcome(findings))
+        if any(each.gate != "passed" for each in findings):
+            layers = "" if baseline is None else _heaviest_layers(model, inputs, settings)
+            self._conclude(findings, terminal.with_notices(result) + layers, strict)
+        return result
+
+    def assert_within(
+        self,
+        model: Model,
+        inputs: object = None,
+        *,
+        latency: str | None = None,
+        memory: str | int | None = None,
+        macs: float | None = None,
+        strict: bool = True,
+        **settings: Any,
+    ) -> Result:
+        """Such as latency="20ms", memory="500MB" or macs=2e9. `strict` is as above."""
+        __tracebackhide__ = True
+        limits, findings = budgets.Budgets(latency, memory, macs), []
+        if self.disabled:
+            return self._call_once(model, inputs, settings)
+        if limits.macs is not None:
+            result = api.count(model, inputs, **_of_the_model(settings))
+            findings.append(budgets.of_macs(result, limits.macs))
+        if limits.memory is not None:
+            result = api.profile(model, inputs, max_time=1, **_of_the_model(settings))
+            findings.append(budgets.of_memory(result, limits.memory))
+        if limits.latency is not None:
+            result = api.benchmark(model, inputs, **self._usual | settings)
+            findings.append(budgets.of_latency(result, limits.latency))
+        self._record(result, _outcome(findings))
+        if any(each.gate != "passed" for each in findings):
+            timing = "" if limits.latency is None else terminal.with_notices(result)
+            self._conclude(findings, timing + _heaviest_layers(model, inputs, settings), strict)
+        return result

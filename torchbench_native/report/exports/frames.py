@@ -1,0 +1,76 @@
+"""A result as pandas' tidy tables. Their columns are named as in the JSON, and do not vary."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import asdict
+
+from torchbench_native.errors import UsageError
+from torchbench_native.results.model import Result
+
+Rows = Iterator[dict[str, Any]]
+_NESTED = ("layers", "output_difference", "differing_conditions")
+_BOUNDS = ("interval", "other_interval")
+
+
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    """An interval, or a pair of quartiles, becomes two columns."""
+    flat = {}
+    for key, value in row.items():
+        if key in _BOUNDS or "quartiles" in key:
+            flat[f"{key}_low"], flat[f"{key}_high"] = value or (float("nan"), float("nan"))
+        else:
+            flat[key] = value
+    return flat
+
+
+def _samples(result: Result) -> Rows:
+    for benchmark in result.benchmarks:
+        for series in benchmark.series:
+            named = {"benchmark": benchmark.name, "phase": series.phase}
+            for run in series.runs:
+                for index, value in enumerate(run.samples):
+                    place = {"process": run.process, "sample": index, "batch": run.batch}
+                    yield {**named, **place, "value": value, "unit": series.true_unit}
+
+
+def _summaries(result: Result) -> Rows:
+    for benchmark in result.benchmarks:
+        for series in benchmark.series:
+            if summary := series.summary:
+                named = {"benchmark": benchmark.name, "phase": series.phase}
+                yield _flat({**named, "unit": series.true_unit, **dataclasses.asdict(summary)})
+
+
+def _layers(result: Result) -> Rows:
+    for benchmark in result.benchmarks:
+        for row in benchmark.layers:
+            yield _flat({"benchmark": benchmark.name, "depth": row.depth, **asdict(row)})
+
+
+def _comparisons(result: Result) -> Rows:
+    for each in result.comparisons:
+        yield _flat({key: value for key, value in asdict(each).items() if key not in _NESTED})
+
+
+_TABLES = {
+    "samples": _samples,
+    "summaries": _summaries,
+    "layers": _layers,
+    "comparisons": _comparisons,
+}
+
+
+def frame(result: Result, table: str) -> Any:
+    if not isinstance(table, str) or table not in _TABLES:
+        raise UsageError(f"There is no table {table!r}.", f"Use one of {', '.join(_TABLES)}.")
+    try:
+        import pandas
+    except ImportError:
+        raise UsageError("to_pandas needs pandas.", "Run `pip install pandas`.") from None
+    if not (rows := list(_TABLES[table](result))):
+        held = [repr(name) for name, rows_of in _TABLES.items() if next(rows_of(result), None)]
+        advice = f"Ask for {' or '.join(held)}." if held else "It is empty."
+        raise UsageError(f"This result holds no {table}.", advice)
+    return pandas.DataFrame(rows)

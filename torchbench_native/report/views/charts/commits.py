@@ -1,0 +1,44 @@
+"""A bisection's ratios, along its commits."""
+
+import math
+
+from torchbench_native.report.document import Section, chart_section
+from torchbench_native.report.views.charts.axes import Axis, Unit
+from torchbench_native.results.bisection import Bisection
+from torchbench_native.stats.ratios import Ratio
+
+
+def _over_the_good_end(found: Bisection) -> dict[str, Ratio]:
+    """A commit that was compared with another gets the product of the two ratios."""
+    known, baselines = {found.good: Ratio(0, 0)}, dict[str, str]()
+    for trial in found.trials:
+        is_direct = baselines.setdefault(trial.commit, trial.baseline) == trial.baseline
+        if is_direct and (base := known.get(trial.baseline)):
+            log = math.log(trial.ratio)
+            radius = math.log(trial.interval[1]) - log if trial.interval else math.inf
+            known[trial.commit] = Ratio(base.log + log, math.hypot(base.radius, radius))
+    return known
+
+
+def along_commits(found: Bisection) -> Section:
+    ratios = _over_the_good_end(found)
+    ends = [end for each in ratios.values() for end in (each.value, *(each.interval or ()))]
+    axis = Axis.over(min(ends), max(ends), Unit(f"time over that at {found.good[:7]}", 1))
+    steps = {each.trial.commit: each.trial for each in found.slowdowns if each.limit == "commit"}
+    width, points, failures = 100 / len(found.commits), [], []
+    for index, commit in enumerate(found.commits):
+        x, name = round(width * (index + 0.5), 2), f"{commit.hash[:7]} {commit.subject}"
+        if commit.hash in found.skipped:
+            failures.append({"x": x, "tip": f"{name}\nskipped: {found.skipped[commit.hash]}"})
+        elif ratio := ratios.get(commit.hash):
+            bounds = ratio.interval or (ratio.value, ratio.value)
+            low, high = map(axis.at, bounds)
+            step = f"{steps[commit.hash].ratio - 1:+.1%}" if commit.hash in steps else ""
+            tip = f"{name}\n{ratio.value:.3f}x ({bounds[0]:.3f} to {bounds[1]:.3f})"
+            point = {"x": x, "y": axis.at(ratio.value), "edge": round(width * index, 2)}
+            bar = f"bottom:{low}%;height:{high - low:.2f}%"
+            points.append(point | {"interval": bar, "step": step, "tip": tip})
+    caption = "Each measured commit with its interval, oldest first. A cross marks one that failed."
+    chart = {"axis": axis, "points": points, "failures": failures, "one": axis.at(1)}
+    chart |= {"first": found.good[:7], "last": found.bad[:7]}
+    return chart_section("commits", chart, "Along the commits", "", caption)

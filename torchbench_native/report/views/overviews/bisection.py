@@ -1,0 +1,75 @@
+"""What a bisection found, and the comparisons that led there."""
+
+from typing import Any
+
+from torchbench_native.report.document import Statement
+from torchbench_native.report.views.overviews.overview import NOTE, Overview
+from torchbench_native.results.bisection import Bisection, Slowdown, Trial
+from torchbench_native.text import counted, listed
+
+_WHY_A_RANGE = {
+    "skipped": "The model fails in the commits between, so any of them may be the one.",
+    "unclear": "The times were too noisy to narrow it down. Try a larger --max-time.",
+    "gradual": "No one commit was shown to be slower than its parent. It may have built up little "
+    "by little, or the times were too noisy.",
+    "branch": "The first is no parent of the second, but on another branch.",
+    "enough": "The search stopped here. Run it again on this range.",
+}
+
+
+def bounds_of(trial: Trial) -> str:
+    return "{:.3f} to {:.3f}".format(*trial.interval) if trial.interval else "no interval"
+
+
+def subjects_of(found: Bisection) -> dict[str, str]:
+    return {each.hash: each.subject for each in (*found.commits, *found.merged)}
+
+
+def _slowdown(each: Slowdown, found: Bisection) -> Statement:
+    trial, subjects = each.trial, subjects_of(found)
+    certainty = f"95%: {bounds_of(trial)}"
+    if each.limit != "commit":
+        subject = f"The range {trial.baseline[:7]}..{trial.commit[:7]}"
+        details = [_WHY_A_RANGE[each.limit]]
+        if each.limit != "branch":
+            suspects = listed([commit[:7] for commit in each.suspects])
+            details.append(f"It holds {counted(len(each.suspects), 'commit')}: {suspects}.")
+        return Statement(subject, f"{trial.ratio:.3f}x slower", certainty, details, "slower")
+    subject = "First slow commit" if found.first_slow else "Slow commit"
+    figure = f"{trial.ratio:.3f}x slower than its parent"
+    details = [subjects[trial.commit], trial.commit]
+    return Statement(f"{subject}, {trial.commit[:7]}", figure, certainty, details, "slower")
+
+
+def _statements(found: Bisection) -> list[Statement]:
+    statements = [_slowdown(each, found) for each in found.slowdowns]
+    if not found.finished:
+        advice = "The same command goes on from here."
+        return [Statement(found.model, "the search did not finish", "", [advice]), *statements]
+    ends = [e for e in found.trials if (e.baseline, e.commit) == (found.good, found.bad)][-1]
+    both = f"{found.bad[:7]} against {found.good[:7]}"
+    certainty = f"{ends.ratio:.3f}x the time; 95%: {bounds_of(ends)}"
+    if not statements:
+        figure: str = "no slowdown is shown" if ends.outcome == "inconclusive" else ends.outcome
+        details = ["So no commit was searched for."]
+        if ends.outcome == "inconclusive":
+            details.append("One within that interval would need a larger --max-time.")
+        return [Statement(both, figure, certainty, details, ends.outcome)]
+    if statements[1:]:
+        figure = f"slower, in {len(statements)} steps"
+        statements.insert(0, Statement(both, figure, certainty, verdict="slower"))
+    return statements
+
+
+def of_bisection(found: Bisection) -> Overview:
+    subjects, rows = subjects_of(found), list[dict[str, Any]]()
+    for each in found.trials:
+        row = {"commit": each.commit[:7], "against": each.baseline[:7], "time ratio": each.ratio}
+        row |= {"interval": bounds_of(each), "outcome": each.outcome}
+        rows.append(row | {"subject": subjects.get(each.commit), NOTE: None})
+    remarks = [f"Skipped {commit[:7]}: {why}" for commit, why in found.skipped.items()]
+    remarks.append("All the intervals share one 5% chance of an error.")
+    title = (
+        f"{found.model}, in the {counted(len(found.commits) - 1, 'commit')} after {found.good[:7]}"
+    )
+    return Overview(title, _statements(found), rows, remarks)

@@ -1,0 +1,132 @@
+"""Runs a bisection: checks the request, resumes if it can, searches, and builds the result."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from torchbench_native._native.loader import cache_folder
+from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.options import RevisionOptions, StoppingOptions
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.results.bisection import Bisection, Commit
+from torchbench_native.results.model import Result
+from torchbench_native.results.notices import Notice
+from torchbench_native.spec import ModelSpec
+from torchbench_native.stats.ties import tied
+from torchbench_native.text import counted, distinct
+from torchbench_native.workflows import journal
+from torchbench_native.workflows.benchmarks import machine
+from torchbench_native.workflows.bisect.measuring import GitHistory, line_between
+from torchbench_native.workflows.bisect.search import BrokenCommit, Search
+from torchbench_native.workflows.compare import interleaved
+from torchbench_native.workflows.identity import Identities
+from torchbench_native.workflows.revisions.checkouts import Checkouts, repository_of
+from torchbench_native.workflows.revisions.git import Repository
+
+
+def _line(repository: Repository, revisions: RevisionOptions) -> list[Commit]:
+    if revisions.good is None:
+        raise UsageError("A bisection needs a revision that was still fast.", "Add --good REV.")
+    good, bad = repository.resolve(revisions.good), repository.resolve(revisions.bad)
+    if repository.merge_base(good, bad) == bad:
+        cause = (
+            f"{revisions.good} is {'the same as' if good == bad else 'later than'} {revisions.bad}."
+        )
+        raise UsageError(cause, "Give --good an older commit than --bad, which is HEAD by default.")
+    return line_between(repository, good, bad)
+
+
+def _progress_name(spec: ModelSpec, options: StoppingOptions, *more: object) -> str:
+    """Another model, setting or range is another search."""
+    identity = Identities().of(spec, options), spec.workload.phase, *more
+    return hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
+
+
+def _notices(found: Bisection, history: GitHistory) -> Iterator[Notice]:
+    if history.reused:
+        message = f"An interrupted run had made {counted(history.reused, 'comparison')} of these."
+        yield Notice("resumed", message, "Add --resume false to measure all again.")
+    if found.first_slow:
+        whole = history.results[found.good, found.bad].comparisons[0]
+        if not tied(whole.interval, found.slowdowns[0].trial.interval):
+            message = f"The ends differ by {whole.ratio - 1:.1%}, and {found.first_slow[:7]} by "
+            message += (
+                f"{found.slowdowns[0].trial.ratio - 1:.1%}: other commits moved the time too."
+            )
+            yield Notice("other_changes", message, "Search the commits before it, and after it.")
+    repository = history.checkouts.repository
+    if found.bad == repository.find("HEAD") and repository.changed():
+        advice = "`compare --against HEAD` measures them."
+        yield Notice("uncommitted", "Your uncommitted changes were left out.", advice)
+
+
+def _result(found: Bisection, history: GitHistory) -> Result:
+    """It has the samples of each slowdown, and of the two ends."""
+    pairs = [(each.trial.baseline, each.trial.commit) for each in found.slowdowns]
+    pairs = list(dict.fromkeys([*pairs, (found.good, found.bad)]))
+    parts = [history.results[pair] for pair in pairs if pair in history.results]
+    whole = Result([], parts[0].environment if parts else machine(), bisection=found)
+    names = iter(distinct([each.name for part in parts for each in part.benchmarks]))
+    for part in parts:
+        before, after = (replace(each, name=next(names)) for each in part.benchmarks)
+        whole.benchmarks += [before, after]
+        comparison = replace(part.comparisons[0], baseline=before.name, candidate=after.name)
+        whole.comparisons.append(comparison)
+        told = {notice.code for notice in whole.notices}
+        whole.notices += [notice for notice in part.notices if notice.code not in told]
+    whole.notices += _notices(found, history)
+    return whole
+
+
+def _search(found: Bisection, history: GitHistory) -> None:
+    try:
+        Search(history, found).run()
+    except BrokenCommit as broken:
+        error, ends = broken.error, {found.good: "--good", found.bad: "--bad"}
+        if broken.commit in ends and not found.trials:
+            error.cause = f"The model must run at {ends[broken.commit]}. {error.cause}"
+        raise error from error.__cause__
+    for each in found.slowdowns:
+        with contextlib.suppress(BrokenCommit):  # it has been told, and the answer stands
+            history.add_layers(each.trial.baseline, each.trial.commit)
+
+
+def bisect(
+    spec: ModelSpec,
+    revisions: RevisionOptions,
+    options: StoppingOptions,
+    resume: bool,
+    progress_dir: str | os.PathLike[str] | None,
+    tell: Callable[[str], None],
+) -> Result:
+    interleaved.prepared([spec], options)  # so that a bad setting is not taken for a broken commit
+    if spec.work.inputs.turns > 1:
+        raise UsageError("`bisect` takes one shape, not a range.", "Choose the size that slowed.")
+    repository = repository_of(spec)
+    line = _line(repository, revisions)
+    found = Bisection(spec.name, line[0].hash, line[-1].hash, commits=line)
+    name = _progress_name(spec, options, repository.root, found.good, found.bad, revisions.setup)
+    folder = progress_dir or cache_folder() / "bisections"  # not in the user's tree
+    with (
+        Checkouts(repository, revisions.setup, options.timeout) as checkouts,
+        journal.Journal(folder, name) as progress,
+        WorkerPool(most_idle=1) as pool,
+    ):
+        latest = progress.latest_run()
+        resumed = latest if resume and latest and progress.is_unfinished(latest) else None
+        saved = progress.read(resumed) if resumed else {}
+        progress.start(resumed or journal.new_run())
+        history = GitHistory(spec, options, checkouts, pool, progress, saved, tell)
+        tell(f"Searching {counted(len(line) - 1, 'commit')} after {found.good[:7]}.")
+        try:
+            _search(found, history)
+        except (BenchmarkError, KeyboardInterrupt) as error:
+            error.result = _result(found, history) if found.trials else None  # type: ignore[union-attr]
+            if not found.trials:
+                progress.delete()
+            raise
+        progress.delete()
+        return _result(found, history)

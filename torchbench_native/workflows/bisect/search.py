@@ -1,0 +1,153 @@
+"""Decides which commits to compare, and what follows from it. It knows nothing of git or models."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from torchbench_native.errors import BenchmarkError
+from torchbench_native.results.bisection import Bisection, Commit, Slowdown, Trial
+from torchbench_native.results.model import Comparison
+from torchbench_native.sampling.rules.good_or_bad import side_of
+from torchbench_native.stats.ratios import Ratio, Side
+from torchbench_native.text import storable
+
+MOST_SLOWDOWNS = 5
+_SPARE_COMPARISONS = 6  # besides the halvings: the ends, the confirmation, and second tries
+_SECOND_EFFORT = 3
+# Once a slowdown leaves this share of the whole unexplained, the commits round it are searched too.
+_WORTH_EXPLAINING = 0.25
+Line = Sequence[Commit]  # oldest first
+
+
+class BrokenCommit(Exception):
+    """The model cannot be built or run there."""
+
+    def __init__(self, commit: str, error: BenchmarkError) -> None:
+        super().__init__(commit, error)
+        self.commit, self.error = commit, error
+
+
+class History(Protocol):
+    """The commits, and a way to measure them."""
+
+    def compare(
+        self, baseline: str, commit: str, family: int, effort: int, slow: float | None
+    ) -> Comparison:
+        """Its chance of an error is 5% over `family`. With `slow`, it need only find the side."""
+
+    def branch_of(self, merge: Commit) -> Line:
+        """From where the branch that it merged began, to that branch's tip."""
+
+
+def _side(comparison: Comparison, slow: float) -> Side:
+    log, interval = math.log(comparison.ratio), comparison.interval
+    ratio = Ratio(log, math.log(interval[1]) - log if interval else math.inf)
+    total = comparison.other_ratio if comparison.statistic == "typical" else None
+    return side_of(ratio, total, slow)
+
+
+class Search:
+    """It writes each finding into `found` at once, so that an interruption loses none."""
+
+    def __init__(self, history: History, found: Bisection) -> None:
+        self._history, self._found = history, found
+        self._planned = math.ceil(math.log2(len(found.commits) - 1)) + _SPARE_COMPARISONS
+        self._verdicts: dict[tuple[str, str], Trial] = {}
+        self._margin, self._confirmed = 0.0, 0
+
+    def _next_family(self) -> int:
+        """The shares p / ((p + k) (p + k + 1)) add up to 1, however long the search goes on."""
+        place = self._planned + len(self._found.trials)
+        return math.ceil(place * (place + 1) / self._planned)
+
+    def _trial(self, baseline: Commit, commit: Commit, effort: int, slow: float | None) -> Trial:
+        pair = baseline.hash, commit.hash
+        measured = self._history.compare(*pair, self._next_family(), effort, slow)
+        outcome = measured.verdict if slow is None else _side(measured, slow)
+        self._margin = measured.margin
+        self._found.trials.append(Trial(*pair, measured.ratio, measured.interval, outcome))
+        return self._found.trials[-1]
+
+    def _verdict(self, line: Line) -> Trial:
+        """On its two ends."""
+        if (pair := (line[0].hash, line[-1].hash)) not in self._verdicts:
+            trial = self._trial(line[0], line[-1], 1, None)
+            if trial.outcome == "inconclusive" and trial.ratio > 1 + 2 * self._margin:
+                trial = self._trial(line[0], line[-1], _SECOND_EFFORT, None)
+            self._verdicts[pair] = trial
+        return self._verdicts[pair]
+
+    def _narrow(self, line: Line, slow: float) -> Line:
+        """From the last good commit to the first bad one."""
+        good, bad, skipped = 0, len(line) - 1, self._found.skipped
+        while left := [i for i in range(good + 1, bad) if line[i].hash not in skipped]:
+            middle = min(left, key=lambda index: abs(2 * index - good - bad))
+            try:
+                trial = self._trial(line[0], line[middle], 1, slow)
+                if trial.outcome == "unclear":
+                    trial = self._trial(line[0], line[middle], _SECOND_EFFORT, slow)
+            except BrokenCommit as broken:
+                if broken.commit != line[middle].hash:
+                    raise
+                skipped[broken.commit] = storable(broken.error.cause)
+                continue
+            if trial.outcome == "unclear":
+                break
+            good, bad = (middle, bad) if trial.outcome == "good" else (good, middle)
+        return line[good : bad + 1]
+
+    def _add(self, line: Line, limit: Literal["gradual", "enough"] | None = None) -> None:
+        """A range whose ends were shown to differ."""
+        suspects = [each.hash for each in line[1:]]
+        slowdown = Slowdown(self._verdict(line), suspects, limit or "commit")
+        if limit is None and suspects[1:]:
+            all_failed = all(each in self._found.skipped for each in suspects[:-1])
+            slowdown.limit = "skipped" if all_failed else "unclear"
+        elif limit is None and line[1].parents[:1] != [line[0].hash]:
+            slowdown.limit = "branch"
+        self._found.slowdowns.append(slowdown)
+
+    def _search_merged_branch(self, merge: Commit) -> bool:
+        """False if it was no slower, so that the merge itself is to blame."""
+        if len(branch := self._history.branch_of(merge)) < 2:
+            return False
+        try:
+            if self._verdict(branch).outcome != "slower":
+                return False
+        except BrokenCommit:
+            return False
+        self._found.merged += branch
+        self._search(branch)
+        return True
+
+    def _search(self, line: Line) -> None:
+        """Adds the slowdowns within it, oldest first."""
+        whole = self._verdict(line) if line[1:] else None
+        if whole is None or whole.outcome != "slower":
+            return
+        if self._confirmed >= MOST_SLOWDOWNS:
+            self._add(line, "enough")
+            return
+        narrowed = self._narrow(line, whole.ratio)
+        # Measured anew, since the steps that led here chose it for looking slow.
+        confirmed = self._verdict(narrowed)
+        if confirmed.outcome != "slower":
+            self._add(line, "gradual")
+            return
+        unexplained = abs(math.log(whole.ratio / confirmed.ratio))
+        notable = max(_WORTH_EXPLAINING * math.log(whole.ratio), math.log1p(self._margin))
+        self._confirmed += 1
+        if unexplained > notable:
+            self._search(line[: line.index(narrowed[0]) + 1])
+        is_merge = len(narrowed) == 2 and narrowed[1].parents[1:]
+        if not (is_merge and self._search_merged_branch(narrowed[1])):
+            self._add(narrowed)
+        if unexplained > notable:
+            self._search(line[line.index(narrowed[-1]) :])
+
+    def run(self) -> None:
+        found = self._found
+        self._search(found.commits)
+        if [each.limit for each in found.slowdowns] == ["commit"]:
+            found.first_slow = found.slowdowns[0].trial.commit
+        found.finished = True

@@ -1,0 +1,52 @@
+"""`compare MODEL --against REV`: one model, in two versions of its project."""
+
+from collections.abc import Iterator, Mapping
+
+from torchbench_native.errors import UsageError
+from torchbench_native.options import RevisionOptions, StoppingOptions
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.results.model import Result
+from torchbench_native.results.notices import Notice
+from torchbench_native.spec import ModelSpec, in_checkout
+from torchbench_native.workflows.compare import batch_sizes
+from torchbench_native.workflows.compare.interleaved import Layers
+from torchbench_native.workflows.revisions.checkouts import Checkouts, repository_of
+
+
+def check_request(revisions: RevisionOptions, candidates: int) -> None:
+    if revisions.against is None and revisions.setup is not None:
+        raise UsageError("--setup builds a revision.", "Add --against REV, or leave it out.")
+    if revisions.against is not None and candidates != 1:
+        cause = f"--against takes one model, not {candidates}."
+        raise UsageError(cause, "For several, put them in a suite, which takes --against too.")
+
+
+def _same_code(result: Result) -> Iterator[Notice]:
+    before, after = result.benchmarks[:2]
+    contents = [(e.metrics.get("code_sha256"), e.model.get("sha256")) for e in (before, after)]
+    if contents[0] == contents[1]:
+        message = "Both sides ran the same code: no module that the model imported has changed."
+        advice = "Only a file that it reads for itself can differ. Check the revision."
+        yield Notice("same_code", message, advice)
+
+
+def compare_against(
+    models: Mapping[batch_sizes.Sizes, ModelSpec],
+    revisions: RevisionOptions,
+    options: StoppingOptions,
+    pool: WorkerPool | None,
+    isolate: bool,
+    layers: Layers,
+) -> Result:
+    """`models` has the one model at each batch size and length."""
+    assert revisions.against is not None
+    repository = repository_of(next(iter(models.values())))
+    with Checkouts(repository, revisions.setup, options.timeout) as checkouts:
+        sides = checkouts.sides(revisions.against)
+        groups = {
+            sizes: [in_checkout(spec, e).changed(name=f"{spec.name} {e.label}") for e in sides]
+            for sizes, spec in models.items()
+        }
+        result = batch_sizes.compare_each(groups, options, pool, isolate, layers)
+    result.notices += _same_code(result)
+    return result

@@ -1,0 +1,54 @@
+"""--setup: the user's command that builds a revision."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from torchbench_native.errors import ModelError, UsageError
+from torchbench_native.workflows.revisions import git
+
+_INSTALLS = re.compile(r"\bpip[\d.]*\s+install\b(?!.*--target)|\bsetup\.py\s+(install|develop)\b")
+_LINES_SHOWN = 10
+
+
+def refuse_installing(command: str) -> None:
+    if _INSTALLS.search(command):
+        cause = "--setup would install a temporary revision into your environment, for both sides."
+        advice = "Build in place, as with `python setup.py build_ext --inplace`. "
+        raise UsageError(cause, advice + "Python code needs no install.")
+
+
+def build(
+    command: str, folder: Path, working_tree: Path, label: str, timeout: float | None
+) -> None:
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            command,
+            shell=True,
+            cwd=folder,
+            env=git.environment()
+            | {"TORCHBENCH_WORKING_TREE": str(working_tree), "PWD": str(folder)},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,  # so that all it starts can be ended, and disturbs no timing
+        )
+        try:
+            status = process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            cause = f"--setup took over {timeout:g} s {label}, and was stopped."
+            raise ModelError(cause, "If it is only slow, raise --timeout.") from None
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        if status:
+            log.seek(0)
+            lines = log.read().decode(errors="replace").splitlines()[-_LINES_SHOWN:]
+            advice = "It runs in a copy of that revision. Large untracked files are not there yet, "
+            advice += "but in $TORCHBENCH_WORKING_TREE."
+            raise ModelError(f"--setup failed {label}, with status {status}.", advice, lines)
