@@ -58,7 +58,7 @@ def test_revision(torchbench):
 def test_undecided(torchbench):
     torchbench.assert_no_slower(net(2), x, than=net(2), iterations=1)
 def test_lenient(torchbench):
-    with pytest.warns(pytest.PytestWarning, match="Too close"):
+    with pytest.warns(pytest.PytestWarning, match="Not shown"):
         torchbench.assert_no_slower(net(2), x, than=net(2), iterations=1, strict=False)
 """)
     failed = dict.fromkeys(["slower", "revision", "undecided"], "FAILED")
@@ -103,7 +103,10 @@ def test_saved(torchbench, ms):
         "test_twice": 5,
         "test_twice (2)": 6,
     }
-    second = outcomes(run(tests.format(60, 5)))
+    saved = tb.read("saved.json")
+    second = outcomes(run(tests.format(60, 5), "--torchbench-json=saved.json"))
+    assert tb.read("saved.json") == saved
+    assert "The baseline has other inputs" in run(tests.format(0, 0) + "x = torch.ones(2, 1000)")
     assert second == {"twice": "PASSED", "saved[a]": "FAILED", "saved[b]": "PASSED"}
 
 
@@ -113,7 +116,7 @@ def test_disabled_it_calls_each_model_once(run):
 def test_it(torchbench):
     models = [net(5) for _ in range(4)]
     torchbench(models[0], x)
-    torchbench.assert_no_slower(models[1], x, than=models[2])
+    torchbench.assert_no_slower(models[1], x, than=models[2], margin=0.02)
     torchbench.assert_within(models[3], x, latency="1ns")
     assert [CALLS.count(id(each[1])) for each in models] == [1, 1, 1, 1]
 """,

@@ -2,16 +2,20 @@
 
 import contextlib
 import hashlib
+import importlib.metadata
 import importlib.util
 import json
 import os
 import sys
 import urllib.parse
 from collections.abc import Iterator, Sequence
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
+from torchbench_native import system
+from torchbench_native._native import core
 from torchbench_native.errors import SameCodeError
 from torchbench_native.models.checkout import Checkout, relative_to
 from torchbench_native.protocol import Findings
@@ -44,14 +48,27 @@ def has_imported_from(working_tree: str) -> bool:
     return any(relative_to(working_tree, file) for file in files)
 
 
-def _installed_from() -> Iterator[str]:
-    """The folders that `pip install FOLDER` was given (PEP 610)."""
-    for folder in filter(_is_installed, sys.path):
-        for record in Path(folder).glob("*.dist-info/direct_url.json"):
+class _Install(NamedTuple):
+    """What `pip install FOLDER` made of a folder of the project."""
+
+    folder: str
+    copies: set[str]  # of its modules. An editable install has none.
+    compiled: set[str]
+
+
+def _installs(checkout: Checkout) -> Iterator[_Install]:
+    """From the records of PEP 610."""
+    for site in filter(_is_installed, sys.path):
+        for record in Path(site).glob("*.dist-info/direct_url.json"):
             with contextlib.suppress(OSError, ValueError, KeyError):
-                url = urllib.parse.urlparse(json.loads(record.read_bytes())["url"])
-                if url.scheme == "file":
-                    yield urllib.parse.unquote(url.path)
+                origin = json.loads(record.read_bytes())
+                path = urllib.parse.unquote(origin["url"].removeprefix("file://"))
+                if not relative_to(checkout.root, folder := checkout.counterpart(path)):
+                    continue
+                listed_files = importlib.metadata.PathDistribution(record.parent).files or ()
+                files = {os.path.join(site, each) for each in listed_files}
+                copies = set() if origin["dir_info"].get("editable") else files
+                yield _Install(folder, copies, {each for each in files if each.endswith(".so")})
 
 
 def _package_folders(checkout: Checkout, starts: Sequence[str]) -> list[Path]:
@@ -116,7 +133,14 @@ class OwnCode:
         os.makedirs(working_folder := checkout.counterpart(os.getcwd()), exist_ok=True)
         os.chdir(working_folder)
         sys.path[:] = [e if _is_installed(e) else checkout.counterpart(e) for e in sys.path]
-        installed = [checkout.counterpart(each) for each in _installed_from()]
+        installs = [*_installs(checkout)]
+        self._compiled_by_pip = {file for each in installs for file in each.compiled}
+        # A compiled library that the project carries along cannot run from its sources.
+        installs = [
+            e for e in installs if e.folder == checkout.root or not (e.copies and e.compiled)
+        ]
+        self._copied_by_pip = {file for each in installs for file in each.copies}
+        installed = [each.folder for each in installs]
         folders = _package_folders(checkout, [*spec.files, os.getcwd(), *installed])
         # By name, each of the project's packages, as the working tree has it.
         self._packages = {
@@ -153,6 +177,8 @@ class OwnCode:
         return not checkout.is_untracked(relative)
 
     def _is_package_of_project(self, name: str, file: str) -> bool:
+        if file in self._copied_by_pip:
+            return True
         return name in self._packages and _is_copy(Path(file).parent, self._packages[name])
 
     def _comes_from_working_tree(self, file: str) -> bool:
@@ -168,8 +194,8 @@ class OwnCode:
             if astray and not self._is_own(file):
                 cause = f"{self._spec.name} got the module {name} from {file}, which is not its "
                 cause += "own copy, so both sides would run the same code."
-                advice = "Import it by name, with no other copy on PYTHONPATH and none imported "
-                advice += "as Python starts."
+                advice = "Install the project with `pip install -e .`, take other copies off "
+                advice += "PYTHONPATH, and do not import it as Python starts."
                 raise SameCodeError(cause, advice)
 
     def finish(self, findings: Findings) -> None:
@@ -188,10 +214,24 @@ class OwnCode:
             hashlib.sha256(Path(e).read_bytes()).digest() for e in own if os.path.isfile(e)
         )
         findings.metrics["code_sha256"] = hashlib.sha256(b"".join(contents)).hexdigest()
-        compiled = [e for e in files if e.endswith(tuple(EXTENSION_SUFFIXES))]
-        compiled += spec.process.libraries
-        shared = (relative_to(checkout.root, each) for each in compiled if not self._is_own(each))
-        if not checkout.is_working_tree and (names := [str(each) for each in shared if each]):
-            message = f"{spec.name} runs the working tree's build of {listed(names)}."
-            advice = "A change in its source cannot show. Build each revision with --setup."
+        if checkout.native_sources_differ and (shared := self._shared_builds()):
+            message = f"{spec.name} runs the working tree's build of {listed(shared)}, "
+            message += "though its C, C++ or CUDA sources differ."
+            if checkout.setup is not None:
+                raise SameCodeError(message, "Have --setup build that in place.")
+            advice = "A change in them cannot show. Build each revision with --setup."
             findings.notices.append(Notice("shared_build", message, advice))
+
+    def _shared_builds(self) -> list[str]:
+        """The project's compiled libraries that this process has loaded, however it did so."""
+
+        def is_shared(file: str) -> bool:
+            in_working_tree = relative_to(self._checkout.working_tree, file) is not None
+            if _is_installed(file):
+                return file in by_pip
+            return in_working_tree and os.path.dirname(file) != ours
+
+        ours = os.path.dirname(os.path.realpath(str(core.__file__)))
+        by_pip = set(map(os.path.realpath, self._compiled_by_pip))
+        libraries = (each for each in system.files_in_use(os.getpid()) if each.endswith(".so"))
+        return sorted(os.path.basename(each) for each in libraries if is_shared(each))

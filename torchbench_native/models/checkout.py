@@ -21,6 +21,8 @@ class Checkout:
     # What it has from the working tree because git does not track it, relative to the root.
     untracked: frozenset[Path] = frozenset()
     uncommitted: str = ""  # a hash of the working tree's changes, if it has any
+    untracked_stamp: str = ""  # a hash of the sizes and dates of untracked code and weights
+    native_sources_differ: bool = False  # from the working tree's
     setup: str | None = None  # the command that built it
 
     @property

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from torchbench_native.pytest_plugin.summary import Summary
 
 _SUMMARY = "torchbench-summary"
-_ENTRIES = pytest.StashKey[list[str]]()  # a test's measurements, as JSON
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -97,7 +96,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
-    if report.when == "teardown" and (entries := item.stash.get(_ENTRIES, None)):
+    if report.when == "teardown" and (entries := getattr(item, "torchbench_entries", None)):
         report.torchbench = entries  # xdist sends a report's attributes along
 
 
@@ -110,5 +109,6 @@ def torchbench(request: pytest.FixtureRequest) -> Torchbench:
     if hasattr(config, "workerinput") and not _uses_fixture(item) and not _is_disabled(config):
         cause = "Under xdist, other tests wait only for one that names `torchbench` as an argument."
         pytest.fail(f"{cause} Do that, or add -n 0.", pytrace=False)
-    max_time, entries = config.getoption("torchbench_max_time"), item.stash.setdefault(_ENTRIES, [])
-    return Torchbench(item.nodeid, entries, _is_disabled(config), max_time)
+    item.torchbench_entries = []  # not in its stash, which would break every run of pytest 6
+    max_time = config.getoption("torchbench_max_time")
+    return Torchbench(item.nodeid, item.torchbench_entries, _is_disabled(config), max_time)

@@ -23,7 +23,7 @@ from torchbench_native.report.renderers.terminal import render
 from torchbench_native.report.views.layer_rows import short_table
 from torchbench_native.results import files
 from torchbench_native.results.layer_views import View
-from torchbench_native.results.model import Result, verdict_and_bounds
+from torchbench_native.results.model import Comparison, Result, verdict_and_bounds
 from torchbench_native.syntax import checks, quantities
 from torchbench_native.text import distinct, listed, storable
 
@@ -36,7 +36,9 @@ _MOST_ALLOWED = 0.99
 _HEAVIEST = View(top=8)
 # Keywords that say how long to measure, or what a comparison is of. The rest describe the model.
 _EFFORT = ("iterations", "warmup", "max_time", "precision", "processes", "replicas", "timeout")
-_OF_A_COMPARISON = ("phase", "setup", "isolate", "allocator")
+_OF_A_COMPARISON = ("phase", "setup", "isolate", "allocator", "margin", "layers")
+# A saved time with other values of these is of other work.
+_THE_WORK = ("inputs", "dtype", "device", "threads", "mode", "method", "data")
 
 
 def _of_the_model(settings: dict[str, Any]) -> dict[str, Any]:
@@ -45,6 +47,20 @@ def _of_the_model(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _outcome(findings: Sequence[Finding]) -> str:
     return "; ".join(f"{each.gate}: {each.words}" for each in findings)
+
+
+def _of_comparison(result: Result, comparison: Comparison, by: float) -> Finding:
+    words = "{} ({})".format(*verdict_and_bounds(comparison))
+    words += f" on {comparison.shape}" if comparison.shape else ""
+    words += f", of {by * 100:g}% allowed"
+    other = [key for key in _THE_WORK if key in comparison.differing_conditions]
+    if other and not comparison.paired:
+        return Finding(
+            "undecided", words, f"The baseline has other {listed(other)}: save it again."
+        )
+    if comparison.gate == "passed" and any(each.code == "shared_build" for each in result.notices):
+        return Finding("undecided", words, "Both sides ran one build: give setup=.")
+    return Finding(comparison.gate or "undecided", words)
 
 
 def _heaviest_layers(model: Model, inputs: object, settings: dict[str, Any]) -> str:
@@ -66,7 +82,7 @@ def _saved_case(path: str | os.PathLike[str], name: str) -> Result:
         cause = (
             f"{storable(path)} has no {name}, only {listed([e.name for e in saved.benchmarks])}."
         )
-        raise UsageError(cause, "Save it again, with --torchbench-json.")
+        raise UsageError(cause, "Delete it, and save it again with --torchbench-json.")
     return Result(own, saved.environment)
 
 
@@ -81,7 +97,9 @@ class Torchbench:
     def _next_name(self) -> str:
         return distinct([self._test] * (len(self._entries) + 1))[-1]
 
-    def _record(self, result: Result, outcome: str = "") -> None:
+    def _record(
+        self, result: Result, outcome: str = "", baseline: str | os.PathLike[str] | None = None
+    ) -> None:
         """The last benchmark is the model under test, and takes the test's name."""
         name, (*others, own) = self._next_name, result.benchmarks
         names = {own.name: name} | {each.name: f"{name}, baseline" for each in others}
@@ -92,7 +110,8 @@ class Torchbench:
             replace(each, baseline=names[each.baseline], candidate=name)
             for each in result.comparisons
         ]
-        self._entries.append(msgspec.json.encode(Entry(name, named, outcome)).decode())
+        path = None if baseline is None else os.path.realpath(os.path.expanduser(baseline))
+        self._entries.append(msgspec.json.encode(Entry(name, named, outcome, path)).decode())
 
     def _call_once(self, model: Model, inputs: object, settings: dict[str, Any]) -> Result:
         if settings.get("phase") == "load":
@@ -111,7 +130,7 @@ class Torchbench:
         __tracebackhide__ = True
         lines = []
         for each in (each for each in findings if each.gate != "passed"):
-            lead = "Over the limit" if each.gate == "failed" else "Too close to the limit to tell"
+            lead = "Over the limit" if each.gate == "failed" else "Not shown to be within the limit"
             lines.append(f"{lead}: {each.words}. {each.advice}".rstrip())
         message = "\n".join([*lines, "", details]).rstrip()
         if strict or any(each.gate == "failed" for each in findings):
@@ -132,7 +151,7 @@ class Torchbench:
             saved = _saved_case(path, self._next_name)
             return timed, api.compare(saved, timed, fail_if_slower=by)
         except UsageError as error:
-            self._record(timed, "no baseline")  # so that this run can become one
+            self._record(timed, "no baseline", path)  # this run can become one
             if not os.path.exists(path):
                 error.advice = f"Make it with --torchbench-json {storable(path)}."
             raise
@@ -176,12 +195,8 @@ class Torchbench:
             kept = result = api.compare(
                 *candidates, inputs=inputs, fail_if_slower=by, against=against, **settings
             )
-        findings = []
-        for each in result.comparisons:
-            words = "{} ({})".format(*verdict_and_bounds(each))
-            words += f" on {each.shape}" if each.shape else ""
-            findings.append(Finding(each.gate or "undecided", f"{words}, of {by:.0%} allowed"))
-        self._record(kept, _outcome(findings))
+        findings = [_of_comparison(result, each, by) for each in result.comparisons]
+        self._record(kept, _outcome(findings), baseline)
         if any(each.gate != "passed" for each in findings):
             layers = "" if baseline is None else _heaviest_layers(model, inputs, settings)
             self._conclude(findings, terminal.with_notices(result) + layers, strict)

@@ -24,6 +24,7 @@ class Entry(msgspec.Struct):
     name: str
     result: Result
     outcome: str
+    baseline: str | None  # the real path of the file that it was compared with
 
 
 def _row(entry: Entry) -> list[str]:
@@ -65,9 +66,18 @@ class Summary:
         whole.notices = once_each(whole.notices)
         return whole
 
+    def _is_a_baseline(self, path: os.PathLike[str]) -> bool:
+        """Saving over it would let a regression pass on the next run."""
+        baselines = {each.baseline for each in self._entries}
+        return os.path.exists(path) and os.path.realpath(path) in baselines
+
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._path and not self._entries:
             self._closing = f"Nothing was measured, so {self._path} was left as it is."
+        elif self._path and self._is_a_baseline(self._path):
+            self._closing = (
+                f"{self._path} is a baseline, and was left as it is. Delete it to renew it."
+            )
         elif self._path:
             try:
                 outputs.write(self._whole(), self._path)

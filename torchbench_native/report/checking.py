@@ -36,6 +36,8 @@ def failure(result: Result, strict: bool) -> tuple[int, str] | None:
         return _UNDECIDED, "A slowdown is neither shown nor ruled out."
     if strict and "not_compared" in codes:
         return _UNDECIDED, "Some benchmarks were not compared, so a slowdown is not ruled out."
+    if strict and "shared_build" in codes:
+        return _UNDECIDED, "Both sides ran one build, so a slowdown in it is not ruled out."
     if strict and own_inputs:
         return _UNDECIDED, "The inputs differ, so the outputs could not be checked."
     return None

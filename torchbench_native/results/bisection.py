@@ -31,7 +31,7 @@ class Slowdown(Struct):
     trial: Trial
     suspects: list[str]  # the commits in between, the last included
     # Why it was narrowed down no further: it is one commit's, or else what stood in the way.
-    limit: Literal["commit", "skipped", "unclear", "gradual", "branch", "enough"]
+    limit: Literal["commit", "skipped", "unclear", "unconfirmed", "branch", "enough"]
 
 
 class Bisection(Struct):

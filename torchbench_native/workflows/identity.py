@@ -90,7 +90,8 @@ class Identities:
         ]
         given += source.facts().items()
         if checkout := spec.checkout:
-            given.append(("checkout", (checkout.commit, checkout.uncommitted, checkout.setup)))
+            version = checkout.commit, checkout.uncommitted, checkout.untracked_stamp
+            given.append(("checkout", (*version, checkout.setup)))
         python = process.python and os.path.relpath(process.python, folder)
         return (
             tuple(values[name] for name in _EFFORT),

@@ -83,3 +83,13 @@ def heavy_tail(baseline: Benchmark, candidate: Benchmark) -> tuple[Notice, Bench
     message = f"{heavier.name} has occasional slow calls: its mean is {weight:.2f}x its median."
     advice = "The verdict is on typical calls, and leaves those out."
     return Notice("heavy_tail", message, advice), heavier
+
+
+def same_code(baseline: Benchmark, candidate: Benchmark) -> list[Notice]:
+    """For two revisions."""
+    sides = [(e.metrics.get("code_sha256"), e.model.get("sha256")) for e in (baseline, candidate)]
+    if sides[0][0] is None or sides[0] != sides[1]:
+        return []
+    message = f"No module that {candidate.name} imported differs from the baseline's."
+    advice = "If you expected one to, check the revision, and what the model imports."
+    return [Notice("same_code", message, advice)]

@@ -5,6 +5,9 @@ import itertools
 import pytest
 from simulation import SimulatedHistory, SimulatedMachine, constant
 
+from torchbench_native.results.bisection import Bisection, Commit
+from torchbench_native.workflows.bisect.search import Search
+
 
 def history(levels, broken=(), noise=0.02, **options):
     seeds = itertools.count()
@@ -45,7 +48,7 @@ def test_several_steps_are_each_named_within_one_error_budget():
 
 def test_a_creep_blames_no_commit():
     found = history([1.002**number for number in range(65)]).bisect()
-    assert (found.first_slow, steps(found)) == (None, [(0, 64, "gradual")])
+    assert (found.first_slow, steps(found)) == (None, [(0, 64, "unconfirmed")])
 
 
 def test_a_slowdown_beside_broken_commits_is_a_range():
@@ -70,3 +73,13 @@ def test_the_search_ends_where_every_commit_is_slower():
     assert [commit for each in found.slowdowns for commit in each.suspects] == [
         *map(str, range(1, 33))
     ]
+
+
+@pytest.mark.parametrize(("tip", "culprit"), [(1.3, "3"), (1.04, "1"), (1, "1")])
+def test_a_merge_is_blamed_unless_its_branch_accounts_for_it(tip, culprit):
+    parents = {"0": [], "1": ["0", "3"], "2": ["0"], "3": ["2"]}
+    start, merge, *branch = (Commit(name, "", "", own) for name, own in parents.items())
+    searched = history([1, 1.3, 1, tip])
+    searched.branch_of = lambda _merge: [start, *branch]
+    Search(searched, found := Bisection("model", "0", "1", commits=[start, merge])).run()
+    assert found.first_slow == culprit

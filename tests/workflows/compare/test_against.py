@@ -118,6 +118,9 @@ def test_a_project_that_pip_installed(project, against, how):
     subprocess.run([*install, *how, "."], check=True, capture_output=True)
     project.write({f"{folder}/layers.py": layers(7)})
     assert gap(against("HEAD", "--python", ".venv")) == 5
+    if not how:  # pip's copy, with no package of that name in the tree to take its place
+        project.git("mv", "ours", "sources")
+        assert "got the module ours from" in refusal(against("HEAD", "--python", ".venv"))
 
 
 def test_a_whole_path_in_the_code_leads_to_each_sides_own_copy(project, against):
@@ -157,6 +160,14 @@ def test_untracked_files_come_from_the_working_tree(project, against, tmp_path):
     assert gap(against()) == 5
 
 
+def test_an_untracked_folder_of_scripts_sees_each_sides_own_files(project, against):
+    config = "pathlib.Path(__file__).resolve().parents[1] / 'config'"
+    model = f"import pathlib, layers\nbuild = lambda x: x * 0 + int(({config}).read_text())"
+    project.commit({"layers.py": "open('layers/weights')", "config": "2"})
+    project.write({"bench/model.py": model, "layers/weights": "", "config": "7"})
+    assert gap(against(model="bench/model.py:build")) == 5
+
+
 def test_a_tracked_model_file_differs_and_tracked_inputs_do_not(project, cli):
     def save(weight, fed):
         layer = torch.nn.Linear(1, 1, bias=False)
@@ -178,19 +189,28 @@ def test_setup_builds_the_revision_and_not_the_working_tree(project, against):
     project.write({".gitignore": "layers.py\nout\nextra", "source": layers(2)})
     project.start(value=7)
     project.write({"out/log": "ours", "extra": "# untracked"})
+    project.write({"../beside": "ours"})
     before = project.snapshot()
-    assert gap(against("HEAD", "--setup", "cat source extra > layers.py; date > out/log")) == 5
+    setup = "cat source extra > layers.py; date > out/log; date > ../beside"
+    assert gap(against("HEAD", "--setup", setup)) == 5
+    assert (project.root / "../beside").read_text() == "ours"
     assert project.snapshot() == before
     failed = against("HEAD", "--setup", "echo no compiler; exit 9")
     assert failed.status == 3 and "status 9" in failed.err and "no compiler" in failed.err
-    assert "into your environment" in refusal(against("HEAD", "--setup", "pip install -e ."))
+    assert "into your environment" in refusal(
+        against("HEAD", "--setup", "python -m pip -q install -e .")
+    )
 
 
 def test_a_build_that_both_sides_share_gets_a_notice(project, against):
     project.commit({"model.py": MODEL.format(module="layers"), ".gitignore": "*.so"})
     project.commit({"layers.py": "import _speedups" + layers()})
     shutil.copy(markupsafe._speedups.__file__, project.root)  # any extension module will do
+    project.commit({"kernel.c": ""})
+    assert "shared_build" not in codes(against())
+    project.write({"kernel.c": "// changed"})
     assert "shared_build" in codes(against())
+    assert "Have --setup build that" in refusal(against("HEAD", "--setup=true"))
 
 
 def test_a_submodule_is_at_each_revisions_own_commit(project, against, tmp_path):

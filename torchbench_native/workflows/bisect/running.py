@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import os
+import sysconfig
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -40,8 +42,11 @@ def _line(repository: Repository, revisions: RevisionOptions) -> list[Commit]:
 
 
 def _progress_name(spec: ModelSpec, options: StoppingOptions, *more: object) -> str:
-    """Another model, setting or range is another search."""
-    identity = Identities().of(spec, options), spec.workload.phase, *more
+    """Another model, setting, range or environment is another search."""
+    libraries = sorted(
+        each.name for each in Path(sysconfig.get_path("purelib")).glob("*.dist-info")
+    )
+    identity = Identities().of(spec, options), spec.workload.phase, libraries, *more
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
 
 
@@ -108,13 +113,13 @@ def bisect(
     repository = repository_of(spec)
     line = _line(repository, revisions)
     found = Bisection(spec.name, line[0].hash, line[-1].hash, commits=line)
-    name = _progress_name(spec, options, repository.root, found.good, found.bad, revisions.setup)
     folder = progress_dir or cache_folder() / "bisections"  # not in the user's tree
-    with (
-        Checkouts(repository, revisions.setup, options.timeout) as checkouts,
-        journal.Journal(folder, name) as progress,
-        WorkerPool(most_idle=1) as pool,
-    ):
+    with contextlib.ExitStack() as undo:
+        checkouts = undo.enter_context(Checkouts(repository, revisions.setup, options.timeout))
+        ends = repository.root, found.good, found.bad
+        name = _progress_name(spec, options, *ends, revisions.setup, checkouts.untracked_stamp)
+        progress = undo.enter_context(journal.Journal(folder, name))
+        pool = undo.enter_context(WorkerPool(most_idle=1))
         latest = progress.latest_run()
         resumed = latest if resume and latest and progress.is_unfinished(latest) else None
         saved = progress.read(resumed) if resumed else {}

@@ -9,6 +9,7 @@ from torchbench_native.results.bisection import Bisection, Commit, Slowdown, Tri
 from torchbench_native.results.model import Comparison
 from torchbench_native.sampling.rules.good_or_bad import side_of
 from torchbench_native.stats.ratios import Ratio, Side
+from torchbench_native.stats.ties import tied
 from torchbench_native.text import storable
 
 MOST_SLOWDOWNS = 5
@@ -96,7 +97,7 @@ class Search:
             good, bad = (middle, bad) if trial.outcome == "good" else (good, middle)
         return line[good : bad + 1]
 
-    def _add(self, line: Line, limit: Literal["gradual", "enough"] | None = None) -> None:
+    def _add(self, line: Line, limit: Literal["unconfirmed", "enough"] | None = None) -> None:
         """A range whose ends were shown to differ."""
         suspects = [each.hash for each in line[1:]]
         slowdown = Slowdown(self._verdict(line), suspects, limit or "commit")
@@ -107,14 +108,20 @@ class Search:
             slowdown.limit = "branch"
         self._found.slowdowns.append(slowdown)
 
-    def _search_merged_branch(self, merge: Commit) -> bool:
-        """False if it was no slower, so that the merge itself is to blame."""
+    def _leaves_much(self, part: Trial, whole: Trial) -> bool:
+        notable = max(_WORTH_EXPLAINING * math.log(whole.ratio), math.log1p(self._margin))
+        return abs(math.log(whole.ratio / part.ratio)) > notable
+
+    def _search_merged_branch(self, merge: Commit, merged: Trial) -> bool:
+        """Returns whether the branch accounts for the slowdown. If not, the merge itself does."""
         if len(branch := self._history.branch_of(merge)) < 2:
             return False
         try:
-            if self._verdict(branch).outcome != "slower":
-                return False
+            own = self._verdict(branch)
         except BrokenCommit:
+            return False
+        is_less = own.ratio < merged.ratio and not tied(own.interval, merged.interval)
+        if own.outcome != "slower" or (is_less and self._leaves_much(own, merged)):
             return False
         self._found.merged += branch
         self._search(branch)
@@ -132,17 +139,15 @@ class Search:
         # Measured anew, since the steps that led here chose it for looking slow.
         confirmed = self._verdict(narrowed)
         if confirmed.outcome != "slower":
-            self._add(line, "gradual")
+            self._add(line, "unconfirmed")
             return
-        unexplained = abs(math.log(whole.ratio / confirmed.ratio))
-        notable = max(_WORTH_EXPLAINING * math.log(whole.ratio), math.log1p(self._margin))
         self._confirmed += 1
-        if unexplained > notable:
+        if self._leaves_much(confirmed, whole):
             self._search(line[: line.index(narrowed[0]) + 1])
         is_merge = len(narrowed) == 2 and narrowed[1].parents[1:]
-        if not (is_merge and self._search_merged_branch(narrowed[1])):
+        if not (is_merge and self._search_merged_branch(narrowed[1], confirmed)):
             self._add(narrowed)
-        if unexplained > notable:
+        if self._leaves_much(confirmed, whole):
             self._search(line[line.index(narrowed[-1]) :])
 
     def run(self) -> None:

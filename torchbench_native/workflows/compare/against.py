@@ -1,12 +1,11 @@
 """`compare MODEL --against REV`: one model, in two versions of its project."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from torchbench_native.errors import UsageError
 from torchbench_native.options import RevisionOptions, StoppingOptions
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.model import Result
-from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec, in_checkout
 from torchbench_native.workflows.compare import batch_sizes
 from torchbench_native.workflows.compare.interleaved import Layers
@@ -19,15 +18,6 @@ def check_request(revisions: RevisionOptions, candidates: int) -> None:
     if revisions.against is not None and candidates != 1:
         cause = f"--against takes one model, not {candidates}."
         raise UsageError(cause, "For several, put them in a suite, which takes --against too.")
-
-
-def _same_code(result: Result) -> Iterator[Notice]:
-    before, after = result.benchmarks[:2]
-    contents = [(e.metrics.get("code_sha256"), e.model.get("sha256")) for e in (before, after)]
-    if contents[0] == contents[1]:
-        message = "Both sides ran the same code: no module that the model imported has changed."
-        advice = "Only a file that it reads for itself can differ. Check the revision."
-        yield Notice("same_code", message, advice)
 
 
 def compare_against(
@@ -47,6 +37,4 @@ def compare_against(
             sizes: [in_checkout(spec, e).changed(name=f"{spec.name} {e.label}") for e in sides]
             for sizes, spec in models.items()
         }
-        result = batch_sizes.compare_each(groups, options, pool, isolate, layers)
-    result.notices += _same_code(result)
-    return result
+        return batch_sizes.compare_each(groups, options, pool, isolate, layers)

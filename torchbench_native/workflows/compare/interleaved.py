@@ -36,7 +36,7 @@ from torchbench_native.workflows.benchmarks import (
 )
 from torchbench_native.workflows.compare import agreement, layer_changes, verdicts
 from torchbench_native.workflows.layers import observed, profile
-from torchbench_native.workflows.notices import heavy_tail, lazy_load
+from torchbench_native.workflows.notices import heavy_tail, lazy_load, same_code
 
 _WARMUP_SHARE = 0.25
 _LOAD_WARMUP = 2
@@ -153,6 +153,7 @@ class Interleaving:
             message += "switching between them can slow either down."
             advice = "Name files or package.module:callable, which get a process for each count."
             self._note([Notice("shared_process", message, advice)], model)
+        self._note(same_code(baseline, candidate), model)
         explained = comparison.other_ratio is not None or pairing.shape is not None
         if not explained and (heavy := heavy_tail(baseline, candidate)):
             self._note([heavy[0]], 0 if heavy[1] is baseline else model)

@@ -1,6 +1,7 @@
 """--setup: the user's command that builds a revision."""
 
 import contextlib
+import filecmp
 import os
 import re
 import signal
@@ -11,7 +12,11 @@ from pathlib import Path
 from torchbench_native.errors import ModelError, UsageError
 from torchbench_native.workflows.revisions import git
 
-_INSTALLS = re.compile(r"\bpip[\d.]*\s+install\b(?!.*--target)|\bsetup\.py\s+(install|develop)\b")
+_INSTALLS = re.compile(
+    r"\b(pip[\d.]*|poetry|pdm|conda|flit)\s+(-\S+\s+)*install\b(?!.*--target)"
+    r"|\buv\s+sync\b|\bsetup\.py\s+(\S+\s+)*?(install|develop)\b"
+)
+_NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cu", ".cuh", ".hip", ".pyx", ".rs")
 _LINES_SHOWN = 10
 
 
@@ -20,6 +25,15 @@ def refuse_installing(command: str) -> None:
         cause = "--setup would install a temporary revision into your environment, for both sides."
         advice = "Build in place, as with `python setup.py build_ext --inplace`. "
         raise UsageError(cause, advice + "Python code needs no install.")
+
+
+def native_sources_differ(root: Path, working_tree: Path) -> bool:
+    paths = (Path(folder, name) for folder, _, names in os.walk(root) for name in names)
+    sources = [
+        str(e.relative_to(root)) for e in paths if e.suffix in _NATIVE_SUFFIXES and e.is_file()
+    ]
+    _, different, missing = filecmp.cmpfiles(root, working_tree, sources, shallow=False)
+    return bool(different or missing)
 
 
 def build(
@@ -49,6 +63,6 @@ def build(
         if status:
             log.seek(0)
             lines = log.read().decode(errors="replace").splitlines()[-_LINES_SHOWN:]
-            advice = "It runs in a copy of that revision. Large untracked files are not there yet, "
-            advice += "but in $TORCHBENCH_WORKING_TREE."
+            advice = "It runs in a copy of that revision, which has no .git and no large untracked "
+            advice += "files. Those are in $TORCHBENCH_WORKING_TREE."
             raise ModelError(f"--setup failed {label}, with status {status}.", advice, lines)

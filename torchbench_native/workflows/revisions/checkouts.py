@@ -84,6 +84,7 @@ class Checkouts(contextlib.ExitStack):
             building.refuse_installing(setup)
         self.repository, self._setup, self._timeout = repository, setup, timeout
         self._untracked = repository.untracked()
+        self.untracked_stamp = untracked.stamp(self._untracked, repository.root)
         _delete_abandoned()
         temporary = tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True)
         self._folder = Path(self.enter_context(temporary)).resolve()
@@ -94,16 +95,22 @@ class Checkouts(contextlib.ExitStack):
         contents = [(e, (root / e).is_file() and inspection.sha256(str(root / e))) for e in changed]
         changes = hashlib.sha256(ascii(contents).encode()).hexdigest() if changed else ""
         head, label = self.repository.resolve("HEAD"), "in the working tree"
-        return Checkout(str(root), str(root), head, label, frozenset(self._untracked), changes)
+        return Checkout(
+            str(root),
+            str(root),
+            head,
+            label,
+            frozenset(self._untracked),
+            changes,
+            self.untracked_stamp,
+        )
 
     def _furnish(self, root: Path, label: str) -> frozenset[Path]:
         """Builds it, and adds the untracked files. Returns those that the build did not make."""
         tree, shared = self.repository.root, []
-        untracked.link_neighbours(tree, root)
         if self._setup is not None:
             wanted = [*untracked.missing(self._untracked, tree, root)]
-            for entry in wanted:
-                untracked.copy_if_small(entry, tree, root)
+            untracked.copy_small_ones(wanted, tree, root)
             here = Path.cwd().relative_to(tree) if Path.cwd().is_relative_to(tree) else Path()
             (root / here).mkdir(parents=True, exist_ok=True)
             building.build(self._setup, root / here, tree, label, self._timeout)
@@ -112,6 +119,7 @@ class Checkouts(contextlib.ExitStack):
         for entry in [*untracked.missing(self._untracked, tree, root)]:
             untracked.link(entry, tree, root)
             shared.append(entry)
+        untracked.link_neighbours(tree, root)
         return frozenset(shared)
 
     def revision(self, commit: str, written: str = "") -> Checkout:
@@ -123,11 +131,22 @@ class Checkouts(contextlib.ExitStack):
         root = own / "beside" / (tree.name or "root")
         try:
             _export(self.repository, commit, root, own / "index", label)
+            differ = building.native_sources_differ(root, tree)
             shared = self._furnish(root, label)
         except BaseException:
             shutil.rmtree(own, ignore_errors=True)
             raise
-        return Checkout(str(root), str(tree), commit, label, shared, setup=self._setup)
+        return Checkout(
+            str(root),
+            str(tree),
+            commit,
+            label,
+            shared,
+            "",
+            self.untracked_stamp,
+            differ,
+            self._setup,
+        )
 
     def delete(self, checkout: Checkout) -> None:
         """A revision, ahead of the rest."""

@@ -123,9 +123,13 @@ class Repository:
         return found
 
     def changed(self) -> list[Path]:
-        """The tracked files that differ from HEAD."""
+        """The tracked files that differ from HEAD. A submodule's commit is given as one."""
         how = "--porcelain", "--untracked-files=no", "--no-renames"
-        return [Path(each[3:]) for each in self._entries("status", *how)]
+        found = [Path(each[3:]) for each in self._entries("status", *how)]
+        for path in [each for each in found if (self.root / each / ".git").exists()]:
+            inner = Repository(self.root / path)  # a submodule, whose commit may have moved too
+            found += [path / each for each in (inner.resolve("HEAD"), *map(str, inner.changed()))]
+        return found
 
     def submodules(self, **variables: str) -> dict[Path, str]:
         """With the commit that the index has for each."""

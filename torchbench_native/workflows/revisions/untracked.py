@@ -1,14 +1,19 @@
 """Gives a revision the files that git does not track, such as weights, from the working tree."""
 
+import hashlib
+import itertools
+import math
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-_MOST_COPIED_BYTES = 256 << 20
+_MOST_COPIED_BYTES = 1 << 30
 _MOST_COPIED_FILES = 10_000
 # A build would take these for its own work, or follow their paths back to the working tree.
 _BUILT_SUFFIXES = (".so", ".o", ".a")
+_STAMPED = (".py", ".so", ".yaml", ".yml", ".pt", ".pth", ".ckpt", ".bin", ".safetensors")
+_MOST_STAMPED = 1000  # in one folder
 _SIGNS_OF_A_BUILD = ("CMakeCache.txt", "build.ninja", "pyvenv.cfg", "conda-meta")
 
 
@@ -17,43 +22,60 @@ def missing(entries: Iterable[Path], working_tree: Path, root: Path) -> Iterator
     for entry in entries:
         theirs, ours = working_tree / entry, root / entry
         # Bytecode is of the working tree's code, and a new package would hide an old module.
-        if entry.name in ("__pycache__", ".git") or os.path.exists(f"{ours}.py"):
+        hides_module = os.path.exists(f"{ours}.py") and os.path.exists(theirs / "__init__.py")
+        if entry.name in ("__pycache__", ".git") or hides_module:
             continue
         if not ours.parent.resolve().is_relative_to(root) or ours.parent.is_file():
             continue  # the revision has a link or a file where the working tree has a folder
-        if not os.path.lexists(ours):
+        # A script may look for the project's files from its own real path, so its folder is real.
+        holds_code = not theirs.is_symlink() and any(theirs.glob("*.py"))
+        if not os.path.lexists(ours) and not holds_code:
             yield entry
-        elif theirs.is_dir() and ours.is_dir() and not ours.is_symlink():
+        elif theirs.is_dir() and not (ours.is_file() or ours.is_symlink()):
             yield from missing([entry / name for name in os.listdir(theirs)], working_tree, root)
+
+
+def stamp(entries: Iterable[Path], working_tree: Path) -> str:
+    """It changes with code, configs and weights, and not with logs or results."""
+    paths = (working_tree / each for each in entries)
+    files = (
+        each for path in paths for each in (path, *itertools.islice(path.glob("*"), _MOST_STAMPED))
+    )
+    known = {each: each.stat() for each in files if each.suffix in _STAMPED and each.is_file()}
+    dates = sorted((e.name, facts.st_size, facts.st_mtime_ns) for e, facts in known.items())
+    return hashlib.sha256(ascii(dates).encode()).hexdigest()
 
 
 def link(entry: Path, working_tree: Path, root: Path) -> None:
     theirs, ours = working_tree / entry, root / entry
     ours.parent.mkdir(parents=True, exist_ok=True)
     if entry.suffix == ".py" and theirs.is_file():
-        shutil.copy(theirs, ours)  # it may look for its neighbours beside its real path
+        shutil.copy(theirs, ours)
     else:
         ours.symlink_to(theirs)
 
 
-def _is_worth_copying(path: Path) -> bool:
+def _size_to_copy(path: Path) -> float:
+    """Infinite for what must not be copied."""
     if path.name == "build":
-        return False
+        return math.inf
     size = 0
     for count, each in enumerate(path.rglob("*") if path.is_dir() else [path]):
         is_built = each.suffix in _BUILT_SUFFIXES or each.name in _SIGNS_OF_A_BUILD
-        if is_built or not (each.is_file() or (each.is_dir() and not each.is_symlink())):
-            return False
+        is_plain = each.is_file() or (each.is_dir() and not each.is_symlink())
+        if is_built or not is_plain or not os.access(each, os.R_OK) or count > _MOST_COPIED_FILES:
+            return math.inf
         size += each.stat().st_size
-        if size > _MOST_COPIED_BYTES or count > _MOST_COPIED_FILES:
-            return False
-    return True
+    return size
 
 
-def copy_if_small(entry: Path, working_tree: Path, root: Path) -> None:
+def copy_small_ones(entries: Iterable[Path], working_tree: Path, root: Path) -> None:
     """For a build, which could write through a link. Copies keep their dates, for make."""
-    theirs, ours = working_tree / entry, root / entry
-    if _is_worth_copying(theirs):
+    room: float = _MOST_COPIED_BYTES
+    for size, entry in sorted((_size_to_copy(working_tree / each), each) for each in entries):
+        if (room := room - size) < 0:
+            return
+        theirs, ours = working_tree / entry, root / entry
         ours.parent.mkdir(parents=True, exist_ok=True)
         if theirs.is_dir():
             shutil.copytree(theirs, ours, ignore=shutil.ignore_patterns("__pycache__"))
@@ -74,5 +96,5 @@ def is_unchanged_copy(entry: Path, working_tree: Path, root: Path) -> bool:
 def link_neighbours(working_tree: Path, root: Path) -> None:
     """So that a path such as ../weights leads to the same place."""
     if os.access(working_tree.parent, os.R_OK):
-        for name in set(os.listdir(working_tree.parent)) - {root.name}:
+        for name in set(os.listdir(working_tree.parent)) - set(os.listdir(root.parent)):
             (root.parent / name).symlink_to(working_tree.parent / name)

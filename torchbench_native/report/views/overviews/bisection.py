@@ -10,8 +10,8 @@ from torchbench_native.text import counted, listed
 _WHY_A_RANGE = {
     "skipped": "The model fails in the commits between, so any of them may be the one.",
     "unclear": "The times were too noisy to narrow it down. Try a larger --max-time.",
-    "gradual": "No one commit was shown to be slower than its parent. It may have built up little "
-    "by little, or the times were too noisy.",
+    "unconfirmed": "The commit that the search led to was not shown to be slower than its parent. "
+    "Either the time built up little by little, or a larger --max-time is needed.",
     "branch": "The first is no parent of the second, but on another branch.",
     "enough": "The search stopped here. Run it again on this range.",
 }
