@@ -25,13 +25,15 @@ from torchbench_native.text import listed
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _SOURCE_FOLDERS = ("", "src", "python", "lib")  # where a project keeps its packages
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _OURSELVES = __name__.partition(".")[0]
 
 
 def _is_installed(path: str) -> bool:
     """It belongs to Python's environment, which may well lie inside the working tree."""
-    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(Path(path).parts)
-    return in_packages or Path(path).is_relative_to(os.path.dirname(os.__file__))
+    # Not pathlib, which takes 20 ms over torch's modules, several times in each replicate.
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    return in_packages or f"{path}{os.sep}".startswith(_STANDARD_LIBRARY)
 
 
 def _module_files() -> Iterator[tuple[str, str]]:
