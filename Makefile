@@ -28,6 +28,7 @@ test-cpp: .venv/ready-dev
 
 # With the extension that CMake built; test-install covers setup.py's and the first-use build.
 test-python: test-cpp browser
+	bash tests/install_git_lfs.sh
 	TORCHBENCH_CMAKE_BUILD=$(CMAKE_BUILD) TORCHBENCH_NATIVE_CACHE=$(CMAKE_BUILD) \
 		$(BIN)/python -m pytest -n 2
 

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import statistics
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -122,8 +123,16 @@ def overhead(folder: Path) -> None:
     report_paired("--against, beside two ready checkouts", took, "ready", "s", 1.1)
 
 
+def plugin_start(folder: Path) -> None:
+    (test := folder / "test_nothing.py").write_text("def test_nothing(): pass")
+    pytest = sys.executable, "-m", "pytest", "-q", "-c", os.devnull, f"--rootdir={folder}", test
+    took = rounds(30, ours=wall(*pytest), without=wall(*pytest, "-p", "no:torchbench"))
+    report_paired("pytest on one test, with the plugin unused", took, "without", "s", None)
+
+
 def main(folder: Path) -> None:
     os.environ["PYTHONPATH"] = os.getcwd()
+    plugin_start(folder)
     with history(folder, COMMITS + 1, []):
         overhead(folder)
         unchanged = "compare", *MODEL, "--against=HEAD~1", "--max-time=30"
