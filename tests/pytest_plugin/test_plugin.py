@@ -53,6 +53,10 @@ def test_faster(torchbench):
     torchbench.assert_no_slower(net(2), x, than=net(40), iterations=24)
 def test_slower(torchbench):
     torchbench.assert_no_slower(net(40), x, than=net(2), iterations=24)
+def test_allowed(torchbench):
+    with pytest.raises(Exception, match="such as 0.05"):
+        torchbench.assert_no_slower(net(40), x, than=net(2), by=5)
+    torchbench.assert_no_slower(net(40), x, than=net(10), iterations=24, by="900%")
 def test_revision(torchbench):
     torchbench.assert_no_slower("model.py:build", "1x2", against="HEAD", iterations=24)
 def test_undecided(torchbench):
@@ -62,7 +66,8 @@ def test_lenient(torchbench):
         torchbench.assert_no_slower(net(2), x, than=net(2), iterations=1, strict=False)
 """)
     failed = dict.fromkeys(["slower", "revision", "undecided"], "FAILED")
-    assert outcomes(output) == failed | {"faster": "PASSED", "lenient": "PASSED"}, output
+    passed = dict.fromkeys(["faster", "allowed", "lenient"], "PASSED")
+    assert outcomes(output) == failed | passed, output
     assert "x slower (" in output and "1 Wait" in output and "wait Wait" in output
     table = output.partition("= torchbench =")[2]
     assert "test_it.py::test_faster" in table and "passed: " in table
@@ -93,7 +98,7 @@ def test_saved(torchbench, ms):
     torchbench.assert_no_slower(net(ms), x, baseline="saved.json", iterations=20)
 """
     first = run(tests.format(5, 60), "--torchbench-json=saved.json")
-    assert "Make it with --torchbench-json saved.json" in first
+    assert "--torchbench-json saved.json saves it for the next" in first
     counts = {
         e.name.partition("::")[2]: e.headline.summary.n for e in tb.read("saved.json").benchmarks
     }

@@ -51,6 +51,8 @@ def test_show_takes_a_list(capsys):
 def test_a_tuple_of_shapes_gives_tensors():
     result = tb.count(lambda a, other: torch.mm(a, other), ("2x3", "other=3x5"))
     assert result.counts.macs == 2 * 3 * 5
+    with pytest.raises(tb.UsageError, match="boool"):
+        tb.count(torch.mm, ("2x3", "3x5:boool"))
 
 
 @pytest.mark.parametrize("texts", [("a 4x4 truck", "2x3"), ("12", "1 2"), ("2x3", "none")])

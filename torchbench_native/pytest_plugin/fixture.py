@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import warnings
+from argparse import ArgumentTypeError
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,7 @@ from torchbench_native.report.views.layer_rows import short_table
 from torchbench_native.results import files
 from torchbench_native.results.layer_views import View
 from torchbench_native.results.model import Comparison, Result, verdict_and_bounds
-from torchbench_native.syntax import checks, quantities
+from torchbench_native.syntax import quantities
 from torchbench_native.text import distinct, listed, storable
 
 if TYPE_CHECKING:
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 
 # A saved time was taken at another moment, so its interval alone is wider than 10%.
 _ALLOWED_WHEN_PAIRED, _ALLOWED_WHEN_SAVED = 0.05, 0.25
-_MOST_ALLOWED = 0.99
 _HEAVIEST = View(top=8)
 # Keywords that say how long to measure, or what a comparison is of. The rest describe the model.
 _EFFORT = ("iterations", "warmup", "max_time", "precision", "processes", "replicas", "timeout")
@@ -45,6 +45,18 @@ def _of_the_model(settings: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in settings.items() if k not in (*_EFFORT, *_OF_A_COMPARISON)}
 
 
+def _allowed(by: float | str) -> float:
+    """A number from 1 up could be a share or a percentage."""
+    with contextlib.suppress(ArgumentTypeError):
+        if isinstance(by, str) and by.endswith("%") and (share := quantities.percentage(by)):
+            return share
+    if isinstance(by, float) and 0 < by < 1:
+        return by
+    raise UsageError(
+        f"by is {by!r}.", 'Give a share below 1, such as 0.05, or text such as "150%".'
+    )
+
+
 def _outcome(findings: Sequence[Finding]) -> str:
     return "; ".join(f"{each.gate}: {each.words}" for each in findings)
 
@@ -52,7 +64,7 @@ def _outcome(findings: Sequence[Finding]) -> str:
 def _of_comparison(result: Result, comparison: Comparison, by: float) -> Finding:
     words = "{} ({})".format(*verdict_and_bounds(comparison))
     words += f" on {comparison.shape}" if comparison.shape else ""
-    words += f", of {by * 100:g}% allowed"
+    words += f", where {by * 100:g}% slower is allowed"
     other = [key for key in _THE_WORK if key in comparison.differing_conditions]
     if other and not comparison.paired:
         return Finding(
@@ -82,7 +94,8 @@ def _saved_case(path: str | os.PathLike[str], name: str) -> Result:
         cause = (
             f"{storable(path)} has no {name}, only {listed([e.name for e in saved.benchmarks])}."
         )
-        raise UsageError(cause, "Delete it, and save it again with --torchbench-json.")
+        advice = "Give this test a baseline file of its own, or delete this one and save all again."
+        raise UsageError(cause, advice)
     return Result(own, saved.environment)
 
 
@@ -153,7 +166,9 @@ class Torchbench:
         except UsageError as error:
             self._record(timed, "no baseline", path)  # this run can become one
             if not os.path.exists(path):
-                error.advice = f"Make it with --torchbench-json {storable(path)}."
+                error.advice = (
+                    f"A run with --torchbench-json {storable(path)} saves it for the next."
+                )
             raise
 
     def assert_no_slower(
@@ -164,13 +179,13 @@ class Torchbench:
         than: Model | api.Variant | None = None,
         against: str | None = None,
         baseline: str | os.PathLike[str] | None = None,
-        by: float | None = None,
+        by: float | str | None = None,
         strict: bool = True,
         **settings: Any,
     ) -> Result:
         """`than` another model, `against` a git revision, or than it was in a saved `baseline`.
 
-        `by` is the slowdown that is allowed, as a share. Without `strict`, doubt only warns.
+        `by` is the slowdown that is allowed: 0.05, or "5%". Without `strict`, doubt only warns.
         """
         __tracebackhide__ = True
         if sum(each is not None for each in (than, against, baseline)) != 1:
@@ -183,14 +198,13 @@ class Torchbench:
                 self._call_once(than, inputs, settings)
             return self._call_once(model, inputs, settings)
         settings = self._usual | settings
-        if by is None:
-            by = _ALLOWED_WHEN_PAIRED if baseline is None else _ALLOWED_WHEN_SAVED
-        checks.share("by", by, _MOST_ALLOWED)
+        usual = _ALLOWED_WHEN_PAIRED if baseline is None else _ALLOWED_WHEN_SAVED
+        by = usual if by is None else _allowed(by)
         if baseline is not None:
             kept, result = self._against_saved(model, inputs, baseline, by, settings)
         else:
             # With that margin, it stops as soon as the assertion is decided.
-            settings = {"margin": by, "layers": "on_failure", **settings}
+            settings = {"margin": min(by, 1), "layers": "on_failure", **settings}
             candidates = [model] if than is None else [than, model]
             kept = result = api.compare(
                 *candidates, inputs=inputs, fail_if_slower=by, against=against, **settings

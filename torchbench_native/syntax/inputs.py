@@ -273,6 +273,6 @@ def are_shapes(values: Sequence[object]) -> bool:
         return False
     try:
         inputs = parse_inputs(texts)
-    except UsageError:
-        return False
+    except UsageError:  # a mistyped shape is to be reported as one
+        return all(re.fullmatch(rf"(\w+=)?\d+{_TIMES}\d\S*", each) for each in texts)
     return all(isinstance(node, Tensor) for node in leaves([inputs.args, inputs.kwargs]))

@@ -13,6 +13,11 @@ from projects import BRIEFLY, MODEL, Project, layers
 
 import torchbench_native as tb
 
+EXPORT = """
+import importlib.util, shutil
+shutil.copyfile(importlib.util.find_spec("ours.layers").origin, "made.py")
+"""
+
 
 @pytest.fixture
 def against(cli):
@@ -118,9 +123,32 @@ def test_a_project_that_pip_installed(project, against, how):
     subprocess.run([*install, *how, "."], check=True, capture_output=True)
     project.write({f"{folder}/layers.py": layers(7)})
     assert gap(against("HEAD", "--python", ".venv")) == 5
+    project.write({"exported.py": MODEL.format(module="made"), "made.py": layers(7)})
+    project.write({"tools/export.py": EXPORT})
+    setup = '"$TORCHBENCH_WORKING_TREE/.venv/bin/python" tools/export.py'
+    assert gap(against("HEAD", "--setup", setup, model="exported.py:build")) == 5
     if not how:  # pip's copy, with no package of that name in the tree to take its place
         project.git("mv", "ours", "sources")
         assert "got the module ours from" in refusal(against("HEAD", "--python", ".venv"))
+
+
+def test_a_python_that_the_model_starts_has_the_same_revision(package, against, search_path):
+    asks = "import ours.layers as it; print(it.Wait()(0))"
+    model = "import subprocess, sys, ours\n"
+    model += f"value = int(subprocess.check_output([sys.executable, '-c', {asks!r}]))\n"
+    package.write({"asking.py": model + "build = lambda x: x * 0 + value"})
+    search_path(package.root / "src")
+    assert gap(against(model="asking.py:build")) == 5
+
+
+def test_setup_keeps_the_environments_sitecustomize(package, against, search_path, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text("ours = 1")
+    search_path(site)
+    assert (
+        gap(against("HEAD", "--setup", f"{sys.executable} -c 'from sitecustomize import ours'"))
+        == 5
+    )
 
 
 def test_a_whole_path_in_the_code_leads_to_each_sides_own_copy(project, against):

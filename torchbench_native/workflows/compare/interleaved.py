@@ -194,6 +194,8 @@ class Interleaving:
         if options.processes:
             more = f"--processes {math.ceil(options.processes * effort)}"
             return f"Try {more} --max-time {seconds}{accept}."
+        if not ratio.interval:
+            return f"An interval needs more repeats than had time to run. Try --max-time {seconds}."
         return f"Try --max-time {seconds}{accept}."
 
 
@@ -243,7 +245,8 @@ def add_profiles(result: Result, profiles: Result) -> None:
         benchmark.metrics = profiled.metrics | benchmark.metrics
         for table in ("counts", "layers", "operators", "types"):
             setattr(benchmark, table, getattr(profiled, table))
-    told = {notice.code for notice in result.notices}
+    # The times that are shown come from the pairing, which those two do not affect.
+    told = {"drift", "two_modes", *(notice.code for notice in result.notices)}
     result.notices += [notice for notice in profiles.notices if notice.code not in told]
     layer_changes.add_layer_changes(result)
 

@@ -10,6 +10,8 @@ import tempfile
 from pathlib import Path
 
 from torchbench_native.errors import ModelError, UsageError
+from torchbench_native.models.checkout import Checkout
+from torchbench_native.models.checkout_imports import variables_for
 from torchbench_native.workflows.revisions import git
 
 _INSTALLS = re.compile(
@@ -36,16 +38,15 @@ def native_sources_differ(root: Path, working_tree: Path) -> bool:
     return bool(different or missing)
 
 
-def build(
-    command: str, folder: Path, working_tree: Path, label: str, timeout: float | None
-) -> None:
+def build(command: str, checkout: Checkout, folder: Path, timeout: float | None) -> None:
+    label = checkout.label
+    variables = {"TORCHBENCH_WORKING_TREE": checkout.working_tree, "PWD": str(folder)}
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
             command,
             shell=True,
             cwd=folder,
-            env=git.environment()
-            | {"TORCHBENCH_WORKING_TREE": str(working_tree), "PWD": str(folder)},
+            env=git.environment() | variables | variables_for(checkout),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

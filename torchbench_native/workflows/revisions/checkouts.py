@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from torchbench_native import system
@@ -105,15 +106,15 @@ class Checkouts(contextlib.ExitStack):
             self.untracked_stamp,
         )
 
-    def _furnish(self, root: Path, label: str) -> frozenset[Path]:
+    def _furnish(self, bare: Checkout) -> frozenset[Path]:
         """Builds it, and adds the untracked files. Returns those that the build did not make."""
-        tree, shared = self.repository.root, []
+        root, tree, shared = Path(bare.root), self.repository.root, []
         if self._setup is not None:
             wanted = [*untracked.missing(self._untracked, tree, root)]
             untracked.copy_small_ones(wanted, tree, root)
             here = Path.cwd().relative_to(tree) if Path.cwd().is_relative_to(tree) else Path()
             (root / here).mkdir(parents=True, exist_ok=True)
-            building.build(self._setup, root / here, tree, label, self._timeout)
+            building.build(self._setup, bare, root / here, self._timeout)
             copies = (each for each in wanted if (root / each).exists())
             shared = [each for each in copies if untracked.is_unchanged_copy(each, tree, root)]
         for entry in [*untracked.missing(self._untracked, tree, root)]:
@@ -129,24 +130,16 @@ class Checkouts(contextlib.ExitStack):
         label = f"at {short}" if is_hash else f"at {storable(written)} ({short})"
         own = Path(tempfile.mkdtemp(dir=self._folder))
         root = own / "beside" / (tree.name or "root")
+        bare = Checkout(str(root), str(tree), commit, label, setup=self._setup)
         try:
             _export(self.repository, commit, root, own / "index", label)
             differ = building.native_sources_differ(root, tree)
-            shared = self._furnish(root, label)
+            shared = self._furnish(bare)
         except BaseException:
             shutil.rmtree(own, ignore_errors=True)
             raise
-        return Checkout(
-            str(root),
-            str(tree),
-            commit,
-            label,
-            shared,
-            "",
-            self.untracked_stamp,
-            differ,
-            self._setup,
-        )
+        stamp = self.untracked_stamp
+        return replace(bare, untracked=shared, untracked_stamp=stamp, native_sources_differ=differ)
 
     def delete(self, checkout: Checkout) -> None:
         """A revision, ahead of the rest."""
