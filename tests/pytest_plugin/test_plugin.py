@@ -56,7 +56,7 @@ def test_slower(torchbench):
 def test_allowed(torchbench):
     with pytest.raises(Exception, match="such as 0.05"):
         torchbench.assert_no_slower(net(40), x, than=net(2), by=5)
-    torchbench.assert_no_slower(net(40), x, than=net(10), iterations=24, by="900%")
+    torchbench.assert_no_slower(net(40), x, than=net(32), iterations=24, by="90%")
 def test_revision(torchbench):
     torchbench.assert_no_slower("model.py:build", "1x2", against="HEAD", iterations=24)
 def test_undecided(torchbench):

@@ -135,7 +135,9 @@ class OtherCopies(NamedTuple):
 
 def enter(checkout: Checkout, files: Sequence[str] = ()) -> OtherCopies:
     """For the rest of this process. `files` are the model's, whose projects are searched too."""
-    sys.path[:] = [e if is_installed(e) else checkout.counterpart(e) for e in sys.path]
+    # setuptools' strict editable install is a folder of links, which _Redirect follows.
+    stay = [each for each in sys.path if is_installed(each) or "__editable__" in each]
+    sys.path[:] = [each if each in stay else checkout.counterpart(each) for each in sys.path]
     installs = [*_installs(checkout)]
     compiled = {file for each in installs for file in each.compiled}
     # A compiled library that the project carries along cannot run from its sources.

@@ -46,15 +46,11 @@ def _of_the_model(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _allowed(by: float | str) -> float:
-    """A number from 1 up could be a share or a percentage."""
     with contextlib.suppress(ArgumentTypeError):
-        if isinstance(by, str) and by.endswith("%") and (share := quantities.percentage(by)):
+        share = quantities.percentage(by) if isinstance(by, str) and by.endswith("%") else by
+        if isinstance(share, float) and 0 < share < 1:
             return share
-    if isinstance(by, float) and 0 < by < 1:
-        return by
-    raise UsageError(
-        f"by is {by!r}.", 'Give a share below 1, such as 0.05, or text such as "150%".'
-    )
+    raise UsageError(f"by is {by!r}.", 'Give a share under 100%, such as 0.05 or "5%".')
 
 
 def _outcome(findings: Sequence[Finding]) -> str:
@@ -204,7 +200,7 @@ class Torchbench:
             kept, result = self._against_saved(model, inputs, baseline, by, settings)
         else:
             # With that margin, it stops as soon as the assertion is decided.
-            settings = {"margin": min(by, 1), "layers": "on_failure", **settings}
+            settings = {"margin": by, "layers": "on_failure", **settings}
             candidates = [model] if than is None else [than, model]
             kept = result = api.compare(
                 *candidates, inputs=inputs, fail_if_slower=by, against=against, **settings
