@@ -97,13 +97,14 @@ def replayed(recordings: Sequence[Any]) -> None:
 
 
 def live(folder: Path) -> None:
-    outcomes, took = [], []
+    outcomes, took, ratios = [], [], []
     for _ in range(LIVE):
         culprit, broken = draw(random.Random())
         with history(folder, culprit, broken) as hashes:
             began = time.perf_counter()
             found = tool_json("bisect", *MODEL, "--good", hashes[0])["bisection"]
             took.append(time.perf_counter() - began)
+        ratios += [each["trial"]["ratio"] for each in found["slowdowns"]]
         outcomes.append((found["first_slow"], hashes[culprit], len(found["trials"])))
         steps = [f"{each['outcome']} {each['ratio']:.3f}" for each in found["trials"]]
         print(
@@ -112,6 +113,7 @@ def live(folder: Path) -> None:
     if outcomes:
         score("live", outcomes)
         report("live: a search takes", f"{statistics.median(took):.0f} s")
+        report("live: the planted 1.05 is read as", ", ".join(f"{each:.3f}" for each in ratios))
 
 
 def overhead(folder: Path) -> None:
