@@ -36,7 +36,7 @@ browser: .venv/ready-dev
 	bash tests/install_browser.sh $(BIN)
 
 test-manual: test-cpp
-	TORCHBENCH_NATIVE_CACHE=$(CMAKE_BUILD) $(BIN)/python -m pytest -n 2 tests/manual.py
+	TORCHBENCH_NATIVE_CACHE=$(CMAKE_BUILD) $(BIN)/python -m pytest -n 2 --dist worksteal tests/manual.py
 
 test-install: .venv/ready-dev
 	bash tests/check_install.sh $(BIN) $(TORCH)

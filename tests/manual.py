@@ -51,6 +51,8 @@ STAND_INS = {
     "make": f'[[ $1 = kernels ]] || exec {shutil.which("make")} --dry-run -C {ROOT} "$@"',
     # timm cannot be installed beside this torch. `make test-on` tries its names.
     "torchbench-native": '[[ "$*" = *timm://* ]] && exit\n'
+    # Equal models would each take a minute, in the hope of a verdict.
+    '[[ $1 =~ compare|bisect && "$*" != *.json* ]] && set -- "$@" --max-time 3\n'
     f'{Path(sys.executable).with_name("torchbench-native")} "$@"\n'
     'status=$?; [[ $status = [14] && "$*" = *--fail-if-slower* ]] || exit $status',
 }

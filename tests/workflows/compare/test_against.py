@@ -10,6 +10,7 @@ import markupsafe._speedups
 import pytest
 import torch
 from projects import BRIEFLY, MODEL, Project, layers
+from torch.jit._script import script
 
 import torchbench_native as tb
 
@@ -200,7 +201,7 @@ def test_a_tracked_model_file_differs_and_tracked_inputs_do_not(project, cli):
     def save(weight, fed):
         layer = torch.nn.Linear(1, 1, bias=False)
         torch.nn.init.constant_(layer.weight, weight)
-        torch.jit.script(layer).save("model.pt")
+        script(layer).save("model.pt")
         torch.save(torch.full((1, 1), fed), "x.pt")
 
     save(2, 100.0)
