@@ -34,6 +34,7 @@ from torchbench_native.workflows import replicas as replica_workflow
 from torchbench_native.workflows import trace as trace_workflow
 from torchbench_native.workflows.compare import against as against_workflow
 from torchbench_native.workflows.compare import interleaved, saved
+from torchbench_native.workflows.compare.batch_sizes import Sizes
 
 if TYPE_CHECKING:
     import torch
@@ -282,12 +283,13 @@ def compare(
         fed = inputs if variant.inputs is None else variant.inputs
         spec = _spec("compare", variant.model, fed, {**settings, **own, "arguments": arguments})
         specs.append(spec.changed(workload=workload))
-    how = options, None, isolate, layers
     if against is None:
-        return _checked(interleaved.compare(specs, *how), strict)
-    return _checked(
-        against_workflow.compare_against({(None, None): specs[0]}, revisions, *how), strict
+        return _checked(interleaved.compare(specs, options, None, isolate, layers), strict)
+    at_its_own_sizes: dict[Sizes, ModelSpec] = {(None, None): specs[0]}
+    result = against_workflow.compare_against(
+        at_its_own_sizes, revisions, options, None, isolate, layers
     )
+    return _checked(result, strict)
 
 
 def bisect(

@@ -45,6 +45,10 @@ def span(low: float, high: float, write: Writer) -> str:
     return f"{write(low).split()[0]} to {write(high)}"
 
 
+def ratio_bounds(interval: tuple[float, float] | None) -> str:
+    return "{:.3f} to {:.3f}".format(*interval) if interval else "no interval"
+
+
 def duration(ns: float, digits: int = 4) -> str:
     unit, scale = time_unit(ns)
     return f"{figure(ns / scale, digits)} {unit}"

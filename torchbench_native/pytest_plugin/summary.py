@@ -15,7 +15,7 @@ from torchbench_native.results import files
 from torchbench_native.results.model import Result
 from torchbench_native.syntax import checks, quantities
 from torchbench_native.text import span, time_writer
-from torchbench_native.workflows.benchmarks import once_each
+from torchbench_native.workflows.benchmarks import joined
 
 
 class Entry(msgspec.Struct):
@@ -57,15 +57,6 @@ class Summary:
         self._entries.append(msgspec.json.decode(entry, type=Entry))
         self._entries.sort(key=lambda each: each.name)  # xdist's order is one of chance
 
-    def _whole(self) -> Result:
-        whole = Result([], self._entries[0].result.environment)
-        for each in (entry.result for entry in self._entries):
-            whole.benchmarks += each.benchmarks
-            whole.comparisons += each.comparisons
-            whole.notices += each.notices
-        whole.notices = once_each(whole.notices)
-        return whole
-
     def _is_a_baseline(self, path: os.PathLike[str]) -> bool:
         """Saving over it would let a regression pass on the next run."""
         baselines = {each.baseline for each in self._entries}
@@ -80,7 +71,7 @@ class Summary:
             )
         elif self._path:
             try:
-                outputs.write(self._whole(), self._path)
+                outputs.write(joined([each.result for each in self._entries]), self._path)
                 self._closing = f"Saved in {self._path}"
             except UsageError as error:
                 self._closing = f"error: {error}"

@@ -10,6 +10,7 @@ from torchbench_native.stats import paired
 from torchbench_native.stats.judgement import BEYOND_DOUBT, Judgement
 from torchbench_native.stats.order import median
 from torchbench_native.stats.ratios import Ratio
+from torchbench_native.text import ratio_bounds
 
 
 @dataclass(frozen=True)
@@ -75,4 +76,4 @@ def pairings(history: History, replicates: Sequence[Replicate] | None = None) ->
 def in_words(ratio: Ratio) -> str:
     if (interval := ratio.interval) is None:
         return f"{ratio.value:.3f}x"
-    return f"{ratio.value:.3f}x ({interval[0]:.3f} to {interval[1]:.3f})"
+    return f"{ratio.value:.3f}x ({ratio_bounds(interval)})"

@@ -29,6 +29,11 @@ class Ratio:
     log: float
     radius: float
 
+    @classmethod
+    def from_interval(cls, value: float, interval: Interval | None) -> "Ratio":
+        log = math.log(value)
+        return cls(log, math.log(interval[1]) - log if interval else math.inf)
+
     @property
     def value(self) -> float:
         return math.exp(self.log)

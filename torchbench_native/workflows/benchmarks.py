@@ -152,6 +152,14 @@ def once_each(notices: Sequence[Notice]) -> list[Notice]:
     return list(dict.fromkeys(cleaned))
 
 
+def joined(results: Sequence[Result]) -> Result:
+    """For parts of one measurement, whose benchmarks all have different names."""
+    benchmarks = [each for result in results for each in result.benchmarks]
+    notices = once_each([each for result in results for each in result.notices])
+    comparisons = [each for result in results for each in result.comparisons]
+    return Result(benchmarks, results[0].environment, notices, comparisons)
+
+
 @contextlib.contextmanager
 def keeping_partial(build: Callable[[], Result]) -> Iterator[None]:
     """Hands the samples that were finished to whoever catches the error, as its `result`."""

@@ -108,16 +108,18 @@ class Journal(contextlib.ExitStack):
     def add(self, record: FinishedGroup) -> None:
         self._append(msgspec.json.encode(record) + b"\n")
 
+    def _delete_older_runs(self, and_this_one: bool) -> None:
+        for path, run in self._files().items():
+            unwanted = run < self._run or (and_this_one and run == self._run)
+            if unwanted and not _in_use(path):
+                path.unlink(missing_ok=True)
+
     def finish(self) -> None:
         """Older runs are kept until now, in case a --resume was forgotten."""
         self._append(_FINISHED)
-        for path, run in self._files().items():
-            if run < self._run and not _in_use(path):
-                path.unlink(missing_ok=True)
+        self._delete_older_runs(and_this_one=False)
 
     def delete(self) -> None:
-        """This run and the older ones, where a finished run is of no more use."""
+        """In place of `finish`, where a finished run is of no more use."""
         self.close()
-        for path, run in self._files().items():
-            if run <= self._run and not _in_use(path):
-                path.unlink(missing_ok=True)
+        self._delete_older_runs(and_this_one=True)

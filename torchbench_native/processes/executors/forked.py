@@ -46,7 +46,8 @@ class Forked(Executor):
         self._worker_keys = _worker_keys(specs, isolate)
         self._servers: dict[Hashable, ForkServer] = {}
         self._kept: list[Sampler] = []
-        self._importing_seconds, self._is_first = 0.0, True
+        self._importing_seconds = 0.0
+        self._is_first = True
         # The workers import torch while the caller checks the files.
         with contextlib.ExitStack() as started:
             for key in dict.fromkeys(self._worker_keys):
@@ -61,7 +62,7 @@ class Forked(Executor):
         """Without the workers' imports, which would pass for the cost of every set-up."""
         return super().seconds() - self._importing_seconds
 
-    def _open_models(self, children: dict[Hashable, Child], first: bool) -> list[Sampler]:
+    def _open_models(self, children: dict[Hashable, Child], may_start_again: bool) -> list[Sampler]:
         began = self.seconds()
         workers = {key: server.ready() for key, server in self._servers.items()}
         self._importing_seconds += self.seconds() - began
@@ -78,11 +79,11 @@ class Forked(Executor):
                 child.start(*self._specs_with(place, places))
             samplers[index] = children[place].open(spec)
             self._servers[key].learn(samplers[index].opened)
-            if first and spec.checkout and self._servers[key].has_more_to_import:
+            if may_start_again and spec.checkout and self._servers[key].has_more_to_import:
                 # Start again from a worker that has its libraries, so that no other side waits.
                 while children:
                     children.popitem()[1].end()
-                return self._open_models(children, first=False)
+                return self._open_models(children, may_start_again=False)
         return [samplers[index] for index in range(len(places))]
 
     @contextlib.contextmanager
@@ -91,8 +92,9 @@ class Forked(Executor):
             yield self._kept
             return
         children: dict[Hashable, Child] = {}
-        samplers = self._open_models(children, self._is_first)
-        self._kept, self._is_first = [] if self.new_processes else samplers, False
+        samplers = self._open_models(children, may_start_again=self._is_first)
+        self._is_first = False
+        self._kept = [] if self.new_processes else samplers
         yield samplers
         if self.new_processes:
             for child in children.values():

@@ -3,7 +3,7 @@
 from torchbench_native.report.document import Statement
 from torchbench_native.report.views.statistics import uncertainty
 from torchbench_native.results.model import Benchmark, Comparison, Result, verdict_and_bounds
-from torchbench_native.text import counted, scaled
+from torchbench_native.text import counted, ratio_bounds, scaled
 
 _PHASES = {
     "cold_start": "cold start",
@@ -37,8 +37,7 @@ def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[
         other = (
             "a typical call takes" if comparison.statistic == "total" else "all calls together take"
         )
-        interval = comparison.other_interval
-        bounds = "{:.3f} to {:.3f}".format(*interval) if interval else "no interval"
+        bounds = ratio_bounds(comparison.other_interval)
         details.insert(0, f"{other} {comparison.other_ratio:.3f}x the time ({bounds})")
     if ratio := comparison.reference_ratio:
         details.append(

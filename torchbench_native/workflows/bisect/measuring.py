@@ -11,8 +11,10 @@ from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.bisection import Commit
 from torchbench_native.results.model import Comparison, Result
+from torchbench_native.sampling.pairings import in_words
 from torchbench_native.sampling.rules.good_or_bad import GoodOrBad
 from torchbench_native.spec import ModelSpec, in_checkout
+from torchbench_native.stats.ratios import Ratio
 from torchbench_native.workflows.bisect.search import BrokenCommit, Line
 from torchbench_native.workflows.compare import interleaved
 from torchbench_native.workflows.journal import FinishedGroup, Journal
@@ -103,10 +105,8 @@ class GitHistory:
             result = self.saved[key].result
             self.reused += 1
         else:
-            specs, options = (
-                self._specs(baseline, commit),
-                with_effort(self.options, family, effort),
-            )
+            specs = self._specs(baseline, commit)
+            options = with_effort(self.options, family, effort)
             with self._blaming(baseline, commit):
                 result = self._measure(specs, options, slow)
             self.journal.add(FinishedGroup(key, result))
@@ -114,10 +114,8 @@ class GitHistory:
             self.results[baseline, commit] = result
         self._count += 1
         comparison = result.comparisons[0]
-        bounds = " ({:.3f} to {:.3f})".format(*comparison.interval) if comparison.interval else ""
-        line = (
-            f"[{self._count}] {commit[:7]} against {baseline[:7]}: {comparison.ratio:.3f}x{bounds}"
-        )
+        ratio = in_words(Ratio.from_interval(comparison.ratio, comparison.interval))
+        line = f"[{self._count}] {commit[:7]} against {baseline[:7]}: {ratio}"
         self.tell(f"{line}, from the earlier run" if key in self.saved else line)
         return comparison
 

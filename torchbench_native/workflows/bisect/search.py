@@ -41,8 +41,7 @@ class History(Protocol):
 
 
 def _side(comparison: Comparison, slow: float) -> Side:
-    log, interval = math.log(comparison.ratio), comparison.interval
-    ratio = Ratio(log, math.log(interval[1]) - log if interval else math.inf)
+    ratio = Ratio.from_interval(comparison.ratio, comparison.interval)
     total = comparison.other_ratio if comparison.statistic == "typical" else None
     return side_of(ratio, total, slow)
 
@@ -108,7 +107,7 @@ class Search:
             slowdown.limit = "branch"
         self._found.slowdowns.append(slowdown)
 
-    def _leaves_much(self, part: Trial, whole: Trial) -> bool:
+    def _leaves_much_unexplained(self, part: Trial, whole: Trial) -> bool:
         notable = max(_WORTH_EXPLAINING * math.log(whole.ratio), math.log1p(self._margin))
         return abs(math.log(whole.ratio / part.ratio)) > notable
 
@@ -121,7 +120,7 @@ class Search:
         except BrokenCommit:
             return False
         is_less = own.ratio < merged.ratio and not tied(own.interval, merged.interval)
-        if own.outcome != "slower" or (is_less and self._leaves_much(own, merged)):
+        if own.outcome != "slower" or (is_less and self._leaves_much_unexplained(own, merged)):
             return False
         self._found.merged += branch
         self._search(branch)
@@ -142,12 +141,12 @@ class Search:
             self._add(line, "unconfirmed")
             return
         self._confirmed += 1
-        if self._leaves_much(confirmed, whole):
+        if self._leaves_much_unexplained(confirmed, whole):
             self._search(line[: line.index(narrowed[0]) + 1])
         is_merge = len(narrowed) == 2 and narrowed[1].parents[1:]
         if not (is_merge and self._search_merged_branch(narrowed[1], confirmed)):
             self._add(narrowed)
-        if self._leaves_much(confirmed, whole):
+        if self._leaves_much_unexplained(confirmed, whole):
             self._search(line[line.index(narrowed[-1]) :])
 
     def run(self) -> None:

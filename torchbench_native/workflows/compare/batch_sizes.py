@@ -9,17 +9,10 @@ from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.model import Result
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import distinct
-from torchbench_native.workflows.benchmarks import once_each
+from torchbench_native.workflows.benchmarks import joined
 from torchbench_native.workflows.compare import interleaved
 
 Sizes = tuple[int | None, int | None]  # of the batch, and of the sequences
-
-
-def _joined(results: Sequence[Result]) -> Result:
-    benchmarks = [each for result in results for each in result.benchmarks]
-    notices = once_each([each for result in results for each in result.notices])
-    comparisons = [each for result in results for each in result.comparisons]
-    return Result(benchmarks, results[0].environment, notices, comparisons)
 
 
 def compare_each(
@@ -40,6 +33,6 @@ def compare_each(
             results.append(interleaved.compare(specs, options, pool, isolate, layers))
         except (BenchmarkError, KeyboardInterrupt) as error:
             if finished := [*results, *filter(None, [getattr(error, "result", None)])]:
-                error.result = _joined(finished)  # type: ignore[union-attr]
+                error.result = joined(finished)  # type: ignore[union-attr]
             raise
-    return _joined(results)
+    return joined(results)

@@ -96,17 +96,10 @@ class Checkouts(contextlib.ExitStack):
         contents = [(e, (root / e).is_file() and inspection.sha256(str(root / e))) for e in changed]
         changes = hashlib.sha256(ascii(contents).encode()).hexdigest() if changed else ""
         head, label = self.repository.resolve("HEAD"), "in the working tree"
-        return Checkout(
-            str(root),
-            str(root),
-            head,
-            label,
-            frozenset(self._untracked),
-            changes,
-            self.untracked_stamp,
-        )
+        bare = Checkout(str(root), str(root), head, label, frozenset(self._untracked))
+        return replace(bare, uncommitted=changes, untracked_stamp=self.untracked_stamp)
 
-    def _furnish(self, bare: Checkout) -> frozenset[Path]:
+    def _build_and_link(self, bare: Checkout) -> frozenset[Path]:
         """Builds it, and adds the untracked files. Returns those that the build did not make."""
         root, tree, shared = Path(bare.root), self.repository.root, []
         if self._setup is not None:
@@ -134,7 +127,7 @@ class Checkouts(contextlib.ExitStack):
         try:
             _export(self.repository, commit, root, own / "index", label)
             differ = building.native_sources_differ(root, tree)
-            shared = self._furnish(bare)
+            shared = self._build_and_link(bare)
         except BaseException:
             shutil.rmtree(own, ignore_errors=True)
             raise

@@ -20,19 +20,19 @@ _SIGNS_OF_A_BUILD = ("CMakeCache.txt", "build.ninja", "pyvenv.cfg", "conda-meta"
 def missing(entries: Iterable[Path], working_tree: Path, root: Path) -> Iterator[Path]:
     """Those that the revision lacks. Where it has the folder, what it lacks inside that."""
     for entry in entries:
-        theirs, ours = working_tree / entry, root / entry
+        source, target = working_tree / entry, root / entry
         # Bytecode is of the working tree's code, and a new package would hide an old module.
-        hides_module = os.path.exists(f"{ours}.py") and os.path.exists(theirs / "__init__.py")
+        hides_module = os.path.exists(f"{target}.py") and os.path.exists(source / "__init__.py")
         if entry.name in ("__pycache__", ".git") or hides_module:
             continue
-        if not ours.parent.resolve().is_relative_to(root) or ours.parent.is_file():
+        if not target.parent.resolve().is_relative_to(root) or target.parent.is_file():
             continue  # the revision has a link or a file where the working tree has a folder
         # A script may look for the project's files from its own real path, so its folder is real.
-        holds_code = not theirs.is_symlink() and any(theirs.glob("*.py"))
-        if not os.path.lexists(ours) and not holds_code:
+        holds_code = not source.is_symlink() and any(source.glob("*.py"))
+        if not os.path.lexists(target) and not holds_code:
             yield entry
-        elif theirs.is_dir() and not (ours.is_file() or ours.is_symlink()):
-            yield from missing([entry / name for name in os.listdir(theirs)], working_tree, root)
+        elif source.is_dir() and not (target.is_file() or target.is_symlink()):
+            yield from missing([entry / name for name in os.listdir(source)], working_tree, root)
 
 
 def stamp(entries: Iterable[Path], working_tree: Path) -> str:
@@ -47,12 +47,12 @@ def stamp(entries: Iterable[Path], working_tree: Path) -> str:
 
 
 def link(entry: Path, working_tree: Path, root: Path) -> None:
-    theirs, ours = working_tree / entry, root / entry
-    ours.parent.mkdir(parents=True, exist_ok=True)
-    if entry.suffix == ".py" and theirs.is_file():
-        shutil.copy(theirs, ours)
+    source, target = working_tree / entry, root / entry
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if entry.suffix == ".py" and source.is_file():
+        shutil.copy(source, target)
     else:
-        ours.symlink_to(theirs)
+        target.symlink_to(source)
 
 
 def _size_to_copy(path: Path) -> float:
@@ -75,20 +75,20 @@ def copy_small_ones(entries: Iterable[Path], working_tree: Path, root: Path) -> 
     for size, entry in sorted((_size_to_copy(working_tree / each), each) for each in entries):
         if (room := room - size) < 0:
             return
-        theirs, ours = working_tree / entry, root / entry
-        ours.parent.mkdir(parents=True, exist_ok=True)
-        if theirs.is_dir():
-            shutil.copytree(theirs, ours, ignore=shutil.ignore_patterns("__pycache__"))
+        source, target = working_tree / entry, root / entry
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"))
         else:
-            shutil.copy2(theirs, ours)
+            shutil.copy2(source, target)
 
 
 def is_unchanged_copy(entry: Path, working_tree: Path, root: Path) -> bool:
-    theirs, ours = working_tree / entry, root / entry
-    files = [each.relative_to(ours) for each in (ours, *ours.rglob("*")) if each.is_file()]
+    source, target = working_tree / entry, root / entry
+    files = [each.relative_to(target) for each in (target, *target.rglob("*")) if each.is_file()]
     return all(
-        (theirs / each).exists()
-        and (theirs / each).stat().st_mtime == (ours / each).stat().st_mtime
+        (source / each).exists()
+        and (source / each).stat().st_mtime == (target / each).stat().st_mtime
         for each in files
     )
 

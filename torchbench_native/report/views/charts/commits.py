@@ -6,6 +6,7 @@ from torchbench_native.report.document import Section, chart_section
 from torchbench_native.report.views.charts.axes import Axis, Unit
 from torchbench_native.results.bisection import Bisection
 from torchbench_native.stats.ratios import Ratio
+from torchbench_native.text import ratio_bounds
 
 
 def _over_the_good_end(found: Bisection) -> dict[str, Ratio]:
@@ -14,9 +15,8 @@ def _over_the_good_end(found: Bisection) -> dict[str, Ratio]:
     for trial in found.trials:
         is_direct = baselines.setdefault(trial.commit, trial.baseline) == trial.baseline
         if is_direct and (base := known.get(trial.baseline)):
-            log = math.log(trial.ratio)
-            radius = math.log(trial.interval[1]) - log if trial.interval else math.inf
-            known[trial.commit] = Ratio(base.log + log, math.hypot(base.radius, radius))
+            own = Ratio.from_interval(trial.ratio, trial.interval)
+            known[trial.commit] = Ratio(base.log + own.log, math.hypot(base.radius, own.radius))
     return known
 
 
@@ -34,7 +34,7 @@ def along_commits(found: Bisection) -> Section:
             bounds = ratio.interval or (ratio.value, ratio.value)
             low, high = map(axis.at, bounds)
             step = f"{steps[commit.hash].ratio - 1:+.1%}" if commit.hash in steps else ""
-            tip = f"{name}\n{ratio.value:.3f}x ({bounds[0]:.3f} to {bounds[1]:.3f})"
+            tip = f"{name}\n{ratio.value:.3f}x ({ratio_bounds(bounds)})"
             point = {"x": x, "y": axis.at(ratio.value), "edge": round(width * index, 2)}
             bar = f"bottom:{low}%;height:{high - low:.2f}%"
             points.append(point | {"interval": bar, "step": step, "tip": tip})

@@ -4,8 +4,8 @@ from typing import Any
 
 from torchbench_native.report.document import Statement
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
-from torchbench_native.results.bisection import Bisection, Slowdown, Trial
-from torchbench_native.text import counted, listed
+from torchbench_native.results.bisection import Bisection, Slowdown
+from torchbench_native.text import counted, listed, ratio_bounds
 
 _WHY_A_RANGE = {
     "skipped": "The model fails in the commits between, so any of them may be the one.",
@@ -17,17 +17,13 @@ _WHY_A_RANGE = {
 }
 
 
-def bounds_of(trial: Trial) -> str:
-    return "{:.3f} to {:.3f}".format(*trial.interval) if trial.interval else "no interval"
-
-
-def subjects_of(found: Bisection) -> dict[str, str]:
+def _subjects(found: Bisection) -> dict[str, str]:
     return {each.hash: each.subject for each in (*found.commits, *found.merged)}
 
 
 def _slowdown(each: Slowdown, found: Bisection) -> Statement:
-    trial, subjects = each.trial, subjects_of(found)
-    certainty = f"95%: {bounds_of(trial)}"
+    trial, subjects = each.trial, _subjects(found)
+    certainty = f"95%: {ratio_bounds(trial.interval)}"
     if each.limit != "commit":
         subject = f"The range {trial.baseline[:7]}..{trial.commit[:7]}"
         details = [_WHY_A_RANGE[each.limit]]
@@ -48,7 +44,7 @@ def _statements(found: Bisection) -> list[Statement]:
         return [Statement(found.model, "the search did not finish", "", [advice]), *statements]
     ends = [e for e in found.trials if (e.baseline, e.commit) == (found.good, found.bad)][-1]
     both = f"{found.bad[:7]} against {found.good[:7]}"
-    certainty = f"{ends.ratio:.3f}x the time; 95%: {bounds_of(ends)}"
+    certainty = f"{ends.ratio:.3f}x the time; 95%: {ratio_bounds(ends.interval)}"
     if not statements:
         figure: str = "no slowdown is shown" if ends.outcome == "inconclusive" else ends.outcome
         details = ["So no commit was searched for."]
@@ -62,10 +58,10 @@ def _statements(found: Bisection) -> list[Statement]:
 
 
 def of_bisection(found: Bisection) -> Overview:
-    subjects, rows = subjects_of(found), list[dict[str, Any]]()
+    subjects, rows = _subjects(found), list[dict[str, Any]]()
     for each in found.trials:
         row = {"commit": each.commit[:7], "against": each.baseline[:7], "time ratio": each.ratio}
-        row |= {"interval": bounds_of(each), "outcome": each.outcome}
+        row |= {"interval": ratio_bounds(each.interval), "outcome": each.outcome}
         rows.append(row | {"subject": subjects.get(each.commit), NOTE: None})
     remarks = [f"Skipped {commit[:7]}: {why}" for commit, why in found.skipped.items()]
     remarks.append("All the intervals share one 5% chance of an error.")
