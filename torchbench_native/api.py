@@ -11,6 +11,7 @@ from torchbench_native.errors import ArgumentError, UsageError, require, require
 from torchbench_native.options import (
     DEFAULT_LOADS,
     INSTANCE_MARGIN,
+    MIN_AGREEMENT,
     MODEL_GROUPS,
     ExecutorOptions,
     FormatsOptions,
@@ -64,6 +65,9 @@ class CommonSettings(TypedDict, total=False):
     dtype: str | torch.dtype
     optimize: bool
     compile: bool
+    compile_mode: str
+    autocast: bool | str | torch.dtype
+    provider: str
     batch_size: int
     train: bool
     flush_l2: bool
@@ -336,6 +340,9 @@ def compare_formats(
     keep: str | os.PathLike[str] | None = None,
     tolerance: float | None = None,
     starts: int | None = None,
+    min_agreement: float = MIN_AGREEMENT,
+    metric: str | None = None,
+    examples: int | None = None,
     margin: float = INSTANCE_MARGIN,
     iterations: int | None = None,
     warmup: int | None = None,
@@ -350,9 +357,8 @@ def compare_formats(
 
     several = threads if isinstance(threads, Sequence) else [threads]
     counts = [*dict.fromkeys(ExecutorOptions(threads=each).threads for each in several)]
-    asked = FormatsOptions(
-        only, also, checks.path("keep", keep) if keep else None, tolerance, starts
-    )
+    folder = checks.path("keep", keep) if keep else None
+    asked = FormatsOptions(only, also, folder, tolerance, starts, min_agreement, metric, examples)
     options = StoppingOptions(
         iterations, warmup, processes, max_time, precision, margin, timeout=timeout
     )

@@ -16,9 +16,13 @@ MOST_PROCESSES = 1000
 RUN_SECONDS, COMPARE_SECONDS, PROFILE_SECONDS = 4, 10, 3
 # Where its memory happens to lie can make one instance of a model this much slower than another.
 INSTANCE_MARGIN = 0.05
+MIN_AGREEMENT = 0.99
 
-_MODEL_COMMANDS = "load run compare bisect count profile trace formats"
+_MODEL_COMMANDS = "load run compare bisect count profile trace formats capacity"
 _TIMING = "run compare bisect profile formats"
+_CONVERTING = "load run compare bisect profile trace capacity"
+_HALF_PRECISIONS = ("bfloat16", "float16", "bf16", "fp16")
+_COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
 # Is given the share that is done, and the answer so far. It is called only between samples.
@@ -36,6 +40,7 @@ class Option:
     read: Callable[[str], Any] = str  # from a flag's or a suite's text
     check: checks.Check | None = None
     choices: Sequence[str] | None = None
+    words: Collection[str] = ()  # that a switch takes besides true and false
     flag: str = ""  # if it is not the name
     gather: Callable[[list[str]], Any] | None = None  # the texts of a flag that may be repeated
     only_for: Literal["calls", "loads"] | None = None
@@ -58,6 +63,14 @@ def _count(least: int, most: int) -> dict[str, Any]:
     return {"metavar": "N", "read": quantities.integer, "check": checks.whole(least, most)}
 
 
+def _autocast(_name: str, value: object) -> bool | str:
+    if isinstance(value, bool):
+        return value
+    if (word := str(value).lower().removeprefix("torch.")) not in _HALF_PRECISIONS:
+        raise UsageError(f"autocast is {value!r}.", "Give True, False, bfloat16 or float16.")
+    return dtype_named(word)
+
+
 _SECONDS = {"metavar": "SECONDS", "read": quantities.seconds, "check": checks.seconds}
 _PERCENT = {"metavar": "PERCENT", "read": quantities.percentage}
 _REPEATED = {"gather": tuple, "check": checks.names}
@@ -71,9 +84,10 @@ class Options:
     def __post_init__(self) -> None:
         for each in (each for each in fields(self) if each.metadata):
             name, known, value = each.name, each.metadata["option"], getattr(self, each.name)
-            if known.choices and value not in known.choices:
-                raise UsageError(f"{value!r} is no {name} mode.", f"Use one of {known.choices}.")
-            if isinstance(known.default, bool) and value not in (True, False):
+            if known.choices and value not in (*known.choices, known.default):
+                cause = f"{value!r} is no {name.removesuffix('_mode')} mode."
+                raise UsageError(cause, f"Use one of {known.choices}.")
+            if isinstance(known.default, bool) and value not in (True, False) and not known.words:
                 raise UsageError(f"{name} is {value!r}.", "Give True or False.")
             if known.check and (value is not None or known.default is not None):
                 object.__setattr__(self, name, known.check(name, value))
@@ -101,22 +115,37 @@ class SourceOptions(Options):
 class RuntimeOptions(Options):
     """What executes the model, and in which form."""
 
-    runtime: str | None = option(None, "force the runtime (default: by the file's content)",
+    runtime: str | None = option(None,
+        "force the runtime: also openvino, for an ONNX file (default: by the file's content)",
         metavar="jit|lite")
     device: str | None = option(None, "cpu, cuda, cuda:1, ... (default: where the model was saved)",
         check=lambda _, device: str(device))
     mmap: bool = option(False, "map a torch.save file instead of reading it")
     allow_pickle: bool = option(False, "let a torch.save file run the code that it names")
     dtype: str | None = option(None, "cast the model and its inputs: float16, bfloat16, ...",
-        "load run compare bisect count profile trace", only_for="calls", stored=True,
+        f"count {_CONVERTING}", only_for="calls", stored=True,
         check=lambda _, dtype: dtype_named(str(dtype), floating=True))
     optimize: bool = option(True, "TorchScript's graph optimiser (default: true)",
-        "run compare bisect profile trace", only_for="calls", unused_by=["count"], stored=True)
+        "run compare bisect profile trace capacity", only_for="calls", unused_by=["count"],
+        stored=True)
     compile: bool = option(False, "apply torch.compile",
-        "load run compare bisect profile trace", only_for="calls", unused_by=["count"], stored=True)
+        _CONVERTING, only_for="calls", unused_by=["count"], stored=True)
+    compile_mode: str | None = option(None, "apply torch.compile in this mode",
+        _CONVERTING, only_for="calls", unused_by=["count"], choices=_COMPILE_MODES)
+    autocast: bool | str = option(False, "mixed precision: bfloat16 on a CPU, float16 on a GPU",
+        _CONVERTING, only_for="calls", unused_by=["count"], words=_HALF_PRECISIONS, check=_autocast)
+    provider: str | None = option(None, "ONNX Runtime's execution provider (default: cpu)",
+        "load run compare bisect profile formats capacity", metavar="NAME", check=checks.text)
     method: str | None = option(None, "call this method in place of forward",
         metavar="NAME", only_for="calls", check=checks.text)
     channels_last: bool = False
+    int8: bool = False  # quantised by torchao
+    dynamic: bool = False  # compiled for any lengths
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.compile_mode is not None:
+            object.__setattr__(self, "compile", True)
 
 
 @dataclass(frozen=True)
@@ -149,7 +178,7 @@ class WorkloadOptions(Options):
 class ExecutorOptions(Options):
     """The process that the model runs in."""
 
-    threads: int | None = option(None, "torch's intra-op threads",
+    threads: int | None = option(None, "the threads that one call may use",
         unused_by=["load", "count"], swept_by=["run", "formats"], **_count(1, 4096))
     imports: tuple[str, ...] = option((), "import this first, for its custom operators; repeatable",
         metavar="MODULE", flag="import", **_REPEATED)
@@ -250,9 +279,18 @@ class FormatsOptions(Options):
     keep: str | None = option(None, "save the built files here, and reuse them",
         "formats", metavar="DIR", check=checks.path)
     tolerance: float | None = option(None,
-        "how far outputs may differ (default: 0.1%, and 5% in bfloat16)", "formats", **_PERCENT)
+        "how far outputs may differ (default: 0.1%; lower precisions go by their agreement)",
+        "formats", **_PERCENT)
     starts: int | None = option(None, "cold starts of each (default: 1 to 3)",
         "formats", **_count(1, 1000))
+    min_agreement: float = option(MIN_AGREEMENT,
+        "never recommend a form whose agreement is lower (default: {default})", "formats",
+        metavar="NUMBER", read=quantities.fraction, check=checks.number)
+    metric: str | None = option(None,
+        "the agreement: cosine, top1, relative, or your own function of two outputs", "formats",
+        metavar="FILE.py:NAME", check=checks.text)
+    examples: int | None = option(None, "examples of --data to check on (default: 32 to 256)",
+        "formats", **_count(1, 10_000))
 # fmt: on
 
 

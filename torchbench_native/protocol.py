@@ -3,19 +3,21 @@
 A request's type names its reply's. All are plain dataclasses, which go by pickle.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from torchbench_native.results.contents import Metrics, Settings, TorchSetup
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.tables import Tables
-from torchbench_native.runtimes.interface import Form
+from torchbench_native.runtimes.forms import Form
 from torchbench_native.spec import ModelSpec
 
 Reply = TypeVar("Reply")
 # By path, each tensor's shape, NumPy's name for its dtype, and its values.
 Outputs = dict[str, tuple[tuple[int, ...], str, bytes]]
+OtherShape = Literal["batch", "length"]
 
 
 class Request(Generic[Reply]):
@@ -88,6 +90,11 @@ class Examined:
     flat: bool
     installed: list[str]
     notices: list[Notice]
+    input_names: list[str]  # of its tensors
+    output_names: list[str]
+    parameters: list[str]  # of a Python function that passes its arguments on
+    other_shapes: list[OtherShape]  # what each of those that it accepts changes
+    data_varies: bool  # in its lengths
 
 
 @dataclass
@@ -96,6 +103,17 @@ class Answers:
 
     outputs: list[Outputs]
     first_call_ns: int
+    weight_bytes: int | None
+
+
+@dataclass
+class StoredExamples:
+    """What was saved of the examples."""
+
+    count: int
+    digest: str  # of their values
+    metric: str  # in words
+    is_share: bool  # each score is a share of answers that are equal
 
 
 # To a worker.
@@ -207,6 +225,13 @@ class ExplainLoad(Request[Metrics]):
     """Find out, from more loads, where a load's time and memory go."""
 
 
+@dataclass
+class OpenInStance(Request[Opened]):
+    """The same compiled model, with torch.compile's work set aside or not."""
+
+    eager: bool
+
+
 class OpenCalls(Request[Opened | None]):
     """Make the model of a cold start ready to be called. None if it cannot be."""
 
@@ -246,6 +271,7 @@ class Examine(Request[Examined]):
     """Add more inputs that the model accepts, and say which of these packages are installed."""
 
     packages: Sequence[str]
+    other_shapes: str  # where to save those that have other shapes
 
 
 @dataclass
@@ -261,6 +287,34 @@ class GetAnswers(Request[Answers]):
 
 
 @dataclass
+class GetAnswerOnShape(Request[Outputs]):
+    """Call the model on one of the inputs of other shapes."""
+
+    other_shapes: str
+    index: int
+
+
+@dataclass
+class StoreExamples(Request[StoredExamples]):
+    """Save examples of --data, or else the model's own inputs."""
+
+    path: str
+    places: Sequence[int]  # in --data
+    at_one_shape: bool  # that of the timed input, for a form that takes no other
+    with_answers: bool
+    metric: str | None = None
+    seconds: float = math.inf  # after which no more are added, once there are a few
+
+
+@dataclass
+class Score(Request[dict[int, float]]):
+    """The agreement with the stored answers, by place, on this many examples."""
+
+    path: str
+    count: int
+
+
+@dataclass
 class Convert(Request[int]):
     """Write a form. The reply is the nanoseconds that it took."""
 
@@ -268,6 +322,8 @@ class Convert(Request[int]):
     path: str
     flatten: bool
     any_threads: bool
+    original: Examined
+    other_shapes: str
 
 
 @dataclass

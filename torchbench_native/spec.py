@@ -201,6 +201,9 @@ def _check(spec: ModelSpec, given: options.SourceOptions) -> None:
             f"{spec.name} is a whole pickled module, and loading it runs whatever code it names.",
             "If you trust it, add --allow-pickle.",
         )
+    if spec.runtime_options.provider is not None and not spec.runtime.takes_provider:
+        cause = f"--provider is for ONNX Runtime, which does not run {spec.name}."
+        raise UsageError(cause, "Leave it out. In `compare`, write model.onnx@provider=NAME.")
     is_zip = source.weights and source.weights.is_zip
     takes_mmap = spec.runtime.takes_mmap and not getattr(source, "wants_pretrained", False)
     if spec.runtime_options.mmap and not (is_zip and takes_mmap):

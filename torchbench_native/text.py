@@ -75,6 +75,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else plural}"
 
 
+def rounded(count: float) -> int:
+    """To two digits, for a count that is only an estimate."""
+    return int(float(f"{count:.2g}"))
+
+
 def listed(names: Sequence[str], most: int = 5) -> str:
     shown = ", ".join(names[:most])
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

@@ -6,9 +6,12 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
+#include <vector>
 
 #include "core/event_counter.h"
 #include "core/reference.h"
+#include "core/request_loop.h"
 #include "core/timing_loop.h"
 #include "python/bindings.h"
 
@@ -76,6 +79,13 @@ Recording view_as_recording(const py::buffer_info& memory, std::int64_t samples)
   return {reinterpret_cast<Sample*>(words + 1), words};
 }
 
+// Nothing else would hear Ctrl-C in a native loop.
+void check_signals() {
+  if (PyErr_CheckSignals() != 0) {
+    throw py::error_already_set();
+  }
+}
+
 void record_into(Work& work, const py::buffer& buffer, std::int64_t samples, std::int64_t calls,
                  std::optional<Nanoseconds> budget, const py::object& before, DeviceTimer* device) {
   const py::buffer_info memory = buffer.request(/*writable=*/true);
@@ -88,13 +98,65 @@ void record_into(Work& work, const py::buffer& buffer, std::int64_t samples, std
   MonotonicClock clock;
   record(clock, work, plan, recording, device, [&before] {
     const py::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) {  // nothing else would hear Ctrl-C in a native loop
-      throw py::error_already_set();
-    }
+    check_signals();
     if (!before.is_none()) {
       before();
     }
   });
+}
+
+RequestQueue view_as_queue(const py::buffer_info& memory) {
+  const auto bytes = static_cast<size_t>(memory.size * memory.itemsize);
+  if (bytes < sizeof(QueueHead)) {
+    throw py::value_error("the buffer is too small for a queue");
+  }
+  auto* head = static_cast<QueueHead*>(memory.ptr);
+  const auto count = static_cast<std::int64_t>((bytes - sizeof(QueueHead)) / sizeof(Request));
+  return {head, reinterpret_cast<Request*>(head + 1), count};
+}
+
+// It sleeps as an idle server does, which lets the core and its caches go cold. It wakes a little
+// early and the loop spins from there, so that the timer's lateness is not charged to a request.
+void sleep_towards(const MonotonicClock& clock, Nanoseconds time) {
+  constexpr Nanoseconds kSpin = 200'000, kLongestSleep = 100'000'000;
+  if (const Nanoseconds left = time - clock.now() - kSpin; left > 0) {
+    {
+      const py::gil_scoped_release released;
+      std::this_thread::sleep_for(std::chrono::nanoseconds(std::min(left, kLongestSleep)));
+    }
+    check_signals();
+  }
+}
+
+// `calls` has, for each batch size from 1 up, the calls that take turns at that size.
+void serve_queue(const std::vector<std::vector<Work*>>& calls, const py::buffer& buffer,
+                 Nanoseconds start, Nanoseconds max_wait, Nanoseconds overload, Nanoseconds bound,
+                 std::int64_t most_misses, const py::object& after, DeviceTimer* device) {
+  if (calls.empty() || std::ranges::any_of(calls, [](auto& turns) { return turns.empty(); })) {
+    throw py::value_error("every batch size needs a call");
+  }
+  const py::buffer_info memory = buffer.request(/*writable=*/true);
+  const Serving serving{start, std::ssize(calls), max_wait, overload, bound, most_misses};
+  MonotonicClock clock;
+  std::int64_t last_size = 0, last_turn = 0;
+  const auto call = [&](std::int64_t first, std::int64_t size) {
+    const auto& turns = calls[size - 1];
+    last_size = size;
+    last_turn = first / size % std::ssize(turns);
+    turns[last_turn]->run(1);
+    if (device != nullptr) {
+      device->drain();
+    }
+  };
+  const auto after_call = [&] {
+    check_signals();
+    if (!after.is_none()) {
+      after(last_size, last_turn);
+    }
+  };
+  serve(
+      clock, view_as_queue(memory), serving, [&](Nanoseconds time) { sleep_towards(clock, time); },
+      call, after_call);
 }
 
 }  // namespace
@@ -140,6 +202,9 @@ void bind_timing(py::module_& module) {
   module.def("record", &record_into, py::arg("work"), py::arg("buffer"), py::arg("samples"),
              py::arg("calls") = 1, py::arg("budget_ns") = py::none(),
              py::arg("before") = py::none(), py::arg("device") = py::none());
+  module.def("serve", &serve_queue, py::arg("calls"), py::arg("queue"), py::arg("start_ns"),
+             py::arg("max_wait_ns"), py::arg("overload_ns"), py::arg("bound_ns"),
+             py::arg("most_misses"), py::arg("after"), py::arg("device"));
   module.def("clock_granularity_ns", [] {
     MonotonicClock clock;
     return clock_granularity(clock);

@@ -128,7 +128,7 @@ def test_a_users_file_is_not_overwritten(tmp_path):
     (tmp_path / "frozen.pt").write_text("mine")
     with BuildFolder(tmp_path, tmp_path) as folder:
         with pytest.raises(UsageError, match="would be overwritten"):
-            folder.refuse_to_overwrite(["traced.pt", "frozen.pt"], None)
+            folder.refuse_to_overwrite(["traced.pt", "frozen.pt"], [])
         with pytest.raises(UsageError, match="Another command"):
             BuildFolder(tmp_path, tmp_path).__enter__()
 

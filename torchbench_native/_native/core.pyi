@@ -1,5 +1,5 @@
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
@@ -61,6 +61,17 @@ def record(
     budget_ns: int | None = None,
     before: Callable[[], object] | None = None,
     device: DeviceTimer | None = None,
+) -> None: ...
+def serve(
+    calls: Sequence[Sequence[Work]],
+    queue: mmap.mmap,
+    start_ns: int,
+    max_wait_ns: int,
+    overload_ns: int,
+    bound_ns: int,
+    most_misses: int,
+    after: Callable[[int, int], object] | None,
+    device: DeviceTimer | None,
 ) -> None: ...
 def clock_granularity_ns() -> int: ...
 def python_call(function: Callable[..., object]) -> Call: ...

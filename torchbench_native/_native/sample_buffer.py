@@ -1,6 +1,7 @@
 """core/timing_loop.h's Recording: a count, then one Sample after another, all int64."""
 
 import mmap
+import sys
 
 COLUMNS = ("elapsed", "host", "device", "release")
 BUFFER_SAMPLES = 4096
@@ -23,3 +24,7 @@ def lengthen_last_sample(buffer: SampleBuffer, nanoseconds: int) -> None:
 def last_sample(buffer: SampleBuffer) -> int:
     with memoryview(buffer) as raw, raw.cast("q") as words:
         return int(words[1 + len(COLUMNS) * (words[0] - 1)])
+
+
+def count(buffer: SampleBuffer) -> int:
+    return int.from_bytes(buffer[:8], sys.byteorder)

@@ -1,6 +1,6 @@
-"""Builds a model in every runtime that it can reach, checks the outputs, and ranks them.
+"""Builds a model in every runtime that it can reach, checks the outputs, and says which to ship.
 
-MODEL is an eager model, an export or a TorchScript file.
+MODEL is an eager model, an export, or a TorchScript, ONNX or OpenVINO file.
 """
 
 import argparse

@@ -23,7 +23,7 @@ COMMANDS = {
     "count": "count parameters, multiply-adds and activations",
     "profile": "show time and memory layer by layer",
     "trace": "write a torch.profiler trace, and summarise it",
-    "formats": "build a model in every runtime, and say which is fastest",
+    "formats": "build a model in every runtime, and say which to ship",
     "suite": "measure a matrix of cases, on one machine or under torchrun",
     "parse": "turn PyTorchObserver lines into statistics",
     "report": "show or convert saved results: HTML, xlsx, Markdown and more",

@@ -34,7 +34,7 @@ def add_options(parser: Parser, command: str, *groups: type[Options], **words: o
     for each in options_in(*groups or GROUPS, command=command):
         help = each.help.format(default=each.default, **words).replace("%", "%%")
         if isinstance(each.default, bool):
-            parser.add_switch(f"--{each.flag}", help, each.default)
+            parser.add_switch(f"--{each.flag}", help, each.default, each.words)
             continue
         how: dict[str, Any] = {"type": each.read, "default": each.default, "choices": each.choices}
         if each.gather:

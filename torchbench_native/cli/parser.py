@@ -2,19 +2,20 @@
 
 import argparse
 import difflib
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from torchbench_native.errors import UsageError
-from torchbench_native.syntax.quantities import TRUTH, boolean
+from torchbench_native.syntax.quantities import TRUTH, switch
 
 
 class Parser(argparse.ArgumentParser):
     """A mistake raises UsageError, and a switch may stand alone or take a value."""
 
     def __init__(self, prog: str, description: str | None) -> None:
-        self._booleans: set[str] = set()
+        self._booleans: dict[str, Collection[str]] = {}  # with the values that each takes
         self._flags: set[str] = set()
         super().__init__(
             prog,
@@ -33,9 +34,12 @@ class Parser(argparse.ArgumentParser):
         self._flags.update(name for name in names if name.startswith("--"))
         return super().add_argument(*names, **options)
 
-    def add_switch(self, name: str, help: str, default: bool = False) -> None:
-        self._booleans.add(name)
-        self.add_argument(name, type=boolean, default=default, metavar="[true|false]", help=help)
+    def add_switch(
+        self, name: str, help: str, default: bool = False, words: Collection[str] = ()
+    ) -> None:
+        self._booleans[name] = {*TRUTH, *words}
+        read, shown = functools.partial(switch, words=words), "|".join(["true", "false", *words])
+        self.add_argument(name, type=read, default=default, metavar=f"[{shown}]", help=help)
 
     def _normalised(self, words: Sequence[str]) -> list[str]:
         rest = list(words)
@@ -55,7 +59,8 @@ class Parser(argparse.ArgumentParser):
                 result.append(f"{flag}={value}")
             elif flag in self._booleans:
                 # A word that follows is its value only if it is a truth value, not a path.
-                result.append(f"{flag}={rest.pop(0) if rest and rest[0].lower() in TRUTH else 1}")
+                has_value = rest and rest[0].lower() in self._booleans[flag]
+                result.append(f"{flag}={rest.pop(0) if has_value else 1}")
             else:
                 result.append(flag)
         return result

@@ -1,7 +1,9 @@
 """The batches of --data. They are made before any call, so preprocessing is on no model's clock."""
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models import config_inputs, rebatching, torch_private
@@ -37,13 +39,35 @@ def _fill_in(turns: list[Arguments], spec: ModelSpec, model: Runnable) -> None:
         turn.kwargs = turn.kwargs | {k: v for k, v in usual.kwargs.items() if k not in turn.kwargs}
 
 
+def _preprocessor(spec: ModelSpec, model: Runnable) -> Preprocessor:
+    source, seq_len = spec.source, spec.work.seq_len
+    trusted, transform = getattr(source, "trust_remote_code", False), source.image_transform()
+    folder = _folder_with_tokeniser(spec) if model.declared else None
+    return Preprocessor(spec.examples(), model, spec.name, seq_len, transform, trusted, folder)
+
+
+def _folder_with_tokeniser(spec: ModelSpec) -> str | None:
+    """Exporters put it beside an ONNX file. The Hub's repositories have it one folder up."""
+    assert spec.source.file is not None
+    folders = Path(spec.source.file.path).parents[:2]
+    return next((str(each) for each in folders if (each / "tokenizer.json").is_file()), None)
+
+
+def batch_maker(spec: ModelSpec, model: Runnable) -> Callable[[Sequence[int]], Arguments]:
+    """For any of the examples, by their places."""
+    prepare = _preprocessor(spec, model)
+
+    def make(places: Sequence[int]) -> Arguments:
+        _fill_in([made := prepare(places)], spec, model)
+        return made
+
+    return make
+
+
 def batches(spec: ModelSpec, model: Runnable) -> Batches:
     if spec.work.inputs.given:
         raise UsageError("Both --data and --input were given.", "Leave one of them out.")
-    examples, source = spec.examples(), spec.source
-    trusted = getattr(source, "trust_remote_code", False)
-    transform = source.image_transform()
-    prepare = Preprocessor(examples, model, spec.name, spec.work.seq_len, transform, trusted)
+    examples, prepare = spec.examples(), _preprocessor(spec, model)
     chosen = examples.batches(spec.work.batch_size or 1)[: spec.turns]
     prepare(chosen[0])  # the first use imports, and fills caches
     turns, times = [], []

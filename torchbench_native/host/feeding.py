@@ -2,14 +2,15 @@
 
 import hashlib
 import itertools
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from torchbench_native.errors import NoInputsError, UsageError
 from torchbench_native.host import data_feed
-from torchbench_native.models import config_inputs, rebatching, torch_private, trees
+from torchbench_native.models import config_inputs, rebatching, signatures, torch_private, trees
 from torchbench_native.models.input_values import Arguments, make_arguments, torch_dtype
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.models.script_inputs import bundled_inputs
@@ -36,16 +37,31 @@ def _carried(spec: ModelSpec, runnable: Runnable) -> Carried | None:
         if runnable.runner and (found := bundled_inputs(runnable.runner, index, spec.name)):
             return found, f"bundled input {index} of {spec.name}"
         raise UsageError(f"{spec.name} cannot hold bundled inputs.", "Use --input.")
+    for source in (*spec.carriers, spec.source):
+        is_own = source.file == spec.source.file
+        if (declared := runnable.declared if is_own else source.declared_inputs()) is not None:
+            return _from_signature(declared, source.name, spec, runnable)
+        if spec.work.seq_len:
+            continue
+        if carried := source.carried_inputs(runnable.runner if is_own else None):
+            return carried
     if spec.work.seq_len:
         return _from_config(spec, runnable)
-    for source in (*spec.carriers, spec.source):
-        runner = runnable.runner if source.file == spec.source.file else None
-        if carried := source.carried_inputs(runner):
-            return carried
     if runnable.program and runnable.program.example_inputs is not None:
         args, kwargs = runnable.program.example_inputs
         return Inputs(tuple(args), dict(kwargs), given=True), f"example inputs, from {spec.name}"
     return _from_config(spec, runnable)
+
+
+def _from_signature(
+    declared: Sequence[signatures.Declared], name: str, spec: ModelSpec, runnable: Runnable
+) -> Carried:
+    inputs = signatures.inputs_for(declared, spec.work.seq_len, name)
+    if not inputs.kwargs.keys() <= set(runnable.parameters):  # a rival's file has its own names
+        inputs = replace(inputs, args=tuple(inputs.kwargs.values()), kwargs={})
+    are_free = any(None in each.dims for each in declared)
+    sizes = "usual sizes where it leaves them free, and " if are_free else ""
+    return inputs, f"ones that {name} declares, with {sizes}random values"
 
 
 def _from_config(spec: ModelSpec, runnable: Runnable) -> Carried | None:

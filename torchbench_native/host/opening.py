@@ -29,17 +29,16 @@ class Loaded:
 def import_dependencies(spec: ModelSpec) -> None:
     """All the imports that loading would otherwise do along the way."""
     sys.path += [folder for folder in spec.process.search_path if folder not in sys.path]
-    weights = spec.source.weights
-    parts = weights.parts if weights else ()
-    readers = (runtime_named(each.format.runtimes[0]) for each in parts)  # a checkpoint's
+    checkpoint = None if spec.source.file else spec.source.weights
+    parts = checkpoint.parts if checkpoint else ()
+    readers = (runtime_named(each.format.runtimes[0]) for each in parts)
     for runtime in (spec.runtime, *filter(None, readers)):
         try:
-            for module in runtime.imports:
-                importlib.import_module(module)
+            runtime.import_library()
         except ImportError as error:
             cause = f"{spec.name} needs a package that cannot be imported ({error})."
-            advice = f"Run `pip install {runtime.package}`, in a release that matches your torch."
-            raise UsageError(cause, advice) from error
+            release = "" if runtime.has_own_threads else ", in a release that matches your torch"
+            raise UsageError(cause, f"Run `pip install {runtime.package}`{release}.") from error
     if spec.runtime_options.compile:
         for module in torch_modules.COMPILE_IMPORTS:
             importlib.import_module(module)
@@ -61,6 +60,8 @@ def _check_device(spec: ModelSpec) -> None:
         return
     if not spec.source.format.takes_device:
         cause = f"{spec.name} cannot be moved to {name}: its format is {spec.source.format.name}."
+        if spec.runtime.takes_provider:
+            raise UsageError(cause, "Choose where it runs with --provider.")
         raise UsageError(cause, "Leave --device out, or use a TorchScript, lite or exported file.")
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     count = torch.accelerator.device_count() if accelerator else 0
@@ -125,10 +126,12 @@ def make_runnable(loaded: Any, spec: ModelSpec) -> Runnable:
     options = spec.runtime_options
     model = spec.runtime.runnable(loaded, spec.source.file, options)
     frozen_in = model.module is None and spec.source.file is not None
+    is_compiled = frozen_in or model.runner is not None
     for flag, asked, impossible in (
         ("--dtype", options.dtype, frozen_in),
         ("--train", spec.work.train, frozen_in),
-        ("--compile", options.compile, frozen_in or model.runner is not None),
+        ("--compile", options.compile, is_compiled),
+        ("--autocast", options.autocast, is_compiled and not spec.runtime.takes_autocast),
     ):
         if asked and impossible:
             cause = f"{flag} cannot be applied to {spec.name}, which is compiled already."
@@ -137,5 +140,6 @@ def make_runnable(loaded: Any, spec: ModelSpec) -> Runnable:
         cause = f"{spec.name} has only one method, since its format is {spec.source.format.name}."
         raise UsageError(cause, "Leave --method out.")
     if options.compile:
-        model.function = torch.compile(model.function)
+        dynamic = options.dynamic or None
+        model.function = torch.compile(model.function, mode=options.compile_mode, dynamic=dynamic)
     return model

@@ -15,6 +15,11 @@ _MISSING_OPERATOR = re.compile(
     r"|Missing operator: \[\d+\] )(\w+)(?:::|\.)(\w+)"
 )
 _UNREGISTERED = re.compile(r"Deserializing ([\w.]+)\.(\w+) in pytree .{0,60}not registered")
+# What ONNX Runtime and OpenVINO put before a cause: error codes, and lines of their own source.
+_SOURCE_PLACES = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |(Exception from|Check '.*' failed at) \S+:\d+:"
+    r"|/onnxruntime_src/\S+:\d+ .*?\) (?=[A-Z\[])"
+)
 _NEWER = "Upgrade torch, or save it again with this one."
 _KNOWN = (
     (
@@ -67,6 +72,10 @@ def missing_operator(name: str, complaint: str, torch_version: str) -> UsageErro
 
 
 def explain(file: ModelFile, complaint: str, torch_version: str) -> UsageError:
+    if (library := file.format.library) != "torch":
+        complaint = _SOURCE_PLACES.sub("", complaint)
+        advice = f"It may be cut off, damaged, or too new for this release of {library}. "
+        return UsageError(f"{file.name} cannot be loaded ({gist(complaint)}).", advice + COPY_AGAIN)
     if error := missing_operator(file.name, complaint, torch_version):
         return error
     if found := _UNREGISTERED.search(complaint):

@@ -1,12 +1,14 @@
 """A model's file, and the kind of file that it is."""
 
 import contextlib
+import os
 import time
 import zipfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from torchbench_native import system
+from torchbench_native.errors import UsageError
 from torchbench_native.text import storable
 
 COPY_AGAIN = "Copy or download it again, or save it again from the model."
@@ -25,6 +27,7 @@ class FileFormat:
     mapped: bool = False  # the loader maps the file, and weights are read when first used
     takes_device: bool = True  # some loaders take no notice of one
     form: str | None = None  # which form of `formats` it is, if others can be made from it
+    library: str = "torch"  # that reads it
     quicker: str = "A faster disk would not help much."  # when most of a load is not I/O
 
 
@@ -37,7 +40,7 @@ class ModelFile:
     format: FileFormat
     size: int
     is_zip: bool
-    shards: tuple["ModelFile", ...] = ()  # if `path` is only their index; `size` is then theirs
+    shards: tuple["ModelFile", ...] = ()  # all its files, if there are several; `size` is theirs
 
     @property
     def parts(self) -> tuple["ModelFile", ...]:
@@ -79,6 +82,17 @@ class ModelFile:
                 while stream.readinto(buffer):
                     pass
         return time.monotonic_ns() - start
+
+
+def with_weights(graph: ModelFile, paths: Sequence[str]) -> ModelFile:
+    """A model whose graph names other files, beside it, that hold its weights."""
+    parts = [graph]
+    for path in paths:
+        if not os.path.isfile(path):
+            cause = f"{graph.name} keeps its weights in {storable(path)}, which is missing."
+            raise UsageError(cause, "Copy that file too, under the same name.")
+        parts.append(ModelFile(path, storable(path), graph.format, os.path.getsize(path), False))
+    return replace(graph, size=sum(each.size for each in parts), shards=tuple(parts))
 
 
 def members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:

@@ -61,6 +61,19 @@ def tensors_in(output: Any) -> list[torch.Tensor]:
     return [leaf for _, leaf in _by_path(output) if isinstance(leaf, torch.Tensor)]
 
 
+def results_by_path(output: Any) -> dict[str, torch.Tensor]:
+    """Its tensors. Where it has none, its arrays: other runtimes return those."""
+    leaves = dict(_by_path(output))
+    if tensors := {path: each for path, each in leaves.items() if isinstance(each, torch.Tensor)}:
+        return tensors
+    arrays = {path: _as_tensor(each) for path, each in leaves.items() if trees.is_array(each)}
+    return {path: each for path, each in arrays.items() if each is not None}
+
+
+def results_in(output: Any) -> list[torch.Tensor]:
+    return [*results_by_path(output).values()]
+
+
 def _is_pending(value: Any) -> bool:
     """Work that another thread, process or event loop is to finish."""
     kinds = {kind.__name__ for kind in type(value).__mro__}

@@ -12,6 +12,8 @@ from torchbench_native.models.input_values import Arguments
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.syntax.inputs import File, Tensor
 
+_MOST_TOKENS_OF_A_FILE = 1 << 20  # a tokeniser with no limit gives 10**30, which it cannot take
+
 
 class Preprocessor:
     """Making it loads what it needs. Calling it with the places of a batch is the work."""
@@ -24,7 +26,10 @@ class Preprocessor:
         seq_len: int | None,
         image_transform: Callable[[Any], Any] | None,
         trusted: bool,
+        tokeniser_folder: str | None = None,
     ) -> None:
+        """The folder is for a model that is only a file, with no config."""
+        self._folder = tokeniser_folder
         self._examples, self._parameters, self._name = examples, model.parameters, name
         self._model, self._trusted = torch_private.uncompiled(model.module), trusted
         self._is_from_transformers = config_inputs.is_from_transformers(self._model)
@@ -53,11 +58,13 @@ class Preprocessor:
             raise UsageError(f"{cause}{self._model.main_input_name}.", "Give it data of its kind.")
 
     def _saved_with_it(self, auto_class: str, what: str) -> Any:
-        import transformers
-
         try:
+            import transformers
+
             return getattr(transformers, auto_class).from_pretrained(
-                self._model.name_or_path, trust_remote_code=self._trusted, local_files_only=True
+                self._folder or self._model.name_or_path,
+                trust_remote_code=self._trusted,
+                local_files_only=True,
             )
         except (OSError, ValueError, TypeError, ImportError) as error:
             cause = f"The {what} of {self._name} cannot be loaded: {diagnosis.gist(error, 200)}."
@@ -67,7 +74,9 @@ class Preprocessor:
         return Arguments((), {key: values[key] for key in values if key in self._parameters})
 
     def _for_text(self, seq_len: int | None) -> Callable[[Sequence[int]], Arguments]:
-        if not self._is_from_transformers:
+        if not self._is_from_transformers and not (
+            self._folder and "input_ids" in self._parameters
+        ):
             cause = f"{self._examples.name} holds text, and {self._name} has no tokeniser."
             raise UsageError(cause, "Tokenise it yourself, and save the arrays as an .npz file.")
         self._require_input("input_ids")
@@ -77,7 +86,11 @@ class Preprocessor:
             raise UsageError(cause, "Save that in the same folder, or give an .npz file.")
         if tokenizer.pad_token is None:  # GPT-2 has none, and padding is masked in any case
             tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
-        most = config_inputs.most_tokens(self._model)
+        if self._folder:
+            tokenizer.model_input_names = self._parameters  # a file needs every one
+            most = min(tokenizer.model_max_length, _MOST_TOKENS_OF_A_FILE)
+        else:
+            most = config_inputs.most_tokens(self._model)
         limit = config_inputs.checked_length(seq_len, most, self._name) if seq_len else most
         options = {"max_length": limit, "truncation": bool(limit), "return_tensors": "pt"}
         self.method = "through its tokeniser"
@@ -88,7 +101,8 @@ class Preprocessor:
             ids = arguments.kwargs["input_ids"]
             if not seq_len and ids.size(1) == limit:
                 self.cut_at = limit
-            if self._model.config.is_encoder_decoder and "decoder_input_ids" in self._parameters:
+            decodes = "decoder_input_ids" in self._parameters
+            if decodes and (self._folder or self._model.config.is_encoder_decoder):
                 arguments.kwargs["decoder_input_ids"] = ids.clone()
             return arguments
 

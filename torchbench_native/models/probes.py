@@ -63,3 +63,32 @@ def others_like(given: Arguments) -> Iterator[Arguments]:
         if not any(_same(probe, each) for each in seen):
             seen.append(probe)
             yield probe
+
+
+def with_another_batch(given: Arguments, other: Arguments) -> Arguments | None:
+    """Rows of both, so that mixing rows up would show. torch.export needs two or more."""
+    first = next(iter(trees.tensors(given)), None)
+    if first is None or not trees.is_dense(first) or first.dim() < 2 or not len(first):
+        return None
+    size = max(3, len(first) + 1)
+
+    def grown(ours: torch.Tensor, theirs: torch.Tensor) -> torch.Tensor:
+        if not trees.is_dense(ours) or ours.shape[:1] != first.shape[:1]:
+            return ours
+        return torch.cat([ours, theirs, ours])[:size].clone()
+
+    return trees.with_tensors(given, map(grown, *map(trees.distinct_tensors, (given, other))))
+
+
+def with_fewer_tokens(given: Arguments) -> Arguments | None:
+    """None unless it holds rows of integers."""
+    rows = (each for each in trees.tensors(given) if trees.is_dense(each) and each.dim() == 2)
+    ids = next((each for each in rows if not each.is_floating_point()), None)
+    if ids is None or ids.size(1) < 4:
+        return None
+
+    def cut(tensor: torch.Tensor) -> torch.Tensor:
+        is_as_long = trees.is_dense(tensor) and tensor.shape[:2] == ids.shape
+        return tensor[:, : 3 * ids.size(1) // 4].clone() if is_as_long else tensor
+
+    return trees.map_tensors(cut, given)

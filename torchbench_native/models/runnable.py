@@ -10,10 +10,11 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
-from torchbench_native.models import torch_private, trees
+from torchbench_native.models import signatures, torch_private, trees
 from torchbench_native.models.input_values import Arguments, torch_dtype
 from torchbench_native.models.state import converted, independent_copy
 from torchbench_native.options import RuntimeOptions
+from torchbench_native.results.contents import Settings
 from torchbench_native.text import listed
 
 
@@ -38,6 +39,10 @@ class Runnable:
     keyword_only: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)  # for the environment of its calls
     method: str = "forward"  # of `module` or `runner`
+    # Of a file that another library runs:
+    declared: Sequence[signatures.Declared] | None = None
+    output_names: Sequence[str] = ()
+    settings: Settings = field(default_factory=Settings)
 
     @property
     def execution_device(self) -> torch.device | None:
@@ -101,6 +106,16 @@ def from_schema(runner: core.Runner, module: torch.nn.Module | None, asked: str 
     return model
 
 
+def from_declared(
+    function: Callable[[dict[str, Any]], Any], declared: Sequence[signatures.Declared], name: str
+) -> Runnable:
+    """`function` takes NumPy's arrays by name. They are made off the clock."""
+    names = [each.name for each in declared]
+    model = Runnable(function, ", ".join(map(str, declared)), names, names, declared=declared)
+    model.adapt = lambda given: Arguments((signatures.arrays_for(declared, given, name),), {})
+    return model
+
+
 def _own_methods(module: torch.nn.Module) -> list[str]:
     names = (name for name in dir(type(module)) if not hasattr(torch.nn.Module, name))
     return [name for name in names if inspect.isfunction(getattr(type(module), name, None))]
@@ -112,6 +127,21 @@ def _python_method(owner: Any, name: str, module: torch.nn.Module | None) -> Run
     model = _python(function, module)
     model.method = name
     return model
+
+
+def _quantize(module: torch.nn.Module) -> None:
+    """Activations are scaled in each call, so this needs no calibration."""
+    from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
+
+    linear = (each for each in module.modules() if isinstance(each, torch.nn.Linear))
+    convolutions = (each for each in module.modules() if hasattr(each, "kernel_size"))
+    reached, missed = (
+        sum(weight.numel() for each in layers for weight in each.parameters())
+        for layers in (linear, convolutions)
+    )
+    if reached <= missed:
+        raise UsageError("torchao quantises linear layers, which are not most of this model.")
+    quantize_(module, Int8DynamicActivationInt8WeightConfig())
 
 
 def _converted(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -> torch.nn.Module:
@@ -131,7 +161,10 @@ def _converted(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -
     if options.channels_last:  # only `formats` asks for this, and never of the caller's own model
         for weight in (weight for weight in module.parameters() if weight.dim() == 4):
             weight.data = weight.data.contiguous(memory_format=torch.channels_last)
-    return converted(module, device, dtype) if moves or casts else module
+    module = converted(module, device, dtype) if moves or casts else module
+    if options.int8:  # likewise
+        _quantize(module)
+    return module
 
 
 def from_module(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -> Runnable:

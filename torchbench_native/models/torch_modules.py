@@ -8,3 +8,8 @@ EXPORT_IMPORTS = (
     "torch._dynamo",
 )
 COMPILE_IMPORTS = ("torch._dynamo", "torch._inductor.compile_fx")
+
+# For the lines that `formats` prints. These loaders have no public names, or none from torch 2.16.
+IMPORT_PACKAGE_LOADER = "from torch._inductor import aoti_load_package"
+IMPORT_LITE_LOADER = "from torch.jit.mobile import _load_for_lite_interpreter as load"
+IMPORT_SCRIPT_LOADER = "from torch.jit._serialization import load"

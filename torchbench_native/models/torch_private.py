@@ -5,6 +5,7 @@ import functools
 import io
 import re
 import sys
+import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -312,6 +313,24 @@ def compiled_graphs() -> int:
     """How many graphs torch.compile has made in this process."""
     utilities = sys.modules.get("torch._dynamo.utils")
     return int(utilities.counters["stats"]["unique_graphs"]) if utilities else 0
+
+
+def graph_breaks() -> list[Any]:
+    """All so far, each with its `reason` and its `user_stack`."""
+    utilities = sys.modules.get("torch._dynamo.utils")
+    return list(utilities.graph_break_reasons) if utilities else []
+
+
+def failed_guards() -> dict[types.CodeType, list[str]]:
+    """For each function that was compiled again, why."""
+    utilities = sys.modules.get("torch._dynamo.utils")
+    failures = utilities.guard_failures if utilities else {}
+    return {code: [*map(str, reasons)] for code, reasons in failures.items()}
+
+
+def compile_cache_hits() -> int:
+    utilities = sys.modules.get("torch._dynamo.utils")
+    return int(utilities.counters["inductor"]["fxgraph_cache_hit"]) if utilities else 0
 
 
 def uncompiled(model: Any) -> Any:

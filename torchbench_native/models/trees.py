@@ -8,7 +8,7 @@ import functools
 import sys
 import types
 from collections import UserDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 import torch
@@ -155,6 +155,17 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Tree) -
         return done.get(id(leaf), leaf)
 
     return cast(Tree, map_leaves(once, value))
+
+
+def distinct_tensors(value: Any) -> list[torch.Tensor]:
+    """In the order in which map_tensors meets them."""
+    return list({id(each): each for each in tensors(value)}.values())
+
+
+def with_tensors(template: Tree, replacements: Iterable[torch.Tensor]) -> Tree:
+    """Others in the place of its distinct tensors."""
+    given = iter(replacements)
+    return map_tensors(lambda _: next(given), template)
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass, field
 
+from torchbench_native._native import sample_buffer
 from torchbench_native._native.sample_buffer import BUFFER_SAMPLES, SampleBuffer, read_samples
 from torchbench_native.protocol import Ask, Findings, Finish, Opened, Record, Reply, Request, Usage
 
@@ -54,7 +54,7 @@ class Sampler(Samples):
     @property
     def progress(self) -> int:
         """The count at the head of the buffer."""
-        return int.from_bytes(self._buffer[:8], sys.byteorder)
+        return sample_buffer.count(self._buffer)
 
     def take(self, count: int, warmup: bool = False, budget_ns: float | None = None) -> list[float]:
         """Exactly `count` samples, or as many as start within the budget."""

@@ -19,6 +19,12 @@ class Paragraph(Struct):
     wraps: bool = True  # a path must stay in one piece
 
 
+class Code(Struct):
+    """Lines of Python, to be copied."""
+
+    text: str
+
+
 class Statement(Struct):
     """An answer, and how sure it is."""
 
@@ -92,7 +98,7 @@ class Section(Struct):
     folded: bool = False
 
 
-Block = Paragraph | Answer | Notes | Table | Facts | Chart | Section
+Block = Paragraph | Code | Answer | Notes | Table | Facts | Chart | Section
 
 
 def details(lines: Iterable[str]) -> list[Block]:

@@ -15,7 +15,7 @@ _COLUMNS = ("", "median", "samples", "fastest", "spread", "p99")
 def _document(result: Result) -> Document:
     notes = Notes(result.notices[:_MOST])
     if overview := overview_of(result):
-        return Document([Answer(overview.statements), notes, overview.table()])
+        return Document([Answer(overview.statements), notes, *overview.tables(), *overview.how_to])
     statements, more = answer.statements(result, _MOST)
     blocks: list[Block] = [Answer(statements)]
     if more:

@@ -54,6 +54,26 @@ class Conversion(Struct, omit_defaults=True):
     best_for: list[Literal["cold start", "steady state"]] = []
     tied_for: list[Literal["cold start", "steady state"]] = []
     overtakes_after: int | None = None
+    time_ratio_interval: tuple[float, float] | None = None
+    size_bytes: int | None = None  # of its files; of its weights if it has none
+    lossy: bool = False  # it computes in a lower precision
+    # How well its outputs match the original's, where higher is better: a mean over the examples.
+    agreement: float | None = None
+    agreement_interval: tuple[float, float] | None = None
+    agreement_metric: str | None = None  # in words
+    min_agreement: float | None = None
+    on_data: bool = False  # the examples are those of --data, and not random
+    examples: int = 0
+    calibration_examples: int = 0  # other ones
+    worst_example: str | None = None
+    worst_agreement: float | None = None
+    # Whether it is right on them too. None where that was not tried.
+    other_batches: bool | None = None
+    other_lengths: bool | None = None
+    held_back: Literal["agreement", "lengths"] | None = None  # why it is never recommended
+    recommended: bool = False
+    unbeaten: bool = False  # by any other, on speed, agreement and size together
+    code: str | None = None  # that loads it, and defines `run`
 
 
 class Replica(Struct):

@@ -76,6 +76,11 @@ class Settings(TorchSetup, total=False):
     dtype: str | None
     optimize: bool
     compile: bool
+    compile_mode: str
+    autocast: str  # its dtype
+    runtime_version: str  # of a runtime that is not torch's
+    provider: str
+    precision: str  # that such a runtime computes in
     flush_l2: bool
     seed: int
     inputs: str
@@ -95,6 +100,14 @@ class ShapeTimes(TypedDict):
     first_ns: float | None
     p50_ns: float | None
     n: int
+
+
+class CodePlace(TypedDict):
+    """Where torch.compile broke its graph or compiled again, and why."""
+
+    file: str
+    line: int
+    reason: str
 
 
 class MachineLimits(TypedDict):
@@ -124,6 +137,15 @@ class Metrics(TypedDict, total=False):
     code_sha256: str  # of the tracked modules that a revision imported
     peak_bytes: float | None
     peak_device_bytes: int
+    # Of torch.compile:
+    compile_ns: float
+    compile_cached: bool  # it found its kernels in the cache on disk
+    compiled_graphs: int
+    graph_breaks: list[CodePlace]
+    recompiles: list[CodePlace]
+    compiled_ratio: float  # a call's time, over that of the baseline or the uncompiled model
+    compiled_ratio_interval: list[float] | None
+    pays_off_after: int | None  # calls; None if it is not shown to be faster
     # Of loads:
     page_faults: list[list[int]]  # for each process, for each load
     read_limit_ns: float

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models.files import FileFormat, ModelFile
+from torchbench_native.models.torch_modules import IMPORT_PACKAGE_LOADER
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.runtimes.export import program_of
-from torchbench_native.runtimes.interface import Form, Loader, Runtime, UnknownFile
+from torchbench_native.runtimes.forms import Deployment, Form, Job, torch_usage
+from torchbench_native.runtimes.interface import Loader, Runtime, UnknownFile
 from torchbench_native.runtimes.native import native_loader
 
 if TYPE_CHECKING:
@@ -22,15 +24,17 @@ if TYPE_CHECKING:
 FORMAT = FileFormat("aotinductor", "AOTInductor", ("aoti",))
 
 
-def _compile(
-    module: Any, example: Arguments, path: str, any_threads: bool, freezing: bool = False
-) -> None:
+def _compile(job: Job, freezing: bool = False) -> None:
     """The thread count is fixed in the code, unless `any_threads` is set."""
     from torchbench_native.models import torch_private
 
     # Exported again: its weights may have been cast since, and it may carry other inputs, or none.
-    settings = {"freezing": freezing, "cpp.dynamic_threads": any_threads}
-    torch_private.compile_package(program_of(module, example), path, settings)
+    settings = {"freezing": freezing, "cpp.dynamic_threads": job.any_threads}
+    torch_private.compile_package(program_of(job), job.path, settings)
+
+
+def _usage(how: Deployment) -> list[str]:
+    return torch_usage(how, IMPORT_PACKAGE_LOADER, f"model = aoti_load_package({how.path!r})")
 
 
 _compile_frozen = functools.partial(_compile, freezing=True)
@@ -50,8 +54,16 @@ class AOTInductor(Runtime):
 
     name, reports_operators = "aoti", False
     forms = (
-        Form("aoti", "export", ".pt2", _compile, for_this_machine=True),
-        Form("aoti-frozen", "export", ".pt2", _compile_frozen, for_this_machine=True),
+        Form("aoti", "export", ".pt2", _compile, _usage, frees="data", for_this_machine=True),
+        Form(
+            "aoti-frozen",
+            "export",
+            ".pt2",
+            _compile_frozen,
+            _usage,
+            frees="data",
+            for_this_machine=True,
+        ),
     )
 
     def recognise(self, file: UnknownFile) -> FileFormat | None:

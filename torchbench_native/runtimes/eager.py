@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from torchbench_native.models.files import FileFormat, ModelFile
 from torchbench_native.options import RuntimeOptions
-from torchbench_native.runtimes.export import Export, with_its_module
-from torchbench_native.runtimes.interface import Form, Runtime
+from torchbench_native.runtimes.export import IN_PROCESS_EXTRAS, Export, with_its_module
+from torchbench_native.runtimes.forms import Deployment, Form, changes_to_module, torch_usage
+from torchbench_native.runtimes.interface import Runtime
 
 if TYPE_CHECKING:
     from torchbench_native.models.runnable import Runnable
@@ -17,11 +18,17 @@ if TYPE_CHECKING:
 FORMAT = FileFormat("python", "Python", ("python",), form="eager")
 
 
+def _usage(how: Deployment) -> list[str]:
+    return torch_usage(how, "model = model.eval()  # your own", *changes_to_module(how))
+
+
 class Eager(Runtime):
     """For what a factory built or the caller passed. It has no files."""
 
     name, takes_mmap = "python", True  # for a checkpoint
-    forms: tuple[Form, ...] = (Form("eager"),)
+    forms: tuple[Form, ...] = (
+        Form("eager", usage=_usage, extras=IN_PROCESS_EXTRAS, int8_needs=("torchao",)),
+    )
 
     def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:
         import torch

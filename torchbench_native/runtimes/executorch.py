@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from torchbench_native.models.files import FileFormat, ModelFile
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.runtimes.export import program_of
-from torchbench_native.runtimes.interface import Form, Loader, Runtime, UnknownFile
+from torchbench_native.runtimes.forms import Deployment, Form, Job, torch_usage
+from torchbench_native.runtimes.interface import Loader, Runtime, UnknownFile
 
 if TYPE_CHECKING:
     from torchbench_native.models.input_values import Arguments
@@ -20,21 +21,31 @@ if TYPE_CHECKING:
 FORMAT = FileFormat("executorch", "ExecuTorch", ("executorch",), mapped=True, takes_device=False)
 
 
-def _lower(module: Any, example: Arguments, path: str, _any_threads: bool) -> None:
+def _lower(job: Job) -> None:
     """With XNNPACK, as it is deployed. Its portable kernels are many times slower."""
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
-    program = program_of(module, example)
-    lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
-    Path(path).write_bytes(lowered.to_executorch().buffer)
+    lowered = to_edge_transform_and_lower(program_of(job), partitioner=[XnnpackPartitioner()])
+    Path(job.path).write_bytes(lowered.to_executorch().buffer)
+
+
+def _usage(how: Deployment) -> list[str]:
+    return torch_usage(
+        how,
+        "from executorch.runtime import Runtime",
+        f"program = Runtime.get().load_program({how.path!r})",
+        "method = program.load_method('forward')",
+        "def model(*tensors):",
+        "    return method.execute(tensors)",
+    )
 
 
 class ExecuTorch(Runtime):
     """Its loader gives a method and the program, which the method does not keep alive."""
 
     name, imports, package = "executorch", ("executorch.runtime",), "executorch"
-    forms = (Form("executorch", "export", ".pte", _lower, needs="executorch"),)
+    forms = (Form("executorch", "export", ".pte", _lower, _usage, needs=("executorch",)),)
     reports_operators = False
 
     def recognise(self, file: UnknownFile) -> FileFormat | None:

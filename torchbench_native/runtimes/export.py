@@ -8,35 +8,55 @@ from typing import IO, TYPE_CHECKING, Any
 from torchbench_native.models.files import FileFormat, ModelFile
 from torchbench_native.models.torch_modules import EXPORT_IMPORTS
 from torchbench_native.options import RuntimeOptions
-from torchbench_native.runtimes.interface import Carried, Form, Loader, Runtime, UnknownFile
+from torchbench_native.runtimes.forms import Deployment, Form, Job, changes_to_module, torch_usage
+from torchbench_native.runtimes.interface import Carried, Loader, Runtime, UnknownFile
 from torchbench_native.syntax.inputs import Inputs
 
 if TYPE_CHECKING:
     from torchbench_native._native import core
-    from torchbench_native.models.input_values import Arguments
     from torchbench_native.models.runnable import Runnable
 
 
 _QUICKER = "This loader rebuilds the graph in Python; an AOTInductor package does not."
 FORMAT = FileFormat("export", "torch.export", ("export",), form="export", quicker=_QUICKER)
+IN_PROCESS_EXTRAS = ("channels-last", "bfloat16", "autocast", "int8")
 
 
-def program_of(module: Any, example: Arguments) -> Any:
+def program_of(job: Job) -> Any:
     import torch
 
-    from torchbench_native.models import torch_private
+    from torchbench_native.models import torch_private, trees
 
-    if not isinstance(module, torch.jit.ScriptModule):
-        return torch.export.export(module, example.args, example.kwargs, strict=False)
-    for weight in module.parameters():  # they become constants, which ExecuTorch must copy
-        weight.requires_grad_(False)
-    return torch_private.export_script(module, example.args, example.kwargs)
+    module, args, kwargs = job.module, job.example.args, job.example.kwargs
+    if isinstance(module, torch.jit.ScriptModule):
+        for weight in module.parameters():  # they become constants, which ExecuTorch must copy
+            weight.requires_grad_(False)
+        return torch_private.export_script(module, args, kwargs)
+    shapes = torch.export.ShapesCollection()
+    for tensor, dims in zip(trees.distinct_tensors(job.example), job.free_dims, strict=False):
+        shapes[tensor] = dict.fromkeys(dims, torch.export.Dim.AUTO)
+    free = shapes.dynamic_shapes(module, args, kwargs) if any(job.free_dims) else None
+    return torch.export.export(module, args, kwargs, dynamic_shapes=free, strict=False)
 
 
-def _save(module: Any, example: Arguments, path: str, _any_threads: bool) -> None:
+def _save(job: Job) -> None:
     import torch
 
-    torch.export.save(program_of(module, example), path)
+    torch.export.save(program_of(job), job.path)
+
+
+def _loading(how: Deployment) -> str:
+    return f"model = torch.export.load({how.path!r}).module()"
+
+
+def _usage(how: Deployment) -> list[str]:
+    return torch_usage(how, _loading(how))
+
+
+def _compiled_usage(how: Deployment) -> list[str]:
+    loading = _loading(how) if how.path else "model = model.eval()  # your own"
+    compiling = f"model = torch.compile(model{', dynamic=True' if how.any_lengths else ''})"
+    return torch_usage(how, loading, *changes_to_module(how), compiling)
 
 
 def with_its_module(program: Any, device: str | None) -> tuple[Any, Any]:
@@ -52,7 +72,16 @@ class Export(Runtime):
 
     name, imports = "export", EXPORT_IMPORTS
     # torch.compile takes the eager model instead, where there is one.
-    forms = (Form("export", None, ".pt2", _save, tensors_only=True), Form("compile", "export"))
+    forms = (
+        Form("export", None, ".pt2", _save, _usage, tensors_only=True, frees="data"),
+        Form(
+            "compile",
+            "export",
+            usage=_compiled_usage,
+            extras=IN_PROCESS_EXTRAS,
+            int8_needs=("torchao",),
+        ),
+    )
 
     def recognise(self, file: UnknownFile) -> FileFormat | None:
         has_models = any(path.startswith("models/") for path in file.members)

@@ -6,19 +6,22 @@ imports torch, and whatever needs it, inside the functions that run beside the m
 
 from __future__ import annotations
 
+import importlib
 import zipfile
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any
 
 from torchbench_native.models.files import FileFormat, ModelFile
+from torchbench_native.models.signatures import Declared
 from torchbench_native.options import RuntimeOptions
+from torchbench_native.results.contents import Settings
 from torchbench_native.results.notices import Notice
+from torchbench_native.runtimes.forms import Form
 from torchbench_native.syntax.inputs import Inputs
 
 if TYPE_CHECKING:
     from torchbench_native._native import core
-    from torchbench_native.models.input_values import Arguments
     from torchbench_native.models.runnable import Runnable
 
 Carried = tuple[Inputs, str]  # inputs that came with a model, and what they are
@@ -48,20 +51,31 @@ class Loader:
     # Where C++ does the loading: work for the native loop, and one load's whole and reading time.
     native: Callable[[], core.Work] | None = None
     split: Callable[[], tuple[int, int]] | None = None
+    settings: Settings = field(default_factory=Settings)  # that the loader was given
 
 
 @dataclass(frozen=True)
-class Form:
-    """Something that `formats` can turn a model into."""
+class OperatorTime:
+    """All the calls of one kind of operator within a call of the model, as a mean."""
 
     name: str
-    made_from: str | None = None  # None is the original, whatever form that has
-    suffix: str | None = None  # without one, it is made in the process that runs it
-    # Takes a module, its example, the path to write, and whether the thread count may change later.
-    convert: Callable[[Any, Arguments, str, bool], object] | None = None
-    tensors_only: bool = False  # in and out
-    for_this_machine: bool = False
-    needs: str | None = None  # a package, without which it is tried only on request
+    calls: float
+    ns: float
+
+
+class OwnProfiler:
+    """A runtime's own profiler, on a second copy of the model."""
+
+    plain: Any  # both as the loader gives them
+    profiled: Any
+
+    def forget(self, calls: int) -> None:
+        """The profiled copy's calls so far, which were the warm-up's."""
+        raise NotImplementedError
+
+    def operators(self, calls: int) -> list[OperatorTime]:
+        """Over the calls since then. It is asked once."""
+        raise NotImplementedError
 
 
 class Runtime:
@@ -74,11 +88,21 @@ class Runtime:
     forms: tuple[Form, ...] = ()
     reports_operators = True  # so that it can be counted and profiled
     optimises_late = False  # it runs its optimised code only from its third call
-    takes_mmap = False
+    has_own_threads = False  # they spin between calls, so it shares no process with a rival
+    has_own_profiler = False
+    takes_mmap = takes_provider = takes_autocast = False
     with_source: Runtime | None = None  # one that can see the modules in the same file
+
+    def import_library(self) -> None:
+        for module in self.imports:
+            importlib.import_module(module)
 
     def recognise(self, file: UnknownFile) -> FileFormat | None:
         return None
+
+    def weight_files(self, file: ModelFile) -> list[str]:
+        """The paths of any that the file names."""
+        return []
 
     def loader(self, file: ModelFile, options: RuntimeOptions) -> Loader:
         raise NotImplementedError
@@ -90,3 +114,11 @@ class Runtime:
     def carried_inputs(self, file: ModelFile, runner: core.Runner | None) -> Carried | None:
         """`runner` is this file's, if it is open already."""
         return None
+
+    def declared_inputs(self, file: ModelFile) -> Sequence[Declared] | None:
+        """For a rival of that file, which is to be fed the same."""
+        return None
+
+    def own_profiler(self, file: ModelFile, options: RuntimeOptions, folder: str) -> OwnProfiler:
+        """It may write in the folder."""
+        raise NotImplementedError

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from torchbench_native.models.files import FileFormat, ModelFile
+from torchbench_native.models.torch_modules import IMPORT_LITE_LOADER
 from torchbench_native.options import RuntimeOptions
-from torchbench_native.runtimes.interface import Form, UnknownFile
+from torchbench_native.runtimes.forms import Deployment, Form, Job, torch_usage
+from torchbench_native.runtimes.interface import UnknownFile
 from torchbench_native.runtimes.torchscript import TorchScript
 
 if TYPE_CHECKING:
-    from torchbench_native.models.input_values import Arguments
     from torchbench_native.models.runnable import Runnable
 
 
@@ -21,18 +22,25 @@ FLATBUFFER = FileFormat(
 )
 
 
-def _save(module: Any, _example: Arguments, path: str, _any_threads: bool) -> None:
+def _save(job: Job) -> None:
     from torchbench_native.models import torch_private
 
-    save = torch_private.save_flatbuffer if path.endswith(".ff") else torch_private.save_lite
-    save(module, path)
+    save = torch_private.save_flatbuffer if job.path.endswith(".ff") else torch_private.save_lite
+    save(job.module, job.path)
+
+
+def _usage(how: Deployment) -> list[str]:
+    return torch_usage(how, IMPORT_LITE_LOADER, f"model = load({how.path!r})")
 
 
 class Lite(TorchScript):
     """Its files also hold their source, which tells parameters from buffers and has paths."""
 
     name, call, aliases = "lite", "torch::jit::_load_for_mobile", ("mobile",)
-    forms = (Form("lite", "traced", ".ptl", _save), Form("flatbuffer", "traced", ".ff", _save))
+    forms = (
+        Form("lite", "traced", ".ptl", _save, _usage),
+        Form("flatbuffer", "traced", ".ff", _save, _usage),
+    )
     optimises_late, with_source = False, TorchScript()
 
     def recognise(self, file: UnknownFile) -> FileFormat | None:

@@ -6,9 +6,9 @@ import stat
 import zipfile
 
 from torchbench_native.errors import UsageError
-from torchbench_native.models.files import COPY_AGAIN, FileFormat, ModelFile, members
+from torchbench_native.models.files import COPY_AGAIN, FileFormat, ModelFile, members, with_weights
 from torchbench_native.runtimes.interface import UnknownFile
-from torchbench_native.runtimes.registry import RUNTIMES
+from torchbench_native.runtimes.registry import RUNTIMES, runtime_named
 from torchbench_native.text import storable
 
 _SAVE_AS = "Name a file saved with torch.export.save, a TorchScript module's save, or torch.save."
@@ -16,7 +16,10 @@ _UNPACK = "Unpack it and name the model file inside."
 _NOT_TORCH = "Time it with its own runtime, or name the PyTorch model that it came from."
 _JSON = "For a config.json, name its folder. An index of shards goes with --checkpoint."
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_MODEL_SUFFIXES = (".pt", ".pt2", ".pth", ".ptl", ".pte", ".ff", ".bin", ".safetensors", ".json")
+_MODEL_SUFFIXES = (
+    *(".pt", ".pt2", ".pth", ".ptl", ".pte", ".ff", ".bin", ".safetensors", ".json"),
+    *(".onnx", ".xml"),
+)
 _FOREIGN = (
     (rb"(\xef\xbb\xbf)?version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull`."),
     (rb"\s*<(!(?i:doctype)|(?i:html)|\?xml)", "a web page, saved by a failed download", COPY_AGAIN),
@@ -25,7 +28,6 @@ _FOREIGN = (
     (rb"GGUF", "a GGUF model", _NOT_TORCH),
     (rb".{4}TFL3", "a TensorFlow Lite model", _NOT_TORCH),
     (rb"\x89HDF", "an HDF5 (Keras) file", _NOT_TORCH),
-    (rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model", _NOT_TORCH),
     (rb"\x93NUMPY", "a NumPy array", "Pass it with --input."),
     (rb"\x7fELF", "a shared library", "Pass custom operators with --library."),
     (rb"\x80[\x02-\x05]", "a plain pickle", _SAVE_AS),
@@ -65,6 +67,10 @@ def _not_a_model(name: str, head: bytes) -> UsageError:
     for magic, kind, advice in _FOREIGN:
         if re.match(magic, head, re.DOTALL):
             return UsageError(f"{name} is {kind}, which this tool does not run.", advice)
+    if name.endswith((".onnx.data", ".onnx_data")) or os.path.isfile(f"{name[:-4]}.xml"):
+        return UsageError(f"{name} holds only weights.", "Name the .onnx or .xml file beside it.")
+    if name.endswith((".onnx", ".xml")):
+        return UsageError(f"{name} is not a model file, or its start is damaged.", COPY_AGAIN)
     if name.endswith(".py"):
         return UsageError(f"{name} is Python source.", f"Name what builds the model: {name}:NAME.")
     return UsageError(f"{name} is not a model file, or its start is damaged.", _SAVE_AS)
@@ -96,7 +102,10 @@ def _where_else(name: str) -> str:
 def model_file(written: str | os.PathLike[str]) -> ModelFile:
     name = storable(path := os.path.expanduser(written))
     try:
-        return ModelFile(os.path.abspath(path), storable(written), *_recognise(path, name))
+        file = ModelFile(os.path.abspath(path), storable(written), *_recognise(path, name))
+        runtime = runtime_named(file.format.runtimes[0])
+        weights = runtime.weight_files(file) if runtime else []
+        return with_weights(file, weights) if weights else file
     except UsageError:
         raise
     except FileNotFoundError:

@@ -6,6 +6,8 @@ from torchbench_native.runtimes.executorch import ExecuTorch
 from torchbench_native.runtimes.export import Export
 from torchbench_native.runtimes.interface import Runtime
 from torchbench_native.runtimes.lite import Lite
+from torchbench_native.runtimes.onnx_runtime import OnnxRuntime
+from torchbench_native.runtimes.openvino import OpenVINO
 from torchbench_native.runtimes.safetensors import Safetensors
 from torchbench_native.runtimes.torch_load import TorchLoad
 from torchbench_native.runtimes.torchscript import TorchScript
@@ -21,6 +23,8 @@ RUNTIMES: list[Runtime] = [
     Export(),
     AOTInductor(),
     ExecuTorch(),
+    OnnxRuntime(),
+    OpenVINO(),
 ]
 
 

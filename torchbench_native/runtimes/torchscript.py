@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from torchbench_native.models.files import FileFormat, ModelFile
+from torchbench_native.models.torch_modules import IMPORT_SCRIPT_LOADER
 from torchbench_native.options import RuntimeOptions
-from torchbench_native.runtimes.interface import Carried, Form, Loader, Runtime, UnknownFile
+from torchbench_native.runtimes.forms import Deployment, Form, Job, torch_usage
+from torchbench_native.runtimes.interface import Carried, Loader, Runtime, UnknownFile
 from torchbench_native.runtimes.native import native_loader
 
 if TYPE_CHECKING:
     from torchbench_native._native import core
-    from torchbench_native.models.input_values import Arguments
     from torchbench_native.models.runnable import Runnable
 
 
@@ -19,16 +20,22 @@ _QUICKER = "This loader compiles source; a frozen module or a lite file has less
 FORMAT = FileFormat("torchscript", "TorchScript", ("jit",), form="traced", quicker=_QUICKER)
 
 
-def _trace(module: Any, example: Arguments, path: str, _any_threads: bool) -> None:
+def _trace(job: Job) -> None:
     from torchbench_native.models import torch_private
 
-    torch_private.traced(module, example.args).save(path)
+    torch_private.traced(job.module, job.example.args).save(job.path)
 
 
-def _freeze(module: Any, _example: Arguments, path: str, _any_threads: bool) -> None:
+def _freeze(job: Job) -> None:
     from torchbench_native.models import torch_private
 
-    torch_private.frozen(module).save(path)
+    torch_private.frozen(job.module).save(job.path)
+
+
+def _usage(how: Deployment) -> list[str]:
+    is_public = [*map(int, how.torch.split(".")[:2])] < [2, 16]
+    importing = "from torch.jit import load" if is_public else IMPORT_SCRIPT_LOADER
+    return torch_usage(how, importing, f"model = load({how.path!r})")
 
 
 class TorchScript(Runtime):
@@ -38,8 +45,8 @@ class TorchScript(Runtime):
     optimises_late = True
     aliases: tuple[str, ...] = ("full", "torchscript")
     forms = (
-        Form("traced", None, ".pt", _trace, tensors_only=True),
-        Form("frozen", "traced", ".pt", _freeze),
+        Form("traced", None, ".pt", _trace, _usage, tensors_only=True),
+        Form("frozen", "traced", ".pt", _freeze, _usage),
     )
 
     def recognise(self, file: UnknownFile) -> FileFormat | None:

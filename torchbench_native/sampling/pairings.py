@@ -47,7 +47,9 @@ def rounds_of(
 ) -> list[paired.Rounds]:
     found: list[paired.Rounds] = []
     for each in replicates:
-        sides = (_turns(each, each.samplers[model], shape) for model in (first, second))
+        sides = [_turns(each, each.samplers[model], shape) for model in (first, second)]
+        if not all(sides):  # one of them had been dropped
+            continue
         if rounds := [(a, b) for a, b in zip(*sides, strict=True) if a and b]:
             found.append(rounds)
     return found

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchbench_native.models.diagnosis import explained
 from torchbench_native.models.files import ModelFile
+from torchbench_native.models.signatures import Declared
 from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
 from torchbench_native.runtimes import recognition, registry
 from torchbench_native.runtimes.interface import Carried, Loader, Runtime
@@ -55,3 +56,7 @@ class FileSource(Source):
         with explained(self.model):
             found = self.usual_runtime.carried_inputs(self.model, runner)
         return found and (found[0], f"{found[1]}, from {self.name}")
+
+    def declared_inputs(self) -> Sequence[Declared] | None:
+        with explained(self.model):
+            return self.usual_runtime.declared_inputs(self.model)

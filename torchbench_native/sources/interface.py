@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torchbench_native.models.files import FileFormat, ModelFile
+from torchbench_native.models.signatures import Declared
 from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
 from torchbench_native.runtimes import eager
 from torchbench_native.runtimes.interface import Carried, Loader, Runtime
@@ -87,6 +88,9 @@ class Source:
         raise NotImplementedError
 
     def carried_inputs(self, runner: core.Runner | None) -> Carried | None:
+        return None
+
+    def declared_inputs(self) -> Sequence[Declared] | None:
         return None
 
     def image_transform(self) -> Callable[[Any], Any] | None:

@@ -33,9 +33,14 @@ def runs(which: str) -> Check:
     return check
 
 
-def share(name: str, value: Any, most: float = 1) -> Any:
+def number(name: str, value: Any) -> Any:
     if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
         raise UsageError(f"{name} is {value!r}.", "Give a number.")
+    return value
+
+
+def share(name: str, value: Any, most: float = 1) -> Any:
+    number(name, value)
     if not 0 < value <= most:
         raise UsageError(f"{name} is {value:g}.", f"Give a number above 0, and at most {most:,}.")
     return value

@@ -4,7 +4,7 @@ import ast
 import math
 import re
 from argparse import ArgumentTypeError
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from torchbench_native.errors import UsageError
@@ -15,9 +15,12 @@ TRUTH |= dict.fromkeys(["false", "0", "no", "n", "f"], False)
 _SECONDS = {"ms": 1e-3, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600}
 
 
-def boolean(text: str) -> bool:
+def switch(text: str, words: Collection[str] = ()) -> bool | str:
+    """True, false, or one of the `words`."""
+    if text.lower() in words:
+        return text.lower()
     if text.lower() not in TRUTH:
-        raise ArgumentTypeError(f"{text!r} is neither true nor false")
+        raise ArgumentTypeError(f"{text!r} is neither {' nor '.join(['true', 'false', *words])}")
     return TRUTH[text.lower()]
 
 
@@ -69,6 +72,14 @@ def percentage(text: str) -> float:
     if "%" not in text and value != int(value) and value < 2:
         raise ArgumentTypeError(f"{text} is ambiguous: write it with its sign, as in 5%")
     return value / 100
+
+
+def fraction(text: str) -> float:
+    """0.99 and 99% are the same."""
+    try:
+        return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a number such as 0.99") from None
 
 
 def keyword_arguments(pairs: Sequence[str]) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from torchbench_native.stats import intervals, order
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
 
 _LAYERS = "torchbench_native.host.observers.layers:Layers"
+_OWN_PROFILER = "torchbench_native.host.observers.own_profiler:OperatorTimes"
 _WARMUP_SHARE = 0.2
 _OVERHEAD_STRETCHES = 20
 _NOTABLE_OVERHEAD = 0.1
@@ -33,14 +34,19 @@ _NOTABLE_OVERHEAD = 0.1
 
 def observed(spec: ModelSpec, command: str) -> ModelSpec:
     spec.require_runnable()
-    if not spec.runtime.reports_operators:
+    is_own = command == "profile" and spec.runtime.has_own_profiler
+    if spec.runtime.has_own_profiler and not is_own:
+        cause = f"{spec.name} is an {spec.source.format.title} file, whose work cannot be counted."
+        raise UsageError(cause, "Count the model that it was made from. `profile` times its parts.")
+    if not (spec.runtime.reports_operators or is_own):
         cause = f"Nothing can be seen inside {spec.name}: the kernels of an "
         cause += f"{spec.source.format.title} file are compiled, and report no operators."
         advice = f"Give `{command}` the exported program that it was made from."
         raise UsageError(cause, f"{advice} `run` times it whole.")
     if spec.work.inputs.turns > 1:
         raise UsageError(f"`{command}` takes one shape, not a range.", "Choose one size.")
-    return spec.changed(observer=ObserverSpec(_LAYERS, only_counts=command == "count"))
+    observer = _OWN_PROFILER if is_own else _LAYERS
+    return spec.changed(observer=ObserverSpec(observer, only_counts=command == "count"))
 
 
 def count(spec: ModelSpec, options: StoppingOptions, pool: WorkerPool | None = None) -> Result:

@@ -25,7 +25,7 @@ def about_the_machine(benchmark: Benchmark, machine: Environment, spec: ModelSpe
     allowed = min(cores, machine["cgroup_cpu_quota"] or cores)
     threads = benchmark.settings.get("threads", 1)
     if spec.workload.calls_model and threads > max(allowed, 1):
-        message = f"torch uses {threads} threads, and the CPU quota here is {allowed:g} cores."
+        message = f"It uses {threads} threads, and the CPU quota here is {allowed:g} cores."
         advice = f"They wait for each other. Try --threads {max(1, int(allowed))}."
         notices.append(Notice("too_many_threads", message, advice))
     return notices

@@ -7,14 +7,16 @@ from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling import loop, turns
-from torchbench_native.sampling.history import History
+from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.precision import BLOCK_NS, FEWEST_PROCESSES, Precision
 from torchbench_native.sampling.rules.with_reference import WithReference
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import ModelSpec
+from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import counted
+from torchbench_native.workflows import compile_payoff
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial, reference_of
 
 _WARMUP_SHARE, _WATCH_SHARE = 0.4, 0.25
@@ -39,12 +41,20 @@ def warm_up_for(options: StoppingOptions) -> WarmUp:
 
 def measure(executor: Executor, options: StoppingOptions) -> Result:
     (spec,), history = executor.specs, History(executor)
-    builder = BenchmarkBuilder(spec)
+    builder, over_eager = BenchmarkBuilder(spec), list[Ratio]()
+
+    def time_uncompiled(replicate: Replicate, last: bool) -> None:
+        sampler = replicate.samplers[0]
+        has_compiled = sampler.findings and "compile_ns" in sampler.findings.metrics
+        if last and has_compiled and history.samples:
+            over_eager.append(compile_payoff.over_eager(spec, sampler))
 
     def result() -> Result:
         instances = history.samplers_of(0)
         benchmark = builder.benchmark(instances)
         benchmark.reference = reference_of(history)
+        for ratio in over_eager:
+            compile_payoff.note(benchmark, ratio.value, ratio.interval)
         notices, summary = builder.notices(instances, benchmark), benchmark.series[0].summary
         if executor.new_processes and summary and summary.interval_scope != "processes":
             message = f"With {counted(len(instances), 'process')}, there is no telling how far the "
@@ -54,8 +64,9 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
         return builder.result(instances, [benchmark], notices)
 
     with keeping_partial(result):
-        rule = _rule(spec, options, executor.new_processes)
-        loop.sample(history, WithReference(rule), warm_up_for(options), options.progress)
+        rule = WithReference(_rule(spec, options, executor.new_processes))
+        warm_up = warm_up_for(options)
+        loop.sample(history, rule, warm_up, options.progress, after_replicate=time_uncompiled)
     return result()
 
 

@@ -18,6 +18,9 @@ _TRACER = "torchbench_native.host.observers.trace:Tracer"
 
 
 def _check(spec: ModelSpec, tracing: TraceOptions) -> None:
+    if spec.runtime.has_own_profiler:
+        cause = f"torch.profiler sees nothing inside {spec.name}, which torch does not run."
+        raise UsageError(cause, "Use `profile`, which asks the runtime's own profiler.")
     is_config = isinstance(spec.source, Config)
     if tracing.data is not None and (spec.work.inputs.given or spec.work.data):
         raise UsageError("Both a loader and fixed inputs were given.", "Leave one of them out.")

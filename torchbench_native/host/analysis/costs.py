@@ -104,6 +104,11 @@ class CostCounter:
         self._open: list[_Operator] = []
         self._allocated = self._held = 0
         self._heard_work = False
+        if torch_private.compiled_graphs():
+            # At a graph break torch.compile would compile these too, and its memory would be billed
+            # to the operator there.
+            for name in ("entered", "returned", "left", "began", "ended"):
+                setattr(self, name, torch.compiler.disable(getattr(self, name)))
 
     @property
     def complete(self) -> bool:

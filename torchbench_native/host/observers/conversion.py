@@ -6,7 +6,6 @@ import hashlib
 import importlib.util
 import inspect
 import itertools
-import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,16 +16,21 @@ import torch
 
 from torchbench_native import protocol
 from torchbench_native.errors import UsageError
+from torchbench_native.host import data_feed, file_conversion
+from torchbench_native.host.analysis import weights
+from torchbench_native.host.observers import examples, tensor_names
 from torchbench_native.host.observers.interface import Observer
 from torchbench_native.models import outputs, probes, trees
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.models.runnable import Runnable
+from torchbench_native.runtimes.forms import Job
 
 _MORE_INPUTS = 3
+_IMAGES_LOOKED_AT = 8
 
 
 def _is_finite(output: Any) -> bool:
-    numbers = outputs.numbers_in(outputs.tensors_in(output)).values()
+    numbers = outputs.numbers_in(outputs.results_in(output)).values()
     return all(bool(each.float().isfinite().all()) for each in numbers)
 
 
@@ -43,9 +47,12 @@ class _Calls(torch.overrides.TorchFunctionMode):
 
 
 def _flattened(arguments: Arguments) -> Arguments:
-    found: list[torch.Tensor] = []
-    trees.map_tensors(found.append, arguments)  # type: ignore[arg-type]
-    return Arguments(tuple(found), {})
+    return Arguments(tuple(trees.distinct_tensors(arguments)), {})
+
+
+def _portable(output: Any) -> protocol.Outputs:
+    numbers = outputs.numbers_in(outputs.results_in(output))
+    return {path: outputs.portable(each) for path, each in numbers.items()}
 
 
 def _is_flat(model: Runnable, arguments: Arguments, output: Any) -> bool:
@@ -66,8 +73,7 @@ class _Flat(torch.nn.Module):
 
     @staticmethod
     def _unflatten(function: Any, example: Arguments, tensors: tuple[torch.Tensor, ...]) -> Any:
-        given = iter(tensors)
-        call = trees.map_tensors(lambda _: next(given), example)
+        call = trees.with_tensors(example, tensors)
         return function(*call.args, **call.kwargs)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -96,11 +102,42 @@ class Converter(Observer):
                 digest.update(Path(inspect.getfile(code)).read_bytes())  # type: ignore[arg-type]
         return digest.hexdigest()
 
+    def _other_lengths_in_data(self) -> list[Arguments]:
+        spec, given = self.spec, trees.distinct_tensors(self.calls.feed.turns[0])
+        if spec.work.data is None or (data := spec.examples()).kind == "arrays":
+            return []
+        places = [*range(len(data.items))][:_IMAGES_LOOKED_AT]
+        if data.kind == "text":
+            by_length = sorted(range(len(data.items)), key=lambda place: len(data.items[place]))
+            places = [by_length[0], by_length[-1]]
+        make = data_feed.batch_maker(spec, self.calls.model)
+        made = (
+            trees.distinct_tensors(make([each] * (spec.work.batch_size or 1))) for each in places
+        )
+        others = [each for each in made if examples.shapes_of(each) != examples.shapes_of(given)]
+        return [examples.like_the_given(self.calls, each) for each in others[:2]]
+
+    def _store_other_shapes(self, path: str, in_data: list[Arguments]) -> list[protocol.OtherShape]:
+        """Those that the model accepts."""
+        given, other = self.calls.feed.turns[0], self.calls.feed.turns[-1]
+        tried: list[tuple[protocol.OtherShape, Arguments | None]]
+        tried = [("length", each) for each in in_data]
+        if not in_data:
+            tried.append(("length", probes.with_fewer_tokens(given)))
+        tried.append(("batch", probes.with_another_batch(given, other)))
+        accepted = []
+        for kind, probe in tried:
+            with contextlib.suppress(Exception):
+                if probe is not None and _is_finite(self.calls.call_once(probe)):
+                    accepted.append((kind, trees.distinct_tensors(probe)))
+        torch.save([tensors for _, tensors in accepted], path)
+        return [kind for kind, _ in accepted]
+
     def _examine(self, request: protocol.Examine) -> protocol.Examined:
         given = self.calls.feed.turns[0]
         output = self.calls.call_once(given)
         outputs.refuse_unfinished(output, self.spec.name, self.spec.source.code is not None)
-        if not outputs.tensors_in(output):
+        if not outputs.results_in(output):
             cause = f"{self.spec.name} returns no tensor, so its other forms cannot be checked."
             raise UsageError(cause, "Have it return its result.")
         flat = _is_flat(self.calls.model, given, output)
@@ -108,7 +145,25 @@ class Converter(Observer):
         more = itertools.islice(self._acceptable(_is_finite(output)), _MORE_INPUTS)
         self.calls.feed.turns = [trees.private_copy(each) for each in (given, *more)]
         installed = [name for name in request.packages if importlib.util.find_spec(name)]
-        return protocol.Examined(fingerprint, flat, installed, self.calls.all_notices)
+        model, in_data = self.calls.model, self._other_lengths_in_data()
+        names = tensor_names.argument_names(model, given)
+        return protocol.Examined(
+            fingerprint,
+            flat,
+            installed,
+            self.calls.all_notices,
+            tensor_names.input_names(model, given),
+            tensor_names.output_names(model, output),
+            names if not given.kwargs else ["*args", "**kwargs"],
+            self._store_other_shapes(request.other_shapes, in_data),
+            bool(in_data),
+        )
+
+    def _weight_bytes(self) -> int | None:
+        if (module := self.calls.model.module) is None:
+            return None
+        sizes = map(weights.sizes, weights.once_each(weights.held_by(module)))
+        return sum(each.get("parameter_bytes", 0) + each.get("buffer_bytes", 0) for each in sizes)
 
     def _answers(self) -> protocol.Answers:
         calls, began = self.calls, time.monotonic_ns()
@@ -116,24 +171,44 @@ class Converter(Observer):
         first_call_ns = time.monotonic_ns() - began + calls.converting_ns
         if self.spec.runtime.optimises_late:
             calls.call_once(calls.feed.turns[0])
-        found = []
-        for turn in calls.feed.turns:
-            numbers = outputs.numbers_in(outputs.tensors_in(calls.call_once(turn)))
-            found.append({path: outputs.portable(each) for path, each in numbers.items()})
-        return protocol.Answers(found, first_call_ns)
+        found = [_portable(calls.call_once(turn)) for turn in calls.feed.turns]
+        return protocol.Answers(found, first_call_ns, self._weight_bytes())
 
-    def _convert(self, request: protocol.Convert) -> int:
-        began, example = time.monotonic_ns(), trees.private_copy(self.calls.feed.turns[0])
-        with open(os.devnull, "w") as nowhere:  # a failed export prints whole graphs
-            for stream in (1, 2):
-                os.dup2(nowhere.fileno(), stream)
-        module = self.calls.model.module
+    def _free_sizes(self, request: protocol.Convert) -> tuple[Arguments, list[list[int]]]:
+        """An example, and the dimensions in which the original has been seen to take others."""
+        example, original, frees = self.calls.feed.turns[0], request.original, request.form.frees
+        given = trees.distinct_tensors(example)
+        free: list[set[int]] = [set() for _ in given]
+        for kind, other in zip(
+            original.other_shapes, torch.load(request.other_shapes), strict=True
+        ):
+            if frees == "all" or (frees == "data" and kind == "length" and original.data_varies):
+                for dims, ours, theirs in zip(free, given, other, strict=True):
+                    dims |= {dim for dim in range(ours.dim()) if ours.size(dim) != theirs.size(dim)}
+                if kind == "batch":  # torch.export takes a size of 1 to be fixed
+                    example = examples.like_the_given(self.calls, other)
+        return example, [sorted(dims) for dims in free]
+
+    def _write(self, request: protocol.Convert, example: Arguments, free: list[list[int]]) -> None:
+        module, example = self.calls.model.module, trees.private_copy(example)
         if request.flatten:
             module, example = _Flat(self.calls.model, example), _flattened(example)
+        names = request.original.input_names, request.original.output_names
         assert request.form.convert is not None
         with torch.no_grad(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # what they warn of, the check of the outputs finds
-            request.form.convert(module, example, request.path, request.any_threads)
+            request.form.convert(
+                Job(module, example, request.path, request.any_threads, free, *names)
+            )
+
+    def _convert(self, request: protocol.Convert) -> int:
+        began, (example, free) = time.monotonic_ns(), self._free_sizes(request)
+        file_conversion.silence()
+        if any(free) and not isinstance(self.calls.model.module, torch.jit.ScriptModule):
+            with contextlib.suppress(Exception):  # then it gets fixed sizes, which the check shows
+                self._write(request, example, free)
+                return time.monotonic_ns() - began
+        self._write(request, self.calls.feed.turns[0], [])
         return time.monotonic_ns() - began
 
     def answer(self, request: protocol.Request[Any]) -> object:
@@ -146,6 +221,13 @@ class Converter(Observer):
                 return None
             case protocol.GetAnswers():
                 return self._answers()
+            case protocol.GetAnswerOnShape():
+                tensors = torch.load(request.other_shapes)[request.index]
+                return _portable(self.calls.call_once(examples.like_the_given(self.calls, tensors)))
+            case protocol.StoreExamples():
+                return examples.store(self.calls, request)
+            case protocol.Score():
+                return examples.score(self.calls, request)
             case protocol.Convert():
                 return self._convert(request)
         return super().answer(request)

@@ -52,7 +52,7 @@ def _protector(calls: Forward) -> Callable[[torch.Tensor], None]:
 
     def protect(written: torch.Tensor) -> None:
         for weight in by_memory().get(id(memory_of(written)), ()):
-            calls.protect(weight)
+            calls.state.protect(weight)
 
     return protect
 

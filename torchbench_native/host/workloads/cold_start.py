@@ -46,6 +46,7 @@ class ColdStart(Instance):
         if devices.is_accelerator(device):
             self._phases["device_start"] = prepared - imported
         settings: Settings = {"runtime": spec.runtime.name, "loader": loader.call, "device": device}
+        settings |= loader.settings
         notices = loader.notices() + opening.first_load_notices(spec, known, was_started)
         self._findings = Findings(notices=notices, settings=settings)
 

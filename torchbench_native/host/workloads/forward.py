@@ -12,19 +12,29 @@ import torch
 
 from torchbench_native._native import core, sample_buffer
 from torchbench_native.errors import UsageError
-from torchbench_native.host import devices, feeding, meters, opening
+from torchbench_native.host import autocast, devices, feeding, meters, opening
 from torchbench_native.host.autograd_mode import AutogradMode
 from torchbench_native.host.backward import with_backward
 from torchbench_native.host.caching import CacheDetector
+from torchbench_native.host.compilation import CompileWatch, InStance
 from torchbench_native.host.instance import Context, Instance
+from torchbench_native.host.model_state import ModelState
 from torchbench_native.models import diagnosis, outputs, runnable, state, torch_private, trees
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.options import MODEL_GROUPS, options_in
-from torchbench_native.protocol import Findings, GetOutput, Opened, Record, Request, Usage
+from torchbench_native.protocol import (
+    Findings,
+    GetOutput,
+    Opened,
+    OpenInStance,
+    Record,
+    Request,
+    Usage,
+)
 from torchbench_native.results.contents import Metrics, Settings
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
-from torchbench_native.text import counted, storable
+from torchbench_native.text import storable
 
 _THOROUGH_BLOCKS = _CALLS_TO_OPTIMISE = 3
 _STORED = [each.name for each in options_in(*MODEL_GROUPS) if each.stored]
@@ -52,7 +62,8 @@ class Forward(Instance):
         self.before_each_call: Callable[[], None] | None = None  # once its inputs are renewed
         self._device: devices.Accelerator | None = None
         self._restores_state = False
-        self._turn = self._blocks = self._graphs_compiled_later = 0
+        self._turn = self._blocks = 0
+        self._compiles = CompileWatch()
         self._metrics: Metrics = {}
         self._output: dict[str, torch.Tensor] = {}
         self._caching, self._autograd = CacheDetector(), AutogradMode(spec.work.train)
@@ -60,7 +71,7 @@ class Forward(Instance):
             self._open_model()
             self._choose_inputs_and_device()
             self._watch_state()
-            self._make_call()
+            self.call = self.new_call()
             first = self.feed.turns[0]
             self._watch_inputs(self._feed(first) if feeds else first)
 
@@ -68,7 +79,7 @@ class Forward(Instance):
         spec, options, began = self.spec, self.spec.runtime_options, time.monotonic_ns()
         self.model = opening.make_runnable(self._loaded.model, spec)
         self._loaded.model = None  # a cast copy would otherwise keep the original alive
-        converts = options.dtype or options.channels_last or options.compile
+        converts = options.dtype or options.channels_last or options.int8 or options.compile
         self.converting_ns = time.monotonic_ns() - began if converts else 0
         if not spec.work.train and runnable.trains_whatever_its_mode(self.model):
             message = f"{spec.name} was captured in training mode, so its dropout or batch norm "
@@ -102,40 +113,39 @@ class Forward(Instance):
             raise UsageError(cause, "Add --device cuda, or leave it out.")
 
     def _watch_state(self) -> None:
-        module, weights, undo = self.model.module, self.model.tensors, self._context.undo
+        module, undo = self.model.module, self._context.undo
         # Such a model outlives the measurement, and must be put back as it was.
-        protect = self._context.callers and self.spec.source.file is None
+        is_callers = self._context.callers and self.spec.source.file is None
         if module is not None:
             undo.enter_context(state.module_kept(module))
             state.set_mode(module, self.spec.work.train)
-        watched = [] if self._cold else [t for t in weights if not is_parameter(t)]
-        self._buffers = state.TensorWatch.copying(watched)
-        self._bindings = state.TensorBindings(module)
-        # Few models write to their parameters, so those are copied only to protect the caller's.
-        # A count hears every operator, and copies one only when it is about to be written to.
-        copied = weights if protect and not self.spec.only_counts else ()
-        self._parameters = state.TensorWatch.copying(filter(is_parameter, copied))
+        # A count hears every operator, and copies a parameter only before it is written to.
+        copies_parameters = is_callers and not self.spec.only_counts
+        self.state = ModelState(self.model, not self._cold, copies_parameters)
+        if is_callers:
+            self.state.restore_all_on(undo)
 
-        def restore() -> None:
-            self._bindings.restore_all()
-            for watch in (self._buffers, self._parameters):
-                watch.changed(thorough=True)
-                watch.restore()
-
-        if protect:
-            undo.callback(restore)
-
-    def _make_call(self) -> None:
-        runner = self.model.runner
+    @property
+    def _native(self) -> bool:
         has_own_step = type(self).step is not Forward.step  # which only Python can run
-        plain = not has_own_step and not self.spec.work.train
-        self._native = runner is not None and plain
-        self.call = runner.calls() if runner and plain else core.python_call(self.step())
+        return self.model.runner is not None and not has_own_step and not self.spec.work.train
+
+    def new_call(self) -> core.Call:
+        runner = self.model.runner
+        return runner.calls() if runner and self._native else core.python_call(self.step())
+
+    @property
+    def _autocast_dtype(self) -> torch.dtype | None:
+        asked = self.spec.runtime_options.autocast
+        by_torch = asked and not self.spec.runtime.takes_autocast
+        return autocast.dtype_for(asked, self.feed.device) if by_torch else None
 
     def step(self) -> Callable[..., Any]:
         """One call, as Python would make it."""
         function = self.model.runner if self.model.function is None else self.model.function
         assert function is not None
+        if dtype := self._autocast_dtype:
+            function = autocast.with_autocast(function, dtype, self.feed.device)
         if self.spec.work.train:
             return with_backward(function, self.spec.name, required=self.model.module is not None)
         return function
@@ -149,6 +159,9 @@ class Forward(Instance):
         rare = {"seq_len": spec.work.seq_len, "method": spec.runtime_options.method}
         rare |= {"data": spec.work.data and storable(spec.work.data)}
         rare |= {"autograd": self._autograd.relaxed_to}
+        rare |= {"compile_mode": spec.runtime_options.compile_mode}
+        if dtype := self._autocast_dtype:
+            rare["autocast"] = str(dtype).removeprefix("torch.")
         stored |= {name: value for name, value in rare.items() if value is not None}
         return {
             "runtime": spec.runtime.name,
@@ -160,6 +173,7 @@ class Forward(Instance):
             **cast(Settings, stored),
             "inputs": str(first),
             "batch_size": spec.work.batch_size or batch,
+            **self.model.settings,
             **spec.source.settings(),
         }
 
@@ -198,15 +212,8 @@ class Forward(Instance):
         if not self._renews_inputs:
             call.feed(self.fed.args, self.fed.kwargs)
 
-    def protect(self, weight: torch.Tensor) -> None:
-        """One that is about to be written to."""
-        if is_parameter(weight):
-            self._parameters.add(weight)
-
     def _start_afresh(self, arguments: Arguments) -> None:
-        self._bindings.restore()
-        self._buffers.changed(thorough=True)
-        self._buffers.restore()
+        self.state.restore(look_again=True)
         self._feed(arguments)
 
     def in_the_mode_it_needs(self, first_call: Callable[[], Outcome]) -> Outcome:
@@ -258,8 +265,7 @@ class Forward(Instance):
         if self._device is not None and self._peaks_by_call:
             self._device.end_calls()
         if self._restores_state:
-            self._bindings.restore()
-            self._buffers.restore()
+            self.state.restore()
         if self._renews_inputs or self._autograd.relaxed_to:  # whose gradients would pile up
             self._feed(self.feed.turns[self._turn % len(self.feed.turns)])
             self._turn += 1
@@ -309,7 +315,7 @@ class Forward(Instance):
         elif not prepares and torch.get_num_threads() != self._threads:
             with self.conditions():
                 self.call.run(1)  # off the clock, since a new thread count drops oneDNN's caches
-        graphs = torch_private.compiled_graphs()
+        self._compiles.before_block()
         detector = None if device or spec.runtime_options.device else devices.DeviceUseDetector()
         if device is not None and not self._peaks_by_call:
             device.start_calls()
@@ -319,9 +325,8 @@ class Forward(Instance):
             returned = time.monotonic_ns()
             if detector:
                 detector.glance()
-        graphs = torch_private.compiled_graphs() - graphs
         # torch.compile touches a GPU even for a model on the CPU.
-        if detector and not graphs and (used := detector.wait()):
+        if detector and not self._compiles.compiled_in_block and (used := detector.wait()):
             sample_buffer.lengthen_last_sample(buffer, time.monotonic_ns() - returned)
             self._follow(used)
         if device is not None:
@@ -330,8 +335,7 @@ class Forward(Instance):
             self._look_at(self.call.take_output())
         if self._watches_for_a_cache:
             self._caching.see_time(sample_buffer.last_sample(buffer) / batch)
-        if self._blocks:
-            self._graphs_compiled_later += graphs
+        self._compiles.after_block(usage.wall_ns, sample_buffer.count(buffer) * batch)
         self._blocks += 1
         if not self._cold:
             self._look_for_writes(thorough=self._blocks <= _THOROUGH_BLOCKS)
@@ -382,7 +386,7 @@ class Forward(Instance):
         if self.spec.only_counts:  # there is no next call to protect
             return
         inputs = not self._renews_inputs and self._inputs.changed(thorough)
-        buffers = self._buffers.changed(thorough) | self._bindings.changed()
+        buffers = self.state.changed(thorough)
         newly = inputs or (buffers and not self._restores_state)
         self._renews_inputs |= inputs
         self._restores_state |= buffers
@@ -401,21 +405,16 @@ class Forward(Instance):
             output, inputs = [*self._output.values()], trees.tensors(self.feed.turns[0])
             notices += outputs.value_notices(name, output, inputs, self.model.tensors)
             notices += self._caching.notices(name)
-        if self._graphs_compiled_later:
-            again = counted(self._graphs_compiled_later, "time")
-            message = f"{name} was compiled {again} more after its first call."
-            advice = "Each new shape may cost that in service too; try torch.compile(dynamic=True)."
-            notices.append(Notice("recompiled", message, advice))
+        notices += self._compiles.notices(name)
+        self._metrics |= self._compiles.metrics()
         if self._device is not None and self._device.peak_bytes is not None:
             self._metrics["peak_device_bytes"] = self._device.peak_bytes
-        return Findings(self._metrics, notices, self.settings)
+        return Findings(self._metrics.copy(), notices, self.settings)
 
     def answer(self, request: Request[Any]) -> object:
         if isinstance(request, GetOutput):
             output = self._steady_output(request.turn)
             return {path: outputs.portable(each) for path, each in output.items()}
+        if isinstance(request, OpenInStance):
+            return self._context.add(InStance(self, request.eager))
         return super().answer(request)
-
-
-def is_parameter(tensor: torch.Tensor) -> bool:
-    return isinstance(tensor, torch.nn.Parameter) or tensor.requires_grad

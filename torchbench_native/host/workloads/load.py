@@ -87,7 +87,7 @@ class Load(Instance):
         spec, call = self._spec, self._loader.call
         settings: Settings = {"cold": False, "runtime": spec.runtime.name, "loader": call}
         settings |= {"device": spec.runtime_options.device, "allocator": self._allocator}
-        return Opened(settings=settings | spec.source.settings())
+        return Opened(settings=settings | self._loader.settings | spec.source.settings())
 
     def _count_faults(self) -> None:
         if self._faults_at_start is not None:

@@ -18,6 +18,11 @@ def refuse_live(specs: Sequence[ModelSpec], need: str) -> None:
             raise UsageError(cause, "Name a model file, or package.module:callable.")
 
 
+def spin_against_each_other(specs: Sequence[ModelSpec]) -> bool:
+    """In one process, the idle threads of one would slow the other."""
+    return len(specs) > 1 and any(spec.runtime.has_own_threads for spec in specs)
+
+
 def executor_for(
     specs: Sequence[ModelSpec],
     options: StoppingOptions,
@@ -35,6 +40,7 @@ def executor_for(
         "isolate=": isolate,
         "A revision": any(spec.checkout for spec in specs),
         "Code from several folders": from_several_folders(specs),
+        "A rival with its own threads": spin_against_each_other(specs),
     }
     # Code named in text is imported in a worker where it can be, and leaves nothing behind here.
     # Counting stays here, where the caller's formulas are registered.

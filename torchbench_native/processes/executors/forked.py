@@ -58,6 +58,14 @@ class Forked(Executor):
     def _specs_with(self, key: Hashable, keys: Sequence[Hashable]) -> list[ModelSpec]:
         return [spec for spec, own in zip(self.specs, keys, strict=True) if own == key]
 
+    def _place(self, index: int) -> Hashable:
+        """Models with equal places share a process. The others are stopped while it works."""
+        spec = self.specs[index]
+        if spec.runtime.has_own_threads:
+            return index
+        # Changing the thread count drops oneDNN's caches.
+        return self._worker_keys[index], spec.process.threads, spec.checkout
+
     def seconds(self) -> float:
         """Without the workers' imports, which would pass for the cost of every set-up."""
         return super().seconds() - self._importing_seconds
@@ -66,9 +74,7 @@ class Forked(Executor):
         began = self.seconds()
         workers = {key: server.ready() for key, server in self._servers.items()}
         self._importing_seconds += self.seconds() - began
-        # Changing the thread count drops oneDNN's caches, so each count gets its own process.
-        keyed = zip(self._worker_keys, self.specs, strict=True)
-        places = [(key, spec.process.threads, spec.checkout) for key, spec in keyed]
+        places = [self._place(index) for index in range(len(self.specs))]
         samplers = {}
         # The order decides where each model's memory lies, which must favour none of them.
         for index in random.SystemRandom().sample(range(len(places)), len(places)):

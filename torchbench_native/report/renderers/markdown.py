@@ -49,6 +49,10 @@ def _paragraphs(block: doc.Block) -> Iterator[str]:
             lead = f"**{_text(block.lead)}**" if block.lead else ""
             text = lead + _text(block.text)
             yield f"<sub>{text}</sub>" if block.detail else text
+        case doc.Code():
+            lines = "\n".join(map(inert, block.text.splitlines()))
+            fence = "```" + max(re.findall("`+", lines), key=len, default="")
+            yield f"{fence}python\n{lines}\n{fence}"
         case doc.Answer():
             yield from map(_statement, block.statements)
         case doc.Notes():

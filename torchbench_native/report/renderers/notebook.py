@@ -30,6 +30,8 @@ def _markup(block: doc.Block) -> str:
     match block:
         case doc.Paragraph():
             return f"<p>{_text(block.lead + block.text)}</p>"
+        case doc.Code():
+            return "<pre>{}</pre>".format("\n".join(map(_text, block.text.splitlines())))
         case doc.Answer():
             return "".join(
                 f'<p>{_text(each.subject)}<br><strong style="font-size:1.5em">{_text(each.figure)}'

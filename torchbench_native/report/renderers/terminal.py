@@ -51,6 +51,8 @@ def _lines(blocks: Sequence[doc.Block]) -> Iterator[Line]:
                 text, indent = block.lead + block.text, "  " if block.detail else ""
                 whole = [(indent + inert(text), "")]
                 yield from _wrapped(text, indent, f"{indent}  ") if block.wraps else whole
+            case doc.Code():
+                yield from ((inert(line), "") for line in ["", *block.text.splitlines(), ""])
             case doc.Answer():
                 for statement in block.statements:
                     yield from _wrapped(str(statement), style="bold")

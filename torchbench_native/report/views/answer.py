@@ -1,6 +1,7 @@
 """What a result says, in the words that every view of it uses."""
 
 from torchbench_native.report.document import Statement
+from torchbench_native.report.views import compilation
 from torchbench_native.report.views.statistics import uncertainty
 from torchbench_native.results.model import Benchmark, Comparison, Result, verdict_and_bounds
 from torchbench_native.text import counted, ratio_bounds, scaled
@@ -89,6 +90,7 @@ def _measurement(benchmark: Benchmark) -> Statement:
         details.append(f"the mean, which the phases add up to, is {write(summary.mean)}")
     if "overhead" in benchmark.metrics:
         details.append(f"profiling changed its time by {benchmark.metrics['overhead']:+.1%}")
+    details += compilation.lines(benchmark)
     certainty = f"median {phase}; {uncertainty(series, summary, write)}"
     return Statement(benchmark.name, write(summary.p50), certainty, details)
 
@@ -98,5 +100,10 @@ def statements(result: Result, most: int) -> tuple[list[Statement], int]:
     compared = {name for each in result.comparisons for name in (each.baseline, each.candidate)}
     alone = [each for each in result.benchmarks if each.error or each.name not in compared]
     found = [_verdict(each) for each in result.comparisons[:most]]
+    unmentioned = {each.name: each for each in result.benchmarks}
+    for statement, comparison in zip(found, result.comparisons, strict=False):
+        for name in (comparison.baseline, comparison.candidate):
+            if benchmark := unmentioned.pop(name, None):
+                statement.details += compilation.lines(benchmark, name, rival=None)
     found += [_measurement(each) for each in alone[: most - len(found)]]
     return found, len(result.comparisons) + len(alone) - len(found)

@@ -17,8 +17,12 @@ def _left_out_of(count: int) -> list[Block]:
 
 
 def _overview(overview: Overview) -> list[Block]:
-    blocks: list[Block] = [Answer(overview.statements), Paragraph(f"For {overview.title}:")]
-    blocks += [overview.table(_MOST), *_left_out_of(len(overview.rows))]
+    blocks: list[Block] = [Answer(overview.statements), *overview.how_to]
+    blocks += [
+        Paragraph(f"For {overview.title}:"),
+        *overview.tables(_MOST),
+        *_left_out_of(len(overview.rows)),
+    ]
     return blocks + [Paragraph(remark, detail=True) for remark in overview.remarks[:_MOST]]
 
 

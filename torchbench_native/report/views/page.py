@@ -12,7 +12,7 @@ from torchbench_native.report.views import answer, sheets, statistics
 from torchbench_native.report.views.charts import commits, figures, layers, samples, tradeoffs
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.results import combined
-from torchbench_native.results.model import Benchmark, Result, Series
+from torchbench_native.results.model import Benchmark, Comparison, Result, Series
 from torchbench_native.stats.summary import Summary
 
 _MOST_ANSWERS, _MOST_CHARTS, _MOST_TREES, _MOST_ROWS = 6, 12, 4, 300
@@ -38,6 +38,12 @@ def _cell(value: sheets.Cell) -> str:
     if isinstance(value, int | float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return value or ""
+
+
+def _as_the_table_has_them(result: Result) -> list[Comparison]:
+    """The interval of a form also allows for other instances of it."""
+    forms = {e.name: e.conversion.time_ratio_interval for e in result.benchmarks if e.conversion}
+    return [replace(e, interval=forms.get(e.candidate) or e.interval) for e in result.comparisons]
 
 
 class _Page:
@@ -69,7 +75,7 @@ class _Page:
         if result.bisection:
             yield commits.along_commits(result.bisection)
         elif result.comparisons:
-            yield figures.ratios(self.first(result.comparisons, _MOST_ROWS, "ratios"))
+            yield figures.ratios(self.first(_as_the_table_has_them(result), _MOST_ROWS, "ratios"))
         changed = [each for each in result.comparisons if each.layers]
         yield from map(figures.changes, self.first(changed, _MOST_CHARTS, "changes"))
         yield from map(figures.history, self.first(self.histories, _MOST_CHARTS, "histories"))
@@ -131,7 +137,9 @@ def document(result: Result, threshold_ns: float | None = None) -> doc.Document:
     blocks.append(doc.Notes(page.first(result.notices, _MOST_ROWS, "notices")))
     if overview:
         remarks = doc.details(page.first(overview.remarks, _MOST_ROWS, "remarks"))
-        blocks.append(doc.Section([overview.table(), *remarks], overview.title, name="overview"))
+        blocks.append(doc.Section([*overview.tables(), *remarks], overview.title, name="overview"))
+        if overview.how_to:
+            blocks.append(doc.Section(overview.how_to, "How to run it"))
     blocks += [*page.charts(threshold_ns), *page.statistics(), *page.counts(), page.conditions()]
     footer = [f"Made by torchbench_native {__version__}"]
     if some := ", ".join(page.left_out):

@@ -1,7 +1,15 @@
 """What a command prints: the view that suits each kind of result, in detail."""
 
-from torchbench_native.report.document import Answer, Block, Document, Paragraph, Section, Table
-from torchbench_native.report.views import answer, layers, timings
+from torchbench_native.report.document import (
+    Answer,
+    Block,
+    Document,
+    Paragraph,
+    Section,
+    Table,
+    details,
+)
+from torchbench_native.report.views import answer, compilation, layers, timings
 from torchbench_native.report.views.layer_rows import change_table
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.report.views.statistics import bounds
@@ -21,7 +29,13 @@ def _heading(benchmark: Benchmark) -> str:
         parts.append(settings.get("loader") or settings.get("runtime"))
     parts += [model.get("random_weights") and "random weights", settings.get("method")]
     parts += [settings.get("device_name"), settings.get("dtype")]
+    parts += [
+        settings.get("provider"),
+        "autocast" in settings and f"autocast to {settings['autocast']}",
+    ]
+    parts += [settings.get("runtime") == "openvino" and f"openvino in {settings.get('precision')}"]
     parts += [settings.get("mode") == "train" and "train", settings.get("compile") and "compiled"]
+    parts += [settings.get("compile_mode")]
     return f"{benchmark.name} ({', '.join(dict.fromkeys(str(part) for part in parts if part))})"
 
 
@@ -67,10 +81,11 @@ def _comparisons(result: Result) -> list[Block]:
             text += f" against {labels[comparison.baseline]}"
         blocks.append(Paragraph(text if comparison.paired else f"{text}, unpaired"))
         is_last = comparison.shape is None or comparison is last[comparison.candidate]
-        details = answer.verdict_details(comparison, of_the_models=is_last)
-        blocks += [Paragraph(each, detail=True) for each in details]
+        blocks += details(answer.verdict_details(comparison, of_the_models=is_last))
         if comparison.layers:
             blocks.append(change_table(comparison.layers))
+    for each in result.benchmarks:
+        blocks += details(compilation.lines(each, labels[each.name], rival=None))
     blocks += _on_data(result.benchmarks, labels, write)
     narrowed = (each for each in result.benchmarks if "view" in each.metrics)
     return blocks + [Section(layers.profile(each), _heading(each)) for each in narrowed]
@@ -91,7 +106,9 @@ def _history(history: combined.BenchmarkHistory) -> Section:
 def _of_one_result(result: Result) -> list[Block]:
     blocks: list[Block] = []
     if overview := overview_of(result):
-        blocks += [Paragraph(overview.title), overview.table(), Answer(overview.statements)]
+        first, *others = overview.tables()
+        blocks += [Paragraph(overview.title), first, *(Section([each]) for each in others)]
+        blocks += [Answer(overview.statements), *overview.how_to]
         for pair in (each for each in result.comparisons if each.layers):
             blocks += [Paragraph(f"{pair.candidate}, by layer"), change_table(pair.layers)]
         remarks = overview.remarks
@@ -103,6 +120,7 @@ def _of_one_result(result: Result) -> list[Block]:
         else:
             for each in result.benchmarks:
                 blocks += [Paragraph(_heading(each)), *_body(each)]
+                blocks += details(compilation.lines(each))
         errors = dict.fromkeys(each.error for each in result.benchmarks if each.error)
         remarks = [f"Incomplete: {error}" for error in errors]
     return blocks + [Paragraph(each, detail=True) for each in [*remarks, answer.machine(result)]]

@@ -36,10 +36,10 @@ _STATUS_SECONDS = 0.5
 class Verdict(StoppingRule):
     """A few planned looks decide. Between them, only a result beyond all doubt stops it."""
 
-    def __init__(self, options: StoppingOptions, goes_on: bool = True) -> None:
-        """With `goes_on`, it passes the usual budget for a verdict that is within reach."""
+    def __init__(self, options: StoppingOptions) -> None:
+        """By default, it passes the usual budget for a verdict that is within reach."""
         self._options, self._budget = options, options.max_time or COMPARE_SECONDS
-        goes_on = goes_on and not options.max_time and not options.processes
+        goes_on = not options.max_time and not options.processes
         self._looks: list[float] = [*_LOOKS] if goes_on else [self._budget]  # still to come
         self._next_early_look: float = _FEWEST_TO_STOP_EARLY  # in replicates
         self._status, self._status_due = "", 0.0

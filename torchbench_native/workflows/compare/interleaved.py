@@ -9,8 +9,9 @@ from typing import Literal
 from torchbench_native import protocol
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.options import COMPARE_SECONDS, INSTANCE_MARGIN, StoppingOptions
-from torchbench_native.processes.executors.choosing import executor_for
+from torchbench_native.processes.executors.choosing import executor_for, spin_against_each_other
 from torchbench_native.processes.executors.interface import Executor
+from torchbench_native.processes.live_models import in_temporary_files
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.contents import OutputDifference
 from torchbench_native.results.model import Benchmark, Comparison, Result
@@ -28,6 +29,7 @@ from torchbench_native.spec import FORWARD, LOAD, WORKLOADS, ModelSpec, Workload
 from torchbench_native.stats.paired import FEWEST_REPLICATES
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import distinct
+from torchbench_native.workflows import compile_payoff
 from torchbench_native.workflows.benchmarks import (
     BenchmarkBuilder,
     keeping_partial,
@@ -54,16 +56,16 @@ class Interleaving:
         self,
         executor: Executor,
         options: StoppingOptions,
-        ranks_forms: bool = False,
+        ranking: StoppingRule | None = None,
         verdict: Verdict | None = None,
     ) -> None:
-        """Forms have had their outputs checked, and their ranking can do without verdicts."""
+        """`ranking` is the rule for forms, whose outputs have been checked already."""
         self.history, self._options = History(executor), options
         self._specs, self._workload = executor.specs, executor.specs[0].workload
         self._builders = [BenchmarkBuilder(spec, executor.new_processes) for spec in self._specs]
         self._budget = options.max_time or COMPARE_SECONDS
-        self._checks_outputs = self._workload.calls_model and not ranks_forms
-        self._verdict = verdict or Verdict(options, goes_on=not ranks_forms)
+        self._checks_outputs = self._workload.calls_model and ranking is None
+        self._verdict, self._ranking = verdict or Verdict(options), ranking
         self._differences: dict[tuple[int, str | None], OutputDifference | None] = {}
         # Each notice of the result, with the names of the models that it is about.
         self.notices: list[tuple[Notice, Sequence[str]]] = []
@@ -71,7 +73,7 @@ class Interleaving:
     def _rule(self) -> StoppingRule:
         options, cycle = self._options, self._specs[0].turns
         if options.iterations is None:
-            return self._verdict
+            return self._ranking or self._verdict
         usual = max(_USUAL_REPLICATES[0], min(_USUAL_REPLICATES[-1], options.iterations // 2))
         parts = options.processes or usual
         longest = 1 if on_data(self.history) else cycle
@@ -153,6 +155,7 @@ class Interleaving:
             message += "switching between them can slow either down."
             advice = "Name files or package.module:callable, which get a process for each count."
             self._note([Notice("shared_process", message, advice)], model)
+        compile_payoff.note_against_baseline(baseline, candidate, comparison)
         self._note(same_code(baseline, candidate), model)
         explained = comparison.other_ratio is not None or pairing.shape is not None
         if not explained and (heavy := heavy_tail(baseline, candidate)):
@@ -258,6 +261,9 @@ def compare(
     isolate: bool = False,
     layers: Layers = False,
 ) -> Result:
+    if spin_against_each_other(specs) and any(spec.source.is_live for spec in specs):
+        with in_temporary_files(specs) as saved:
+            return compare(saved, options, pool, isolate, layers)
     specs, options = prepared(specs, options)
     if layers and layers != "on_failure":  # refused before anything is measured
         if not specs[0].workload.calls_model:

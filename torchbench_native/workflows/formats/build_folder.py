@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -24,6 +24,7 @@ class _Entry(msgspec.Struct):
     key: str
     sha256: str
     build_ns: int
+    weights: list[str] = []  # the names of files that came with it, which have entries too
 
 
 class BuildFolder(contextlib.ExitStack):
@@ -55,12 +56,14 @@ class BuildFolder(contextlib.ExitStack):
         return entry is not None and path.is_file() and sha256(str(path)) == entry.sha256
 
     def discard(self, name: str) -> None:
-        (self.folder / name).unlink(missing_ok=True)
+        entry = self._entries.get(name)
+        for each in (name, *(entry.weights if entry else ())):
+            (self.folder / each).unlink(missing_ok=True)
 
-    def refuse_to_overwrite(self, names: Iterable[str], original: str | None) -> None:
+    def refuse_to_overwrite(self, names: Iterable[str], originals: Sequence[str]) -> None:
         for name in names:
             path = self.folder / name
-            is_original = original is not None and path.exists() and path.samefile(original)
+            is_original = path.exists() and any(map(path.samefile, originals))
             if is_original or (os.path.lexists(path) and not self._is_ours(name)):
                 cause = f"{self._shown} holds a {name} that would be overwritten."
                 why = "It is the original, or not as it was built here."
@@ -69,14 +72,26 @@ class BuildFolder(contextlib.ExitStack):
     def get(self, name: str, key: str, build: Callable[[str], int]) -> tuple[Path, int, bool]:
         """Follows refuse_to_overwrite. The file, its build's time, and whether it was reused."""
         path, entry = self.folder / name, self._entries.get(name)
-        if entry and entry.key == key and path.is_file():
+        if (
+            entry
+            and entry.key == key
+            and all((self.folder / e).is_file() for e in (name, *entry.weights))
+        ):
             return path, entry.build_ns, True
-        path.unlink(missing_ok=True)  # it would pass for this model's if the build failed
+        self.discard(name)  # it would pass for this model's if the build failed
         with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
-            took = build(unfinished := os.path.join(scratch, name))
+            took = build(os.path.join(scratch, name))
+            stem = os.path.splitext(name)[0]
+            weights = [
+                each for each in os.listdir(scratch) if each != name and each.startswith(stem)
+            ]
+            for each in (*weights, name):
+                digest = sha256(os.path.join(scratch, each)) if self._lasts else ""
+                self._entries[each] = _Entry(key, digest, took, weights if each == name else [])
             if self._lasts:
-                self._entries[name] = _Entry(key, sha256(unfinished), took)
                 write_atomically(self.folder / _INDEX, as_json(self._entries).encode())
-            # From another disk it is copied, which must not leave half a file under its name.
-            os.replace(shutil.move(unfinished, self.folder / _ARRIVING), path)
+            for each in (*weights, name):
+                # From another disk it is copied, which must not leave half a file under its name.
+                arrived = shutil.move(os.path.join(scratch, each), self.folder / _ARRIVING)
+                os.replace(arrived, self.folder / each)
         return path, took, False

@@ -1,15 +1,31 @@
 """Which forms `formats` is to try. Each runtime's file describes its own."""
 
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from torchbench_native.errors import UsageError
-from torchbench_native.runtimes.interface import Form
+from torchbench_native.runtimes.forms import Form
+from torchbench_native.runtimes.onnx_runtime import EXPORTER
 from torchbench_native.runtimes.registry import RUNTIMES
 
-# What `--also` may add: the settings, and the difference in the outputs that they must cause.
-EXTRAS: dict[str, tuple[dict[str, object], float]] = {
-    "channels-last": ({"channels_last": True}, 0),
-    "bfloat16": ({"dtype": "bfloat16"}, 0.05),
+Family = tuple[str, ...]  # the extras that some forms have in common
+
+
+@dataclass(frozen=True)
+class Extra:
+    """Something that `--also` may add."""
+
+    settings: Mapping[str, object]  # for a model that torch runs
+    lossy: bool = False  # a lower precision, of which a form has at most one
+    tolerance: float | None = None  # for a lossy one without --data; else its agreement decides
+
+
+EXTRAS = {
+    "channels-last": Extra({"channels_last": True}),
+    "bfloat16": Extra({"dtype": "bfloat16"}, lossy=True, tolerance=0.05),
+    "autocast": Extra({"autocast": True}, lossy=True),
+    "int8": Extra({"int8": True}, lossy=True),
 }
 
 
@@ -24,6 +40,42 @@ def chosen(words: Sequence[str], known: Collection[str], flag: str) -> list[str]
     if unknown := [name for name in names if name not in known]:
         raise UsageError(f"{flag} does not know {unknown[0]!r}.", f"Use {', '.join(known)}.")
     return [name for name in known if name in names]
+
+
+def is_lossy(family: Family) -> bool:
+    return any(EXTRAS[each].lossy for each in family)
+
+
+def families(also: Sequence[str]) -> list[Family]:
+    """The empty one first."""
+    every = (f for size in range(len(also) + 1) for f in itertools.combinations(also, size))
+    return [family for family in every if sum(EXTRAS[each].lossy for each in family) <= 1]
+
+
+def is_torchs(form: str) -> bool:
+    """Whether torch runs it, so that every other form can be made from it."""
+    return all_forms()[form].quantize is None
+
+
+def can_be_made(form: Form, family: Family, own_form: str) -> bool:
+    if not is_torchs(own_form) and own_form not in (form.name, form.made_from):
+        return False
+    if form.name == "eager" and own_form != "eager":
+        return False
+    # torch.compile's forms are made from the original in that family.
+    sources = [form, all_forms()[own_form]] if form.suffix is None else [form]
+    return all(extra in each.extras for extra in family for each in sources)
+
+
+def packages_for(form: Form, family: Family, own_form: str) -> list[str]:
+    needs = [each for each in form.needs if is_torchs(own_form) or each not in EXPORTER]
+    if "int8" in family:
+        needs += form.int8_needs
+    return needs
+
+
+def all_packages() -> list[str]:
+    return [each for form in all_forms().values() for each in (*form.needs, *form.int8_needs)]
 
 
 def with_their_sources(only: Sequence[str]) -> list[Form]:

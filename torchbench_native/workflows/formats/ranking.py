@@ -1,4 +1,4 @@
-"""Which form is best for a cold start and for steady work, and when one overtakes the other."""
+"""Which form to ship, which others no form beats, and which starts quickest."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,6 +11,8 @@ from torchbench_native.stats.ties import tied
 
 # Assumed: a few cold starts cannot tell apart two that are closer than this.
 _COLD_RESOLUTION = 1.1
+# Smaller differences do not make a form worth naming.
+_SIZE_RESOLUTION, _AGREEMENT_RESOLUTION = 1.05, 1e-4
 
 
 def _facts(benchmark: Benchmark) -> Conversion:
@@ -30,18 +32,53 @@ def calls_to_overtake(behind: Sequence[float], ahead: Sequence[float]) -> int:
 
 
 def rank_steady(
-    timed: Sequence[Benchmark], ratio_of: Callable[[int, int], Ratio], margin: float
+    timed: Sequence[Benchmark],
+    ratio_of: Callable[[int, int], Ratio],
+    margin: float,
+    allowance: float = 0,
 ) -> None:
-    """`ratio_of` gives one form's time over another's, by their places in `timed`."""
-    means = [ratio_of(index, 0).log for index in range(len(timed))]
-    best = means.index(min(means))
-    for index, benchmark in enumerate(timed):
-        facts = _facts(benchmark)
-        facts.time_ratio = math.exp(means[index])
-        if index == best:
+    """`ratio_of` gives one form's time over another's, by their places in `timed`.
+
+    `allowance` is the share by which another instance of a form is assumed to differ.
+    """
+    for index, facts in enumerate(map(_facts, timed)):
+        ratio = ratio_of(index, 0)
+        widened = Ratio(ratio.log, math.hypot(ratio.radius, math.log1p(allowance)))
+        facts.time_ratio = ratio.value
+        facts.time_ratio_interval = widened.interval if index else None
+    fit = {index: _facts(each) for index, each in enumerate(timed) if not _facts(each).held_back}
+    best = min(fit, key=lambda index: fit[index].time_ratio or 0, default=0)
+    for index, facts in fit.items():
+        facts.recommended = index == best
+        if facts.recommended:
             facts.best_for.append("steady state")
         elif tied(ratio_of(index, best).interval, (0, 1 + margin)):
             facts.tied_for.append("steady state")
+
+
+def _beats(first: Conversion, second: Conversion, margin: float) -> bool:
+    """It is no worse in anything, and better in something."""
+
+    def lead(ours: float, theirs: float, resolution: float) -> int:
+        return 0 if abs(theirs - ours) <= resolution else 1 if ours < theirs else -1
+
+    times = [math.log(each.time_ratio or 1) for each in (first, second)]
+    sizes = [math.log(each.size_bytes or 1) for each in (first, second)]
+    if None in (first.size_bytes, second.size_bytes):
+        sizes = [0, 0]
+    leads = [
+        lead(times[0], times[1], math.log1p(margin)),
+        lead(sizes[0], sizes[1], math.log(_SIZE_RESOLUTION)),
+        lead(-(first.agreement or 0), -(second.agreement or 0), _AGREEMENT_RESOLUTION),
+    ]
+    return min(leads) >= 0 and max(leads) > 0
+
+
+def mark_unbeaten(timed: Sequence[Benchmark], margin: float) -> None:
+    """Follows rank_steady. It leaves out the forms that cannot take the data."""
+    usable = [facts for facts in map(_facts, timed) if facts.held_back != "lengths"]
+    for facts in usable:
+        facts.unbeaten = not any(_beats(other, facts, margin) for other in usable)
 
 
 def rank_cold(timed: Sequence[Benchmark]) -> None:
@@ -49,10 +86,12 @@ def rank_cold(timed: Sequence[Benchmark]) -> None:
     starts = {each.name: _samples(each, "after_import") for each in timed}
     for each in timed:
         _facts(each).cold_ns = median(starts[each.name])
-    quickest = min(timed, key=lambda each: _facts(each).cold_ns or 0)
+    if not (fit := [each for each in timed if not _facts(each).held_back]):
+        return
+    quickest = min(fit, key=lambda each: _facts(each).cold_ns or 0)
     _facts(quickest).best_for.insert(0, "cold start")
     edge = max(*starts[quickest.name], _COLD_RESOLUTION * (_facts(quickest).cold_ns or 0))
-    for each in timed:
+    for each in fit:
         if each is not quickest and tied((min(starts[each.name]), math.inf), (0, edge)):
             _facts(each).tied_for.insert(0, "cold start")
     fastest = next(each for each in timed if "steady state" in _facts(each).best_for)

@@ -84,7 +84,9 @@ def _as_its_flag(option: Option, value: Any) -> Any:
     """8 and "8" are the same."""
     if option.choices:
         return _one_of(option.choices, value)
-    read = quantities.boolean if isinstance(option.default, bool) else option.read
+    read = option.read
+    if isinstance(option.default, bool):
+        read = functools.partial(quantities.switch, words=option.words)
     found = _text(value) if read is str else read(str(value).strip())
     return option.check("It", found) if option.check else found
 

@@ -1,66 +1,176 @@
-"""The ranking of a model's forms."""
+"""The ranking of a model's forms, and the one to ship."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from torchbench_native.report.document import Statement
+from torchbench_native.report.document import Block, Code, Paragraph, Statement
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.cases import Conversion
 from torchbench_native.results.model import Benchmark
-from torchbench_native.text import counted, duration, listed
+from torchbench_native.text import counted, duration, listed, rounded
+
+Forms = Sequence[tuple[Benchmark, Conversion]]
+_TABLES = (
+    ("form", "call", "speed", "95% interval", "agreement", "size"),
+    ("form", "cold", "load", "memory", "build", "takes"),
+    ("form", "examples", "agreement", "its 95% interval", "worst"),
+)
+_SHOWS_AS_ONE = 0.99995
 
 
-def _winners(forms: Sequence[tuple[Benchmark, Conversion]]) -> list[Statement]:
-    found, best = [], {use: each for each, facts in forms for use in facts.best_for}
-    for each, facts in forms:
-        for use in facts.best_for:
-            details = []
-            if tied := [other.name for other, its in forms if use in its.tied_for]:
-                details.append(f"Within the noise, it is not clearly ahead of {listed(tied)}.")
-            if use == "cold start":
-                series = each.phase("after_import")
-                starts = counted(len(series.samples) if series else 0, "start")
-                what = f"{duration(facts.cold_ns or 0, 3)} to a first answer, over {starts}"
-            else:
-                what = f"{duration(median_of(each, 'forward') or 0, 3)} a call"
-                if each is not forms[0][0]:
-                    what += f", {1 / (facts.time_ratio or 1):.2f}x the speed of {forms[0][0].name}"
-                if facts.overtakes_after:
-                    calls = counted(int(float(f"{facts.overtakes_after:.2g}")), "call")
-                    details.append(f"It overtakes {best['cold start'].name} after about {calls}.")
-                elif "cold start" in facts.tied_for:
-                    details.append("It starts about as quickly, so it is the choice either way.")
-                elif best["cold start"] is not each and best["cold start"].name not in tied:
-                    details.append(f"It is not clear when it overtakes {best['cold start'].name}.")
-            found.append(Statement(f"Best for {use}", each.name, what, details))
-    return sorted(found, key=lambda each: each.subject)
+def _speeds(facts: Conversion) -> str | None:
+    if facts.time_ratio_interval is None:
+        return None
+    return "{1:.2f} to {0:.2f}".format(*(1 / end for end in facts.time_ratio_interval))
 
 
-def of_formats(forms: Sequence[tuple[Benchmark, Conversion]]) -> Overview:
-    rows = [
-        {
-            "form": each.name,
-            "call": median_of(each, "forward"),
-            "speed": facts.time_ratio and 1 / facts.time_ratio,
-            "cold": facts.cold_ns,
-            "load": None if each.error else median_of(each, "load"),
-            "memory": each.metrics.get("peak_bytes"),
-            "file": each.model.get("size_bytes"),
-            "build": facts.build_ns,
-            NOTE: each.error,
-        }
-        for each, facts in sorted(forms, key=lambda form: form[1].time_ratio or float("inf"))
-    ]
-    original, sound = forms[0][0], [facts for each, facts in forms if not each.error]
-    if not sound:  # it was interrupted
-        return Overview(str(original.settings.get("original")), [], rows)
-    gap = max(facts.max_rel or 0 for facts in sound)
+def _agreements(facts: Conversion) -> str | None:
+    return facts.agreement_interval and "{:.4f} to {:.4f}".format(*facts.agreement_interval)
+
+
+def _differs(facts: Conversion) -> bool:
+    return facts.lossy or (
+        facts.agreement is not None and not _SHOWS_AS_ONE <= facts.agreement <= 1
+    )
+
+
+def _takes(benchmark: Benchmark, facts: Conversion) -> str | None:
+    """Which shapes it was right on."""
+    tried = {"batch size": facts.other_batches, "length": facts.other_lengths}
+    if facts.other_batches is None and benchmark.settings.get("compile") and facts.examples:
+        return "any length" if facts.other_lengths else "recompiles"
+    if set(tried.values()) == {None}:
+        return None
+    if False not in tried.values():
+        return "any batch size" if facts.other_lengths is None else "any shape"
+    return next((f"any {name}" for name, right in tried.items() if right), "one shape")
+
+
+def _note(benchmark: Benchmark, facts: Conversion) -> str | None:
+    if facts.held_back == "agreement":
+        return f"Not recommended: its agreement is under {facts.min_agreement:g}."
+    if facts.held_back == "lengths":
+        return "Not recommended: it takes one size only, and the examples differ in theirs."
+    return benchmark.error
+
+
+def _row(benchmark: Benchmark, facts: Conversion, originals_ns: float | None) -> dict[str, Any]:
+    """A call is the original's over the speed. Its own median may come from other rounds."""
+    is_ranked, ratio = not benchmark.error, facts.time_ratio
+    is_detailed = is_ranked and _differs(facts)
+    file = benchmark.model.get("size_bytes")
+    return {
+        "form": benchmark.name,
+        "call": originals_ns and ratio and originals_ns * ratio,
+        "speed": ratio and 1 / ratio,
+        "cold": facts.cold_ns,
+        "load": median_of(benchmark, "load") if is_ranked else None,
+        "memory": benchmark.metrics.get("peak_bytes"),
+        "file": file,
+        "build": facts.build_ns,
+        "95% interval": _speeds(facts),
+        "agreement": facts.agreement,
+        "size": facts.size_bytes or file,
+        "takes": _takes(benchmark, facts),
+        "examples": facts.examples if is_detailed else None,
+        "its 95% interval": _agreements(facts) if is_detailed else None,
+        "worst": facts.worst_agreement if is_detailed else None,
+        NOTE: benchmark.error or _note(benchmark, facts),
+    }
+
+
+def _doubts(facts: Conversion) -> list[str]:
+    if not facts.lossy:
+        return []
+    if not facts.on_data:
+        return ["It loses precision, and was checked on random inputs alone. Add --data."]
+    least = facts.min_agreement or 0
+    if facts.agreement_interval is None or facts.agreement_interval[0] < least:
+        return [f"Its agreement is not shown to be above {least:g}. Check more, with --examples."]
+    return []
+
+
+def _cold_start(forms: Forms, best: Benchmark, facts: Conversion) -> list[str]:
+    quickest, its = next(each for each in forms if "cold start" in each[1].best_for)
+    if quickest is best or "cold start" in facts.tied_for:
+        return []
+    line = f"{quickest.name} gives a first answer sooner, in {duration(its.cold_ns or 0, 3)}"
+    if facts.overtakes_after:
+        line += f", and is ahead for about {counted(rounded(facts.overtakes_after), 'call')}"
+    return [f"{line}."]
+
+
+def _recommendation(forms: Forms, best: Benchmark, facts: Conversion) -> Statement:
+    original = forms[0][0]
+    figures = [f"{duration((median_of(original) or 0) * (facts.time_ratio or 1), 3)} a call"]
+    if best is not original:
+        speed = f"{1 / (facts.time_ratio or 1):.2f}x the speed of {original.name}"
+        figures.append(f"{speed}, 95%: {_speeds(facts)}" if _speeds(facts) else speed)
+    if facts.agreement is not None and _differs(facts):
+        agreement = f"agreement {facts.agreement:.4f}"
+        figures.append(
+            f"{agreement}, 95%: {_agreements(facts)}" if _agreements(facts) else agreement
+        )
+    details = _doubts(facts)
+    if tied := [other.name for other, its in forms if "steady state" in its.tied_for]:
+        details.append(f"Within the noise, it is not clearly ahead of {listed(tied)}.")
+    if others := [each.name for each, its in _by_speed(forms) if its.unbeaten]:
+        details.append(f"No form beats these on speed, agreement and size: {listed(others, 10)}.")
+    details += _cold_start(forms, best, facts)
+    return Statement("Ship", best.name, "; ".join(figures), details)
+
+
+def _how_to_run(best: Benchmark, facts: Conversion) -> list[Block]:
+    if facts.code:
+        return [Paragraph(f"These lines run {best.name} as it was timed:"), Code(facts.code)]
+    if facts.examples:  # else the result is from a release that printed none
+        return [Paragraph("To get its file, and the lines that load it, add --keep DIR.")]
+    return []
+
+
+def _by_speed(forms: Forms) -> Forms:
+    return sorted(forms, key=lambda form: form[1].time_ratio or float("inf"))
+
+
+def _remarks(forms: Forms) -> list[str]:
+    sound = [(each, facts) for each, facts in _by_speed(forms) if not each.error]
+    first, remarks = forms[0][1], []
+    if first.agreement_metric:
+        seen = (
+            " that calibration did not see" if any(f.calibration_examples for _, f in sound) else ""
+        )
+        examples = f"examples of --data{seen}" if first.on_data else "random inputs"
+        remarks.append(f"Agreement is {first.agreement_metric}, on {examples}.")
+    worst: dict[str, list[str]] = {}
+    for each, facts in sound:
+        if facts.on_data and _differs(facts) and (facts.worst_agreement or 0) < _SHOWS_AS_ONE:
+            worst.setdefault(str(facts.worst_example), []).append(each.name)
+    remarks += [f"The worst example for {listed(names)}: {name}" for name, names in worst.items()]
+    gap = max(facts.max_rel or 0 for _, facts in sound if not facts.lossy)
     agree = f"differ by at most {gap:.1g} of the largest value" if gap else "are identical"
-    remarks = [
-        f"On {counted(sound[0].inputs_checked, 'input')}, the outputs of those ranked {agree}.",
-        "Cold starts and memory are on top of import torch, which all forms share.",
+    which = "in full precision" if any(facts.lossy for _, facts in sound) else "ranked"
+    remarks += [
+        f"On {counted(first.inputs_checked, 'input')}, the outputs of those {which} {agree}.",
+        "Cold starts and memory leave out import torch.",
     ]
     if reused := [each.name for each, facts in forms if facts.reused]:
         remarks.append(f"Built by an earlier run: {listed(reused, 10)}.")
+    return remarks
+
+
+def of_formats(forms: Forms) -> Overview:
+    original = forms[0][0]
+    rows = [_row(each, facts, median_of(original)) for each, facts in _by_speed(forms)]
+    if all(each.error for each, _ in forms):  # it was interrupted
+        return Overview(str(original.settings.get("original")), [], rows, split=_TABLES)
     title = f"{original.settings.get('original')} on {original.settings.get('inputs')}"
-    return Overview(title, _winners(forms), rows, remarks)
+    overview = Overview(title, [], rows, _remarks(forms), split=_TABLES)
+    if best := next((each for each in forms if "steady state" in each[1].best_for), None):
+        overview.statements, overview.how_to = [_recommendation(forms, *best)], _how_to_run(*best)
+    else:
+        advice = "Even the original falls short. The metric must be higher for a closer match."
+        overview.statements = [
+            Statement("Ship", "none", "no form reaches --min-agreement", [advice])
+        ]
+    return overview

@@ -1,11 +1,11 @@
 """A table with the statements that lead it, in words that every view uses."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from torchbench_native.report.document import Statement, Table
+from torchbench_native.report.document import Block, Statement, Table
 from torchbench_native.text import duration, figure, scaled, size
 
 NOTE = "note"
@@ -14,11 +14,12 @@ _TIME: tuple[Callable[[Any], str], str] = (lambda ns: duration(ns, 3), "ns")
 _RATE = (lambda rate: f"{rate:,.0f}" if rate >= 1000 else figure(rate, 3), "")
 NUMBERS: dict[str, tuple[Callable[[Any], str], str]] = {
     **dict.fromkeys(("call", "cold", "load", "build", "median", "p90"), _TIME),
-    **dict.fromkeys(("memory", "file"), (size, "bytes")),
+    **dict.fromkeys(("memory", "file", "size"), (size, "bytes")),
     **dict.fromkeys(("items/s", "calls/s"), _RATE),
     **dict.fromkeys(("speed", "ratio"), (lambda ratio: f"{ratio:.2f}x", "")),
-    **dict.fromkeys(("batch", "seq len", "threads"), (str, "")),
+    **dict.fromkeys(("batch", "seq len", "threads", "examples"), (str, "")),
     "time ratio": (lambda ratio: f"{ratio:.3f}x", ""),
+    **dict.fromkeys(("agreement", "worst"), (lambda score: f"{score:.4f}", "")),
     "MACs": (scaled, ""),
     "+/-": (lambda share: f"{share:.1%}", "of 1"),
 }
@@ -33,22 +34,32 @@ class Overview(Struct):
     remarks: list[str] = []
     in_title: Collection[str] = ()  # columns that are the same in every row
     slower: Collection[int] = ()  # rows with that verdict
+    # The columns of each table, where one would be too wide. The first has every row, and notes.
+    split: Sequence[Sequence[str]] = ()
+    how_to: list[Block] = []  # act on the statements
 
-    def table(self, most: int | None = None) -> Table:
-        """Where there is no room for all, the rows that need attention come first."""
-
+    def _table(self, keys: Sequence[str], rows: Sequence[dict[str, Any]], notes: bool) -> Table:
         def cell(key: str, value: Any) -> str:
             if value is None:
                 return "-" if key in NUMBERS else ""
             return NUMBERS[key][0](value) if key in NUMBERS else str(value)
 
-        keys = (key for key in self.rows[0] if key not in (*self.in_title, NOTE))
         columns = [key for key in keys if any(row[key] is not None for row in self.rows)]
+        numbers = [index for index, key in enumerate(columns) if key in NUMBERS]
+        cells = [[cell(key, row[key]) for key in columns] for row in rows]
+        sentences = [row[NOTE] or "" for row in rows]
+        return Table(columns, cells, numbers, sentences if notes and any(sentences) else ())
+
+    def tables(self, most: int | None = None) -> list[Block]:
+        """Where there is no room for all, the rows that need attention come first."""
         rows = self.rows
         if most is not None and len(rows) > most:
             calm = [not row[NOTE] and index not in self.slower for index, row in enumerate(rows)]
             rows = [rows[index] for index in sorted(range(len(rows)), key=calm.__getitem__)[:most]]
-        notes = [row[NOTE] or "" for row in rows]
-        numbers = [index for index, key in enumerate(columns) if key in NUMBERS]
-        cells = [[cell(key, row[key]) for key in columns] for row in rows]
-        return Table(columns, cells, numbers, notes if any(notes) else ())
+        every = [key for key in rows[0] if key not in (*self.in_title, NOTE)]
+        first, *others = self.split or [every]
+        tables: list[Block] = [self._table(first, rows, notes=True)]
+        for keys in others:  # each is about its second column
+            if own := [row for row in rows if row[keys[1]] is not None]:
+                tables.append(self._table(keys, own, notes=False))
+        return tables

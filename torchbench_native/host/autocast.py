@@ -1,0 +1,25 @@
+"""--autocast, for a model that torch runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchbench_native.models.input_values import torch_dtype
+
+
+def dtype_for(asked: bool | str, device: torch.device) -> torch.dtype:
+    named = torch_dtype(asked) if isinstance(asked, str) else None
+    return named or torch.get_autocast_dtype(device.type)
+
+
+def with_autocast(
+    function: Callable[..., Any], dtype: torch.dtype, device: torch.device
+) -> Callable[..., Any]:
+    """Entered for each call, as a server does, so each call casts the weights again."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with torch.autocast(device.type, dtype):
+            return function(*args, **kwargs)
+
+    return call

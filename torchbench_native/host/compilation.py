@@ -1,0 +1,116 @@
+"""What torch.compile did during a model's calls: for how long, and at which lines it stumbled."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from traceback import FrameSummary
+
+import torch
+
+from torchbench_native.host.instance import Instance
+from torchbench_native.models import diagnosis, torch_private
+from torchbench_native.models.checkout_imports import is_installed
+from torchbench_native.protocol import Record, Usage
+from torchbench_native.results.contents import CodePlace, Metrics
+from torchbench_native.results.notices import Notice
+from torchbench_native.text import counted, storable
+
+_MOST_PLACES = 50
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+def _place(file: str, line: int | None, reason: str) -> CodePlace:
+    file = file.removeprefix(os.getcwd() + os.sep).rpartition("site-packages/")[2]
+    reason = re.sub(r"^\d+/\d+: ", "", reason.strip().partition("\n")[0]).partition("  # ")[0]
+    return {"file": storable(file), "line": line or 0, "reason": diagnosis.gist(reason, 160)}
+
+
+def _users_frame(stack: Sequence[FrameSummary]) -> FrameSummary:
+    """The innermost in the user's own code, or else in a library other than torch."""
+    outside_torch = [each for each in stack if not each.filename.startswith(_TORCH)]
+    return (
+        [each for each in outside_torch if not is_installed(each.filename)]
+        or outside_torch
+        or stack
+    )[-1]
+
+
+class CompileWatch:
+    """It is told of each block of calls. Other models may compile in the same process meanwhile."""
+
+    def __init__(self) -> None:
+        self._graphs = self._later_graphs = self._blocks = self._cache_hits = 0
+        self._compiling_ns, self._compiling_calls = 0.0, 0
+        self._steady_ns: float | None = None
+        self._breaks: list[CodePlace] = []
+        self._recompiles: list[CodePlace] = []
+
+    def before_block(self) -> None:
+        self._graphs_before = torch_private.compiled_graphs()
+        self._hits_before = torch_private.compile_cache_hits()
+        self._breaks_before = len(torch_private.graph_breaks())
+        self._guards_before = torch_private.failed_guards()
+
+    @property
+    def compiled_in_block(self) -> int:
+        return torch_private.compiled_graphs() - self._graphs_before
+
+    def _new_breaks(self) -> Iterator[CodePlace]:
+        for each in torch_private.graph_breaks()[self._breaks_before :]:
+            if each.user_stack:
+                frame = _users_frame(each.user_stack)
+                yield _place(frame.filename, frame.lineno, each.reason)
+
+    def _new_recompiles(self) -> Iterator[CodePlace]:
+        for code, reasons in torch_private.failed_guards().items():
+            for reason in reasons[len(self._guards_before.get(code, ())) :][:1]:
+                yield _place(code.co_filename, code.co_firstlineno, reason)
+
+    def after_block(self, elapsed_ns: float, calls: int) -> None:
+        if graphs := self.compiled_in_block:
+            self._graphs += graphs
+            self._cache_hits += torch_private.compile_cache_hits() - self._hits_before
+            self._compiling_ns += elapsed_ns
+            self._compiling_calls += calls
+            self._breaks += self._new_breaks()
+            if self._blocks:  # before that, a failed guard may be that of another copy of the model
+                self._later_graphs += graphs
+                self._recompiles += self._new_recompiles()
+        elif calls:
+            self._steady_ns = elapsed_ns / calls
+        self._blocks += 1
+
+    def metrics(self) -> Metrics:
+        if not self._graphs:
+            return {}
+        breaks = {(each["file"], each["line"]): each for each in reversed(self._breaks)}
+        own_work = self._compiling_calls * (self._steady_ns or 0)
+        return {
+            "compile_ns": max(0, self._compiling_ns - own_work),
+            "compile_cached": self._cache_hits > 0,
+            "compiled_graphs": self._graphs,
+            "graph_breaks": [breaks[key] for key in sorted(breaks)][:_MOST_PLACES],
+            "recompiles": self._recompiles[:_MOST_PLACES],
+        }
+
+    def notices(self, name: str) -> list[Notice]:
+        if not self._later_graphs:
+            return []
+        again = counted(self._later_graphs, "time")
+        message = f"{name} was compiled {again} more after its first call."
+        advice = "Each new shape may cost that in service too; try torch.compile(dynamic=True)."
+        return [Notice("recompiled", message, advice)]
+
+
+@dataclass
+class InStance(Instance):
+    """Calls of a compiled model, which with `eager` run its own Python code."""
+
+    calls: Instance
+    eager: bool
+
+    def record(self, request: Record) -> Usage:
+        with torch_private.running_eagerly() if self.eager else contextlib.nullcontext():
+            return self.calls.record(request)

@@ -1,0 +1,46 @@
+"""Keeps a model's buffers and parameters as they were when it was opened."""
+
+import contextlib
+
+import torch
+
+from torchbench_native.models import state
+from torchbench_native.models.runnable import Runnable
+
+
+def _is_parameter(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) or tensor.requires_grad
+
+
+class ModelState:
+    """Few models write to their parameters, so those are copied only to protect the caller's."""
+
+    def __init__(self, model: Runnable, copies_buffers: bool, copies_parameters: bool) -> None:
+        buffers = [each for each in model.tensors if not _is_parameter(each)]
+        parameters = [each for each in model.tensors if _is_parameter(each)]
+        self._buffers = state.TensorWatch.copying(buffers if copies_buffers else [])
+        self._parameters = state.TensorWatch.copying(parameters if copies_parameters else [])
+        self._bindings = state.TensorBindings(model.module)
+
+    def protect(self, weight: torch.Tensor) -> None:
+        """One that is about to be written to."""
+        if _is_parameter(weight):
+            self._parameters.add(weight)
+
+    def changed(self, thorough: bool) -> bool:
+        return self._buffers.changed(thorough) | self._bindings.changed()
+
+    def restore(self, look_again: bool = False) -> None:
+        """Between calls: what has been seen to change."""
+        self._bindings.restore()
+        if look_again:
+            self._buffers.changed(thorough=True)
+        self._buffers.restore()
+
+    def restore_all_on(self, undo: contextlib.ExitStack) -> None:
+        @undo.callback
+        def restore_all() -> None:
+            self._bindings.restore_all()
+            for watch in (self._buffers, self._parameters):
+                watch.changed(thorough=True)
+                watch.restore()

@@ -1,0 +1,200 @@
+"""The examples that `formats` checks forms on: saved with the original's answers, then scored."""
+
+import hashlib
+import inspect
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast, get_args
+
+import torch
+
+from torchbench_native import protocol
+from torchbench_native.errors import UsageError
+from torchbench_native.host import data_feed
+from torchbench_native.host.analysis.agreement import Figure, Kind, figure_for
+from torchbench_native.host.observers.tensor_names import input_names, output_names
+from torchbench_native.host.workloads.forward import Forward
+from torchbench_native.models import diagnosis, outputs, trees
+from torchbench_native.models.input_values import Arguments
+from torchbench_native.options import SourceOptions
+from torchbench_native.sources.factory import Factory
+
+_FEWEST = 32
+_MOST_BYTES = 1 << 30
+Tensors = list[torch.Tensor]
+
+
+@dataclass
+class Batch:
+    """The tensors of one call, and for each of its examples what the original answered."""
+
+    places: Sequence[int]
+    inputs: Tensors
+    expected: list[Tensors] = field(default_factory=list)
+
+
+@dataclass
+class ExampleFile:
+    """It has a `figure`, or else the user's `metric`, which is shown the original's structures."""
+
+    batches: list[Batch] = field(default_factory=list)
+    figure: Figure | None = None
+    metric: str | None = None
+    mask: int | None = None  # among the inputs
+    input_structure: Any = None
+    output_structure: Any = None
+
+    def essence(self, results: Tensors, batch: Batch, row: int) -> Tensors:
+        results, inputs = (_row(each, row, len(batch.places)) for each in (results, batch.inputs))
+        if self.figure is None:
+            return [each.cpu().clone() for each in results]
+        return self.figure.essence(results, None if self.mask is None else inputs[self.mask])
+
+
+def _row(tensors: Tensors, row: int, rows: int) -> Tensors:
+    return [each[row : row + 1] if each.shape[:1] == (rows,) else each for each in tensors]
+
+
+def shapes_of(tensors: Tensors) -> list[torch.Size]:
+    return [each.shape for each in tensors]
+
+
+def like_the_given(calls: Forward, tensors: Tensors) -> Arguments:
+    """Cast, placed and laid out as this form's own inputs are, and in their structure."""
+
+    def like(given: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+        tensor = tensor.to(given.device, given.dtype)
+        if given.dim() == 4 and given.stride(1) == 1 < given.size(1):
+            return tensor.contiguous(memory_format=torch.channels_last)
+        return tensor
+
+    given = calls.feed.turns[0]
+    return trees.with_tensors(given, map(like, trees.distinct_tensors(given), tensors))
+
+
+def _batches(calls: Forward, request: protocol.StoreExamples) -> Iterator[Batch]:
+    spec, given = calls.spec, calls.feed.turns[0]
+    if spec.work.data is None:
+        for index, turn in enumerate(calls.feed.turns):
+            yield Batch([index], trees.distinct_tensors(turn))
+        return
+    if request.at_one_shape and spec.examples().kind == "text":
+        spec = spec.changed(seq_len=given.kwargs["input_ids"].size(1))
+    make, size = data_feed.batch_maker(spec, calls.model), spec.work.batch_size or 1
+    places = request.places
+    for start in range(0, len(places), size):
+        own = [places[(start + row) % len(places)] for row in range(size)]
+        tensors = trees.distinct_tensors(like_the_given(calls, trees.distinct_tensors(make(own))))
+        if not request.at_one_shape or shapes_of(tensors) == shapes_of(
+            trees.distinct_tensors(given)
+        ):
+            yield Batch(own, tensors)
+
+
+def _structure(value: Any) -> Any:
+    """Without what its leaves hold. A cache, which no other form returns, becomes None."""
+
+    def emptied(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor) or trees.is_array(leaf):
+            return torch.empty(0)
+        return None if trees.is_plain_object(leaf) else leaf
+
+    found = trees.map_leaves(emptied, value)
+    return found if trees.tensors(found) else None
+
+
+def _start_file(calls: Forward, metric: str | None) -> ExampleFile:
+    given = calls.feed.turns[0]
+    output, names = calls.call_once(given), input_names(calls.model, given)
+    file = ExampleFile(mask=names.index("attention_mask") if "attention_mask" in names else None)
+    if metric is None or metric in get_args(Kind):
+        results, asked = outputs.results_in(output), cast(Kind | None, metric)
+        file.figure = figure_for(
+            results, output_names(calls.model, output), calls.model.module, asked
+        )
+    else:
+        file.metric, file.output_structure = metric, _structure(output)
+        file.input_structure = dict.fromkeys(names)
+    return file
+
+
+def store(calls: Forward, request: protocol.StoreExamples) -> protocol.StoredExamples:
+    file = _start_file(calls, request.metric) if request.with_answers else ExampleFile()
+    digest, places, held = hashlib.sha256(), set[int](), 0
+    deadline = time.monotonic() + request.seconds
+    for batch in _batches(calls, request):
+        if request.with_answers:
+            results = outputs.results_in(calls.call_once(like_the_given(calls, batch.inputs)))
+            batch.expected = [file.essence(results, batch, row) for row in range(len(batch.places))]
+        else:
+            for each in batch.inputs:
+                digest.update(outputs.portable(each.cpu())[2])
+        file.batches.append(batch)
+        places.update(batch.places)
+        held += sum(
+            each.nbytes
+            for each in trees.tensors([batch.inputs, batch.expected])
+            if trees.is_dense(each)
+        )
+        if held > _MOST_BYTES or (len(places) >= _FEWEST and time.monotonic() > deadline):
+            break
+    torch.save(file, request.path)
+    metric = file.figure.in_words if file.figure else f"what {file.metric} gives"
+    is_share = file.figure is not None and file.figure.kind == "top1"
+    return protocol.StoredExamples(len(places), digest.hexdigest(), metric, is_share)
+
+
+def read(path: str) -> ExampleFile:
+    file: ExampleFile = torch.load(path, weights_only=False, mmap=True)
+    return file
+
+
+def _users_metric(file: ExampleFile) -> Callable[[Tensors, Tensors, Tensors], float]:
+    named = Factory.recognise(file.metric, SourceOptions())
+    assert named is not None
+    function = named.target()
+    wants_inputs = "inputs" in inspect.signature(function).parameters
+
+    def score(expected: Tensors, found: Tensors, inputs: Tensors) -> float:
+        found = [theirs.to(ours.dtype) for ours, theirs in zip(expected, found, strict=True)]
+        structure = file.output_structure
+        pair = [
+            each if structure is None else trees.with_tensors(structure, each)
+            for each in (expected, found)
+        ]
+        more = (
+            {"inputs": dict(zip(file.input_structure, inputs, strict=True))} if wants_inputs else {}
+        )
+        try:
+            value = float(function(*pair, **more))
+        except Exception as error:
+            cause = (
+                f"The metric {named.name} raised {type(error).__name__}: {diagnosis.gist(error)}."
+            )
+            advice = "It must take the original's output and a form's, and return one number."
+            raise UsageError(cause, advice) from error
+        if not math.isfinite(value):
+            raise UsageError(f"The metric {named.name} gave {value}.", "It must give a number.")
+        return value
+
+    return score
+
+
+def score(calls: Forward, request: protocol.Score) -> dict[int, float]:
+    file, scores = read(request.path), dict[int, float]()
+    metric = _users_metric(file) if file.metric else None
+    for batch in file.batches:
+        results = outputs.results_in(calls.call_once(like_the_given(calls, batch.inputs)))
+        for row, (place, expected) in enumerate(zip(batch.places, batch.expected, strict=True)):
+            found = file.essence(results, batch, row)
+            if file.figure and shapes_of(expected) != shapes_of(found):
+                scores[place] = 0.0  # a detector found other boxes, say
+            elif file.figure:
+                scores[place] = file.figure.score(expected, found)
+            elif metric:
+                scores[place] = metric(expected, found, _row(batch.inputs, row, len(batch.places)))
+        if len(scores) >= request.count:
+            break
+    return scores

@@ -1,0 +1,65 @@
+"""Time all the forms briefly, and then only those that may still be the fastest."""
+
+from collections.abc import Collection
+
+from torchbench_native.options import COMPARE_SECONDS, StoppingOptions
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.sampling.history import History
+from torchbench_native.sampling.pairings import rounds_of
+from torchbench_native.sampling.rules.interface import StoppingRule
+from torchbench_native.stats.intervals import ALPHA
+from torchbench_native.stats.paired import FEWEST_REPLICATES, typical_ratio
+from torchbench_native.stats.ratios import Ratio
+
+_REPLICATES_IN_A_BUDGET = 12
+_FEWEST_ROUNDS, _FEWEST_ROUNDS_IN_A_HURRY = 4, 2
+
+
+def ratio_between(history: History, model: int, other: int) -> Ratio:
+    """One's time over the other's, from the rounds in which both ran."""
+    return typical_ratio(rounds_of(history.complete, other, model)).ratio(ALPHA)
+
+
+class Elimination(StoppingRule):
+    """The first model is never dropped, since every speed is measured against it."""
+
+    def __init__(self, options: StoppingOptions, may_win: Collection[int]) -> None:
+        self._options, self._budget = options, options.max_time or COMPARE_SECONDS
+        self._contenders = set(may_win)
+        self._end = options.max_time  # by default, a whole budget after the first look
+
+    def take_turn(self, sampler: Sampler, history: History) -> list[float]:
+        model = history.current.samplers.index(sampler)
+        is_screening = len(history.replicates) <= FEWEST_REPLICATES
+        is_timed = is_screening or model == 0 or model in self._contenders
+        return super().take_turn(sampler, history) if is_timed else []
+
+    def wants_round(self, history: History) -> bool:
+        replicate, options = history.current, self._options
+        fewest = _FEWEST_ROUNDS_IN_A_HURRY if options.max_time else _FEWEST_ROUNDS
+        if replicate.rounds < fewest or replicate.rounds % 2:
+            return True
+        length = self._budget / (options.processes or _REPLICATES_IN_A_BUDGET)
+        return history.elapsed() - replicate.warm < length
+
+    def _drop_losers(self, history: History) -> None:
+        leader = min(self._contenders, key=lambda m: ratio_between(history, m, 0).log, default=0)
+        self._contenders = {
+            model
+            for model in self._contenders
+            if not ratio_between(history, model, leader).exceeds(self._options.margin)
+        }
+
+    def wants_replicate(self, history: History) -> bool:
+        done, options = len(history.replicates), self._options
+        if done >= FEWEST_REPLICATES:
+            self._drop_losers(history)
+        if options.processes or done < FEWEST_REPLICATES:
+            return done < (options.processes or FEWEST_REPLICATES)
+        self._end = self._end or history.elapsed() + self._budget
+        radii = [ratio_between(history, model, 0).radius for model in self._contenders]
+        is_settled = len(radii) <= 1 and max(radii, default=0) <= options.precision
+        return not is_settled and history.elapsed() < self._end
+
+    def progress(self, history: History) -> float:
+        return history.elapsed() / (self._end or history.elapsed() + self._budget)

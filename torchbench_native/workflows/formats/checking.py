@@ -1,0 +1,173 @@
+"""Checks a form against the original: on like inputs, on other shapes, and on the examples."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from statistics import fmean
+
+from torchbench_native import protocol
+from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.options import FormatsOptions
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.results.cases import Conversion
+from torchbench_native.results.contents import TOLERANCE
+from torchbench_native.results.model import Run, Series
+from torchbench_native.spec import LOAD
+from torchbench_native.stats.intervals import Interval, mean_radius
+from torchbench_native.stats.proportions import wilson
+from torchbench_native.text import storable
+from torchbench_native.workflows.compare import agreement
+from torchbench_native.workflows.formats.candidate import Candidate
+from torchbench_native.workflows.formats.forms import EXTRAS, is_lossy
+from torchbench_native.workflows.formats.original import ExampleFile, Original, Processes
+
+_LOADS, _LOADS_NS = 4, 0.1e9
+_ENOUGH_IN_FULL_PRECISION = 32  # examples, for a form that has matched within the tolerance
+_ERROR_MAY_GROW = 3  # times, on another shape, in a lower precision
+
+
+def _interval(scores: list[float], is_share: bool, most: float | None) -> Interval | None:
+    if is_share:
+        return wilson(fmean(scores), len(scores))
+    if (radius := mean_radius(scores)) == float("inf"):
+        return None
+    low, high = fmean(scores) - radius, fmean(scores) + radius
+    return low, high if most is None else min(high, most)
+
+
+class Checker:
+    """It fills a candidate's facts in, or gives it an error."""
+
+    def __init__(
+        self,
+        original: Original,
+        options: FormatsOptions,
+        processes: Processes,
+        tell: Callable[[str], None],
+    ) -> None:
+        self._original, self._options = original, options
+        self._processes, self._tell = processes, tell
+
+    def _tolerance(self, candidate: Candidate) -> float | None:
+        """None where its agreement decides."""
+        if self._options.tolerance or not candidate.facts.lossy:
+            return self._options.tolerance or TOLERANCE
+        stated = (EXTRAS[extra].tolerance for extra in candidate.family)
+        return None if self._original.has_data else next(filter(None, stated), None)
+
+    def _check_outputs(self, candidate: Candidate, answers: protocol.Answers) -> None:
+        facts, expected = candidate.facts, self._original.answers
+        allowed = self._tolerance(candidate)
+        for number, pair in enumerate(zip(expected, answers.outputs, strict=True), start=1):
+            found = agreement.difference(*pair, same_inputs=True) or {}
+            which = f"On input {number} of {len(expected)}, its outputs"
+            if "incomparable" in found:
+                raise UsageError(f"{which} do not match the original's: {found['incomparable']}.")
+            facts.max_rel = max(facts.max_rel or 0, found["max_rel"])
+            if allowed is not None and facts.max_rel > allowed:
+                gap = f"{100 * facts.max_rel:.3g}% of the largest value"
+                raise UsageError(f"{which} differ by {gap}; {100 * allowed:g}% is allowed.")
+        facts.inputs_checked = len(expected)
+
+    def _is_right_on(
+        self, model: Sampler, candidate: Candidate, kind: protocol.OtherShape
+    ) -> bool | None:
+        """None if the original takes no such shape. A crash is raised."""
+        original, allowed = self._original, self._tolerance(candidate) or 0
+        if candidate.facts.lossy:
+            allowed = max(allowed, TOLERANCE, _ERROR_MAY_GROW * (candidate.facts.max_rel or 0))
+        indices = [i for i, each in enumerate(original.examined.other_shapes) if each == kind]
+        for index in indices:
+            try:
+                answer = model.ask(protocol.GetAnswerOnShape(original.other_shapes, index))
+            except BenchmarkError as error:
+                if error.signal is not None:
+                    raise
+                return False
+            found = agreement.difference(original.on_other_shapes[index], answer, True) or {}
+            if "incomparable" in found or found.get("max_rel", 0) > allowed:
+                return False
+        return True if indices else None
+
+    def _try_shapes(self, model: Sampler, candidate: Candidate, batches: bool = True) -> None:
+        """A crash leaves False."""
+        facts = candidate.facts
+        if facts.other_lengths is None:
+            facts.other_lengths = False
+            facts.other_lengths = self._is_right_on(model, candidate, "length")
+        if batches and facts.other_batches is None:
+            facts.other_batches = False
+            facts.other_batches = self._is_right_on(model, candidate, "batch")
+
+    def check_shapes(self, candidate: Candidate) -> None:
+        """Those that `check` left out."""
+        assert candidate.spec is not None
+        with (
+            contextlib.suppress(BenchmarkError),
+            self._processes.opened(candidate.spec, "It") as model,
+        ):
+            self._try_shapes(model, candidate)
+
+    def _note_scores(self, facts: Conversion, scores: Mapping[int, float], is_share: bool) -> None:
+        is_own = ":" in (self._options.metric or "")
+        worst = min(scores, key=scores.__getitem__)
+        facts.agreement, facts.examples = fmean(scores.values()), len(scores)
+        facts.agreement_interval = _interval([*scores.values()], is_share, None if is_own else 1)
+        facts.worst_example = storable(self._original.example_named(worst))
+        facts.worst_agreement = scores[worst]
+
+    def _needs_one_shape(self, facts: Conversion) -> bool:
+        """Then the examples are padded or cut to fit it."""
+        return self._original.examined.data_varies and facts.other_lengths is False
+
+    def _score(self, candidate: Candidate, model: Sampler, examples: ExampleFile) -> None:
+        facts, original, options = candidate.facts, self._original, self._options
+        takes_all = facts.lossy or options.metric or options.examples or options.tolerance
+        count = examples.stored.count if takes_all else _ENOUGH_IN_FULL_PRECISION
+        if scores := model.ask(protocol.Score(examples.path, count)):
+            self._note_scores(facts, scores, examples.stored.is_share)
+        facts.agreement_metric, facts.on_data = storable(examples.stored.metric), original.has_data
+        facts.min_agreement = options.min_agreement
+        if facts.agreement is not None and facts.agreement < options.min_agreement:
+            facts.held_back = "agreement"
+        elif self._needs_one_shape(facts):
+            facts.held_back = "lengths"
+
+    def _check_in(self, model: Sampler, candidate: Candidate) -> None:
+        spec, facts = candidate.spec, candidate.facts
+        assert spec is not None
+        compiles, answers = spec.runtime_options.compile, model.ask(protocol.GetAnswers())
+        facts.build_ns = answers.first_call_ns if compiles else facts.build_ns
+        self._check_outputs(candidate, answers)
+        is_its_file = candidate.form.suffix and not spec.runtime_options.dtype
+        file = spec.source.file
+        facts.size_bytes = file.size if file and is_its_file else answers.weight_bytes
+        if not candidate.series:
+            with contextlib.suppress(UsageError):  # a module that its import builds has no load
+                loads = model.open_beside(protocol.Open(spec.changed(workload=LOAD)))
+                first, later = loads.take(1), loads.take(_LOADS, budget_ns=_LOADS_NS)
+                candidate.series.append(Series("load", "ns", [Run(0, first, later)]))
+        # torch.compile would compile again for each, so that waits until it is recommended.
+        if not compiles or self._original.examined.data_varies:
+            self._try_shapes(model, candidate, batches=not compiles)
+
+    def check(self, candidate: Candidate) -> None:
+        spec, facts = candidate.spec, candidate.facts
+        assert spec is not None
+        facts.lossy, examples = is_lossy(candidate.family), self._original.to_check_on(False)
+        verb = "Compiling" if spec.runtime_options.compile else "Checking"
+        self._tell(f"{verb} {candidate.name}")
+        while True:
+            known = facts.other_lengths, facts.other_batches
+            try:
+                with self._processes.opened(spec, "It") as model:
+                    self._check_in(model, candidate)
+                    if not self._needs_one_shape(facts):
+                        return self._score(candidate, model, examples)
+                break
+            except BenchmarkError as error:
+                # A crash on another shape only marks it, and the check starts again without that.
+                if error.signal is None or known == (facts.other_lengths, facts.other_batches):
+                    raise
+        examples = self._original.to_check_on(at_one_shape=True)
+        with self._processes.opened(spec, "It") as model:
+            return self._score(candidate, model, examples)

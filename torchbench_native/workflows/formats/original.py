@@ -1,0 +1,127 @@
+"""The model that `formats` was given: its inputs, its answers, and its examples."""
+
+import contextlib
+import functools
+import os
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torchbench_native import protocol
+from torchbench_native.options import FormatsOptions
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.processes.worker import Child
+from torchbench_native.spec import ModelSpec, ObserverSpec
+from torchbench_native.syntax.inputs import Inputs
+from torchbench_native.workflows.formats.forms import Family, all_packages
+
+_CONVERTER = ObserverSpec("torchbench_native.host.observers.conversion:Converter")
+_MOST_TO_CALIBRATE, _MOST_TO_CHECK = 64, 256
+_SECONDS_TO_CHECK = 8  # of the original's calls
+_LONGEST_QUOTE = 60
+
+
+@dataclass
+class Processes:
+    """Forks a process for each step, from a worker that has the imports of `preloaded`."""
+
+    pool: WorkerPool
+    preloaded: ModelSpec
+    timeout: float | None
+
+    @contextlib.contextmanager
+    def child(self) -> Iterator[Child]:
+        with self.pool.fork_server([self.preloaded], self.timeout) as self._server:
+            child = self._server.ready().spawn()
+            child.start()
+            yield child
+
+    @contextlib.contextmanager
+    def opened(self, spec: ModelSpec, subject: str) -> Iterator[Sampler]:
+        with self.child() as child:
+            model = child.open(spec.changed(observer=_CONVERTER), subject)
+            self._server.learn(model.opened)
+            yield model
+
+
+@dataclass(frozen=True)
+class ExampleFile:
+    """Examples that a host has saved."""
+
+    path: str
+    stored: protocol.StoredExamples
+
+
+class Original:
+    """Making it examines the model, and saves its inputs for all the forms."""
+
+    def __init__(
+        self, given: ModelSpec, options: FormatsOptions, processes: Processes, scratch: str
+    ) -> None:
+        self._given, self._options, self._processes = given, options, processes
+        self._scratch, self.other_shapes = scratch, os.path.join(scratch, "other-shapes")
+        self.form, self.has_data = str(given.source.format.form), given.work.data is not None
+        with processes.opened(given, given.name) as model:
+            self.conditions = model.opened.environment
+            self.device = str(model.opened.settings["device"])
+            self.examined = model.ask(protocol.Examine(all_packages(), self.other_shapes))
+            self.answers = model.ask(protocol.GetAnswers()).outputs
+            shapes = range(len(self.examined.other_shapes))
+            self.on_other_shapes = [
+                model.ask(protocol.GetAnswerOnShape(self.other_shapes, each)) for each in shapes
+            ]
+            self.store_inputs(model, ())
+        in_the_inputs = dict.fromkeys(("batch_size", "seq_len", "data"))
+        self.spec = given.changed(inputs=self.inputs((), flat=False), **in_the_inputs)
+        self._files: dict[tuple[bool, bool], ExampleFile] = {}
+
+    def inputs(self, family: Family, flat: bool) -> Inputs:
+        name = "-".join(["inputs", *family, "flat" if flat else "whole"])
+        return Inputs(given=True, stored=os.path.join(self._scratch, name))
+
+    def store_inputs(self, model: Sampler, family: Family) -> None:
+        whole, flat = (str(self.inputs(family, flat).stored) for flat in (False, True))
+        model.ask(protocol.StoreInputs(whole, flat))
+
+    @functools.cached_property
+    def _places(self) -> tuple[Sequence[int], Sequence[int]]:
+        """To calibrate on, and to check on. A line that is there twice must not be in both."""
+        if not self.has_data:
+            return [], []
+        data = self._given.examples()
+        places = [*range(len(data.items))]
+        if data.kind == "text":
+            places = [*{text: place for place, text in enumerate(data.items)}.values()]
+        random.Random(0).shuffle(places)
+        count = min(_MOST_TO_CALIBRATE, len(places) // 2) if "int8" in self._options.also else 0
+        return places[:count], places[count:][: self._options.examples or _MOST_TO_CHECK]
+
+    def _file(self, to_check: bool, at_one_shape: bool) -> ExampleFile:
+        if (key := (to_check, at_one_shape)) not in self._files:
+            path = os.path.join(self._scratch, f"examples-{len(self._files)}")
+            request = protocol.StoreExamples(path, self._places[to_check], at_one_shape, to_check)
+            request.metric = self._options.metric
+            if to_check and self._options.examples is None:
+                request.seconds = _SECONDS_TO_CHECK
+            spec = self._given if self.has_data else self.spec
+            with self._processes.opened(spec, spec.name) as model:
+                self._files[key] = ExampleFile(path, model.ask(request))
+        return self._files[key]
+
+    def to_check_on(self, at_one_shape: bool) -> ExampleFile:
+        return self._file(True, at_one_shape)
+
+    def to_calibrate_on(self, at_one_shape: bool) -> ExampleFile | None:
+        return self._file(False, at_one_shape) if self._places[0] else None
+
+    def example_named(self, place: int) -> str:
+        if not self.has_data:
+            return f"input {place + 1}"
+        data = self._given.examples()
+        if data.kind == "arrays":
+            return f"row {place} of {data.name}"
+        if data.kind == "images":
+            return os.path.relpath(data.items[place], os.path.dirname(data.path))
+        text = data.items[place]
+        return f'"{text[:_LONGEST_QUOTE]}{"..." if text[_LONGEST_QUOTE:] else ""}"'
