@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import subprocess
+import sys
 import time
 import zipfile
 
@@ -185,7 +186,37 @@ def _executorch(path):
         file.write(to_edge(torch.export.export(net(), (example(),))).to_executorch().buffer)
 
 
+def onnx_file(path, **saving):
+    """x @ WEIGHTS, then a ReLU, on any number of rows."""
+    import onnx
+    from onnx import helper
+
+    sides = {"x": ["rows", 8], "y": ["rows", 64]}
+    x, y = (helper.make_tensor_value_info(k, onnx.TensorProto.FLOAT, v) for k, v in sides.items())
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["h"]), helper.make_node("Relu", ["h"], ["y"])]
+    weights = [onnx.numpy_helper.from_array(WEIGHTS.numpy(), "w")]
+    graph, versions = (
+        helper.make_graph(nodes, "net", [x], [y], weights),
+        [helper.make_opsetid("", 17)],
+    )
+    onnx.save(helper.make_model(graph, opset_imports=versions, ir_version=9), path, **saving)
+
+
+def _openvino(path):
+    onnx_file(f"{path}.onnx")
+    code = "import sys; sys.modules['openvino_telemetry'] = None; import openvino as ov\n"
+    code += "ov.save_model(ov.Core().read_model(sys.argv[1] + '.onnx'), sys.argv[1], False)"
+    subprocess.run([sys.executable, "-c", code, path], check=True)
+
+
+def like_the_onnx_file():
+    return lambda x: (x @ WEIGHTS).relu()
+
+
+WEIGHTS = torch.randn(8, 64, generator=torch.Generator().manual_seed(2))
 MAKERS = {
+    "net.onnx": onnx_file,
+    "net.xml": _openvino,
     "traced.pt": lambda path: traced().save(path),
     "scripted.pt": lambda path: script(net()).save(path),
     "lite.ptl": lambda path: traced()._save_for_lite_interpreter(path),

@@ -13,6 +13,7 @@ from torchbench_native.options import (
     INSTANCE_MARGIN,
     MIN_AGREEMENT,
     MODEL_GROUPS,
+    CapacityOptions,
     ExecutorOptions,
     FormatsOptions,
     RevisionOptions,
@@ -364,6 +365,33 @@ def compare_formats(
     )
     spec = _spec("formats", model, inputs, settings)
     return choosing.compare_formats(spec, options, asked, counts or [None])
+
+
+def capacity(
+    model: Model,
+    inputs: object = None,
+    *,
+    rate: float | Sequence[float] = (),
+    within: str | None = None,
+    replicas: int | Sequence[int] = (),
+    max_batch: int | Sequence[int] = (),
+    max_wait: str | None = None,
+    iterations: int | None = None,
+    warmup: int | None = None,
+    max_time: float | None = None,
+    timeout: float | None = StoppingOptions.timeout,
+    **settings: Unpack[Settings],
+) -> Result:
+    """Times requests that arrive at random, in new processes: see `Benchmark.capacity`.
+
+    With `within`, such as "p99=50ms", `metrics["max_rate"]` is the highest rate shown to hold it.
+    """
+    from torchbench_native.workflows import capacity as workflow
+
+    lists: list[Any] = [() if each is None else each for each in (rate, replicas, max_batch)]
+    asked = CapacityOptions(lists[0], within, lists[1], lists[2], max_wait)
+    options = StoppingOptions(iterations, warmup, max_time=max_time, timeout=timeout)
+    return workflow.capacity(_spec("capacity", model, inputs, settings), options, asked)
 
 
 def run_suite(

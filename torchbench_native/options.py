@@ -195,18 +195,20 @@ class StoppingOptions(Options):
     """How much to measure, and what counts as an answer."""
 
     iterations: int | None = option(None, "exactly this many timed calls of each thing measured",
-        f"load {_TIMING}", flag="iter", metavar="N", read=quantities.integer,
+        f"load {_TIMING} capacity", flag="iter", metavar="N", read=quantities.integer,
         check=checks.runs("main"),
-        differs={"load": {"default": DEFAULT_LOADS, "help": "loads (default: {default})"}})
+        differs={"load": {"default": DEFAULT_LOADS, "help": "loads (default: {default})"},
+            "capacity": {"help": "exactly this many requests at each --rate"}})
     warmup: int | None = option(None,
         "exactly this many warm-up calls in each process (default: until steady)",
-        _TIMING, metavar="N", read=quantities.integer, check=checks.runs("warm up"))
+        f"{_TIMING} capacity", metavar="N", read=quantities.integer, check=checks.runs("warm up"))
     processes: int | None = option(None, "exactly this many processes",
         "run compare bisect formats", unused_by=["profile"], **_count(1, MOST_PROCESSES))
     max_time: float | None = option(None,
         "stop timing after this long (default: {budget}, more for a slow model)",
-        _TIMING, **_SECONDS, differs={"compare": {"help":
+        f"{_TIMING} capacity", **_SECONDS, differs={"compare": {"help":
             "stop timing after this long (default: {budget}, or 60 if a verdict is within reach)"},
+            "capacity": {"help": "for each --rate, or for the whole search of each set-up"},
             "bisect": {"help": "for each comparison (default: {budget}, or 60 if it is unclear)"}})
     precision: float = option(0.01,
         "stop once the interval is this narrow (default: {default:.0%})",
@@ -291,12 +293,41 @@ class FormatsOptions(Options):
         metavar="FILE.py:NAME", check=checks.text)
     examples: int | None = option(None, "examples of --data to check on (default: 32 to 256)",
         "formats", **_count(1, 10_000))
+
+
+def _several(most: int) -> dict[str, Any]:
+    check = checks.one_or_several(checks.whole(1, most))
+    return {"metavar": "N[,N...]", "read": quantities.integers, "check": check}
+
+
+@dataclass(frozen=True)
+class CapacityOptions(Options):
+    """How requests arrive, what they are held to, and how they are served."""
+
+    rate: Sequence[float] = option((), "requests a second, which arrive at random", "capacity",
+        metavar="R[,R...]", read=quantities.rates,
+        check=checks.one_or_several(lambda name, rate: checks.share(name, rate, 10_000_000)))
+    within: str | None = option(None, "find the highest rate that holds this bound, as in p99=50ms",
+        "capacity", metavar="pNN=TIME", check=checks.written(quantities.bound))
+    replicas: Sequence[int] = option((), "copies that share the cores; several are each measured",
+        "capacity", **_several(MOST_PROCESSES))
+    max_batch: Sequence[int] = option((), "serve up to this many waiting requests in one call",
+        "capacity", **_several(64))
+    max_wait: str | None = option(None, "how long a batch waits to fill, as in 5ms (default: 0)",
+        "capacity", metavar="TIME", check=checks.written(quantities.nanoseconds))
 # fmt: on
 
 
 MODEL_GROUPS = (SourceOptions, RuntimeOptions, WorkloadOptions, ExecutorOptions)
 # In the order of --help.
-GROUPS = (RevisionOptions, FormatsOptions, TraceOptions, StoppingOptions, *MODEL_GROUPS)
+GROUPS = (
+    RevisionOptions,
+    FormatsOptions,
+    CapacityOptions,
+    TraceOptions,
+    StoppingOptions,
+    *MODEL_GROUPS,
+)
 AnyGroup = TypeVar("AnyGroup", bound=Options)
 
 

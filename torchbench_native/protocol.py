@@ -232,6 +232,25 @@ class OpenInStance(Request[Opened]):
     eager: bool
 
 
+@dataclass
+class PrepareBatches(Request[list[float]]):
+    """Warm a call of each batch size up. The reply is the nanoseconds that each takes."""
+
+    max_batch: int
+
+
+@dataclass
+class Serve(Request[Usage]):
+    """Take requests from the queue in that file, as csrc/core/request_loop.h describes."""
+
+    queue: str
+    start_ns: int
+    max_wait_ns: int
+    overload_ns: int
+    bound_ns: int
+    most_misses: int
+
+
 class OpenCalls(Request[Opened | None]):
     """Make the model of a cold start ready to be called. None if it cannot be."""
 

@@ -56,6 +56,10 @@ COLD_START = Workload(
     comparable=False,
 )
 WORKLOADS = [FORWARD, LOAD, COLD_START]
+# Its samples need a rate, which only `capacity` gives, so it is no --phase and no suite's measure.
+REQUEST = Workload(
+    "response", "capacity", "torchbench_native.host.workloads.request:Requests", comparable=False
+)
 
 
 @dataclass(frozen=True)

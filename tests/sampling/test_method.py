@@ -12,6 +12,7 @@ import torchbench_native as tb
 from torchbench_native.options import StoppingOptions
 from torchbench_native.report import terminal
 from torchbench_native.results.model import Comparison
+from torchbench_native.sampling.rules.elimination import Elimination
 from torchbench_native.sampling.turns import shares
 from torchbench_native.workflows import benchmarks
 from torchbench_native.workflows.compare.interleaved import Interleaving
@@ -273,3 +274,14 @@ def test_saved_results_are_judged_by_total_time_too():
     (found,) = tb.compare(*saved, fail_if_slower=0.1).comparisons
     assert (found.verdict, found.statistic, found.gate) == ("slower", "total", "failed")
     assert (found.ratio, found.other_ratio) == pytest.approx((3, 1), rel=0.05)
+
+
+def test_clear_losers_are_dropped_and_the_contenders_get_the_time():
+    times = [20e6, 10e6, 10.2e6, 40e6, 5e6]  # the last may not win
+    machine = SimulatedMachine(*map(constant, times), noise=0.05, new_processes=False)
+    options = StoppingOptions(margin=0.05)
+    result = Interleaving(machine, options, Elimination(options, [0, 1, 2, 3])).measure()
+    original, first, second, slow, unfit = (machine.turns.count(model) for model in range(5))
+    assert min(original, first, second) > 3 * max(slow, unfit)
+    ratios = [each.ratio for each in result.comparisons]
+    assert ratios == pytest.approx([each / times[0] for each in times[1:]], rel=0.05)

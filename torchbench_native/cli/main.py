@@ -24,6 +24,7 @@ COMMANDS = {
     "profile": "show time and memory layer by layer",
     "trace": "write a torch.profiler trace, and summarise it",
     "formats": "build a model in every runtime, and say which to ship",
+    "capacity": "find the rate of requests that a model serves within a latency",
     "suite": "measure a matrix of cases, on one machine or under torchrun",
     "parse": "turn PyTorchObserver lines into statistics",
     "report": "show or convert saved results: HTML, xlsx, Markdown and more",
@@ -35,7 +36,7 @@ _BROKEN_PIPE = 141  # as a shell reports SIGPIPE
 
 
 def _overview() -> str:
-    commands = "".join(f"  {name:<9}{summary}\n" for name, summary in COMMANDS.items())
+    commands = "".join(f"  {name:<10}{summary}\n" for name, summary in COMMANDS.items())
     return (
         f"usage: {PROGRAM} COMMAND [options]\n\n{commands}\n"
         f"Try `{PROGRAM} load --demo`, or `{PROGRAM} COMMAND --help`."

@@ -114,6 +114,9 @@ class Accelerator:
         with torch.accelerator.device_index(self._index):
             self._module.manual_seed(seed)
 
+    def synchronize(self) -> None:
+        torch.accelerator.synchronize(self._index)
+
     def flush_l2(self) -> None:
         if self._scratch is not None:
             self._scratch.zero_()

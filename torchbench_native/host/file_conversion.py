@@ -7,7 +7,7 @@ from torchbench_native.runtimes.forms import Form
 
 
 def silence() -> None:
-    """For the rest of this process: a failed export prints whole graphs."""
+    """For the rest of this process. What fails is raised too, and reported from there."""
     with open(os.devnull, "w") as nowhere:
         for stream in (1, 2):
             os.dup2(nowhere.fileno(), stream)

@@ -51,6 +51,16 @@ def share_cores(
     return threads, [Notice("shared_cores", message, "They slow each other down. Start fewer.")]
 
 
+def for_replicas(count: int, threads: int | None) -> tuple[list[list[int]], int, list[Notice]]:
+    """The cores of each, and their thread count: by default, one for each physical core."""
+    physical = system.physical_cores()
+    cores, notices = share_cores([physical] * count, "replica")
+    if (threads or 1) > (fewest := min(map(len, cores))):
+        cause = f"Each replica has {counted(fewest, 'core')}, too few for {threads} threads."
+        raise UsageError(cause, "Lower --threads or --replicas.")
+    return cores, threads or min(len({physical[cpu] for cpu in own}) for own in cores), notices
+
+
 @contextlib.contextmanager
 def pinned(cores: Collection[int]) -> Iterator[None]:
     """This thread, and every thread and process that it starts meanwhile."""

@@ -205,17 +205,32 @@ class Child:
         self.sleeps_between_calls = False
         self.meanwhile: Callable[[], None] | None = None  # called while a reply is awaited
 
-    def _exchange(self, message: Message, timeout: float | None) -> Any:
-        try:
-            if self.sleeps_between_calls:
-                os.kill(self.pid, signal.SIGCONT)
+    def _send(self, message: Message) -> None:
+        if self.sleeps_between_calls:
+            os.kill(self.pid, signal.SIGCONT)
+        with contextlib.suppress(ConnectionError):  # the reply will say what became of it
             send(self._channel, message)
-            value = _reply(self._channel, message.subject, timeout, self.meanwhile).unwrap()
+
+    def _receive(self, subject: str, timeout: float | None) -> Any:
+        try:
+            value = _reply(self._channel, subject, timeout, self.meanwhile).unwrap()
         except (EOFError, ConnectionError):
-            raise death(message.subject, self._worker.end(self.pid)) from None
+            raise death(subject, self._worker.end(self.pid)) from None
         if self.sleeps_between_calls:
             os.kill(self.pid, signal.SIGSTOP)  # OpenMP's threads would spin on
         return value
+
+    def _exchange(self, message: Message, timeout: float | None) -> Any:
+        self._send(message)
+        return self._receive(message.subject, timeout)
+
+    @staticmethod
+    def ask_at_once(children: Sequence[Child], message: Message, seconds: float) -> list[Any]:
+        """For a request that takes about that long, which comes on top of the timeout."""
+        for child in children:
+            child._send(message)
+        timeout = children[0]._worker.timeout
+        return [each._receive(message.subject, timeout and timeout + seconds) for each in children]
 
     def start(self, *specs: ModelSpec) -> dict[str, int]:
         """For the models that it is to hold. Returns the time stamps of a fresh process."""

@@ -90,6 +90,7 @@ class Settings(TorchSetup, total=False):
     method: str
     autograd: Literal["no_grad", "enable_grad"]  # where inference mode would not do
     replicas: int
+    rate: float  # of requests, a second
     original: str
 
 
@@ -137,6 +138,7 @@ class Metrics(TypedDict, total=False):
     code_sha256: str  # of the tracked modules that a revision imported
     peak_bytes: float | None
     peak_device_bytes: int
+    max_rate: float | None  # the highest at which --within was shown to hold
     # Of torch.compile:
     compile_ns: float
     compile_cached: bool  # it found its kernels in the cache on disk

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
 from torchbench_native.results.bisection import Bisection
+from torchbench_native.results.capacity import Capacity
 from torchbench_native.results.cases import Case, Conversion, Replication
 from torchbench_native.results.layer_views import View
 from torchbench_native.results.layers import Counts, Layer, LayerChange
@@ -157,9 +158,10 @@ class Benchmark(Struct, omit_defaults=True):
     case: Case | None = None
     conversion: Conversion | None = None
     replication: Replication | None = None
-    # run, load, cold, count, profile, trace, replicas, form or log; or another workload's name.
+    # run, load, cold, count, profile, trace, replicas, form, capacity or log; or a workload's name.
     kind: str = ""
     reference: Reference | None = None
+    capacity: Capacity | None = None
 
     def __post_init__(self) -> None:
         self.kind = self.kind or _kind_in_older_file(self)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -69,3 +70,26 @@ def keywords(name: str, value: Any) -> Any:
 def names(name: str, value: Any) -> tuple[str, ...]:
     is_several = isinstance(value, Iterable) and not isinstance(value, str)
     return tuple(path(name, each) for each in (value if is_several else [value]))
+
+
+def one_or_several(check: Check) -> Check:
+    def check_all(name: str, value: Any) -> tuple[Any, ...]:
+        is_several = isinstance(value, Iterable) and not isinstance(value, str)
+        return tuple(
+            dict.fromkeys(check(name, each) for each in (value if is_several else [value]))
+        )
+
+    return check_all
+
+
+def written(read: Callable[[str], Any]) -> Check:
+    """For a setting that Python takes as its flag's text, since that has a unit."""
+
+    def check(name: str, value: Any) -> Any:
+        try:
+            read(text(name, value))
+        except ArgumentTypeError as error:
+            raise UsageError(f"{name.replace('_', ' ')}: {error}.", "Write it so.") from None
+        return value
+
+    return check

@@ -5,7 +5,7 @@ import math
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchbench_native.errors import UsageError
 from torchbench_native.text import nanoseconds_in
@@ -50,6 +50,35 @@ def nanoseconds(text: str) -> float:
     if not found or (scale := nanoseconds_in(found[2])) is None:
         raise ArgumentTypeError(f"{text!r} is not a time with its unit, such as 0.5ms")
     return float(found[1]) * scale
+
+
+class Bound(NamedTuple):
+    """That percentile of the latencies is to be at most this long."""
+
+    percentile: float
+    ns: float
+
+
+def bound(text: str) -> Bound:
+    written = text.strip().lower().replace("median", "p50")
+    found = re.fullmatch(r"(?:p(\d+\.?\d*)\s*(?:<=|[=<:\s])\s*)?([\d.]+\s*[^\W\d]+)", written)
+    if not found:
+        raise ArgumentTypeError(f"{text!r} is not a bound such as p99=50ms")
+    percentile, ns = float(found[1] or 99), nanoseconds(found[2])
+    if not 50 <= percentile <= 99.99 or not ns:
+        raise ArgumentTypeError(f"{text!r} needs a percentile from 50 to 99.99, and a time above 0")
+    return Bound(percentile, ns)
+
+
+def rates(text: str) -> list[float]:
+    """A second."""
+    parts = text.replace(",", " ").split() or [text]
+    if re.search(r"\d,000\b", text):
+        raise ArgumentTypeError(f"{text!r} is ambiguous: a comma parts two rates, so write 1000")
+    try:
+        return [*dict.fromkeys(float(each.removesuffix("/s")) for each in parts)]
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a rate such as 20, or a list: 10,20") from None
 
 
 def byte_count(text: str) -> float:

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from torchbench_native import protocol, system
+from torchbench_native import protocol
 from torchbench_native.errors import UsageError
 from torchbench_native.options import MOST_PROCESSES, RUN_SECONDS, StoppingOptions
 from torchbench_native.processes import placement
@@ -19,7 +19,6 @@ from torchbench_native.sampling.turns import shares
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats import order, ratios, ties
 from torchbench_native.syntax.checks import whole
-from torchbench_native.text import counted
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder
 from torchbench_native.workflows.replica_process import ReplicaJob, ReplicaSamples
 from torchbench_native.workflows.run import warm_up_for
@@ -86,13 +85,8 @@ def replicas(
         cause = "Replicas run a fixed number of rounds, whatever --precision is."
         raise UsageError(cause, "Use --max-time.")
     spec.require_runnable()
-    physical, threads = system.physical_cores(), spec.process.threads
-    cores, notices = placement.share_cores([physical] * count, "replica")
-    if (threads or 1) > (fewest := min(map(len, cores))):
-        cause = f"Each replica has {counted(fewest, 'core')}, too few for {threads} threads."
-        raise UsageError(cause, "Lower --threads or --replicas.")
-    fewest_physical = min(len({physical[cpu] for cpu in own}) for own in cores)
-    spec = spec.changed(threads=threads or fewest_physical)
+    cores, threads, notices = placement.for_replicas(count, spec.process.threads)
+    spec = spec.changed(threads=threads)
     counts: Sequence[int | None] = [None] * ROUNDS
     if options.iterations is not None:
         counts = shares(options.iterations, ROUNDS, spec.work.inputs.turns)

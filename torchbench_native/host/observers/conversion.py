@@ -166,6 +166,7 @@ class Converter(Observer):
         return sum(each.get("parameter_bytes", 0) + each.get("buffer_bytes", 0) for each in sizes)
 
     def _answers(self) -> protocol.Answers:
+        file_conversion.silence()  # compilers chatter, and a package prints each shape it refuses
         calls, began = self.calls, time.monotonic_ns()
         calls.call_once(calls.feed.turns[0])
         first_call_ns = time.monotonic_ns() - began + calls.converting_ns

@@ -9,7 +9,14 @@ from msgspec.structs import astuple, replace
 from torchbench_native import __version__
 from torchbench_native.report import document as doc
 from torchbench_native.report.views import answer, sheets, statistics
-from torchbench_native.report.views.charts import commits, figures, layers, samples, tradeoffs
+from torchbench_native.report.views.charts import (
+    capacity,
+    commits,
+    figures,
+    layers,
+    samples,
+    tradeoffs,
+)
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.results import combined
 from torchbench_native.results.model import Benchmark, Comparison, Result, Series
@@ -71,6 +78,7 @@ class _Page:
     def charts(self, threshold_ns: float | None) -> Iterator[doc.Section]:
         result, benchmarks = self.result, self.result.benchmarks
         plots = tradeoffs.of_formats(result) + tradeoffs.of_cases(result)
+        plots += capacity.latency_against_rate(result)
         yield from self.first(plots, _MOST_CHARTS, "curves")
         if result.bisection:
             yield commits.along_commits(result.bisection)

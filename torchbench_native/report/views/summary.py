@@ -106,8 +106,9 @@ def _history(history: combined.BenchmarkHistory) -> Section:
 def _of_one_result(result: Result) -> list[Block]:
     blocks: list[Block] = []
     if overview := overview_of(result):
-        first, *others = overview.tables()
-        blocks += [Paragraph(overview.title), first, *(Section([each]) for each in others)]
+        blocks.append(Paragraph(overview.title))
+        for block in overview.tables():  # a blank line parts one table from the next
+            blocks.append(Section([block]) if isinstance(blocks[-1], Table | Section) else block)
         blocks += [Answer(overview.statements), *overview.how_to]
         for pair in (each for each in result.comparisons if each.layers):
             blocks += [Paragraph(f"{pair.candidate}, by layer"), change_table(pair.layers)]

@@ -1,6 +1,7 @@
-"""The one table that sums up a ranking of formats, a suite, a sweep, replicas or a bisection."""
+"""The one table that sums up formats, capacity, a suite, a sweep, replicas or a bisection."""
 
 from torchbench_native.report.views.overviews.bisection import of_bisection
+from torchbench_native.report.views.overviews.capacity import of_capacity
 from torchbench_native.report.views.overviews.cases import of_cases
 from torchbench_native.report.views.overviews.formats import of_formats
 from torchbench_native.report.views.overviews.overview import Overview
@@ -17,6 +18,8 @@ def overview_of(result: Result) -> Overview | None:
         return None
     if benchmarks[0].kind == "form":
         return of_formats([(each, each.conversion) for each in benchmarks if each.conversion])
+    if servers := [(each, each.capacity) for each in benchmarks if each.capacity]:
+        return of_capacity(servers)
     if benchmarks[0].kind == "replicas":
         return of_replicas(benchmarks[0])
     cases = [(each, each.case) for each in benchmarks if each.case]

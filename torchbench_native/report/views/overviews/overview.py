@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from torchbench_native.report.document import Block, Statement, Table
+from torchbench_native.report.document import Block, Paragraph, Statement, Table
 from torchbench_native.text import duration, figure, scaled, size
 
 NOTE = "note"
@@ -13,13 +13,17 @@ NOTE = "note"
 _TIME: tuple[Callable[[Any], str], str] = (lambda ns: duration(ns, 3), "ns")
 _RATE = (lambda rate: f"{rate:,.0f}" if rate >= 1000 else figure(rate, 3), "")
 NUMBERS: dict[str, tuple[Callable[[Any], str], str]] = {
-    **dict.fromkeys(("call", "cold", "load", "build", "median", "p90"), _TIME),
+    **dict.fromkeys(("call", "cold", "load", "build", "median", "p90", "mean", "tail"), _TIME),
     **dict.fromkeys(("memory", "file", "size"), (size, "bytes")),
     **dict.fromkeys(("items/s", "calls/s"), _RATE),
     **dict.fromkeys(("speed", "ratio"), (lambda ratio: f"{ratio:.2f}x", "")),
     **dict.fromkeys(("batch", "seq len", "threads", "examples"), (str, "")),
     "time ratio": (lambda ratio: f"{ratio:.3f}x", ""),
     **dict.fromkeys(("agreement", "worst"), (lambda score: f"{score:.4f}", "")),
+    "rate/s": (lambda rate: f"{rate:g}", ""),
+    "requests": (lambda count: f"{count:,}", ""),
+    "busy": (lambda share: f"{share:.0%}", "of 1"),
+    "mean batch": (lambda size: f"{size:.1f}", ""),
     "MACs": (scaled, ""),
     "+/-": (lambda share: f"{share:.1%}", "of 1"),
 }
@@ -36,6 +40,7 @@ class Overview(Struct):
     slower: Collection[int] = ()  # rows with that verdict
     # The columns of each table, where one would be too wide. The first has every row, and notes.
     split: Sequence[Sequence[str]] = ()
+    grouped_by: str | None = None  # a column, each of whose values gets a table of its own
     how_to: list[Block] = []  # act on the statements
 
     def _table(self, keys: Sequence[str], rows: Sequence[dict[str, Any]], notes: bool) -> Table:
@@ -57,6 +62,12 @@ class Overview(Struct):
             calm = [not row[NOTE] and index not in self.slower for index, row in enumerate(rows)]
             rows = [rows[index] for index in sorted(range(len(rows)), key=calm.__getitem__)[:most]]
         every = [key for key in rows[0] if key not in (*self.in_title, NOTE)]
+        if key := self.grouped_by:
+            blocks: list[Block] = []
+            for group in dict.fromkeys(row[key] for row in rows):
+                own = [row for row in rows if row[key] == group]
+                blocks += [Paragraph(group), self._table([k for k in every if k != key], own, True)]
+            return blocks
         first, *others = self.split or [every]
         tables: list[Block] = [self._table(first, rows, notes=True)]
         for keys in others:  # each is about its second column

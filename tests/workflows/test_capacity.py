@@ -1,0 +1,92 @@
+import os
+import time
+
+import pytest
+import torch
+import zoo
+
+from torchbench_native import ModelError, UsageError, capacity, read
+
+MS = 1e6
+NAP = ("zoo:napping", "--arg", "milliseconds=5", "--warmup", 2)
+two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+
+
+def test_a_response_is_its_wait_and_its_call(cli, tmp_path):
+    outputs = [f"-o{tmp_path}/r.{suffix}" for suffix in ("json", "html", "md", "xlsx", "csv")]
+    outcome = cli("capacity", *NAP, "--rate", 60, "--iter", 120, *outputs)
+    assert "a response at 60 requests/s" in outcome.out, outcome.err
+    (found,) = read(tmp_path / "r.json").benchmarks
+    responses, waits, calls = (series.samples for series in found.series)
+    assert (found.kind, found.series[0].phase, len(responses)) == ("capacity", "response", 120)
+    assert responses == [a + b for a, b in zip(waits, calls, strict=True)]
+    # At least 30% busy, about a third of random arrivals find a call under way.
+    assert min(calls) >= 5 * MS and sum(each > 0.5 * MS for each in waits) > 12
+    assert "Latency against rate" in (tmp_path / "r.html").read_text()
+
+
+def test_overload_ends_with_a_sentence(cli):
+    began = time.monotonic()
+    outcome = cli("capacity", *NAP, "--rate", 2000, "--iter", 500_000)
+    assert outcome.status == 0 and "At 2000 requests/s it is overloaded" in outcome.out
+    assert time.monotonic() - began < 200  # all of them would take 2,500 s
+
+
+def test_a_bound_is_shown_or_the_requests_that_it_takes_are(cli):
+    words = ("capacity", "--demo", "--within", "p99=1s", "--rate", 300, "--format", "json")
+    for count, rate, more in ((400, None, 59), (459, 300, None)):
+        (found,) = cli(*words, "--iter", count).json["benchmarks"]
+        assert found["metrics"]["max_rate"] == rate
+        assert found["capacity"]["trials"][0].get("more_requests") == more
+
+
+def test_no_rate_holds_a_bound_below_a_call(cli):
+    assert "no rate holds p99 within 2.00 ms" in cli("capacity", *NAP, "--within", "2ms").out
+
+
+@two_cores
+def test_replicas_share_one_queue(cli, tmp_path):
+    words = ("capacity", *NAP[:2], "milliseconds=20", "--replicas", "1,2", "--rate", 70)
+    one, two = cli(*words, "--iter", 140, "--format", "json").json["benchmarks"]
+    assert one["name"].startswith("1 replica of") and two["name"].startswith("2 replicas of")
+    assert one["capacity"]["trials"][0]["outcome"] == "overloaded"
+    assert one["capacity"]["saturation"] < 50 < two["capacity"]["saturation"] < 100
+    assert two["capacity"]["trials"][0]["requests"] == 140
+
+
+def test_a_batch_is_one_call_on_that_many_rows():
+    def model(rows):
+        time.sleep(0.001 * len(rows))
+
+    how = {"max_batch": 4, "max_wait": "1s", "warmup": 1, "iterations": 40}
+    (found,) = capacity(model, torch.ones(2, 3), rate=100, **how).benchmarks
+    assert found.capacity.trials[0].mean_batch == 4
+    assert min(found.phase("call").samples) >= 8 * MS
+
+
+def test_every_request_sees_the_same_inputs_and_state():
+    result = capacity(zoo.Counter(), torch.ones(3), rate=500, iterations=20)
+    assert result.summary.n == 20
+
+
+def test_a_crash_is_named():
+    with pytest.raises(ModelError, match="SIGSEGV"):
+        arguments = {"calls": 30, "how": "SIGSEGV"}
+        capacity("zoo:failing_after", rate=100, warmup=1, arguments=arguments)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"within": "p99=50"}, "not a bound such as p99=50ms"),
+        ({"within": "p100=5ms"}, "percentile from 50"),
+        ({"rate": 0}, "above 0"),
+        ({"rate": 1e-4}, "no request would arrive"),
+        ({"rate": 5, "max_wait": "5ms"}, "Add --max-batch"),
+        ({"within": "5ms", "max_batch": 2, "max_wait": "5ms"}, "use up the bound"),
+        ({"rate": 5, "replicas": 999}, "cannot each have their own"),
+    ],
+)
+def test_mistakes(settings, cause):
+    with pytest.raises(UsageError, match=cause):
+        capacity("zoo:net", "2x8", **settings)

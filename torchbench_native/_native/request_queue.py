@@ -1,0 +1,33 @@
+"""core/request_loop.h's queue, as a file that every replica maps: a head, then the requests."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_HEAD, _REQUEST = 3, 4  # in words
+
+
+@dataclass
+class Served:
+    """The requests that were served, in order of arrival. Times count from the trial's start."""
+
+    arrival: list[int]
+    began: list[int]
+    ended: list[int]
+    batch: list[int]  # the size of the one that it was in
+    stopped: bool  # before all were
+
+
+def write(path: str, arrivals: Sequence[int]) -> None:
+    words = array("q", bytes(8 * (_HEAD + _REQUEST * len(arrivals))))
+    words[_HEAD::_REQUEST] = array("q", arrivals)
+    Path(path).write_bytes(words.tobytes())
+
+
+def read(path: str) -> Served:
+    words = array("q", Path(path).read_bytes())
+    taken, stopped = words[0], bool(words[1])
+    columns = (words[_HEAD + field :: _REQUEST][:taken].tolist() for field in range(_REQUEST))
+    arrival, began, ended, batch = columns
+    return Served(arrival, began, ended, batch, stopped)

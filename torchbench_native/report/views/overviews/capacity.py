@@ -1,0 +1,146 @@
+"""Latency at each rate of requests, and the highest rate that held the bound."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torchbench_native.report.document import Statement
+from torchbench_native.report.views.overviews.overview import NOTE, Overview
+from torchbench_native.report.views.statistics import median_of
+from torchbench_native.results.capacity import Capacity, Trial
+from torchbench_native.results.model import Benchmark
+from torchbench_native.text import counted, duration, figure, listed
+
+Servers = Sequence[tuple[Benchmark, Capacity]]
+
+
+def bound_in_words(found: Capacity) -> str:
+    return f"p{found.percentile:g} within {duration(found.bound_ns or 0, 3)}"
+
+
+def _tail_interval(trial: Trial) -> str | None:
+    if trial.tail_interval is None:
+        return None
+    low, high = trial.tail_interval
+    return (
+        f"{duration(low, 3)} or more"
+        if high is None
+        else f"{duration(low, 3)} to {duration(high, 3)}"
+    )
+
+
+def _row(benchmark: Benchmark, found: Capacity, trial: Trial) -> dict[str, Any]:
+    return {
+        "set-up": benchmark.name,
+        "rate/s": trial.rate,
+        "requests": trial.requests,
+        "busy": trial.busy,
+        "mean batch": trial.mean_batch if found.max_batch > 1 else None,
+        "mean": trial.mean_ns,
+        "median": trial.median_ns,
+        "tail": trial.tail_ns,
+        "95% interval": _tail_interval(trial),
+        "outcome": None if trial.outcome == "served" else trial.outcome,
+        NOTE: None,
+    }
+
+
+def _latency(found: Capacity, trial: Trial) -> str:
+    words = f"median {duration(trial.median_ns or 0, 3)}"
+    if trial.tail_ns is None:
+        return f"{words}; too few requests for p{found.percentile:g}"
+    tail = f"p{found.percentile:g} {duration(trial.tail_ns, 3)}"
+    return f"{words}; {tail}, 95%: {_tail_interval(trial)}"
+
+
+def _overload(found: Capacity, rate: float) -> str:
+    sentence = f"At {rate:g} requests/s it is overloaded, and the queue grows without end."
+    if rate <= found.saturation:
+        return f"{sentence} It served {figure(found.saturation, 3)} a second before, so it slowed."
+    return f"{sentence} It serves about {figure(found.saturation, 3)} a second at most."
+
+
+def _what_it_would_take(found: Capacity, trial: Trial) -> str:
+    more = trial.more_requests or 0
+    seconds = round(2 * (trial.requests + more) / trial.rate) + 1
+    needed = f"At {trial.rate:g}/s, {counted(more, 'more request')} without a miss would show it."
+    return f"{needed} Try --rate {trial.rate:g} --max-time {seconds}."
+
+
+def _held(name: str, found: Capacity, trial: Trial) -> Statement:
+    details = []
+    above = [each for each in found.trials if each.rate > trial.rate]
+    if failed := [each.rate for each in above if each.outcome in ("misses", "overloaded")]:
+        details.append(f"At {min(failed):g}/s it did not hold.")
+    if unproven := [each for each in above if each.outcome == "unproven" and each.misses]:
+        details.append(_what_it_would_take(found, min(unproven, key=lambda each: each.rate)))
+    if found.searched and not details and trial.rate < 0.8 * found.saturation:
+        details.append("The time ran out before a higher rate could be shown. Raise --max-time.")
+    missed = f"{trial.misses:,} of {trial.requests:,} missed"
+    headline = f"{trial.rate:g} requests/s with {bound_in_words(found)}"
+    return Statement(name, headline, f"{missed}; {_latency(found, trial)}", details)
+
+
+def _statement(benchmark: Benchmark, found: Capacity) -> Statement:
+    name, overloads = benchmark.name, [e.rate for e in found.trials if e.outcome == "overloaded"]
+    details = [_overload(found, min(overloads))] if overloads else []
+    if found.headline is None:
+        return Statement(name, "overloaded", "", details)
+    trial = found.trials[found.headline]
+    if trial.outcome == "holds":
+        return _held(name, found, trial)
+    if trial.outcome == "served":
+        headline = f"{duration(trial.mean_ns or 0, 3)} a response at {trial.rate:g} requests/s"
+        return Statement(name, headline, f"the mean; {_latency(found, trial)}", details)
+    if found.too_slow:
+        call = duration(median_of(benchmark, "call") or 0, 3)
+        why = f"too many calls take longer even without waiting; the median is {call}"
+        advice = "Allow more time, or find a faster form with `formats`."
+        return Statement(name, f"no rate holds {bound_in_words(found)}", why, [advice])
+    at = f"at {trial.rate:g}/s, {trial.misses:,} of {trial.requests:,} missed"
+    if trial.outcome == "unproven":
+        details.insert(0, _what_it_would_take(found, trial))
+        return Statement(name, f"{bound_in_words(found)} is not yet shown", at, details)
+    return Statement(name, f"{bound_in_words(found)} was not held", at, details)
+
+
+def _best(servers: Servers) -> list[Statement]:
+    """Another is behind only if it failed at a rate that the best held, or cannot serve that."""
+    best, its = max(servers, key=lambda each: each[0].metrics.get("max_rate") or 0)
+    if not (rate := best.metrics.get("max_rate")):
+        return []
+
+    def is_behind(found: Capacity) -> bool:
+        failed = (each.rate for each in found.trials if each.outcome in ("misses", "overloaded"))
+        return found.too_slow or min([found.saturation, *failed]) <= rate
+
+    tied = [each.name for each, found in servers if each is not best and not is_behind(found)]
+    details = [f"It is not clearly ahead of {listed(tied)}."] if tied else []
+    return [
+        Statement("Best", best.name, f"{rate:g} requests/s with {bound_in_words(its)}", details)
+    ]
+
+
+def of_capacity(servers: Servers) -> Overview:
+    first, its = servers[0]
+    rows = [
+        _row(each, found, trial)
+        for each, found in servers
+        for trial in sorted(found.trials, key=lambda trial: trial.rate)
+    ]
+    statements = [_statement(*each) for each in servers]
+    title = f"{first.settings.get('original')} on {first.settings.get('inputs')}"
+    if not servers[1:]:
+        threads = counted(first.settings.get("threads", 1), "thread")
+        title += f", {counted(its.replicas, 'replica')} of {threads}"
+    most = (
+        f"{figure(found.saturation, 3)}/s" + (f" ({each.name})" if servers[1:] else "")
+        for each, found in servers
+    )
+    remarks = [
+        f"A response counts from its scheduled arrival. The tail is p{its.percentile:g}.",
+        f"With the queue never empty, it serves {', '.join(most)}.",
+    ]
+    remarks += dict.fromkeys(f"Incomplete: {each.error}" for each, _ in servers if each.error)
+    if servers[1:]:
+        return Overview(title, _best(servers) + statements, rows, remarks, grouped_by="set-up")
+    return Overview(title, statements, rows, remarks, in_title=["set-up"])

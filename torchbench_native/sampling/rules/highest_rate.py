@@ -1,0 +1,168 @@
+"""Stop when the highest rate that holds a bound is known, or the time is up.
+
+Showing one rate takes hundreds of requests, so there is time for only a few. A simulated queue, fed
+the calls that were measured, chooses them.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from torchbench_native.processes.executors.serving import Server, Traffic
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.sampling.history import History
+from torchbench_native.sampling.rules.interface import StoppingRule
+from torchbench_native.sampling.rules.rates import tidy
+from torchbench_native.stats import tails
+from torchbench_native.syntax.quantities import Bound
+
+_USUAL_SECONDS, _SECONDS_FOR_A_FIRST_RATE = 90, 240
+_FIRST_LOADS, _SHARE_OF_EACH = (0.2, 0.45, 0.7), 1 / 30  # short trials, to learn the calls' times
+_TRIAL_SECONDS, _MOST_REQUESTS = 8, 100_000
+_SECONDS_IF_HOPELESS = 15
+_RESOLUTION, _STEP = 1.1, 1.03
+_STEP_DOWN, _STEP_UP = 0.8, 1.25  # where the simulation has proved wrong
+_LOWEST_LOAD = 0.01
+_EVEN_CHANCE = 0.6
+_CALLS_REPLAYED = 5000
+_FEWEST_SLOW_CALLS = 5
+
+
+def misses_in(traffic: Traffic, bound: Bound) -> int:
+    return sum(each > bound.ns for each in traffic.responses)
+
+
+def holds(traffic: Traffic, bound: Bound) -> bool:
+    is_whole = not traffic.is_overloaded and not traffic.served.stopped
+    allowed = tails.misses_allowed(len(traffic.responses), bound.percentile)
+    return is_whole and misses_in(traffic, bound) <= allowed
+
+
+def is_too_slow(server: Server, bound: Bound) -> bool:
+    """Calls of one request are shown to miss the bound, so that no rate can hold it."""
+    pairs = (
+        pair for each in server.trials for pair in zip(each.calls, each.served.batch, strict=True)
+    )
+    slow = [ns > bound.ns for ns, size in pairs if size == 1]
+    is_shown = tails.is_shown_to_miss(sum(slow), len(slow), bound.percentile)
+    return sum(slow) >= _FEWEST_SLOW_CALLS and is_shown
+
+
+class _Search:
+    """For one server. `_low` has held the bound, and `_high` has not."""
+
+    def __init__(self, server: Server, bound: Bound, max_time: float | None) -> None:
+        self._server, self._bound, self._max_time = server, bound, max_time
+        self._low, self._high, self._spent = 0.0, server.saturation, 0.0
+        self._fewest = tails.requests_needed(0, bound.percentile)
+        self._has_failed = self.is_over = False
+
+    @property
+    def _left(self) -> float:
+        usual = _USUAL_SECONDS if self._low else _SECONDS_FOR_A_FIRST_RATE
+        return (self._max_time or usual) - self._spent
+
+    @property
+    def progress(self) -> float:
+        return 1 if self.is_over else self._spent / (self._spent + max(self._left, 0))
+
+    def _requests_at(self, rate: float) -> int:
+        """Enough to forgive two misses, if that leaves time for another try."""
+        percentile = self._bound.percentile
+        wanted = max(
+            tails.requests_needed(2, percentile), min(rate * _TRIAL_SECONDS, _MOST_REQUESTS)
+        )
+        count = int(max(self._fewest, min(wanted, rate * self._left / 3)))
+        return tails.requests_needed(tails.misses_allowed(count, percentile), percentile)
+
+    def _simulated_best(self) -> float | None:
+        server, bound = self._server, self._bound
+        slowdowns = [
+            ns / server.queue.call_ns[size - 1]
+            for each in server.trials
+            for ns, size in zip(each.calls, each.served.batch, strict=True)
+        ][-_CALLS_REPLAYED:]
+
+        def would_hold(rate: float) -> bool:
+            share, count = (
+                server.queue.share_of_misses(rate, bound.ns, slowdowns),
+                self._requests_at(rate),
+            )
+            allowed = tails.misses_allowed(count, bound.percentile)
+            return tails.chance_of_at_most(allowed, count, share) >= _EVEN_CHANCE
+
+        steps = range(1, int(math.log(1 / _LOWEST_LOAD, _STEP)))
+        descending = [server.saturation / _STEP**step for step in steps]
+        return next(iter(descending[bisect_left(descending, True, key=would_hold) :]), None)
+
+    def _next_rate(self) -> float:
+        best, middle = self._simulated_best(), math.sqrt(self._low * self._high)
+        if not self._low:
+            # The lowest that there is time to show, if the simulation knows no better.
+            best = max(best or 0, _STEP * self._fewest / self._left)
+            return min(best, self._high * (_STEP_DOWN if self._has_failed else 1 / _STEP))
+        if best and self._low * _RESOLUTION < best < self._high / _RESOLUTION:
+            return best
+        return min(middle, self._low * _STEP_UP)
+
+    def _try(self, rate: float, count: int, must_hold: bool) -> None:
+        bound = self._bound
+        limits = (bound.ns, tails.misses_allowed(count, bound.percentile)) if must_hold else ()
+        traffic = self._server.send(rate, count, *limits)
+        self._spent += max(traffic.served.ended, default=0) / 1e9
+        counts = misses_in(traffic, bound), len(traffic.responses)
+        if holds(traffic, bound):
+            self._low = max(self._low, rate)
+        elif (
+            must_hold or traffic.is_overloaded or tails.is_shown_to_miss(*counts, bound.percentile)
+        ):
+            self._high, self._has_failed = min(self._high, rate), True
+        if self._high <= self._low:  # a stall at the lower rate, which says nothing of higher ones
+            self._high = self._server.saturation
+
+    def step(self) -> None:
+        """One trial at most."""
+        server = self._server
+        if (done := len(server.trials)) < len(_FIRST_LOADS):
+            rate = tidy(_FIRST_LOADS[done] * server.saturation)
+            count = min(rate * _SHARE_OF_EACH * (self._max_time or _USUAL_SECONDS), _MOST_REQUESTS)
+            self._try(rate, max(_FEWEST_SLOW_CALLS, int(count)), must_hold=False)
+        elif self._left <= 0:
+            self.is_over = True
+        elif (count := self._requests_at(rate := tidy(self._next_rate()))) <= rate * self._left:
+            self._try(rate, count, must_hold=True)
+        else:
+            if not self._low:  # to say how much more it would take
+                rate = tidy(min(rate, self._simulated_best() or rate))
+                seconds = min(self._left, _SECONDS_IF_HOPELESS)
+                self._try(rate, max(_FEWEST_SLOW_CALLS, int(rate * seconds)), must_hold=False)
+            self.is_over = True
+        is_known = self._high <= self._low * _RESOLUTION
+        self.is_over |= is_known or (not self._low and is_too_slow(server, self._bound))
+
+
+@dataclass
+class HighestRate(StoppingRule):
+    """The servers take turns, a trial at a time."""
+
+    bound: Bound
+    max_time: float | None  # for each
+    after_trial: Callable[[Server], None]
+    _searches: dict[Sampler, _Search] = field(default_factory=dict)
+
+    def wants_round(self, history: History) -> bool:
+        return not self._searches or not all(each.is_over for each in self._searches.values())
+
+    def take_turn(self, sampler: Sampler, history: History) -> list[float]:
+        assert isinstance(sampler, Server)
+        search = self._searches.setdefault(sampler, _Search(sampler, self.bound, self.max_time))
+        before = len(sampler.trials)
+        if not search.is_over:
+            search.step()
+        if len(sampler.trials) > before:
+            self.after_trial(sampler)
+        return []
+
+    def progress(self, history: History) -> float:
+        return sum(each.progress for each in self._searches.values()) / len(self._searches)

@@ -1,0 +1,44 @@
+"""Poisson arrivals, and a simulated queue. That only chooses a rate to try; real trials decide."""
+
+import heapq
+import itertools
+import random
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_SIMULATED = 20_000
+
+
+def arrivals(rate: float, count: int, chance: random.Random) -> list[int]:
+    """In nanoseconds. Given their number, Poisson arrivals are uniform, so the rate is exact."""
+    length = 1e9 * count / rate
+    return sorted(int(length * chance.random()) for _ in range(count))
+
+
+@dataclass(frozen=True)
+class Queue:
+    """Replicas that take batches from one queue, as csrc/core/request_loop.h has them do."""
+
+    replicas: int
+    call_ns: Sequence[float]  # for each batch size from 1 up
+    max_wait_ns: float = 0
+
+    def responses(self, times: Sequence[float], slowdowns: Sequence[float]) -> list[float]:
+        """Each call takes its usual time, multiplied by the next of the `slowdowns`."""
+        free, found = [0.0] * self.replicas, list[float]()
+        for slowdown in itertools.cycle(slowdowns):
+            if (first := len(found)) == len(times):
+                break
+            last = first + len(self.call_ns) - 1
+            due = times[first] + self.max_wait_ns
+            began = max(free[0], min(due, times[last]) if last < len(times) else due)
+            end = bisect_right(times, began, first, min(last + 1, len(times)))
+            ended = began + self.call_ns[end - first - 1] * slowdown
+            heapq.heapreplace(free, ended)
+            found += [ended - each for each in times[first:end]]
+        return found
+
+    def share_of_misses(self, rate: float, bound_ns: float, slowdowns: Sequence[float]) -> float:
+        found = self.responses(arrivals(rate, _SIMULATED, random.Random(0)), slowdowns)
+        return sum(each > bound_ns for each in found) / len(found)
