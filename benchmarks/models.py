@@ -122,3 +122,21 @@ def minilm() -> nn.Module:
 
     transformers.logging.disable_progress_bar()
     return transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+
+
+def pretrained_resnet18() -> nn.Module:
+    """With the weights of timm's resnet18.a1_in1k, which needs no torchvision this way."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    saved = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    theirs = {"0.0": "conv1", "0.1": "bn1", "13": "fc"}
+    parts = {"body.0.0": "conv1", "body.0.1": "bn1", "body.2.0": "conv2", "body.2.1": "bn2"}
+    parts |= {"skip.0": "downsample.0", "skip.1": "downsample.1"}
+    for block in range(8):
+        for ours, name in parts.items():
+            theirs[f"{block + 3}.{ours}"] = f"layer{block // 2 + 1}.{block % 2}.{name}"
+    model = eager_resnet18()
+    keys = (key.rpartition(".") for key in model.state_dict())
+    model.load_state_dict({f"{a}.{b}": saved[f"{theirs[a]}.{b}"] for a, _, b in keys})
+    return model

@@ -73,11 +73,11 @@ def test_the_flags(cli):
         "--compile cannot be applied" in cli("run", "--demo", "--compile-mode", "default").message
     )
     with pytest.raises(UsageError, match="no compile mode"):
-        benchmark(breaking, "2", compile_mode="fast")
+        benchmark(breaking, "2x2", compile_mode="fast")
 
 
 def test_the_mode_reaches_torch(monkeypatch):
     given = []
     monkeypatch.setattr(torch, "compile", lambda model, mode, dynamic: given.append(mode) or model)
-    result = benchmark(breaking, "2", iterations=1, compile_mode="max-autotune")
+    result = benchmark(breaking, "2x2", iterations=1, compile_mode="max-autotune")
     assert given == ["max-autotune"] == [result.benchmarks[0].settings["compile_mode"]]

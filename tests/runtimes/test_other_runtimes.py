@@ -41,7 +41,7 @@ def test_a_rival_is_stopped_while_another_is_timed(cli, model_file, tmp_path):
         "    ids = pathlib.Path(f'/proc/{parent}/task/{parent}/children').read_text().split()\n"
         "    return [pathlib.Path(f'/proc/{i}/stat') for i in ids if int(i) != os.getpid()]\n"
     )
-    words = ("--iter", 20, "--warmup", 1, "--processes", 1)
+    words = ("--input", "1x8", "--iter", 20, "--warmup", 1, "--processes", 1)
     assert cli("compare", model_file("net.onnx"), f"{tmp_path}/look.py:call", *words).status == 0
     states = (tmp_path / "log").read_text().split()
     assert states.count("T") > len(states) / 2 >= 10

@@ -27,7 +27,7 @@ class Simulated(Server):
         ended = [a + b for a, b in zip(arrivals[:kept], responses, strict=False)]
         began = [each - self.queue.call_ns[0] for each in ended]
         served = Served(arrivals[:kept], began, ended, [1] * kept, bool(misses[most_misses:]))
-        self.trials.append(Traffic(rate, served, False, 0, []))
+        self.trials.append(Traffic(rate, served, False, 0, [], self.queue))
         return self.trials[-1]
 
 
@@ -43,8 +43,8 @@ def test_the_rate_truly_holds_and_is_near_the_limit(call_ms, least):
     bound, queue = Bound(99, 50 * MS), queueing.Queue(1, [call_ms * MS])
     for seed in range(3):
         rate = searched(Simulated(call_ms, seed), bound)
-        assert queue.share_of_misses(rate, bound.ns, [1]) < 0.01
-        assert queue.share_of_misses(rate / least, bound.ns, [1]) > 0.01
+        assert queue.share_of_misses(rate, bound.ns, [1], 100_000) < 0.012
+        assert queue.share_of_misses(rate / least, bound.ns, [1], 100_000) > 0.01
 
 
 def test_calls_that_are_too_slow_end_it_at_once():

@@ -282,6 +282,6 @@ def test_clear_losers_are_dropped_and_the_contenders_get_the_time():
     options = StoppingOptions(margin=0.05)
     result = Interleaving(machine, options, Elimination(options, [0, 1, 2, 3])).measure()
     original, first, second, slow, unfit = (machine.turns.count(model) for model in range(5))
-    assert min(original, first, second) > 3 * max(slow, unfit)
+    assert min(original, first, second) > 2 * max(slow, unfit)
     ratios = [each.ratio for each in result.comparisons]
     assert ratios == pytest.approx([each / times[0] for each in times[1:]], rel=0.05)

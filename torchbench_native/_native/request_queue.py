@@ -18,6 +18,16 @@ class Served:
     batch: list[int]  # the size of the one that it was in
     stopped: bool  # before all were
 
+    def followed_by(self, later: "Served") -> "Served":
+        offset = max(self.ended, default=0)
+        columns = (
+            (self.arrival, later.arrival),
+            (self.began, later.began),
+            (self.ended, later.ended),
+        )
+        arrival, began, ended = (ours + [ns + offset for ns in theirs] for ours, theirs in columns)
+        return Served(arrival, began, ended, self.batch + later.batch, later.stopped)
+
 
 def write(path: str, arrivals: Sequence[int]) -> None:
     words = array("q", bytes(8 * (_HEAD + _REQUEST * len(arrivals))))

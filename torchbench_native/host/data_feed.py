@@ -77,10 +77,8 @@ def batches(spec: ModelSpec, model: Runnable) -> Batches:
         times.append(time.monotonic_ns() - began)
     _fill_in(turns, spec, model)
     used, count = len({place for places in chosen for place in places}), len(examples.items)
-    message = (
-        f"The inputs of {spec.name} are {used:,} of the {counted(count, 'example')} read from "
-    )
-    message += f"{examples.name}, {prepare.method}."
+    message = f"The timed inputs of {spec.name} are {used:,} of the {counted(count, 'example')} "
+    message += f"read from {examples.name}, {prepare.method}."
     if count < len(chosen[0]):
         message += " They are repeated to fill the batch."
     if prepare.cut_at:

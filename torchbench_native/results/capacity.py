@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-# `unproven`: it kept the bound, with too few requests to show that it does.
+# `unproven`: it kept the bound, with too few requests to show that it does, or by luck.
 Outcome = Literal["served", "holds", "unproven", "misses", "overloaded"]
 
 
@@ -22,6 +22,8 @@ class Trial(Struct, omit_defaults=True):
     tail_interval: tuple[float, float | None] | None = None
     misses: int | None = None
     more_requests: int | None = None  # without a miss, that would show the bound
+    # Where the requests were enough: the share of misses that a replay of its calls gave instead.
+    replayed_misses: float | None = None
 
 
 class Capacity(Struct, omit_defaults=True):

@@ -1,4 +1,4 @@
-"""Poisson arrivals, and a simulated queue. That only chooses a rate to try; real trials decide."""
+"""Poisson arrivals, and a simulated queue. That can choose or doubt a rate, but never show one."""
 
 import heapq
 import itertools
@@ -6,8 +6,6 @@ import random
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-_SIMULATED = 20_000
 
 
 def arrivals(rate: float, count: int, chance: random.Random) -> list[int]:
@@ -39,6 +37,8 @@ class Queue:
             found += [ended - each for each in times[first:end]]
         return found
 
-    def share_of_misses(self, rate: float, bound_ns: float, slowdowns: Sequence[float]) -> float:
-        found = self.responses(arrivals(rate, _SIMULATED, random.Random(0)), slowdowns)
+    def share_of_misses(
+        self, rate: float, bound_ns: float, slowdowns: Sequence[float], count: int
+    ) -> float:
+        found = self.responses(arrivals(rate, count, random.Random(0)), slowdowns)
         return sum(each > bound_ns for each in found) / len(found)

@@ -29,6 +29,7 @@ from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_par
 
 _USUAL_PERCENTILE = 99
 _WARM_UP_SECONDS = 2
+_STRAY_MISSES = 2  # which one stall of the machine explains, however few the requests
 
 
 def _judged(traffic: Traffic, bound: Bound | None) -> Trial:
@@ -49,7 +50,9 @@ def _judged(traffic: Traffic, bound: Bound | None) -> Trial:
         trial.misses = highest_rate.misses_in(traffic, bound)
         if highest_rate.holds(traffic, bound):
             trial.outcome = "holds"
-        elif trial.misses > len(responses) * (1 - percentile / 100):
+        elif highest_rate.was_lucky(traffic, bound):
+            trial.outcome, trial.replayed_misses = "unproven", traffic.replayed_misses(bound.ns)
+        elif trial.misses > max(_STRAY_MISSES, len(responses) * (1 - percentile / 100)):
             trial.outcome = "misses"
         else:
             trial.outcome = "unproven"
@@ -64,8 +67,8 @@ def _headline(trials: list[Trial], searched: bool) -> int | None:
     places = [index for index, each in enumerate(trials) if each.outcome != "overloaded"]
     if held := [index for index in places if trials[index].outcome == "holds"]:
         return max(held, key=lambda index: trials[index].rate)
-    if unproven := [index for index in places if trials[index].outcome == "unproven"]:
-        return min(unproven, key=lambda i: (trials[i].more_requests or 0) / trials[i].rate)
+    if unproven := [index for index in places if trials[index].more_requests]:
+        return min(unproven, key=lambda index: trials[index].more_requests or 0)
     return (min if searched else max)(places, key=lambda index: trials[index].rate, default=None)
 
 
@@ -93,8 +96,9 @@ def _benchmark(
         held = [each.rate for each in trials if each.outcome == "holds"]
         benchmark.metrics["max_rate"], found.searched = max(held, default=None), searched
         found.too_slow = not held and highest_rate.is_too_slow(server, bound)
-    wall_ns = sum(each.usage[0].wall_ns for each in server.trials)
-    others_ns = sum(usage.others_cpu_ns for each in server.trials for usage in each.usage)
+    usages = [usage for each in server.trials for usage in each.usage]
+    wall_ns = sum(each.wall_ns for each in usages) / found.replicas
+    others_ns = sum(each.others_cpu_ns for each in usages)
     benchmark.metrics |= {"sampled_ns": wall_ns, "other_cores_busy": max(0, others_ns / wall_ns)}
     return benchmark, notices + usual_notices.about_the_machine(benchmark, machine(), set_up.spec)
 

@@ -63,6 +63,7 @@ class Requests(Forward):
             self._device.synchronize()
 
     def _prepare(self, max_batch: int) -> list[float]:
+        self.state.restore(look_again=True)
         sizes = range(1, max_batch + 1)
         self._batches = [
             [_Batch(self.new_call(), turn) for turn in self._turns_of(size)] for size in sizes

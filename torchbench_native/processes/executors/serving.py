@@ -6,7 +6,7 @@ import os
 import random
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torchbench_native import protocol, system
 from torchbench_native._native import request_queue
@@ -19,7 +19,8 @@ from torchbench_native.stats import queueing
 
 NO_LIMIT = 1 << 62
 _HEAD_START_NS = 50_000_000  # for every replica to be waiting before the first arrival
-_SATURATION_NS, _MOST_TO_SATURATE = 1.5e9, 200_000
+_REPLAYED = 200_000
+_SATURATION_NS, _MOST_TO_SATURATE = 1e9, 50_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,22 @@ class Traffic:
     served: request_queue.Served
     is_overloaded: bool
     busy: float
-    usage: list[protocol.Usage]  # of each replica
+    usage: list[protocol.Usage]  # of each replica, each time that it served
+    queue: queueing.Queue
+    _replayed: dict[float, float] = field(default_factory=dict)
+
+    @property
+    def slowdowns(self) -> list[float]:
+        """Each call's time, over the usual one for its batch size."""
+        sizes = self.served.batch
+        return [ns / self.queue.call_ns[n - 1] for ns, n in zip(self.calls, sizes, strict=True)]
+
+    def replayed_misses(self, bound_ns: float) -> float:
+        """Their share, when these same calls meet far more arrivals, in a simulated queue."""
+        if bound_ns not in self._replayed:
+            share = self.queue.share_of_misses(self.rate, bound_ns, self.slowdowns, _REPLAYED)
+            self._replayed[bound_ns] = share
+        return self._replayed[bound_ns]
 
     @functools.cached_property
     def responses(self) -> list[int]:
@@ -111,11 +127,20 @@ class Server(Sampler):
         calls = zip(served.began, served.ended, served.batch, strict=True)
         working = sum((ended - began) / size for began, ended, size in calls)
         busy = min(1.0, working / len(self.replicas) / max([*served.ended, 1]))
-        traffic = Traffic(rate, served, False, busy, usage)
+        traffic = Traffic(rate, served, False, busy, usage, self.queue)
         gave_up = served.stopped and sum(ns > bound_ns for ns in traffic.responses) <= most_misses
         traffic.is_overloaded = gave_up or (rate > self.saturation and busy > 0.9)
         self.trials.append(traffic)
         return traffic
+
+    def join_last_trials(self) -> Traffic:
+        """Two at the same rate become one."""
+        later, first = self.trials.pop(), self.trials.pop()
+        served, usage = first.served.followed_by(later.served), first.usage + later.usage
+        self.trials.append(
+            Traffic(first.rate, served, later.is_overloaded, first.busy, usage, self.queue)
+        )
+        return self.trials[-1]
 
     def finish(self, first: bool) -> None:
         self.replicas[0].finish(first)

@@ -107,9 +107,11 @@ def _of_one_result(result: Result) -> list[Block]:
     blocks: list[Block] = []
     if overview := overview_of(result):
         blocks.append(Paragraph(overview.title))
-        for block in overview.tables():  # a blank line parts one table from the next
-            blocks.append(Section([block]) if isinstance(blocks[-1], Table | Section) else block)
-        blocks += [Answer(overview.statements), *overview.how_to]
+        parts = [*overview.tables(), Answer(overview.statements)]
+        for before, block in zip([None, *parts], parts, strict=False):
+            is_set_apart = isinstance(before, Table) and len(parts) > 2  # by a blank line
+            blocks.append(Section([block]) if is_set_apart else block)
+        blocks += overview.how_to
         for pair in (each for each in result.comparisons if each.layers):
             blocks += [Paragraph(f"{pair.candidate}, by layer"), change_table(pair.layers)]
         remarks = overview.remarks

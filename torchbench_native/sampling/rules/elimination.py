@@ -11,8 +11,8 @@ from torchbench_native.stats.intervals import ALPHA
 from torchbench_native.stats.paired import FEWEST_REPLICATES, typical_ratio
 from torchbench_native.stats.ratios import Ratio
 
-_REPLICATES_IN_A_BUDGET = 12
-_FEWEST_ROUNDS, _FEWEST_ROUNDS_IN_A_HURRY = 4, 2
+# Without --processes, a replicate is a stretch of time on the same instances.
+_REPLICATES_IN_A_BUDGET, _BEFORE_THE_FIRST_LOOK = 16, 8
 
 
 def ratio_between(history: History, model: int, other: int) -> Ratio:
@@ -26,18 +26,19 @@ class Elimination(StoppingRule):
     def __init__(self, options: StoppingOptions, may_win: Collection[int]) -> None:
         self._options, self._budget = options, options.max_time or COMPARE_SECONDS
         self._contenders = set(may_win)
+        is_short = options.max_time or options.processes
+        self._first_look = FEWEST_REPLICATES if is_short else _BEFORE_THE_FIRST_LOOK
         self._end = options.max_time  # by default, a whole budget after the first look
 
     def take_turn(self, sampler: Sampler, history: History) -> list[float]:
         model = history.current.samplers.index(sampler)
-        is_screening = len(history.replicates) <= FEWEST_REPLICATES
+        is_screening = len(history.replicates) <= self._first_look
         is_timed = is_screening or model == 0 or model in self._contenders
         return super().take_turn(sampler, history) if is_timed else []
 
     def wants_round(self, history: History) -> bool:
         replicate, options = history.current, self._options
-        fewest = _FEWEST_ROUNDS_IN_A_HURRY if options.max_time else _FEWEST_ROUNDS
-        if replicate.rounds < fewest or replicate.rounds % 2:
+        if not replicate.rounds or replicate.rounds % 2:
             return True
         length = self._budget / (options.processes or _REPLICATES_IN_A_BUDGET)
         return history.elapsed() - replicate.warm < length
@@ -52,10 +53,10 @@ class Elimination(StoppingRule):
 
     def wants_replicate(self, history: History) -> bool:
         done, options = len(history.replicates), self._options
-        if done >= FEWEST_REPLICATES:
+        if done >= self._first_look:
             self._drop_losers(history)
-        if options.processes or done < FEWEST_REPLICATES:
-            return done < (options.processes or FEWEST_REPLICATES)
+        if options.processes or done < self._first_look:
+            return done < (options.processes or self._first_look)
         self._end = self._end or history.elapsed() + self._budget
         radii = [ratio_between(history, model, 0).radius for model in self._contenders]
         is_settled = len(radii) <= 1 and max(radii, default=0) <= options.precision

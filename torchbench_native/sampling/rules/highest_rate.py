@@ -21,11 +21,12 @@ _USUAL_SECONDS, _SECONDS_FOR_A_FIRST_RATE = 90, 240
 _FIRST_LOADS, _SHARE_OF_EACH = (0.2, 0.45, 0.7), 1 / 30  # short trials, to learn the calls' times
 _TRIAL_SECONDS, _MOST_REQUESTS = 8, 100_000
 _SECONDS_IF_HOPELESS = 15
+_MORE_MISSES = 2  # than were planned for
 _RESOLUTION, _STEP = 1.1, 1.03
 _STEP_DOWN, _STEP_UP = 0.8, 1.25  # where the simulation has proved wrong
 _LOWEST_LOAD = 0.01
 _EVEN_CHANCE = 0.6
-_CALLS_REPLAYED = 5000
+_CALLS_REPLAYED, _SIMULATED = 5000, 20_000
 _FEWEST_SLOW_CALLS = 5
 
 
@@ -33,10 +34,21 @@ def misses_in(traffic: Traffic, bound: Bound) -> int:
     return sum(each > bound.ns for each in traffic.responses)
 
 
-def holds(traffic: Traffic, bound: Bound) -> bool:
+def _passes(traffic: Traffic, bound: Bound) -> bool:
     is_whole = not traffic.is_overloaded and not traffic.served.stopped
     allowed = tails.misses_allowed(len(traffic.responses), bound.percentile)
     return is_whole and misses_in(traffic, bound) <= allowed
+
+
+def was_lucky(traffic: Traffic, bound: Bound) -> bool:
+    """The binomial test takes misses to be independent. Under load they come in rare bursts, which
+    a trial can escape: it passed a rate whose true share of misses was three times the bound's."""
+    allowed = 1 - bound.percentile / 100
+    return _passes(traffic, bound) and traffic.replayed_misses(bound.ns) > allowed
+
+
+def holds(traffic: Traffic, bound: Bound) -> bool:
+    return _passes(traffic, bound) and not was_lucky(traffic, bound)
 
 
 def is_too_slow(server: Server, bound: Bound) -> bool:
@@ -78,17 +90,11 @@ class _Search:
 
     def _simulated_best(self) -> float | None:
         server, bound = self._server, self._bound
-        slowdowns = [
-            ns / server.queue.call_ns[size - 1]
-            for each in server.trials
-            for ns, size in zip(each.calls, each.served.batch, strict=True)
-        ][-_CALLS_REPLAYED:]
+        slowdowns = [each for trial in server.trials for each in trial.slowdowns][-_CALLS_REPLAYED:]
 
         def would_hold(rate: float) -> bool:
-            share, count = (
-                server.queue.share_of_misses(rate, bound.ns, slowdowns),
-                self._requests_at(rate),
-            )
+            share = server.queue.share_of_misses(rate, bound.ns, slowdowns, _SIMULATED)
+            count = self._requests_at(rate)
             allowed = tails.misses_allowed(count, bound.percentile)
             return tails.chance_of_at_most(allowed, count, share) >= _EVEN_CHANCE
 
@@ -106,11 +112,30 @@ class _Search:
             return best
         return min(middle, self._low * _STEP_UP)
 
-    def _try(self, rate: float, count: int, must_hold: bool) -> None:
-        bound = self._bound
-        limits = (bound.ns, tails.misses_allowed(count, bound.percentile)) if must_hold else ()
+    def _send(self, rate: float, count: int, *limits: int) -> Traffic:
         traffic = self._server.send(rate, count, *limits)
         self._spent += max(traffic.served.ended, default=0) / 1e9
+        return traffic
+
+    def _try_to_show(self, rate: float, count: int) -> Traffic:
+        """After a stray miss it sends the further requests that this takes, as LoadGen would."""
+        percentile, ns = self._bound.percentile, int(self._bound.ns)
+        planned, affordable = (
+            tails.misses_allowed(int(n), percentile) for n in (count, rate * self._left)
+        )
+        most = min(planned + _MORE_MISSES, affordable)
+        traffic = self._send(rate, count, ns, most)
+        while not traffic.served.stopped and not traffic.is_overloaded:
+            misses = misses_in(traffic, self._bound)
+            if (more := tails.requests_needed(misses, percentile) - len(traffic.responses)) <= 0:
+                break
+            self._send(rate, more, ns, most - misses)
+            traffic = self._server.join_last_trials()
+        return traffic
+
+    def _try(self, rate: float, count: int, must_hold: bool) -> None:
+        bound = self._bound
+        traffic = self._try_to_show(rate, count) if must_hold else self._send(rate, count)
         counts = misses_in(traffic, bound), len(traffic.responses)
         if holds(traffic, bound):
             self._low = max(self._low, rate)

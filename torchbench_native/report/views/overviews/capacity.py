@@ -60,6 +60,11 @@ def _overload(found: Capacity, rate: float) -> str:
 
 
 def _what_it_would_take(found: Capacity, trial: Trial) -> str:
+    if trial.replayed_misses is not None:
+        replay = (
+            f"replayed on more arrivals, its calls miss {trial.replayed_misses:.1%} of the time"
+        )
+        return f"At {trial.rate:g}/s it met no burst of arrivals; {replay}."
     more = trial.more_requests or 0
     seconds = round(2 * (trial.requests + more) / trial.rate) + 1
     needed = f"At {trial.rate:g}/s, {counted(more, 'more request')} without a miss would show it."
@@ -71,7 +76,7 @@ def _held(name: str, found: Capacity, trial: Trial) -> Statement:
     above = [each for each in found.trials if each.rate > trial.rate]
     if failed := [each.rate for each in above if each.outcome in ("misses", "overloaded")]:
         details.append(f"At {min(failed):g}/s it did not hold.")
-    if unproven := [each for each in above if each.outcome == "unproven" and each.misses]:
+    if unproven := [each for each in above if each.outcome == "unproven" and each.tail_ns]:
         details.append(_what_it_would_take(found, min(unproven, key=lambda each: each.rate)))
     if found.searched and not details and trial.rate < 0.8 * found.saturation:
         details.append("The time ran out before a higher rate could be shown. Raise --max-time.")
