@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import zoo
 from projects import Project
 from torch.jit._trace import trace
 
@@ -53,6 +54,10 @@ STAND_INS = {
     "torchbench-native": '[[ "$*" = *timm://* ]] && exit\n'
     # Equal models would each take a minute, in the hope of a verdict.
     '[[ $1 =~ compare|bisect && "$*" != *.json* ]] && set -- "$@" --max-time 3\n'
+    '[[ $1 = capacity ]] && set -- "$@" --max-time 1\n'
+    # One command builds every form, which takes minutes.
+    '[[ $1 = formats ]] && set -- "$@" --max-time 1 --starts 1\n'
+    '[[ $1 = formats && "$*" != *nets.py* ]] && set -- "$@" --only onnxruntime\n'
     f'{Path(sys.executable).with_name("torchbench-native")} "$@"\n'
     'status=$?; [[ $status = [14] && "$*" = *--fail-if-slower* ]] || exit $status',
 }
@@ -80,6 +85,7 @@ def furnish(folder):
     for name in ("model.pt", "old.pt", "new.pt"):
         model.save(folder / name)
     model._save_for_lite_interpreter(str(folder / "model.ptl"))
+    zoo.onnx_file(str(folder / "model.onnx"))
     (folder / "nightly").mkdir()
     for name in ("before", "after", "nightly/2026-01-01", "nightly/2026-01-02"):
         write(benchmark(model, "1x3x224x224", iterations=20), folder / f"{name}.json")
