@@ -1,7 +1,7 @@
 """`capacity` against queueing theory, and against MLPerf's LoadGen."""
 
-import json
 import queue
+import re
 import statistics
 import threading
 import time
@@ -72,8 +72,8 @@ def _loadgens_responses(
     loadgen.StartTestWithLogSettings(system, library, settings, logs)
     waiting.put(None)
     server.join()
-    events = json.loads((folder / "mlperf_log_trace.json").read_text())["traceEvents"]
-    return [each["args"]["complete_ns"] for each in events if "complete_ns" in each.get("args", ())]
+    trace = (folder / "mlperf_log_trace.json").read_text()  # which is not valid JSON
+    return [float(each) for each in re.findall(r'"complete_ns"\s*:\s*(\d+)', trace)]
 
 
 def _against_loadgen(folder: Path) -> None:

@@ -84,6 +84,7 @@ def _verify(
 ) -> None:
     best = next(each for each in forms if each["conversion"].get("recommended"))
     facts, title = best["conversion"], f"{title}, {best['name']}"
+    assert best is not forms[0], "No form is faster than the original, so none can be checked."
     shape = best["settings"]["inputs"].partition(":")[0].rpartition("=")[2]
     timed = next(each for each in calls if "x".join(map(str, each[0].shape)) == shape)
     with (

@@ -68,7 +68,6 @@ class CommonSettings(TypedDict, total=False):
     compile: bool
     compile_mode: str
     autocast: bool | str | torch.dtype
-    provider: str
     batch_size: int
     train: bool
     flush_l2: bool
@@ -79,9 +78,10 @@ class CommonSettings(TypedDict, total=False):
 
 
 class Settings(CommonSettings, total=False):
-    """compare_formats has its own `threads`."""
+    """compare_formats has its own of these."""
 
     threads: int
+    provider: str
 
 
 class CompareSettings(Settings, total=False):
@@ -344,6 +344,7 @@ def compare_formats(
     min_agreement: float = MIN_AGREEMENT,
     metric: str | None = None,
     examples: int | None = None,
+    provider: str | None = None,
     margin: float = INSTANCE_MARGIN,
     iterations: int | None = None,
     warmup: int | None = None,
@@ -359,7 +360,9 @@ def compare_formats(
     several = threads if isinstance(threads, Sequence) else [threads]
     counts = [*dict.fromkeys(ExecutorOptions(threads=each).threads for each in several)]
     folder = checks.path("keep", keep) if keep else None
-    asked = FormatsOptions(only, also, folder, tolerance, starts, min_agreement, metric, examples)
+    asked = FormatsOptions(
+        only, also, folder, tolerance, starts, min_agreement, metric, examples, provider
+    )
     options = StoppingOptions(
         iterations, warmup, processes, max_time, precision, margin, timeout=timeout
     )

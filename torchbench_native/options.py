@@ -135,7 +135,7 @@ class RuntimeOptions(Options):
     autocast: bool | str = option(False, "mixed precision: bfloat16 on a CPU, float16 on a GPU",
         _CONVERTING, only_for="calls", unused_by=["count"], words=_HALF_PRECISIONS, check=_autocast)
     provider: str | None = option(None, "ONNX Runtime's execution provider (default: cpu)",
-        "load run compare bisect profile formats capacity", metavar="NAME", check=checks.text)
+        "load run compare bisect profile capacity", metavar="NAME", check=checks.text)
     method: str | None = option(None, "call this method in place of forward",
         metavar="NAME", only_for="calls", check=checks.text)
     channels_last: bool = False
@@ -291,8 +291,10 @@ class FormatsOptions(Options):
     metric: str | None = option(None,
         "the agreement: cosine, top1, relative, or your own function of two outputs", "formats",
         metavar="FILE.py:NAME", check=checks.text)
-    examples: int | None = option(None, "examples of --data to check on (default: 32 to 256)",
+    examples: int | None = option(None, "examples of --data to check on (default: 32 to 400)",
         "formats", **_count(1, 10_000))
+    provider: str | None = option(None, "for the forms that ONNX Runtime runs (default: cpu)",
+        "formats", metavar="NAME", check=checks.text)
 
 
 def _several(most: int) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 A request's type names its reply's. All are plain dataclasses, which go by pickle.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
@@ -95,6 +94,7 @@ class Examined:
     parameters: list[str]  # of a Python function that passes its arguments on
     other_shapes: list[OtherShape]  # what each of those that it accepts changes
     data_varies: bool  # in its lengths
+    is_module: bool
 
 
 @dataclass
@@ -111,9 +111,11 @@ class StoredExamples:
     """What was saved of the examples."""
 
     count: int
+    usual_count: int  # which is enough for a form in full precision
     digest: str  # of their values
     metric: str  # in words
     is_share: bool  # each score is a share of answers that are equal
+    is_one_class: bool  # all the answers are the same
 
 
 # To a worker.
@@ -322,7 +324,8 @@ class StoreExamples(Request[StoredExamples]):
     at_one_shape: bool  # that of the timed input, for a form that takes no other
     with_answers: bool
     metric: str | None = None
-    seconds: float = math.inf  # after which no more are added, once there are a few
+    may_stop: bool = False  # before the last place, once there are enough
+    for_lossy_forms: bool = False
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The search, on a simulated server whose true limit is known."""
 
+import math
 import random
 from types import SimpleNamespace
 
@@ -38,13 +39,32 @@ def searched(server, bound, max_time=None):
     return max((e.rate for e in server.trials if highest_rate.holds(e, bound)), default=None)
 
 
+def true_share_of_misses(rate, call_ms, bound_ms):
+    """Erlang's formula for the wait in an M/D/1 queue."""
+    load, calls = rate * call_ms / 1000, bound_ms / call_ms - 1
+    if load >= 1:
+        return 1
+    terms = (
+        (load * (k - calls)) ** k / math.factorial(k) * math.exp(load * (calls - k))
+        for k in range(int(calls) + 1)
+    )
+    return 1 - (1 - load) * sum(terms)
+
+
 @pytest.mark.parametrize(("call_ms", "least"), [(5, 0.8), (15, 0.5)])
 def test_the_rate_truly_holds_and_is_near_the_limit(call_ms, least):
-    bound, queue = Bound(99, 50 * MS), queueing.Queue(1, [call_ms * MS])
     for seed in range(3):
-        rate = searched(Simulated(call_ms, seed), bound)
-        assert queue.share_of_misses(rate, bound.ns, [1], 100_000) < 0.012
-        assert queue.share_of_misses(rate / least, bound.ns, [1], 100_000) > 0.01
+        rate = searched(Simulated(call_ms, seed), Bound(99, 50 * MS))
+        assert true_share_of_misses(rate, call_ms, 50) < 0.01
+        assert true_share_of_misses(rate / least, call_ms, 50) > 0.01
+
+
+def test_a_trial_that_escapes_the_bursts_shows_nothing():
+    bound = Bound(99, 50 * MS)
+    assert true_share_of_misses(167, 5, 50) > 0.02
+    trials = (Simulated(5, seed).send(167, 459, bound.ns) for seed in range(30))
+    lucky = next(each for each in trials if not highest_rate.misses_in(each, bound))
+    assert highest_rate.was_lucky(lucky, bound) and not highest_rate.holds(lucky, bound)
 
 
 def test_calls_that_are_too_slow_end_it_at_once():

@@ -1,6 +1,7 @@
 import os
 import time
 
+import numpy
 import pytest
 import torch
 import zoo
@@ -25,17 +26,19 @@ def test_a_response_is_its_wait_and_its_call(cli, tmp_path):
     assert "Latency against rate" in (tmp_path / "r.html").read_text()
 
 
-def test_overload_ends_with_a_sentence(cli):
-    began = time.monotonic()
-    outcome = cli("capacity", *NAP, "--rate", 2000, "--iter", 500_000)
+def test_overload_ends_with_a_sentence(cli, tmp_path):
+    outcome = cli("capacity", *NAP, "--rate", 2000, "--iter", 500_000, "-o", tmp_path / "r.json")
     assert outcome.status == 0 and "At 2000 requests/s it is overloaded" in outcome.out
-    assert time.monotonic() - began < 200  # all of them would take 2,500 s
+    # It stops once a request has waited half a second, by which time about 110 were served.
+    assert read(tmp_path / "r.json").benchmarks[0].capacity.trials[0].requests < 200
 
 
 def test_a_bound_is_shown_or_the_requests_that_it_takes_are(cli):
-    words = ("capacity", "--demo", "--within", "p99=1s", "--rate", 300, "--format", "json")
-    for count, rate, more in ((400, None, 59), (459, 300, None)):
-        (found,) = cli(*words, "--iter", count).json["benchmarks"]
+    words = ("capacity", *NAP[:2], "milliseconds=0", "--within", "p99=10s", "--rate", 500)
+    for count, rate, more in ((400, None, 59), (459, 500, None)):
+        (found,) = cli(*words, "--warmup", 1, "--iter", count, "--format", "json").json[
+            "benchmarks"
+        ]
         assert found["metrics"]["max_rate"] == rate
         assert found["capacity"]["trials"][0].get("more_requests") == more
 
@@ -46,12 +49,26 @@ def test_no_rate_holds_a_bound_below_a_call(cli):
 
 @two_cores
 def test_replicas_share_one_queue(cli, tmp_path):
-    words = ("capacity", *NAP[:2], "milliseconds=20", "--replicas", "1,2", "--rate", 70)
-    one, two = cli(*words, "--iter", 140, "--format", "json").json["benchmarks"]
-    assert one["name"].startswith("1 replica of") and two["name"].startswith("2 replicas of")
-    assert one["capacity"]["trials"][0]["outcome"] == "overloaded"
-    assert one["capacity"]["saturation"] < 50 < two["capacity"]["saturation"] < 100
-    assert two["capacity"]["trials"][0]["requests"] == 140
+    """Each sleeps, so one serves 10 a second at most, however fast the machine."""
+    words = ("capacity", *NAP[:2], "milliseconds=100", "--warmup", 1, "--replicas", "1,2")
+    outcome = cli(
+        *words, "--rate", 14, "--within", "p50=2s", "--iter", 28, "-o", tmp_path / "r.json"
+    )
+    assert "Best: 2 replicas of" in outcome.out and "not clearly ahead" not in outcome.out
+    one, two = (each.capacity for each in read(tmp_path / "r.json").benchmarks)
+    assert (one.trials[0].outcome, two.trials[0].requests) == ("overloaded", 28)
+    assert one.saturation < 10 < two.saturation < 20
+
+
+def test_the_longest_examples_are_among_the_requests(tmp_path):
+    def model(x):
+        time.sleep(float(x.max()))
+
+    seconds = numpy.zeros((100, 1), "float32")
+    seconds[37] = 0.3
+    numpy.savez(tmp_path / "d.npz", x=seconds)
+    result = capacity(model, data=tmp_path / "d.npz", rate=60, iterations=100, warmup=1)
+    assert sum(each >= 300 * MS for each in result.benchmarks[0].phase("call").samples) == 1
 
 
 def test_a_batch_is_one_call_on_that_many_rows():

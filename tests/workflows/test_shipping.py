@@ -83,6 +83,22 @@ def test_an_onnx_file_is_an_original(model_file, tmp_path):
     assert 0.9 < lossy.agreement < 0.9999 and lossy.held_back == "agreement" and not lossy.best_for
 
 
+def test_a_files_inputs_keep_its_own_order(tmp_path):
+    import onnx
+
+    a, b, c = (onnx.helper.make_tensor_value_info(name, 1, [1, 2]) for name in "abc")
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node("Sub", ["a", "b"], ["c"])], "g", [a, b], [c]
+    )
+    versions = {"opset_imports": [onnx.helper.make_opsetid("", 17)], "ir_version": 9}
+    onnx.save(onnx.helper.make_model(graph, **versions), tmp_path / "m.onnx")
+    given = ("b=1x2", "a=1x2")
+    found = facts_of(compare_formats(tmp_path / "m.onnx", given, keep=tmp_path / "k", **QUICK))
+    call = "\nimport numpy; print(run(b=numpy.float32([[1, 1]]), a=numpy.float32([[5, 7]]))[0])"
+    for each in found.values():
+        assert subprocess.check_output([sys.executable, "-c", each.code + call]) == b"[[4. 6.]]\n"
+
+
 def test_a_form_that_is_wrong_only_on_the_data(tmp_path, capsys):
     class Clamping(torch.nn.Module):
         def forward(self, x):
@@ -140,6 +156,7 @@ def test_the_recommendation_and_the_forms_that_none_beats():
         "fast": (0.5, 1, 100),
         "small": (0.7, 0.995, 25),
         "beaten": (0.8, 0.992, 60),
+        "a hair faster": (0.49, 0.991, 100),
         "too far": (0.2, 0.9, 25),
     }
     forms = [Benchmark(name, {}, [], conversion=Conversion()) for name in table]
@@ -148,7 +165,6 @@ def test_the_recommendation_and_the_forms_that_none_beats():
     forms[-1].conversion.held_back = "agreement"
     logs = [math.log(time) for time, _, _ in table.values()]
     ranking.rank_steady(forms, lambda form, other: Ratio(logs[form] - logs[other], 0), 0.05, 0.05)
-    ranking.mark_unbeaten(forms, 0.05)
     assert [each.name for each in forms if each.conversion.recommended] == ["fast"]
-    assert [each.name for each in forms if each.conversion.unbeaten] == ["fast", "small", "too far"]
+    assert [each.name for each in forms if each.conversion.unbeaten] == ["fast", "small"]
     assert forms[1].conversion.time_ratio_interval == pytest.approx((0.5 / 1.05, 0.5 * 1.05))

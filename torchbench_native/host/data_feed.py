@@ -59,7 +59,7 @@ def batch_maker(spec: ModelSpec, model: Runnable) -> Callable[[Sequence[int]], A
 
     def make(places: Sequence[int]) -> Arguments:
         _fill_in([made := prepare(places)], spec, model)
-        return made
+        return model.in_its_order(made)
 
     return make
 

@@ -31,6 +31,18 @@ class Feed:
     notices: list[Notice] = field(default_factory=list)
     preprocess_ns: float | None = None  # for one batch of --data
 
+    def like_its_own(self, tensors: Sequence[torch.Tensor]) -> Arguments:
+        """Others, cast, placed and laid out as the first turn's are, and in its structure."""
+
+        def like(own: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+            tensor = tensor.to(own.device, own.dtype)
+            if own.dim() == 4 and own.stride(1) == 1 < own.size(1):
+                return tensor.contiguous(memory_format=torch.channels_last)
+            return tensor
+
+        first = self.turns[0]
+        return trees.with_tensors(first, map(like, trees.distinct_tensors(first), tensors))
+
 
 def _carried(spec: ModelSpec, runnable: Runnable) -> Carried | None:
     if (index := spec.work.inputs.bundled) is not None:
@@ -176,7 +188,7 @@ def choose_feed(spec: ModelSpec, runnable: Runnable) -> Feed:
             tensor = tensor.contiguous(memory_format=torch.channels_last)
         return tensor.to(device=target, dtype=dtype if tensor.is_floating_point() else None)
 
-    fed = [trees.map_tensors(placed, turn) for turn in turns]
+    fed = [trees.map_tensors(placed, runnable.in_its_order(turn)) for turn in turns]
     if target or dtype:
         fed = [trees.map_within_objects(placed, turn) for turn in fed]
     return Feed(fed, device, _fingerprint(turns[0]), notices, preprocess_ns)

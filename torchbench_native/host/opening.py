@@ -37,7 +37,7 @@ def import_dependencies(spec: ModelSpec) -> None:
             runtime.import_library()
         except ImportError as error:
             cause = f"{spec.name} needs a package that cannot be imported ({error})."
-            release = "" if runtime.has_own_threads else ", in a release that matches your torch"
+            release = ", in a release that matches your torch" if runtime.follows_torch else ""
             raise UsageError(cause, f"Run `pip install {runtime.package}`{release}.") from error
     if spec.runtime_options.compile:
         for module in torch_modules.COMPILE_IMPORTS:

@@ -44,6 +44,13 @@ class Runnable:
     output_names: Sequence[str] = ()
     settings: Settings = field(default_factory=Settings)
 
+    def in_its_order(self, given: Arguments) -> Arguments:
+        """Keywords in the order that a file declares, since its other forms go by position."""
+        if self.declared is None:
+            return given
+        known = {name: given.kwargs[name] for name in self.parameters if name in given.kwargs}
+        return Arguments(given.args, known | given.kwargs)
+
     @property
     def execution_device(self) -> torch.device | None:
         """Of a model whose weights accelerate has offloaded, and keeps on the meta device."""

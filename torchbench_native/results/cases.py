@@ -72,7 +72,7 @@ class Conversion(Struct, omit_defaults=True):
     other_lengths: bool | None = None
     held_back: Literal["agreement", "lengths"] | None = None  # why it is never recommended
     recommended: bool = False
-    unbeaten: bool = False  # by any other, on speed, agreement and size together
+    unbeaten: bool = False  # by any that may be recommended, on speed, agreement and size together
     code: str | None = None  # that loads it, and defines `run`
 
 

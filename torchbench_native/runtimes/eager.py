@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torchbench_native.models.files import FileFormat, ModelFile
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.runtimes.export import IN_PROCESS_EXTRAS, Export, with_its_module
-from torchbench_native.runtimes.forms import Deployment, Form, changes_to_module, torch_usage
+from torchbench_native.runtimes.forms import Deployment, Form, own_model, torch_usage
 from torchbench_native.runtimes.interface import Runtime
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ FORMAT = FileFormat("python", "Python", ("python",), form="eager")
 
 
 def _usage(how: Deployment) -> list[str]:
-    return torch_usage(how, "model = model.eval()  # your own", *changes_to_module(how))
+    return torch_usage(how, *own_model(how))
 
 
 class Eager(Runtime):

@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING, Any
 from torchbench_native.models.files import FileFormat, ModelFile
 from torchbench_native.models.torch_modules import EXPORT_IMPORTS
 from torchbench_native.options import RuntimeOptions
-from torchbench_native.runtimes.forms import Deployment, Form, Job, changes_to_module, torch_usage
+from torchbench_native.runtimes.forms import Deployment, Form, Job, own_model, torch_usage
 from torchbench_native.runtimes.interface import Carried, Loader, Runtime, UnknownFile
 from torchbench_native.syntax.inputs import Inputs
 
@@ -54,9 +54,7 @@ def _usage(how: Deployment) -> list[str]:
 
 
 def _compiled_usage(how: Deployment) -> list[str]:
-    loading = _loading(how) if how.path else "model = model.eval()  # your own"
-    compiling = f"model = torch.compile(model{', dynamic=True' if how.any_lengths else ''})"
-    return torch_usage(how, loading, *changes_to_module(how), compiling)
+    return torch_usage(how, *([_loading(how)] if how.path else own_model(how)), compiles=True)
 
 
 def with_its_module(program: Any, device: str | None) -> tuple[Any, Any]:

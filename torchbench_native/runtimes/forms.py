@@ -35,33 +35,54 @@ class Deployment:
     torch: str  # its release
     parameters: Sequence[str]  # of `run`
     extras: Sequence[str] = ()  # of --also
+    is_converted: bool = False  # its file has those extras already
     device: str = "cpu"
     provider: str | None = None
     any_lengths: bool = False
+    imports: Sequence[str] = ()  # modules that define its operators
+    libraries: Sequence[str] = ()
+    # Of a `model` that is the user's own:
+    is_module: bool = True
+    method: str | None = None
 
 
-def torch_usage(how: Deployment, *loading: str) -> list[str]:
+_CHANGES = {
+    "channels-last": ["model = model.to(memory_format=torch.channels_last)"],
+    "bfloat16": ["model = model.to(torch.bfloat16)"],
+    "int8": [
+        "from torchao import quantization",
+        "config = quantization.Int8DynamicActivationInt8WeightConfig()",
+        "quantization.quantize_(model, config)",
+    ],
+}
+_OF_INPUTS = {"channels-last": "in channels_last", "bfloat16": "in bfloat16"}
+
+
+def own_model(how: Deployment) -> list[str]:
+    """For a form that has no file."""
+    if not how.is_module:
+        return ["# `model` is your own."]
+    return [f"model = model.to({how.device!r}).eval()  # your own"]
+
+
+def torch_usage(how: Deployment, *loading: str, compiles: bool = False) -> list[str]:
     """`loading` makes `model`."""
-    parameters = ", ".join(how.parameters)
-    lines = ["import torch", f"torch.set_num_threads({how.threads})", *loading]
-    lines += ["@torch.inference_mode()"]
+    lines = ["import torch", *(f"import {each}" for each in how.imports)]
+    lines += [f"torch.ops.load_library({each!r})" for each in how.libraries]
+    lines += [f"torch.set_num_threads({how.threads})", *loading]
+    if not how.is_converted:
+        lines += [line for extra in how.extras for line in _CHANGES.get(extra, ())]
+    if how.method:
+        lines.append(f"model = model.{how.method}")
+    if compiles:
+        lines.append(f"model = torch.compile(model{', dynamic=True' if how.any_lengths else ''})")
+    lines.append("@torch.inference_mode()")
     if "autocast" in how.extras:
-        lines += [f"@torch.autocast({how.device.partition(':')[0]!r})"]
-    return [*lines, f"def run({parameters}):", f"    return model({parameters})"]
-
-
-def changes_to_module(how: Deployment) -> list[str]:
-    """For a form that is made of the user's own `model`, in the process that runs it."""
-    changes = {
-        "channels-last": ["model = model.to(memory_format=torch.channels_last)"],
-        "bfloat16": ["model = model.to(torch.bfloat16)"],
-        "int8": [
-            "from torchao import quantization",
-            "config = quantization.Int8DynamicActivationInt8WeightConfig()",
-            "quantization.quantize_(model, config)",
-        ],
-    }
-    return [line for extra in how.extras for line in changes.get(extra, ())]
+        lines.append(f"@torch.autocast({how.device.partition(':')[0]!r})")
+    needs = [_OF_INPUTS[each] for each in how.extras if each in _OF_INPUTS]
+    needs += [] if how.device == "cpu" else [f"on {how.device}"]
+    parameters, remark = ", ".join(how.parameters), f"  # {', '.join(needs)}" if needs else ""
+    return [*lines, f"def run({parameters}):{remark}", f"    return model({parameters})"]
 
 
 @dataclass(frozen=True)
@@ -82,5 +103,6 @@ class Form:
     frees: Literal["nothing", "data", "all"] = "nothing"
     extras: tuple[str, ...] = ("channels-last", "bfloat16")  # of --also, that apply to it
     for_this_machine: bool = False
+    by_torch: bool = True  # torch runs it
     needs: tuple[str, ...] = ()  # packages, without which it is tried only on request
     int8_needs: tuple[str, ...] = ()

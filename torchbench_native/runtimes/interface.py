@@ -85,6 +85,7 @@ class Runtime:
     aliases: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()  # all that loading would otherwise import along the way
     package = "torch"  # which provides those
+    follows_torch = True  # in its releases
     forms: tuple[Form, ...] = ()
     reports_operators = True  # so that it can be counted and profiled
     optimises_late = False  # it runs its optimised code only from its third call

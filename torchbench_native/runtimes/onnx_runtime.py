@@ -216,7 +216,7 @@ class OnnxRuntime(Runtime):
 
     name, imports, package = "onnxruntime", ("onnxruntime",), "onnxruntime"
     aliases = ("ort", "onnx")
-    reports_operators, has_own_profiler = False, True
+    reports_operators, follows_torch, has_own_profiler = False, False, True
     has_own_threads = takes_provider = True
     forms = (
         Form(
@@ -226,6 +226,7 @@ class OnnxRuntime(Runtime):
             usage=_usage,
             quantize=_quantize,
             weights_suffix=".onnx.data",
+            by_torch=False,
             tensors_only=True,
             frees="all",
             extras=("int8",),

@@ -163,7 +163,7 @@ class OpenVINO(Runtime):
     """A load reads the model, compiles it, and gives a request to call it through."""
 
     name, imports, package, aliases = "openvino", ("openvino",), "openvino", ("ov",)
-    reports_operators, has_own_profiler = False, True
+    reports_operators, follows_torch, has_own_profiler = False, False, True
     has_own_threads = takes_autocast = True
     forms = (
         Form(
@@ -174,6 +174,7 @@ class OpenVINO(Runtime):
             translate=_translate,
             quantize=_quantize,
             weights_suffix=".bin",
+            by_torch=False,
             extras=("autocast", "int8"),
             needs=("openvino", *EXPORTER),
             int8_needs=("nncf",),

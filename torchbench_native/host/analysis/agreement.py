@@ -120,4 +120,5 @@ def figure_for(
     if not chosen:
         raise UsageError(f"--metric {kind} needs an output with rows of floats.", "Use relative.")
     pools = any(outputs[index].dim() == 3 for index in chosen)
-    return Figure(kind, chosen, _described(kind, chosen, names, pools))
+    rest = " (its other outputs are left out)" if len(chosen) < len(outputs) else ""
+    return Figure(kind, chosen, _described(kind, chosen, names, pools) + rest)

@@ -115,7 +115,7 @@ class Converter(Observer):
             trees.distinct_tensors(make([each] * (spec.work.batch_size or 1))) for each in places
         )
         others = [each for each in made if examples.shapes_of(each) != examples.shapes_of(given)]
-        return [examples.like_the_given(self.calls, each) for each in others[:2]]
+        return [self.calls.feed.like_its_own(each) for each in others[:2]]
 
     def _store_other_shapes(self, path: str, in_data: list[Arguments]) -> list[protocol.OtherShape]:
         """Those that the model accepts."""
@@ -157,6 +157,8 @@ class Converter(Observer):
             names if not given.kwargs else ["*args", "**kwargs"],
             self._store_other_shapes(request.other_shapes, in_data),
             bool(in_data),
+            isinstance(model.function, torch.nn.Module)
+            or bool(model.module and model.method != "forward"),
         )
 
     def _weight_bytes(self) -> int | None:
@@ -187,7 +189,7 @@ class Converter(Observer):
                 for dims, ours, theirs in zip(free, given, other, strict=True):
                     dims |= {dim for dim in range(ours.dim()) if ours.size(dim) != theirs.size(dim)}
                 if kind == "batch":  # torch.export takes a size of 1 to be fixed
-                    example = examples.like_the_given(self.calls, other)
+                    example = self.calls.feed.like_its_own(other)
         return example, [sorted(dims) for dims in free]
 
     def _write(self, request: protocol.Convert, example: Arguments, free: list[list[int]]) -> None:
@@ -224,7 +226,7 @@ class Converter(Observer):
                 return self._answers()
             case protocol.GetAnswerOnShape():
                 tensors = torch.load(request.other_shapes)[request.index]
-                return _portable(self.calls.call_once(examples.like_the_given(self.calls, tensors)))
+                return _portable(self.calls.call_once(self.calls.feed.like_its_own(tensors)))
             case protocol.StoreExamples():
                 return examples.store(self.calls, request)
             case protocol.Score():

@@ -17,11 +17,12 @@ from torchbench_native.host.analysis.agreement import Figure, Kind, figure_for
 from torchbench_native.host.observers.tensor_names import input_names, output_names
 from torchbench_native.host.workloads.forward import Forward
 from torchbench_native.models import diagnosis, outputs, trees
-from torchbench_native.models.input_values import Arguments
 from torchbench_native.options import SourceOptions
 from torchbench_native.sources.factory import Factory
 
 _FEWEST = 32
+# Examples, and seconds of the original's calls. Top-1 can show 0.99 only from 381 examples up.
+_USUAL, _FOR_TOP1 = (200, 4), (400, 20)
 _MOST_BYTES = 1 << 30
 Tensors = list[torch.Tensor]
 
@@ -36,7 +37,7 @@ class Batch:
 
 
 @dataclass
-class ExampleFile:
+class Examples:
     """It has a `figure`, or else the user's `metric`, which is shown the original's structures."""
 
     batches: list[Batch] = field(default_factory=list)
@@ -61,19 +62,6 @@ def shapes_of(tensors: Tensors) -> list[torch.Size]:
     return [each.shape for each in tensors]
 
 
-def like_the_given(calls: Forward, tensors: Tensors) -> Arguments:
-    """Cast, placed and laid out as this form's own inputs are, and in their structure."""
-
-    def like(given: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
-        tensor = tensor.to(given.device, given.dtype)
-        if given.dim() == 4 and given.stride(1) == 1 < given.size(1):
-            return tensor.contiguous(memory_format=torch.channels_last)
-        return tensor
-
-    given = calls.feed.turns[0]
-    return trees.with_tensors(given, map(like, trees.distinct_tensors(given), tensors))
-
-
 def _batches(calls: Forward, request: protocol.StoreExamples) -> Iterator[Batch]:
     spec, given = calls.spec, calls.feed.turns[0]
     if spec.work.data is None:
@@ -86,7 +74,7 @@ def _batches(calls: Forward, request: protocol.StoreExamples) -> Iterator[Batch]
     places = request.places
     for start in range(0, len(places), size):
         own = [places[(start + row) % len(places)] for row in range(size)]
-        tensors = trees.distinct_tensors(like_the_given(calls, trees.distinct_tensors(make(own))))
+        tensors = trees.distinct_tensors(calls.feed.like_its_own(trees.distinct_tensors(make(own))))
         if not request.at_one_shape or shapes_of(tensors) == shapes_of(
             trees.distinct_tensors(given)
         ):
@@ -105,10 +93,10 @@ def _structure(value: Any) -> Any:
     return found if trees.tensors(found) else None
 
 
-def _start_file(calls: Forward, metric: str | None) -> ExampleFile:
+def _start_file(calls: Forward, metric: str | None) -> Examples:
     given = calls.feed.turns[0]
     output, names = calls.call_once(given), input_names(calls.model, given)
-    file = ExampleFile(mask=names.index("attention_mask") if "attention_mask" in names else None)
+    file = Examples(mask=names.index("attention_mask") if "attention_mask" in names else None)
     if metric is None or metric in get_args(Kind):
         results, asked = outputs.results_in(output), cast(Kind | None, metric)
         file.figure = figure_for(
@@ -121,12 +109,18 @@ def _start_file(calls: Forward, metric: str | None) -> ExampleFile:
 
 
 def store(calls: Forward, request: protocol.StoreExamples) -> protocol.StoredExamples:
-    file = _start_file(calls, request.metric) if request.with_answers else ExampleFile()
+    file = _start_file(calls, request.metric) if request.with_answers else Examples()
     digest, places, held = hashlib.sha256(), set[int](), 0
-    deadline = time.monotonic() + request.seconds
+    is_share = file.figure is not None and file.figure.kind == "top1"
+    began, usual = time.monotonic(), None
+
+    def has_enough(count: int, seconds: float) -> bool:
+        is_late = len(places) >= _FEWEST and time.monotonic() - began > seconds
+        return request.may_stop and (len(places) >= count or is_late)
+
     for batch in _batches(calls, request):
         if request.with_answers:
-            results = outputs.results_in(calls.call_once(like_the_given(calls, batch.inputs)))
+            results = outputs.results_in(calls.call_once(calls.feed.like_its_own(batch.inputs)))
             batch.expected = [file.essence(results, batch, row) for row in range(len(batch.places))]
         else:
             for each in batch.inputs:
@@ -138,20 +132,25 @@ def store(calls: Forward, request: protocol.StoreExamples) -> protocol.StoredExa
             for each in trees.tensors([batch.inputs, batch.expected])
             if trees.is_dense(each)
         )
-        if held > _MOST_BYTES or (len(places) >= _FEWEST and time.monotonic() > deadline):
+        if usual is None and has_enough(*_USUAL):
+            usual = len(places)
+        needs_more = is_share and request.for_lossy_forms and not has_enough(*_FOR_TOP1)
+        if held > _MOST_BYTES or (usual and not needs_more):
             break
     torch.save(file, request.path)
     metric = file.figure.in_words if file.figure else f"what {file.metric} gives"
-    is_share = file.figure is not None and file.figure.kind == "top1"
-    return protocol.StoredExamples(len(places), digest.hexdigest(), metric, is_share)
+    answers = (each[0].flatten().tolist() for batch in file.batches for each in batch.expected)
+    is_one_class = is_share and len({top for each in answers for top in each}) == 1
+    counts = len(places), usual or len(places)
+    return protocol.StoredExamples(*counts, digest.hexdigest(), metric, is_share, is_one_class)
 
 
-def read(path: str) -> ExampleFile:
-    file: ExampleFile = torch.load(path, weights_only=False, mmap=True)
+def read(path: str) -> Examples:
+    file: Examples = torch.load(path, weights_only=False, mmap=True)
     return file
 
 
-def _users_metric(file: ExampleFile) -> Callable[[Tensors, Tensors, Tensors], float]:
+def _users_metric(file: Examples) -> Callable[[Tensors, Tensors, Tensors], float]:
     named = Factory.recognise(file.metric, SourceOptions())
     assert named is not None
     function = named.target()
@@ -186,7 +185,7 @@ def score(calls: Forward, request: protocol.Score) -> dict[int, float]:
     file, scores = read(request.path), dict[int, float]()
     metric = _users_metric(file) if file.metric else None
     for batch in file.batches:
-        results = outputs.results_in(calls.call_once(like_the_given(calls, batch.inputs)))
+        results = outputs.results_in(calls.call_once(calls.feed.like_its_own(batch.inputs)))
         for row, (place, expected) in enumerate(zip(batch.places, batch.expected, strict=True)):
             found = file.essence(results, batch, row)
             if file.figure and shapes_of(expected) != shapes_of(found):

@@ -1,19 +1,23 @@
 """One sample is a request, from its scheduled arrival to the end of the call that serves it."""
 
 import mmap
+import random
 import time
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from torchbench_native import protocol
 from torchbench_native._native import core
-from torchbench_native.host import feeding, meters
+from torchbench_native.host import data_feed, feeding, meters
 from torchbench_native.host.workloads.forward import Forward
 from torchbench_native.models import state, trees
 from torchbench_native.models.input_values import Arguments
-from torchbench_native.stats.order import median
+from torchbench_native.results.notices import Notice
+from torchbench_native.text import counted
 
-_WARM_UP_CALLS, _TIMED_CALLS = 2, 2  # TorchScript optimises for a shape in its second
+_CALLS_OF_A_LONE_SHAPE, _CALLS_OF_A_SHAPE = 4, 2
+_MOST_EXAMPLES, _MOST_BATCHES, _MOST_BYTES = 256, 16, 1 << 28
 
 
 @dataclass
@@ -22,20 +26,43 @@ class _Batch:
 
     call: core.Call
     original: Arguments
-    is_written_to: bool = False
 
 
 class Requests(Forward):
     """Its plain samples, which warm it up, are Forward's."""
 
     _batches: list[list[_Batch]]  # for each size, those that take turns
+    _writes = False  # to its inputs
 
-    def _turns_of(self, size: int) -> list[Arguments]:
-        turns = self.feed.turns
-        if size > 1:
-            rows = size * (self.settings["batch_size"] or 1)
-            turns = feeding.choose_feed(self.spec.changed(batch_size=rows), self.model).turns
-        return turns if len(set(map(str, turns))) > 1 else turns[:1]
+    def _examples_in(self, rows: int, most: int, most_bytes: float) -> list[Arguments]:
+        """Spread evenly over the lengths, up to the longest, and then mixed as traffic is."""
+        data, spec = self.spec.examples(), self.spec.changed(batch_size=rows)
+        places = sorted(range(len(data.items)), key=lambda place: len(data.items[place]))
+        count = min(len(places), most * rows)
+        places = [places[(index + 1) * len(places) // count - 1] for index in range(count)]
+        random.Random(spec.work.seed).shuffle(places)
+        make, turns, held = data_feed.batch_maker(spec, self.model), [], 0
+        for start in range(0, count, rows):
+            tensors = trees.distinct_tensors(
+                make([places[(start + i) % count] for i in range(rows)])
+            )
+            turns.append(self.feed.like_its_own(tensors))
+            if (held := held + sum(each.nbytes for each in tensors)) > most_bytes:
+                break
+        return turns
+
+    def _turns_of(self, size: int, max_batch: int) -> list[Arguments]:
+        if self.spec.work.data is not None:
+            rows, most = (
+                size * (self.spec.work.batch_size or 1),
+                _MOST_BATCHES if size > 1 else _MOST_EXAMPLES,
+            )
+            return self._examples_in(rows, most, _MOST_BYTES / (1 if size == 1 else max_batch))
+        if size == 1:
+            return self.feed.turns
+        first = next(iter(trees.tensors(self.feed.turns[0])), None)
+        rows = size * (len(first) if first is not None and first.dim() else 1)
+        return feeding.choose_feed(self.spec.changed(batch_size=rows), self.model).turns
 
     def _renew(self, batch: _Batch) -> Arguments:
         fed: Arguments = trees.private_copy(batch.original)
@@ -43,43 +70,53 @@ class Requests(Forward):
         self.hand_over(fed)
         return fed
 
-    def _time(self, batch: _Batch) -> float:
-        took = []
-        for _ in range(_WARM_UP_CALLS + _TIMED_CALLS):
-            fed, began = self._renew(batch), time.monotonic_ns()
-            with self.conditions():
-                batch.call.run(1)
-            self._wait_for_device()
-            took.append(time.monotonic_ns() - began)
-            self.state.restore(look_again=True)
-        pairs = zip(trees.tensors(fed), trees.tensors(batch.original), strict=False)
-        has_containers = any(map(trees.has_mutable_parts, [*fed.args, *fed.kwargs.values()]))
-        batch.is_written_to = has_containers or state.TensorWatch(pairs).changed(thorough=True)
-        self._renew(batch)
-        return min(took[_WARM_UP_CALLS:])
-
-    def _wait_for_device(self) -> None:
+    def _call(self, batch: _Batch) -> int:
+        """Off the trial's clock. Returns its nanoseconds."""
+        fed, began = self._renew(batch), time.monotonic_ns()
+        with self.conditions():
+            batch.call.run(1)
         if self._device is not None:
             self._device.synchronize()
+        took = time.monotonic_ns() - began
+        self.state.restore(look_again=True)
+        pairs = zip(trees.tensors(fed), trees.tensors(batch.original), strict=False)
+        self._writes |= any(map(trees.has_mutable_parts, [*fed.args, *fed.kwargs.values()]))
+        self._writes |= state.TensorWatch(pairs).changed(thorough=True)
+        return took
+
+    def _warm_up(self, batches: list[_Batch]) -> float:
+        """Each shape. Returns the mean time of a call."""
+        by_shape = {str(each.original): each for each in batches}
+        calls = _CALLS_OF_A_LONE_SHAPE if len(by_shape) == 1 else _CALLS_OF_A_SHAPE
+        times = {
+            shape: min(self._call(each) for _ in range(calls)) for shape, each in by_shape.items()
+        }
+        for each in batches:
+            self._renew(each)
+        return fmean(times[str(each.original)] for each in batches)
 
     def _prepare(self, max_batch: int) -> list[float]:
         self.state.restore(look_again=True)
-        sizes = range(1, max_batch + 1)
         self._batches = [
-            [_Batch(self.new_call(), turn) for turn in self._turns_of(size)] for size in sizes
+            [_Batch(self.new_call(), turn) for turn in self._turns_of(size, max_batch)]
+            for size in range(1, max_batch + 1)
         ]
-        return [median([self._time(each) for each in batches]) for batches in self._batches]
+        if self.spec.work.data is not None:
+            message = f"The requests are {counted(len(self._batches[0]), 'example')} of "
+            message += f"{self.spec.examples().name}, in turn."
+            self.notices = [each for each in self.notices if each.code != "data_inputs"]
+            self.notices.append(Notice("data_inputs", message))
+        return [self._warm_up(batches) for batches in self._batches]
 
     def _put_back(self, size: int, turn: int) -> None:
-        if (batch := self._batches[size - 1][turn]).is_written_to:
-            self._renew(batch)
+        if self._writes:
+            self._renew(self._batches[size - 1][turn])
         if self._restores_state:
             self.state.restore()
 
     def _serve(self, request: protocol.Serve) -> protocol.Usage:
         calls = [[each.call for each in batches] for batches in self._batches]
-        writes = any(each.is_written_to for batches in self._batches for each in batches)
-        after = self._put_back if writes or self._restores_state else None
+        after = self._put_back if self._writes or self._restores_state else None
         limits = request.max_wait_ns, request.overload_ns, request.bound_ns, request.most_misses
         with (
             open(request.queue, "r+b") as file,

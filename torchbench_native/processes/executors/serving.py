@@ -48,8 +48,9 @@ class Traffic:
     @property
     def slowdowns(self) -> list[float]:
         """Each call's time, over the usual one for its batch size."""
-        sizes = self.served.batch
-        return [ns / self.queue.call_ns[n - 1] for ns, n in zip(self.calls, sizes, strict=True)]
+        served = self.served
+        calls = dict.fromkeys(zip(served.began, served.ended, served.batch, strict=True))
+        return [(ended - began) / self.queue.call_ns[size - 1] for began, ended, size in calls]
 
     def replayed_misses(self, bound_ns: float) -> float:
         """Their share, when these same calls meet far more arrivals, in a simulated queue."""
@@ -130,6 +131,11 @@ class Server(Sampler):
         traffic = Traffic(rate, served, False, busy, usage, self.queue)
         gave_up = served.stopped and sum(ns > bound_ns for ns in traffic.responses) <= most_misses
         traffic.is_overloaded = gave_up or (rate > self.saturation and busy > 0.9)
+        if not traffic.is_overloaded and busy > 0.5 and self.set_up.max_batch == 1:
+            # A slow second of the machine may have hidden what it can do.
+            self.saturation = max(
+                self.saturation, 1e9 * len(served.ended) * len(self.replicas) / working
+            )
         self.trials.append(traffic)
         return traffic
 

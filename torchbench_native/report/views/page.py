@@ -49,8 +49,13 @@ def _cell(value: sheets.Cell) -> str:
 
 def _as_the_table_has_them(result: Result) -> list[Comparison]:
     """The interval of a form also allows for other instances of it."""
-    forms = {e.name: e.conversion.time_ratio_interval for e in result.benchmarks if e.conversion}
-    return [replace(e, interval=forms.get(e.candidate) or e.interval) for e in result.comparisons]
+    forms = {each.name: each.conversion for each in result.benchmarks if each.conversion}
+    return [
+        replace(each, ratio=facts.time_ratio, interval=facts.time_ratio_interval)
+        if (facts := forms.get(each.candidate)) and facts.time_ratio and facts.time_ratio_interval
+        else each
+        for each in result.comparisons
+    ]
 
 
 class _Page:

@@ -7,12 +7,14 @@ from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.pairings import rounds_of
 from torchbench_native.sampling.rules.interface import StoppingRule
+from torchbench_native.sampling.turns import turn_length, typical_ns
 from torchbench_native.stats.intervals import ALPHA
 from torchbench_native.stats.paired import FEWEST_REPLICATES, typical_ratio
 from torchbench_native.stats.ratios import Ratio
 
 # Without --processes, a replicate is a stretch of time on the same instances.
-_REPLICATES_IN_A_BUDGET, _BEFORE_THE_FIRST_LOOK = 16, 8
+_REPLICATES_IN_A_BUDGET, _BEFORE_THE_FIRST_LOOK = 16, 6
+_LONG_CALL_NS = 150e6
 
 
 def ratio_between(history: History, model: int, other: int) -> Ratio:
@@ -34,7 +36,12 @@ class Elimination(StoppingRule):
         model = history.current.samplers.index(sampler)
         is_screening = len(history.replicates) <= self._first_look
         is_timed = is_screening or model == 0 or model in self._contenders
-        return super().take_turn(sampler, history) if is_timed else []
+        if not is_timed:
+            return []
+        # A process that was stopped starts cold. A lone call would flatter the quick forms, which
+        # get several in any case.
+        is_cheap = sampler.blocks and typical_ns(sampler) < _LONG_CALL_NS
+        return sampler.take(max(turn_length(sampler), 3 if is_cheap else 1))
 
     def wants_round(self, history: History) -> bool:
         replicate, options = history.current, self._options

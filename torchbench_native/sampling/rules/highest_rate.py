@@ -143,7 +143,7 @@ class _Search:
             must_hold or traffic.is_overloaded or tails.is_shown_to_miss(*counts, bound.percentile)
         ):
             self._high, self._has_failed = min(self._high, rate), True
-        if self._high <= self._low:  # a stall at the lower rate, which says nothing of higher ones
+        if self._high <= self._low or not self._has_failed:  # a stall there says nothing of this
             self._high = self._server.saturation
 
     def step(self) -> None:

@@ -94,9 +94,10 @@ class Builder:
         facts.file = name
         inputs = original.inputs(candidate.family if forms.is_torchs(form.name) else (), facts.flat)
         shared = {each: original.spec.option_values[each] for each in _SHARED_OPTIONS}
-        if form.name == original.form:
-            shared["provider"] = original.spec.runtime_options.provider
-        candidate.spec = make_spec(path, candidate.name, inputs=inputs, **shared)
+        spec = make_spec(path, candidate.name, inputs=inputs, **shared)
+        candidate.spec = (
+            spec.changed(provider=original.provider) if spec.runtime.takes_provider else spec
+        )
 
     def _in_a_child(self, function: Callable[..., int], *args: object) -> Build:
         def build(path: str) -> int:
@@ -139,7 +140,7 @@ class Builder:
                 return model.ask(protocol.Convert(form, path, *how))
 
         if form.suffix is None:
-            dynamic = original.examined.data_varies
+            dynamic, facts.file = original.examined.data_varies, parent.facts.file
             candidate.spec = source.changed(name=candidate.name, compile=True, dynamic=dynamic)
         elif form.translate and (file := source.source.file):
             self._write(candidate, self._in_a_child(file_conversion.translate, form, file.path))

@@ -1,6 +1,7 @@
 """Checks a form against the original: on like inputs, on other shapes, and on the examples."""
 
 import contextlib
+import math
 from collections.abc import Callable, Mapping
 from statistics import fmean
 
@@ -17,18 +18,16 @@ from torchbench_native.stats.proportions import wilson
 from torchbench_native.text import storable
 from torchbench_native.workflows.compare import agreement
 from torchbench_native.workflows.formats.candidate import Candidate
-from torchbench_native.workflows.formats.forms import EXTRAS, is_lossy
+from torchbench_native.workflows.formats.forms import EXTRAS, Family, is_lossy
 from torchbench_native.workflows.formats.original import ExampleFile, Original, Processes
 
 _LOADS, _LOADS_NS = 4, 0.1e9
-_ENOUGH_IN_FULL_PRECISION = 32  # examples, for a form that has matched within the tolerance
-_ERROR_MAY_GROW = 3  # times, on another shape, in a lower precision
 
 
 def _interval(scores: list[float], is_share: bool, most: float | None) -> Interval | None:
     if is_share:
         return wilson(fmean(scores), len(scores))
-    if (radius := mean_radius(scores)) == float("inf"):
+    if (radius := mean_radius(scores)) == math.inf:
         return None
     low, high = fmean(scores) - radius, fmean(scores) + radius
     return low, high if most is None else min(high, most)
@@ -46,6 +45,7 @@ class Checker:
     ) -> None:
         self._original, self._options = original, options
         self._processes, self._tell = processes, tell
+        self._checked: dict[tuple[str, Family], Conversion] = {}
 
     def _tolerance(self, candidate: Candidate) -> float | None:
         """None where its agreement decides."""
@@ -72,9 +72,14 @@ class Checker:
         self, model: Sampler, candidate: Candidate, kind: protocol.OtherShape
     ) -> bool | None:
         """None if the original takes no such shape. A crash is raised."""
-        original, allowed = self._original, self._tolerance(candidate) or 0
+        original, allowed = self._original, self._options.tolerance or TOLERANCE
         if candidate.facts.lossy:
-            allowed = max(allowed, TOLERANCE, _ERROR_MAY_GROW * (candidate.facts.max_rel or 0))
+            # No tolerance can tell its rounding from a wrong graph, but it shares its graph.
+            exact = tuple(each for each in candidate.family if not EXTRAS[each].lossy)
+            sibling = self._checked.get((candidate.form.name, exact), Conversion())
+            if {"batch": sibling.other_batches, "length": sibling.other_lengths}[kind] is False:
+                return False
+            allowed = math.inf
         indices = [i for i, each in enumerate(original.examined.other_shapes) if each == kind]
         for index in indices:
             try:
@@ -121,16 +126,15 @@ class Checker:
 
     def _score(self, candidate: Candidate, model: Sampler, examples: ExampleFile) -> None:
         facts, original, options = candidate.facts, self._original, self._options
-        takes_all = facts.lossy or options.metric or options.examples or options.tolerance
-        count = examples.stored.count if takes_all else _ENOUGH_IN_FULL_PRECISION
+        count = examples.stored.count if facts.lossy else examples.stored.usual_count
         if scores := model.ask(protocol.Score(examples.path, count)):
             self._note_scores(facts, scores, examples.stored.is_share)
         facts.agreement_metric, facts.on_data = storable(examples.stored.metric), original.has_data
         facts.min_agreement = options.min_agreement
-        if facts.agreement is not None and facts.agreement < options.min_agreement:
-            facts.held_back = "agreement"
-        elif self._needs_one_shape(facts):
+        if self._needs_one_shape(facts):
             facts.held_back = "lengths"
+        elif facts.agreement is not None and facts.agreement < options.min_agreement:
+            facts.held_back = "agreement"
 
     def _check_in(self, model: Sampler, candidate: Candidate) -> None:
         spec, facts = candidate.spec, candidate.facts
@@ -154,6 +158,7 @@ class Checker:
         spec, facts = candidate.spec, candidate.facts
         assert spec is not None
         facts.lossy, examples = is_lossy(candidate.family), self._original.to_check_on(False)
+        self._checked[candidate.form.name, candidate.family] = facts
         verb = "Compiling" if spec.runtime_options.compile else "Checking"
         self._tell(f"{verb} {candidate.name}")
         while True:

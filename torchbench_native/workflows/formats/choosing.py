@@ -6,12 +6,12 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator, Sequence
 
+from torchbench_native import protocol
 from torchbench_native.errors import BenchmarkError, ModelError, UsageError
 from torchbench_native.options import (
     INSTANCE_MARGIN,
     ExecutorOptions,
     FormatsOptions,
-    SourceOptions,
     StoppingOptions,
 )
 from torchbench_native.processes.executors.cold import Cold
@@ -21,27 +21,25 @@ from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.worker import Worker
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.runtimes.forms import Deployment
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.rules.contenders import Contenders
 from torchbench_native.sampling.rules.elimination import Elimination, ratio_between
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.sources.factory import Factory
 from torchbench_native.spec import COLD_START, ModelSpec
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import counted, listed, storable
 from torchbench_native.workflows import cold_start, inspection, run
 from torchbench_native.workflows.benchmarks import machine, once_each
 from torchbench_native.workflows.compare.interleaved import Interleaving
-from torchbench_native.workflows.formats import forms, ranking
+from torchbench_native.workflows.formats import forms, planning, ranking
 from torchbench_native.workflows.formats.build_folder import BuildFolder
 from torchbench_native.workflows.formats.building import Builder, file_names
 from torchbench_native.workflows.formats.candidate import Candidate
 from torchbench_native.workflows.formats.checking import Checker
+from torchbench_native.workflows.formats.code_lines import code_for
 from torchbench_native.workflows.formats.original import Original, Processes
 
-_METRICS = ("cosine", "top1", "relative")
 _NOT_RANKED = "Its outputs are right. The command was interrupted before it was ranked."
 
 
@@ -102,7 +100,6 @@ def _time(sound: Sequence[Candidate], options: StoppingOptions, pool: WorkerPool
 
     allowance = 0 if options.processes else INSTANCE_MARGIN
     ranking.rank_steady(result.benchmarks, ratio_of, options.margin, allowance)
-    ranking.mark_unbeaten(result.benchmarks, options.margin)
     ranking.rank_cold(result.benchmarks)
     return result
 
@@ -125,8 +122,14 @@ def _time_survivors(sound: list[Candidate], options: StoppingOptions, pool: Work
             sound = _sound(sound)
 
 
-def _notices(sound: Sequence[Candidate]) -> list[Notice]:
+def _notices(sound: Sequence[Candidate], examples: protocol.StoredExamples) -> list[Notice]:
     notices = []
+    if examples.is_one_class and any(each.facts.lossy for each in sound):
+        message = "The original gave the same top class for every example, so top-1 says little."
+        advice = (
+            "Give more varied --data. If the output is no class's score, add --metric relative."
+        )
+        notices.append(Notice("one_class", message, advice))
     if sound[0].facts.inputs_checked < 2:
         message = "No second input could be made that the model accepts, so only one was checked."
         notices.append(Notice("one_input", message, "Give inputs whose values are not all equal."))
@@ -141,33 +144,6 @@ def _notices(sound: Sequence[Candidate]) -> list[Notice]:
         advice = "That says little about real inputs. Give some with --data."
         notices.append(Notice("no_real_data", message, advice))
     return notices
-
-
-def _check(spec: ModelSpec, options: StoppingOptions, asked: FormatsOptions) -> None:
-    spec.require_runnable()
-    if (kind := spec.source.format).form is None:
-        cause = f"{spec.name} cannot be turned into anything else: its format is {kind.name}."
-        advice = "Name the eager model, the export or the TorchScript file that it was made from."
-        raise UsageError(cause, advice)
-    if spec.runtime_options.method and kind.form != "eager":
-        raise UsageError("`formats` takes --method only for an eager model.", "Name that one.")
-    if spec.work.inputs.turns > 1:
-        raise UsageError("`formats` takes one shape, not a range.", "Choose one size.")
-    if options.iterations == 0:
-        raise UsageError("A ranking needs samples.", "Raise --iter, or leave it out.")
-    if asked.tolerance is not None and not 0 < asked.tolerance < 1:
-        raise UsageError("The tolerance must lie between 0 and 100%.", "Try 1%.")
-    if not forms.is_torchs(kind.form) and spec.runtime.name != kind.form:
-        raise UsageError("`formats` tries every runtime that it can.", "Leave --runtime out.")
-    if asked.examples and spec.work.data is None:
-        raise UsageError("--examples counts those of --data.", "Add that, or leave it out.")
-    if asked.metric not in (None, *_METRICS):
-        if Factory.recognise(asked.metric, SourceOptions()) is None:
-            advice = f"Use {', '.join(_METRICS)}, or name your own function as file.py:NAME."
-            raise UsageError(f"{asked.metric!r} is no metric.", advice)
-    elif asked.min_agreement > 1:
-        cause = f"--min-agreement is {asked.min_agreement:g}, and no agreement is above 1."
-        raise UsageError(cause, "Write it as 0.99 or 99%.")
 
 
 def _unranked(candidate: Candidate, original: ModelSpec, why: str) -> Benchmark:
@@ -194,34 +170,6 @@ def _keeping_finished(
         raise
 
 
-def _plan(original: Original, asked: FormatsOptions) -> tuple[list[Candidate], list[Notice]]:
-    """The forms to try, the original first. One that was asked for and lacks a package is out."""
-    every, own, planned = forms.all_forms(), original.form, list[Candidate]()
-    not_installed: dict[str, str] = {}
-    for family in forms.families(asked.also):
-        for form in (every[name] for name in dict.fromkeys([own, *(asked.only or every)])):
-            if not forms.can_be_made(form, family, own):
-                continue
-            candidate = Candidate(" ".join([form.name, *family]), form, family)
-            needs = forms.packages_for(form, family, own)
-            if missing := [each for each in needs if each not in original.examined.installed]:
-                line = f"pip install {' '.join(dict.fromkeys(missing))}"
-                candidate.error = f"It needs `{line}`."
-                if not asked.only and (not family or form.name in not_installed):
-                    not_installed.setdefault(form.name, f"{form.name} (`{line}`)")
-                    continue
-            planned.append(candidate)
-    notices = []
-    if not_installed:
-        message = f"Not installed, and so not tried: {', '.join(not_installed.values())}."
-        notices.append(Notice("not_installed", message))
-    tried = {word for each in planned for word in (each.form.name, *each.family)}
-    if idle := [each for each in (*asked.only, *asked.also) if each not in (*tried, "eager")]:
-        message = f"{listed(idle)}: no such form can be made from {original.spec.name}."
-        notices.append(Notice("ignored_flag", message, "Name the eager model that it came from."))
-    return planned, notices
-
-
 def _build_and_check(
     planned: Sequence[Candidate], builder: Builder, checker: Checker, checked: list[Candidate]
 ) -> None:
@@ -238,32 +186,6 @@ def _build_and_check(
         _sound(checked)
 
 
-def _code_for(
-    candidate: Candidate, benchmark: Benchmark, original: Original, keep: str | None
-) -> str | None:
-    """None if its file is gone when the command ends."""
-    spec, usage = candidate.spec, candidate.form.usage
-    assert spec is not None and usage is not None
-    path = spec.source.name if spec.source.file and original.form != "eager" else ""
-    if candidate.facts.file and not keep:
-        return None
-    if candidate.facts.file or spec.source.file != original.spec.source.file:
-        path = os.path.join(keep or "", candidate.facts.file or os.path.basename(path))
-    examined, settings = original.examined, benchmark.settings
-    is_flat = candidate.facts.flat or not forms.is_torchs(candidate.form.name)
-    how = Deployment(
-        os.path.expanduser(path),
-        settings["threads"],
-        settings["torch"],
-        examined.input_names if is_flat else examined.parameters,
-        candidate.family,
-        original.device,
-        settings.get("provider"),
-        spec.runtime_options.dynamic,
-    )
-    return storable("\n".join(usage(how)))
-
-
 def compare_formats(
     spec: ModelSpec,
     options: StoppingOptions,
@@ -275,10 +197,11 @@ def compare_formats(
     asked = dataclasses.replace(
         asked, only=only, also=forms.chosen(asked.also, forms.EXTRAS, "--also")
     )
-    _check(spec, options, asked)
+    planning.check_request(spec, options, asked)
     for count in threads:
         ExecutorOptions(threads=count)  # refuses a bad count before anything is built
-    spec, keep = spec.changed(threads=threads[0]), asked.keep
+    provider = asked.provider if spec.runtime.takes_provider else None
+    spec, keep = spec.changed(threads=threads[0], provider=provider), asked.keep
     with contextlib.ExitStack() as undo:
         pool = WorkerPool(shares_imports=True)
         # A worker deletes its folder even when this process is killed, so an idle one holds ours.
@@ -297,7 +220,7 @@ def compare_formats(
         original = Original(spec, asked, processes, scratch)
         builder = Builder(original, len(threads) > 1, processes, folder, tell)
         checker, checked = Checker(original, asked, processes, tell), list[Candidate]()
-        planned, notices = _plan(original, asked)
+        planned, notices = planning.plan(original, asked)
         undo.enter_context(_keeping_finished(checked, spec, keep))
         _build_and_check(planned, builder, checker, checked)
         candidates = _with_threads(checked, threads)
@@ -313,10 +236,12 @@ def compare_formats(
                 checker.check_shapes(each)
     for benchmark, candidate in zip(result.benchmarks, sound, strict=True):
         benchmark.settings["original"] = spec.name
-        candidate.facts.code = _code_for(candidate, benchmark, original, keep)
+        candidate.facts.code = code_for(candidate, benchmark, original, keep)
         if file := candidate.facts.file:
             benchmark.model["path"] = storable(os.path.join(keep, file)) if keep else None
     result.benchmarks += [_unranked(each, spec, each.error) for each in candidates if each.error]
-    notices += original.examined.notices + _notices(sound) + cold
+    notices += (
+        original.examined.notices + _notices(sound, original.to_check_on(False).stored) + cold
+    )
     result.notices = once_each(notices + result.notices)
     return result

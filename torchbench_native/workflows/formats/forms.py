@@ -54,7 +54,7 @@ def families(also: Sequence[str]) -> list[Family]:
 
 def is_torchs(form: str) -> bool:
     """Whether torch runs it, so that every other form can be made from it."""
-    return all_forms()[form].quantize is None
+    return all_forms()[form].by_torch
 
 
 def can_be_made(form: Form, family: Family, own_form: str) -> bool:

@@ -14,11 +14,10 @@ from torchbench_native.processes.sampler import Sampler
 from torchbench_native.processes.worker import Child
 from torchbench_native.spec import ModelSpec, ObserverSpec
 from torchbench_native.syntax.inputs import Inputs
-from torchbench_native.workflows.formats.forms import Family, all_packages
+from torchbench_native.workflows.formats.forms import Family, all_packages, is_lossy
 
 _CONVERTER = ObserverSpec("torchbench_native.host.observers.conversion:Converter")
-_MOST_TO_CALIBRATE, _MOST_TO_CHECK = 64, 256
-_SECONDS_TO_CHECK = 8  # of the original's calls
+_MOST_TO_CALIBRATE = 64
 _LONGEST_QUOTE = 60
 
 
@@ -61,6 +60,7 @@ class Original:
     ) -> None:
         self._given, self._options, self._processes = given, options, processes
         self._scratch, self.other_shapes = scratch, os.path.join(scratch, "other-shapes")
+        self.provider = options.provider
         self.form, self.has_data = str(given.source.format.form), given.work.data is not None
         with processes.opened(given, given.name) as model:
             self.conditions = model.opened.environment
@@ -95,15 +95,17 @@ class Original:
             places = [*{text: place for place, text in enumerate(data.items)}.values()]
         random.Random(0).shuffle(places)
         count = min(_MOST_TO_CALIBRATE, len(places) // 2) if "int8" in self._options.also else 0
-        return places[:count], places[count:][: self._options.examples or _MOST_TO_CHECK]
+        return places[:count], places[count:][: self._options.examples]
 
     def _file(self, to_check: bool, at_one_shape: bool) -> ExampleFile:
         if (key := (to_check, at_one_shape)) not in self._files:
             path = os.path.join(self._scratch, f"examples-{len(self._files)}")
-            request = protocol.StoreExamples(path, self._places[to_check], at_one_shape, to_check)
-            request.metric = self._options.metric
-            if to_check and self._options.examples is None:
-                request.seconds = _SECONDS_TO_CHECK
+            (calibration, held_out), options = self._places, self._options
+            request = protocol.StoreExamples(path, calibration, at_one_shape, with_answers=to_check)
+            if to_check:
+                request.places, request.metric = held_out, options.metric
+                request.may_stop = options.examples is None
+                request.for_lossy_forms = is_lossy(tuple(options.also))
             spec = self._given if self.has_data else self.spec
             with self._processes.opened(spec, spec.name) as model:
                 self._files[key] = ExampleFile(path, model.ask(request))

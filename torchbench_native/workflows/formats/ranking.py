@@ -31,31 +31,6 @@ def calls_to_overtake(behind: Sequence[float], ahead: Sequence[float]) -> int:
     return 2 + max(0, math.ceil(gap / (ahead[2] - behind[2])))
 
 
-def rank_steady(
-    timed: Sequence[Benchmark],
-    ratio_of: Callable[[int, int], Ratio],
-    margin: float,
-    allowance: float = 0,
-) -> None:
-    """`ratio_of` gives one form's time over another's, by their places in `timed`.
-
-    `allowance` is the share by which another instance of a form is assumed to differ.
-    """
-    for index, facts in enumerate(map(_facts, timed)):
-        ratio = ratio_of(index, 0)
-        widened = Ratio(ratio.log, math.hypot(ratio.radius, math.log1p(allowance)))
-        facts.time_ratio = ratio.value
-        facts.time_ratio_interval = widened.interval if index else None
-    fit = {index: _facts(each) for index, each in enumerate(timed) if not _facts(each).held_back}
-    best = min(fit, key=lambda index: fit[index].time_ratio or 0, default=0)
-    for index, facts in fit.items():
-        facts.recommended = index == best
-        if facts.recommended:
-            facts.best_for.append("steady state")
-        elif tied(ratio_of(index, best).interval, (0, 1 + margin)):
-            facts.tied_for.append("steady state")
-
-
 def _beats(first: Conversion, second: Conversion, margin: float) -> bool:
     """It is no worse in anything, and better in something."""
 
@@ -74,11 +49,32 @@ def _beats(first: Conversion, second: Conversion, margin: float) -> bool:
     return min(leads) >= 0 and max(leads) > 0
 
 
-def mark_unbeaten(timed: Sequence[Benchmark], margin: float) -> None:
-    """Follows rank_steady. It leaves out the forms that cannot take the data."""
-    usable = [facts for facts in map(_facts, timed) if facts.held_back != "lengths"]
-    for facts in usable:
-        facts.unbeaten = not any(_beats(other, facts, margin) for other in usable)
+def rank_steady(
+    timed: Sequence[Benchmark],
+    ratio_of: Callable[[int, int], Ratio],
+    margin: float,
+    allowance: float = 0,
+) -> None:
+    """`ratio_of` gives one form's time over another's, by their places in `timed`.
+
+    `allowance` is the share by which another instance of a form is assumed to differ.
+    """
+    fit = {index: _facts(each) for index, each in enumerate(timed) if not _facts(each).held_back}
+    leader = min(fit, key=lambda one: max(ratio_of(one, other).log for other in fit), default=0)
+    for index, facts in enumerate(map(_facts, timed)):
+        # By way of the leader, so that one which was dropped early stays behind it.
+        log = ratio_of(index, leader).log + ratio_of(leader, 0).log if index else 0
+        ratio = Ratio(log, math.hypot(ratio_of(index, 0).radius, math.log1p(allowance)))
+        facts.time_ratio, facts.time_ratio_interval = ratio.value, ratio.interval if index else None
+    for facts in fit.values():
+        facts.unbeaten = not any(_beats(other, facts, margin) for other in fit.values())
+    best = min(fit, key=lambda index: (not fit[index].unbeaten, fit[index].time_ratio), default=0)
+    for index, facts in fit.items():
+        facts.recommended = index == best
+        if facts.recommended:
+            facts.best_for.append("steady state")
+        elif tied(ratio_of(index, best).interval, (0, 1 + margin)):
+            facts.tied_for.append("steady state")
 
 
 def rank_cold(timed: Sequence[Benchmark]) -> None:

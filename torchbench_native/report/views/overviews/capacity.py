@@ -11,6 +11,7 @@ from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, duration, figure, listed
 
 Servers = Sequence[tuple[Benchmark, Capacity]]
+_CLEAR_LEAD = 1.1
 
 
 def bound_in_words(found: Capacity) -> str:
@@ -53,10 +54,12 @@ def _latency(found: Capacity, trial: Trial) -> str:
 
 
 def _overload(found: Capacity, rate: float) -> str:
-    sentence = f"At {rate:g} requests/s it is overloaded, and the queue grows without end."
+    most = figure(found.saturation, 3)
     if rate <= found.saturation:
-        return f"{sentence} It served {figure(found.saturation, 3)} a second before, so it slowed."
-    return f"{sentence} It serves about {figure(found.saturation, 3)} a second at most."
+        stalled = f"At {rate:g} requests/s it fell seconds behind, though it can serve {most}."
+        return f"{stalled} The model or the machine stalled."
+    overloaded = f"At {rate:g} requests/s it is overloaded, and the queue grows without end."
+    return f"{overloaded} It serves about {most} a second at most."
 
 
 def _what_it_would_take(found: Capacity, trial: Trial) -> str:
@@ -109,16 +112,18 @@ def _statement(benchmark: Benchmark, found: Capacity) -> Statement:
 
 
 def _best(servers: Servers) -> list[Statement]:
-    """Another is behind only if it failed at a rate that the best held, or cannot serve that."""
+    """Another is behind only if it failed, or is saturated, well below what the best held."""
     best, its = max(servers, key=lambda each: each[0].metrics.get("max_rate") or 0)
     if not (rate := best.metrics.get("max_rate")):
         return []
 
-    def is_behind(found: Capacity) -> bool:
-        failed = (each.rate for each in found.trials if each.outcome in ("misses", "overloaded"))
-        return found.too_slow or min([found.saturation, *failed]) <= rate
+    def is_behind(other: Benchmark, found: Capacity) -> bool:
+        held = other.metrics.get("max_rate") or 0  # a failure below that was a stall
+        above = (each for each in found.trials if each.rate > held)
+        failed = [each.rate for each in above if each.outcome in ("misses", "overloaded")]
+        return found.too_slow or _CLEAR_LEAD * min([found.saturation, *failed]) <= rate
 
-    tied = [each.name for each, found in servers if each is not best and not is_behind(found)]
+    tied = [each.name for each, found in servers if each is not best and not is_behind(each, found)]
     details = [f"It is not clearly ahead of {listed(tied)}."] if tied else []
     return [
         Statement("Best", best.name, f"{rate:g} requests/s with {bound_in_words(its)}", details)

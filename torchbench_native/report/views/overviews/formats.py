@@ -1,9 +1,11 @@
 """The ranking of a model's forms, and the one to ship."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from torchbench_native.report.document import Block, Code, Paragraph, Statement
+from torchbench_native.report.views import compilation
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.cases import Conversion
@@ -38,12 +40,10 @@ def _differs(facts: Conversion) -> bool:
 def _takes(benchmark: Benchmark, facts: Conversion) -> str | None:
     """Which shapes it was right on."""
     tried = {"batch size": facts.other_batches, "length": facts.other_lengths}
-    if facts.other_batches is None and benchmark.settings.get("compile") and facts.examples:
-        return "any length" if facts.other_lengths else "recompiles"
     if set(tried.values()) == {None}:
-        return None
-    if False not in tried.values():
-        return "any batch size" if facts.other_lengths is None else "any shape"
+        return "recompiles" if benchmark.settings.get("compile") and facts.examples else None
+    if all(tried.values()):
+        return "any shape"
     return next((f"any {name}" for name, right in tried.items() if right), "one shape")
 
 
@@ -113,6 +113,15 @@ def _recommendation(forms: Forms, best: Benchmark, facts: Conversion) -> Stateme
             f"{agreement}, 95%: {_agreements(facts)}" if _agreements(facts) else agreement
         )
     details = _doubts(facts)
+    ahead = [
+        each.name
+        for each, its in forms
+        if not its.held_back and (its.time_ratio or math.inf) < (facts.time_ratio or 0)
+    ]
+    if ahead:
+        details.append(
+            f"It is about as fast as {listed(ahead)}, and smaller or closer to the original."
+        )
     if tied := [other.name for other, its in forms if "steady state" in its.tied_for]:
         details.append(f"Within the noise, it is not clearly ahead of {listed(tied)}.")
     if others := [each.name for each, its in _by_speed(forms) if its.unbeaten]:
@@ -124,13 +133,13 @@ def _recommendation(forms: Forms, best: Benchmark, facts: Conversion) -> Stateme
 def _how_to_run(best: Benchmark, facts: Conversion) -> list[Block]:
     if facts.code:
         return [Paragraph(f"These lines run {best.name} as it was timed:"), Code(facts.code)]
-    if facts.examples:  # else the result is from a release that printed none
+    if facts.file and facts.examples:  # an older release's result has no lines in any case
         return [Paragraph("To get its file, and the lines that load it, add --keep DIR.")]
     return []
 
 
 def _by_speed(forms: Forms) -> Forms:
-    return sorted(forms, key=lambda form: form[1].time_ratio or float("inf"))
+    return sorted(forms, key=lambda form: form[1].time_ratio or math.inf)
 
 
 def _remarks(forms: Forms) -> list[str]:
@@ -154,6 +163,8 @@ def _remarks(forms: Forms) -> list[str]:
         f"On {counted(first.inputs_checked, 'input')}, the outputs of those {which} {agree}.",
         "Cold starts and memory leave out import torch.",
     ]
+    if broken := next((each for each, _ in sound if each.metrics.get("graph_breaks")), None):
+        remarks += compilation.lines(broken, broken.name, rival=None)
     if reused := [each.name for each, facts in forms if facts.reused]:
         remarks.append(f"Built by an earlier run: {listed(reused, 10)}.")
     return remarks
