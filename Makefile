@@ -30,7 +30,7 @@ test-cpp: .venv/ready-dev
 test-python: test-cpp browser
 	bash tests/install_git_lfs.sh
 	TORCHBENCH_CMAKE_BUILD=$(CMAKE_BUILD) TORCHBENCH_NATIVE_CACHE=$(CMAKE_BUILD) \
-		$(BIN)/python -m pytest -n 2
+		$(BIN)/python -m pytest -n 2 --dist worksteal
 
 browser: .venv/ready-dev
 	bash tests/install_browser.sh $(BIN)

@@ -14,4 +14,4 @@ cp -r tests docs examples README.md pyproject.toml "$scratch"
 cd "$scratch"
 env/bin/torchbench-native build
 env/bin/torchbench-native doctor
-env/bin/python -m pytest -n 2
+env/bin/python -m pytest -n 2 --dist worksteal

@@ -342,7 +342,7 @@ def compare_formats(
     tolerance: float | None = None,
     starts: int | None = None,
     min_agreement: float = MIN_AGREEMENT,
-    metric: str | None = None,
+    metric: str | Callable[..., Any] | None = None,
     examples: int | None = None,
     provider: str | None = None,
     margin: float = INSTANCE_MARGIN,

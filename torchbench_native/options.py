@@ -16,7 +16,7 @@ MOST_PROCESSES = 1000
 RUN_SECONDS, COMPARE_SECONDS, PROFILE_SECONDS = 4, 10, 3
 # Where its memory happens to lie can make one instance of a model this much slower than another.
 INSTANCE_MARGIN = 0.05
-MIN_AGREEMENT = 0.99
+MIN_AGREEMENT, METRICS = 0.99, ("cosine", "top1", "relative")
 
 _MODEL_COMMANDS = "load run compare bisect count profile trace formats capacity"
 _TIMING = "run compare bisect profile formats"
@@ -288,9 +288,9 @@ class FormatsOptions(Options):
     min_agreement: float = option(MIN_AGREEMENT,
         "never recommend a form whose agreement is lower (default: {default})", "formats",
         metavar="NUMBER", read=quantities.fraction, check=checks.number)
-    metric: str | None = option(None,
+    metric: str | Callable[..., Any] | None = option(None,
         "the agreement: cosine, top1, relative, or your own function of two outputs", "formats",
-        metavar="FILE.py:NAME", check=checks.text)
+        metavar="FILE.py:NAME", check=checks.text_or_function)
     examples: int | None = option(None, "examples of --data to check on (default: 32 to 400)",
         "formats", **_count(1, 10_000))
     provider: str | None = option(None, "for the forms that ONNX Runtime runs (default: cpu)",
@@ -310,13 +310,14 @@ class CapacityOptions(Options):
         metavar="R[,R...]", read=quantities.rates,
         check=checks.one_or_several(lambda name, rate: checks.share(name, rate, 10_000_000)))
     within: str | None = option(None, "find the highest rate that holds this bound, as in p99=50ms",
-        "capacity", metavar="pNN=TIME", check=checks.written(quantities.bound))
+        "capacity", metavar="pNN=TIME",
+        check=checks.written(quantities.bound, "p99=50ms"))
     replicas: Sequence[int] = option((), "copies that share the cores; several are each measured",
         "capacity", **_several(MOST_PROCESSES))
     max_batch: Sequence[int] = option((), "serve up to this many waiting requests in one call",
         "capacity", **_several(64))
     max_wait: str | None = option(None, "how long a batch waits to fill, as in 5ms (default: 0)",
-        "capacity", metavar="TIME", check=checks.written(quantities.nanoseconds))
+        "capacity", metavar="TIME", check=checks.written(quantities.nanoseconds, "5ms"))
 # fmt: on
 
 

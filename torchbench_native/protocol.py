@@ -323,7 +323,7 @@ class StoreExamples(Request[StoredExamples]):
     places: Sequence[int]  # in --data
     at_one_shape: bool  # that of the timed input, for a form that takes no other
     with_answers: bool
-    metric: str | None = None
+    metric: str | bytes | None = None  # a name, or a pickled function
     may_stop: bool = False  # before the last place, once there are enough
     for_lossy_forms: bool = False
 

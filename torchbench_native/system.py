@@ -265,7 +265,8 @@ def write_to_disk(stream: IO[bytes]) -> None:
 
 def cached_share(path: str) -> float | None:
     """None where the kernel will not say. To one who may not write a file, it claims all of it."""
-    status = os.stat(path)
+    if not (status := os.stat(path)).st_size:
+        return 0
     if status.st_uid != os.geteuid() and not os.access(path, os.W_OK):
         return None
     pages = (ctypes.c_ubyte * -(-status.st_size // mmap.PAGESIZE))()

@@ -35,10 +35,10 @@ def time_unit(typical_ns: float) -> tuple[str, float]:
     return fitting[-1] if fitting else ("ns", 1.0)
 
 
-def time_writer(typical_ns: float) -> Writer:
+def time_writer(typical_ns: float, digits: int = 4) -> Writer:
     """Writes durations in the one unit that suits a typical value."""
     unit, scale = time_unit(typical_ns)
-    return lambda ns: f"{figure(ns / scale)} {unit}"
+    return lambda ns: f"{figure(ns / scale, digits)} {unit}"
 
 
 def span(low: float, high: float, write: Writer) -> str:

@@ -32,7 +32,7 @@ def ranking(failed="lite"):
     )
 
 
-def test_the_ranking_names_both_winners_and_the_reason():
+def test_the_ranking_recommends_one_and_gives_the_reasons():
     shown = " ".join(text(ranking()).split())
     assert (
         shown.index("aoti 10.0 ms 4.00x")
@@ -40,9 +40,8 @@ def test_the_ranking_names_both_winners_and_the_reason():
         < shown.index("lite -")
     )
     for words in (
-        "cold start: eager",
-        "steady state: aoti",
-        "after about 1,200 calls",
+        "Recommended: aoti",
+        "eager gives a first answer sooner, in 100 ms, and is ahead for about 1,200 calls",
         "outputs differ",
     ):
         assert words in shown

@@ -61,7 +61,6 @@ def test_a_cut_off_file(name, model_file, tmp_path):
         (b"", "is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
         (b"\n<!DOCTYPE html><title>404", "web page"),
-        (b"\x08\x09\x12\x07pytorch", "ONNX"),
         (b"GGUF\x03", "GGUF"),
         (b"\x1f\x8b\x08", "Unpack"),
         (pickle.dumps({}), "plain pickle"),

@@ -65,7 +65,7 @@ def test_a_text_model_in_both_runtimes_and_int8(cli, tmp_path, monkeypatch):
     assert found["onnxruntime"].agreement > 0.999999 and "cosine" in found["eager"].agreement_metric
     assert found["openvino int8"].worst_example.strip('"') in lines
     (best,) = (name for name, each in found.items() if each.recommended)
-    assert f"Ship: {best} (" in outcome.out and found[best].code in outcome.out
+    assert f"Recommended: {best} (" in outcome.out and found[best].code in outcome.out
     assert {"openvino.int8.xml", "openvino.int8.bin"} < set(os.listdir("built"))
     for name in ("onnxruntime int8", "openvino int8"):
         command = [sys.executable, "-c", found[name].code + COSINE]
@@ -144,6 +144,10 @@ def test_the_users_own_metric(tmp_path):
     how = {"inputs": (zoo.example(), 3, zoo.example()), "only": ["traced"], **QUICK}
     result = compare_formats(zoo.Mixed(), metric=f"{tmp_path}/m.py:ratio", **how)
     assert facts_of(result)["traced"].agreement == pytest.approx(8)
+    result = compare_formats(
+        zoo.Mixed(), metric=lambda original, form: 0.5, **how | {"only": ["eager"]}
+    )
+    assert "Recommended: none" in repr(result)
     with pytest.raises(UsageError, match="broken raised AttributeError"):
         compare_formats(zoo.Mixed(), metric=f"{tmp_path}/m.py:broken", **how)
     with pytest.raises(UsageError, match="is no metric"):

@@ -135,7 +135,10 @@ def make_runnable(loaded: Any, spec: ModelSpec) -> Runnable:
     ):
         if asked and impossible:
             cause = f"{flag} cannot be applied to {spec.name}, which is compiled already."
-            raise UsageError(cause, "Use it with the eager model.")
+            advice = "Use it with the eager model."
+            if flag == "--autocast" and "openvino" in spec.source.format.runtimes:
+                advice = "Add --runtime openvino, which can compute in bfloat16."
+            raise UsageError(cause, advice)
     if options.method and frozen_in and model.method != options.method:
         cause = f"{spec.name} has only one method, since its format is {spec.source.format.name}."
         raise UsageError(cause, "Leave --method out.")

@@ -82,4 +82,5 @@ def arrays_for(signature: Sequence[Declared], given: Arguments, name: str) -> di
         if all(each is not None for each in arrays.values()):
             return arrays
     cause = f"{name} takes {', '.join(map(str, signature))}, and was given {given}."
-    raise UsageError(cause, "Give inputs that match, or export it with dynamic sizes.")
+    advice = "Give each of those, of its dtype. Only a size shown as ? is free."
+    raise UsageError(cause, advice)

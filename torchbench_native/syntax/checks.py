@@ -82,14 +82,19 @@ def one_or_several(check: Check) -> Check:
     return check_all
 
 
-def written(read: Callable[[str], Any]) -> Check:
+def written(read: Callable[[str], Any], example: str) -> Check:
     """For a setting that Python takes as its flag's text, since that has a unit."""
 
     def check(name: str, value: Any) -> Any:
+        require(name, value, str, f"text with a unit, such as {example!r}")
         try:
-            read(text(name, value))
+            read(value)
         except ArgumentTypeError as error:
-            raise UsageError(f"{name.replace('_', ' ')}: {error}.", "Write it so.") from None
+            raise UsageError(f"{name.replace('_', ' ')}: {error}.") from None
         return value
 
     return check
+
+
+def text_or_function(name: str, value: Any) -> Any:
+    return value if callable(value) else text(name, value)

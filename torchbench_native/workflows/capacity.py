@@ -29,6 +29,7 @@ from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_par
 
 _USUAL_PERCENTILE = 99
 _WARM_UP_SECONDS = 2
+_CLEARLY_SLOWER = 1.25
 _STRAY_MISSES = 2  # which one stall of the machine explains, however few the requests
 
 
@@ -96,6 +97,13 @@ def _benchmark(
         held = [each.rate for each in trials if each.outcome == "holds"]
         benchmark.metrics["max_rate"], found.searched = max(held, default=None), searched
         found.too_slow = not held and highest_rate.is_too_slow(server, bound)
+    call_ns = server.queue.call_ns
+    if call_ns[-1] > _CLEARLY_SLOWER * len(call_ns) * call_ns[0]:
+        message = f"A batch of {len(call_ns)} takes longer than as many single requests."
+        advice = (
+            "Batching then lowers the capacity. Texts are padded to the longest in their batch."
+        )
+        notices.append(Notice("slow_batches", message, advice))
     usages = [usage for each in server.trials for usage in each.usage]
     wall_ns = sum(each.wall_ns for each in usages) / found.replicas
     others_ns = sum(each.others_cpu_ns for each in usages)
@@ -172,6 +180,7 @@ def capacity(
 
     def warm_up(_replicate: Replicate) -> None:
         for server in executor.servers:
+            tell(f"{server.set_up.spec.name}: warming up")
             for replica in server.replicas:
                 WarmUp(options.warmup, _WARM_UP_SECONDS).run(replica, executor.seconds)
             server.prepare()

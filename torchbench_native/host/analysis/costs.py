@@ -1,5 +1,6 @@
 """Listens to one call, and adds up arithmetic and memory by module and by operator."""
 
+import functools
 import itertools
 import re
 from collections import Counter, defaultdict
@@ -104,11 +105,6 @@ class CostCounter:
         self._open: list[_Operator] = []
         self._allocated = self._held = 0
         self._heard_work = False
-        if torch_private.compiled_graphs():
-            # At a graph break torch.compile would compile these too, and its memory would be billed
-            # to the operator there.
-            for name in ("entered", "returned", "left", "began", "ended"):
-                setattr(self, name, torch.compiler.disable(getattr(self, name)))
 
     @property
     def complete(self) -> bool:
@@ -228,3 +224,12 @@ class CostCounter:
                 cost.moved_bytes += moved
             self._spans.pop()
         self._open.pop()
+
+
+@functools.cache
+def uncompiled_counter() -> type[CostCounter]:
+    """At a graph break torch.compile would compile the listener too, and its memory would be billed
+    to the operator there. Making this imports the compiler, so it is only for compiled models."""
+    names = ("entered", "returned", "left", "began", "ended")
+    methods = {name: torch.compiler.disable(getattr(CostCounter, name)) for name in names}
+    return type("UncompiledCostCounter", (CostCounter,), methods)

@@ -11,7 +11,7 @@ from torchbench_native._native import core
 from torchbench_native.errors import UsageError
 from torchbench_native.host.analysis import weights
 from torchbench_native.host.analysis.breakdown import Breakdown
-from torchbench_native.host.analysis.costs import CostCounter
+from torchbench_native.host.analysis.costs import CostCounter, uncompiled_counter
 from torchbench_native.host.analysis.limits import Limits
 from torchbench_native.host.analysis.memory import Gauge
 from torchbench_native.host.analysis.outline import Marks, Outline
@@ -85,7 +85,8 @@ class Observation:
         gauge: Gauge | None = None,
         before_write: Callable[[torch.Tensor], None] = lambda _: None,
     ) -> None:
-        self.counter = CostCounter(len(self.outline.paths), gauge, before_write)
+        kind = uncompiled_counter() if torch_private.compiled_graphs() else CostCounter
+        self.counter = kind(len(self.outline.paths), gauge, before_write)
         self.counter.data.add(inputs)
         recorder.listen_to_next_call(self.counter)
 

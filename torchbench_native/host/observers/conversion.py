@@ -167,8 +167,8 @@ class Converter(Observer):
         sizes = map(weights.sizes, weights.once_each(weights.held_by(module)))
         return sum(each.get("parameter_bytes", 0) + each.get("buffer_bytes", 0) for each in sizes)
 
+    @file_conversion.silenced()
     def _answers(self) -> protocol.Answers:
-        file_conversion.silence()  # compilers chatter, and a package prints each shape it refuses
         calls, began = self.calls, time.monotonic_ns()
         calls.call_once(calls.feed.turns[0])
         first_call_ns = time.monotonic_ns() - began + calls.converting_ns
@@ -204,9 +204,14 @@ class Converter(Observer):
                 Job(module, example, request.path, request.any_threads, free, *names)
             )
 
+    @file_conversion.silenced()
+    def _answer_on(self, request: protocol.GetAnswerOnShape) -> protocol.Outputs:
+        tensors = torch.load(request.other_shapes)[request.index]
+        return _portable(self.calls.call_once(self.calls.feed.like_its_own(tensors)))
+
+    @file_conversion.silenced()
     def _convert(self, request: protocol.Convert) -> int:
         began, (example, free) = time.monotonic_ns(), self._free_sizes(request)
-        file_conversion.silence()
         if any(free) and not isinstance(self.calls.model.module, torch.jit.ScriptModule):
             with contextlib.suppress(Exception):  # then it gets fixed sizes, which the check shows
                 self._write(request, example, free)
@@ -225,8 +230,7 @@ class Converter(Observer):
             case protocol.GetAnswers():
                 return self._answers()
             case protocol.GetAnswerOnShape():
-                tensors = torch.load(request.other_shapes)[request.index]
-                return _portable(self.calls.call_once(self.calls.feed.like_its_own(tensors)))
+                return self._answer_on(request)
             case protocol.StoreExamples():
                 return examples.store(self.calls, request)
             case protocol.Score():

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import math
+import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ from torchbench_native.sources.factory import Factory
 
 _FEWEST = 32
 # Examples, and seconds of the original's calls. Top-1 can show 0.99 only from 381 examples up.
-_USUAL, _FOR_TOP1 = (200, 4), (400, 20)
+_USUAL, _FOR_TOP1 = (200, 4), (400, 45)
 _MOST_BYTES = 1 << 30
 Tensors = list[torch.Tensor]
 
@@ -42,7 +43,7 @@ class Examples:
 
     batches: list[Batch] = field(default_factory=list)
     figure: Figure | None = None
-    metric: str | None = None
+    metric: str | bytes | None = None
     mask: int | None = None  # among the inputs
     input_structure: Any = None
     output_structure: Any = None
@@ -93,7 +94,7 @@ def _structure(value: Any) -> Any:
     return found if trees.tensors(found) else None
 
 
-def _start_file(calls: Forward, metric: str | None) -> Examples:
+def _start_file(calls: Forward, metric: str | bytes | None) -> Examples:
     given = calls.feed.turns[0]
     output, names = calls.call_once(given), input_names(calls.model, given)
     file = Examples(mask=names.index("attention_mask") if "attention_mask" in names else None)
@@ -138,7 +139,8 @@ def store(calls: Forward, request: protocol.StoreExamples) -> protocol.StoredExa
         if held > _MOST_BYTES or (usual and not needs_more):
             break
     torch.save(file, request.path)
-    metric = file.figure.in_words if file.figure else f"what {file.metric} gives"
+    metric = file.figure.in_words if file.figure else ""
+    metric = f"what {_users_function(file.metric)[0]} gives" if file.metric else metric
     answers = (each[0].flatten().tolist() for batch in file.batches for each in batch.expected)
     is_one_class = is_share and len({top for each in answers for top in each}) == 1
     counts = len(places), usual or len(places)
@@ -150,10 +152,21 @@ def read(path: str) -> Examples:
     return file
 
 
-def _users_metric(file: Examples) -> Callable[[Tensors, Tensors, Tensors], float]:
-    named = Factory.recognise(file.metric, SourceOptions())
+def _users_function(metric: str | bytes) -> tuple[str, Callable[..., Any]]:
+    """With its name."""
+    if isinstance(metric, bytes):
+        function = pickle.loads(metric)
+        return getattr(function, "__name__", "the function"), function
+    named = Factory.recognise(metric, SourceOptions())
     assert named is not None
-    function = named.target()
+    if not callable(function := named.target()):
+        raise UsageError(f"The metric {named.name} is no function.", "Name one.")
+    return named.name, function
+
+
+def _users_metric(file: Examples) -> Callable[[Tensors, Tensors, Tensors], float]:
+    assert file.metric is not None
+    name, function = _users_function(file.metric)
     wants_inputs = "inputs" in inspect.signature(function).parameters
 
     def score(expected: Tensors, found: Tensors, inputs: Tensors) -> float:
@@ -169,13 +182,12 @@ def _users_metric(file: Examples) -> Callable[[Tensors, Tensors, Tensors], float
         try:
             value = float(function(*pair, **more))
         except Exception as error:
-            cause = (
-                f"The metric {named.name} raised {type(error).__name__}: {diagnosis.gist(error)}."
-            )
-            advice = "It must take the original's output and a form's, and return one number."
+            cause = f"The metric {name} raised {type(error).__name__}: {diagnosis.gist(error)}."
+            advice = "It must take two outputs, and return one number. "
+            advice += f"Here each is {trees.describe(pair[0])}."
             raise UsageError(cause, advice) from error
         if not math.isfinite(value):
-            raise UsageError(f"The metric {named.name} gave {value}.", "It must give a number.")
+            raise UsageError(f"The metric {name} gave {value}.", "It must give a number.")
         return value
 
     return score

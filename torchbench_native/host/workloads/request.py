@@ -1,5 +1,6 @@
 """One sample is a request, from its scheduled arrival to the end of the call that serves it."""
 
+import math
 import mmap
 import random
 import time
@@ -16,8 +17,8 @@ from torchbench_native.models.input_values import Arguments
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import counted
 
-_CALLS_OF_A_LONE_SHAPE, _CALLS_OF_A_SHAPE = 4, 2
-_MOST_EXAMPLES, _MOST_BATCHES, _MOST_BYTES = 256, 16, 1 << 28
+_WARM_UP_CALLS = 4  # shared among the shapes, each of which gets one at least
+_MOST_EXAMPLES, _MOST_BATCHES, _MOST_BYTES = 256, 8, 1 << 28
 
 
 @dataclass
@@ -87,7 +88,7 @@ class Requests(Forward):
     def _warm_up(self, batches: list[_Batch]) -> float:
         """Each shape. Returns the mean time of a call."""
         by_shape = {str(each.original): each for each in batches}
-        calls = _CALLS_OF_A_LONE_SHAPE if len(by_shape) == 1 else _CALLS_OF_A_SHAPE
+        calls = math.ceil(_WARM_UP_CALLS / len(by_shape))
         times = {
             shape: min(self._call(each) for _ in range(calls)) for shape, each in by_shape.items()
         }

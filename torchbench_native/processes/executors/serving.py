@@ -19,6 +19,7 @@ from torchbench_native.stats import queueing
 
 NO_LIMIT = 1 << 62
 _HEAD_START_NS = 50_000_000  # for every replica to be waiting before the first arrival
+_FEWEST_TO_SATURATE = 6
 _REPLAYED = 200_000
 _SATURATION_NS, _MOST_TO_SATURATE = 1e9, 50_000
 
@@ -114,7 +115,10 @@ class Server(Sampler):
         size, count = self.set_up.max_batch, len(self.replicas)
         call_ns = [each.ask(protocol.PrepareBatches(size)) for each in self.replicas][-1]
         self.queue = queueing.Queue(count, call_ns, self.set_up.max_wait_ns)
-        calls = max(3, min(int(_SATURATION_NS / call_ns[-1]), _MOST_TO_SATURATE // size // count))
+        calls = max(
+            _FEWEST_TO_SATURATE,
+            min(int(_SATURATION_NS / call_ns[-1]), _MOST_TO_SATURATE // size // count),
+        )
         served, _ = self._serve([0] * (calls * count * size), NO_LIMIT, NO_LIMIT, 0)
         self.saturation = 1e9 * len(served.ended) / (max(served.ended) - min(served.began))
 
@@ -128,9 +132,12 @@ class Server(Sampler):
         calls = zip(served.began, served.ended, served.batch, strict=True)
         working = sum((ended - began) / size for began, ended, size in calls)
         busy = min(1.0, working / len(self.replicas) / max([*served.ended, 1]))
+        load = (
+            working / len(self.replicas) / (1e9 * count / rate)
+        )  # the work over its time to arrive
         traffic = Traffic(rate, served, False, busy, usage, self.queue)
         gave_up = served.stopped and sum(ns > bound_ns for ns in traffic.responses) <= most_misses
-        traffic.is_overloaded = gave_up or (rate > self.saturation and busy > 0.9)
+        traffic.is_overloaded = gave_up or (rate > self.saturation and load >= 1)
         if not traffic.is_overloaded and busy > 0.5 and self.set_up.max_batch == 1:
             # A slow second of the machine may have hidden what it can do.
             self.saturation = max(

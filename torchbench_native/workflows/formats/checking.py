@@ -7,7 +7,7 @@ from statistics import fmean
 
 from torchbench_native import protocol
 from torchbench_native.errors import BenchmarkError, UsageError
-from torchbench_native.options import FormatsOptions
+from torchbench_native.options import METRICS, FormatsOptions
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.results.cases import Conversion
 from torchbench_native.results.contents import TOLERANCE
@@ -113,7 +113,7 @@ class Checker:
             self._try_shapes(model, candidate)
 
     def _note_scores(self, facts: Conversion, scores: Mapping[int, float], is_share: bool) -> None:
-        is_own = ":" in (self._options.metric or "")
+        is_own = self._options.metric not in (None, *METRICS)
         worst = min(scores, key=scores.__getitem__)
         facts.agreement, facts.examples = fmean(scores.values()), len(scores)
         facts.agreement_interval = _interval([*scores.values()], is_share, None if is_own else 1)

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from torchbench_native import protocol
@@ -209,6 +210,8 @@ def compare_formats(
         os.mkdir(scratch)
         folder = undo.enter_context(BuildFolder(keep or scratch, scratch, lasts=bool(keep)))
         spec = in_files(spec, scratch)
+        if callable(asked.metric):  # which may be pickled as its module's name
+            spec = spec.changed(search_path=tuple(map(os.path.abspath, sys.path)))
         folder.refuse_to_overwrite(file_names(asked, str(spec.source.format.form)), spec.files)
         undo.enter_context(pool)
         plain = undo.enter_context(pool.bare(spec, options.timeout))

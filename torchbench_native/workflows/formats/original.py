@@ -4,8 +4,11 @@ import contextlib
 import functools
 import os
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
 
 from torchbench_native import protocol
 from torchbench_native.options import FormatsOptions
@@ -50,6 +53,10 @@ class ExampleFile:
 
     path: str
     stored: protocol.StoredExamples
+
+
+def _sendable(metric: str | Callable[..., Any] | None) -> str | bytes | None:
+    return cloudpickle.dumps(metric) if callable(metric) else metric
 
 
 class Original:
@@ -103,7 +110,7 @@ class Original:
             (calibration, held_out), options = self._places, self._options
             request = protocol.StoreExamples(path, calibration, at_one_shape, with_answers=to_check)
             if to_check:
-                request.places, request.metric = held_out, options.metric
+                request.places, request.metric = held_out, _sendable(options.metric)
                 request.may_stop = options.examples is None
                 request.for_lossy_forms = is_lossy(tuple(options.also))
             spec = self._given if self.has_data else self.spec

@@ -1,7 +1,7 @@
 """Whether `formats` can do what was asked, and which forms it will try."""
 
 from torchbench_native.errors import UsageError
-from torchbench_native.options import FormatsOptions, SourceOptions, StoppingOptions
+from torchbench_native.options import METRICS, FormatsOptions, SourceOptions, StoppingOptions
 from torchbench_native.results.notices import Notice
 from torchbench_native.sources.factory import Factory
 from torchbench_native.spec import ModelSpec
@@ -9,8 +9,6 @@ from torchbench_native.text import listed
 from torchbench_native.workflows.formats import forms
 from torchbench_native.workflows.formats.candidate import Candidate
 from torchbench_native.workflows.formats.original import Original
-
-_METRICS = ("cosine", "top1", "relative")
 
 
 def check_request(spec: ModelSpec, options: StoppingOptions, asked: FormatsOptions) -> None:
@@ -31,9 +29,12 @@ def check_request(spec: ModelSpec, options: StoppingOptions, asked: FormatsOptio
         raise UsageError("`formats` tries every runtime that it can.", "Leave --runtime out.")
     if asked.examples and spec.work.data is None:
         raise UsageError("--examples counts those of --data.", "Add that, or leave it out.")
-    if asked.metric not in (None, *_METRICS):
-        if Factory.recognise(asked.metric, SourceOptions()) is None:
-            advice = f"Use {', '.join(_METRICS)}, or name your own function as file.py:NAME."
+    if asked.metric not in (None, *METRICS):
+        if (
+            isinstance(asked.metric, str)
+            and Factory.recognise(asked.metric, SourceOptions()) is None
+        ):
+            advice = f"Use {', '.join(METRICS)}, or name your own function as file.py:NAME."
             raise UsageError(f"{asked.metric!r} is no metric.", advice)
     elif asked.min_agreement > 1:
         cause = f"--min-agreement is {asked.min_agreement:g}, and no agreement is above 1."

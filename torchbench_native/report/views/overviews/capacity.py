@@ -8,7 +8,7 @@ from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.capacity import Capacity, Trial
 from torchbench_native.results.model import Benchmark
-from torchbench_native.text import counted, duration, figure, listed
+from torchbench_native.text import counted, duration, figure, listed, span, time_writer
 
 Servers = Sequence[tuple[Benchmark, Capacity]]
 _CLEAR_LEAD = 1.1
@@ -22,11 +22,7 @@ def _tail_interval(trial: Trial) -> str | None:
     if trial.tail_interval is None:
         return None
     low, high = trial.tail_interval
-    return (
-        f"{duration(low, 3)} or more"
-        if high is None
-        else f"{duration(low, 3)} to {duration(high, 3)}"
-    )
+    return f"{duration(low, 3)} or more" if high is None else span(low, high, time_writer(low, 3))
 
 
 def _row(benchmark: Benchmark, found: Capacity, trial: Trial) -> dict[str, Any]:
@@ -102,7 +98,7 @@ def _statement(benchmark: Benchmark, found: Capacity) -> Statement:
     if found.too_slow:
         call = duration(median_of(benchmark, "call") or 0, 3)
         why = f"too many calls take longer even without waiting; the median is {call}"
-        advice = "Allow more time, or find a faster form with `formats`."
+        advice = "Loosen the bound, or find a faster form with `formats`."
         return Statement(name, f"no rate holds {bound_in_words(found)}", why, [advice])
     at = f"at {trial.rate:g}/s, {trial.misses:,} of {trial.requests:,} missed"
     if trial.outcome == "unproven":
@@ -138,16 +134,22 @@ def of_capacity(servers: Servers) -> Overview:
         for trial in sorted(found.trials, key=lambda trial: trial.rate)
     ]
     statements = [_statement(*each) for each in servers]
-    title = f"{first.settings.get('original')} on {first.settings.get('inputs')}"
+    settings = first.settings
+    title = f"{settings.get('original')} on {settings.get('data') or settings.get('inputs')}"
     if not servers[1:]:
-        threads = counted(first.settings.get("threads", 1), "thread")
+        threads = counted(settings.get("threads", 1), "thread")
         title += f", {counted(its.replicas, 'replica')} of {threads}"
+    if len({found.max_batch for _, found in servers}) == 1 and its.max_batch > 1:
+        title += f", batches of up to {its.max_batch}"
+    if wait := max(found.max_wait_ns for _, found in servers):
+        title += f", waiting up to {duration(wait, 3)}"
+    tail = f" The tail is p{its.percentile:g}." if any(row["tail"] for row in rows) else ""
     most = (
         f"{figure(found.saturation, 3)}/s" + (f" ({each.name})" if servers[1:] else "")
         for each, found in servers
     )
     remarks = [
-        f"A response counts from its scheduled arrival. The tail is p{its.percentile:g}.",
+        f"A response counts from its scheduled arrival.{tail}",
         f"With the queue never empty, it serves {', '.join(most)}.",
     ]
     remarks += dict.fromkeys(f"Incomplete: {each.error}" for each, _ in servers if each.error)

@@ -87,7 +87,8 @@ def _doubts(facts: Conversion) -> list[str]:
         return ["It loses precision, and was checked on random inputs alone. Add --data."]
     least = facts.min_agreement or 0
     if facts.agreement_interval is None or facts.agreement_interval[0] < least:
-        return [f"Its agreement is not shown to be above {least:g}. Check more, with --examples."]
+        more = f"Try --examples {max(400, 2 * facts.examples)}, if there are so many."
+        return [f"Its agreement is not shown to be above {least:g}. {more}"]
     return []
 
 
@@ -108,7 +109,7 @@ def _recommendation(forms: Forms, best: Benchmark, facts: Conversion) -> Stateme
         speed = f"{1 / (facts.time_ratio or 1):.2f}x the speed of {original.name}"
         figures.append(f"{speed}, 95%: {_speeds(facts)}" if _speeds(facts) else speed)
     if facts.agreement is not None and _differs(facts):
-        agreement = f"agreement {facts.agreement:.4f}"
+        agreement = f"agreement {facts.agreement:.4f} on {counted(facts.examples, 'example')}"
         figures.append(
             f"{agreement}, 95%: {_agreements(facts)}" if _agreements(facts) else agreement
         )
@@ -124,10 +125,10 @@ def _recommendation(forms: Forms, best: Benchmark, facts: Conversion) -> Stateme
         )
     if tied := [other.name for other, its in forms if "steady state" in its.tied_for]:
         details.append(f"Within the noise, it is not clearly ahead of {listed(tied)}.")
-    if others := [each.name for each, its in _by_speed(forms) if its.unbeaten]:
+    if len(others := [each.name for each, its in _by_speed(forms) if its.unbeaten]) > 1:
         details.append(f"No form beats these on speed, agreement and size: {listed(others, 10)}.")
     details += _cold_start(forms, best, facts)
-    return Statement("Ship", best.name, "; ".join(figures), details)
+    return Statement("Recommended", best.name, "; ".join(figures), details)
 
 
 def _how_to_run(best: Benchmark, facts: Conversion) -> list[Block]:
@@ -149,8 +150,10 @@ def _remarks(forms: Forms) -> list[str]:
         seen = (
             " that calibration did not see" if any(f.calibration_examples for _, f in sound) else ""
         )
+        counts = sorted({facts.examples for _, facts in sound})
+        count = f"{counts[0]:,} to {counts[-1]:,}" if counts[1:] else f"{counts[0]:,}"
         examples = f"examples of --data{seen}" if first.on_data else "random inputs"
-        remarks.append(f"Agreement is {first.agreement_metric}, on {examples}.")
+        remarks.append(f"Agreement is {first.agreement_metric}, on {count} {examples}.")
     worst: dict[str, list[str]] = {}
     for each, facts in sound:
         if facts.on_data and _differs(facts) and (facts.worst_agreement or 0) < _SHOWS_AS_ONE:
@@ -182,6 +185,6 @@ def of_formats(forms: Forms) -> Overview:
     else:
         advice = "Even the original falls short. The metric must be higher for a closer match."
         overview.statements = [
-            Statement("Ship", "none", "no form reaches --min-agreement", [advice])
+            Statement("Recommended", "none", "no form reaches --min-agreement", [advice])
         ]
     return overview
