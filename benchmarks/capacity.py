@@ -17,7 +17,7 @@ from benchmarks.common import report, seconds_of, tool_json
 from torchbench_native.stats.tails import percentile_interval
 
 CALL_SECONDS = 0.005
-TURNS, REQUESTS_IN_A_TURN, LOAD = 6, 200, 0.4
+TURNS, REQUESTS_IN_A_TURN, LOAD = 4, 200, 0.45
 
 
 def fixed_call() -> Callable[[], None]:
@@ -50,28 +50,26 @@ def _loadgens_responses(
 ) -> list[float]:
     waiting: queue.Queue[int | None] = queue.Queue()
 
-    def serve() -> None:
-        for _ in range(5):
-            call()
-        ready.set()
-        while (request := waiting.get()) is not None:
-            call()
-            loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(request, 0, 0)])
-
-    settings, logs, ready = loadgen.TestSettings(), loadgen.LogSettings(), threading.Event()
+    settings, logs = loadgen.TestSettings(), loadgen.LogSettings()
     settings.scenario, settings.mode = loadgen.TestScenario.Server, loadgen.TestMode.PerformanceOnly
     settings.server_target_qps, settings.schedule_rng_seed = rate, seed
     settings.min_query_count, settings.min_duration_ms = REQUESTS_IN_A_TURN, 0
     logs.log_output.outdir, logs.enable_trace = str(folder), True
-    (server := threading.Thread(target=serve)).start()
-    ready.wait()
-    system = loadgen.ConstructSUT(
-        lambda samples: [waiting.put(e.id) for e in samples], lambda: None
-    )
+    logs.log_mode = loadgen.LoggingMode.EndOfTestOnly  # its logger would take a core from the model
+    system = loadgen.ConstructSUT(lambda asked: [waiting.put(e.id) for e in asked], lambda: None)
     library = loadgen.ConstructQSL(1, 1, lambda _: None, lambda _: None)
-    loadgen.StartTestWithLogSettings(system, library, settings, logs)
-    waiting.put(None)
-    server.join()
+
+    def generate() -> None:
+        loadgen.StartTestWithLogSettings(system, library, settings, logs)
+        waiting.put(None)
+
+    for _ in range(5):
+        call()
+    # The model stays on this thread: on another, it would get a second team of OpenMP's threads.
+    threading.Thread(target=generate).start()
+    while (request := waiting.get()) is not None:
+        call()
+        loadgen.QuerySamplesComplete([loadgen.QuerySampleResponse(request, 0, 0)])
     trace = (folder / "mlperf_log_trace.json").read_text()  # which is not valid JSON
     return [float(each) for each in re.findall(r'"complete_ns"\s*:\s*(\d+)', trace)]
 

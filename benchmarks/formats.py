@@ -6,6 +6,8 @@ from typing import Any
 
 from benchmarks.common import TOOL, output_of, report, seconds_of
 
+TORCHS_OWN = "traced,frozen,lite,flatbuffer,export,compile,aoti,aoti-frozen"
+
 
 def seconds_compiling(forms: list[Any]) -> float:
     """Every build. torch.compile does its work again, from its cache, in every new process."""
@@ -19,7 +21,9 @@ def seconds_compiling(forms: list[Any]) -> float:
 def main(folder: Path) -> None:
     saved = folder / "formats.json"
     model = ("benchmarks.models:eager_resnet18", "--input", "1x3x224x224")
-    whole = seconds_of(lambda: output_of(*TOOL, "formats", *model, "-o", saved))
+    whole = seconds_of(
+        lambda: output_of(*TOOL, "formats", *model, "--only", TORCHS_OWN, "-o", saved)
+    )
     forms = json.loads(saved.read_text())["benchmarks"]
     assert not [each["name"] for each in forms if "error" in each]
     rest = whole - (compiling := seconds_compiling(forms))

@@ -15,7 +15,7 @@ from benchmarks import models
 from benchmarks.common import report_paired, rounds, seconds_of
 
 os.environ["ORT_DISABLE_TELEMETRY"], sys.modules["openvino_telemetry"] = "1", None
-ROUNDS, WARM_UP, CALLS = 60, 3, 8
+ROUNDS, WARM_UP, CALLS = 30, 3, 12
 
 
 def _onnxruntime(path: Path, arrays: list[Any]) -> Callable[[], object]:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from torchbench_native import protocol
 from torchbench_native.errors import BenchmarkError, ModelError, UsageError
 from torchbench_native.options import (
-    INSTANCE_MARGIN,
     ExecutorOptions,
     FormatsOptions,
     StoppingOptions,
@@ -41,6 +40,9 @@ from torchbench_native.workflows.formats.checking import Checker
 from torchbench_native.workflows.formats.code_lines import code_for
 from torchbench_native.workflows.formats.original import Original, Processes
 
+# Assumed, for the next instance and the next minute. Two runtimes do not feel a busy neighbour
+# alike: ResNet-18's speeds moved by 7% and 13% from one measurement to the next.
+_ALLOWANCE = 0.1
 _NOT_RANKED = "Its outputs are right. The command was interrupted before it was ranked."
 
 
@@ -99,7 +101,7 @@ def _time(sound: Sequence[Candidate], options: StoppingOptions, pool: WorkerPool
     def ratio_of(form: int, other: int) -> Ratio:
         return ratio_between(history, form, other) if history else Ratio(0, 0)
 
-    allowance = 0 if options.processes else INSTANCE_MARGIN
+    allowance = 0 if options.processes else _ALLOWANCE
     ranking.rank_steady(result.benchmarks, ratio_of, options.margin, allowance)
     ranking.rank_cold(result.benchmarks)
     return result
