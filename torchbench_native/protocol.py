@@ -228,7 +228,7 @@ class ExplainLoad(Request[Metrics]):
 
 
 @dataclass
-class OpenInStance(Request[Opened]):
+class OpenEagerOrCompiled(Request[Opened]):
     """The same compiled model, with torch.compile's work set aside or not."""
 
     eager: bool

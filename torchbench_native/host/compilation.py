@@ -105,7 +105,7 @@ class CompileWatch:
 
 
 @dataclass
-class InStance(Instance):
+class EagerOrCompiled(Instance):
     """Calls of a compiled model, which with `eager` run its own Python code."""
 
     calls: Instance

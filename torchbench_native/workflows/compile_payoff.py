@@ -21,7 +21,7 @@ _SECONDS, _WARM_UP_CALLS = 2, 2
 
 def over_eager(spec: ModelSpec, sampler: Sampler) -> Ratio:
     """The compiled calls' time over the same instance's uncompiled ones, in turns."""
-    sides = [sampler.open_beside(protocol.OpenInStance(eager)) for eager in (True, False)]
+    sides = [sampler.open_beside(protocol.OpenEagerOrCompiled(eager)) for eager in (True, False)]
     for side in sides:
         side.opened.shapes, side.batch = sampler.opened.shapes, sampler.batch
     history = History(AlreadyOpen([spec, spec], sides))

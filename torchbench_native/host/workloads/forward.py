@@ -16,7 +16,7 @@ from torchbench_native.host import autocast, devices, feeding, meters, opening
 from torchbench_native.host.autograd_mode import AutogradMode
 from torchbench_native.host.backward import with_backward
 from torchbench_native.host.caching import CacheDetector
-from torchbench_native.host.compilation import CompileWatch, InStance
+from torchbench_native.host.compilation import CompileWatch, EagerOrCompiled
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.model_state import ModelState
 from torchbench_native.models import diagnosis, outputs, runnable, state, torch_private, trees
@@ -25,8 +25,8 @@ from torchbench_native.options import MODEL_GROUPS, options_in
 from torchbench_native.protocol import (
     Findings,
     GetOutput,
+    OpenEagerOrCompiled,
     Opened,
-    OpenInStance,
     Record,
     Request,
     Usage,
@@ -415,6 +415,6 @@ class Forward(Instance):
         if isinstance(request, GetOutput):
             output = self._steady_output(request.turn)
             return {path: outputs.portable(each) for path, each in output.items()}
-        if isinstance(request, OpenInStance):
-            return self._context.add(InStance(self, request.eager))
+        if isinstance(request, OpenEagerOrCompiled):
+            return self._context.add(EagerOrCompiled(self, request.eager))
         return super().answer(request)
