@@ -7,6 +7,8 @@ def test_type_checkers_know_every_keyword():
     assert api.CompareSettings.__annotations__.keys() == (keywords - {"inputs"}) | {
         "name",
         "kwargs",
+        "prompt_len",
+        "target",
     }
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -16,6 +17,7 @@ from torchbench_native.options import (
     CapacityOptions,
     ExecutorOptions,
     FormatsOptions,
+    MemoryOptions,
     RevisionOptions,
     RuntimeOptions,
     SourceOptions,
@@ -23,11 +25,20 @@ from torchbench_native.options import (
     TraceOptions,
     options_in,
 )
+from torchbench_native.processes import ranks
 from torchbench_native.processes.downloads import Downloads
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.shards import weights_file
-from torchbench_native.spec import ModelSpec, make_spec
+from torchbench_native.spec import (
+    FORWARD,
+    GENERATE,
+    TRAIN,
+    ModelSpec,
+    Workload,
+    is_loader,
+    make_spec,
+)
 from torchbench_native.syntax import checks
 from torchbench_native.syntax.inputs import Inputs, are_shapes, parse_inputs
 from torchbench_native.workflows import cold_start, load, run
@@ -58,7 +69,7 @@ class CommonSettings(TypedDict, total=False):
     trust_remote_code: bool
     method: str
     seq_len: int
-    data: str | os.PathLike[str]
+    data: str | os.PathLike[str] | Iterable[Any] | torch.utils.data.Dataset[Any]
     runtime: str
     device: str | torch.device
     mmap: bool
@@ -82,6 +93,14 @@ class Settings(CommonSettings, total=False):
 
     threads: int
     provider: str
+    # Of a training step, and of a generation:
+    optimizer: str | torch.optim.Optimizer | Callable[..., torch.optim.Optimizer]
+    loss: str | Callable[..., torch.Tensor]
+    accumulate: int
+    target: object
+    prompt_len: int
+    new_tokens: int
+    cache: Literal["dynamic", "static"]
 
 
 class CompareSettings(Settings, total=False):
@@ -105,15 +124,30 @@ def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
     return Inputs(args, dict(kwargs or {}), given=True)
 
 
-def _spec(command: str, model: object, inputs: object, settings: Mapping[str, Any]) -> ModelSpec:
+def _described(command: str, model: object, inputs: object, /, **settings: Any) -> ModelSpec:
     """A function takes the settings that its command has flags for."""
-    options = (each for each in options_in(*MODEL_GROUPS, command=command) if not each.only_a_flag)
+    options = [each for each in options_in(*MODEL_GROUPS, command=command) if not each.only_a_flag]
     known = ["name", "kwargs", *(each.name for each in options if each.name != "inputs")]
-    if unknown := sorted(settings.keys() - known):
+    known += ["target"] if "loss" in known else []
+    if unknown := sorted(settings.keys() - {*known, "prompt_len"}):
         raise ArgumentError(f"unknown setting {unknown[0]!r}; use {', '.join(known)}")
     given = {name: value for name, value in settings.items() if value is not None}
+    if "prompt_len" in given:
+        given["seq_len"] = given.pop("prompt_len")
     checks.text("name", given.get("name", ""))
-    spec = make_spec(model, inputs=_inputs(inputs, given.pop("kwargs", None)), **given)
+    return make_spec(model, inputs=_inputs(inputs, given.pop("kwargs", None)), **given)
+
+
+def _spec(
+    command: str,
+    model: object,
+    inputs: object,
+    settings: Mapping[str, Any],
+    workload: Workload = FORWARD,
+) -> ModelSpec:
+    if workload is TRAIN and is_loader(inputs):
+        inputs, settings = None, {**settings, "data": inputs}
+    spec = _described(command, model, inputs, **settings).changed(workload=workload)
     return Downloads().for_spec(spec)
 
 
@@ -182,6 +216,75 @@ def benchmark(
     return run.run(spec, options)
 
 
+def benchmark_generation(
+    model: Model,
+    inputs: object = None,
+    iterations: int | None = None,
+    *,
+    warmup: int | None = None,
+    max_time: float | None = None,
+    precision: float = StoppingOptions.precision,
+    processes: int | None = None,
+    timeout: float | None = StoppingOptions.timeout,
+    **settings: Unpack[Settings],
+) -> Result:
+    """Times a model of transformers, or a function that yields tokens, token by token.
+
+    Give `prompt_len` and `new_tokens`; or the prompt itself, as `inputs`, `kwargs` or `data`.
+    """
+    options = StoppingOptions(iterations, warmup, processes, max_time, precision, timeout=timeout)
+    return run.run(_spec("generate", model, inputs, settings, GENERATE), options)
+
+
+def benchmark_training(
+    model: Model,
+    inputs: object = None,
+    iterations: int | None = None,
+    *,
+    step: Callable[..., Any] | None = None,
+    warmup: int | None = None,
+    max_time: float | None = None,
+    precision: float = StoppingOptions.precision,
+    processes: int | None = None,
+    timeout: float | None = StoppingOptions.timeout,
+    **settings: Unpack[Settings],
+) -> Result:
+    """Times training steps, and leaves the model and its optimiser as they were.
+
+    `inputs` may be a DataLoader. `step` is your own function, which is given each batch.
+    Under torchrun, every rank must call this.
+    """
+    require("step", step, Callable | None, "a function that makes one training step")
+    options = StoppingOptions(iterations, warmup, processes, max_time, precision, timeout=timeout)
+    spec = _spec("train", model, inputs, settings, TRAIN).changed(step=step)
+    if not ranks.under_torchrun():
+        return run.run(spec, options)
+    from torchbench_native.workflows.data_parallel import train_on_all_ranks
+
+    return train_on_all_ranks(spec, options)
+
+
+def predict_memory(
+    model: Model,
+    inputs: object = None,
+    *,
+    generate: bool = False,
+    limit: int | str | None = None,
+    verify: bool = False,
+    timeout: float | None = StoppingOptions.timeout,
+    **settings: Unpack[Settings],
+) -> Result:
+    """Predicts `metrics["peak_bytes"]` of a forward pass, or with `train` or `generate` of those.
+
+    With a `limit`, such as "8GiB", it also gives `metrics["largest_batch"]`.
+    """
+    from torchbench_native.workflows.memory import predicting
+
+    asked = MemoryOptions(generate, limit, verify)  # type: ignore[arg-type]
+    describe = functools.partial(_described, "memory", model, inputs, **settings)
+    return predicting.predict_memory(describe, asked, StoppingOptions(timeout=timeout))
+
+
 def count(model: Model, inputs: object = None, **settings: Unpack[Settings]) -> Result:
     """Counts parameters, multiply-adds and activations in one call: see `Result.counts`."""
     return layer_workflows.count(_spec("count", model, inputs, settings), StoppingOptions())
@@ -195,11 +298,12 @@ def profile(
     warmup: int | None = None,
     max_time: float | None = None,
     limits: bool = False,
+    phase: str | None = None,
     **settings: Unpack[Settings],
 ) -> Result:
     """Measures the time, arithmetic and memory of each layer: see `Result.layers`."""
     options = StoppingOptions(iterations, warmup, max_time=max_time)
-    spec = _spec("profile", model, inputs, settings)
+    spec = _spec("profile", model, inputs, settings, layer_workflows.workload_to_profile(phase))
     return layer_workflows.profile([spec], options, None, limits)
 
 
@@ -219,8 +323,6 @@ def trace(
 
     A Dataset or an iterable gives a batch for each step, but a list is an input: use iter(batches).
     """
-    from torchbench_native.host.observers.batches import is_loader
-
     data = inputs_or_loader if is_loader(inputs_or_loader) else None
     tracing = TraceOptions(
         checks.path("log_dir", log_dir), data, wait, warmup, active, repeat, nvtx
@@ -286,8 +388,8 @@ def compare(
         given = (checks.keywords("arguments", e.get("arguments") or {}) for e in (settings, own))
         arguments = {key: value for each in given for key, value in each.items()}
         fed = inputs if variant.inputs is None else variant.inputs
-        spec = _spec("compare", variant.model, fed, {**settings, **own, "arguments": arguments})
-        specs.append(spec.changed(workload=workload))
+        merged = {**settings, **own, "arguments": arguments}
+        specs.append(_spec("compare", variant.model, fed, merged, workload))
     if against is None:
         return _checked(interleaved.compare(specs, options, None, isolate, layers), strict)
     at_its_own_sizes: dict[Sizes, ModelSpec] = {(None, None): specs[0]}
@@ -325,9 +427,7 @@ def bisect(
     options = StoppingOptions(
         iterations, warmup, processes, max_time, margin=margin, timeout=timeout
     )
-    spec = _spec("bisect", model, inputs, settings).changed(
-        workload=interleaved.workload_for(phase)
-    )
+    spec = _spec("bisect", model, inputs, settings, interleaved.workload_for(phase))
     return running.bisect(spec, revisions, options, resume, progress_dir, progress)
 
 

@@ -41,6 +41,10 @@ class NoInputsError(UsageError):
     """There is no way to call the model: it has no code, or nothing to feed it."""
 
 
+class CannotPredictError(UsageError):
+    """Only a real run can show a model's memory. Its cause is the reason, as a clause."""
+
+
 class SameCodeError(UsageError):
     """Two revisions would run the same copy of the project's code."""
 

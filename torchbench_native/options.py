@@ -12,13 +12,16 @@ from torchbench_native.syntax import checks, quantities
 from torchbench_native.syntax.inputs import Inputs, dtype_named, parse_inputs
 
 DEFAULT_LOADS = 10
-MOST_PROCESSES = 1000
+MOST_PROCESSES, MOST_ROWS = 1000, 1 << 24
 RUN_SECONDS, COMPARE_SECONDS, PROFILE_SECONDS = 4, 10, 3
 # Where its memory happens to lie can make one instance of a model this much slower than another.
 INSTANCE_MARGIN = 0.05
+USUAL_OPTIMIZER, USUAL_NEW_TOKENS = "adamw", 32
 MIN_AGREEMENT, METRICS = 0.99, ("cosine", "top1", "relative")
 
-_MODEL_COMMANDS = "load run compare bisect count profile trace formats capacity"
+_MODEL_COMMANDS = "load run compare bisect count profile trace formats capacity memory"
+_ANY_WORKLOAD = "run compare bisect profile memory"
+_LIKE_RUN = ("generate", "train")  # each is `run` with a workload of that name
 _TIMING = "run compare bisect profile formats"
 _CONVERTING = "load run compare bisect profile trace capacity"
 _HALF_PRECISIONS = ("bfloat16", "float16", "bf16", "fp16")
@@ -45,11 +48,17 @@ class Option:
     gather: Callable[[list[str]], Any] | None = None  # the texts of a flag that may be repeated
     only_for: Literal["calls", "loads"] | None = None
     unused_by: Collection[str] = ()  # more of a suite's measures that have no use for it
+    workload: str | None = None  # the one that has a use for it, by its kind
+    alias: str | None = None  # another name for it
     swept_by: Collection[str] = ()  # commands that take a list of its values
     only_a_flag: bool = False  # and neither a keyword nor a suite's key
     stored: bool = False  # among the settings of a benchmark of calls
     differs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by command
     name: str = ""
+
+    def suits(self, kind: str) -> bool:
+        """Whether that workload, or that measure of a suite, has a use for it."""
+        return kind not in self.unused_by and self.workload in (None, kind)
 
 
 def option(default: Any, help: str, commands: str = _MODEL_COMMANDS, /, **facts: Any) -> Any:
@@ -69,6 +78,14 @@ def _autocast(_name: str, value: object) -> bool | str:
     if (word := str(value).lower().removeprefix("torch.")) not in _HALF_PRECISIONS:
         raise UsageError(f"autocast is {value!r}.", "Give True, False, bfloat16 or float16.")
     return dtype_named(word)
+
+
+def _memory_size(name: str, value: object) -> int:
+    if isinstance(value, str):
+        value = quantities.byte_count(checks.written(quantities.byte_count, "8GiB")(name, value))
+    if not 1000 <= (count := checks.number(name, value)) < 1e18:
+        raise UsageError(f"{name} is {count:g} bytes.", "Give it with its unit, as in 8GiB.")
+    return int(count)
 
 
 _SECONDS = {"metavar": "SECONDS", "read": quantities.seconds, "check": checks.seconds}
@@ -123,7 +140,7 @@ class RuntimeOptions(Options):
     mmap: bool = option(False, "map a torch.save file instead of reading it")
     allow_pickle: bool = option(False, "let a torch.save file run the code that it names")
     dtype: str | None = option(None, "cast the model and its inputs: float16, bfloat16, ...",
-        f"count {_CONVERTING}", only_for="calls", stored=True,
+        f"count memory {_CONVERTING}", only_for="calls", stored=True,
         check=lambda _, dtype: dtype_named(str(dtype), floating=True))
     optimize: bool = option(True, "TorchScript's graph optimiser (default: true)",
         "run compare bisect profile trace capacity", only_for="calls", unused_by=["count"],
@@ -133,7 +150,8 @@ class RuntimeOptions(Options):
     compile_mode: str | None = option(None, "apply torch.compile in this mode",
         _CONVERTING, only_for="calls", unused_by=["count"], choices=_COMPILE_MODES)
     autocast: bool | str = option(False, "mixed precision: bfloat16 on a CPU, float16 on a GPU",
-        _CONVERTING, only_for="calls", unused_by=["count"], words=_HALF_PRECISIONS, check=_autocast)
+        f"memory {_CONVERTING}", only_for="calls", unused_by=["count"], words=_HALF_PRECISIONS,
+        check=_autocast)
     provider: str | None = option(None, "ONNX Runtime's execution provider (default: cpu)",
         "load run compare bisect profile capacity", metavar="NAME", check=checks.text)
     method: str | None = option(None, "call this method in place of forward",
@@ -156,15 +174,39 @@ class WorkloadOptions(Options):
         "an argument: 1x3x224x224, ids=1x128:int64:0..30521, cat.jpg, ...; repeatable",
         metavar="SPEC", flag="input", gather=parse_inputs, only_for="calls")
     batch_size: int | None = option(None, "the first dimension of the inputs",
-        only_for="calls", swept_by=["run", "compare"], **_count(1, 1 << 24))
+        only_for="calls", swept_by=["run", "compare"], **_count(1, MOST_ROWS))
     seq_len: int | None = option(None, "tokens in the inputs that are made (default: 128)",
-        only_for="calls", swept_by=["run", "compare"], **_count(1, 1 << 24))
+        only_for="calls", swept_by=["run", "compare"], alias="prompt_len", **_count(1, 1 << 24),
+        differs={"generate": {"flag": "prompt-len", "alias": "seq_len", "help":
+            "tokens in a prompt (default: 128); several are each measured"}})
     data: str | None = option(None, "real examples: lines of text, JSONL, a folder of images, .npz",
         metavar="PATH", only_for="calls", check=checks.path, differs={"trace": {
             "metavar": "MODULE:CALLABLE", "help":
-            "gives a DataLoader, a Dataset or an iterable; or a PATH of examples, as for run"}})
-    train: bool = option(False, "forward plus backward, in train mode",
-        "run compare bisect count profile trace", only_for="calls")
+            "gives a DataLoader, a Dataset or an iterable; or a PATH of examples, as for run"},
+            "train": {"metavar": "FILE.py:NAME", "help":
+            "gives a DataLoader, a Dataset or an iterable; or a PATH of examples, as for run"},
+            "generate": {"help": "prompts: lines of text, or JSONL"}})
+    loader: object = None  # a Factory or the caller's own, where `data` was that and not a path
+    train: bool = option(False, "forward plus backward, in train mode, with no optimiser",
+        "run compare bisect count profile trace memory", only_for="calls", unused_by=_LIKE_RUN,
+        differs={"memory": {"help": "of a whole training step"}})
+    optimizer: Any = option(None,
+        f"torch's, as in sgd,momentum=0.9; or FILE.py:NAME (default: {USUAL_OPTIMIZER})",
+        _ANY_WORKLOAD, metavar="NAME", only_for="calls", workload="train")
+    loss: Any = option(None,
+        "torch's, as in cross_entropy or mse; or FILE.py:NAME (default: the model's own)",
+        _ANY_WORKLOAD, metavar="NAME", only_for="calls", workload="train",
+        check=checks.text_or_function)
+    accumulate: int | None = option(None, "batches whose gradients make one step (default: 1)",
+        _ANY_WORKLOAD, only_for="calls", workload="train", **_count(1, 10_000))
+    target: object = None  # of the loss, for the caller's own inputs
+    step: Callable[..., Any] | None = None  # the caller's own training step
+    new_tokens: int | None = option(None,
+        f"tokens that each request generates (default: {USUAL_NEW_TOKENS})",
+        _ANY_WORKLOAD, only_for="calls", workload="generate", **_count(2, 1 << 20))
+    cache: str | None = option(None,
+        "the key-value cache (default: dynamic, or static with --compile)",
+        _ANY_WORKLOAD, only_for="calls", workload="generate", choices=("dynamic", "static"))
     flush_l2: bool = option(False, "empty the accelerator's L2 cache before each call",
         "run compare bisect profile", only_for="calls", unused_by=["count", "cold"], stored=True)
     seed: int = option(0, "for random inputs and weights", stored=True, **_count(0, 2**63 - 1))
@@ -303,6 +345,16 @@ def _several(most: int) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
+class MemoryOptions(Options):
+    """What `memory` is asked besides the peak."""
+
+    generate: bool = option(False, "of a generation, which --new-tokens also asks for", "memory")
+    limit: float | None = option(None, "find the largest batch and length within this, as in 8GiB",
+        "memory", metavar="SIZE", read=quantities.byte_count, check=_memory_size)
+    verify: bool = option(False, "confirm it with real runs, in a process of their own", "memory")
+
+
+@dataclass(frozen=True)
 class CapacityOptions(Options):
     """How requests arrive, what they are held to, and how they are served."""
 
@@ -327,6 +379,7 @@ GROUPS = (
     RevisionOptions,
     FormatsOptions,
     CapacityOptions,
+    MemoryOptions,
     TraceOptions,
     StoppingOptions,
     *MODEL_GROUPS,
@@ -336,14 +389,15 @@ AnyGroup = TypeVar("AnyGroup", bound=Options)
 
 def options_in(*groups: type[Options], command: str = "") -> list[Option]:
     """All of them; or those that a command takes, as it takes them."""
-    found = []
+    found, like = [], "run" if command in _LIKE_RUN else command
     for each in (each for group in groups for each in fields(group) if each.metadata):
         known = each.metadata["option"]
         own = {"name": each.name, "flag": known.flag or each.name.replace("_", "-")}
-        if command in known.swept_by:
+        if like in known.swept_by:
             own |= {**_SWEPT, "help": f"{known.help}; several are each measured"}
-        if not command or command in known.commands.split():
-            found.append(replace(known, **own, **known.differs.get(command, {})))
+        is_idle = command in _LIKE_RUN and not known.suits(command)
+        if not command or (like in known.commands.split() and not is_idle):
+            found.append(replace(known, **own | known.differs.get(command, {})))
     return found
 
 

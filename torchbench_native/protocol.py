@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from torchbench_native.results.contents import Metrics, Settings, TorchSetup
+from torchbench_native.results.footprint import Footprint
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.tables import Tables
 from torchbench_native.runtimes.forms import Form
@@ -16,6 +17,8 @@ from torchbench_native.spec import ModelSpec
 Reply = TypeVar("Reply")
 # By path, each tensor's shape, NumPy's name for its dtype, and its values.
 Outputs = dict[str, tuple[tuple[int, ...], str, bytes]]
+TOKENS = "/tokens"  # the path of what a generation made, with a row for each prompt
+UNREPEATABLE = "/unrepeatable"  # stands in for an output that no other model can be held to
 OtherShape = Literal["batch", "length"]
 
 
@@ -59,6 +62,8 @@ class Usage:
     cycles: int | None = None
     resident_bytes: int = 0
     batch: int = 1  # calls in a sample: 1, whatever was asked, if something must be done in between
+    # Nanoseconds, by phase. There is one for each sample, except in `next_token`.
+    parts: dict[str, list[float]] = field(default_factory=dict)
 
 
 @dataclass
@@ -225,6 +230,28 @@ class GetOutput(Request[Outputs]):
 
 class ExplainLoad(Request[Metrics]):
     """Find out, from more loads, where a load's time and memory go."""
+
+
+@dataclass
+class ExplainCalls(Request[Metrics]):
+    """Find out, from more calls, where their memory goes; with `limits`, what binds them too."""
+
+    limits: bool
+
+
+@dataclass
+class OpenAmongRanks(Request[Opened]):
+    """The same training steps, with their gradients averaged over the ranks or not."""
+
+    communicates: bool
+
+
+@dataclass
+class GetFootprint(Request[Footprint | None]):
+    """The memory of one call at these sizes. None if it ran out."""
+
+    batch_size: int | None
+    seq_len: int | None
 
 
 @dataclass

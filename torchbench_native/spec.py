@@ -6,6 +6,8 @@ A worker in any environment can act on one. The executor and the stopping rule a
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,6 +34,7 @@ SOURCES: list[type[Source]] = [
     *(TransformersModel, TimmModel, TorchvisionModel),
     *(Factory, Config, FileSource, Live),
 ]
+_MAY_NAME_CODE = ("loader", "optimizer", "loss")
 MANY_MODULES = 50  # enough for their import to take a noticeable time
 
 
@@ -39,11 +42,19 @@ MANY_MODULES = 50  # enough for their import to take a noticeable time
 class Workload:
     """What one sample is. This is the part that the coordinator needs; `instance` does the work."""
 
-    phase: str  # the name of its series, and its word for --phase
+    phase: str  # its word for --phase
     kind: str  # of its benchmarks, and its word for a suite's `measure`
     instance: str  # `module:Class`, of an Instance
     calls_model: bool = True  # so it needs code and inputs, has outputs, and may be batched
     comparable: bool = True  # its samples can take turns within long-lived processes
+    series: str = ""  # the name of its samples, if that is not its phase
+    # Where a comparison is of a sample's parts: each verdict's phase, and the part that decides it.
+    verdicts: tuple[tuple[str, str], ...] = ()
+    explains: bool = False  # it answers ExplainCalls
+
+    @property
+    def headline(self) -> str:
+        return self.series or self.phase
 
 
 FORWARD = Workload("forward", "run", "torchbench_native.host.workloads.forward:Forward")
@@ -55,7 +66,18 @@ COLD_START = Workload(
     calls_model=False,
     comparable=False,
 )
-WORKLOADS = [FORWARD, LOAD, COLD_START]
+GENERATE = Workload(
+    "generate",
+    "generate",
+    "torchbench_native.host.workloads.generate:Generate",
+    series="request",
+    verdicts=(("first_token", "first_token"), ("next_token", "output_token")),
+    explains=True,
+)
+TRAIN = Workload(
+    "train", "train", "torchbench_native.host.workloads.train:Train", series="step", explains=True
+)
+WORKLOADS = [FORWARD, LOAD, COLD_START, GENERATE, TRAIN]
 # Its samples need a rate, which only `capacity` gives, so it is no --phase and no suite's measure.
 REQUEST = Workload(
     "response", "capacity", "torchbench_native.host.workloads.request:Requests", comparable=False
@@ -69,6 +91,7 @@ class ObserverSpec:
     instance: str  # `module:Class`, of an Instance
     only_counts: bool = False  # it makes one call, whose values do not matter
     trace: options.TraceOptions | None = None
+    allocates: bool = True  # if not, inputs may be larger than the memory
 
 
 @dataclass(frozen=True)
@@ -106,6 +129,21 @@ class ModelSpec:
     @property
     def only_counts(self) -> bool:
         return self.observer is not None and self.observer.only_counts
+
+    @property
+    def live_part(self) -> str | None:
+        """What of it exists only in the caller's process, in words."""
+        if self.source.is_live:
+            return self.name
+        given = ((name, getattr(self.work, name)) for name in (*_MAY_NAME_CODE, "step", "target"))
+        own = (name for name, value in given if not isinstance(value, str | Factory | None))
+        return next((f"its {name}" for name in own), None)
+
+    @property
+    def other_code(self) -> dict[str, Factory]:
+        """What it names as file.py:NAME besides the model, by option."""
+        given = {name: getattr(self.work, name) for name in _MAY_NAME_CODE}
+        return {name: value for name, value in given.items() if isinstance(value, Factory)}
 
     @property
     def mapped(self) -> bool:
@@ -162,11 +200,21 @@ class ModelSpec:
         return None
 
     def require_runnable(self) -> None:
-        if (kind := self.source.format).weights_only:
+        if self.source.format.weights_only:
             raise NoInputsError(
-                f"{self.name} holds weights ({kind.title}), but no code to run.",
+                f"{self.name} holds weights ({self.source.format.title}), but no code to run.",
                 f"Name what builds the model: package.module:callable --checkpoint {self.name}.",
             )
+        kind = self.workload.kind
+        if self.work.loader is not None and kind != TRAIN.kind:
+            advice = "Use `train` or `trace`, or give --data the path of a file of examples."
+            raise UsageError("A data loader is for training steps and traces.", advice)
+        for each in options.options_in(options.WorkloadOptions):
+            if each.workload not in (None, kind) and getattr(self.work, each.name) is not None:
+                advice = f"Use that command, add --phase {each.workload}, or leave the flag out."
+                raise UsageError(f"--{each.flag} is for `{each.workload}`.", advice)
+        if self.work.train and kind == GENERATE.kind:
+            raise UsageError("A generation has no backward pass.", "Leave --train out.")
 
 
 def source_of(model: object, given: options.SourceOptions | None = None) -> Source:
@@ -218,9 +266,29 @@ def _check(spec: ModelSpec, given: options.SourceOptions) -> None:
             raise UsageError(f"The library {storable(library)} does not exist.", "Check the path.")
 
 
+def _with_code_recognised(settings: dict[str, Any]) -> dict[str, Any]:
+    """`data` may be a path, or else a loader."""
+    found = dict(settings)
+    for name in {"data", *_MAY_NAME_CODE} & found.keys():
+        if isinstance(text := found[name], str):
+            found[name] = Factory.recognise(text, options.SourceOptions()) or text
+    if isinstance(found.get("data"), Factory) or is_loader(found.get("data")):
+        found["loader"] = found.pop("data")
+    return found
+
+
+def is_loader(value: object) -> bool:
+    """Not a list, which many models take as their input."""
+    if isinstance(value, str | bytes | list | tuple | Mapping) or hasattr(value, "__array__"):
+        return False
+    torch = sys.modules.get("torch")
+    return isinstance(value, (Iterable, torch.utils.data.Dataset) if torch else Iterable)
+
+
 def make_spec(model: object, name: str | None = None, **settings: Any) -> ModelSpec:
     """Checks the settings, and fills in what follows from the model."""
     system.require_linux()
+    settings = _with_code_recognised(settings)
     source = source_of(model, given := options.take(options.SourceOptions, settings))
     name = name or source.name
     runtime_options = options.take(options.RuntimeOptions, settings)
@@ -253,6 +321,7 @@ def in_checkout(spec: ModelSpec, checkout: Checkout) -> ModelSpec:
         libraries=tuple(map(move, process.libraries)),
         inputs=with_files_in(folder, spec.work.inputs),
         data=data and os.path.join(folder, os.path.expanduser(data)),
+        **{name: code.moved(move) for name, code in spec.other_code.items()},
     )
     _check(moved, options.SourceOptions())
     return moved

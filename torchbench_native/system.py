@@ -173,6 +173,12 @@ def pin(cpus: Collection[int], thread: int = 0) -> None:
         os.sched_setaffinity(thread, cpus)
 
 
+def volunteer_for_oom_killer() -> None:
+    """If memory runs out, the kernel then ends this process and no other."""
+    with contextlib.suppress(OSError):
+        (_PROC / "self/oom_score_adj").write_text("1000")
+
+
 def adopt_orphans() -> None:
     _libc().prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 

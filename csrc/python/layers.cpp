@@ -221,8 +221,9 @@ void bind_layers(py::module_& module) {
           "times",
           [](const LayerRecorder& self, bool operators, bool device) {
             const Ledger& ledger = operators ? self.operators : self.modules;
-            const auto& rows = operators ? self.operator_calls : self.module_calls;
-            return matrix(device ? ledger.device() : ledger.host(), rows.size());
+            const size_t rows =
+                operators ? self.operator_calls.size() : 2 * self.module_calls.size();
+            return matrix(device ? ledger.device() : ledger.host(), rows);
           },
           py::arg("operators"), py::arg("device"))
       .def_readwrite("range_names", &LayerRecorder::range_names)

@@ -92,7 +92,7 @@ void LayerRecorder::open_call() {
   entered_.clear();
   operators_run_.clear();
   sequence_.clear();
-  nesting_ = heard_ = wanted_ = 0;
+  nesting_ = heard_ = wanted_ = backward_nodes_ = 0;
   failure_ = nullptr;
   watch_operators();
   if (times_operators_) {
@@ -129,9 +129,13 @@ void LayerRecorder::move_to(Row row) {
   }
 }
 
+void LayerRecorder::bill_module(Row row, Nanoseconds now) {
+  modules.bill(backward_nodes_ == 0 ? row : parents_.size() + row, now);
+}
+
 void LayerRecorder::enter(Row row, bool counted) {
   if (!stack_.empty()) {
-    modules.bill(row_, clock_.now());
+    bill_module(row_, clock_.now());
   } else {
     open_call();
   }
@@ -155,7 +159,7 @@ void LayerRecorder::leave() {
     return;
   }
   tell([](Listener& to) { to.left(); });
-  modules.bill(row_, clock_.now());
+  bill_module(row_, clock_.now());
   if (const Frame& frame = stack_.back(); keeps_spans && !modules.full()) {
     spans.emplace_back(frame.row, 0, modules.billed() - frame.billed_before, frame.spans_before);
   }
@@ -225,7 +229,7 @@ void LayerRecorder::follow_script(Nanoseconds now) {
     Row& deeper = shared > other ? shared : other;
     deeper = parents_[deeper];
   }
-  modules.bill(shared, now);
+  bill_module(shared, now);
   move_to(next);
 }
 
@@ -235,6 +239,7 @@ void LayerRecorder::on_start(const at::RecordFunction& event) {
       return from.first <= event.seqNr();
     });
     enter(after == sequence_.begin() ? 0 : std::prev(after)->second, /*counted=*/false);
+    ++backward_nodes_;
     return;
   }
   const std::string_view name = event.name();
@@ -270,6 +275,7 @@ void LayerRecorder::on_start(const at::RecordFunction& event) {
 void LayerRecorder::on_end(const at::RecordFunction& event) {
   if (event.scope() == at::RecordScope::BACKWARD_FUNCTION) {
     leave();
+    backward_nodes_ -= std::min<size_t>(backward_nodes_, 1);
     return;
   }
   if (nesting_ == 0 || !is_operator(event.name())) {
@@ -282,7 +288,7 @@ void LayerRecorder::on_end(const at::RecordFunction& event) {
   if (nesting_ == 0) {
     const Nanoseconds now = clock_.now();
     if (follows_script_ && !listener) {
-      modules.bill(row_, now);
+      bill_module(row_, now);
     }
     if (times_operators_) {
       const Nanoseconds before = operators.billed();

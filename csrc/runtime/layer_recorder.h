@@ -43,6 +43,7 @@ class Listener {
 //
 // Row 0 is the root, and a parent's row comes before its children's. A call lasts from the first
 // enter() to the matching leave(). In the operators' ledger, row 0 is the time between operators.
+// The modules' ledger has each row twice: after all the rows come their backward passes.
 class LayerRecorder {
  public:
   using Row = Ledger::Row;
@@ -111,6 +112,7 @@ class LayerRecorder {
   void watch_operators();
   void unwatch_operators();
   void move_to(Row row);
+  void bill_module(Row row, Nanoseconds now);
   void follow_script(Nanoseconds now);
   void on_start(const at::RecordFunction& event);
   void on_end(const at::RecordFunction& event);
@@ -123,6 +125,7 @@ class LayerRecorder {
   std::vector<Frame> stack_;
   Row row_ = 0;  // the top of the stack, or the module inside it that TorchScript has reached
   std::vector<Row> entered_;
+  size_t backward_nodes_ = 0;  // that are running
   // From which autograd sequence number on each row ran, which places the backward pass.
   std::vector<std::pair<std::int64_t, Row>> sequence_;
 

@@ -14,7 +14,7 @@ from torchbench_native.options import COMPARE_SECONDS, RevisionOptions
 
 def add_flags(parser: Parser) -> None:
     measuring.add_one_model(parser)
-    parser.add_argument("--phase", metavar="forward|load", help="what to time (default: forward)")
+    measuring.add_phase(parser)
     parser.add_switch("--resume", "go on with an interrupted search (default: true)", default=True)
     help = "where each comparison is saved until the end (default: in the cache)"
     parser.add_argument("--progress-dir", metavar="DIR", help=help)

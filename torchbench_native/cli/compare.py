@@ -37,7 +37,7 @@ def add_flags(parser: Parser) -> None:
     add = parser.add_argument
     add("candidates", nargs="*", metavar="MODEL[@FLAG=VALUE]", help="the first is the baseline")
     parser.add_switch("--demo", "compare the sample model with itself")
-    add("--phase", metavar="forward|load", help="what to time (default: forward)")
+    measuring.add_phase(parser)
     parser.add_switch("--isolate", "give each candidate its own process")
     parser.add_switch("--layers", "also show which layers account for the difference")
     measuring.add_options(parser, "compare", budget=COMPARE_SECONDS)

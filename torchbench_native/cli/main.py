@@ -18,6 +18,9 @@ PROGRAM = "torchbench-native"
 COMMANDS = {
     "load": "time loading a model, warm or from a cold start",
     "run": "time a model's forward pass",
+    "generate": "time a language model's first token, and each later one",
+    "train": "time a training step, and see whether it waits for data",
+    "memory": "predict peak memory, and the largest batch that fits",
     "compare": "say whether one model is really faster than another",
     "bisect": "find the commit that slowed a model",
     "count": "count parameters, multiply-adds and activations",

@@ -40,7 +40,12 @@ def add_options(parser: Parser, command: str, *groups: type[Options], **words: o
         if each.gather:
             how = {"action": "append", "default": []}
         how |= {"dest": each.name, "metavar": each.metavar, "help": help}
-        parser.add_argument(f"--{each.flag}", **how)
+        names = [name.replace("_", "-") for name in (each.flag, each.alias) if name]
+        parser.add_argument(*(f"--{name}" for name in names), **how)
+
+
+def add_phase(parser: Parser, shown: str = "forward|load|generate|train") -> None:
+    parser.add_argument("--phase", metavar=shown, help="what to time (default: forward)")
 
 
 def add_one_model(parser: Parser) -> None:

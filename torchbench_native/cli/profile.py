@@ -10,16 +10,18 @@ from torchbench_native.options import PROFILE_SECONDS
 def add_flags(parser: Parser) -> None:
     measuring.add_one_model(parser)
     measuring.add_options(parser, "profile", budget=PROFILE_SECONDS)
+    measuring.add_phase(parser, "forward|generate|train")
     layer_flags.add(parser, timed=True)
     parser.add_switch("--limits", "measure this machine's limits, and how near each layer comes")
     delivery.add_flags(parser)
 
 
 def execute(flags: argparse.Namespace) -> int:
-    from torchbench_native.workflows.layers import profile
+    from torchbench_native.workflows.layers import profile, workload_to_profile
 
     view = layer_flags.view(flags)
     with measuring.session(flags, holds={"samples", "profile"}) as (options, pool):
-        result = profile([measuring.spec_from(flags)], options, pool, flags.limits)
+        spec = measuring.spec_from(flags, workload=workload_to_profile(flags.phase))
+        result = profile([spec], options, pool, flags.limits)
     delivery.deliver(result, flags, view=view)
     return 0

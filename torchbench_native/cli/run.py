@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
 
-from torchbench_native.cli import delivery, measuring
+from torchbench_native.cli import delivery, measuring, timing
 from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
-from torchbench_native.options import RUN_SECONDS, StoppingOptions
+from torchbench_native.options import RUN_SECONDS
 from torchbench_native.report.exports import observer_lines
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import WORKLOADS
 from torchbench_native.syntax.inputs import Inputs, parse_inputs
-from torchbench_native.syntax.quantities import integer, nanoseconds
-from torchbench_native.text import inert
-
-if TYPE_CHECKING:
-    from torchbench_native.processes.pool import WorkerPool
-    from torchbench_native.results.model import Result
+from torchbench_native.syntax.quantities import integer
 
 _ORIGINAL_ITERATIONS = 10
 
@@ -27,12 +21,8 @@ def add_flags(parser: Parser) -> None:
     add, phases = parser.add_argument, [each.phase for each in WORKLOADS if each.calls_model]
     measuring.add_one_model(parser)
     measuring.add_options(parser, "run", budget=RUN_SECONDS)
-    parser.set_defaults(phase=phases[0])
-    if phases[1:]:  # there is a choice only once another workload calls the model
-        add("--phase", choices=phases, default=phases[0], help="what to time (default: forward)")
-    add("--latency-budget", type=nanoseconds, metavar="TIME", help="for a sweep's best, as in 20ms")
-    add("--replicas", type=integer, metavar="N", help="run this many pinned copies at once")
-    delivery.add_flags(parser)
+    add("--phase", choices=phases, default=phases[0], help="what to time (default: forward)")
+    timing.add_flags(parser)
     parser.add_switch("--report-pep", "print speed_benchmark_torch's lines (--iter defaults to 10)")
     add("--input-dims", metavar="1,3,224,224;...", help="tensors of ones, as in that program")
     add("--input-type", metavar="float;...", help="float, uint8_t or int64, for each tensor")
@@ -72,39 +62,19 @@ def _inputs(flags: argparse.Namespace) -> Inputs | None:
     return parse_inputs([f"{shape}:{dtype}:{layout}:ones" for shape, dtype, layout in tensors])
 
 
-def _measure(flags: argparse.Namespace, options: StoppingOptions, pool: WorkerPool) -> Result:
-    sizes, lengths, counts = flags.batch_size, flags.seq_len, flags.threads
-    sweeps = len(sizes) * len(lengths) * len(counts) > 1 or flags.latency_budget is not None
-    if sum((sweeps, flags.replicas is not None, flags.report_pep or flags.print_output)) > 1:
-        cause = "A sweep, --replicas, and --report-pep or --print-output do not go together."
-        raise UsageError(cause, "Keep one of them.")
-    workload = next(each for each in WORKLOADS if each.phase == flags.phase)
-    inputs = _inputs(flags) or parse_inputs(flags.inputs)
-    first = {"batch_size": sizes[0], "seq_len": lengths[0], "threads": counts[0]}
-    spec = measuring.spec_from(flags, None, inputs=inputs, workload=workload, **first)
-    if sweeps:
-        from torchbench_native.workflows.suite.sweep import run_sweep
-
-        return run_sweep(spec, options, sizes, lengths, counts, flags.latency_budget, delivery.tell)
-    pool.start_ahead(spec).start_torch()
-    from torchbench_native.workflows import replicas, run
-
-    if flags.replicas is not None:
-        return replicas.replicas(spec, options, flags.replicas, pool)
-    return run.run(spec, options, pool)
-
-
 def execute(flags: argparse.Namespace) -> int:
     if flags.report_pep and flags.iterations is None:
         flags.iterations = _ORIGINAL_ITERATIONS  # FAI-PEP counts the rows
     with measuring.session(flags) as (options, pool):
-        result = _measure(flags, options, pool)
+        inputs = _inputs(flags) or parse_inputs(flags.inputs)
+        result = timing.measure(flags, options, pool, inputs)
+    if not timing.delivers(flags):
+        return 0
     if flags.use_caching_allocator:
         message = "--use_caching_allocator has no effect: that allocator is for mobile builds."
         result.notices.append(Notice("ignored_flag", message, "Leave it out."))
     benchmark = result.benchmarks[0]
-    if flags.format == "table" and "output" in benchmark.metrics:
-        print(*map(inert, benchmark.metrics["output"].splitlines()), sep="\n")
+    timing.print_output(flags, result)
     lines = ""
     if flags.report_pep:
         samples = benchmark.series[0].samples

@@ -141,7 +141,8 @@ def _given_or_carried(spec: ModelSpec, runnable: Runnable) -> tuple[list[Argumen
         if batch_size is not None:
             inputs = rebatching.resized(inputs, batch_size)
         is_model = runnable.module is not None or spec.source.file is not None
-        turns = make_arguments(inputs, spec.work.seed, runnable.parameters, needs_tensor=is_model)
+        allocates = spec.observer is None or spec.observer.allocates
+        turns = make_arguments(inputs, spec.work.seed, runnable.parameters, is_model, allocates)
     else:
         turns = [Arguments(_positional(inputs, runnable), inputs.kwargs)]
     if batch_size is not None:

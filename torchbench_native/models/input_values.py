@@ -92,14 +92,15 @@ def _spread(stored: Any, parameters: Sequence[str]) -> Arguments:
 
 
 def make_arguments(
-    inputs: Inputs, seed: int, parameters: Sequence[str], needs_tensor: bool
+    inputs: Inputs, seed: int, parameters: Sequence[str], needs_tensor: bool, allocates: bool = True
 ) -> list[Arguments]:
     """One set of arguments for each turn of the ranges."""
     nodes = list(leaves([inputs.args, inputs.kwargs]))
     turns, lengths = inputs.turns, {}
     if needs_tensor and not any(isinstance(node, Tensor | File) for node in nodes):
         lengths = {n: Tensor(((n.value,),)) for n in nodes if isinstance(n, BareInteger)}
-    _check_fits([*nodes, *lengths.values()], turns)
+    if allocates:
+        _check_fits([*nodes, *lengths.values()], turns)
     files = {node: _from_file(node) for node in nodes if isinstance(node, File)}
     generator = torch.Generator().manual_seed(seed)
 

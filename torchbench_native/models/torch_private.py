@@ -372,3 +372,35 @@ def tensor_rebuilder(module: str, name: str) -> Callable[..., Any] | None:
     if (module, name) == ("torch._tensor", "_rebuild_from_type_v2"):
         return lambda rebuild, _subclass, args, _state: rebuild(*args)
     return None
+
+
+def fake_tensor_mode() -> Any:
+    """Its tensors have shapes and no memory. Real ones that meet them are taken as fake."""
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    return FakeTensorMode(allow_non_fake_inputs=True)
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch._subclasses.FakeTensor)
+
+
+def writes_or_views(operator: Any) -> bool:
+    return bool(operator.is_view or operator._schema.is_mutable)
+
+
+@contextlib.contextmanager
+def operators_handled_by(handler: Callable[..., Any]) -> Iterator[None]:
+    """`handler(operator, args, kwargs)` runs in place of each, below autograd and autocast."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Handling(TorchDispatchMode):
+        """Passes every operator on."""
+
+        def __torch_dispatch__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            return handler(func, args, kwargs or {})
+
+    with Handling():  # type: ignore[no-untyped-call]
+        yield

@@ -46,19 +46,18 @@ class Outcome:
         return self.value
 
 
+def as_our_error(subject: str, error: BaseException) -> BenchmarkError:
+    if isinstance(error, BenchmarkError):
+        return error
+    if isinstance(error, MemoryError):
+        return ModelError(f"{subject} ran out of memory.", _LESS)
+    kind = type(error).__name__
+    advice = "Check the model and its inputs; --debug shows the traceback."
+    return ModelError(f"{subject} raised {kind}: {gist(error).removeprefix(f'{kind}: ')}.", advice)
+
+
 def attempt(subject: str, action: Callable[..., Any], *args: Any) -> Outcome:
     try:
         return Outcome(action(*args))
-    except BenchmarkError as error:
-        return Outcome(None, error, traceback.format_exc())
-    except MemoryError:
-        return Outcome(
-            None, ModelError(f"{subject} ran out of memory.", _LESS), traceback.format_exc()
-        )
     except BaseException as error:  # a model that calls sys.exit has failed too
-        kind = type(error).__name__
-        advice = "Check the model and its inputs; --debug shows the traceback."
-        raised = ModelError(
-            f"{subject} raised {kind}: {gist(error).removeprefix(f'{kind}: ')}.", advice
-        )
-        return Outcome(None, raised, traceback.format_exc())
+        return Outcome(None, as_our_error(subject, error), traceback.format_exc())

@@ -33,7 +33,13 @@ class Samples:
         return len(self.opened.shapes) or 1
 
     def column(self, name: str = "elapsed", warmup: bool = False) -> list[float]:
-        return [ns for block in self.blocks if block.warmup == warmup for ns in block.columns[name]]
+        blocks = (each for each in self.blocks if each.warmup == warmup)
+        return [ns for block in blocks for ns in block.columns.get(name, ())]
+
+    @property
+    def parts(self) -> list[str]:
+        """The phases that its samples are made of."""
+        return [*dict.fromkeys(name for b in self.blocks if b.usage for name in b.usage.parts)]
 
 
 class Sampler(Samples):
@@ -77,7 +83,8 @@ class Sampler(Samples):
                 self.batch, self.batchable = 1, False
             batch = usage.batch
         finally:
-            self.blocks.append(Block(read_samples(self._buffer, batch), warmup, batch, usage))
+            columns = read_samples(self._buffer, batch) | (usage.parts if usage else {})
+            self.blocks.append(Block(columns, warmup, batch, usage))
         return self.blocks[-1]
 
     def finish(self, first: bool) -> None:

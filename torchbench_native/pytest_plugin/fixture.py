@@ -59,7 +59,7 @@ def _outcome(findings: Sequence[Finding]) -> str:
 
 def _of_comparison(result: Result, comparison: Comparison, by: float) -> Finding:
     words = "{} ({})".format(*verdict_and_bounds(comparison))
-    words += f" on {comparison.shape}" if comparison.shape else ""
+    words += f" {comparison.scope}" if comparison.scope else ""
     words += f", where {by * 100:g}% slower is allowed"
     other = [key for key in _THE_WORK if key in comparison.differing_conditions]
     if other and not comparison.paired:
@@ -125,7 +125,10 @@ class Torchbench:
     def _call_once(self, model: Model, inputs: object, settings: dict[str, Any]) -> Result:
         if settings.get("phase") == "load":
             return api.benchmark_load(model, 1, **_of_the_model(settings))  # type: ignore[arg-type]
-        return api.benchmark(model, inputs, 1, warmup=0, **_of_the_model(settings))
+        timers = {"generate": api.benchmark_generation, "train": api.benchmark_training}
+        timer: Any = timers.get(settings.get("phase", ""), api.benchmark)
+        result: Result = timer(model, inputs, 1, warmup=0, **_of_the_model(settings))
+        return result
 
     def __call__(self, model: Model, inputs: object = None, **settings: Any) -> Result:
         """Times the model, for the summary and the saved file."""

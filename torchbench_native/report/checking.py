@@ -25,7 +25,7 @@ def failure(result: Result, strict: bool) -> tuple[int, str] | None:
     differences = [each.output_difference or {} for each in result.comparisons]
     own_inputs = any(each.get("other_inputs") for each in differences)
     wrong = any(outputs_differ(each) and not each.get("other_inputs") for each in differences)
-    if strict and (wrong or "nan_output" in codes):
+    if strict and (wrong or codes & {"nan_output", "nan_loss"}):
         return _FAILED, "The outputs differ, or are not finite."
     broken = any(each.error and (each.case or strict) for each in result.benchmarks)
     if broken or "now_fails" in codes or (strict and "partial_result" in codes):

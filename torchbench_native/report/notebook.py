@@ -2,7 +2,7 @@
 
 from torchbench_native.report.document import Answer, Block, Document, Notes, Paragraph
 from torchbench_native.report.renderers import notebook
-from torchbench_native.report.views import answer, statistics
+from torchbench_native.report.views import answer, statistics, workloads
 from torchbench_native.report.views.layer_rows import short_table
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.results.model import Result
@@ -21,6 +21,8 @@ def _document(result: Result) -> Document:
     if more:
         blocks.append(Paragraph(f"and {more:,} more"))
     headlines = statistics.headlines(result.benchmarks[:_MOST])
+    if len(result.benchmarks) == 1 and workloads.has_own_view(result.benchmarks[0]):
+        return Document([*blocks, notes, *workloads.blocks(result.benchmarks[0])])
     blocks += [notes, statistics.table(headlines, _COLUMNS, "-")]
     if len(result.benchmarks) == 1 and result.benchmarks[0].layers:
         blocks.append(short_table(result.benchmarks[0]))
@@ -36,6 +38,7 @@ def text(result: Result) -> str:
     lines = [str(each) for each in overview.statements] if overview else []
     for each in result.benchmarks[:_MOST]:
         lines += [f"{each.name} {series!r}" for series in each.series[:1]]
+        lines += [str(workloads.statement(each))] if workloads.has_own_view(each) else []
         lines += [f"{each.name}: {each.counts}"] if each.counts else []
         lines += [f"{each.name} failed: {each.error}"] if each.error else []
     if len(result.benchmarks) > _MOST:

@@ -29,6 +29,7 @@ MOST_RESULTS = 1000
 _FEWEST_SAMPLES = 3  # fewer say nothing of their own spread
 # A change in one of these makes another benchmark, not a step in the same one.
 _IDENTITY = ("inputs", "device", "dtype", "mode", "threads", "arguments", "compile")
+_OF_A_WORKLOAD = ("new_tokens", "cache", "optimizer", "accumulate", "ranks")
 _NOT_CONDITIONS = ("time", "load_average")
 
 
@@ -161,7 +162,7 @@ def histories(whole: Result) -> list[BenchmarkHistory]:
     groups = defaultdict(list)
     for each in whole.benchmarks:
         if each.origin and (series := each.headline) and (summary := series.summary):
-            identity = (str(each.settings.get(key)) for key in _IDENTITY)
+            identity = (str(each.settings.get(key)) for key in (*_IDENTITY, *_OF_A_WORKLOAD))
             key = (each.origin.name, series.phase, series.true_unit, *identity)
             conditions = _conditions(each, each.origin)
             groups[key].append(Point(each, each.origin, series, summary, each.error, conditions))

@@ -92,6 +92,16 @@ class Settings(TorchSetup, total=False):
     replicas: int
     rate: float  # of requests, a second
     original: str
+    # Of a generation:
+    prompt_len: int  # the longest, where they differ
+    new_tokens: int
+    cache: str
+    # Of a training step:
+    optimizer: str
+    loss: str
+    accumulate: int
+    workers: int  # of its data loader
+    ranks: int
 
 
 class ShapeTimes(TypedDict):
@@ -117,6 +127,15 @@ class MachineLimits(TypedDict):
     flops_per_second: float
     bytes_per_second: float
     dtype: str
+
+
+class RealRun(TypedDict):
+    """One that `memory --verify` made."""
+
+    batch_size: int | None
+    seq_len: int | None
+    predicted_bytes: int
+    peak_bytes: int | None  # None if it ran out of memory
 
 
 class Metrics(TypedDict, total=False):
@@ -166,7 +185,33 @@ class Metrics(TypedDict, total=False):
     overhead: float
     overhead_interval: list[float] | None
     traces: list[str]
-    data_share: float
+    data_share: float  # of a step, in the steady state
+    untraced_steps: int  # from which a trace has that share
+    # Of generations, training steps and `memory`:
+    memory_parts: dict[str, int]  # at the peak, which they add up to
+    memory_parts_at_most: dict[str, int]  # each at its own highest
+    samples_per_second: float
+    flops: int  # of a step, or of the prompt's pass
+    share_of_compute: float  # of the machine's limit, in that time
+    communication_ns: float
+    communication_interval_ns: list[float] | None
+    scaling: float  # all ranks' throughput, over that of one alone
+    scaling_interval: list[float] | None
+    prompt_tokens: float  # in a request, over its whole batch
+    prompt_tokens_per_second: float
+    output_tokens_per_second: float
+    kv_bytes_per_token: int
+    cross_kv_bytes_per_token: int  # for each token of an encoder's input
+    token_flops: int  # for each later token
+    token_bytes: int  # of weights and cache that it reads
+    token_share_of_compute: float
+    token_share_of_bandwidth: float
+    memory_method: Literal["predicted", "extrapolated", "measured"]
+    limit_bytes: int
+    largest_batch: int  # 0 if none fits
+    largest_length: int
+    longest_length: int  # that the model takes
+    real_runs: list[RealRun]
 
 
 class ObserverFields(TypedDict, total=False):
@@ -187,6 +232,9 @@ class OutputDifference(TypedDict, total=False):
     max_rel: float
     incomparable: str
     other_inputs: bool  # which is why
+    # Of two generations: how many tokens were compared, and where one first differs, from 0.
+    tokens: int
+    first_different_token: int
 
 
 # Well above what reordering float32 sums does, and below what half precision does.
@@ -194,4 +242,9 @@ TOLERANCE = 1e-3
 
 
 def outputs_differ(found: OutputDifference) -> bool:
+    if "first_different_token" in found:
+        return True
     return "incomparable" in found or found.get("max_rel", 0) > TOLERANCE
+
+
+NOTABLE_WAIT = 0.05  # of a step. Handing a batch over takes less, however ready it is.

@@ -61,6 +61,9 @@ class Layer(Struct, omit_defaults=True):
     peak_bytes: int | None = None
     bound: Literal["compute", "memory"] | None = None
     share_of_limit: float | None = None
+    # The part of `time` that its backward pass took.
+    backward_self_ns: float | None = None
+    backward_total_ns: float | None = None
 
     @property
     def label(self) -> str:

@@ -46,6 +46,8 @@ Gate = Literal["passed", "failed", "undecided"]
 _STARTING = ("interpreter", "import", "format_import", "device_start")
 UNTIL_FIRST_ANSWER = (*_STARTING, "load", "first_forward")
 COLD_PHASES = (*UNTIL_FIRST_ANSWER, "second_forward", "steady", "harness", "exit")
+# Two generations get a verdict on each of these.
+TOKEN_PHASES = {"first_token": "for the first token", "next_token": "for each later token"}
 
 
 class Run(Struct):
@@ -158,7 +160,7 @@ class Benchmark(Struct, omit_defaults=True):
     case: Case | None = None
     conversion: Conversion | None = None
     replication: Replication | None = None
-    # run, load, cold, count, profile, trace, replicas, form, capacity or log; or a workload's name.
+    # count, profile, trace, replicas, form, capacity, memory or log; or its workload's kind.
     kind: str = ""
     reference: Reference | None = None
     capacity: Capacity | None = None
@@ -171,9 +173,16 @@ class Benchmark(Struct, omit_defaults=True):
         return next(iter(self.series), None)
 
     @property
+    def tracked(self) -> list[Series]:
+        """What other tools are given: the headline, and a generation's two figures."""
+        parts = (each for each in self.series[1:] if each.phase in ("first_token", "output_token"))
+        return [*self.series[:1], *parts]
+
+    @property
     def items_per_second(self) -> float | None:
-        rate = self.metrics.get("calls_per_second")
-        return None if rate is None else float(rate) * int(self.settings.get("batch_size") or 1)
+        rate, settings = self.metrics.get("calls_per_second"), self.settings
+        batches = settings.get("accumulate", 1) * settings.get("ranks", 1)
+        return None if rate is None else rate * int(settings.get("batch_size") or 1) * batches
 
     def with_tables(self, tables: Tables) -> Benchmark:
         def convert(rows: list[Row]) -> list[Layer]:
@@ -252,8 +261,14 @@ class Comparison(Struct):
             return "failed"
         return "passed" if high < 1 + slowdown else "undecided"
 
+    @property
+    def scope(self) -> str:
+        """What tells it from the other verdicts on the same two models, in words."""
+        parts = [self.shape and f"on {self.shape}", TOKEN_PHASES.get(self.phase)]
+        return ", ".join(filter(None, parts))
+
     def sentence(self, candidate: str) -> str:
-        subject = f"{candidate}, on {self.shape}," if self.shape else candidate
+        subject = f"{candidate}, {self.scope}," if self.scope else candidate
         return "{} is {} ({})".format(subject, *verdict_and_bounds(self))
 
 

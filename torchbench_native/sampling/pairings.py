@@ -1,5 +1,6 @@
-"""What a comparison gives verdicts on: each candidate against the first model, for each shape."""
+"""What a comparison gives verdicts on: each candidate against the first, by shape and phase."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,14 +22,21 @@ class Pairing:
     shape: str | None
     typical: paired.Estimate
     total: paired.Estimate
+    phase: str
 
     def judged(self, alpha: float, margin: float) -> Judgement:
         return Judgement(self.typical.ratio(alpha), self.total.ratio(alpha * BEYOND_DOUBT), margin)
 
 
-def _turns(replicate: Replicate, sampler: Sampler, shape: int | None) -> list[paired.Turn | None]:
+def _turns(
+    replicate: Replicate, sampler: Sampler, shape: int | None, part: str | None
+) -> list[paired.Turn | None]:
     """Calls take the shapes in turn, from the first of the warm-up on."""
     turns = replicate.samples[sampler]
+    if part is not None:
+        blocks = sampler.blocks[replicate.start[sampler] :]
+        values = (ns for block in blocks for ns in block.columns[part])
+        turns = [[*itertools.islice(values, len(each))] for each in turns]
     if shape is None:
         return [paired.Turn(typical_ns(sampler, each), sum(each), len(each)) for each in turns]
     before = sum(
@@ -43,11 +51,15 @@ def _turns(replicate: Replicate, sampler: Sampler, shape: int | None) -> list[pa
 
 
 def rounds_of(
-    replicates: Sequence[Replicate], first: int, second: int, shape: int | None = None
+    replicates: Sequence[Replicate],
+    first: int,
+    second: int,
+    shape: int | None = None,
+    part: str | None = None,
 ) -> list[paired.Rounds]:
     found: list[paired.Rounds] = []
     for each in replicates:
-        sides = [_turns(each, each.samplers[model], shape) for model in (first, second)]
+        sides = [_turns(each, each.samplers[model], shape, part) for model in (first, second)]
         if not all(sides):  # one of them had been dropped
             continue
         if rounds := [(a, b) for a, b in zip(*sides, strict=True) if a and b]:
@@ -66,12 +78,15 @@ def pairings(history: History, replicates: Sequence[Replicate] | None = None) ->
     if not (replicates := history.complete if replicates is None else replicates):
         return []
     found, samplers = [], replicates[0].samplers
+    workload = history.executor.specs[0].workload
+    phases = workload.verdicts or [(workload.headline, None)]
     for model in range(1, len(history.executor.specs)):
         alike = samplers[0].cycle == samplers[model].cycle > 1 and not on_data(history)
-        for shape, name in enumerate(samplers[0].opened.shapes) if alike else [(None, None)]:
-            if rounds := rounds_of(replicates, 0, model, shape):
+        shapes = enumerate(samplers[0].opened.shapes) if alike else [(None, None)]
+        for (shape, name), (phase, part) in itertools.product(shapes, phases):
+            if rounds := rounds_of(replicates, 0, model, shape, part):
                 estimates = paired.typical_ratio(rounds), paired.total_ratio(rounds)
-                found.append(Pairing(model, name, *estimates))
+                found.append(Pairing(model, name, *estimates, phase))
     return found
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import os
 import re
@@ -126,6 +127,8 @@ class Factory(Source):
             return target
         if not callable(target):
             raise UsageError(f"{self.name} is not callable.", "Name a class or a function.")
+        if inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target):
+            return functools.partial(target, **arguments) if arguments else target
         try:
             inspect.signature(target).bind(**arguments)
         except ValueError:  # a builtin with no signature
@@ -148,7 +151,8 @@ class Factory(Source):
         return target
 
     def _built(self, work: WorkloadOptions, notices: list[Notice]) -> Any:
-        return self._build(has_inputs=bool(work.inputs.args or work.inputs.kwargs or work.data))
+        given = work.inputs.args or work.inputs.kwargs or work.data or work.loader is not None
+        return self._build(has_inputs=bool(given))
 
     @property
     def _checkpoint_to_apply(self) -> ModelFile | None:

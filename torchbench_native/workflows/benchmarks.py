@@ -11,7 +11,8 @@ from typing import Any, cast
 
 from torchbench_native import system
 from torchbench_native.errors import BenchmarkError, SameCodeError
-from torchbench_native.processes.sampler import Samples
+from torchbench_native.processes.sampler import Sampler, Samples
+from torchbench_native.protocol import ExplainCalls
 from torchbench_native.results.contents import Environment, Metrics, ShapeTimes
 from torchbench_native.results.model import Benchmark, Reference, Result, Run, Series
 from torchbench_native.results.notices import Notice
@@ -19,7 +20,7 @@ from torchbench_native.sampling.history import History
 from torchbench_native.spec import LOAD, ModelSpec
 from torchbench_native.stats.order import median
 from torchbench_native.text import storable
-from torchbench_native.workflows import inspection, notices
+from torchbench_native.workflows import inspection, notices, rates
 
 # Only these are recorded: the rest of the environment may hold secrets.
 _VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OMP_WAIT_POLICY", "OMP_PROC_BIND")
@@ -81,6 +82,12 @@ class BenchmarkBuilder:
     def __init__(self, spec: ModelSpec, new_processes: bool = True) -> None:
         self.spec, self._new_processes = spec, new_processes
         self._machine, self._model = machine(), inspection.inspect(spec)
+        self._explained: Metrics = {}
+
+    def explain(self, sampler: Sampler, limits: bool) -> None:
+        """After the last samples, while the model is still open."""
+        if self.spec.workload.explains and sampler.blocks:
+            self._explained = sampler.ask(ExplainCalls(limits))
 
     def _series(self, instances: Sequence[Samples], phase: str, column: str) -> Series:
         runs = [
@@ -104,11 +111,12 @@ class BenchmarkBuilder:
         return benchmark
 
     def benchmark(self, instances: Sequence[Samples]) -> Benchmark:
-        workload, columns = self.spec.workload, {self.spec.workload.phase: "elapsed"}
+        workload, columns = self.spec.workload, {self.spec.workload.headline: "elapsed"}
+        columns |= {part: part for each in instances for part in each.parts}
         if workload is LOAD:
             columns["destroy"] = "release"
         if any(any(each.column("device")) for each in instances):
-            columns |= {f"{workload.phase}_{side}": side for side in ("host", "device")}
+            columns |= {f"{workload.headline}_{side}": side for side in ("host", "device")}
         benchmark = self.without_samples(instances, workload.kind)
         benchmark.series = [self._series(instances, *pair) for pair in columns.items()]
         benchmark.metrics = metrics = _usage_metrics(instances, benchmark.series[0])
@@ -117,6 +125,8 @@ class BenchmarkBuilder:
             metrics["clock_ns"] = first.opened.clock_ns
             if len(set(first.opened.shapes)) > 1:
                 metrics["shapes"] = list(_by_shape(instances))
+        metrics.update(self._explained)
+        rates.add_to(benchmark)
         return benchmark
 
     def notices(
@@ -128,6 +138,7 @@ class BenchmarkBuilder:
             found += notices.about_the_machine(benchmark, self._machine, self.spec)
             if 2 * sum(not each.settled for each in instances) > len(instances):
                 found.append(notices.unsettled(benchmark))
+            found += notices.about_the_data(benchmark)
             if self.spec.workload.calls_model:
                 found += notices.about_the_samples(benchmark, paired)
         return found

@@ -5,7 +5,7 @@ import math
 from torchbench_native import protocol
 from torchbench_native.processes.executors.already_open import AlreadyOpen
 from torchbench_native.processes.sampler import Sampler
-from torchbench_native.results.model import Benchmark, Comparison
+from torchbench_native.results.model import Benchmark
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.pairings import rounds_of
@@ -46,6 +46,7 @@ def note(
         metrics["pays_off_after"] = math.ceil(extra / saving)
 
 
-def note_against_baseline(baseline: Benchmark, candidate: Benchmark, judged: Comparison) -> None:
-    if judged.shape is None:  # else it depends on the mix of shapes
-        note(candidate, judged.ratio, judged.interval, baseline.metrics.get("compile_ns", 0))
+def note_against(
+    baseline: Benchmark, candidate: Benchmark, ratio: float, interval: Interval | None
+) -> None:
+    note(candidate, ratio, interval, baseline.metrics.get("compile_ns", 0))

@@ -68,6 +68,7 @@ class Identities:
     def of(self, spec: ModelSpec, options: StoppingOptions) -> object:
         source, process, folder = spec.source, spec.process, spec.process.folder or ""
         modules = [*filter(None, [source.code]), *process.imports]
+        modules += [each.code for each in spec.other_code.values()]
         paths: list[str | Path] = [path for name in modules for path in self._code_of(name, folder)]
         paths += process.libraries
         if source.weights and not source.revision_names_its_weights:
@@ -82,6 +83,7 @@ class Identities:
         values = spec.option_values | vars(options) | _FIXED
         values |= {"name": spec.name, "runtime": spec.runtime.name}
         values["arguments"] = getattr(source, "arguments", {})
+        values |= {name: code.name for name, code in spec.other_code.items()}
         known = (*_EFFORT, *_SETTINGS, *_OTHERWISE)
         given = [
             (each.name, values[each.name])
@@ -89,6 +91,7 @@ class Identities:
             if each.name not in known and values.get(each.name, each.default) != each.default
         ]
         given += source.facts().items()
+        given += [("loader", values["loader"])] if values["loader"] else []
         if checkout := spec.checkout:
             version = checkout.commit, checkout.uncommitted, checkout.untracked_stamp
             given.append(("checkout", (*version, checkout.setup)))

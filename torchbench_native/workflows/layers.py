@@ -21,7 +21,7 @@ from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.time_budget import MOST_ROUNDS, TimeBudget
 from torchbench_native.sampling.turns import typical_ns
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import ModelSpec, ObserverSpec
+from torchbench_native.spec import FORWARD, WORKLOADS, ModelSpec, ObserverSpec, Workload
 from torchbench_native.stats import intervals, order
 from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
 
@@ -30,6 +30,13 @@ _OWN_PROFILER = "torchbench_native.host.observers.own_profiler:OperatorTimes"
 _WARMUP_SHARE = 0.2
 _OVERHEAD_STRETCHES = 20
 _NOTABLE_OVERHEAD = 0.1
+
+
+def workload_to_profile(phase: str | None) -> Workload:
+    known = {each.phase: each for each in WORKLOADS if each.calls_model}
+    if (workload := known.get(phase or FORWARD.phase)) is None:
+        raise UsageError(f"{phase!r} cannot be profiled.", f"Use one of {', '.join(known)}.")
+    return workload
 
 
 def observed(spec: ModelSpec, command: str) -> ModelSpec:

@@ -1,6 +1,6 @@
 """Notices about the conditions of a measurement, and the shape of its samples."""
 
-from torchbench_native.results.contents import Environment
+from torchbench_native.results.contents import NOTABLE_WAIT, Environment
 from torchbench_native.results.model import Benchmark
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.warmup import TOO_SHORT
@@ -29,6 +29,14 @@ def about_the_machine(benchmark: Benchmark, machine: Environment, spec: ModelSpe
         advice = f"They wait for each other. Try --threads {max(1, int(allowed))}."
         notices.append(Notice("too_many_threads", message, advice))
     return notices
+
+
+def about_the_data(benchmark: Benchmark) -> list[Notice]:
+    if (share := benchmark.metrics.get("data_share", 0)) < NOTABLE_WAIT:
+        return []
+    message = f"{benchmark.name} waits for data for {share:.0%} of each step."
+    advice = "Give its loader more workers, or less to do for each example."
+    return [Notice("waits_for_data", message, advice)]
 
 
 def lazy_load(spec: ModelSpec, detail: str, advice: str) -> Notice:

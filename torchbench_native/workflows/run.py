@@ -43,8 +43,10 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
     (spec,), history = executor.specs, History(executor)
     builder, over_eager = BenchmarkBuilder(spec), list[Ratio]()
 
-    def time_uncompiled(replicate: Replicate, last: bool) -> None:
+    def look_closer(replicate: Replicate, last: bool) -> None:
         sampler = replicate.samplers[0]
+        if last:
+            builder.explain(sampler, limits=True)
         has_compiled = sampler.findings and "compile_ns" in sampler.findings.metrics
         if last and has_compiled and history.samples:
             over_eager.append(compile_payoff.over_eager(spec, sampler))
@@ -66,7 +68,7 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
     with keeping_partial(result):
         rule = WithReference(_rule(spec, options, executor.new_processes))
         warm_up = warm_up_for(options)
-        loop.sample(history, rule, warm_up, options.progress, after_replicate=time_uncompiled)
+        loop.sample(history, rule, warm_up, options.progress, after_replicate=look_closer)
     return result()
 
 

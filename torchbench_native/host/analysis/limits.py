@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, cast
 
 import torch
 
 from torchbench_native._native import core
 from torchbench_native._native.sample_buffer import BUFFER_BYTES, read_samples
+from torchbench_native.results.contents import MachineLimits
 from torchbench_native.system import available_bytes, cache_sizes
 
 _TRIES = 5
@@ -55,6 +56,18 @@ class Limits:
         source, target = torch.ones(2, _buffer_bytes(device) // 4, device=device)
         took = _best_ns(lambda: target.copy_(source), device)
         return cls(rate, 2 * source.nbytes / took * 1e9, str(dtype).removeprefix("torch."))
+
+    @classmethod
+    def for_tensors(
+        cls, device: torch.device, tensors: Iterable[torch.Tensor], autocast: torch.dtype | None
+    ) -> Limits:
+        """In the precision of the largest, unless the model computes in another."""
+        floating = [each for each in tensors if each.is_floating_point()]
+        own = max(floating, key=torch.numel).dtype if floating else torch.float32
+        return cls.measure(device, autocast or own)
+
+    def stored(self) -> MachineLimits:
+        return cast(MachineLimits, asdict(self))
 
     def nearness(self, macs: int, moved_bytes: int, nanoseconds: float) -> dict[str, Any]:
         """The roofline model: work takes at least as long as its slower part needs."""

@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
 from typing import Any
 
 import torch
+from torch.autograd import set_multithreading_enabled
 
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
@@ -17,7 +17,7 @@ from torchbench_native.host.analysis.memory import Gauge
 from torchbench_native.host.analysis.outline import Marks, Outline
 from torchbench_native.host.analysis.times import Times
 from torchbench_native.models import torch_private
-from torchbench_native.results.contents import MachineLimits, Metrics
+from torchbench_native.results.contents import Metrics
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.tables import Row, Tables
 
@@ -51,6 +51,17 @@ def recording(recorder: core.LayerRecorder) -> Iterator[None]:
             yield
     finally:
         recorder.stop()
+
+
+def flops_of(call: Callable[[], object]) -> int | None:
+    """None if some of its arithmetic cannot be counted."""
+    observation = Observation("", None)
+    recorder = make_recorder(observation.outline, False, torch.device("cpu"))
+    observation.listen(recorder, ())
+    with recording(recorder), torch_private.running_eagerly(), set_multithreading_enabled(False):
+        core.observed(0, call)()
+    counter = observation.counter
+    return None if counter.uncounted else 2 * counter.modules[0].macs or None
 
 
 class Observation:
@@ -128,7 +139,7 @@ class Observation:
             root = by_operator[0]
             metrics["between_operators_ns"] = root.get("device_self_ns", root.get("self_ns"))
         if limits:
-            metrics["limits"] = MachineLimits(**asdict(limits))  # type: ignore[typeddict-item]
+            metrics["limits"] = limits.stored()
         types = [] if self.no_paths else breakdown.types()
         return Tables(layers, by_operator[1:], types, breakdown.counts(layers[0]), metrics, notices)
 

@@ -38,6 +38,7 @@ class Times:
     host: torch.Tensor
     device: torch.Tensor | None
     calls: list[float]  # how often each row ran, in a call of the model
+    backward: torch.Tensor | None = None  # the part of that in a backward pass, if there was one
 
     @classmethod
     def of(
@@ -45,14 +46,19 @@ class Times:
     ) -> Times | None:
         """`summed` makes one call of all."""
         counts = recorder.operator_calls if operators else recorder.module_calls
-        host, device = (_matrix(recorder.times(operators, on), len(counts)) for on in (False, True))
+        width = len(counts) if operators else 2 * len(counts)
+        host, device = (_matrix(recorder.times(operators, on), width) for on in (False, True))
         if host is None:
             return None
-        if summed:
-            on_device = None if device is None else device.sum(1, keepdim=True)
-            return cls(host.sum(1, keepdim=True), on_device, [*counts])
-        calls = [count / host.size(1) for count in counts]
-        return cls(host[:, warmup:], None if device is None else device[:, warmup:], calls)
+        calls = [count if summed else count / host.size(1) for count in counts]
+
+        def by_pass(times: torch.Tensor) -> torch.Tensor:
+            kept = times.sum(1, keepdim=True) if summed else times[:, warmup:]
+            return kept.reshape(width // len(counts), len(counts), kept.size(1))
+
+        backward = by_pass(host if device is None else device)[1:].sum(0)
+        on_device = None if device is None else by_pass(device).sum(0)
+        return cls(by_pass(host).sum(0), on_device, calls, backward if backward.any() else None)
 
     @property
     def totals(self) -> list[float]:
@@ -68,7 +74,8 @@ class Times:
             return times.new_zeros(count, times.size(1)).index_add_(0, index, times)
 
         calls = merge(self.host.new_tensor(self.calls)[:, None])[:, 0].tolist()
-        return Times(merge(self.host), None if self.device is None else merge(self.device), calls)
+        device, backward = (None if e is None else merge(e) for e in (self.device, self.backward))
+        return Times(merge(self.host), device, calls, backward)
 
     def fields(self, parents: Sequence[int], alike: bool) -> list[dict[str, Any]]:
         """Means, since medians would not add up.
@@ -84,4 +91,7 @@ class Times:
                 for name, times in (("self", own), ("total", _with_children(own, parents))):
                     columns[f"{prefix}{name}_ns"] = times[:, typical].mean(dim=1).tolist()
                     columns[f"{prefix}{name}_quartiles_ns"] = _quartiles(times)
+        if (own := self.backward) is not None:
+            for name, times in (("self", own), ("total", _with_children(own, parents))):
+                columns[f"backward_{name}_ns"] = times[:, typical].mean(dim=1).tolist()
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

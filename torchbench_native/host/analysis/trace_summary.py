@@ -17,8 +17,9 @@ from torchbench_native.results.tables import Tables
 
 Event = dict[str, Any]
 # The ranges of a step, and the series that each becomes. A module's range is named by its path.
-DATA, PREPROCESS, FORWARD = "[data loading]", "[preprocessing]", "[forward]"
+DATA, PREPROCESS, FORWARD, BACKWARD = "[data loading]", "[preprocessing]", "[forward]", "[backward]"
 _PHASES = {DATA: "data", PREPROCESS: "preprocess", FORWARD: "traced_forward"}
+_PHASES[BACKWARD] = "traced_backward"
 _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 
 

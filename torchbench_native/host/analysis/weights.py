@@ -47,9 +47,9 @@ def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     return torch_private.inner_tensors(tensor)
 
 
-def _stored_bytes(tensor: torch.Tensor) -> int:
+def stored_bytes(tensor: torch.Tensor) -> int:
     if parts := _parts(tensor):
-        return sum(map(_stored_bytes, parts))
+        return sum(map(stored_bytes, parts))
     if tensor.dtype in (torch.quint4x2, torch.quint2x4):  # whose numel counts values, not bytes
         return tensor.untyped_storage().nbytes()
     return tensor.numel() * tensor.element_size()
@@ -127,7 +127,7 @@ def once_each(held: Iterable[Held]) -> list[Held]:
 
 def sizes(held: Held) -> dict[str, int]:
     count = _values(held.tensor)
-    size = 2 * count if held.half else _stored_bytes(held.tensor)
+    size = 2 * count if held.half else stored_bytes(held.tensor)
     if not held.is_parameter:
         return {"buffers": count, "buffer_bytes": size}
     trainable = count if held.tensor.requires_grad else 0

@@ -15,7 +15,6 @@ from torchbench_native._native import core
 from torchbench_native.errors import UsageError
 from torchbench_native.host import opening
 from torchbench_native.host.analysis.data_flow import memory_of
-from torchbench_native.host.analysis.limits import Limits
 from torchbench_native.host.analysis.memory import gauge_for
 from torchbench_native.host.analysis.observation import Observation, make_recorder, recording
 from torchbench_native.host.analysis.outline import Marks, Outline
@@ -87,7 +86,7 @@ class Layers(Observer):
         ):
             hidden = "compiled"
         model, on_cpu = self.calls.model, self.calls.feed.device.type == "cpu"
-        marks: Marks = "unless_fusing" if on_cpu and not spec.work.train else "never"
+        marks: Marks = "unless_fusing" if on_cpu and not self.calls.spec.work.train else "never"
         return Observation(spec.name, module, model.program, hidden, None, marks, model.method)
 
     @contextlib.contextmanager
@@ -139,13 +138,6 @@ class Layers(Observer):
         self._recorders["operators" if operators else "modules"] = recorder
         return _Observed(self.calls, functools.partial(self._under, recorder, outline))
 
-    def _limits(self) -> Limits:
-        tensors = [*self.calls.model.tensors, *trees.tensors(self.calls.fed)]
-        floating = [each for each in tensors if each.is_floating_point()]
-        dtype = max(floating, key=torch.numel).dtype if floating else torch.float32
-        with self.calls.conditions():
-            return Limits.measure(self.calls.feed.device, dtype)
-
     def answer(self, request: protocol.Request[Any]) -> object:
         recorders = self._recorders
         match request:
@@ -159,6 +151,6 @@ class Layers(Observer):
                 return None
             case protocol.GetTables():
                 timed = recorders.get("modules"), recorders.get("operators")
-                limits = self._limits() if request.limits else None
+                limits = self.calls.machine_limits() if request.limits else None
                 return self._observation.tables(recorders.values(), *timed, limits=limits)
         return super().answer(request)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import multiprocessing
 import os
 import re
 import socket
@@ -16,13 +17,14 @@ from torch.profiler import record_function
 
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
-from torchbench_native.host import devices, opening
+from torchbench_native.host import batches, devices, opening
 from torchbench_native.host.analysis import trace_summary
 from torchbench_native.host.analysis.observation import make_recorder, recording
 from torchbench_native.host.analysis.outline import Outline
+from torchbench_native.host.backward import backward_from
 from torchbench_native.host.instance import Context
-from torchbench_native.host.observers import batches
 from torchbench_native.host.observers.interface import Observer
+from torchbench_native.host.steady_loader import SteadyLoader
 from torchbench_native.models import torch_private, trees
 from torchbench_native.models.input_values import Arguments, torch_dtype
 from torchbench_native.protocol import Findings, Finish, Request, RunTrace
@@ -33,6 +35,8 @@ from torchbench_native.sources.mmengine_config import Config
 from torchbench_native.spec import ModelSpec
 from torchbench_native.syntax.inputs import Inputs
 from torchbench_native.text import counted, inert, storable
+
+_STEADY_SECONDS = 1.5
 
 
 def _plain(name: str) -> str:
@@ -62,6 +66,8 @@ class Tracer(Observer):
         if self._is_config and spec.runtime_options.device is None and torch.cuda.is_available():
             spec = spec.changed(device="cuda")
         super().__init__(spec, context, loaded, feeds=False)
+        if spec.work.train and self.calls.model.module is not None:
+            self.calls.model.module.zero_grad()  # the caller's are put back, and must not grow
         self._written: list[str] = []
         self._waits_for = devices.in_use()
 
@@ -93,11 +99,9 @@ class Tracer(Observer):
         if self._loader is None:
             fixed: Arguments = batch
             return fixed
-        device, dtype = self.calls.feed.device, torch_dtype(self.spec.runtime_options.dtype)
-        return trees.map_tensors(
-            lambda each: each.to(device, dtype if each.is_floating_point() else None),
-            batches.as_arguments(batch, self.calls.model),
-        )
+        dtype = torch_dtype(self.spec.runtime_options.dtype)
+        arguments = batches.as_arguments(batch, self.calls.model)
+        return batches.placed(arguments, self.calls.feed.device, dtype)
 
     def _export(self, profiler: torch.profiler.profile) -> None:
         """In the layout of tensorboard_trace_handler, which does not tell the file's name."""
@@ -142,25 +146,62 @@ class Tracer(Observer):
         recorder = make_recorder(outline, operators=False, device=torch.device("cpu"))
         root = outline.types[0] or self.spec.name
         recorder.range_names = [_plain(path or root) for path in outline.paths]
-        self.calls.call = core.python_call(core.observed(0, self.calls.step()))
+        self.calls.call = core.python_call(core.observed(0, self.calls.forward_pass()))
         with recording(recorder), outline.observed():
             yield
 
-    def _run_step(self, step: int, source: Iterator[Any]) -> None:
+    @contextlib.contextmanager
+    def _range(self, name: str) -> Iterator[None]:
+        with record_function(name):
+            yield
+            for device in self._waits_for:  # or its kernels would lie in the next range
+                torch.accelerator.synchronize(device)
+
+    def _run_passes(self) -> None:
+        call, module, trains = self.calls.call, self.calls.model.module, self.spec.work.train
+        if trains:
+            call.keep_next_output()
+        with self._range(trace_summary.FORWARD):
+            call.run(1)
+        if trains:
+            with self._range(trace_summary.BACKWARD):
+                backward_from(call.take_output(), self.spec.name, required=module is not None)
+                if module is not None:  # so that each step's peak has the gradients in it
+                    module.zero_grad()
+
+    def _run_step(self, step: int, next_batch: Callable[[], Any]) -> None:
         with record_function(trace_summary.DATA):
-            if (batch := next(source, source)) is source:
-                raise self._too_short(step)
+            try:
+                batch = next_batch()
+            except StopIteration:
+                raise self._too_short(step) from None
         with record_function(trace_summary.PREPROCESS):
             self.calls.hand_over(arguments := self._preprocessed(batch))
-        with record_function(trace_summary.FORWARD):
-            self.calls.call.run(1)
-            for device in self._waits_for:  # or its kernels would lie in the next step
-                torch.accelerator.synchronize(device)
+        self._run_passes()
         # A batch that outlived its step would be freed in one that never saw it allocated.
         self._last_batch = str(arguments)
         self.calls.let_go_of_arguments()
 
+    def _steady_wait(self, tables: Tables, workers: int) -> None:
+        """Workers prefetch more batches than a trace has steps, so this takes more, untraced."""
+        assert self._loader is not None
+        self.calls.call = core.python_call(self.calls.forward_pass())
+        loader = SteadyLoader(self._loader, lambda: self._run_step(0, loader.next), 1)
+        loader.workers = workers
+        del tables.metrics["data_share"]
+        try:
+            with self.calls.conditions(), contextlib.closing(loader):
+                share, steps = loader.share_of_waiting(_STEADY_SECONDS)
+        except UsageError:  # it can be read only once, and has run out
+            message = "The data ran out before its workers reached a steady state."
+            advice = "So whether a step waits for it is not known. Give the DataLoader itself."
+            tables.notices.append(Notice("short_epoch", message, advice))
+            return
+        tables.metrics |= {"data_share": share, "untraced_steps": steps}
+        tables.notices += loader.notices()
+
     def _trace(self) -> Tables:
+        others = set(multiprocessing.active_children())
         source, autotuning = self._batches(), torch.backends.cudnn.benchmark
         with contextlib.ExitStack() as stack:
             stack.callback(setattr, torch.backends.cudnn, "benchmark", autotuning)
@@ -170,15 +211,19 @@ class Tracer(Observer):
             self._step_is_whole = False
             end_step = stack.enter_context(self._profiling())
             for step in range(self._options.steps):
-                self._run_step(step, source)
+                self._run_step(step, source.__next__)
                 self._waits_for = self._waits_for or devices.in_use()
                 self._step_is_whole = True
                 end_step()
                 self._step_is_whole = False
                 struct.pack_into("q", self._buffer, 0, step + 1)
-        tables = Tables()
+        tables, started = Tables(), set(multiprocessing.active_children()) - others
+        del source  # which ends a DataLoader's workers
         if self._written:
             tables = trace_summary.summarise(self._written, from_loader=self._loader is not None)
+        workers = getattr(self._loader, "num_workers", len(started))
+        if workers and "data_share" in tables.metrics:
+            self._steady_wait(tables, workers)
         tables.metrics["traces"] = list(map(storable, self._written))
         if self._is_config and self.spec.source.weights is None:
             message = f"{self.spec.name} ran with random weights."

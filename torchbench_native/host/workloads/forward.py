@@ -13,13 +13,24 @@ import torch
 from torchbench_native._native import core, sample_buffer
 from torchbench_native.errors import UsageError
 from torchbench_native.host import autocast, devices, feeding, meters, opening
+from torchbench_native.host.analysis import memory
+from torchbench_native.host.analysis.limits import Limits
 from torchbench_native.host.autograd_mode import AutogradMode
 from torchbench_native.host.backward import with_backward
-from torchbench_native.host.caching import CacheDetector
 from torchbench_native.host.compilation import CompileWatch, EagerOrCompiled
+from torchbench_native.host.device_watch import DeviceWatch
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.model_state import ModelState
-from torchbench_native.models import diagnosis, outputs, runnable, state, torch_private, trees
+from torchbench_native.host.output_watch import OutputWatch
+from torchbench_native.models import (
+    config_inputs,
+    diagnosis,
+    outputs,
+    runnable,
+    state,
+    torch_private,
+    trees,
+)
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.options import MODEL_GROUPS, options_in
 from torchbench_native.protocol import (
@@ -32,6 +43,7 @@ from torchbench_native.protocol import (
     Usage,
 )
 from torchbench_native.results.contents import Metrics, Settings
+from torchbench_native.results.footprint import Footprint
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import storable
@@ -60,13 +72,11 @@ class Forward(Instance):
         self._loaded = loaded or opening.load(spec, context)
         self.notices: list[Notice] = []
         self.before_each_call: Callable[[], None] | None = None  # once its inputs are renewed
-        self._device: devices.Accelerator | None = None
         self._restores_state = False
         self._turn = self._blocks = 0
         self._compiles = CompileWatch()
         self._metrics: Metrics = {}
-        self._output: dict[str, torch.Tensor] = {}
-        self._caching, self._autograd = CacheDetector(), AutogradMode(spec.work.train)
+        self._autograd = AutogradMode(spec.work.train)
         with torch.inference_mode(False):
             self._open_model()
             self._choose_inputs_and_device()
@@ -74,6 +84,7 @@ class Forward(Instance):
             self.call = self.new_call()
             first = self.feed.turns[0]
             self._watch_inputs(self._feed(first) if feeds else first)
+        self._outputs = OutputWatch(spec, not cold, not (self._native or cold or spec.observer))
 
     def _open_model(self) -> None:
         spec, options, began = self.spec, self.spec.runtime_options, time.monotonic_ns()
@@ -90,9 +101,12 @@ class Forward(Instance):
             os.environ[name] = self.model.variables[name]
             self._context.undo.callback(os.environ.pop, name, None)
 
+    def _choose_feed(self) -> feeding.Feed:
+        return feeding.choose_feed(self.spec, self.model)
+
     def _choose_inputs_and_device(self) -> None:
         spec, known = self.spec, set(sys.modules)
-        self.feed = feed = feeding.choose_feed(spec, self.model)
+        self.feed = feed = self._choose_feed()
         self._loaded.imported += [name for name in list(sys.modules) if name not in known]
         if feed.preprocess_ns is not None:
             self._metrics["preprocess_ns"] = feed.preprocess_ns
@@ -101,16 +115,11 @@ class Forward(Instance):
         values = [*first.args, *first.kwargs.values()]
         self._renews_inputs = len(feed.turns) > 1 or any(map(trees.has_mutable_parts, values))
         self._threads = spec.process.threads or torch.get_num_threads()
-        holding = [each.device for each in self.model.tensors if not each.is_meta]
-        if not (spec.runtime_options.device or holding or trees.tensors(first)):
-            holding = devices.in_use()  # a closure shows no tensors, and may well run there
-            feed.device = holding[0] if holding else feed.device
-        if devices.is_accelerator(feed.device):
-            undo = self._context.undo
-            self._device = devices.Accelerator(feed.device, holding, spec.work.flush_l2, undo)
-        elif spec.work.flush_l2:
-            cause = "--flush-l2 is for accelerators."
-            raise UsageError(cause, "Add --device cuda, or leave it out.")
+        self._devices = DeviceWatch(spec, self.model, feed, self._context.undo)
+
+    @property
+    def _device(self) -> devices.Accelerator | None:
+        return self._devices.accelerator
 
     def _watch_state(self) -> None:
         module, undo = self.model.module, self._context.undo
@@ -140,12 +149,18 @@ class Forward(Instance):
         by_torch = asked and not self.spec.runtime.takes_autocast
         return autocast.dtype_for(asked, self.feed.device) if by_torch else None
 
-    def step(self) -> Callable[..., Any]:
-        """One call, as Python would make it."""
+    def _with_autocast(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        dtype = self._autocast_dtype
+        return autocast.with_autocast(function, dtype, self.feed.device) if dtype else function
+
+    def forward_pass(self) -> Callable[..., Any]:
         function = self.model.runner if self.model.function is None else self.model.function
         assert function is not None
-        if dtype := self._autocast_dtype:
-            function = autocast.with_autocast(function, dtype, self.feed.device)
+        return self._with_autocast(function)
+
+    def step(self) -> Callable[..., Any]:
+        """One call, as Python would make it."""
+        function = self.forward_pass()
         if self.spec.work.train:
             return with_backward(function, self.spec.name, required=self.model.module is not None)
         return function
@@ -179,7 +194,7 @@ class Forward(Instance):
 
     @property
     def all_notices(self) -> list[Notice]:
-        return self.notices + self._autograd.notices(self.spec.name)
+        return self.notices + self._devices.notices + self._autograd.notices(self.spec.name)
 
     def opened(self) -> Opened:
         turns, loaded = self.feed.turns, self._loaded
@@ -261,6 +276,10 @@ class Forward(Instance):
         """Neither new inputs nor the last call's gradients may count in a call's peak."""
         return self._renews_inputs or self.spec.work.train
 
+    def _drop_gradients(self) -> None:
+        if (self.spec.work.train or self._autograd.relaxed_to) and self.model.module is not None:
+            self.model.module.zero_grad()
+
     def _before_call(self) -> None:
         if self._device is not None and self._peaks_by_call:
             self._device.end_calls()
@@ -269,8 +288,7 @@ class Forward(Instance):
         if self._renews_inputs or self._autograd.relaxed_to:  # whose gradients would pile up
             self._feed(self.feed.turns[self._turn % len(self.feed.turns)])
             self._turn += 1
-        if (self.spec.work.train or self._autograd.relaxed_to) and self.model.module is not None:
-            self.model.module.zero_grad()
+        self._drop_gradients()
         if self._device is not None:
             if self._peaks_by_call:
                 self._device.start_calls()
@@ -300,41 +318,40 @@ class Forward(Instance):
     def record(self, request: Record) -> Usage:
         return self.in_the_mode_it_needs(lambda: self.record_in_this_mode(request))
 
+    def _plan_block(self, batch: int) -> tuple[Callable[[], None] | None, int]:
+        """What to do off the clock before each sample, and how many calls make one."""
+        work = self.spec.work
+        renews = self._renews_inputs or self._restores_state or self._autograd.relaxed_to
+        return (self._before_call, 1) if renews or work.train or work.flush_l2 else (None, batch)
+
     def record_in_this_mode(self, request: Record) -> Usage:
         spec, device, buffer = self.spec, self._device, self._context.buffer
-        renews = self._renews_inputs or self._restores_state or self._autograd.relaxed_to
-        prepares = renews or spec.work.train or spec.work.flush_l2
-        before, batch = (self._before_call, 1) if prepares else (None, request.batch)
+        before, batch = self._plan_block(request.batch)
         if self._blocks == 0:
             torch.default_generator.manual_seed(spec.work.seed)
             if device is not None:
                 device.seed(spec.work.seed)
-        # A second output would be held in a count's or a cold start's memory.
-        if looks := self._blocks == 0 or (self._blocks == 1 and self._watches_for_a_cache):
+        if looks := self._outputs.wants_output:
             self.call.keep_next_output()
-        elif not prepares and torch.get_num_threads() != self._threads:
+        elif not before and torch.get_num_threads() != self._threads:
             with self.conditions():
                 self.call.run(1)  # off the clock, since a new thread count drops oneDNN's caches
         self._compiles.before_block()
-        detector = None if device or spec.runtime_options.device else devices.DeviceUseDetector()
+        self._devices.before_block()
         if device is not None and not self._peaks_by_call:
             device.start_calls()
-        with self.conditions(), meters.metered(count_events=not prepares) as usage:
+        with self.conditions(), meters.metered(count_events=not before) as usage:
             timer = device.timer if device else None
             core.record(self.call, buffer, request.count, batch, request.budget_ns, before, timer)
-            returned = time.monotonic_ns()
-            if detector:
-                detector.glance()
-        # torch.compile touches a GPU even for a model on the CPU.
-        if detector and not self._compiles.compiled_in_block and (used := detector.wait()):
-            sample_buffer.lengthen_last_sample(buffer, time.monotonic_ns() - returned)
-            self._follow(used)
+            self._devices.calls_returned()
+        if not self._compiles.compiled_in_block:  # which touches a GPU even for a model on the CPU
+            self._devices.follow_any_used(buffer, is_first_block=not self._blocks)
         if device is not None:
             device.end_calls()
         if looks:
-            self._look_at(self.call.take_output())
-        if self._watches_for_a_cache:
-            self._caching.see_time(sample_buffer.last_sample(buffer) / batch)
+            given = [*trees.tensors(self.fed), *self.model.tensors]
+            self._outputs.see(self.call.take_output(), given)
+        self._outputs.see_time(sample_buffer.last_sample(buffer) / batch)
         self._compiles.after_block(usage.wall_ns, sample_buffer.count(buffer) * batch)
         self._blocks += 1
         if not self._cold:
@@ -342,27 +359,34 @@ class Forward(Instance):
         usage.batch = batch
         return usage
 
-    @property
-    def _watches_for_a_cache(self) -> bool:
-        return not (self._native or self._cold or self.spec.observer)
+    def machine_limits(self) -> Limits:
+        tensors = [*self.model.tensors, *trees.tensors(self.fed)]
+        with self.conditions():
+            return Limits.for_tensors(self.feed.device, tensors, self._autocast_dtype)
 
-    def _look_at(self, output: Any) -> None:
-        spec = self.spec
-        if self._blocks:
-            self._caching.see_second(output)
-            return
-        outputs.refuse_unfinished(output, spec.name, spec.source.code is not None)
-        if spec.work.print_output:
-            self._metrics["output"] = str(output)
-        self._output = {} if self._cold else outputs.numbers_in(output)
-        if self._watches_for_a_cache:
-            self._caching.see_first(output, [*trees.tensors(self.fed), *self.model.tensors])
+    @property
+    def weight_bytes(self) -> int:
+        return memory.weight_bytes(self.model.module) or memory.tensor_bytes(self.model.tensors)
+
+    @property
+    def longest_input(self) -> int | None:
+        """In tokens, where the model tells."""
+        module = torch_private.uncompiled(self.model.module)
+        is_known = config_inputs.is_from_transformers(module)
+        return config_inputs.most_tokens(module) if is_known else None
+
+    def footprint(self, gauge: memory.Gauge) -> Footprint:
+        """Of one more call, under whatever conditions the caller has set."""
+        meter = memory.Meter(gauge)
+        self.call.run(1)
+        others = memory.tensor_bytes(self.fed) + meter.read().peak
+        return Footprint({"call": {"weights": self.weight_bytes, "activations": others}})
 
     def _steady_output(self, turn: int) -> dict[str, torch.Tensor]:
         """TorchScript runs its optimised code, which is what was timed, from its third call on."""
         optimises = self._holds_torchscript()
         if not optimises and turn == 0:
-            return self._output
+            return self._outputs.first
         for _ in range(_CALLS_TO_OPTIMISE if optimises else 1):
             output = self.call_once(self.feed.turns[turn])
         return outputs.numbers_in(output)
@@ -373,14 +397,6 @@ class Forward(Instance):
         return any(
             isinstance(each, torch.jit.ScriptModule | torch.ScriptFunction) for each in parts
         )
-
-    def _follow(self, used: list[torch.device]) -> None:
-        self.feed.device = used[0]
-        self._device = devices.Accelerator(used[0], used, False, self._context.undo)
-        if self._blocks:
-            message = f"{self.spec.name} was seen to use {used[0]} only after its first call."
-            advice = f"The calls before that were not waited for. Add --device {used[0]}."
-            self.notices.append(Notice("late_device", message, advice))
 
     def _look_for_writes(self, thorough: bool) -> None:
         if self.spec.only_counts:  # there is no next call to protect
@@ -402,11 +418,9 @@ class Forward(Instance):
         self._look_for_writes(thorough=True)
         notices = self.all_notices
         if first:
-            output, inputs = [*self._output.values()], trees.tensors(self.feed.turns[0])
-            notices += outputs.value_notices(name, output, inputs, self.model.tensors)
-            notices += self._caching.notices(name)
+            notices += self._outputs.notices(trees.tensors(self.feed.turns[0]), self.model.tensors)
         notices += self._compiles.notices(name)
-        self._metrics |= self._compiles.metrics()
+        self._metrics |= self._compiles.metrics() | self._outputs.metrics
         if self._device is not None and self._device.peak_bytes is not None:
             self._metrics["peak_device_bytes"] = self._device.peak_bytes
         return Findings(self._metrics.copy(), notices, self.settings)

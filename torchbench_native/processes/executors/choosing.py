@@ -13,8 +13,8 @@ from torchbench_native.spec import ModelSpec
 
 def refuse_live(specs: Sequence[ModelSpec], need: str) -> None:
     for spec in specs:
-        if spec.source.is_live:
-            cause = f"{need} needs a new process, and {spec.name} exists only in this one."
+        if spec.live_part:
+            cause = f"{need} needs a new process, and {spec.live_part} exists only in this one."
             raise UsageError(cause, "Name a model file, or package.module:callable.")
 
 
@@ -44,7 +44,7 @@ def executor_for(
     }
     # Code named in text is imported in a worker where it can be, and leaves nothing behind here.
     # Counting stays here, where the caller's formulas are registered.
-    live, named = any(s.source.is_live for s in specs), any(s.source.code for s in specs)
+    live, named = any(s.live_part for s in specs), any(s.source.code for s in specs)
     # Changing the thread count drops oneDNN's caches, so each count is better off in a worker.
     mixes_threads = len({spec.process.threads for spec in specs}) > 1
     stays = live or not (named or mixes_threads) or specs[0].observer is not None

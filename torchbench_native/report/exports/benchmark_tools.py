@@ -34,12 +34,12 @@ def _timings(result: Result) -> list[_Timing]:
         if each.error:
             cause = f"The measurement of {each.name} is incomplete, which this format cannot say."
             raise UsageError(cause, "Measure it again, or use .json.")
-        headline = each.headline
-        if (series := headline and headline.in_nanoseconds()) and (summary := series.summary):
-            # A tracker follows a benchmark by its name, so the file's is added only if it must be.
-            name = (each.origin or each).name if own_names[_identity(each)] == 1 else each.name
-            name += "" if each.series[0].observer else f" {series.phase}"
-            found.append(_Timing(inert(name).strip() or "unnamed", each, series, summary))
+        # A tracker follows a benchmark by its name, so the file's is added only if it must be.
+        base = (each.origin or each).name if own_names[_identity(each)] == 1 else each.name
+        for own in each.tracked:
+            if (series := own.in_nanoseconds()) and (summary := series.summary):
+                name = base + ("" if own.observer else f" {series.phase}")
+                found.append(_Timing(inert(name).strip() or "unnamed", each, series, summary))
     if not found:
         raise UsageError("This format is for times, and the result has none.", "Use another.")
     for timing, name in zip(found, distinct([each.name for each in found]), strict=True):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torchbench_native.results.model import Benchmark, Result, Run, Series
+from torchbench_native.results.model import Result, Run, Series
 
 _STATISTICS = ("mean", "p0", "p10", "p50", "p90", "p100", "stdev", "MAD", "cv")
 
@@ -18,10 +18,9 @@ def _entry(series: Series, fields: Mapping[str, Any]) -> dict[str, Any]:
     return entry | {name: fields[name] for name in given if name in fields}
 
 
-def _measured_entry(benchmark: Benchmark, kind: str) -> dict[str, Any]:
-    headline = benchmark.series[0]
-    runs = [Run(run.process, samples=[ns / 1000 for ns in run.samples]) for run in headline.runs]
-    return _entry(Series(headline.phase, "us", runs), {"type": kind, "metric": "latency"})
+def _measured_entry(series: Series, kind: str, metric: str) -> dict[str, Any]:
+    runs = [Run(run.process, samples=[ns / 1000 for ns in run.samples]) for run in series.runs]
+    return _entry(Series(series.phase, "us", runs), {"type": kind, "metric": metric})
 
 
 def document(result: Result) -> dict[str, Any]:
@@ -31,6 +30,10 @@ def document(result: Result) -> dict[str, Any]:
     for benchmark in result.benchmarks:
         if benchmark.counts:
             meta.setdefault("counts", {})[benchmark.name] = benchmark.counts
+        if "memory_parts" in benchmark.metrics:
+            keys = ("peak_bytes", "memory_parts", "largest_batch", "largest_length")
+            memory = {key: value for key, value in benchmark.metrics.items() if key in keys}
+            meta.setdefault("memory", {})[benchmark.name] = memory
         if benchmark.error:
             meta.setdefault("errors", {})[benchmark.name] = benchmark.error
         if not benchmark.series:
@@ -39,7 +42,9 @@ def document(result: Result) -> dict[str, Any]:
         origin = benchmark.model.get("origin", "record")
         if series.observer is None:
             kind = "NET" if len(result.benchmarks) == 1 else benchmark.name
-            data[f"{kind} latency"] = _measured_entry(benchmark, kind)
+            for each in benchmark.tracked:
+                metric = "latency" if each is series else each.phase
+                data[f"{kind} {metric}"] = _measured_entry(each, kind, metric)
             meta.setdefault("models", {})[kind] = benchmark.model | {"phase": series.phase}
         elif origin == "record":
             data[benchmark.name] = _entry(series, series.observer)

@@ -1,7 +1,7 @@
 """What a result says, in the words that every view of it uses."""
 
 from torchbench_native.report.document import Statement
-from torchbench_native.report.views import compilation
+from torchbench_native.report.views import compilation, workloads
 from torchbench_native.report.views.statistics import uncertainty
 from torchbench_native.results.model import Benchmark, Comparison, Result, verdict_and_bounds
 from torchbench_native.text import counted, ratio_bounds, scaled
@@ -9,7 +9,6 @@ from torchbench_native.text import counted, ratio_bounds, scaled
 _PHASES = {
     "cold_start": "cold start",
     "profiled": "profiled call",
-    "step": "step, under torch.profiler",
 }
 STEPS_BY_REFERENCE = "Steps are corrected for the machine's speed; the times are as measured."
 
@@ -48,7 +47,14 @@ def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[
         details.append(f"--fail-if-slower: {comparison.gate}")
     if (difference := comparison.output_difference) and "max_abs" in difference:
         gap = difference["max_abs"]
-        details.append(f"outputs differ by at most {gap:.3g}" if gap else "outputs are identical")
+        what = "first losses" if comparison.phase == "step" else "outputs"
+        details.append(f"{what} differ by at most {gap:.3g}" if gap else f"{what} are identical")
+    if difference and "tokens" in difference and of_the_models:
+        count, place = difference["tokens"], difference.get("first_different_token")
+        parts = f"part at token {(place or 0) + 1} of {count}"
+        details.append(
+            "greedy outputs " + (f"agree in all {count} tokens" if place is None else parts)
+        )
     if not of_the_models:
         return details
     if difference is None and comparison.paired and comparison.phase == "forward":
@@ -61,7 +67,7 @@ def _verdict(comparison: Comparison) -> Statement:
     method = f"{comparison.phase}, {'interleaved' if comparison.paired else 'unpaired'}"
     certainty = f"95%: {bounds}; {method}" if comparison.interval else f"{bounds}; {method}"
     subject = f"{comparison.candidate} against {comparison.baseline}"
-    subject += f", on {comparison.shape}" if comparison.shape else ""
+    subject += f", {comparison.scope}" if comparison.scope else ""
     return Statement(subject, words, certainty, verdict_details(comparison), comparison.verdict)
 
 
@@ -72,6 +78,10 @@ def _measurement(benchmark: Benchmark) -> Statement:
         macs = f"{'at least ' if counts.uncounted else ''}{scaled(counts.macs, 'MACs')}"
         macs = "unknown MACs" if counts.uncounted and not counts.macs else macs
         return Statement(benchmark.name, macs, f"{counts}, in one call", details)
+    if workloads.has_own_view(benchmark):
+        own = workloads.statement(benchmark)
+        own.details = details + own.details + compilation.lines(benchmark)
+        return own
     if series is None:
         return Statement(benchmark.name, "no samples", "", details)
     info = (series.observer or {}).get("info_string")
@@ -84,6 +94,7 @@ def _measurement(benchmark: Benchmark) -> Statement:
     details += [str(info)] if info else []
     write = series.writer(summary.p50)
     phase = _PHASES.get(series.phase, series.phase)
+    phase += ", under torch.profiler" if benchmark.kind == "trace" else ""
     if benchmark.kind == "load" and series.phase == "load" and summary.n > 1:
         details.append(f"the first load took {write(series.samples[0])}")
     if benchmark.kind == "cold" and series.phase == "cold_start":

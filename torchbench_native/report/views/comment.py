@@ -1,7 +1,7 @@
 """A result in brief, for a pull-request comment."""
 
 from torchbench_native.report.document import Answer, Block, Document, Notes, Paragraph, Section
-from torchbench_native.report.views import answer, statistics
+from torchbench_native.report.views import answer, statistics, workloads
 from torchbench_native.report.views.layer_rows import change_table, short_table
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.report.views.overviews.overview import Overview
@@ -51,6 +51,8 @@ def document(result: Result) -> Document:
     result, latest = combined.present_first(result, histories)
     overview = overview_of(result)
     blocks = _overview(overview) if overview else _measurements(result, latest, histories)
+    if len(result.benchmarks) == 1 and workloads.has_own_view(result.benchmarks[0]):
+        blocks += workloads.blocks(result.benchmarks[0])[:1]
     blocks += [Notes(result.notices[:_MOST]), *_left_out_of(len(result.notices))]
     blocks += [change_table(each.layers) for each in result.comparisons if each.layers]
     for each in result.benchmarks:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from torchbench_native.report.document import Block, Paragraph, Section, Table
+from torchbench_native.report.views import training
 from torchbench_native.report.views.layer_rows import macs_of, unasked
 from torchbench_native.report.views.statistics import mean_of, uncertainty
 from torchbench_native.results.layer_views import parents_of
@@ -25,6 +26,7 @@ _STEP_PARTS = {
     "data": "waiting for data",
     "preprocess": "preprocessing",
     "traced_forward": "forward",
+    "traced_backward": "backward",
 }
 
 
@@ -112,7 +114,8 @@ def count(benchmark: Benchmark) -> list[Block]:
 
 def _headline(benchmark: Benchmark) -> Table:
     metrics, rows = benchmark.metrics, []
-    for phase, label in (("forward", "plain"), ("profiled", "profiled")):
+    plain = benchmark.series[0].phase if benchmark.series else ""
+    for phase, label in {plain: "plain", "profiled": "profiled"}.items():
         if (series := benchmark.phase(phase)) and (summary := series.summary):
             write = series.writer(summary.p50)
             certainty = uncertainty(series, summary, write)
@@ -121,6 +124,7 @@ def _headline(benchmark: Benchmark) -> Table:
         bounds = metrics.get("overhead_interval")
         extent = "95%: {:+.1%} to {:+.1%}".format(*bounds) if bounds else "too few for an interval"
         rows.append(["overhead", f"{metrics['overhead']:+.1%}", extent])
+    rows += training.part_rows(benchmark)
     if limits := metrics.get("limits"):
         rate = f"{figure(limits['flops_per_second'] / 1e9, 3)} GFLOP/s"
         rows.append(["compute limit", rate, f"a {limits['dtype']} matrix product"])
@@ -146,6 +150,7 @@ def _time_columns(rows: Sequence[Layer], with_self: bool = True) -> list[Column]
         (f"self {unit}", lambda row: write(self_time(row)) if with_self else ""),
         (f"total {unit}", lambda row: write(total_time(row))),
         ("+/-", spread),
+        ("backward", lambda row: "" if (ns := row.backward_total_ns) is None else write(ns)),
         ("share", lambda row: f"{row.share or 0:.1%}"),
         ("GFLOP/s", _amount("gflops_per_second", lambda rate: figure(rate, 3))),
     ]
@@ -187,7 +192,16 @@ def trace(benchmark: Benchmark) -> list[Block]:
     rows.append(["step", write(whole), f"traced; mean of {len(step.samples)}, from {extent}"])
     for part in parts:
         mean = mean_of(part)
-        rows.append([_STEP_PARTS[part.phase], write(mean), f"{mean / whole:.1%}"])
+        share = f"{mean / whole:.1%}"
+        if part.phase == "data" and ("untraced_steps" in metrics or "data_share" not in metrics):
+            share = "in these steps only, for which its workers had a head start"
+        rows.append([_STEP_PARTS[part.phase], write(mean), share])
+    steady: list[Block] = []
+    if steps := metrics.get("untraced_steps"):
+        line = (
+            f"{training.waiting_in_words(metrics['data_share'])} That is from {steps} more steps."
+        )
+        steady.append(Paragraph(line, detail=True))
     peaks = metrics.get("peak_bytes"), metrics.get("peak_device_bytes")
     for label, peak in zip(("peak memory", "on the device"), peaks, strict=True):
         if peak:
@@ -197,4 +211,4 @@ def trace(benchmark: Benchmark) -> list[Block]:
     columns.append(("allocated", _amount("allocated_bytes", size)))
     opening = "Open with ui.perfetto.dev, or give TensorBoard the folder:"
     files = [Paragraph(line, detail=True, wraps=False) for line in [opening, *metrics["traces"]]]
-    return [Table([], rows, [1]), *_table(top, columns), Section(files)]
+    return [Table([], rows, [1]), *steady, *_table(top, columns), Section(files)]

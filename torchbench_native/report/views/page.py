@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 
 from torchbench_native import __version__
 from torchbench_native.report import document as doc
-from torchbench_native.report.views import answer, sheets, statistics
+from torchbench_native.report.views import answer, sheets, statistics, workloads
 from torchbench_native.report.views.charts import (
     capacity,
     commits,
@@ -82,6 +82,9 @@ class _Page:
 
     def charts(self, threshold_ns: float | None) -> Iterator[doc.Section]:
         result, benchmarks = self.result, self.result.benchmarks
+        detailed = [*filter(workloads.has_own_view, benchmarks)]
+        for each in self.first(detailed, _MOST_CHARTS, "tables of parts"):
+            yield workloads.section(each, self.label(each))
         plots = tradeoffs.of_formats(result) + tradeoffs.of_cases(result)
         plots += capacity.latency_against_rate(result)
         yield from self.first(plots, _MOST_CHARTS, "curves")

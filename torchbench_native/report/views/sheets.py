@@ -54,7 +54,10 @@ def _remarks(benchmark: Benchmark, series: Series | None) -> list[Cell]:
     if found is not None:
         counted = [found.parameters, found.macs, ", ".join(found.uncounted) or None]
     info = series.observer.get("info_string") if series and series.observer else None
-    return [*counted, info and str(info), benchmark.error]
+    metrics = benchmark.metrics if series is benchmark.headline else {}
+    peak = metrics.get("peak_bytes") if "memory_parts" in metrics else None
+    largest = metrics.get("largest_batch"), metrics.get("largest_length")
+    return [*counted, peak, *largest, info and str(info), benchmark.error]
 
 
 def _verdict_cells(found: Comparison) -> list[Cell]:
@@ -92,7 +95,8 @@ def summary(result: Result) -> Sheet:
                 add([*label, *[None] * (len(cells) - 2), *_verdict_cells(each)], benchmark, series)
         if not benchmark.series:
             add([benchmark.name, "count" if benchmark.counts else None], benchmark, None)
-    remarks = ["parameters", "MACs", "uncounted", "info", "error"]
+    remarks = ["parameters", "MACs", "uncounted", "peak memory (bytes)"]
+    remarks += ["largest batch", "largest length", "info", "error"]
     return _without_empty_columns(header + remarks, rows)
 
 
@@ -145,6 +149,8 @@ _LAYER_COLUMNS: dict[str, str | Callable[[Layer], Cell]] = {
     "total p75 (ms)": lambda row: _ms(row.total_quartiles_ns and row.total_quartiles_ns[1]),
     "device self (ms)": lambda row: _ms(row.device_self_ns),
     "device total (ms)": lambda row: _ms(row.device_total_ns),
+    "backward self (ms)": lambda row: _ms(row.backward_self_ns),
+    "backward total (ms)": lambda row: _ms(row.backward_total_ns),
     "share (of 1)": "share",
     "output": shapes,
     "parameters": "parameters",

@@ -72,6 +72,14 @@ def uncertainty(series: Series, summary: Summary, write: Writer) -> str:
     return f"95%: {span(*summary.interval, write)}, {scope(series, summary)}"
 
 
+def median_row(benchmark: Benchmark, phase: str, label: str) -> list[list[str]]:
+    """One row, with the interval; or none."""
+    if not (series := benchmark.phase(phase)) or not (summary := series.summary):
+        return []
+    write = series.writer(summary.p50)
+    return [[label, write(summary.p50), uncertainty(series, summary, write)]]
+
+
 def bounds(summary: Summary, write: Writer) -> str:
     """For a table, where an interval is taken to hold for the next run unless it says otherwise."""
     if summary.interval is None:

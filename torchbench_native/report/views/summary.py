@@ -9,12 +9,12 @@ from torchbench_native.report.document import (
     Table,
     details,
 )
-from torchbench_native.report.views import answer, compilation, layers, timings
+from torchbench_native.report.views import answer, compilation, layers, timings, workloads
 from torchbench_native.report.views.layer_rows import change_table
 from torchbench_native.report.views.overviews import overview_of
-from torchbench_native.report.views.statistics import bounds
+from torchbench_native.report.views.statistics import bounds, median_of
 from torchbench_native.results import combined
-from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.results.model import TOKEN_PHASES, Benchmark, Result
 from torchbench_native.text import Writer, duration, size, time_writer
 
 _WITH_LAYERS = {"count": layers.count, "profile": layers.profile, "trace": layers.trace}
@@ -34,7 +34,10 @@ def _heading(benchmark: Benchmark) -> str:
         "autocast" in settings and f"autocast to {settings['autocast']}",
     ]
     parts += [settings.get("runtime") == "openvino" and f"openvino in {settings.get('precision')}"]
-    parts += [settings.get("mode") == "train" and "train", settings.get("compile") and "compiled"]
+    parts += [
+        settings.get("mode") == "train" and "optimizer" not in settings and "train",
+        settings.get("compile") and "compiled",
+    ]
     parts += [settings.get("compile_mode")]
     return f"{benchmark.name} ({', '.join(dict.fromkeys(str(part) for part in parts if part))})"
 
@@ -42,6 +45,8 @@ def _heading(benchmark: Benchmark) -> str:
 def _body(benchmark: Benchmark) -> list[Block]:
     if benchmark.kind in _WITH_LAYERS:
         return _WITH_LAYERS[benchmark.kind](benchmark)
+    if workloads.has_own_view(benchmark):
+        return workloads.blocks(benchmark)
     if not benchmark.series or not benchmark.series[0].samples:
         return [Paragraph("no samples", detail=True)]
     return _TIMINGS.get(benchmark.kind, timings.calls)(benchmark)
@@ -60,27 +65,40 @@ def _on_data(benchmarks: list[Benchmark], labels: dict[str, str], write: Writer)
     return [table] if fed else []
 
 
+def _medians(result: Result, labels: dict[str, str]) -> tuple[Table, Writer]:
+    """The verdicts' intervals are the ones that count, so these go without."""
+    phases = [*dict.fromkeys(each.phase for each in result.comparisons)]
+    benchmarks, columns = result.benchmarks, {}
+    if set(phases) <= TOKEN_PHASES.keys() and benchmarks[0].phase("output_token"):
+        for title, phase in (("first token", "first_token"), ("later token", "output_token")):
+            columns[title] = [median_of(each, phase) for each in benchmarks]
+    else:
+        columns[f"median {phases[0]}"] = [median_of(each) for each in benchmarks]
+    write = time_writer(min(ns for column in columns.values() for ns in column if ns is not None))
+    cells = {k: ["-" if ns is None else write(ns) for ns in own] for k, own in columns.items()}
+    if all("memory_parts" in each.metrics for each in benchmarks):
+        cells["peak memory"] = [size(each.metrics["peak_bytes"] or 0) for each in benchmarks]
+    cells["samples"] = [f"{len(each.series[0].samples):,}" for each in benchmarks]
+    named = zip(benchmarks, *cells.values(), strict=True)
+    rows = [[labels[each.name], *figures, each.name] for each, *figures in named]
+    return Table(["", *cells], rows, range(1, 1 + len(cells)), detail=False), write
+
+
 def _comparisons(result: Result) -> list[Block]:
-    """The verdicts' intervals are the ones that count, so the medians go without."""
-    summaries = [each.series[0].summary for each in result.benchmarks]
     labels = {
-        each.name: chr(ord("A") + index) if len(summaries) <= _LETTERS else str(index + 1)
+        each.name: chr(ord("A") + index) if len(result.benchmarks) <= _LETTERS else str(index + 1)
         for index, each in enumerate(result.benchmarks)
     }
-    write, rows = time_writer(min(summary.p50 for summary in summaries if summary)), []
-    for each, summary in zip(result.benchmarks, summaries, strict=True):
-        figures = [write(summary.p50), f"{summary.n:,}"] if summary else ["-", "0"]
-        rows.append([labels[each.name], *figures, each.name])
-    header = ["", f"median {result.comparisons[0].phase}", "samples"]
-    blocks: list[Block] = [Table(header, rows, [1, 2], detail=False)]
+    medians, write = _medians(result, labels)
+    blocks: list[Block] = [medians]
     several_baselines = len({each.baseline for each in result.comparisons}) > 1
-    last = {each.candidate: each for each in result.comparisons}  # of its shapes
+    last = {each.candidate: each for each in result.comparisons}  # of its shapes and phases
     for comparison in result.comparisons:
         text = comparison.sentence(labels[comparison.candidate])
         if several_baselines:
             text += f" against {labels[comparison.baseline]}"
         blocks.append(Paragraph(text if comparison.paired else f"{text}, unpaired"))
-        is_last = comparison.shape is None or comparison is last[comparison.candidate]
+        is_last = not comparison.scope or comparison is last[comparison.candidate]
         blocks += details(answer.verdict_details(comparison, of_the_models=is_last))
         if comparison.layers:
             blocks.append(change_table(comparison.layers))

@@ -28,7 +28,10 @@ class WithReference(StoppingRule):
     def _applies(self, history: History) -> bool:
         """One process's times cannot show whether it follows the model, and a device's never do."""
         devices = (each.opened.settings.get("device", "cpu") for each in history.current.samplers)
-        calls_model = history.executor.specs[0].workload.calls_model
+        specs = history.executor.specs
+        if any(spec.work.loader is not None for spec in specs):
+            return False  # a loader's workers would get ahead meanwhile
+        calls_model = specs[0].workload.calls_model
         return history.executor.new_processes and calls_model and set(devices) == {"cpu"}
 
     def _time_reference(self, history: History) -> None:

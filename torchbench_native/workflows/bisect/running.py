@@ -1,6 +1,7 @@
 """Runs a bisection: checks the request, resumes if it can, searches, and builds the result."""
 
 import contextlib
+import dataclasses
 import hashlib
 import os
 import sysconfig
@@ -47,6 +48,7 @@ def _progress_name(spec: ModelSpec, options: StoppingOptions, *more: object) -> 
         each.name for each in Path(sysconfig.get_path("purelib")).glob("*.dist-info")
     )
     identity = Identities().of(spec, options), spec.workload.phase, libraries, *more
+    identity += spec.workload.verdicts
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
 
 
@@ -107,6 +109,10 @@ def bisect(
     progress_dir: str | os.PathLike[str] | None,
     tell: Callable[[str], None],
 ) -> Result:
+    if spec.workload.verdicts[1:]:  # a search follows one figure, which is then the whole sample's
+        spec = spec.changed(workload=dataclasses.replace(spec.workload, verdicts=()))
+    if spec.workload.calls_model:
+        spec.require_runnable()
     interleaved.prepared([spec], options)  # so that a bad setting is not taken for a broken commit
     if spec.work.inputs.turns > 1:
         raise UsageError("`bisect` takes one shape, not a range.", "Choose the size that slowed.")

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from torchbench_native.protocol import Outputs
+from torchbench_native.protocol import TOKENS, UNREPEATABLE, Outputs
 from torchbench_native.results.contents import OutputDifference, outputs_differ
 from torchbench_native.results.notices import Notice
 
@@ -19,12 +19,26 @@ def _without_and_with_sentinels(sizes: Any) -> list[Any]:
     return [far_below, ~far_below]
 
 
+def _of_tokens(*sides: Outputs) -> OutputDifference:
+    """Once one token differs, all later ones may, so only the first says anything."""
+    import numpy as np
+
+    stored = (each[TOKENS] for each in sides)
+    ours, theirs = (np.frombuffer(data, dtype).reshape(shape) for shape, dtype, data in stored)
+    count = min(ours.shape[1], theirs.shape[1])
+    places = np.flatnonzero((ours[:, :count] != theirs[:, :count]).any(axis=0))
+    found: OutputDifference = {"tokens": count}
+    return found | {"first_different_token": int(places[0])} if len(places) else found
+
+
 def difference(baseline: Outputs, candidate: Outputs, same_inputs: bool) -> OutputDifference | None:
     """`max_rel` is taken against each baseline tensor's largest value. None without outputs."""
-    if not baseline and not candidate:
+    if (not baseline and not candidate) or UNREPEATABLE in baseline | candidate:
         return None
     if not same_inputs:
         return {"incomparable": "the inputs differ", "other_inputs": True}
+    if TOKENS in baseline and TOKENS in candidate:
+        return _of_tokens(baseline, candidate)
     # By name where the names agree. A compiled package returns only a flat list.
     paths = baseline if baseline.keys() == candidate.keys() else candidate
     matched = [candidate[path] for path in paths]
@@ -49,7 +63,12 @@ def difference(baseline: Outputs, candidate: Outputs, same_inputs: bool) -> Outp
 
 
 def worse(*found: OutputDifference | None) -> OutputDifference | None:
-    return max(filter(None, found), key=lambda each: each.get("max_rel", math.inf), default=None)
+    def gravity(each: OutputDifference) -> float:
+        if "tokens" in each:
+            return -each.get("first_different_token", math.inf)
+        return each.get("max_rel", math.inf)
+
+    return max(filter(None, found), key=gravity, default=None)
 
 
 def notices(found: OutputDifference | None, baseline: str, candidate: str) -> list[Notice]:
@@ -58,6 +77,8 @@ def notices(found: OutputDifference | None, baseline: str, candidate: str) -> li
     both = f"The outputs of {baseline} and {candidate}"
     if "incomparable" in found:
         message = f"{both} cannot be matched: {found['incomparable']}."
+    elif "tokens" in found:
+        message = f"{both} part at token {found['first_different_token'] + 1}."
     else:
         message = f"{both} differ by up to {found['max_abs']:.3g}."
     return [Notice("outputs_differ", message, "Check that the two are meant to do the same work.")]

@@ -18,7 +18,7 @@ from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.loop import sample
-from torchbench_native.sampling.pairings import Pairing, on_data, pairings
+from torchbench_native.sampling.pairings import Pairing, on_data, pairings, rounds_of
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.verdict import Verdict
@@ -26,7 +26,7 @@ from torchbench_native.sampling.rules.with_reference import WithReference
 from torchbench_native.sampling.turns import shares
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import FORWARD, LOAD, WORKLOADS, ModelSpec, Workload
-from torchbench_native.stats.paired import FEWEST_REPLICATES
+from torchbench_native.stats.paired import FEWEST_REPLICATES, typical_ratio
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import distinct
 from torchbench_native.workflows import compile_payoff
@@ -83,9 +83,14 @@ class Interleaving:
         """The chance of an error that each of so many intervals is allowed."""
         return self._verdict.alpha(verdicts)
 
-    def _compare_outputs(self, replicate: Replicate, _last: bool) -> None:
-        if not self._checks_outputs or self._differences:
-            return
+    def _look_closer(self, replicate: Replicate, last: bool) -> None:
+        if self._checks_outputs and not self._differences:
+            self._compare_outputs(replicate)
+        if last:
+            for builder, sampler in zip(self._builders, replicate.samplers, strict=True):
+                builder.explain(sampler, limits=False)
+
+    def _compare_outputs(self, replicate: Replicate) -> None:
         first = replicate.samplers[0]
         for turn, shape in enumerate(first.opened.shapes or [None]):
             shape = None if on_data(self.history) else shape
@@ -109,7 +114,7 @@ class Interleaving:
         warm_up = WarmUp(options.warmup, limit, batches, stretch=_MOST_STRETCH)
         if options.iterations is None:
             warm_up.starts_over_within = self._budget / 2
-        history, rule, check = self.history, self._rule(), self._compare_outputs
+        history, rule, check = self.history, self._rule(), self._look_closer
         rule = WithReference(rule) if reference else rule
         with keeping_partial(self._result):
             sample(history, rule, warm_up, options.progress, after_replicate=check, chance=chance)
@@ -133,7 +138,7 @@ class Interleaving:
         self, benchmarks: Sequence[Benchmark], pairing: Pairing, alpha: float
     ) -> Comparison:
         model, options = pairing.model, self._options
-        baseline, candidate, phase = benchmarks[0], benchmarks[model], self._workload.phase
+        baseline, candidate, phase = benchmarks[0], benchmarks[model], pairing.phase
         judged = pairing.judged(alpha, options.margin)
         comparison = verdicts.make_comparison((baseline, candidate), phase, judged, options)
         comparison.shape, comparison.seconds = pairing.shape, self._seconds
@@ -155,7 +160,11 @@ class Interleaving:
             message += "switching between them can slow either down."
             advice = "Name files or package.module:callable, which get a process for each count."
             self._note([Notice("shared_process", message, advice)], model)
-        compile_payoff.note_against_baseline(baseline, candidate, comparison)
+        if self._workload.verdicts:  # compiling is paid for by whole requests
+            whole = typical_ratio(rounds_of(self.history.complete, 0, model)).ratio(alpha)
+            compile_payoff.note_against(baseline, candidate, whole.value, whole.interval)
+        elif pairing.shape is None:  # else it depends on the mix of shapes
+            compile_payoff.note_against(baseline, candidate, comparison.ratio, comparison.interval)
         self._note(same_code(baseline, candidate), model)
         explained = comparison.other_ratio is not None or pairing.shape is not None
         if not explained and (heavy := heavy_tail(baseline, candidate)):
@@ -204,9 +213,11 @@ class Interleaving:
 
 def workload_for(phase: str | None) -> Workload:
     comparable = {each.phase: each for each in WORKLOADS if each.comparable}
+    for each in WORKLOADS:  # one part of a sample, such as the first token
+        comparable |= {one[0]: dataclasses.replace(each, verdicts=(one,)) for one in each.verdicts}
     if (workload := comparable.get(phase or FORWARD.phase)) is None:
         cause = f"Models cannot be compared on {phase!r}."
-        raise UsageError(cause, f"Use {' or '.join(comparable)}.")
+        raise UsageError(cause, f"Use one of {', '.join(comparable)}.")
     return workload
 
 

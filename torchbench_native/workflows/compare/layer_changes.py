@@ -56,7 +56,7 @@ def _require_profile(benchmark: Benchmark) -> None:
 
 def add_layer_changes(result: Result) -> None:
     by_name = {benchmark.name: benchmark for benchmark in result.benchmarks}
-    # A profile pools a range of shapes, so its changes go under the last shape's verdict.
+    # A profile pools shapes, and a request's tokens, so its changes go under the last verdict.
     for comparison in {each.candidate: each for each in result.comparisons}.values():
         sides = [by_name[comparison.baseline], by_name[comparison.candidate]]
         for side in sides:
@@ -68,7 +68,7 @@ def add_layer_changes(result: Result) -> None:
             result.notices.append(Notice("no_module_paths", message, "Operators are compared."))
         before, after = (side.series[0].summary for side in sides)
         assert before is not None and after is not None
-        if comparison.shape:
+        if comparison.scope:
             typical_ns, ratio = before.mean, after.mean / before.mean
         else:
             typical_ns, ratio = before.p50, comparison.ratio

@@ -20,14 +20,15 @@ MOST_CANDIDATES = 26
 
 
 def _timings(label: str, result: Result, phase: str | None) -> dict[str, Benchmark]:
-    """Each benchmark that has times, cut down to the one series that is to be compared."""
+    """Each benchmark that has times, cut down to the series that are to be compared."""
     found = {}
     for benchmark in result.benchmarks:
         chosen = next(iter(benchmark.series), None)
-        if phase and benchmark.kind != "log":
-            chosen = benchmark.phase(phase)
+        if is_part := phase and benchmark.kind not in ("log", phase):
+            chosen = benchmark.phase(phase or "")
         if chosen is not None and (series := chosen.in_nanoseconds()) is not None:
-            found[benchmark.name] = replace(benchmark, series=[series])
+            parts = benchmark.series[1:] if benchmark.kind == "generate" and not is_part else []
+            found[benchmark.name] = replace(benchmark, series=[series, *parts])
     if not found:
         kind = f"{phase} times" if phase else "times"
         raise UsageError(f"{label} holds no {kind}.", "Check the file, and --phase.")
@@ -94,8 +95,8 @@ def _compare(
         outcome.benchmarks += row
         for candidate, result in zip(row[1:], results[1:], strict=True):
             pair, environments = (row[0], candidate), (results[0].environment, result.environment)
-            comparison, about_method = verdicts.compare_apart(pair, environments, options)
-            outcome.comparisons.append(comparison)
+            comparisons, about_method = verdicts.compare_apart(pair, environments, options)
+            outcome.comparisons += comparisons
             outcome.notices += [each for each in about_method if each not in outcome.notices]
     for benchmark in outcome.benchmarks:  # they are no longer one suite's, or one ranking's
         if benchmark.kind in ("form", "replicas"):

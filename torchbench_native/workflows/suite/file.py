@@ -131,7 +131,7 @@ def _models(document: dict[str, Any], mistakes: list[str]) -> dict[str, dict[str
 
 def _baseline_mistake(own: Sequence[Task], every: Mapping[str, Task]) -> str | None:
     if not any(task.against for task in own):
-        return "Only run and load can be compared. Measure one of them."
+        return "Only run, load, generate and train can be compared. Measure one of them."
     for name, options in ((task.against, task.options) for task in own if task.against):
         if name not in every:
             return f"There is no case {name!r}. Name another model, that has the same settings."

@@ -97,6 +97,7 @@ def _key(option: Option) -> str:
 
 MODEL_OPTIONS = {_key(each): each for each in options_in(*MODEL_GROUPS) if not each.only_a_flag}
 EFFORT = {_key(each): each for each in options_in(StoppingOptions) if not each.only_a_flag}
+_ALIASES = {each.alias: key for key, each in MODEL_OPTIONS.items() if each.alias}
 AXES = ("input", "batch_size", "seq_len", "threads", "dtype", "device")  # lists multiply, in order
 # Where a file says it otherwise than a flag does, or can be checked sooner.
 _OWN_READERS: dict[str, Reader] = {
@@ -125,7 +126,7 @@ def is_used(key: str, measure: str) -> bool:
     """A measure's cases are not multiplied by a key that it has no use for."""
     option = (MODEL_OPTIONS | EFFORT)[key]
     idle = option.only_for == ("calls" if measure == "load" else "loads")
-    return not idle and measure not in option.unused_by
+    return not idle and option.suits(measure)
 
 
 def _hint(key: str, value: Any, known: Collection[str]) -> str:
@@ -144,6 +145,7 @@ def read_table(
     values = {}
     for written, value in table.items():
         key = written.strip().lower().replace("-", "_")
+        key = _ALIASES.get(key, key)
         try:
             if key not in known:
                 raise UsageError("There is no such key here.", _hint(key, value, known))

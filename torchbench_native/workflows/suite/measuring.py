@@ -107,8 +107,8 @@ def _results(tasks: Sequence[Task], pool: WorkerPool) -> list[Result]:
         baseline, own = apart[tasks[0].name], apart[task.name]
         pair = baseline.benchmarks[0], own.benchmarks[0]
         environments = baseline.environment, own.environment
-        comparison, about_method = verdicts.compare_apart(pair, environments, task.options)
-        own.comparisons.append(comparison)
+        comparisons, about_method = verdicts.compare_apart(pair, environments, task.options)
+        own.comparisons += comparisons
         message = f"{task.name} fails in one process with its baseline, "
         message += "so they were measured apart."
         assert pair[1].case is not None

@@ -82,8 +82,8 @@ class Baseline:
         timed, environments = _timed(result), (self.environment, result.environment)
         for name in (name for name in timed if name in self.timed):
             pair = replace(self.timed[name], name=f"{self.label}: {name}"), timed[name]
-            comparison, about_method = verdicts.compare_apart(pair, environments, options[name])
-            result.comparisons.append(comparison)
+            comparisons, about_method = verdicts.compare_apart(pair, environments, options[name])
+            result.comparisons += comparisons
             result.notices += [each for each in about_method if each not in result.notices]
         sides = (timed, self.timed, self.label), (self.timed, timed, "This run")
         for here, there, lacking in sides:

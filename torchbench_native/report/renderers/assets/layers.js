@@ -2,7 +2,7 @@
 "use strict";
 {
   const FIELDS = ["path", "type", "parent", "calls", "self", "total", "spread", "host", "share", "output",
-    "parameters", "macs", "activations", "uncounted", "rate", "allocated", "peak", "bound", "limit"];
+    "parameters", "macs", "activations", "uncounted", "rate", "allocated", "peak", "bound", "limit", "backward"];
   const ROWS_AT_ONCE = 100, ROWS_UNFOLDED = 40, FLAME_ROW = 25, NARROWEST = 0.001;
 
   function element(tag, properties = {}, ...children) {
@@ -30,6 +30,7 @@
       ["share", "share", percent, "the total, as a share of the whole call"],
       ["spread", "\u00b1", time, "half the distance between the quartiles of the total"],
       ["self", `self ${unit}`, time],
+      ["backward", `backward ${unit}`, time, "the part of the total that its backward pass took"],
       ["host", `host ${unit}`, time],
       ["calls", "calls", (calls) => (calls === null ? "?" : String(+calls.toFixed(2)))],
       ["output", "output", (shapes) => shapes?.replace(/, .*/, ", \u2026") ?? ""],

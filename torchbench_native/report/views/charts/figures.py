@@ -10,7 +10,13 @@ from torchbench_native.report.views.statistics import bounds, mean_of
 from torchbench_native.report.views.timings import cold_label
 from torchbench_native.results.combined import BenchmarkHistory
 from torchbench_native.results.layers import LayerChange
-from torchbench_native.results.model import COLD_PHASES, UNTIL_FIRST_ANSWER, Benchmark, Comparison
+from torchbench_native.results.model import (
+    COLD_PHASES,
+    TOKEN_PHASES,
+    UNTIL_FIRST_ANSWER,
+    Benchmark,
+    Comparison,
+)
 from torchbench_native.text import counted, duration, span, time_writer
 
 _CHANGES_SHOWN = 15
@@ -25,7 +31,7 @@ def ratios(comparisons: Sequence[Comparison]) -> Section:
     for each, margin in zip(comparisons, margins, strict=True):
         tip = f"{each.sentence(each.candidate)}, against {each.baseline}; "
         tip += f"margin {each.margin * 100:g}%"
-        name = f"{each.candidate}, {each.shape}" if each.shape else each.candidate
+        name = ", ".join(filter(None, [each.candidate, each.shape, TOKEN_PHASES.get(each.phase)]))
         words = {"name": name, "value": f"{each.ratio:.3f}", "verdict": each.verdict}
         bar = each.interval and axis.between(*each.interval)
         places = {"at": axis.at(each.ratio), "interval": bar, "margin": axis.between(*margin)}

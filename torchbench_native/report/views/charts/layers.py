@@ -85,6 +85,7 @@ def _rows(rows: Sequence[Layer], nested: bool) -> list[list[Any]]:
                 *(row.share and round(row.share, 5), shapes(row), row.parameters, row.macs),
                 *(row.activations, row.uncounted or None, rate, row.allocated_bytes),
                 *(row.peak_bytes, row.bound, row.share_of_limit and round(row.share_of_limit, 3)),
+                row.backward_total_ns and round(row.backward_total_ns),
             ]
         )
     return found

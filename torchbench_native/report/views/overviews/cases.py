@@ -5,12 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torchbench_native.report.document import Statement
-from torchbench_native.report.views import answer
+from torchbench_native.report.views import answer, generation
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import median_of, times_plain_calls
 from torchbench_native.results.cases import Case
 from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.text import counted, duration, figure, listed
+
+_MOST_EXPLAINED = 4
 
 
 def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
@@ -19,6 +21,7 @@ def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
     if summary and summary.interval:
         error = max(abs(end / summary.p50 - 1) for end in summary.interval)
     uncounted = "Some operators are uncounted." if each.counts and each.counts.uncounted else None
+    counts_items = times_plain_calls(each) and each.kind != "generate"
     place = case.sweep and case.sweep.place
     return {
         "model": case.model,
@@ -32,7 +35,11 @@ def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
         "median": summary and summary.p50,
         "+/-": error,
         "p90": summary.p90 if summary and case.sweep and summary.supports(90) else None,
-        "items/s": each.items_per_second if summary and times_plain_calls(each) else None,
+        "first token": summary and median_of(each, "first_token"),
+        "later token": summary and median_of(each, "output_token"),
+        "tokens/s": each.metrics.get("output_tokens_per_second"),
+        "items/s": each.items_per_second if summary and counts_items else None,
+        "memory": each.metrics["peak_bytes"] if "memory_parts" in each.metrics else None,
         "MACs": each.counts and (each.counts.macs or (None if uncounted else 0)),
         "ratio": None,
         "verdict": None if place == "behind" else place,
@@ -63,7 +70,10 @@ def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
         return Statement(subject, "none", "no setting is clearly within it", details)
     best, case = placed["best"][0]
     rate, call = figure(best.items_per_second or 0, 3), duration(median_of(best) or 0, 3)
-    return Statement(subject, _setting(case), f"{rate} items/s, {call} a call", details)
+    figures = f"{rate} items/s, {call} a call"
+    if tokens := best.metrics.get("output_tokens_per_second"):
+        figures = f"{figure(tokens, 3)} output tokens/s, {call} a request"
+    return Statement(subject, _setting(case), figures, details)
 
 
 def _totals(result: Result) -> Statement:
@@ -100,7 +110,7 @@ def _add_verdicts(comparisons: Sequence[Comparison], rows: dict[str, dict[str, A
         remarks.append(f"A ratio is the time over that of its baseline: {listed(models)}.")
     for each in comparisons:
         outside = each.baseline not in rows
-        if in_column := (outside or not earlier) and each.shape is None:
+        if in_column := (outside or not earlier) and not each.scope:
             verdict = f"{each.verdict}, fails" if each.gate == "failed" else each.verdict
             rows[each.candidate] |= {"ratio": each.ratio, "verdict": verdict}
         changes = answer.changed_conditions(each) if outside else []
@@ -116,6 +126,9 @@ def of_cases(result: Result, cases: Sequence[tuple[Benchmark, Case]]) -> Overvie
     summaries = (each.headline.summary for each, _ in cases if each.headline and not each.error)
     if any(each and each.interval_scope == "samples" for each in summaries):
         remarks.append("Where one process gave all samples, +/- holds only within this run.")
+    if len(cases) <= _MOST_EXPLAINED:
+        for each, _ in cases:
+            remarks += [f"{each.name}: {line}" for line in generation.what_binds(each)[:1]]
     same = {}
     for key in ("model", "measure", "input", "dtype", "device", "host"):
         values = {row[key] for row in rows.values() if row[key] or key != "host"}

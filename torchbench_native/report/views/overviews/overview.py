@@ -14,8 +14,9 @@ _TIME: tuple[Callable[[Any], str], str] = (lambda ns: duration(ns, 3), "ns")
 _RATE = (lambda rate: f"{rate:,.0f}" if rate >= 1000 else figure(rate, 3), "")
 NUMBERS: dict[str, tuple[Callable[[Any], str], str]] = {
     **dict.fromkeys(("call", "cold", "load", "build", "median", "p90", "mean", "tail"), _TIME),
+    **dict.fromkeys(("first token", "later token"), _TIME),
     **dict.fromkeys(("memory", "file", "size"), (size, "bytes")),
-    **dict.fromkeys(("items/s", "calls/s"), _RATE),
+    **dict.fromkeys(("items/s", "calls/s", "tokens/s"), _RATE),
     **dict.fromkeys(("speed", "ratio"), (lambda ratio: f"{ratio:.2f}x", "")),
     **dict.fromkeys(("batch", "seq len", "threads", "examples"), (str, "")),
     "time ratio": (lambda ratio: f"{ratio:.3f}x", ""),

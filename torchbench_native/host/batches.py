@@ -11,13 +11,11 @@ from torchbench_native.errors import UsageError
 from torchbench_native.models import trees
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.models.runnable import Runnable
+from torchbench_native.models.trees import Tree
 from torchbench_native.sources.factory import Factory
+from torchbench_native.spec import is_loader
 
-
-def is_loader(value: object) -> bool:
-    """Not a list, which many models take as their input."""
-    inputs = isinstance(value, torch.Tensor | str | list | tuple | Mapping) or trees.is_array(value)
-    return isinstance(value, Dataset | Iterable) and not inputs
+TARGET_NAMES = ("labels", "targets", "target", "label")
 
 
 def _built(factory: Factory, batch_size: int | None) -> tuple[Any, bool]:
@@ -61,3 +59,31 @@ def as_arguments(batch: Any, model: Runnable) -> Arguments:
     if isinstance(batch, list | tuple):
         return Arguments(tuple(batch[: max(1, len(model.required))]), {})
     return Arguments((batch,), {})
+
+
+def with_target(batch: Any, model: Runnable) -> tuple[Arguments, Any]:
+    """The model's arguments, and what the loss is to compare its output with, if anything."""
+    arguments = as_arguments(batch, model)
+    if isinstance(batch, list | tuple):
+        rest = batch[len(arguments.args) :]
+        return arguments, rest[0] if rest else None
+    if not isinstance(batch, Mapping):
+        return arguments, None
+    name = next((each for each in (*TARGET_NAMES, "y") if each in batch), None)
+    others = [value for key, value in batch.items() if key != name]
+    if name and arguments.args and len(others) == max(1, len(model.required)):
+        arguments = Arguments(tuple(others), {})  # such as {"image": ..., "label": ...}
+    return arguments, batch[name] if name else None
+
+
+def placed(value: Tree, device: torch.device, dtype: torch.dtype | None) -> Tree:
+    def place(tensor: torch.Tensor) -> torch.Tensor:
+        own = dtype if tensor.is_floating_point() else None
+        return tensor.to(device, own, non_blocking=device.type != "cpu")
+
+    return trees.map_tensors(place, value)
+
+
+def rows_in(arguments: Arguments) -> int | None:
+    first = next((each for each in trees.tensors(arguments) if not each.is_nested), None)
+    return len(first) if first is not None and first.dim() > 1 else None

@@ -1,0 +1,88 @@
+"""What `run`, `generate` and `train` share: one model, a sweep or replicas, on any workload."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+from torchbench_native.cli import delivery, measuring
+from torchbench_native.cli.parser import Parser
+from torchbench_native.errors import UsageError
+from torchbench_native.options import RUN_SECONDS, StoppingOptions
+from torchbench_native.processes import ranks
+from torchbench_native.spec import TRAIN, WORKLOADS
+from torchbench_native.syntax.inputs import Inputs, parse_inputs
+from torchbench_native.syntax.quantities import integer, nanoseconds
+from torchbench_native.text import inert
+
+if TYPE_CHECKING:
+    from torchbench_native.processes.pool import WorkerPool
+    from torchbench_native.results.model import Result
+
+
+def add_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--latency-budget", type=nanoseconds, metavar="TIME", help="for a sweep's best, as in 20ms")
+    add("--replicas", type=integer, metavar="N", help="run this many pinned copies at once")
+    delivery.add_flags(parser)
+
+
+def add_flags_of_workload(parser: Parser, phase: str) -> None:
+    """For the command of that name."""
+    measuring.add_one_model(parser)
+    measuring.add_options(parser, phase, budget=RUN_SECONDS)
+    add_flags(parser)
+    parser.set_defaults(phase=phase, report_pep=False)
+
+
+def _is_among_ranks(flags: argparse.Namespace) -> bool:
+    return flags.phase == TRAIN.phase and ranks.under_torchrun()
+
+
+def delivers(flags: argparse.Namespace) -> bool:
+    return ranks.leads() or not _is_among_ranks(flags)
+
+
+def measure(
+    flags: argparse.Namespace, options: StoppingOptions, pool: WorkerPool, inputs: Inputs
+) -> Result:
+    sizes, lengths, counts = flags.batch_size, flags.seq_len, flags.threads
+    sweeps = len(sizes) * len(lengths) * len(counts) > 1 or flags.latency_budget is not None
+    if sum((sweeps, flags.replicas is not None, flags.report_pep or flags.print_output)) > 1:
+        cause = "A sweep, --replicas, and --report-pep or --print-output do not go together."
+        raise UsageError(cause, "Keep one of them.")
+    if _is_among_ranks(flags) and (sweeps or flags.replicas is not None):
+        cause = "Under torchrun, the ranks train one model together."
+        raise UsageError(cause, "Give one batch size, length and thread count, and no --replicas.")
+    workload = next(each for each in WORKLOADS if each.phase == flags.phase)
+    first = {"batch_size": sizes[0], "seq_len": lengths[0], "threads": counts[0]}
+    spec = measuring.spec_from(flags, None, inputs=inputs, workload=workload, **first)
+    if _is_among_ranks(flags):
+        from torchbench_native.workflows.data_parallel import train_on_all_ranks
+
+        return train_on_all_ranks(spec, options)
+    if sweeps:
+        from torchbench_native.workflows.suite.sweep import run_sweep
+
+        return run_sweep(spec, options, sizes, lengths, counts, flags.latency_budget, delivery.tell)
+    pool.start_ahead(spec).start_torch()
+    from torchbench_native.workflows import replicas, run
+
+    if flags.replicas is not None:
+        return replicas.replicas(spec, options, flags.replicas, pool)
+    return run.run(spec, options, pool)
+
+
+def print_output(flags: argparse.Namespace, result: Result) -> None:
+    if flags.format == "table" and (output := result.benchmarks[0].metrics.get("output")):
+        print(*map(inert, output.splitlines()), sep="\n")
+
+
+def execute_workload(flags: argparse.Namespace) -> int:
+    with measuring.session(flags) as (options, pool):
+        result = measure(flags, options, pool, parse_inputs(flags.inputs))
+    if not delivers(flags):
+        return 0
+    print_output(flags, result)
+    delivery.deliver(result, flags)
+    return delivery.exit_status(result)

@@ -1,0 +1,19 @@
+"""Times a training step: data, forward, backward and optimiser, with its memory in parts.
+
+  torchbench-native train torchvision://resnet50 --batch-size 16 --optimizer adamw
+
+Under torchrun, it also gives the time lost to communication, and the scaling.
+"""
+
+import argparse
+
+from torchbench_native.cli import timing
+from torchbench_native.cli.parser import Parser
+
+
+def add_flags(parser: Parser) -> None:
+    timing.add_flags_of_workload(parser, "train")
+
+
+def execute(flags: argparse.Namespace) -> int:
+    return timing.execute_workload(flags)

@@ -1,0 +1,129 @@
+"""Runs a model on tensors that have no memory, and keeps an allocator's books for them.
+
+torch's MemTracker does the same, but this one answers as a real allocator's gauge does. So one
+piece of code splits a predicted peak and a measured one.
+"""
+
+import contextlib
+import copy
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from torchbench_native.models import torch_private, trees
+
+# Up to these sizes, what does not depend on the weights is really computed. Models look at masks,
+# positions and step counters to choose their path, and a fake tensor has no values to look at.
+_MOST_REAL_FLOATS, _MOST_REAL_INTEGERS = 1 << 16, 1 << 26
+_GPU_BLOCK = 512  # CUDA's allocator rounds up to this
+
+
+def _is_small(tensor: torch.Tensor) -> bool:
+    is_index = not tensor.is_floating_point() and tensor.dim() <= 2
+    most = _MOST_REAL_INTEGERS if is_index else _MOST_REAL_FLOATS
+    return tensor.numel() * tensor.element_size() <= most
+
+
+class FakeMemory:
+    """Every tensor is on the CPU, where torch picks real kernels, as it does not on `meta`."""
+
+    def __init__(self, as_on_gpu: bool, picks_tokens: bool) -> None:
+        """With `picks_tokens`, an argmax is 0: which token comes next changes no shape."""
+        self._mode = torch_private.fake_tensor_mode()
+        self._as_on_gpu, self._picks_tokens = as_on_gpu, picks_tokens
+        self._sizes: dict[int, int] = {}  # of each live storage
+        self._allocated = self._held = self._peak = 0
+
+    def gauge(self) -> tuple[int, int, int]:
+        peak, self._peak = self._peak, self._held
+        return self._allocated, self._held, peak
+
+    def _free(self, key: int) -> None:
+        self._held -= self._sizes.pop(key)
+
+    def _track(self, tensor: torch.Tensor) -> None:
+        storage = tensor.untyped_storage()
+        if id(storage) not in self._sizes:
+            size = storage.nbytes()
+            size += -size % _GPU_BLOCK if self._as_on_gpu else 0
+            self._sizes[id(storage)] = size
+            weakref.finalize(storage, self._free, id(storage))
+            self._allocated, self._held = self._allocated + size, self._held + size
+            self._peak = max(self._peak, self._held)
+
+    def _compute(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not any(map(torch_private.is_fake, trees.tensors([args, [*kwargs.values()]]))):
+            if torch_private.writes_or_views(operator):
+                return operator(*args, **kwargs)
+            try:
+                with self._mode:
+                    fake = operator(*args, **kwargs)
+            except RuntimeError:  # it needs their values, which these have
+                return operator(*args, **kwargs)
+            return operator(*args, **kwargs) if all(map(_is_small, trees.tensors(fake))) else fake
+        with self._mode:
+            result = operator(*args, **kwargs)
+        if self._picks_tokens and operator is torch.ops.aten.argmax.default:
+            return torch.zeros(result.shape, dtype=result.dtype, device="cpu")
+        return result
+
+    def _handle(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = self._compute(operator, args, kwargs)
+        if not torch_private.writes_or_views(operator):
+            for tensor in trees.tensors(result):
+                self._track(tensor)
+        return result
+
+    def twin_of(self, module: torch.nn.Module, dtype: torch.dtype | None) -> torch.nn.Module:
+        """A copy with fake weights. Small buffers keep their values, if they have any."""
+        twins: dict[int, Any] = {}
+        plain = (t for each in module.modules() for t in trees.tensor_attributes(each).values())
+        for tensor in (*module.parameters(), *module.buffers(), *plain):
+            own = dtype if dtype and tensor.is_floating_point() else tensor.dtype
+            is_parameter = isinstance(tensor, torch.nn.Parameter)
+            if not (is_parameter or tensor.is_meta) and _is_small(tensor):
+                twins[id(tensor)] = tensor.detach().to("cpu", own, copy=True)
+                continue
+            with self._mode:
+                fake = torch.empty_strided(tensor.shape, tensor.stride(), dtype=own, device="cpu")
+            self._track(fake)
+            trains = tensor.requires_grad
+            twins[id(tensor)] = torch.nn.Parameter(fake, trains) if is_parameter else fake
+        return copy.deepcopy(module, twins)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        with contextlib.ExitStack() as undo:
+            if self._as_on_gpu:
+                undo.enter_context(_with_a_gpus_kernels())
+            undo.enter_context(torch_private.running_eagerly())
+            undo.enter_context(torch_private.operators_handled_by(self._handle))
+            yield
+
+
+@contextlib.contextmanager
+def _with_a_gpus_kernels() -> Iterator[None]:
+    """There, attention stays fused despite dropout, and dropout keeps one byte for each value."""
+    attention: Any = functional.scaled_dot_product_attention
+    dropout = functional.dropout
+
+    def fused_attention(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > 4:
+            return attention(*args[:4], 0.0, *args[5:], **kwargs)
+        return attention(*args, **kwargs | {"dropout_p": 0.0})
+
+    def fused_dropout(
+        input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+    ) -> torch.Tensor:
+        if training and 0 < p < 1 and not inplace:
+            return torch.native_dropout(input, p, True)[0]
+        return dropout(input, p, training, inplace)
+
+    vars(functional).update(scaled_dot_product_attention=fused_attention, dropout=fused_dropout)
+    try:
+        yield
+    finally:
+        vars(functional).update(scaled_dot_product_attention=attention, dropout=dropout)

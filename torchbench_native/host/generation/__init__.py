@@ -1,0 +1,1 @@
+"""The two kinds of model that make tokens: those of transformers, and functions that yield."""

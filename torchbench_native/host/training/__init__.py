@@ -1,0 +1,1 @@
+"""The pieces of a training step: its loss, its optimiser, its clock, and what it must undo."""

@@ -1,0 +1,56 @@
+"""When each part of a step began. On an accelerator that is by its events, so nothing waits."""
+
+import time
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+PARTS = ("data", "forward", "backward", "optimizer")
+
+
+def _nanoseconds(earlier: Any, later: Any) -> float:
+    return float(later - earlier if isinstance(later, int) else 1e6 * earlier.elapsed_time(later))
+
+
+class StepClock:
+    """A part lasts until the next begins."""
+
+    def __init__(self) -> None:
+        self.listener: Callable[[str], None] | None = None  # is told of each part as it begins
+        self._samples: list[list[tuple[str, Any]]] = []
+        self._marks: list[tuple[str, Any]] | None = None  # of the sample that is being taken
+        self._device: torch.device | None = None
+
+    def start_sample(self, accelerator: torch.device | None) -> None:
+        self._device, self._marks = accelerator, []
+        self._samples.append(self._marks)
+
+    def pause(self) -> None:
+        self._marks = None
+
+    def _event(self, device: torch.device) -> torch.Event:
+        event = torch.Event(device, enable_timing=True)
+        event.record(torch.accelerator.current_stream(device))
+        return event
+
+    def begin(self, part: str) -> None:
+        if self._marks is not None:
+            now = self._event(self._device) if self._device else time.monotonic_ns()
+            self._marks.append((part, now))
+        if self.listener:
+            self.listener(part)
+
+    def parts(self, elapsed: Sequence[float], steps: int) -> dict[str, list[float]]:
+        """For each step of the latest samples, whose last part gets all that is left of them."""
+        found: dict[str, list[float]] = {part: [] for part in PARTS}
+        for marks, whole in zip(self._samples[-len(elapsed) :], elapsed, strict=True):
+            sums = dict.fromkeys(PARTS, 0.0)
+            for (part, began), (_, ended) in pairwise(marks):
+                sums[part] += _nanoseconds(began, ended) / steps
+            sums[marks[-1][0]] += max(0.0, whole - sum(sums.values()))
+            for part, nanoseconds in sums.items():
+                found[part].append(nanoseconds)
+        self._samples, self._marks = [], None
+        return found

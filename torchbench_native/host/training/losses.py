@@ -1,0 +1,171 @@
+"""What a step minimises: the model's own loss, or --loss; and targets for it, if it has none."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models import config_inputs, outputs, torch_private, trees
+from torchbench_native.models.diagnosis import gist
+from torchbench_native.models.input_values import Arguments
+from torchbench_native.models.runnable import Runnable
+from torchbench_native.sources.factory import Factory
+from torchbench_native.spec import ModelSpec
+
+_OF_CLASSES = ("crossentropy", "nll", "multimargin")  # the others take targets like the output
+_SHORT_NAMES = {"ce": "crossentropy", "bce": "binarycrossentropy"}
+_SHORT_NAMES["bcewithlogits"] = "binarycrossentropywithlogits"
+_IGNORED = -100  # as a label
+_ADVICE = "Use a name such as cross_entropy, mse or l1; or FILE.py:NAME, of (output, target)."
+
+
+def _key(name: str) -> str:
+    """cross_entropy and torch.nn.CrossEntropyLoss are one."""
+    key = name.rpartition(".")[2].lower().replace("_", "").replace("-", "").removesuffix("loss")
+    return _SHORT_NAMES.get(key, key)
+
+
+def _torchs_own(name: str) -> Callable[..., Any]:
+    losses = (each for each in dir(functional) if re.search("_loss$|cross_entropy|kl_div", each))
+    if (found := next((each for each in losses if _key(each) == _key(name)), None)) is None:
+        raise UsageError(f"torch has no loss {name!r}.", _ADVICE)
+    return getattr(functional, found)  # type: ignore[no-any-return]
+
+
+def add_labels(turn: Arguments, model: Runnable) -> None:
+    """A model of transformers computes its own loss once it is given some."""
+    module, values = torch_private.uncompiled(model.module), turn.kwargs
+    first = next(iter(trees.tensors(turn)), None)
+    if first is None or not config_inputs.is_from_transformers(module) or "labels" in values:
+        return
+    kind, rows, config = type(module).__name__, first.shape[:1], module.config
+
+    def below(high: int, shape: tuple[int, ...]) -> torch.Tensor:
+        chance = torch.Generator().manual_seed(0)
+        return torch.randint(high, shape, generator=chance, device="cpu").to(first.device)
+
+    if "start_positions" in model.parameters:
+        for name in {"start_positions", "end_positions"} - values.keys():
+            values[name] = below(first.size(1), rows)
+    elif re.search("LM$|LMHeadModel$|ConditionalGeneration$", kind):
+        labels = values.get("decoder_input_ids", first).clone()
+        if (mask := values.get("attention_mask")) is not None and mask.shape == labels.shape:
+            labels = labels.masked_fill(mask == 0, _IGNORED)
+        values |= {} if labels.is_floating_point() else {"labels": labels}
+    elif kind.endswith("TokenClassification"):
+        values["labels"] = below(config.num_labels, first.shape)
+    elif kind.endswith("MultipleChoice"):
+        values["labels"] = below(first.size(1), rows)
+    elif re.search("(Sequence|Image|Audio|Video)Classification$", kind):
+        if config.num_labels == 1 or config.problem_type not in (
+            None,
+            "single_label_classification",
+        ):
+            values["labels"] = below(2, (*rows, config.num_labels)).to(module.dtype)
+        else:
+            values["labels"] = below(config.num_labels, rows)
+
+
+def _own_loss(output: Any) -> torch.Tensor | None:
+    if isinstance(output, Mapping) and isinstance(output.get("loss"), torch.Tensor):
+        return output["loss"].mean() if output["loss"].dim() else output["loss"]  # type: ignore[no-any-return]
+    scalars = [each for each in outputs.tensors_in(output) if each.requires_grad and not each.dim()]
+    return sum(scalars[1:], scalars[0]) if scalars else None  # a detector gives several
+
+
+class Loss:
+    """Calling it with an output and a target, or None, gives the scalar."""
+
+    def __init__(self, spec: ModelSpec, takes_tokens: bool) -> None:
+        asked = spec.work.loss
+        function = asked.target() if isinstance(asked, Factory) else asked
+        if isinstance(function, str):
+            function = _torchs_own(function)
+        self._function = function() if isinstance(function, type) else function
+        if asked is not None and not callable(self._function):
+            raise UsageError(f"The loss is a {type(self._function).__name__}.", _ADVICE)
+        self._model_name, self._takes_tokens = spec.name, takes_tokens
+        self._random_targets: dict[torch.Size, torch.Tensor] = {}
+        self._is_own = asked is None  # until the first output shows otherwise
+        self._is_torchs, self._takes_target, self.name = True, True, "the model's own"
+        if asked is not None:
+            self._use(self._function)
+
+    def _use(self, function: Any) -> None:
+        self._function, self._is_own = function, False
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self._is_torchs = (getattr(function, "__module__", None) or "torch.").startswith("torch.")
+        if not self._is_torchs:
+            called = getattr(function, "forward", function)
+            self._takes_target = len(inspect.signature(called).parameters) > 1
+
+    @property
+    def has_random_targets(self) -> bool:
+        return bool(self._random_targets)
+
+    def _has_classes_last(self, scores: torch.Tensor, target: Any) -> bool:
+        if isinstance(target, torch.Tensor):
+            return scores.dim() > 2 and target.shape == scores.shape[:-1]
+        return scores.dim() == 3 and self._takes_tokens
+
+    def _looks_like_classes(self, scores: torch.Tensor, target: Any) -> bool:
+        if isinstance(target, torch.Tensor):
+            return not target.is_floating_point() and target.numel() < scores.numel()
+        return (scores.dim() == 2 or self._has_classes_last(scores, None)) and scores.size(-1) > 1
+
+    def _random_target(self, scores: torch.Tensor) -> torch.Tensor:
+        if scores.shape not in self._random_targets:
+            chance, shape = torch.Generator().manual_seed(0), [*scores.shape]
+            are_classes = _key(self.name) in _OF_CLASSES
+            if are_classes if self._is_torchs else self._looks_like_classes(scores, None):
+                classes = shape.pop(
+                    -1 if self._has_classes_last(scores, None) or not shape[1:] else 1
+                )
+                made = torch.randint(classes, shape, generator=chance, device="cpu")
+            else:
+                made = torch.rand(shape, generator=chance, device="cpu").to(scores.dtype)
+            self._random_targets[scores.shape] = made.to(scores.device)
+        return self._random_targets[scores.shape]
+
+    def _scores(self, output: Any) -> torch.Tensor:
+        scores = next((each for each in outputs.tensors_in(output) if each.requires_grad), None)
+        if scores is None:
+            cause = f"No output of {self._model_name} depends on anything trainable."
+            raise UsageError(cause, "Use a model that is not frozen, and does not detach it.")
+        return scores
+
+    def _computed(self, output: Any, target: Any) -> Any:
+        if not self._takes_target:
+            return self._function(output)
+        scores = self._scores(output)
+        target = self._random_target(scores) if target is None else target
+        if not self._is_torchs:
+            return self._function(output, target)
+        if _key(self.name) in _OF_CLASSES:
+            if self._has_classes_last(scores, target):
+                scores, target = scores.flatten(0, -2), target.flatten()
+        elif target.shape != scores.shape and target.numel() == scores.numel():
+            target = target.reshape(scores.shape)  # which it would otherwise broadcast
+        if _key(self.name) not in _OF_CLASSES and not target.is_floating_point():
+            target = target.to(scores.dtype)
+        return self._function(scores, target)
+
+    def __call__(self, output: Any, target: Any) -> torch.Tensor:
+        if self._is_own:
+            if (own := _own_loss(output)) is not None:
+                return own
+            are_classes = self._looks_like_classes(self._scores(output), target)
+            self._use(functional.cross_entropy if are_classes else functional.mse_loss)
+        try:
+            loss = self._computed(output, target)
+        except (TypeError, IndexError, AttributeError) as error:
+            cause = f"The loss {self.name} does not fit {self._model_name}: {gist(error)}."
+            raise UsageError(cause, _ADVICE) from error
+        if not isinstance(loss, torch.Tensor) or not loss.requires_grad:
+            cause = f"The loss {self.name} gave nothing that can be differentiated."
+            raise UsageError(cause, "Have it return a tensor that is computed from the output.")
+        return loss.mean() if loss.dim() else loss

@@ -1,0 +1,66 @@
+"""Makes the optimiser that --optimizer names."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models.diagnosis import gist
+from torchbench_native.options import USUAL_OPTIMIZER
+from torchbench_native.sources.factory import Factory
+from torchbench_native.syntax.quantities import keyword_arguments
+
+# A step's time does not depend on it. At torch's own, a batch that is repeated is soon learnt by
+# heart, and the tiny gradients that follow are slow on a CPU.
+_LEARNING_RATE = 1e-5
+
+
+def _torchs_own(text: str) -> tuple[Callable[..., Any], dict[str, Any]]:
+    name, *settings = re.split(r",(?=\s*\w+\s*=)", text)
+    kinds = (each for each in vars(torch.optim).values() if isinstance(each, type))
+    known = {kind.__name__.lower(): kind for kind in kinds if kind is not torch.optim.Optimizer}
+    if (kind := known.get(name.strip().lower().removeprefix("torch.optim."))) is None:
+        advice = f"Use one of {', '.join(sorted(known))}, or FILE.py:NAME. "
+        advice += "Settings follow commas, as in sgd,lr=0.1,momentum=0.9."
+        raise UsageError(f"torch has no optimiser {name!r}.", advice)
+    return kind, {"lr": _LEARNING_RATE} | keyword_arguments(settings)
+
+
+def make_optimizer(asked: Any, module: torch.nn.Module, name: str) -> torch.optim.Optimizer:
+    """`asked` is a name, an optimiser, or whatever makes one of the parameters."""
+    parameters = [each for each in module.parameters() if each.requires_grad]
+    if not parameters:
+        raise UsageError(f"{name} has nothing to train.", "Use a model that is not frozen.")
+    if isinstance(asked, torch.optim.Optimizer):
+        held = {id(each) for group in asked.param_groups for each in group["params"]}
+        if held.isdisjoint(map(id, parameters)):
+            cause = f"The optimiser holds no parameter of {name}, as it is measured."
+            raise UsageError(cause, "With dtype= or device=, which copy it, give a name: 'adamw'.")
+        return asked
+    make, settings = asked.target() if isinstance(asked, Factory) else asked, dict[str, Any]()
+    if asked is None or isinstance(asked, str):
+        make, settings = _torchs_own(asked or USUAL_OPTIMIZER)
+    advice = "Give its settings as in sgd,lr=0.1; or a function of the parameters."
+    try:
+        made = make(parameters, **settings)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"The optimiser cannot be made: {gist(error)}.", advice) from error
+    if not isinstance(made, torch.optim.Optimizer):
+        raise UsageError(f"What should make the optimiser gave a {type(made).__name__}.", advice)
+    return made
+
+
+def described(optimizer: torch.optim.Optimizer) -> str:
+    """Its class, and the settings that change its work."""
+    keys = ("momentum", "nesterov", "amsgrad", "foreach", "fused")
+    given = (f"{key}={value}" for key in keys if (value := optimizer.defaults.get(key)))
+    return ",".join([type(optimizer).__name__, *given])
+
+
+def needs_closure(optimizer: torch.optim.Optimizer) -> bool:
+    """As L-BFGS does, which computes the loss many times in a step."""
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    return closure is not None and closure.default is closure.empty

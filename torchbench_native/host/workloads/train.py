@@ -1,0 +1,285 @@
+"""One sample is a training step: data, forward, backward and optimiser. The weights do change."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from torchbench_native import protocol
+from torchbench_native._native import sample_buffer
+from torchbench_native.errors import UsageError
+from torchbench_native.host import batches, feeding, opening
+from torchbench_native.host.analysis import memory
+from torchbench_native.host.analysis.limits import Limits
+from torchbench_native.host.analysis.observation import flops_of
+from torchbench_native.host.instance import Context, Instance
+from torchbench_native.host.model_state import ModelState
+from torchbench_native.host.steady_loader import SteadyLoader
+from torchbench_native.host.training import ranks
+from torchbench_native.host.training.clock import StepClock
+from torchbench_native.host.training.peak import PeakWatch
+from torchbench_native.host.training.snapshot import Snapshot
+from torchbench_native.host.training.steps import NextBatch, OurStep, OwnStep, Step
+from torchbench_native.host.workloads.in_parts import InParts
+from torchbench_native.models import state, torch_private
+from torchbench_native.models.input_values import Arguments
+from torchbench_native.results.contents import Metrics, Settings
+from torchbench_native.results.footprint import Footprint
+from torchbench_native.results.notices import Notice
+from torchbench_native.spec import ModelSpec
+from torchbench_native.syntax.inputs import Inputs
+
+
+class Train(InParts):
+    """With a loader, its arguments are none, and each step fetches its own."""
+
+    _step: Step
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        context: Context,
+        loaded: opening.Loaded | None = None,
+        feeds: bool = True,
+    ) -> None:
+        self._clock, self._is_prepared = StepClock(), False
+        self._loader: SteadyLoader | None = None
+        self._next_batch: NextBatch = None
+        self._losses: list[torch.Tensor] = []  # of this block
+        self._steps = 0
+        self._ranks_network: Any = None
+        self._meets_ranks = False
+        self._is_repeatable = True  # so that its first loss can be compared with another model's
+        super().__init__(spec.changed(train=True), context, loaded, feeds=feeds)
+
+    def _choose_feed(self) -> feeding.Feed:
+        spec, work = self.spec, self.spec.work
+        has_own_step = work.step is not None
+        if has_own_step or work.loader is not None:
+            self.model.checked_signature = None
+        if work.loader is None and (work.inputs.given or work.data or not has_own_step):
+            return super()._choose_feed()
+        if work.loader is not None:
+            if work.inputs.given or work.seq_len or work.target is not None:
+                cause = "Both a loader and fixed inputs were given."
+                raise UsageError(cause, "Leave --input, --seq-len and the target out.")
+            data = batches.open_loader(work.loader, work.batch_size)
+            self._loader = SteadyLoader(data, self._step_off_the_clock, work.accumulate or 1)
+            self._next_batch = self._loader.next
+            self._context.undo.callback(self._loader.close)
+        unfed = spec.changed(inputs=Inputs(given=True), batch_size=None)
+        return feeding.choose_feed(unfed, self.model)
+
+    def _watch_state(self) -> None:
+        spec, model, context = self.spec, self.model, self._context
+        kept = Snapshot(context.undo) if context.callers and spec.source.file is None else None
+        if model.module is not None:
+            if kept:
+                kept.add_module(model.module)
+            state.set_mode(model.module, True)
+        self.state = ModelState(model, copies_buffers=False, copies_parameters=False)
+        self._versions = [*map(torch_private.version, model.tensors)]
+        if spec.work.step is None and model.module is not None:
+            self._step = OurStep(self._clock, spec, model, self.feed, kept)
+        else:
+            self._step = OwnStep(self._clock, spec, model, kept)
+
+    def step(self) -> Callable[..., Any]:
+        def step(*args: Any, **kwargs: Any) -> torch.Tensor:
+            self._losses.append(self._step.run(Arguments(args, kwargs), self._next_batch))
+            return self._losses[-1]
+
+        return step
+
+    @contextlib.contextmanager
+    def _on_network(self, network: Any) -> Iterator[None]:
+        step = self._step
+        if not isinstance(step, OurStep):
+            yield
+            return
+        before, step.network = step.network, network
+        try:
+            yield
+        finally:
+            step.network = before
+
+    def _step_off_the_clock(self) -> None:
+        """Other ranks may take another number of these, so it does not wait for them."""
+        self._clock.pause()
+        with self._on_network(self.model.function):
+            self._losses.append(self._step.run(self.fed, self._next_batch))
+
+    @property
+    def settings(self) -> Settings:
+        found = super().settings | self._step.settings()
+        if self._loader is not None and (batch := self._step.first_batch) is not None:
+            found |= {"inputs": str(batch), "workers": self._loader.workers}
+            found["batch_size"] = self._loader.batch_size or batches.rows_in(batch)
+        elif found["batch_size"] is None and not self.spec.work.step:
+            found["batch_size"] = batches.rows_in(self.feed.turns[0])
+        return found
+
+    @contextlib.contextmanager
+    def conditions(self) -> Iterator[None]:
+        with super().conditions(), self._step.conditions():
+            if not self._is_prepared:
+                self._step.prepare(self.fed, self._next_batch)
+                self._is_prepared = True
+            yield
+
+    def _before_call(self) -> None:
+        if self._loader is not None and self._blocks:
+            self._loader.settle()
+        super()._before_call()
+        if self._meets_ranks:
+            torch.distributed.barrier()  # or one rank's late start would count as communication
+        self._clock.start_sample(self.feed.device if self._device else None)
+
+    def _drop_gradients(self) -> None:
+        """A step does that itself, when it sees fit."""
+
+    def _plan_block(self, batch: int) -> tuple[Callable[[], None] | None, int]:
+        if self._loader is None or not self._blocks or self.spec.observer:
+            return self._before_call, 1
+        with self.conditions():
+            return self._before_call, self._loader.plan(whole_cycles=bool(self._ranks_network))
+
+    def _look_at_losses(self) -> None:
+        losses, self._losses = self._losses, []
+        if not any(each.code == "nan_loss" for each in self.notices):
+            finite = torch.stack([each.isfinite().all().cpu() for each in losses]).tolist()
+            if not all(finite):
+                message = f"The loss of {self.spec.name} turned NaN or infinite, "
+                message += f"at step {self._steps + finite.index(False) + 1}."
+                advice = "A broken model may run at another speed. Lower the learning rate, as in "
+                advice += "--optimizer adamw,lr=1e-6; or use real data, or bfloat16 for float16."
+                self.notices.append(Notice("nan_loss", message, advice))
+        self._steps += len(losses)
+
+    def _first_block(self, request: protocol.Record) -> protocol.Usage:
+        """A model that a rival has trained, or that compiles its dropout, has a loss of its own."""
+        is_as_opened = self._versions == [*map(torch_private.version, self.model.tensors)]
+        modules = self.model.module.modules() if self.model.module is not None else ()
+        drops_out = any(isinstance(each, torch.nn.Dropout) and each.p for each in modules)
+        usage = super().record_in_this_mode(request)
+        compiles_dropout = drops_out and self._compiles.compiled_in_block
+        self._is_repeatable = is_as_opened and not compiles_dropout
+        return usage
+
+    def record_in_this_mode(self, request: protocol.Record) -> protocol.Usage:
+        usage = super().record_in_this_mode(request) if self._blocks else self._first_block(request)
+        elapsed = sample_buffer.read_samples(self._context.buffer, usage.batch)["elapsed"]
+        usage.parts = self._clock.parts(elapsed, usage.batch)
+        if self._loader is not None:
+            self._loader.pause()
+            for whole, waiting in zip(elapsed, usage.parts["data"], strict=True):
+                self._loader.saw_step(whole - waiting)
+        self._look_at_losses()
+        return usage
+
+    def _steady_output(self, turn: int) -> dict[str, torch.Tensor]:
+        if turn or not self._is_repeatable:
+            return {protocol.UNREPEATABLE: torch.zeros((), device="cpu")}
+        return self._outputs.first
+
+    def finish(self, first: bool) -> protocol.Findings:
+        findings = super().finish(first)
+        findings.notices = [each for each in findings.notices if each.code != "nan_output"]
+        if self._loader is not None:
+            findings.notices += self._loader.notices()
+        return findings
+
+    @property
+    def weight_bytes(self) -> int:
+        return memory.weight_bytes(*self._step.modules)
+
+    def machine_limits(self) -> Limits:
+        weights = (each for module in self._step.modules for each in module.parameters())
+        with self.conditions():
+            return Limits.for_tensors(self.feed.device, weights, self._autocast_dtype)
+
+    def _fetched_ahead(self) -> tuple[NextBatch, int]:
+        """One batch for every use, and its bytes. A loader's own work is no part of the model's."""
+        if self._next_batch is None:
+            return None, memory.tensor_bytes([self.fed, self.spec.work.target])
+        batch = self._next_batch()
+        is_copied = self._device is not None  # within the step, where the allocator sees it
+        return (lambda: batch), 0 if is_copied else memory.tensor_bytes(batch)
+
+    def footprint(self, gauge: memory.Gauge) -> Footprint:
+        step, (next_batch, inputs) = self._step, self._fetched_ahead()
+        if not self._steps:  # the optimiser makes its state in its first step
+            step.run(self.fed, next_batch)
+        every = (each for module in step.modules for each in module.parameters())
+        parameters = [each for each in dict.fromkeys(every) if each.requires_grad]
+        for module in step.modules:
+            module.zero_grad()
+        states = [[*each.state.values()] for each in step.optimizers]
+        lasting = {"weights": self.weight_bytes, "optimizer_state": memory.tensor_bytes(states)}
+        buckets = memory.tensor_bytes(parameters) if self._ranks_network else 0
+        watch = PeakWatch(gauge, parameters)
+        with watch.watching(self._clock):
+            step.run(self.fed, next_batch)
+            if isinstance(step, OwnStep):  # which may keep its gradients into the next forward pass
+                step.run(self.fed, next_batch)
+        for parts in watch.moments.values():
+            parts["activations"] += inputs
+            parts["gradients"] += buckets
+        return Footprint({name: lasting | parts for name, parts in watch.moments.items()})
+
+    def update_all_at_once(self) -> None:
+        """As torch's optimisers do on a GPU, with temporaries as large as all the weights."""
+        for group in (each for own in self._step.optimizers for each in own.param_groups):
+            if group.get("foreach", False) is None and not group.get("fused"):
+                group["foreach"] = True
+
+    def _work(self) -> Metrics:
+        next_batch, counts = self._fetched_ahead()[0], []
+        for turn in self._turns_of_a_mean():
+            counts.append(flops_of(functools.partial(self._step.run, self._feed(turn), next_batch)))
+        return {"flops": round(fmean(filter(None, counts)))} if all(counts) else {}
+
+    def _join_ranks(self) -> None:
+        if not isinstance(self._step, OurStep) or not isinstance(
+            self.model.function, torch.nn.Module
+        ):
+            cause = f"Under torchrun, {self.spec.name} is wrapped in DDP, so it must be a module."
+            raise UsageError(cause, "Give the module and its loss, with no step or method.")
+        with self.conditions():
+            has_unused = self._step.has_unused_parameters(self.fed, self._next_batch)
+        self._ranks_network = ranks.among_ranks(self.model.function, self.feed.device, has_unused)
+
+    @contextlib.contextmanager
+    def among_ranks(self, communicates: bool) -> Iterator[None]:
+        self._meets_ranks = True
+        try:
+            with self._on_network(self._ranks_network if communicates else self.model.function):
+                yield
+        finally:
+            self._meets_ranks = False
+
+    def answer(self, request: protocol.Request[Any]) -> object:
+        if isinstance(request, protocol.OpenAmongRanks):
+            if self._ranks_network is None:
+                self._join_ranks()
+            return self._context.add(_AmongRanks(self, request.communicates))
+        return super().answer(request)
+
+
+@dataclass
+class _AmongRanks(Instance):
+    """The same steps, which every rank starts at the same moment."""
+
+    steps: Train
+    communicates: bool
+
+    def opened(self) -> protocol.Opened:
+        return self.steps.opened()
+
+    def answer(self, request: protocol.Request[Any]) -> object:
+        with self.steps.among_ranks(self.communicates):
+            return self.steps.answer(request)

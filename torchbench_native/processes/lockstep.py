@@ -1,0 +1,78 @@
+"""Training steps on all of torchrun's ranks at once. Rank 0 decides, and the others follow."""
+
+import contextlib
+import os
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from torchbench_native._native.sample_buffer import BUFFER_BYTES
+from torchbench_native.errors import BenchmarkError, ModelError
+from torchbench_native.host.host import Host
+from torchbench_native.models.diagnosis import gist
+from torchbench_native.processes.failures import as_our_error
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.protocol import Message, Open, OpenAmongRanks, Record, Reply, Request
+from torchbench_native.spec import ModelSpec
+
+
+def _on_own_device(spec: ModelSpec) -> ModelSpec:
+    """A device without an index is the one that torchrun means for this rank."""
+    kind = torch.accelerator.current_accelerator(check_available=True)
+    if kind is None or spec.runtime_options.device != kind.type:
+        return spec
+    return spec.changed(device=f"{kind.type}:{os.environ.get('LOCAL_RANK', 0)}")
+
+
+class Lockstep(contextlib.ExitStack):
+    """Every rank makes one, and opens the model in its own process."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self._name, buffer = spec.name, bytearray(BUFFER_BYTES)
+        self._host = Host(buffer, callers=spec.live_part is not None)
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._host.close)
+            self.alone = Sampler(self._here, buffer, self._here(Open(_on_own_device(spec))))
+            self.together, self.apart = (
+                Sampler(self._everywhere, buffer, self.alone.ask(OpenAmongRanks(each)))
+                for each in (True, False)
+            )
+            # Always gloo, whose ranks sleep while they wait, and take nothing from a device.
+            self._group = dist.new_group(backend="gloo")
+            undo.callback(dist.destroy_process_group, self._group)
+            self.push(undo.pop_all())
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+
+    def _here(self, request: Request[Reply], handle: int | None = None) -> Reply:
+        try:
+            return self._host.ask(request, handle)
+        except BenchmarkError:
+            raise
+        except Exception as error:
+            raise as_our_error(self._name, error) from error
+
+    def _from_leader(self, value: Any = None) -> Any:
+        box = [value]
+        try:
+            dist.broadcast_object_list(box, src=0, group=self._group)
+        except RuntimeError as error:
+            cause = f"Another rank died or cannot be reached ({gist(error, 120)})."
+            raise ModelError(cause, "Its own error says why.") from error
+        return box[0]
+
+    def _everywhere(self, request: Request[Reply], handle: int | None = None) -> Reply:
+        if isinstance(request, Record):  # each rank's clock would stop it after another count
+            request.budget_ns = None
+            self._from_leader(Message(request, self._name, handle))
+        return self._here(request, handle)
+
+    def follow(self) -> Any:
+        """On the other ranks. Returns what rank 0 gives to `release`."""
+        while isinstance(message := self._from_leader(), Message):
+            self._here(message.request, message.handle)
+        return message
+
+    def release(self, result: object) -> None:
+        self._from_leader(result)

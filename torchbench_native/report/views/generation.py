@@ -1,0 +1,74 @@
+"""A generation in detail: its tokens' times, its memory, and what limits it."""
+
+from torchbench_native.report.document import Block, Statement, Table, details
+from torchbench_native.report.views import memory
+from torchbench_native.report.views.statistics import SummaryRow, median_of, median_row
+from torchbench_native.results.model import Benchmark
+from torchbench_native.text import counted, duration, figure, size
+
+_BINDS_FROM = 0.35  # of a limit. Real kernels seldom reach much more than twice that.
+
+
+def _gaps(benchmark: Benchmark) -> list[list[str]]:
+    if not (series := benchmark.phase("next_token")) or not series.samples:
+        return []
+    row = SummaryRow(benchmark, series)
+    tails = [(name, row.figure(name)) for name in ("p50", "p90", "p99", "p100")]
+    names = {"p50": "median", "p100": "longest"}
+    rows = [
+        [f"  {names.get(name, name)} gap", duration(ns)] for name, ns in tails if ns is not None
+    ]
+    rows[0].append(f"of {counted(len(series.samples), 'gap')} between tokens")
+    return rows
+
+
+def _rates(benchmark: Benchmark) -> list[list[str]]:
+    metrics, rows = benchmark.metrics, []
+    remark = "over the whole batch" if (benchmark.settings.get("batch_size") or 1) > 1 else ""
+    for label, rate in (
+        ("prompt rate", metrics.get("prompt_tokens_per_second")),
+        ("output rate", metrics.get("output_tokens_per_second")),
+    ):
+        rows += [[label, f"{figure(rate)} /s", f"tokens {remark}".strip()]] if rate else []
+    if (count := metrics.get("kv_bytes_per_token")) is not None:
+        cross = metrics.get("cross_kv_bytes_per_token")
+        also = f"; and {cross:,} B for each of the encoder's" if cross else ""
+        rows.append(["cache", f"{count:,} B", f"for each token{also}"])
+    return rows
+
+
+def what_binds(benchmark: Benchmark) -> list[str]:
+    metrics = benchmark.metrics
+    if (bandwidth := metrics.get("token_share_of_bandwidth")) is None:
+        return []
+    limits, compute = metrics["limits"], metrics.get("token_share_of_compute")
+    shares = f"{bandwidth:.0%} of this machine's bandwidth ({size(limits['bytes_per_second'])}/s)"
+    rate = f"{figure(limits['flops_per_second'] / 1e9, 3)} GFLOP/s in {limits['dtype']}"
+    shares += "" if compute is None else f" and {compute:.0%} of its arithmetic ({rate})"
+    if max(bandwidth, compute or 0) < _BINDS_FROM:
+        verdict = "Neither binds: most of the time is overhead, such as Python's."
+    elif bandwidth >= (compute or 0):
+        verdict = "Bandwidth binds, so smaller weights or a larger batch would help."
+    else:
+        verdict = "Arithmetic binds, so a larger batch would not help."
+    if bandwidth > 1:
+        verdict += " Reading alone, or from a cache, can beat the copy that sets this limit."
+    lines = [f"Later tokens use {shares}. {verdict}"]
+    if (share := metrics.get("share_of_compute")) is not None:
+        lines.append(f"The first token uses {share:.0%} of the arithmetic.")
+    return lines
+
+
+def statement(benchmark: Benchmark) -> Statement:
+    first, later = (median_of(benchmark, each) or 0 for each in ("first_token", "output_token"))
+    times = f"{duration(first)} to the first token, then {duration(later)} for each"
+    return Statement(benchmark.name, times, "medians", what_binds(benchmark)[:1])
+
+
+def blocks(benchmark: Benchmark) -> list[Block]:
+    rows = median_row(benchmark, "first_token", "first token")
+    rows += median_row(benchmark, "output_token", "each later token") + _gaps(benchmark)
+    rows += median_row(benchmark, "request", "whole request")
+    rows += _rates(benchmark) + memory.peak_rows(benchmark)
+    lines = [*what_binds(benchmark), memory.work_in_words(benchmark)]
+    return [Table([], rows, [1]), *details(lines)]

@@ -1,0 +1,47 @@
+"""The memory that one call holds, in parts, at each moment when it may be highest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from torchbench_native.results.contents import Metrics, Settings
+from torchbench_native.results.notices import Notice
+
+# Bytes of weights, gradients, optimizer_state, cache, activations and temporaries.
+Parts = dict[str, int]
+
+
+def along_line(first: Parts, second: Parts, steps: float) -> Parts:
+    """So many steps beyond `first`, where `second` is one step."""
+    return {k: max(0, round(first[k] + steps * (second[k] - first[k]))) for k in first}
+
+
+@dataclass
+class Footprint:
+    """Which moment is highest depends on the batch: the optimiser's step, if that is small."""
+
+    moments: dict[str, Parts]
+    metrics: Metrics = field(default_factory=Metrics)  # that came with it
+    settings: Settings = field(default_factory=Settings)
+    notices: list[Notice] = field(default_factory=list)
+    length: int | None = None  # of its inputs in tokens, where --seq-len sets that
+    longest: int | None = None  # that the model takes
+
+    @property
+    def parts(self) -> Parts:
+        return max(self.moments.values(), key=lambda each: sum(each.values()))
+
+    @property
+    def peak_bytes(self) -> int:
+        return sum(self.parts.values())
+
+    def as_metrics(self) -> Metrics:
+        most = {name: max(each[name] for each in self.moments.values()) for name in self.parts}
+        own: Metrics = {"peak_bytes": self.peak_bytes, "memory_parts": self.parts}
+        return own | {"memory_parts_at_most": most} | self.metrics
+
+    def towards(self, other: Footprint, steps: float) -> Footprint:
+        """Each moment on its own straight line."""
+        shared = (name for name in self.moments if name in other.moments)
+        moments = {n: along_line(self.moments[n], other.moments[n], steps) for n in shared}
+        return replace(self, moments=moments)

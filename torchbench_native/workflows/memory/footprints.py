@@ -1,0 +1,94 @@
+"""Where footprints come from: a prediction, real runs in a child, or a line through small ones."""
+
+import contextlib
+import functools
+import signal
+from collections.abc import Callable, Iterator
+
+from torchbench_native.errors import ModelError, UsageError
+from torchbench_native.options import StoppingOptions
+from torchbench_native.processes.executors.choosing import executor_for
+from torchbench_native.processes.executors.forked import Forked
+from torchbench_native.processes.live_models import in_temporary_files
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.protocol import GetFootprint
+from torchbench_native.results.contents import TorchSetup
+from torchbench_native.results.footprint import Footprint
+from torchbench_native.spec import ModelSpec, ObserverSpec
+from torchbench_native.syntax.inputs import Tensor, leaves
+
+_OBSERVERS = "torchbench_native.host.observers.footprints"
+_PREDICTION = ObserverSpec(f"{_OBSERVERS}:Prediction", only_counts=True, allocates=False)
+_REAL_RUN = ObserverSpec(f"{_OBSERVERS}:RealRun", only_counts=True)
+SMALL_BATCHES = (2, 4)  # batch norm cannot always train on 1
+
+At = Callable[[int | None, int | None], Footprint]  # of a batch size and a length
+
+
+@contextlib.contextmanager
+def predictions(
+    spec: ModelSpec, options: StoppingOptions, pool: WorkerPool | None
+) -> Iterator[tuple[At, TorchSetup]]:
+    with (
+        executor_for([spec.changed(observer=_PREDICTION)], options, pool) as executor,
+        executor.replicate() as (sampler,),
+    ):
+
+        @functools.cache
+        def at(batch_size: int | None, seq_len: int | None) -> Footprint:
+            found = sampler.ask(GetFootprint(batch_size, seq_len))
+            assert found is not None
+            return found
+
+        yield at, sampler.opened.environment
+
+
+class RealRuns(contextlib.ExitStack):
+    """Each is in a new child, so that running out of memory costs only that run."""
+
+    def __init__(self, spec: ModelSpec, options: StoppingOptions) -> None:
+        super().__init__()
+        self._spec, self._timeout = spec, options.timeout
+        self._executor: Forked | None = None
+        self.environment: TorchSetup = {}
+        self.at = functools.cache(self._run)
+
+    def _run(self, batch_size: int | None, seq_len: int | None) -> Footprint | None:
+        if self._executor is None:
+            saved = self.enter_context(in_temporary_files([self._spec.changed(observer=_REAL_RUN)]))
+            self._executor = self.enter_context(Forked(saved, self._timeout))
+        try:
+            with self._executor.replicate() as (sampler,):
+                self.environment = sampler.opened.environment
+                return sampler.ask(GetFootprint(batch_size, seq_len))
+        except ModelError as error:
+            if error.signal != signal.SIGKILL:
+                raise
+            return None
+
+    def _own_batch(self) -> int:
+        """Inputs that a model carries, or that its config gives, have few rows."""
+        inputs = self._spec.work.inputs
+        for each in leaves([inputs.args, inputs.kwargs]):
+            shape = each.shape(0) if isinstance(each, Tensor) else getattr(each, "shape", ())
+            if len(shape) > 1:
+                return int(shape[0])
+        return 1
+
+    def is_small(self, batch_size: int | None) -> bool:
+        return (batch_size or self._own_batch()) <= SMALL_BATCHES[-1]
+
+    def _small(self, batch_size: int | None, seq_len: int | None) -> Footprint:
+        if (found := self.at(batch_size, seq_len)) is None:
+            cause = f"{self._spec.name} ran out of memory even on a small batch."
+            raise UsageError(cause, "Use a larger machine, or smaller inputs.")
+        return found
+
+    def extrapolated(self, batch_size: int | None, seq_len: int | None) -> Footprint:
+        if self.is_small(batch_size):
+            return self._small(batch_size, seq_len)
+        rows, (a, b) = batch_size or self._own_batch(), SMALL_BATCHES
+        found = self._small(a, seq_len).towards(self._small(b, seq_len), (rows - a) / (b - a))
+        found.settings = found.settings | {"batch_size": rows}
+        del found.settings["inputs"]  # which were those of the small batch
+        return found
