@@ -404,3 +404,8 @@ def operators_handled_by(handler: Callable[..., Any]) -> Iterator[None]:
 
     with Handling():  # type: ignore[no-untyped-call]
         yield
+
+
+def convolves_with_onednn(arguments: Any) -> bool:
+    """For the arguments of aten.convolution."""
+    return "Mkldnn" in str(torch._C._select_conv_backend(*arguments))

@@ -11,7 +11,7 @@ from torchbench_native.results.notices import Notice
 Parts = dict[str, int]
 
 
-def along_line(first: Parts, second: Parts, steps: float) -> Parts:
+def _along_line(first: Parts, second: Parts, steps: float) -> Parts:
     """So many steps beyond `first`, where `second` is one step."""
     return {k: max(0, round(first[k] + steps * (second[k] - first[k]))) for k in first}
 
@@ -43,5 +43,5 @@ class Footprint:
     def towards(self, other: Footprint, steps: float) -> Footprint:
         """Each moment on its own straight line."""
         shared = (name for name in self.moments if name in other.moments)
-        moments = {n: along_line(self.moments[n], other.moments[n], steps) for n in shared}
+        moments = {n: _along_line(self.moments[n], other.moments[n], steps) for n in shared}
         return replace(self, moments=moments)

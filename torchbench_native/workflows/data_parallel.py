@@ -59,7 +59,6 @@ def _lead(spec: ModelSpec, options: StoppingOptions, ranks: Lockstep) -> Result:
     rates.add_to(benchmark)
     _add_scaling(benchmark, history, ranks.size)
     notices = builder.notices([ranks.together], benchmark, paired=True)
-    notices = [each for each in notices if each.code != "busy_machine"]  # with the other ranks
     return builder.result([ranks.together], [benchmark], notices)
 
 

@@ -17,7 +17,9 @@ _SHORTEST_FOR_BUSY_NS = 0.2e9
 def about_the_machine(benchmark: Benchmark, machine: Environment, spec: ModelSpec) -> list[Notice]:
     notices, metrics, cores = [], benchmark.metrics, machine["cores"]
     long_enough = metrics.get("sampled_ns", 0) >= _SHORTEST_FOR_BUSY_NS
-    if long_enough and metrics["other_cores_busy"] > _BUSY_SHARE * cores:
+    # A loader's workers and the other ranks would pass for other work.
+    is_alone = not benchmark.settings.get("workers") and "ranks" not in benchmark.settings
+    if long_enough and is_alone and metrics["other_cores_busy"] > _BUSY_SHARE * cores:
         message = f"Other work used over {_BUSY_SHARE:.0%} of the cores during the measurement."
         advice = "Times are longer and noisier than on a quiet machine. Stop that work, or pin "
         advice += "this command to free cores with taskset."

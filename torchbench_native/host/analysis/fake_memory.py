@@ -27,6 +27,16 @@ def _is_small(tensor: torch.Tensor) -> bool:
     return tensor.numel() * tensor.element_size() <= most
 
 
+def _workspace_of_convolution(arguments: Any, output: torch.Tensor) -> int:
+    """oneDNN copies the input and the weight into its own layout, and the output back from it."""
+    if not torch_private.convolves_with_onednn(arguments):
+        return 0
+    given, weight = (each.numel() * each.element_size() for each in arguments[:2])
+    if not output.is_contiguous():  # channels last, which it takes as it is
+        return int(weight)
+    return int(max(given + weight, output.numel() * output.element_size()))
+
+
 class FakeMemory:
     """Every tensor is on the CPU, where torch picks real kernels, as it does not on `meta`."""
 
@@ -75,6 +85,8 @@ class FakeMemory:
         if not torch_private.writes_or_views(operator):
             for tensor in trees.tensors(result):
                 self._track(tensor)
+        if operator is torch.ops.aten.convolution.default and not self._as_on_gpu:
+            self._peak = max(self._peak, self._held + _workspace_of_convolution(args, result))
         return result
 
     def twin_of(self, module: torch.nn.Module, dtype: torch.dtype | None) -> torch.nn.Module:

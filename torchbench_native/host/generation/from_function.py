@@ -35,6 +35,10 @@ class YieldingFunction(Generator):
             model = from_callable(own, RuntimeOptions())
         if model.function is None or model.runner is not None:
             raise self._yields_nothing(spec.name, "is a compiled file")
+        if config_inputs.is_from_transformers(model.module) and not (
+            spec.runtime_options.method or inspect.isgeneratorfunction(model.function)
+        ):
+            raise self._yields_nothing(spec.name, "does not generate")
         if spec.work.cache:
             cause = f"--cache is for models of transformers, and {spec.name} keeps its own."
             raise UsageError(cause, "Leave it out.")

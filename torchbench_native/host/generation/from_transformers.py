@@ -21,6 +21,7 @@ from torchbench_native.spec import ModelSpec
 _SAME_WORK = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "use_cache": True}
 _NO_EARLY_END = dict.fromkeys(("eos_token_id", "forced_eos_token_id", "max_time", "stop_strings"))
 _ITS_OWN_LENGTHS = dict.fromkeys(("max_length", "min_length", "min_new_tokens"))
+_ONE_FOR_EACH_TOKEN = ("input_ids", "attention_mask", "token_type_ids")
 
 
 def can_generate(model: Runnable) -> bool:
@@ -49,7 +50,7 @@ def _pad_on_the_left(values: dict[str, Any]) -> None:
     mask = values.get("attention_mask")
     if mask is not None and "input_ids" in values:
         order = mask.argsort(dim=1, stable=True)
-        for name in values.keys() & {"input_ids", "attention_mask", "token_type_ids"}:
+        for name in values.keys() & _ONE_FOR_EACH_TOKEN:
             values[name] = values[name].gather(1, order)
 
 
@@ -74,7 +75,7 @@ class TransformersGenerator(Generator):
         if options.compile:
             self._compiled = torch.compile(module.forward, mode=options.compile_mode)
         self._options = _SAME_WORK | _NO_EARLY_END | _ITS_OWN_LENGTHS
-        self._options |= {"max_new_tokens": self.new_tokens, "return_dict_in_generate": False}
+        self._options["return_dict_in_generate"] = False
         self._options["cache_implementation"] = "static" if self._cache_kind == "static" else None
         self._options["disable_compile"] = True  # on a GPU, a static cache would set it off
         self._context = config_inputs.most_tokens(module)
@@ -104,6 +105,7 @@ class TransformersGenerator(Generator):
         for turn in feed.turns:
             names = [self._module.main_input_name, *self._model.parameters[1:]]
             turn.kwargs, turn.args = dict(zip(names, turn.args, strict=False)) | turn.kwargs, ()
+            turn.kwargs.pop("max_new_tokens", None)
             if not work.inputs.given:
                 turn.kwargs.pop("decoder_input_ids", None)  # which a forward pass would need
             if work.data is not None and not self._has_encoder:
@@ -123,12 +125,25 @@ class TransformersGenerator(Generator):
 
     def generate(self, on_token: OnToken, *args: Any, **kwargs: Any) -> Any:
         streamer = _Streamer(on_token)
-        output = self._module.generate(*args, **kwargs | self._options, streamer=streamer)
+        options = {"max_new_tokens": self.new_tokens} | kwargs | self._options
+        output = self._module.generate(*args, **options, streamer=streamer)
         if streamer.count != self.new_tokens:
             cause = f"{self._spec.name} handed over {max(streamer.count, 0):,} tokens, "
             cause += f"and each request must make {self.new_tokens:,}."
             raise UsageError(cause, "Name a function that yields its tokens one by one.")
         return output
+
+    def request_for_the_last(self, count: int, arguments: Arguments) -> Arguments | None:
+        values, skipped = arguments.kwargs | {"max_new_tokens": count}, self.new_tokens - count
+        if self._has_encoder:
+            rows = len(values[self._module.main_input_name])
+            start = self._module.generation_config.decoder_start_token_id or 0
+            values.setdefault("decoder_input_ids", torch.full((rows, 1), start))
+        names = {"decoder_input_ids"} if self._has_encoder else set(_ONE_FOR_EACH_TOKEN)
+        for name in names & values.keys():
+            last = values[name][:, -1:].expand(-1, skipped)
+            values[name] = torch.cat([values[name], last], dim=1)
+        return Arguments((), values)
 
     def settings(self) -> Settings:
         return {"cache": self._cache_kind}

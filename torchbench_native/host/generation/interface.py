@@ -28,6 +28,10 @@ class Generator:
         """Rows and tokens, where the prompt is made of tokens."""
         raise NotImplementedError
 
+    def request_for_the_last(self, count: int, arguments: Arguments) -> Arguments | None:
+        """One whose prompt is so long that it ends as `arguments` would, after so many tokens."""
+        return None
+
     def settings(self) -> Settings:
         return {}
 

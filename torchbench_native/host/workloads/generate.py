@@ -19,11 +19,11 @@ from torchbench_native.host.generation.from_function import YieldingFunction
 from torchbench_native.host.generation.interface import Generator
 from torchbench_native.host.workloads.in_parts import InParts
 from torchbench_native.results.contents import Metrics, Settings
-from torchbench_native.results.footprint import Footprint, Parts, along_line
+from torchbench_native.results.footprint import Footprint, Parts
 
 _MOST_GAPS = 100_000  # that one process keeps; each request's mean is always kept
-# From this token on, nothing of the prompt's pass is held, and memory grows in a straight line.
-_FIRST_STEADY_TOKEN = 3
+# A prediction makes so many tokens at each end. By the last, nothing of the prompt's pass is held.
+_PREDICTED_TOKENS = 3
 
 
 class _EnoughTokens(Exception):
@@ -152,13 +152,18 @@ class Generate(InParts):
             moments.append({"weights": weights, "cache": cache, "activations": others})
             facts.update(generator.cache_metrics())
 
-        count = last = generator.new_tokens
-        if self.spec.observer and not self.spec.observer.allocates:  # each token takes it a while
-            last = min(count, _FIRST_STEADY_TOKEN + 1)
+        ending, whole = None, self.fed
+        predicts = self.spec.observer is not None and not self.spec.observer.allocates
+        if predicts and generator.new_tokens > 2 * _PREDICTED_TOKENS:  # each takes it a while
+            ending = generator.request_for_the_last(_PREDICTED_TOKENS, whole)
         with generator.watching_the_cache():
-            self._request_up_to(last, look)
-        if last < count:
-            moments.append(along_line(moments[-2], moments[-1], count - _FIRST_STEADY_TOKEN))
+            self._request_up_to(_PREDICTED_TOKENS if ending else generator.new_tokens, look)
+        if ending:
+            self.hand_over(ending)
+            with generator.watching_the_cache():
+                self._request_up_to(_PREDICTED_TOKENS, look)
+            del moments[_PREDICTED_TOKENS:-1]  # which have its longer prompt's pass in them
+            self.hand_over(whole)
         self._mean_cache_bytes = (moments[0]["cache"] + moments[-1]["cache"]) // 2
         later = max(moments[1:], key=lambda each: sum(each.values()))
         return Footprint({"first token": moments[0], "later tokens": later}, facts)

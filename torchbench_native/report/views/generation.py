@@ -1,5 +1,7 @@
 """A generation in detail: its tokens' times, its memory, and what limits it."""
 
+from typing import Any
+
 from torchbench_native.report.document import Block, Statement, Table, details
 from torchbench_native.report.views import memory
 from torchbench_native.report.views.statistics import SummaryRow, median_of, median_row
@@ -7,6 +9,11 @@ from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, duration, figure, size
 
 _BINDS_FROM = 0.35  # of a limit. Real kernels seldom reach much more than twice that.
+MEANINGS = {
+    "bandwidth": "Bandwidth binds, so smaller weights or a larger batch would help.",
+    "arithmetic": "Arithmetic binds, so a larger batch would not help.",
+    "neither": "Neither binds: the time goes to overhead, such as Python's, or to slow kernels.",
+}
 
 
 def _gaps(benchmark: Benchmark) -> list[list[str]]:
@@ -37,26 +44,47 @@ def _rates(benchmark: Benchmark) -> list[list[str]]:
     return rows
 
 
+def bound_by(benchmark: Benchmark) -> str | None:
+    """For the later tokens: a key of MEANINGS."""
+    if (bandwidth := benchmark.metrics.get("token_share_of_bandwidth")) is None:
+        return None
+    compute = benchmark.metrics.get("token_share_of_compute", 0)
+    if max(bandwidth, compute) < _BINDS_FROM:
+        return "neither"
+    return "bandwidth" if bandwidth >= compute else "arithmetic"
+
+
 def what_binds(benchmark: Benchmark) -> list[str]:
-    metrics = benchmark.metrics
-    if (bandwidth := metrics.get("token_share_of_bandwidth")) is None:
+    if (bound := bound_by(benchmark)) is None:
         return []
-    limits, compute = metrics["limits"], metrics.get("token_share_of_compute")
+    metrics, verdict = benchmark.metrics, MEANINGS[bound]
+    bandwidth, limits = metrics["token_share_of_bandwidth"], metrics["limits"]
     shares = f"{bandwidth:.0%} of this machine's bandwidth ({size(limits['bytes_per_second'])}/s)"
-    rate = f"{figure(limits['flops_per_second'] / 1e9, 3)} GFLOP/s in {limits['dtype']}"
-    shares += "" if compute is None else f" and {compute:.0%} of its arithmetic ({rate})"
-    if max(bandwidth, compute or 0) < _BINDS_FROM:
-        verdict = "Neither binds: most of the time is overhead, such as Python's."
-    elif bandwidth >= (compute or 0):
-        verdict = "Bandwidth binds, so smaller weights or a larger batch would help."
-    else:
-        verdict = "Arithmetic binds, so a larger batch would not help."
+    if (compute := metrics.get("token_share_of_compute")) is not None:
+        rate = f"{figure(limits['flops_per_second'] / 1e9, 3)} GFLOP/s in {limits['dtype']}"
+        shares += f" and {compute:.0%} of its arithmetic ({rate})"
     if bandwidth > 1:
         verdict += " Reading alone, or from a cache, can beat the copy that sets this limit."
     lines = [f"Later tokens use {shares}. {verdict}"]
     if (share := metrics.get("share_of_compute")) is not None:
         lines.append(f"The first token uses {share:.0%} of the arithmetic.")
     return lines
+
+
+def overview_cells(benchmark: Benchmark) -> dict[str, Any]:
+    """Its columns in a sweep or a suite. They are None for any other kind."""
+    metrics, gaps = benchmark.metrics, benchmark.phase("next_token")
+    return {
+        "first token": median_of(benchmark, "first_token"),
+        "later token": median_of(benchmark, "output_token"),
+        "p90 gap": gaps and SummaryRow(benchmark, gaps).figure("p90"),
+        "prompt tokens/s": metrics.get("prompt_tokens_per_second"),
+        "tokens/s": metrics.get("output_tokens_per_second"),
+        "cache a token": metrics.get("kv_bytes_per_token"),
+        "bandwidth": metrics.get("token_share_of_bandwidth"),
+        "arithmetic": metrics.get("token_share_of_compute"),
+        "bound by": bound_by(benchmark),
+    }
 
 
 def statement(benchmark: Benchmark) -> Statement:

@@ -60,7 +60,7 @@ def _left_out(device: str | None, method: Method) -> Notice:
         message += "Python and its libraries, malloc's overhead"
     else:
         message += "the device's context (hundreds of MB), what its allocator keeps in reserve"
-    message += ", and the workspaces inside kernels." if method == "predicted" else "."
+    message += ", and most workspaces inside kernels." if method == "predicted" else "."
     if device != "cpu" and method == "predicted":
         message += " The device's kernels are modelled, not run."
     return Notice("memory_left_out", message, "Leave some room.")

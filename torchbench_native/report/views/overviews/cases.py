@@ -12,7 +12,11 @@ from torchbench_native.results.cases import Case
 from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.text import counted, duration, figure, listed
 
-_MOST_EXPLAINED = 4
+_SETTINGS = ("model", "measure", "input", "dtype", "device", "batch", "seq len", "threads")
+_OF_A_GENERATION = (
+    ("first token", "later token", "p90 gap", "prompt tokens/s", "tokens/s"),
+    ("cache a token", "bandwidth", "arithmetic", "bound by"),
+)
 
 
 def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
@@ -35,9 +39,7 @@ def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
         "median": summary and summary.p50,
         "+/-": error,
         "p90": summary.p90 if summary and case.sweep and summary.supports(90) else None,
-        "first token": summary and median_of(each, "first_token"),
-        "later token": summary and median_of(each, "output_token"),
-        "tokens/s": each.metrics.get("output_tokens_per_second"),
+        **generation.overview_cells(each),
         "items/s": each.items_per_second if summary and counts_items else None,
         "memory": each.metrics["peak_bytes"] if "memory_parts" in each.metrics else None,
         "MACs": each.counts and (each.counts.macs or (None if uncounted else 0)),
@@ -120,15 +122,24 @@ def _add_verdicts(comparisons: Sequence[Comparison], rows: dict[str, dict[str, A
     return remarks
 
 
+def _split(overview: Overview) -> list[list[str]]:
+    """Generations have too many figures for one table."""
+    if not any(row["first token"] for row in overview.rows):
+        return []
+    columns = [key for key in overview.rows[0] if key not in (*overview.in_title, NOTE)]
+    names = [key for key in columns if key in _SETTINGS]
+    rest = [key for key in columns if not any(key in keys for keys in _OF_A_GENERATION)]
+    return [rest, *([*names, *keys] for keys in _OF_A_GENERATION)]
+
+
 def of_cases(result: Result, cases: Sequence[tuple[Benchmark, Case]]) -> Overview:
     rows = {each.name: _case_row(each, case) for each, case in cases}
     remarks = _add_verdicts(result.comparisons, rows)
     summaries = (each.headline.summary for each, _ in cases if each.headline and not each.error)
     if any(each and each.interval_scope == "samples" for each in summaries):
         remarks.append("Where one process gave all samples, +/- holds only within this run.")
-    if len(cases) <= _MOST_EXPLAINED:
-        for each, _ in cases:
-            remarks += [f"{each.name}: {line}" for line in generation.what_binds(each)[:1]]
+    for bound in dict.fromkeys(row["bound by"] for row in rows.values() if row["bound by"]):
+        remarks.append(f"For later tokens: {generation.MEANINGS[bound]}")
     same = {}
     for key in ("model", "measure", "input", "dtype", "device", "host"):
         values = {row[key] for row in rows.values() if row[key] or key != "host"}
@@ -143,4 +154,6 @@ def of_cases(result: Result, cases: Sequence[tuple[Benchmark, Case]]) -> Overvie
     title = ", ".join(same.values() if "model" in same else ["Several models", *same.values()])
     slowed = {each.candidate for each in result.comparisons if each.verdict == "slower"}
     slower = {index for index, name in enumerate(rows) if name in slowed}
-    return Overview(title, statements, list(rows.values()), remarks, same, slower)
+    overview = Overview(title, statements, list(rows.values()), remarks, same, slower)
+    overview.split = _split(overview)
+    return overview

@@ -14,9 +14,11 @@ _TIME: tuple[Callable[[Any], str], str] = (lambda ns: duration(ns, 3), "ns")
 _RATE = (lambda rate: f"{rate:,.0f}" if rate >= 1000 else figure(rate, 3), "")
 NUMBERS: dict[str, tuple[Callable[[Any], str], str]] = {
     **dict.fromkeys(("call", "cold", "load", "build", "median", "p90", "mean", "tail"), _TIME),
-    **dict.fromkeys(("first token", "later token"), _TIME),
+    **dict.fromkeys(("first token", "later token", "p90 gap"), _TIME),
+    **dict.fromkeys(("bandwidth", "arithmetic"), (lambda share: f"{share:.0%}", "of 1")),
+    "cache a token": (lambda count: f"{count:,} B", "bytes"),
     **dict.fromkeys(("memory", "file", "size"), (size, "bytes")),
-    **dict.fromkeys(("items/s", "calls/s", "tokens/s"), _RATE),
+    **dict.fromkeys(("items/s", "calls/s", "tokens/s", "prompt tokens/s"), _RATE),
     **dict.fromkeys(("speed", "ratio"), (lambda ratio: f"{ratio:.2f}x", "")),
     **dict.fromkeys(("batch", "seq len", "threads", "examples"), (str, "")),
     "time ratio": (lambda ratio: f"{ratio:.3f}x", ""),
@@ -71,7 +73,8 @@ class Overview(Struct):
             return blocks
         first, *others = self.split or [every]
         tables: list[Block] = [self._table(first, rows, notes=True)]
-        for keys in others:  # each is about its second column
-            if own := [row for row in rows if row[keys[1]] is not None]:
+        for keys in others:  # each is about the first column that is its own
+            about = next((key for key in keys if key not in first), keys[1])
+            if own := [row for row in rows if row[about] is not None]:
                 tables.append(self._table(keys, own, notes=False))
         return tables

@@ -1,0 +1,146 @@
+import pytest
+import tiny_models
+import torch
+import transformers as hf
+import workloads
+from simulation import codes
+from torch import nn
+
+import torchbench_native as tb
+from torchbench_native import UsageError
+from torchbench_native.results.footprint import Footprint
+from torchbench_native.workflows.memory import search
+
+LINEAR = ("torch.nn:Linear", "--arg=in_features=1000", "--arg=out_features=1000", "--input=1x1000")
+WEIGHTS, ROW = 4 * 1001 * 1000, 4 * 1000
+
+
+def metrics_of(*args, **settings):
+    return tb.predict_memory(*args, **settings).benchmarks[0].metrics
+
+
+def test_the_largest_batch_is_found_and_verified(cli):
+    limit = WEIGHTS + 2 * ROW * 123 + 100  # an input and an output for each row
+    found = cli("memory", *LINEAR, "--limit", limit, "--verify", "--format", "json").json
+    metrics = found["benchmarks"][0]["metrics"]
+    assert (metrics["peak_bytes"], metrics["largest_batch"]) == (WEIGHTS + 2 * ROW, 123)
+    runs = [(each["batch_size"], each["peak_bytes"]) for each in metrics["real_runs"]]
+    assert runs == [(rows, WEIGHTS + 2 * ROW * rows) for rows in (123, 124)]
+
+
+def test_a_model_and_a_batch_larger_than_the_machine(cli):
+    words = ("torch.nn:Linear", "--arg=in_features=1000000", "--arg=out_features=1000000")
+    words += ("--input", "1000000x1000000", "--train", "--optimizer", "sgd,momentum=0.9")
+    outcome = cli("memory", *words, "--limit", "1GB", "--verify", "--format", "json")
+    metrics = outcome.json["benchmarks"][0]["metrics"]
+    most = metrics["memory_parts_at_most"]
+    assert most["weights"] == most["gradients"] == most["optimizer_state"] == 4 * (10**12 + 10**6)
+    assert metrics["largest_batch"] == 0 and "not verified" in outcome.message
+
+
+def test_a_training_step_agrees_with_torchs_own_tracker():
+    from torch.distributed._tools.mem_tracker import MemTracker
+
+    model, x = tiny_models.FAMILIES["gpt2"]().train(), torch.ones(64, 32, dtype=torch.int64)
+    predicted = metrics_of(model, kwargs={"input_ids": x}, train=True)["peak_bytes"]
+    optimizer, tracker = torch.optim.AdamW(model.parameters()), MemTracker()
+    tracker.track_external(model, optimizer, x)
+    with tracker:
+        for _ in range(2):
+            model(input_ids=x, labels=x).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            tracker.reset_mod_stats()
+    peak = tracker.get_tracker_snapshot("peak")[torch.device("cpu")]["Total"]
+    assert predicted == pytest.approx(peak, rel=0.03)
+
+
+def test_convolutions_and_generations_agree_with_real_runs():
+    convolution = nn.Sequential(nn.Conv2d(16, 32, 3), nn.ReLU())
+    text = {"prompt_len": 4, "new_tokens": 40, "batch_size": 32}
+    for metrics in (
+        metrics_of(convolution, "8x16x64x64", verify=True),
+        metrics_of(tiny_models.FAMILIES["gpt2"](), verify=True, **text),
+    ):
+        assert metrics["peak_bytes"] == pytest.approx(
+            metrics["real_runs"][0]["peak_bytes"], rel=0.03
+        )
+    assert metrics["memory_parts"]["cache"] == 32 * (4 + 39) * 2 * 16 * 4
+
+
+def test_the_largest_length_stops_at_the_context(tmp_path):
+    hf.GPT2Config(
+        n_embd=16, n_layer=1, n_head=2, architectures=["GPT2LMHeadModel"]
+    ).save_pretrained(tmp_path)
+    model = hf.GPT2LMHeadModel(hf.AutoConfig.from_pretrained(tmp_path))
+    assert metrics_of(model, limit="1GB", new_tokens=24)["largest_length"] == 1000
+    length = metrics_of(tmp_path, limit="50MB")["largest_length"]  # a folder without weights
+    peaks = [metrics_of(model, seq_len=each)["peak_bytes"] for each in (length, length + 1)]
+    assert peaks[0] <= 50e6 < peaks[1]
+
+
+def test_a_gpu_that_is_not_here():
+    """Its dropout keeps a byte for each value, and its optimiser works on all weights at once."""
+    model = nn.Sequential(*(each for _ in range(8) for each in (nn.Linear(128, 128), nn.Dropout())))
+    cpu, gpu = (tb.predict_memory(model, "1024x128", train=True, device=e) for e in ("cpu", "cuda"))
+    on_cpu, on_gpu = (each.benchmarks[0].metrics["memory_parts_at_most"] for each in (cpu, gpu))
+    assert on_cpu["activations"] - on_gpu["activations"] == pytest.approx(
+        8 * 3 * 1024 * 128, rel=0.2
+    )
+    assert "modelled, not run" in gpu.notices[-1].message
+    small = metrics_of(model, "1x128", train=True, device="cuda")["memory_parts"]
+    assert small["temporaries"] >= small["weights"]
+
+
+def test_shapes_that_depend_on_data_are_extrapolated():
+    result = tb.predict_memory("workloads:Selective", "1x1000", batch_size=500, verify=True)
+    metrics = result.benchmarks[0].metrics
+    assert metrics["memory_method"] == "extrapolated" and "extrapolated" in codes(result)
+    assert metrics["peak_bytes"] == pytest.approx(metrics["real_runs"][0]["peak_bytes"], rel=0.01)
+
+
+def test_the_callers_model_is_not_touched():
+    model = workloads.small()
+    before = {name: each.clone() for name, each in model.state_dict().items()}
+    tb.predict_memory(model, "4x8", train=True, limit="1MB")
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert all(each.grad is None for each in model.parameters())
+
+
+def test_a_run_that_is_killed_counts_as_too_large(tmp_path, monkeypatch):
+    (tmp_path / "greedy.py").write_text(
+        "import os, torch\n"
+        "class Greedy(torch.nn.Linear):\n"
+        "    def forward(self, x):\n"
+        "        if len(x) > 90 and type(self.weight) is torch.nn.Parameter:\n"
+        "            os.kill(os.getpid(), 9)\n"
+        "        return super().forward(x)\n"
+        "def build(): return Greedy(1000, 1000)\n"
+    )
+    limit = WEIGHTS + 2 * ROW * 100
+    result = tb.predict_memory(f"{tmp_path}/greedy.py:build", "1x1000", limit=limit, verify=True)
+    metrics = result.benchmarks[0].metrics
+    assert metrics["real_runs"][0]["peak_bytes"] is None and "prediction_off" in codes(result)
+    assert 0 < metrics["largest_batch"] <= 90
+
+
+@pytest.mark.parametrize("limit", [5, 1000, 12_345, 10**7, 10**12])
+def test_the_search_is_exact_where_memory_grows_with_the_square(limit):
+    def at(n):
+        return Footprint({"early": {"all": 900 + n}, "late": {"all": 10 + n * n}})
+
+    expected = max([0, *(n for n in range(1, 5001) if max(900 + n, 10 + n * n) <= limit)])
+    assert search.largest_within(limit, at, 128, 5000) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"limit": "8"}, "with its unit"),
+        ({"limit": "lots"}, "not a size"),
+        ({"train": True, "new_tokens": 4}, "Keep the flags of one"),
+    ],
+)
+def test_mistakes(settings, said):
+    with pytest.raises(UsageError, match=said):
+        tb.predict_memory(workloads.small(), "4x8", **settings)
