@@ -54,7 +54,7 @@ STAND_INS = {
     "torchbench-native": '[[ "$*" = *timm://* ]] && exit\n'
     # Equal models would each take a minute, in the hope of a verdict.
     '[[ $1 =~ compare|bisect && "$*" != *.json* ]] && set -- "$@" --max-time 3\n'
-    '[[ $1 = capacity ]] && set -- "$@" --max-time 1\n'
+    '[[ $1 =~ capacity|train|generate ]] && set -- "$@" --max-time 1\n'
     # One command builds every form, which takes minutes.
     '[[ $1 = formats ]] && set -- "$@" --max-time 1 --starts 1\n'
     '[[ $1 = formats && "$*" != *nets.py* ]] && set -- "$@" --only onnxruntime\n'

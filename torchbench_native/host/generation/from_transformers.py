@@ -134,7 +134,8 @@ class TransformersGenerator(Generator):
         return output
 
     def request_for_the_last(self, count: int, arguments: Arguments) -> Arguments | None:
-        values, skipped = arguments.kwargs | {"max_new_tokens": count}, self.new_tokens - count
+        values: dict[str, Any] = arguments.kwargs | {"max_new_tokens": count}
+        skipped = self.new_tokens - count
         if self._has_encoder:
             rows = len(values[self._module.main_input_name])
             start = self._module.generation_config.decoder_start_token_id or 0

@@ -143,8 +143,12 @@ class Generate(InParts):
             self._after_token = None
 
     def footprint(self, gauge: Gauge) -> Footprint:
-        generator, meter, facts = self._generator, Meter(gauge), Metrics()
-        weights, inputs, moments = self.weight_bytes, tensor_bytes(self.fed), list[Parts]()
+        generator, whole, ending = self._generator, self.fed, None
+        predicts = self.spec.observer is not None and not self.spec.observer.allocates
+        if predicts and generator.new_tokens > 2 * _PREDICTED_TOKENS:  # each takes it a while
+            ending = generator.request_for_the_last(_PREDICTED_TOKENS, whole)
+        meter, facts = Meter(gauge), Metrics()
+        weights, inputs, moments = self.weight_bytes, tensor_bytes(whole), list[Parts]()
 
         def look(_count: int) -> None:
             cache, peak = generator.cache_bytes(), meter.read().peak
@@ -152,10 +156,6 @@ class Generate(InParts):
             moments.append({"weights": weights, "cache": cache, "activations": others})
             facts.update(generator.cache_metrics())
 
-        ending, whole = None, self.fed
-        predicts = self.spec.observer is not None and not self.spec.observer.allocates
-        if predicts and generator.new_tokens > 2 * _PREDICTED_TOKENS:  # each takes it a while
-            ending = generator.request_for_the_last(_PREDICTED_TOKENS, whole)
         with generator.watching_the_cache():
             self._request_up_to(_PREDICTED_TOKENS if ending else generator.new_tokens, look)
         if ending:
