@@ -41,8 +41,8 @@ def _cost(*command: Word) -> tuple[float, float]:
 def _seven_billion(folder: Path) -> None:
     import transformers
 
-    # Its defaults are those of Llama 2 7B.
-    transformers.LlamaConfig(architectures=["LlamaForCausalLM"]).save_pretrained(folder)
+    own = {"architectures": ["LlamaForCausalLM"], "max_position_embeddings": 4096}
+    transformers.LlamaConfig(**own).save_pretrained(folder)  # which is then Llama 2 7B
     imports = "import torch._dynamo; from transformers import LlamaForCausalLM"
     bare_seconds, bare_bytes = _cost(sys.executable, "-c", imports)
     works = {"forward": [], "training": ["--train"], "generation": ["--new-tokens", "128"]}

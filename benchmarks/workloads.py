@@ -14,7 +14,9 @@ from torch.utils.data import DataLoader, Dataset
 import torchbench_native as tb
 from benchmarks.common import ratio, report, rounds, seconds_of, tool_json
 
-FIRST, LATER, STEP = 0.05, 0.01, 0.03
+FIRST, LATER = 0.05, 0.01
+# A worker takes about 2 ms to hand a batch over. That wait is not planted, so steps are long.
+STEP = 0.06
 GPT2, SMOL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -129,10 +129,13 @@ def _described(command: str, model: object, inputs: object, /, **settings: Any) 
     options = [each for each in options_in(*MODEL_GROUPS, command=command) if not each.only_a_flag]
     known = ["name", "kwargs", *(each.name for each in options if each.name != "inputs")]
     known += ["target"] if "loss" in known else []
-    if unknown := sorted(settings.keys() - {*known, "prompt_len"}):
+    known += ["prompt_len"] if "new_tokens" in known else []
+    if unknown := sorted(settings.keys() - {*known}):
         raise ArgumentError(f"unknown setting {unknown[0]!r}; use {', '.join(known)}")
     given = {name: value for name, value in settings.items() if value is not None}
     if "prompt_len" in given:
+        if "seq_len" in given:
+            raise ArgumentError("prompt_len and seq_len are one setting.", "Give one of them.")
         given["seq_len"] = given.pop("prompt_len")
     checks.text("name", given.get("name", ""))
     return make_spec(model, inputs=_inputs(inputs, given.pop("kwargs", None)), **given)

@@ -19,6 +19,13 @@ def metrics_of(*args, **settings):
     return tb.predict_memory(*args, **settings).benchmarks[0].metrics
 
 
+def test_the_callers_optimiser_is_taken_for_its_kind_and_settings():
+    model = nn.Linear(1000, 1000)
+    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
+    metrics = metrics_of(model, "1x1000", optimizer=optimizer)
+    assert metrics["memory_parts"]["optimizer_state"] == WEIGHTS
+
+
 def test_the_largest_batch_is_found_and_verified(cli):
     limit = WEIGHTS + 2 * ROW * 123 + 100  # an input and an output for each row
     found = cli("memory", *LINEAR, "--limit", limit, "--verify", "--format", "json").json

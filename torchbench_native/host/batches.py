@@ -1,7 +1,7 @@
 """The user's data loader, and how one of its batches becomes a model's arguments."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -50,6 +50,14 @@ def open_loader(data: object, batch_size: int | None) -> Iterable[Any]:
     return data
 
 
+def _ids_and_mask(batch: Sequence[Any]) -> Arguments:
+    """The order that the guides of transformers use."""
+    if len(batch) > 3:
+        cause = f"A batch has {len(batch)} items, and which of them is which is not clear."
+        raise UsageError(cause, "Have the loader give dicts, by the model's parameters' names.")
+    return Arguments((batch[0],), {"attention_mask": batch[1]})
+
+
 def as_arguments(batch: Any, model: Runnable) -> Arguments:
     """What the model has no parameter for, such as labels, is left out."""
     if isinstance(batch, Mapping):
@@ -57,6 +65,8 @@ def as_arguments(batch: Any, model: Runnable) -> Arguments:
         if named and set(model.required) <= named.keys():
             return Arguments((), named)
     if isinstance(batch, list | tuple):
+        if len(batch) > 2 and not model.required and "attention_mask" in model.parameters:
+            return _ids_and_mask(batch)
         return Arguments(tuple(batch[: max(1, len(model.required))]), {})
     return Arguments((batch,), {})
 
@@ -65,7 +75,7 @@ def with_target(batch: Any, model: Runnable) -> tuple[Arguments, Any]:
     """The model's arguments, and what the loss is to compare its output with, if anything."""
     arguments = as_arguments(batch, model)
     if isinstance(batch, list | tuple):
-        rest = batch[len(arguments.args) :]
+        rest = batch[len(arguments.args) + len(arguments.kwargs) :]
         return arguments, rest[0] if rest else None
     if not isinstance(batch, Mapping):
         return arguments, None
@@ -85,5 +95,8 @@ def placed(value: Tree, device: torch.device, dtype: torch.dtype | None) -> Tree
 
 
 def rows_in(arguments: Arguments) -> int | None:
+    given = next(iter([*arguments.args, *arguments.kwargs.values()]), None)
+    if isinstance(given, list | tuple) and {getattr(each, "ndim", 0) for each in given} == {3}:
+        return len(given)  # a detector's images
     first = next((each for each in trees.tensors(arguments) if not each.is_nested), None)
     return len(first) if first is not None and first.dim() > 1 else None

@@ -6,6 +6,7 @@ in N may wait. So a pause is followed by using up what was prefetched, and a sam
 """
 
 import contextlib
+import gc
 import math
 import multiprocessing
 import time
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 from torchbench_native.errors import UsageError
+from torchbench_native.models import torch_private
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import counted
 
@@ -21,6 +23,16 @@ _USUAL_PREFETCH = 2  # batches, for each worker
 _KEEPS_UP = 1 / 3
 _FEWEST_SAMPLES = 2
 _HARMLESS_PAUSE_NS, _HARMLESS_PAUSE_SHARE = 2e6, 0.02
+
+
+def prefetching_of(loader: object) -> tuple[int, int]:
+    """Workers, and batches for each. A wrapper or a generator is known by what it holds."""
+    held = [loader]
+    for _ in range(3):
+        if found := next(filter(None, map(torch_private.prefetching_of, held)), None):
+            return found[0], found[1] or _USUAL_PREFETCH
+        held = gc.get_referents(*(each for each in held if not isinstance(each, list | type)))
+    return getattr(loader, "num_workers", 0), _USUAL_PREFETCH
 
 
 class SteadyLoader:
@@ -34,7 +46,8 @@ class SteadyLoader:
         self._length: float = math.inf  # of an epoch, once that is known
         with contextlib.suppress(TypeError):  # a DataLoader of a stream has none
             self._length = len(loader) if isinstance(loader, Sized) else math.inf
-        self.workers: int = getattr(loader, "num_workers", 0)
+        self.workers, self._prefetch_factor = prefetching_of(loader)
+        self.has_run_out = False
         self.batch_size: int | None = getattr(loader, "batch_size", None)
         self.waited_ns = 0  # in all
         self._period_ns: float | None = None  # of a batch, when nothing holds the loader up
@@ -47,6 +60,7 @@ class SteadyLoader:
         others = set(multiprocessing.active_children())
         self._iterator = iterator = iter(self._loader)
         if (batch := next(iterator, iterator)) is iterator:
+            self.has_run_out = True
             count = "no batches" if self._length == math.inf else f"only {self._length:,} batches"
             advice = "Give a DataLoader or a Dataset, which can start again; or more batches."
             raise UsageError(f"The data has {count}.", advice)
@@ -73,7 +87,7 @@ class SteadyLoader:
 
     @property
     def _prefetched(self) -> int:
-        return self.workers * (getattr(self._loader, "prefetch_factor", None) or _USUAL_PREFETCH)
+        return self.workers * self._prefetch_factor
 
     @property
     def _cycle(self) -> int:

@@ -409,3 +409,12 @@ def operators_handled_by(handler: Callable[..., Any]) -> Iterator[None]:
 def convolves_with_onednn(arguments: Any) -> bool:
     """For the arguments of aten.convolution."""
     return "Mkldnn" in str(torch._C._select_conv_backend(*arguments))
+
+
+def prefetching_of(thing: object) -> tuple[int, int | None] | None:
+    """The workers of a DataLoader or of its iterator, and how many batches each prefetches."""
+    if isinstance(thing, torch.utils.data.DataLoader):
+        return thing.num_workers, thing.prefetch_factor
+    if isinstance(thing, torch.utils.data.dataloader._BaseDataLoaderIter):
+        return thing._num_workers, getattr(thing, "_prefetch_factor", None)
+    return None

@@ -20,7 +20,7 @@ from torchbench_native.stats.intervals import ALPHA
 from torchbench_native.stats.paired import total_ratio
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.workflows import rates
-from torchbench_native.workflows.benchmarks import BenchmarkBuilder
+from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
 
 _WARMUP_SHARE = 0.1
 
@@ -49,17 +49,23 @@ def _lead(spec: ModelSpec, options: StoppingOptions, ranks: Lockstep) -> Result:
     if options.iterations is not None:
         rule = FixedCount([options.iterations], longest_turn=spec.turns)
     warm_up = WarmUp(options.warmup, _WARMUP_SHARE * budget)
-    sample(history, rule, warm_up, options.progress)
-    builder.explain(ranks.alone, limits=True)
-    benchmark = builder.benchmark([ranks.together])
-    for phase, side in (("step_without_ddp", ranks.apart), ("step_alone", ranks.alone)):
-        run = Run(0, side.column(warmup=True), side.column(), side.blocks[-1].batch)
-        benchmark.series.append(Series(phase, "ns", [run]))
-    benchmark.settings["ranks"] = ranks.size
-    rates.add_to(benchmark)
-    _add_scaling(benchmark, history, ranks.size)
-    notices = builder.notices([ranks.together], benchmark, paired=True)
-    return builder.result([ranks.together], [benchmark], notices)
+
+    def result() -> Result:
+        benchmark = builder.benchmark([ranks.together])
+        benchmark.settings["ranks"] = ranks.size
+        if all(side.column() for side in samplers):
+            for phase, side in (("step_without_ddp", ranks.apart), ("step_alone", ranks.alone)):
+                run = Run(0, side.column(warmup=True), side.column(), side.blocks[-1].batch)
+                benchmark.series.append(Series(phase, "ns", [run]))
+            rates.add_to(benchmark)
+            _add_scaling(benchmark, history, ranks.size)
+        notices = builder.notices([ranks.together], benchmark, paired=True)
+        return builder.result([ranks.together], [benchmark], notices)
+
+    with keeping_partial(result):
+        sample(history, rule, warm_up, options.progress)
+        builder.explain(ranks.alone, limits=True)
+    return result()
 
 
 def train_on_all_ranks(spec: ModelSpec, options: StoppingOptions) -> Result:

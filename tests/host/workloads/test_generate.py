@@ -176,3 +176,14 @@ def test_compile_reaches_the_forward_pass_with_a_static_cache(monkeypatch):
 def test_a_profile_has_every_token_in_it():
     result = tb.profile(llama(), phase="generate", prompt_len=4, new_tokens=5, **FEW)
     assert [each.calls for each in result.layers(path="lm_head")][-1] == 5
+
+
+def test_a_token_reads_only_the_experts_that_it_is_sent_to():
+    def bytes_read(experts):
+        sizes = tiny_models.TEXT | tiny_models.LAYERS | {"num_key_value_heads": 1}
+        config = hf.MixtralConfig(**sizes, num_local_experts=experts, num_experts_per_tok=2)
+        result = tb.benchmark_generation(hf.MixtralForCausalLM(config), new_tokens=2, **FEW)
+        routers = 4 * config.num_hidden_layers * experts * config.hidden_size
+        return result.benchmarks[0].metrics["token_bytes"] - routers
+
+    assert bytes_read(8) == bytes_read(2)

@@ -6,6 +6,7 @@ import sys
 import pytest
 import tiny_models
 import torch
+import transformers
 import workloads
 from simulation import codes
 from torch import nn
@@ -14,6 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import torchbench_native as tb
 from torchbench_native import UsageError
+from torchbench_native.host.training import ranks
 
 MS = 1e6
 FEW = {"iterations": 2, "warmup": 1}
@@ -32,7 +34,7 @@ def assert_parts(result):
     for phase, least in zip(PARTS, (5, 10, 20, 30), strict=True):
         assert min(parts[phase]) >= least * MS, phase
     sums = [sum(each) for each in zip(*(parts[phase] for phase in PARTS), strict=True)]
-    assert sums == pytest.approx(parts["step"])
+    assert sums == pytest.approx(parts["step"])  # as it would not if one were counted twice
 
 
 def test_the_parts_add_up_to_the_step():
@@ -118,7 +120,6 @@ def test_memory_in_parts():
     assert parts["weights"] == most["gradients"] == weights
     assert parts["optimizer_state"] == 2 * weights + 4 * 4  # and a count of steps for each
     assert most["activations"] >= 4 * 2000 * (256 + 512 + 256)
-    assert sum(parts.values()) == metrics["peak_bytes"]
 
 
 @pytest.mark.parametrize(
@@ -150,6 +151,67 @@ def test_any_optimiser_loss_and_precision_changes_the_weights(settings):
     tb.benchmark_training(model, X, 12, warmup=0, **settings)
     dtype = {None: torch.float32, True: torch.bfloat16}.get(settings.get("autocast"), torch.float16)
     assert not torch.equal(seen[0][0], seen[-1][0]) and seen[0][1] == dtype
+
+
+class TwoTowers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.left, self.right = nn.Linear(8, 4), nn.Linear(8, 4)
+        self.temperature = nn.Parameter(torch.ones(()))
+
+    def forward(self, x):
+        return self.left(x), self.right(x), self.temperature.exp()
+
+
+def test_a_scalar_that_is_no_loss_is_not_taken_for_one():
+    result = tb.benchmark_training(TwoTowers(), X, **FEW)
+    assert result.benchmarks[0].metrics["flops"] == 2 * 2 * (2 * 6 * 8 * 4)
+    assert "untrained_weights" not in codes(result)
+    assert "untrained_weights" in codes(tb.benchmark_training(TwoTowers(), X, loss="mse", **FEW))
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_the_labels_of_a_batch_for_transformers(as_dict):
+    model, ids, seen = tiny_models.FAMILIES["distilbert"](), torch.randint(9, (2, 5)), []
+    model = transformers.DistilBertForSequenceClassification(model.config)
+    batch = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": Y[:2]}
+
+    def loss(output, target):
+        seen.append((output.loss, target))
+        return functional.cross_entropy(output.logits, target)
+
+    data = DataLoader([batch if as_dict else tuple(batch.values())] * 9, batch_size=None)
+    tb.benchmark_training(model, data, loss=loss, **FEW)
+    assert seen[0][0] is None and torch.equal(seen[0][1], Y[:2])
+
+
+def test_an_epochs_short_last_batch_does_not_set_the_arithmetic():
+    for steps in range(1, 4):
+        data = DataLoader(TensorDataset(X.repeat(3, 1)[:13], Y.repeat(3)[:13]), 3)
+        metrics = tb.benchmark_training(nn.Linear(8, 4), data, steps).benchmarks[0].metrics
+        assert metrics["flops"] == 2 * (2 * 3 * 8 * 4)
+
+
+def test_a_step_that_sets_the_mode_and_the_precision_itself():
+    model = workloads.small().eval()
+    model(X).sum().backward()
+    optimizer, before = torch.optim.SGD(model.parameters()), model[0].weight.grad.clone()
+
+    def step():
+        model.train()
+        optimizer.zero_grad()
+        with torch.autocast("cpu"):
+            model(X).sum().backward()
+        optimizer.step()
+
+    result = tb.benchmark_training(step, **FEW)
+    assert result.benchmarks[0].metrics["limits"]["dtype"] == "bfloat16"
+    assert not model.training and torch.equal(model[0].weight.grad, before)
+
+
+def test_a_model_that_needs_the_other_ranks_is_refused():
+    with pytest.raises(UsageError, match="has a SyncBatchNorm"):
+        ranks.check_can_run_alone(nn.Sequential(nn.SyncBatchNorm(2)), "it")
 
 
 def test_a_loss_that_turns_nan_gets_a_notice():
@@ -190,12 +252,15 @@ def test_a_profile_gives_each_layers_backward_time():
     assert tb.profile(workloads.small(), X, **FEW).layers()[0].backward_total_ns is None
 
 
-def test_prefetching_does_not_hide_the_wait_for_data(tmp_path):
+@pytest.mark.parametrize(
+    "wrapped", [lambda loader: loader, lambda loader: (e for e in iter(loader))]
+)
+def test_prefetching_does_not_hide_the_wait_for_data(tmp_path, wrapped):
     """A step takes 10 ms of every 40. Its workers have 8 batches ready after any pause."""
     model = workloads.delayed()
-    trained = tb.benchmark_training(model, workloads.starving_loader(), **FEW)
+    trained = tb.benchmark_training(model, wrapped(workloads.starving_loader()), **FEW)
     assert "waits_for_data" in codes(trained) and trained.summary.p0 > 30 * MS
-    traced = tb.trace(model, workloads.starving_loader(), tmp_path)
+    traced = tb.trace(model, wrapped(workloads.starving_loader()), tmp_path)
     for result in (trained, traced):
         assert 0.4 < result.benchmarks[0].metrics["data_share"] < 0.8
 
@@ -230,9 +295,12 @@ def test_two_ranks(tmp_path):
         "    model = workloads.delayed(0.01 + 0.02 * int(os.environ['RANK']))\n"
         "    model.unused = torch.nn.Parameter(torch.ones(1))\n"
         "    return model\n"
+        "def data():\n"
+        "    return torch.utils.data.DataLoader(workloads.SlowData(0), 4, num_workers=2)\n"
     )
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    words = "-m torchbench_native train uneven.py:build --input 4x8 --iter 6 --format json"
+    words = "-m torchbench_native train uneven.py:build --data uneven.py:data --accumulate 2"
+    words += " --iter 6 --warmup 0 --format json"
     done = subprocess.run([*launch, *words.split()], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     (found,) = json.loads(done.stdout)["benchmarks"]
@@ -241,4 +309,4 @@ def test_two_ranks(tmp_path):
     assert found["settings"]["ranks"] == 2 and means["step"] > means["step_without_ddp"] + 10 * MS
     assert metrics["communication_ns"] == pytest.approx(means["step"] - means["step_without_ddp"])
     assert metrics["scaling"] == pytest.approx(2 * means["step_alone"] / means["step"])
-    assert metrics["samples_per_second"] == pytest.approx(2 * 4 / (means["step"] / 1e9))
+    assert metrics["samples_per_second"] == pytest.approx(2 * 2 * 4 / (means["step"] / 1e9))

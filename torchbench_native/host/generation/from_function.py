@@ -150,5 +150,5 @@ class YieldingFunction(Generator):
                 self._loop.close()
             self._loop = None
 
-    def weights_read(self) -> int | None:
+    def weights_read(self, rows: int) -> int | None:
         return weight_bytes(self._model.module) or None

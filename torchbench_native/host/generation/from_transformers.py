@@ -22,6 +22,7 @@ _SAME_WORK = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "us
 _NO_EARLY_END = dict.fromkeys(("eos_token_id", "forced_eos_token_id", "max_time", "stop_strings"))
 _ITS_OWN_LENGTHS = dict.fromkeys(("max_length", "min_length", "min_new_tokens"))
 _ONE_FOR_EACH_TOKEN = ("input_ids", "attention_mask", "token_type_ids")
+_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
 
 
 def can_generate(model: Runnable) -> bool:
@@ -126,6 +127,7 @@ class TransformersGenerator(Generator):
     def generate(self, on_token: OnToken, *args: Any, **kwargs: Any) -> Any:
         streamer = _Streamer(on_token)
         options = {"max_new_tokens": self.new_tokens} | kwargs | self._options
+        vars(self._module).pop("_previous_max_cache_length", None)  # it would only ever grow
         output = self._module.generate(*args, **options, streamer=streamer)
         if streamer.count != self.new_tokens:
             cause = f"{self._spec.name} handed over {max(streamer.count, 0):,} tokens, "
@@ -154,6 +156,7 @@ class TransformersGenerator(Generator):
         """The model is left without our forward, and without a static cache that it would reuse."""
         attributes = vars(self._module)
         before = dict(attributes)
+        attributes.pop("_cache", None)  # of an earlier call, and of its size
         if self._compiled is not None:
             attributes["forward"] = self._compiled
         try:
@@ -187,12 +190,24 @@ class TransformersGenerator(Generator):
             found["cross_kv_bytes_per_token"] = _bytes_per_token(cross)
         return found
 
-    def weights_read(self) -> int | None:
-        """Without the encoder's, and without tables of which it looks up only a row."""
+    def _share_of_experts(self, rows: int) -> float:
+        """How many of them a token of each row is expected to reach, if all are as likely."""
+        config = self._module.config.get_text_config()
+        counts = (getattr(config, each, None) for each in _EXPERT_COUNTS)
+        count, each_takes = next(filter(None, counts), 0), getattr(config, "num_experts_per_tok", 0)
+        return 1 - (1 - each_takes / count) ** rows if count and each_takes else 1
+
+    def weights_read(self, rows: int) -> int | None:
+        """Without an encoder's, idle experts, and tables of which it looks up only a row."""
         module = self._module
-        used = [module.get_decoder(), module.get_output_embeddings()]
-        used = used if self._has_encoder else [module]
-        head = getattr(module.get_output_embeddings(), "weight", None)
-        parts = (each for part in used if part is not None for each in part.modules())
-        tables = [e for e in parts if isinstance(e, torch.nn.Embedding) and e.weight is not head]
-        return weight_bytes(*used) - weight_bytes(*tables)
+        head = module.get_output_embeddings()
+        is_one_part = not self._has_encoder and module.config.get_text_config() is module.config
+        used = (
+            [module] if is_one_part else [e for e in (module.get_decoder(), head) if e is not None]
+        )
+        parts = [each for part in used for each in part.named_modules()]
+        tables = [each for _, each in parts if isinstance(each, torch.nn.Embedding)]
+        tables = [each for each in tables if each.weight is not getattr(head, "weight", None)]
+        experts = weight_bytes(*(each for name, each in parts if name.endswith(".experts")))
+        idle = round(experts * (1 - self._share_of_experts(rows)))
+        return weight_bytes(*used) - weight_bytes(*tables) - idle

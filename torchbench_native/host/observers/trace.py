@@ -24,7 +24,7 @@ from torchbench_native.host.analysis.outline import Outline
 from torchbench_native.host.backward import backward_from
 from torchbench_native.host.instance import Context
 from torchbench_native.host.observers.interface import Observer
-from torchbench_native.host.steady_loader import SteadyLoader
+from torchbench_native.host.steady_loader import SteadyLoader, prefetching_of
 from torchbench_native.models import torch_private, trees
 from torchbench_native.models.input_values import Arguments, torch_dtype
 from torchbench_native.protocol import Findings, Finish, Request, RunTrace
@@ -192,7 +192,9 @@ class Tracer(Observer):
         try:
             with self.calls.conditions(), contextlib.closing(loader):
                 share, steps = loader.share_of_waiting(_STEADY_SECONDS)
-        except UsageError:  # it can be read only once, and has run out
+        except UsageError:
+            if not loader.has_run_out:  # as one does that can be read only once
+                raise
             message = "The data ran out before its workers reached a steady state."
             advice = "So whether a step waits for it is not known. Give the DataLoader itself."
             tables.notices.append(Notice("short_epoch", message, advice))
@@ -221,7 +223,7 @@ class Tracer(Observer):
         del source  # which ends a DataLoader's workers
         if self._written:
             tables = trace_summary.summarise(self._written, from_loader=self._loader is not None)
-        workers = getattr(self._loader, "num_workers", len(started))
+        workers = prefetching_of(self._loader)[0] or len(started)
         if workers and "data_share" in tables.metrics:
             self._steady_wait(tables, workers)
         tables.metrics["traces"] = list(map(storable, self._written))

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -70,11 +70,51 @@ def add_labels(turn: Arguments, model: Runnable) -> None:
             values["labels"] = below(config.num_labels, rows)
 
 
-def _own_loss(output: Any) -> torch.Tensor | None:
-    if isinstance(output, Mapping) and isinstance(output.get("loss"), torch.Tensor):
-        return output["loss"].mean() if output["loss"].dim() else output["loss"]  # type: ignore[no-any-return]
-    scalars = [each for each in outputs.tensors_in(output) if each.requires_grad and not each.dim()]
-    return sum(scalars[1:], scalars[0]) if scalars else None  # a detector gives several
+def _weights_behind(tensors: Iterable[torch.Tensor]) -> set[int]:
+    """The ids of those that a backward pass from them would reach."""
+    seen: set[Any] = set()
+    left = [each.grad_fn for each in tensors]
+    while left:
+        if (node := left.pop()) is not None and node not in seen:
+            seen.add(node)
+            left += [following for following, _ in node.next_functions]
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}
+
+
+def _differentiable(output: Any) -> list[torch.Tensor]:
+    return [each for each in outputs.tensors_in(output) if each.requires_grad]
+
+
+def _named_loss(output: Any) -> torch.Tensor | None:
+    loss = output.get("loss") if isinstance(output, Mapping) else None
+    return loss if isinstance(loss, torch.Tensor) else None
+
+
+def _has_own_loss(output: Any) -> bool:
+    """A scalar that leaves some weights out is something else, such as CLIP's temperature."""
+    if _named_loss(output) is not None:
+        return True
+    every = _differentiable(output)
+    scalars = [each for each in every if not each.dim()]
+    return bool(scalars) and _weights_behind(scalars) == _weights_behind(every)
+
+
+def _own_loss(output: Any) -> torch.Tensor:
+    if (loss := _named_loss(output)) is not None:
+        return loss.mean() if loss.dim() else loss
+    first, *others = (each for each in _differentiable(output) if not each.dim())
+    return sum(others, first)  # a detector gives several
+
+
+def _further_outputs(output: Any) -> list[int]:
+    """The places of those that reach weights which the ones before them do not."""
+    first, *others = _differentiable(output)
+    reached, places = _weights_behind([first]), []
+    for place, each in enumerate(others, 1):
+        if new := _weights_behind([each]) - reached:
+            reached |= new
+            places.append(place)
+    return places
 
 
 class Loss:
@@ -90,7 +130,8 @@ class Loss:
             raise UsageError(f"The loss is a {type(self._function).__name__}.", _ADVICE)
         self._model_name, self._takes_tokens = spec.name, takes_tokens
         self._random_targets: dict[torch.Size, torch.Tensor] = {}
-        self._is_own = asked is None  # until the first output shows otherwise
+        self._is_own = self._is_undecided = asked is None  # the first output decides
+        self._further: list[int] = []
         self._is_torchs, self._takes_target, self.name = True, True, "the model's own"
         if asked is not None:
             self._use(self._function)
@@ -102,10 +143,6 @@ class Loss:
         if not self._is_torchs:
             called = getattr(function, "forward", function)
             self._takes_target = len(inspect.signature(called).parameters) > 1
-
-    @property
-    def has_random_targets(self) -> bool:
-        return bool(self._random_targets)
 
     def _has_classes_last(self, scores: torch.Tensor, target: Any) -> bool:
         if isinstance(target, torch.Tensor):
@@ -132,7 +169,7 @@ class Loss:
         return self._random_targets[scores.shape]
 
     def _scores(self, output: Any) -> torch.Tensor:
-        scores = next((each for each in outputs.tensors_in(output) if each.requires_grad), None)
+        scores = next(iter(_differentiable(output)), None)
         if scores is None:
             cause = f"No output of {self._model_name} depends on anything trainable."
             raise UsageError(cause, "Use a model that is not frozen, and does not detach it.")
@@ -155,11 +192,13 @@ class Loss:
         return self._function(scores, target)
 
     def __call__(self, output: Any, target: Any) -> torch.Tensor:
-        if self._is_own:
-            if (own := _own_loss(output)) is not None:
-                return own
+        if self._is_undecided and not _has_own_loss(output):
             are_classes = self._looks_like_classes(self._scores(output), target)
             self._use(functional.cross_entropy if are_classes else functional.mse_loss)
+            self._further = _further_outputs(output)
+        self._is_undecided = False
+        if self._is_own:
+            return _own_loss(output)
         try:
             loss = self._computed(output, target)
         except (TypeError, IndexError, AttributeError) as error:
@@ -168,4 +207,7 @@ class Loss:
         if not isinstance(loss, torch.Tensor) or not loss.requires_grad:
             cause = f"The loss {self.name} gave nothing that can be differentiated."
             raise UsageError(cause, "Have it return a tensor that is computed from the output.")
-        return loss.mean() if loss.dim() else loss
+        loss = loss.mean() if loss.dim() else loss
+        for place in self._further:  # so that a second tower or head is trained too
+            loss = loss + _differentiable(output)[place].square().mean()
+        return loss

@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from torchbench_native.errors import UsageError
+
 
 def _leave_group() -> None:
     if dist.is_initialized():
@@ -19,3 +21,19 @@ def among_ranks(network: Any, device: torch.device, has_unused_parameters: bool)
         dist.init_process_group(dist.get_default_backend_for_device(device))
         atexit.register(_leave_group)
     return DistributedDataParallel(network, find_unused_parameters=has_unused_parameters)
+
+
+def check_can_run_alone(network: torch.nn.Module, name: str) -> None:
+    """Or rank 0's steps on its own would wait for the others for ever."""
+    for module in network.modules():
+        kind = type(module).__name__
+        is_sharded = kind.startswith(("FSDP", "FullyShardedDataParallel"))
+        if is_sharded or isinstance(module, DistributedDataParallel | torch.nn.SyncBatchNorm):
+            cause = f"{name} has a {kind} in it, so it cannot take a step on one rank alone."
+            raise UsageError(cause, "Give the plain model, which is then wrapped in DDP.")
+
+
+def as_on_rank_0(count: int) -> int:
+    box = [count]
+    dist.broadcast_object_list(box, src=0)
+    return box[0]

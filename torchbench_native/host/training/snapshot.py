@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 from collections.abc import Iterable
 
 import torch
@@ -49,7 +50,9 @@ class Snapshot:
         self._copy([*module.parameters(), *module.buffers(), *(t for t in plain if t.is_leaf)])
         module.zero_grad()  # or ours would be added to the caller's gradients
 
-    def add_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+    def add_optimizer(
+        self, optimizer: torch.optim.Optimizer, has_our_gradients: bool = False
+    ) -> None:
         """Before its first step."""
         if not self._is_new(optimizer):
             return
@@ -60,7 +63,10 @@ class Snapshot:
         }
         self._copy(trees.tensors([[*states.values()], [group.get("lr") for group, _ in groups]]))
         for outside_modules in self._copy(p for group, _ in groups for p in group["params"]):
-            self._undo.callback(setattr, outside_modules, "grad", None)
+            own = None if has_our_gradients else outside_modules.grad
+            self._undo.callback(setattr, outside_modules, "grad", own)
+            if own is not None:
+                outside_modules.grad = None
 
         @self._undo.callback
         def restore() -> None:
@@ -68,3 +74,14 @@ class Snapshot:
             optimizer.state.update(states)
             for group, kept in groups:
                 group.update(kept)
+
+    def add_all_named_by(self, function: object) -> None:
+        """The modules and optimisers in its closure, among its globals, or in its object."""
+        named = [*getattr(getattr(function, "__self__", function), "__dict__", {}).values()]
+        if inspect.isfunction(function) or inspect.ismethod(function):
+            used = inspect.getclosurevars(function)
+            named += [*used.nonlocals.values(), *used.globals.values()]
+        for module in (each for each in named if isinstance(each, torch.nn.Module)):
+            self.add_module(module)
+        for optimizer in (each for each in named if isinstance(each, torch.optim.Optimizer)):
+            self.add_optimizer(optimizer)

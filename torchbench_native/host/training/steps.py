@@ -19,9 +19,11 @@ from torchbench_native.models import config_inputs, torch_private, trees
 from torchbench_native.models.input_values import Arguments, torch_dtype
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.results.contents import Settings
+from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 
 NextBatch = Callable[[], Any] | None  # None where every step has the same arguments
+_NOTABLY_UNTRAINED = 0.1  # of the weights
 
 
 class Step:
@@ -32,10 +34,21 @@ class Step:
         self.modules: list[torch.nn.Module] = []
         self.optimizers: list[torch.optim.Optimizer] = []
         self.first_batch: Arguments | None = None  # of a loader, on the meta device
+        self.autocast_dtype: torch.dtype | None = None
+        self.notices: list[Notice] = []
+        self._batches = self._rows = 0
 
     def _note_batch(self, arguments: Arguments) -> None:
         if self.first_batch is None:
             self.first_batch = trees.map_tensors(lambda each: each.to("meta"), arguments)
+        self._batches += 1
+        self._rows += batches.rows_in(arguments) or 0
+
+    @property
+    def usual_rows(self) -> int | None:
+        """In a loader's batches, unless no whole number is near their mean."""
+        mean = self._rows / self._batches
+        return round(mean) if mean and abs(round(mean) / mean - 1) < 0.02 else None
 
     def prepare(self, fixed: Arguments, next_batch: NextBatch) -> None:
         """Off the clock, before the first step."""
@@ -72,13 +85,15 @@ class OurStep(Step):
         takes_tokens = bool(tensors) and not tensors[0].is_floating_point()
         self.loss = losses.Loss(spec, takes_tokens and (is_plain or spec.work.loss is not None))
         self._target = self._placed(spec.work.target)
+        self._untrained_share: float | None = None
         self._scaler, self._forward = None, self._loss_of
         if asked := spec.runtime_options.autocast:
-            dtype = autocast.dtype_for(asked, feed.device)
+            self.autocast_dtype = dtype = autocast.dtype_for(asked, feed.device)
             self._forward = autocast.with_autocast(self._loss_of, dtype, feed.device)
             scales = dtype == torch.float16 and not self._needs_closure
             if scales and (spec.observer is None or spec.observer.allocates):
-                self._scaler = torch.amp.GradScaler(feed.device.type)
+                # At its usual scale the first steps overflow, and then skip the optimiser.
+                self._scaler = torch.amp.GradScaler(feed.device.type, init_scale=1.0)
         for turn in feed.turns:
             self._hand_target_over(turn, self._target)
 
@@ -88,6 +103,9 @@ class OurStep(Step):
     def _hand_target_over(self, arguments: Arguments, target: Any) -> None:
         """To a model that computes its own loss."""
         if self._spec.work.loss is not None:
+            for key in set(batches.TARGET_NAMES) - set(self._model.required):
+                if target is not None and arguments.kwargs.get(key) is target:
+                    del arguments.kwargs[key]  # or its own loss would be its first output
             return
         free = self._model.parameters[len(arguments.args) :]
         if target is None:
@@ -119,7 +137,18 @@ class OurStep(Step):
                 share = loss / count if count > 1 else loss
                 (self._scaler.scale(share) if self._scaler else share).backward()
         begin("optimizer")
-        return loss.detach()
+        if self._untrained_share is None:
+            self._look_at_gradients()
+        return loss.detach().clone()  # a CUDA graph writes over its outputs
+
+    def _look_at_gradients(self) -> None:
+        weights = [each for each in self.modules[0].parameters() if each.requires_grad]
+        idle = sum(each.numel() for each in weights if each.grad is None)
+        self._untrained_share = share = idle / max(1, sum(each.numel() for each in weights))
+        if share > _NOTABLY_UNTRAINED:
+            message = f"{share:.0%} of the trainable weights of {self._spec.name} get no gradient."
+            advice = "So a step leaves their work out. If that is not meant, give another --loss."
+            self.notices.append(Notice("untrained_weights", message, advice))
 
     def _run_with_closure(self, fixed: Arguments, next_batch: NextBatch) -> torch.Tensor:
         self._clock.begin("data")
@@ -147,9 +176,8 @@ class OurStep(Step):
 
     def has_unused_parameters(self, fixed: Arguments, next_batch: NextBatch) -> bool:
         self._gradients(lambda: self._batch(fixed, next_batch))
-        unused = any(e.requires_grad and e.grad is None for e in self.modules[0].parameters())
         self.modules[0].zero_grad()
-        return unused
+        return bool(self._untrained_share)
 
     def settings(self) -> Settings:
         own: Settings = {"loss": self.loss.name, "accumulate": self._spec.work.accumulate or 1}
@@ -180,24 +208,32 @@ class OwnStep(Step):
         self._takes_any = bool(parameters)
         self._loss: torch.Tensor | None = None
         self.modules = [] if model.module is None else [model.module]
+        if kept:  # the step may change a mode, or drop gradients, before any hook has seen them
+            kept.add_all_named_by(work.step or model.function)
 
-    def _found(self, thing: Any, *_: Any) -> None:
+    def _found(self, thing: Any) -> None:
         if isinstance(thing, torch.optim.Optimizer) and thing not in self.optimizers:
             self.optimizers.append(thing)
             if self._kept:
-                self._kept.add_optimizer(thing)
+                self._kept.add_optimizer(thing, has_our_gradients=True)
         elif isinstance(thing, torch.nn.Module) and thing not in self._modules_seen:
             self._modules_seen |= set(thing.modules())
             self.modules.append(thing)
             if self._kept:
                 self._kept.add_module(thing)
 
+    def _on_call(self, module: torch.nn.Module, *_: Any) -> None:
+        self._found(module)
+        weight = next(module.parameters(), None)
+        if weight is not None and torch.is_autocast_enabled(weight.device.type):
+            self.autocast_dtype = torch.get_autocast_dtype(weight.device.type)
+
     def prepare(self, fixed: Arguments, next_batch: NextBatch) -> None:
         """One step shows which modules and optimisers it uses, just before it changes them."""
         self._modules_seen = {each for module in self.modules for each in module.modules()}
         with (
             torch_private.running_eagerly(),  # or the hook would be compiled in
-            torch.nn.modules.module.register_module_forward_pre_hook(self._found),
+            torch.nn.modules.module.register_module_forward_pre_hook(self._on_call),
         ):
             self.run(fixed, next_batch)
 
@@ -213,7 +249,7 @@ class OwnStep(Step):
             finally:
                 torch.autograd.backward = marked
             begin("forward")
-            self._loss = trees.tensors(tensors)[0].detach()
+            self._loss = trees.tensors(tensors)[0].detach().clone()
 
         def before_update(optimizer: torch.optim.Optimizer, *_: Any) -> None:
             self._found(optimizer)

@@ -169,7 +169,7 @@ class Generate(InParts):
         return Footprint({"first token": moments[0], "later tokens": later}, facts)
 
     def _work(self) -> Metrics:
-        if (weights := self._generator.weights_read()) is None:
+        if (weights := self._generator.weights_read(max(self._prompts, default=(1,))[0])) is None:
             return {}
         found: Metrics = {"token_bytes": weights + self._mean_cache_bytes}
         firsts, seconds = [], []

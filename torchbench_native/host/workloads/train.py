@@ -21,6 +21,7 @@ from torchbench_native.host.model_state import ModelState
 from torchbench_native.host.steady_loader import SteadyLoader
 from torchbench_native.host.training import ranks
 from torchbench_native.host.training.clock import StepClock
+from torchbench_native.host.training.loss_watch import LossWatch
 from torchbench_native.host.training.peak import PeakWatch
 from torchbench_native.host.training.snapshot import Snapshot
 from torchbench_native.host.training.steps import NextBatch, OurStep, OwnStep, Step
@@ -29,9 +30,14 @@ from torchbench_native.models import state, torch_private
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.results.contents import Metrics, Settings
 from torchbench_native.results.footprint import Footprint
-from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 from torchbench_native.syntax.inputs import Inputs
+
+_BATCHES_LOOKED_AT = 4  # of a loader, for the arithmetic and the memory
+
+
+def _always(batch: Any) -> NextBatch:
+    return lambda: batch
 
 
 class Train(InParts):
@@ -49,8 +55,7 @@ class Train(InParts):
         self._clock, self._is_prepared = StepClock(), False
         self._loader: SteadyLoader | None = None
         self._next_batch: NextBatch = None
-        self._losses: list[torch.Tensor] = []  # of this block
-        self._steps = 0
+        self._losses = LossWatch(spec.name)
         self._ranks_network: Any = None
         self._meets_ranks = False
         self._is_repeatable = True  # so that its first loss can be compared with another model's
@@ -90,8 +95,7 @@ class Train(InParts):
 
     def step(self) -> Callable[..., Any]:
         def step(*args: Any, **kwargs: Any) -> torch.Tensor:
-            self._losses.append(self._step.run(Arguments(args, kwargs), self._next_batch))
-            return self._losses[-1]
+            return self._losses.add(self._step.run(Arguments(args, kwargs), self._next_batch))
 
         return step
 
@@ -111,14 +115,14 @@ class Train(InParts):
         """Other ranks may take another number of these, so it does not wait for them."""
         self._clock.pause()
         with self._on_network(self.model.function):
-            self._losses.append(self._step.run(self.fed, self._next_batch))
+            self._losses.add(self._step.run(self.fed, self._next_batch))
 
     @property
     def settings(self) -> Settings:
         found = super().settings | self._step.settings()
         if self._loader is not None and (batch := self._step.first_batch) is not None:
             found |= {"inputs": str(batch), "workers": self._loader.workers}
-            found["batch_size"] = self._loader.batch_size or batches.rows_in(batch)
+            found["batch_size"] = self._loader.batch_size or self._step.usual_rows
         elif found["batch_size"] is None and not self.spec.work.step:
             found["batch_size"] = batches.rows_in(self.feed.turns[0])
         return found
@@ -143,22 +147,11 @@ class Train(InParts):
         """A step does that itself, when it sees fit."""
 
     def _plan_block(self, batch: int) -> tuple[Callable[[], None] | None, int]:
-        if self._loader is None or not self._blocks or self.spec.observer:
-            return self._before_call, 1
-        with self.conditions():
-            return self._before_call, self._loader.plan(whole_cycles=bool(self._ranks_network))
-
-    def _look_at_losses(self) -> None:
-        losses, self._losses = self._losses, []
-        if not any(each.code == "nan_loss" for each in self.notices):
-            finite = torch.stack([each.isfinite().all().cpu() for each in losses]).tolist()
-            if not all(finite):
-                message = f"The loss of {self.spec.name} turned NaN or infinite, "
-                message += f"at step {self._steps + finite.index(False) + 1}."
-                advice = "A broken model may run at another speed. Lower the learning rate, as in "
-                advice += "--optimizer adamw,lr=1e-6; or use real data, or bfloat16 for float16."
-                self.notices.append(Notice("nan_loss", message, advice))
-        self._steps += len(losses)
+        steps = 1
+        if self._loader is not None and self._blocks and not self.spec.observer:
+            with self.conditions():
+                steps = self._loader.plan(whole_cycles=bool(self._ranks_network))
+        return self._before_call, ranks.as_on_rank_0(steps) if self._meets_ranks else steps
 
     def _first_block(self, request: protocol.Record) -> protocol.Usage:
         """A model that a rival has trained, or that compiles its dropout, has a loss of its own."""
@@ -178,7 +171,7 @@ class Train(InParts):
             self._loader.pause()
             for whole, waiting in zip(elapsed, usage.parts["data"], strict=True):
                 self._loader.saw_step(whole - waiting)
-        self._look_at_losses()
+        self.notices += self._losses.look()
         return usage
 
     def _steady_output(self, turn: int) -> dict[str, torch.Tensor]:
@@ -189,6 +182,7 @@ class Train(InParts):
     def finish(self, first: bool) -> protocol.Findings:
         findings = super().finish(first)
         findings.notices = [each for each in findings.notices if each.code != "nan_output"]
+        findings.notices += self._step.notices
         if self._loader is not None:
             findings.notices += self._loader.notices()
         return findings
@@ -200,19 +194,25 @@ class Train(InParts):
     def machine_limits(self) -> Limits:
         weights = (each for module in self._step.modules for each in module.parameters())
         with self.conditions():
-            return Limits.for_tensors(self.feed.device, weights, self._autocast_dtype)
+            return Limits.for_tensors(self.feed.device, weights, self._step.autocast_dtype)
 
-    def _fetched_ahead(self) -> tuple[NextBatch, int]:
-        """One batch for every use, and its bytes. A loader's own work is no part of the model's."""
-        if self._next_batch is None:
-            return None, memory.tensor_bytes([self.fed, self.spec.work.target])
-        batch = self._next_batch()
-        is_copied = self._device is not None  # within the step, where the allocator sees it
-        return (lambda: batch), 0 if is_copied else memory.tensor_bytes(batch)
+    def _fetched_ahead(self) -> list[Any]:
+        """A few batches, since a loader's own work is no part of the model's. None is short."""
+        assert self._next_batch is not None
+        fetched = [self._next_batch() for _ in range(_BATCHES_LOOKED_AT)]
+        rows = [batches.rows_in(Arguments((each,), {})) or 0 for each in fetched]
+        if rows.count(max(rows)) < len(rows) - 1:  # they vary anyway
+            return fetched
+        return [each for each, count in zip(fetched, rows, strict=True) if count == max(rows)]
 
     def footprint(self, gauge: memory.Gauge) -> Footprint:
-        step, (next_batch, inputs) = self._step, self._fetched_ahead()
-        if not self._steps:  # the optimiser makes its state in its first step
+        step, next_batch = self._step, None
+        inputs = memory.tensor_bytes([self.fed, self.spec.work.target])
+        if self._next_batch is not None:
+            largest = max(self._fetched_ahead(), key=memory.tensor_bytes)
+            is_copied = self._device is not None  # within the step, where the allocator sees it
+            next_batch, inputs = _always(largest), 0 if is_copied else memory.tensor_bytes(largest)
+        if not self._losses.steps:  # the optimiser makes its state in its first step
             step.run(self.fed, next_batch)
         every = (each for module in step.modules for each in module.parameters())
         parameters = [each for each in dict.fromkeys(every) if each.requires_grad]
@@ -238,9 +238,15 @@ class Train(InParts):
                 group["foreach"] = True
 
     def _work(self) -> Metrics:
-        next_batch, counts = self._fetched_ahead()[0], []
-        for turn in self._turns_of_a_mean():
-            counts.append(flops_of(functools.partial(self._step.run, self._feed(turn), next_batch)))
+        def count(fixed: Arguments, next_batch: NextBatch) -> int | None:
+            return flops_of(functools.partial(self._step.run, fixed, next_batch))
+
+        if self._next_batch is None:
+            counts = [count(self._feed(turn), None) for turn in self._turns_of_a_mean()]
+        else:
+            fetched = self._fetched_ahead()
+            is_uniform = len(set(map(memory.tensor_bytes, fetched))) == 1
+            counts = [count(self.fed, _always(e)) for e in (fetched[:1] if is_uniform else fetched)]
         return {"flops": round(fmean(filter(None, counts)))} if all(counts) else {}
 
     def _join_ranks(self) -> None:
@@ -249,6 +255,7 @@ class Train(InParts):
         ):
             cause = f"Under torchrun, {self.spec.name} is wrapped in DDP, so it must be a module."
             raise UsageError(cause, "Give the module and its loss, with no step or method.")
+        ranks.check_can_run_alone(self.model.function, self.spec.name)
         with self.conditions():
             has_unused = self._step.has_unused_parameters(self.fed, self._next_batch)
         self._ranks_network = ranks.among_ranks(self.model.function, self.feed.device, has_unused)

@@ -1,9 +1,11 @@
 """Predicts the peak, searches within a limit, verifies, and says what is left out."""
 
 import contextlib
+import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from torchbench_native import system
 from torchbench_native.errors import BenchmarkError, CannotPredictError, UsageError
@@ -27,6 +29,14 @@ Method = Literal["predicted", "extrapolated", "measured"]
 Sizes = tuple[int | None, int | None]  # of the batch, and of the sequences
 
 
+def _maker_of(optimizer: Any) -> Callable[..., Any]:
+    """It is a twin or a copy of the model that is trained, which needs its own."""
+    kind: Callable[..., Any] = type(optimizer)
+    takes = inspect.signature(kind).parameters
+    settings = {name: value for name, value in optimizer.defaults.items() if name in takes}
+    return functools.partial(kind, **settings)
+
+
 def _with_workload(spec: ModelSpec, asked: MemoryOptions) -> ModelSpec:
     work = spec.work
     generates = asked.generate or work.new_tokens or work.cache
@@ -38,6 +48,8 @@ def _with_workload(spec: ModelSpec, asked: MemoryOptions) -> ModelSpec:
         cause = "`memory` takes one shape, and neither a range nor a loader."
         raise UsageError(cause, "Give the largest with --input.")
     spec = spec.changed(workload=GENERATE if generates else TRAIN if trains else FORWARD)
+    if hasattr(work.optimizer, "param_groups"):
+        spec = spec.changed(optimizer=_maker_of(work.optimizer))
     spec.require_runnable()
     if not spec.runtime.reports_operators:
         cause = (
@@ -157,7 +169,12 @@ class _Answer:
             if peak is None or abs(run["predicted_bytes"] / peak - 1) > _NOTABLE_ERROR:
                 took = "ran out of memory" if peak is None else f"took {size(peak)}"
                 message = f"A real run {took}, where {size(run['predicted_bytes'])} was predicted."
-                self.notices.append(Notice("prediction_off", message, "Go by the real runs."))
+                advice = (
+                    "Go by the real runs."
+                    if peak
+                    else "A larger machine may fit more than this one."
+                )
+                self.notices.append(Notice("prediction_off", message, advice))
                 break
 
     def result(self, asked: MemoryOptions, torch: TorchSetup) -> Result:
