@@ -6,7 +6,7 @@ CMAKE_BUILD := $(CURDIR)/build/cmake
 # Without bytecode, every worker would compile torch and this package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-cpp test-python browser test-install test-manual test-on test-models fuzz bench clean
+.PHONY: demo test lint test-cpp test-python browser test-install test-manual test-on test-models fuzz bench gpu-wheels gpu-check clean
 
 demo: .venv/ready
 	$(BIN)/python -m torchbench_native.load --demo
@@ -58,8 +58,15 @@ fuzz: .venv/ready-dev
 bench: browser $(if $(ONLY),$(if $(filter profiling named_models predicting,$(ONLY)),.venv-models/ready),.venv-models/ready)
 	$(BIN)/python -m benchmarks $(ONLY)
 
+# These two use $(PYTHON) as it is, since a machine with a GPU may have no network.
+gpu-wheels:
+	$(PYTHON) -m benchmarks.gpu_check --gather $(or $(FOR_PYTHON),3.12)
+
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check $(or $(DEVICE),cuda)
+
 clean:
-	rm -rf .venv .venv-models build *.egg-info
+	rm -rf wheels .venv .venv-models build *.egg-info
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,21 +1,31 @@
-"""Device timing, beside the kernels' own times from torch.profiler. It needs a CUDA device."""
+"""Device timing, beside a kernel of known length and Triton's timer. It needs a CUDA device.
 
+A rehearsal on the CPU runs the parts that can run there, and judges none of them.
+"""
+
+import os
 import statistics
+import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
-from torch.utils.benchmark import Timer
 
 from benchmarks import models
-from benchmarks.common import report, report_paired, rounds
-from benchmarks.verdicts import alarms, found, trials
+from benchmarks.common import ratio, report, report_paired, rounds
+from benchmarks.gpu_check import DEVICE_VARIABLE
 from torchbench_native import benchmark, compare, profile
+from torchbench_native.workflows.device_check import KNOWN_NS, check_device
 
-CALLS, TRIALS = 20, 20
-KERNELS, TIMER = "its kernels", "torch.utils.benchmark"
+DEVICE = os.environ.get(DEVICE_VARIABLE, "cuda")
+IS_REAL = DEVICE == "cuda"
+CALLS, TRIALS = 20, 20 if IS_REAL else 2
 Call = Callable[[], object]
+
+
+def judged(met: bool) -> bool | None:
+    return met if IS_REAL else None
 
 
 @torch.inference_mode()
@@ -28,15 +38,29 @@ def kernels_us(call: Call) -> float:
     return sum(each.device_time for each in on_device) / CALLS
 
 
-def latency(figure: str, call: Call) -> None:
-    timer = Timer("call()", globals={"call": torch.inference_mode()(call)})
-    took = rounds(
-        5,
-        ours=lambda: benchmark(call, iterations=CALLS).summary.p50 / 1e3,
-        **{KERNELS: partial(kernels_us, call), TIMER: lambda: timer.timeit(CALLS).median * 1e6},
-    )
-    report_paired(figure, took, KERNELS, "us", None)
-    report_paired("the same", took, TIMER, "us", None)
+def known_kernel() -> None:
+    check = check_device(DEVICE)
+    for name, took in check.times.items():
+        result, peer = f"{(took or 0) / 1e3:,.1f} us", f"its length: {KNOWN_NS / 1e3:,.0f} us"
+        share, met = (took or 0) / KNOWN_NS, judged(name not in check.wrong)
+        report(f"a known kernel, {name}", result, peer, share, "within 2%", met)
+
+
+def against_triton(figure: str, call: Call) -> None:
+    """Both flush the L2 cache before each call."""
+    from triton.testing import do_bench
+
+    def ours() -> float:
+        result = benchmark(call, iterations=CALLS, flush_l2=True, device=DEVICE)
+        return result.benchmarks[0].metrics["kernel_ns"] / 1e3
+
+    def theirs() -> float:
+        return 1e3 * do_bench(torch.inference_mode()(call), rep=300, return_mode="median")
+
+    took = rounds(3, ours=ours, theirs=theirs)
+    share = ratio(took["ours"], took["theirs"])
+    result, peer = (f"{statistics.median(each):,.1f} us" for each in took.values())
+    report(figure, result, f"do_bench: {peer}", share, "within 3%", abs(share - 1) <= 0.03)
 
 
 def flushing() -> None:
@@ -50,18 +74,22 @@ def flushing() -> None:
     report_paired("summing a quarter of the L2 cache, flushed", took, "unflushed", "us", None)
 
 
-def resnet(batch: int) -> None:
+def profile_of_resnet(batch: int) -> None:
     model, x = models.eager_resnet18().cuda(), torch.randn(batch, 3, 224, 224, device="cuda")
-    latency(f"ResNet-18, batch {batch}", partial(model, x))
+    own = benchmark(model, x, CALLS).benchmarks[0].metrics["kernel_ns"] / 1e3
     measured = profile(model, x, max_time=2).benchmarks[0]
     rows, kernels = measured.layers[0].device_total_ns / 1e3, kernels_us(partial(model, x))
-    report("its profile's rows", f"{rows:,.0f} us", f"{KERNELS}: {kernels:,.0f} us", rows / kernels)
+    peer = f"torch.profiler's kernels: {kernels:,.0f} us"
+    report(f"ResNet-18, batch {batch}: its own time", f"{own:,.0f} us", peer, own / kernels)
+    report("its profile's rows", f"{rows:,.0f} us", peer, rows / kernels)
     overhead = measured.metrics["overhead"]
     report("that profile's overhead", f"{overhead:+.1%}", "", None, "1%", overhead <= 0.01)
 
 
 def verdicts() -> None:
-    x = torch.randn(1024, 1024, device="cuda", dtype=torch.bfloat16)
+    """A verdict must clear the margin, so that is half of what is planted."""
+    side, dtype = (2048, torch.bfloat16) if IS_REAL else (64, torch.float32)
+    x = torch.randn(side, side, device=DEVICE, dtype=dtype)
 
     def steps(count: int) -> None:
         for _ in range(count):
@@ -69,25 +97,40 @@ def verdicts() -> None:
 
     def judge(count: int) -> str:
         both = partial(steps, 100), partial(steps, count)
-        return compare(*both, max_time=1).comparisons[0].verdict
+        return compare(*both, max_time=1.5, margin=0.005, device=DEVICE).comparisons[0].verdict
 
-    same, planted = (trials(partial(judge, count), TRIALS) for count in (100, 103))
-    wrong = alarms(same)
-    report("false alarms", f"{wrong} in {TRIALS}", "", None, "2 in 100", wrong <= 0.02 * TRIALS)
-    right, seconds = found(planted), statistics.median(took for _, took in planted)
-    result = f"{right} in {TRIALS}, in {seconds:.2f} s at the median"
-    report("3% found within 5 s", result, "", None, "95 in 100", right >= 0.95 * TRIALS)
+    same, planted = ([judge(count) for _ in range(TRIALS)] for count in (100, 101))
+    wrong, right = same.count("faster") + same.count("slower"), planted.count("slower")
+    report("false alarms", f"{wrong} in {TRIALS}", "", None, "0 in 20", judged(not wrong))
+    report("a planted 1% found", f"{right} in {TRIALS}", "", None, "19 in 20", judged(right >= 19))
+
+
+def product() -> None:
+    x = torch.randn(4096, 4096, device="cuda", dtype=torch.bfloat16)
+    against_triton("a bfloat16 product of side 4,096", partial(torch.mm, x, x))
+
+
+def resnet50() -> None:
+    model, x = models.eager_resnet50().cuda(), torch.randn(64, 3, 224, 224, device="cuda")
+    against_triton("ResNet-50, batch 64", partial(model, x))
 
 
 def main(_folder: Path) -> None:
-    if not torch.cuda.is_available():
+    if IS_REAL and not torch.cuda.is_available():
         report("the device", "none, so nothing was measured")
         return
-    report("the device", f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    verdicts()  # before torch.profiler has run, which leaves launches slower
-    for side in (8192, 64):
-        x = torch.randn(side, side, device="cuda", dtype=torch.bfloat16)
-        latency(f"a bfloat16 product of side {side:,}", partial(torch.mm, x, x))
-    flushing()
-    for batch in (128, 1):
-        resnet(batch)
+    name = torch.cuda.get_device_name() if IS_REAL else "the CPU, as a rehearsal"
+    report("the device", f"{name}, torch {torch.__version__}")
+    # The last two come last because torch.profiler leaves launches slower.
+    on_a_gpu = [
+        product,
+        resnet50,
+        flushing,
+        *(partial(profile_of_resnet, each) for each in (1, 128)),
+    ]
+    for part in [known_kernel, verdicts, *(on_a_gpu if IS_REAL else ())]:
+        try:
+            part()
+        except Exception as error:  # time on a GPU is short, so the rest still runs
+            traceback.print_exc()
+            report(getattr(part, "func", part).__name__, type(error).__name__, met=False)

@@ -41,6 +41,33 @@ def eager_resnet18() -> nn.Module:
     return model
 
 
+class _Bottleneck(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        width, stride = outputs // 4, 2 if outputs == 2 * inputs else 1
+        self.body = nn.Sequential(
+            *(_convolution(inputs, width, 1, 1), nn.ReLU()),
+            *(_convolution(width, width, 3, stride), nn.ReLU()),
+            _convolution(width, outputs, 1, 1),
+        )
+        self.skip = nn.Identity() if inputs == outputs else _convolution(inputs, outputs, 1, stride)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return (self.body(x) + self.skip(x)).relu()
+
+
+def eager_resnet50() -> nn.Module:
+    """The published architecture, with random weights."""
+    widths = [64, *[256] * 3, *[512] * 4, *[1024] * 6, *[2048] * 3]
+    model = nn.Sequential(
+        *(_convolution(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
+        *map(_Bottleneck, widths, widths[1:]),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2048, 1000)),
+    ).eval()
+    assert sum(parameter.numel() for parameter in model.parameters()) == 25_557_032
+    return model
+
+
 def resnet18(folder: Path) -> Path:
     trace(eager_resnet18(), torch.zeros(1, 3, 224, 224)).save(folder / "resnet18.pt")
     return folder / "resnet18.pt"

@@ -323,7 +323,7 @@ class FormatsOptions(Options):
     keep: str | None = option(None, "save the built files here, and reuse them",
         "formats", metavar="DIR", check=checks.path)
     tolerance: float | None = option(None,
-        "how far outputs may differ (default: 0.1%; lower precisions go by their agreement)",
+        "how far outputs may differ (default: 0.1% in float32, 1% with TF32 or float16)",
         "formats", **_PERCENT)
     starts: int | None = option(None, "cold starts of each (default: 1 to 3)",
         "formats", **_count(1, 1000))

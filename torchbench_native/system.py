@@ -36,7 +36,7 @@ def _libc() -> ctypes.CDLL:
 
 def _text(path: Path) -> str:
     try:
-        return path.read_text()
+        return path.read_text(errors="replace")
     except OSError:
         return ""
 
@@ -165,6 +165,23 @@ def reset_peak_memory() -> bool:
 def threads() -> list[int]:
     """Their ids. Empty where the kernel will not say."""
     return [int(each.name) for each in (_PROC / "self/task").glob("*")]
+
+
+def related_processes() -> set[int]:
+    """The command or program that is measuring, and all that it has started."""
+    parents = {}
+    for folder in _PROC.glob("[0-9]*"):
+        if (parent := _number(folder / "status", "PPid")) is not None:
+            parents[int(folder.name)] = parent
+
+    def line_of(process: int) -> list[int]:
+        return [process, *line_of(parents[process])] if process in parents else []
+
+    # A worker leads a session of its own, and its parent may have started several.
+    leader = os.getsid(0)
+    is_worker = "worker_main.py" in _text(_PROC / f"{leader}/cmdline")
+    top = parents.get(leader, leader) if is_worker else os.getpid()
+    return {each for each in parents if top in line_of(each)}
 
 
 def pin(cpus: Collection[int], thread: int = 0) -> None:

@@ -4,6 +4,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <cmath>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -13,6 +14,25 @@
 
 namespace torchbench {
 
+// In torch 2.11, destroying an event on a device that has failed can abort the process, and
+// the error that explains the failure is then never shown. So such an event is left behind.
+struct DestroyUnlessFailed {
+  void operator()(c10::Event* event) const noexcept {
+    try {
+      event->query();
+    } catch (...) {
+      return;
+    }
+    delete event;
+  }
+};
+using TimingEvent = std::unique_ptr<c10::Event, DestroyUnlessFailed>;
+
+inline TimingEvent timing_event(c10::DeviceType type) {
+  // PYTORCH_DEFAULT events are made with timing switched off.
+  return TimingEvent(new c10::Event(type, c10::EventFlag::BACKEND_DEFAULT));
+}
+
 // Times by events through torch's generic device interface, so no device SDK is needed to build.
 class EventTimer final : public DeviceTimer {
  public:
@@ -20,9 +40,8 @@ class EventTimer final : public DeviceTimer {
       : backend_(device.type()),
         device_(device.has_index() ? device : backend_.getDevice()),
         others_(std::move(others)),
-        // PYTORCH_DEFAULT events are made with timing switched off.
-        start_(device.type(), c10::EventFlag::BACKEND_DEFAULT),
-        stop_(device.type(), c10::EventFlag::BACKEND_DEFAULT) {}
+        start_(timing_event(device.type())),
+        stop_(timing_event(device.type())) {}
 
   // Whole devices: a model may leave work on streams of its own, or be split over several.
   void drain() override {
@@ -31,16 +50,16 @@ class EventTimer final : public DeviceTimer {
     }
     backend_.synchronizeDevice(device_.index());
   }
-  void mark_start() override { start_.record(backend_.getStream(device_)); }
-  void mark_stop() override { stop_.record(backend_.getStream(device_)); }
-  Nanoseconds elapsed() override { return std::llround(start_.elapsedTime(stop_) * 1e6); }
+  void mark_start() override { start_->record(backend_.getStream(device_)); }
+  void mark_stop() override { stop_->record(backend_.getStream(device_)); }
+  Nanoseconds elapsed() override { return std::llround(start_->elapsedTime(*stop_) * 1e6); }
 
  private:
   c10::impl::VirtualGuardImpl backend_;
   c10::Device device_;
   std::vector<int> others_;
-  c10::Event start_;
-  c10::Event stop_;
+  TimingEvent start_;
+  TimingEvent stop_;
 };
 
 class EventStamps final : public DeviceStamps {
@@ -54,18 +73,18 @@ class EventStamps final : public DeviceStamps {
   }
   void stamp() override {
     if (used_ == events_.size()) {
-      events_.emplace_back(device_.type(), c10::EventFlag::BACKEND_DEFAULT);
+      events_.push_back(timing_event(device_.type()));
     }
     if (used_ == 0) {
       stream_ = backend_.getStream(device_);  // stamps on several streams would have no order
     }
-    events_[used_++].record(*stream_);
+    events_[used_++]->record(*stream_);
   }
   std::vector<Nanoseconds> gaps() override {
     backend_.synchronizeDevice(device_.index());
     std::vector<Nanoseconds> found;
     for (size_t index = 1; index < used_; ++index) {
-      found.push_back(std::llround(events_[index - 1].elapsedTime(events_[index]) * 1e6));
+      found.push_back(std::llround(events_[index - 1]->elapsedTime(*events_[index]) * 1e6));
     }
     return found;
   }
@@ -74,7 +93,7 @@ class EventStamps final : public DeviceStamps {
   c10::impl::VirtualGuardImpl backend_;
   c10::Device device_;
   std::optional<c10::Stream> stream_;
-  std::vector<c10::Event> events_;
+  std::vector<TimingEvent> events_;
   size_t used_ = 0;
 };
 

@@ -17,6 +17,8 @@ FakeClock host;
 c10::StreamId current_stream = 0;
 std::map<c10::StreamId, Nanoseconds> busy_until;
 Nanoseconds second_device_busy_until = 0;
+bool has_failed = false;
+int destroyed = 0;
 
 void launch(c10::StreamId stream, Nanoseconds duration) {
   busy_until[stream] = std::max(busy_until[stream], host.time) + duration;
@@ -43,9 +45,11 @@ struct Accelerator final : c10::impl::DeviceGuardImplInterface {
     *static_cast<Nanoseconds*>(*event) = std::max(busy_until[stream.id()], host.time);
   }
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
+    destroyed += event != nullptr;
     delete static_cast<Nanoseconds*>(event);
   }
   bool queryEvent(void* event) const override {
+    TORCH_CHECK(!has_failed, "device-side assert triggered");
     return *static_cast<Nanoseconds*>(event) <= host.time;
   }
   void synchronizeDevice(c10::DeviceIndex index) const override {
@@ -127,6 +131,21 @@ void a_kernel_is_billed_to_the_row_that_launched_it() {
   }
 }
 
+void events_are_not_destroyed_on_a_device_that_has_failed() {
+  for (const bool fails : {false, true}) {
+    destroyed = 0;
+    {
+      torchbench::EventTimer timer{c10::Device(kType)};
+      torchbench::EventStamps stamps{c10::Device(kType)};
+      timer.mark_start();
+      stamps.stamp();
+      has_failed = fails;
+    }
+    CHECK_EQUAL(destroyed, fails ? 0 : 2);
+  }
+  has_failed = false;
+}
+
 }  // namespace
 
 int main() {
@@ -138,5 +157,6 @@ int main() {
   work_on_a_side_stream_is_waited_for();
   a_model_on_two_devices_is_waited_for();
   a_kernel_is_billed_to_the_row_that_launched_it();
+  events_are_not_destroyed_on_a_device_that_has_failed();
   return failures == 0 ? 0 : 1;
 }

@@ -1,6 +1,7 @@
 """On a real GPU. A spinning kernel has a least time, however fast or busy the machine is."""
 
 import re
+import subprocess
 
 import on_gpu
 import pytest
@@ -106,3 +107,39 @@ def test_easycvs_timers(capsys):
     assert float(re.search(r"gpu_time (\S+) ms", capsys.readouterr().out)[1]) > SPIN_NS / 1e6
     spin()
     assert tb.time_synchronized() - began > 2 * SPIN_NS / 1e9
+
+
+def test_a_model_that_is_bound_by_launches_is_told_from_one_that_is_not():
+    x = torch.ones(8, device="cuda")
+    many, one = (tb.benchmark(e, x, 9).benchmarks[0] for e in (on_gpu.Launches(), on_gpu.Spin()))
+    assert many.metrics["kernel_method"] == one.metrics["kernel_method"] == "held stream"
+    assert many.metrics["graph_gain"] > 1.25 > one.metrics["graph_gain"]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        on_gpu.Launches()(x)
+    replayed = medians(tb.benchmark(graph.replay, iterations=9))["forward_device"]
+    assert 0.5 < many.metrics["kernel_ns"] / replayed < 2.5  # a graph packs kernels closer
+    rate = one.metrics["pipelined_calls_per_second"]
+    assert rate == pytest.approx(1e9 / one.metrics["kernel_ns"], rel=0.1)
+
+
+def test_the_conditions_are_stored():
+    pytest.importorskip("pynvml")
+    (found,) = tb.benchmark(on_gpu.convolutions(), "1x64x32x32", 3, device="cuda").benchmarks
+    query = "nvidia-smi --query-gpu=driver_version --format=csv,noheader"
+    assert found.settings["driver"] in subprocess.getoutput(query).split()
+    assert found.metrics["sm_clock_mhz"] <= found.settings["max_sm_clock_mhz"]
+    assert found.settings["power_limit_watts"] > 0 and not found.settings["other_device_processes"]
+    has_tf32 = torch.cuda.get_device_capability()[0] >= 8
+    assert found.settings.get("computes_in") == ("tf32" if has_tf32 else None)
+    amounts = [
+        found.metrics[f"{e}_device_bytes"] for e in ("peak", "allocated", "reserved", "driver")
+    ]
+    assert amounts == sorted(amounts)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_the_named_device_is_the_current_one():
+    seen = []
+    tb.benchmark(lambda: seen.append(torch.cuda.current_device()), iterations=2, device="cuda:1")
+    assert set(seen) == {1} and torch.cuda.current_device() == 0

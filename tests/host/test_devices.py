@@ -1,15 +1,26 @@
 """The Python side of device timing. tests/cpp/event_timer_test.cpp covers events and waiting."""
 
 import contextlib
+import json
+import re
 import time
 from types import SimpleNamespace
 
 import pytest
 import torch
+import zoo
 from simulation import codes
+from torch.jit._freeze import freeze
+from torch.jit._trace import trace
 
-from torchbench_native import UsageError, benchmark
-from torchbench_native.host import devices
+from torchbench_native import UsageError, Variant, benchmark, compare, show
+from torchbench_native._native import sample_buffer
+from torchbench_native.host import devices, precision
+from torchbench_native.host.analysis import kernel_time, trace_summary
+from torchbench_native.models.input_values import Arguments
+from torchbench_native.models.runnable import Runnable
+from torchbench_native.results.contents import tolerance_for
+from torchbench_native.workflows.device_check import DeviceCheck
 
 
 @pytest.fixture
@@ -31,11 +42,154 @@ def test_peak_memory_and_the_flush_buffer(backend):
     for _ in range(3):
         device.start_calls()
         device.end_calls()
-        seen.append(device.peak_bytes)
+        seen.append(device.memory()["peak_device_bytes"])
     device._scratch.fill_(1)
     device.flush_l2()
     assert (device.name, seen) == ("Fake 9000", [8000, 500, 500])
     assert device._scratch.tolist() == [0] * 128
+    backend.max_memory_reserved, backend.mem_get_info = lambda _: 2048, lambda _: (7000, 10_000)
+    assert [*device.memory().values()] == [500, 1500, 2048, 3000]
+
+
+@pytest.fixture
+def second_device(backend, monkeypatch):
+    """Every call is seen to use it, and its events are as far apart as the call is long."""
+    read = sample_buffer.read_samples
+
+    def with_events(*args):
+        return (columns := read(*args)) | {"device": columns["elapsed"]}
+
+    @contextlib.contextmanager
+    def make_current(index):
+        before, backend.current = backend.current, index
+        yield
+        backend.current = before
+
+    backend.current, backend.device, backend.synchronize = 0, make_current, int
+    monkeypatch.setattr(devices.DeviceUseDetector, "wait", lambda _: [torch.device("cpu", 1)])
+    monkeypatch.setattr(devices.core, "event_timer", lambda *_: None)
+    monkeypatch.setattr(sample_buffer, "read_samples", with_events)
+    return backend
+
+
+def test_a_call_that_is_bound_by_launches(second_device, monkeypatch, capsys):
+    seen = []
+    monkeypatch.setattr(kernel_time, "with_the_stream_held", lambda *_: 1e6)
+    result = benchmark(
+        lambda: (seen.append(second_device.current), time.sleep(0.004)), iterations=3
+    )
+    metrics = result.benchmarks[0].metrics
+    assert metrics["graph_gain"] == pytest.approx(result.summary.p50 / 1e6)
+    assert 0 < metrics["pipelined_calls_per_second"] <= 250
+    assert (seen[-1], second_device.current) == (1, 0)
+    show(result)
+    assert "Bound by launches" in capsys.readouterr().out
+
+
+def test_a_frozen_model_shows_its_device_in_its_constants():
+    traced = trace(torch.nn.Linear(8, 8, device="meta").eval(), torch.ones(1, 8, device="meta"))
+    with pytest.raises(UsageError, match="on the meta device"):
+        benchmark(freeze(traced, optimize_numerics=False), "1x8")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it would be loaded")
+@pytest.mark.parametrize(
+    ("device", "said"), [(None, "sees none here"), ("cpu", "cannot run on cpu")]
+)
+def test_a_package_names_its_device(model_file, tmp_path, device, said):
+    def for_cuda(name, data):
+        return data.replace(b'"cpu"', b'"cuda"') if name.endswith("metadata.json") else data
+
+    (path := tmp_path / "a.pt2").write_bytes(zoo.rewritten(model_file("aoti.pt2"), for_cuda))
+    with pytest.raises(UsageError, match=f"compiled for cuda, and .*{said}"):
+        benchmark(path, device=device)
+
+
+def test_tf32_sets_the_tolerance_only_where_it_is_used(monkeypatch):
+    def found(module, capability=(8, 0)):
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+        model = Runnable(module, "", [], [], module=module)
+        return precision.settings(torch.device("cuda"), model, Arguments((), {}), None)
+
+    convolution = torch.nn.Conv2d(1, 1, 1)
+    assert found(convolution)["tf32"] == "convolutions"  # torch's default
+    assert tolerance_for(found(convolution)) > 2.4e-3  # what right forms of ResNet-50 reach
+    assert tolerance_for(found(torch.nn.Linear(2, 2))) == 1e-3
+    assert tolerance_for(found(convolution, (7, 5))) == 1e-3
+
+
+class Rounded(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * (1 + self.error)
+
+
+def test_outputs_may_differ_as_far_as_the_more_precise_side_rounds():
+    def model(dtype, error):
+        torch.manual_seed(0)
+        (made := Rounded(8, 8, dtype=dtype)).error = error
+        return Variant(made, dtype=str(dtype).removeprefix("torch."))
+
+    def differ(*both):
+        return "outputs_differ" in codes(compare(*both, inputs="4x8", iterations=2))
+
+    assert not differ(model(torch.bfloat16, 0), model(torch.bfloat16, 0.01))
+    assert differ(model(torch.bfloat16, 0), model(torch.bfloat16, 0.2))
+    assert differ(model(torch.float32, 0), model(torch.float32, 0.01))
+
+
+def test_a_kernel_that_no_operator_launched_has_its_own_row(tmp_path):
+    def event(kind, name, start, length, origin):
+        times = {"ts": start, "dur": length, "tid": 1}
+        return {"cat": kind, "name": name, "args": {"External id": origin}, **times}
+
+    events = [event("user_annotation", "ProfilerStep#1", 0, 100, 1)]
+    events += [event("cpu_op", "aten::mm", 1, 5, 2), event("kernel", "gemm", 9, 10, 2)]
+    events += [event(kind, "triton_poi_fused_0", 20, 30, 3) for kind in ("cpu_op", "kernel")]
+    (tmp_path / "t.json").write_text(json.dumps({"traceEvents": events}))
+    rows = trace_summary.summarise([tmp_path / "t.json"], from_loader=False).operators
+    found = [(row["path"], row["calls"], row["share"]) for row in rows]
+    assert found == [("triton_poi_fused_0", 1, 0.75), ("aten::mm", 1, 0.25)]
+
+
+def test_a_trace_prints_none_of_the_profilers_log(cli, tmp_path):
+    outcome = cli("trace", "--demo", "--tb-log-dir", tmp_path)
+    assert outcome.status == 0 and not re.search("profiler_start|gpuGetDeviceCount", outcome.err)
+
+
+def test_a_worker_is_no_rank(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOCAL_RANK", "3")
+    monkeypatch.setenv("RANKING", "kept")
+    (tmp_path / "m.py").write_text(
+        "import os\ndef build():\n"
+        "    assert 'LOCAL_RANK' not in os.environ and 'RANKING' in os.environ\n    return int\n"
+    )
+    assert cli("run", tmp_path / "m.py:build", "--iter", 1).status == 0
+
+
+def test_no_process_is_forked_once_an_import_has_started_cuda(cli, tmp_path, monkeypatch):
+    (tmp_path / "starts_cuda.py").write_text(
+        "import os, torch\nimporter = os.getpid()\n"
+        "torch.cuda._is_in_bad_fork = lambda: os.getpid() != importer\n"
+        "torch.cuda.device_count = lambda: 1\n"
+        "def build():\n    assert not torch.cuda._is_in_bad_fork()\n    return int\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    outcome = cli("run", "starts_cuda:build", "--import", "starts_cuda", "--iter", 1)
+    assert outcome.status == 0, outcome.err
+
+
+@pytest.mark.parametrize(
+    ("latency", "wrong"), [(5.09e6, []), (5.11e6, ["latency"]), (None, ["latency"])]
+)
+def test_the_doctors_verdict(latency, wrong):
+    assert DeviceCheck(None, {"latency": latency}).wrong == wrong
+
+
+def test_the_doctor_times_a_known_kernel(cli):
+    took = re.search(r"latency +([\d.]+) ms", cli("doctor", "--device", "cpu").out)
+    assert float(took[1]) >= 5
+    missing = cli("doctor", "--device", "cuda:99")
+    assert missing.status == 2 and "cuda:99 is not available" in missing.out
 
 
 @pytest.mark.parametrize("quiet_calls", [0, 1])

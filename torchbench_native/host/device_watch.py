@@ -1,17 +1,21 @@
-"""Which accelerator a model's calls must wait for, even one that only the calls reveal."""
+"""The accelerator that a model's calls must wait for, even one that only the calls reveal."""
 
 import contextlib
 import time
+from collections.abc import Callable
 
 import torch
 
-from torchbench_native._native import sample_buffer
+from torchbench_native._native import core, sample_buffer
 from torchbench_native._native.sample_buffer import SampleBuffer
 from torchbench_native.errors import UsageError
 from torchbench_native.host import devices
+from torchbench_native.host.analysis import kernel_time
 from torchbench_native.host.feeding import Feed
+from torchbench_native.host.gpu_monitor import GpuMonitor
 from torchbench_native.models import trees
 from torchbench_native.models.runnable import Runnable
+from torchbench_native.results.contents import Metrics, Settings
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 
@@ -26,9 +30,11 @@ class DeviceWatch:
         self._detector: devices.DeviceUseDetector | None = None
         self._returned = 0
         self.accelerator: devices.Accelerator | None = None
-        self.notices: list[Notice] = []
+        self._notices: list[Notice] = []
         holding = [each.device for each in model.tensors if not each.is_meta]
-        if not (spec.runtime_options.device or holding or trees.tensors(feed.turns[0])):
+        if not (
+            spec.runtime_options.device or model.made_for or holding or trees.tensors(feed.turns[0])
+        ):
             holding = devices.in_use()  # a closure shows no tensors, and may well run there
             feed.device = holding[0] if holding else feed.device
         if devices.is_accelerator(feed.device):
@@ -36,6 +42,45 @@ class DeviceWatch:
         elif spec.work.flush_l2:
             cause = "--flush-l2 is for accelerators."
             raise UsageError(cause, "Add --device cuda, or leave it out.")
+
+    @property
+    def _monitor(self) -> GpuMonitor | None:
+        return self.accelerator.monitor if self.accelerator else None
+
+    def as_current(self) -> contextlib.AbstractContextManager[object]:
+        device = self.accelerator
+        return devices.as_current(device.place) if device else contextlib.nullcontext()
+
+    def settings(self) -> Settings:
+        name: Settings = {"device_name": self.accelerator.name if self.accelerator else None}
+        return name | (self._monitor.settings() if self._monitor else {})
+
+    def metrics(self) -> Metrics:
+        memory = self.accelerator.memory() if self.accelerator else {}
+        return memory | (self._monitor.metrics() if self._monitor else {})
+
+    def notices(self) -> list[Notice]:
+        return self._notices + (self._monitor.notices(self._spec.name) if self._monitor else [])
+
+    def after_block(self) -> None:
+        if self._monitor:
+            self._monitor.read()
+
+    def own_time(
+        self, call: core.Call, before: Callable[[], None] | None, is_callers: bool
+    ) -> Metrics:
+        """From more calls. `before` is what must be done ahead of each."""
+        assert self.accelerator is not None
+        backend, found = self.accelerator.backend, Metrics()
+        if before is None:
+            rate = kernel_time.pipelined_rate(call.run, backend.synchronize)
+            found["pipelined_calls_per_second"] = rate
+        actions = backend, lambda: call.run(1), before or (lambda: None)
+        if took := kernel_time.with_the_stream_held(*actions):
+            found |= {"kernel_ns": took, "kernel_method": "held stream"}
+        elif not is_callers and (took := kernel_time.by_the_profiler(*actions)):
+            found |= {"kernel_ns": took, "kernel_method": "profiler"}
+        return found
 
     def before_block(self) -> None:
         is_known = self.accelerator or self._spec.runtime_options.device
@@ -55,4 +100,4 @@ class DeviceWatch:
         if not is_first_block:
             message = f"{self._spec.name} was seen to use {device} only after its first call."
             advice = f"The calls before that were not waited for. Add --device {device}."
-            self.notices.append(Notice("late_device", message, advice))
+            self._notices.append(Notice("late_device", message, advice))

@@ -7,12 +7,22 @@ from typing import Any
 import torch
 
 from torchbench_native._native import core
+from torchbench_native.host.gpu_monitor import GpuMonitor
+from torchbench_native.results.contents import Metrics
 
 _UNKNOWN_L2_BYTES = 128 << 20
 
 
 def is_accelerator(device: torch.device | str | None) -> bool:
     return device is not None and torch.device(device).type not in ("cpu", "meta")
+
+
+def as_current(device: torch.device) -> AbstractContextManager[object]:
+    """So that what a model puts on plain "cuda" lands beside its weights."""
+    make_current = getattr(torch.get_device_module(device), "device", None)
+    return (
+        make_current(device.index) if make_current and device.index is not None else nullcontext()
+    )
 
 
 def _allocator_stat(entry: str) -> dict[torch.device, int]:
@@ -89,7 +99,7 @@ class Accelerator:
         self, device: torch.device, others: Iterable[torch.device], flush_l2: bool, undo: ExitStack
     ) -> None:
         """A sample also waits for the `others`, over which a model may be split."""
-        self._module = torch.get_device_module(device)
+        self.backend = torch.get_device_module(device)
         index = device.index
         self._index = torch.accelerator.current_device_index() if index is None else index
         undo.enter_context(torch.random.fork_rng([self._index], device_type=device.type))
@@ -97,22 +107,25 @@ class Accelerator:
         self.timer = core.event_timer(f"{device.type}:{self._index}", sorted(indices))
         properties = self._ask("get_device_properties")
         self.name = str(getattr(properties, "name", device.type))
+        self.place, uuid = torch.device(device.type, self._index), getattr(properties, "uuid", None)
+        is_nvidias = uuid and device.type != "xpu" and not torch.version.hip
+        self.monitor = GpuMonitor(str(uuid)) if is_nvidias else None
         self._scratch = None
         if flush_l2:
             # Twice the cache, since its replacement order is not strict.
             size = 2 * (getattr(properties, "L2_cache_size", 0) or _UNKNOWN_L2_BYTES)
             self._scratch = torch.empty(size, dtype=torch.uint8, device=device)
         self._allocated: int | None = None
-        self._peaks: list[int] = []
+        self._peaks: list[tuple[int, int]] = []  # what a call added, and all that was held
 
     def _ask(self, function: str) -> Any:
         """Backends differ in what they offer."""
-        found = getattr(self._module, function, None)
+        found = getattr(self.backend, function, None)
         return found(self._index) if found else None
 
     def seed(self, seed: int) -> None:
         with torch.accelerator.device_index(self._index):
-            self._module.manual_seed(seed)
+            self.backend.manual_seed(seed)
 
     def synchronize(self) -> None:
         torch.accelerator.synchronize(self._index)
@@ -127,17 +140,20 @@ class Accelerator:
 
     def end_calls(self) -> None:
         if self._allocated is not None:
-            peak = self._ask("max_memory_allocated") - self._allocated
-            self._peaks[1:] = [max([peak, *self._peaks[1:]])]
+            most = self._ask("max_memory_allocated")
+            self._peaks[1:] = [max([(most - self._allocated, most), *self._peaks[1:]])]
         self._allocated = None
 
-    @property
-    def peak_bytes(self) -> int | None:
-        """The most that a call held on top of the weights, the inputs and anything else there.
-
-        The first call counts only if there was no other: it tunes kernels and takes workspaces.
-        """
-        return self._peaks[-1] if self._peaks else None
+    def memory(self) -> Metrics:
+        """The first call, which tunes kernels and takes workspaces, counts only if it is alone."""
+        found: Metrics = {}
+        if self._peaks:
+            found["peak_device_bytes"], found["allocated_device_bytes"] = self._peaks[-1]
+        if reserved := self._ask("max_memory_reserved"):
+            found["reserved_device_bytes"] = reserved
+        if free_and_total := self._ask("mem_get_info"):
+            found["driver_device_bytes"] = free_and_total[1] - free_and_total[0]
+        return found
 
 
 def load_timer(device: str | None) -> core.DeviceTimer | None:

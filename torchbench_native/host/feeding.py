@@ -118,7 +118,7 @@ def _device(spec: ModelSpec, runnable: Runnable, first: Arguments) -> torch.devi
     if offloaded := runnable.execution_device:
         return offloaded
     devices = (tensor.device for tensor in [*runnable.tensors, *trees.tensors(first)])
-    device = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
+    device = runnable.made_for or next((e for e in devices if e.type != "cpu"), torch.device("cpu"))
     if device.type == "meta" and not spec.only_counts:
         raise UsageError(f"{spec.name} is on the meta device, where nothing runs.", "Move it.")
     return device

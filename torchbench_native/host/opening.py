@@ -49,7 +49,7 @@ def import_dependencies(spec: ModelSpec) -> None:
     spec.source.import_dependencies()
 
 
-def _check_device(spec: ModelSpec) -> None:
+def _start_device(spec: ModelSpec, context: Context) -> None:
     if (name := spec.runtime_options.device) is None or (name == "meta" and spec.only_counts):
         return
     try:
@@ -69,12 +69,13 @@ def _check_device(spec: ModelSpec) -> None:
         found = f"{count} of type {accelerator.type}" if accelerator else "no accelerator"
         cause = f"The device {name} is not available: torch {torch.__version__} sees {found}."
         raise UsageError(cause, "Use --device cpu, or a build of torch for that device.")
-    torch.empty(1, device=device)  # starts the device now, off the clock
+    context.undo.enter_context(devices.as_current(device))
+    torch.empty(1, device=device)  # now, off the clock
 
 
 def prepare(spec: ModelSpec, context: Context) -> None:
     import_dependencies(spec)
-    _check_device(spec)
+    _start_device(spec, context)
     if (threads := spec.process.threads or context.usual_threads) != torch.get_num_threads():
         torch.set_num_threads(threads)
 

@@ -39,6 +39,7 @@ class Runnable:
     keyword_only: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)  # for the environment of its calls
     method: str = "forward"  # of `module` or `runner`
+    compiled_for: torch.device | None = None
     # Of a file that another library runs:
     declared: Sequence[signatures.Declared] | None = None
     output_names: Sequence[str] = ()
@@ -57,6 +58,15 @@ class Runnable:
         modules = self.module.modules() if self.module is not None else ()
         found = next(filter(None, map(torch_private.execution_device, modules)), None)
         return found if any(each.is_meta for each in self.tensors) else None
+
+    @functools.cached_property
+    def made_for(self) -> torch.device | None:
+        """The device other than the CPU that a model is tied to, though it shows no weights."""
+        places = [self.compiled_for] if self.compiled_for else []
+        if isinstance(self.module, torch.jit.ScriptModule) and not self.tensors:  # a frozen one
+            constants = torch_private.unpacked(torch_private.script_constants(self.module))
+            places += [each.device for each in constants]
+        return next((each for each in places if each.type != "cpu"), None)
 
     @functools.cached_property
     def tensors(self) -> list[torch.Tensor]:

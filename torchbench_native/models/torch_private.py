@@ -418,3 +418,20 @@ def prefetching_of(thing: object) -> tuple[int, int | None] | None:
     if isinstance(thing, torch.utils.data.dataloader._BaseDataLoaderIter):
         return thing._num_workers, getattr(thing, "_prefetch_factor", None)
     return None
+
+
+def spinner(backend: Any) -> Callable[[int], None] | None:
+    """Queues a kernel that spins for so many cycles. `backend` is torch.cuda or its like."""
+    return getattr(backend, "_sleep", None)
+
+
+def elementwise_kernel(source: str) -> Callable[..., Any]:
+    """Compiled by the NVRTC that torch brings, so it needs no CUDA toolkit."""
+    from torch.cuda.jiterator import _create_jit_fn
+
+    return _create_jit_fn(source)
+
+
+def is_in_a_bad_fork() -> bool:
+    """Even asking whether there is a GPU starts enough of CUDA that no child can use one."""
+    return bool(torch.cuda._is_in_bad_fork()) and torch.cuda.device_count() > 0

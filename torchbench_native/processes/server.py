@@ -157,11 +157,16 @@ class _Server:
             return False  # a library imported it, and every child would inherit that copy
         if not specs or not system.threads():
             return not specs
-        # Libraries that can survive a fork stop their threads for it. Any that remain cannot.
+        from torchbench_native.models import torch_private
+
         if (child := _fork()) == 0:
-            os._exit(0)
-        os.waitpid(child, 0)
-        return len(system.threads()) == 1
+            try:
+                os._exit(torch_private.is_in_a_bad_fork())
+            finally:
+                os._exit(1)
+        can_use_gpu = os.waitpid(child, 0)[1] == 0
+        # Libraries that can survive a fork stop their threads for it. Any that remain cannot.
+        return can_use_gpu and len(system.threads()) == 1
 
     def _spawn(self, fresh: bool) -> int:
         descriptor = recv_handle(self._control)

@@ -7,6 +7,7 @@ import getpass
 import math
 import mmap
 import os
+import re
 import shutil
 import signal
 import socket
@@ -30,6 +31,10 @@ from torchbench_native.protocol import Ask, Message, Reply, Request
 from torchbench_native.spec import ModelSpec
 
 _GLANCE_SECONDS = 0.2
+# A worker is no rank. A model that read these would pick a GPU that it cannot see, or join a group.
+_OF_TORCHRUN = re.compile(
+    r"((LOCAL|GROUP|ROLE)_)?(RANK|WORLD_SIZE)|ROLE_NAME|MASTER_(ADDR|PORT)|TORCHELASTIC_.*"
+)
 
 
 def _reply(
@@ -64,12 +69,17 @@ def interpreter(python: str | None) -> str:
 
 def _environment(folder: str) -> dict[str, str]:
     defaults = {toolchain.NINJA_FOLDER_VARIABLE: toolchain.ninja_folder() or ""}
+    # Or torch.profiler logs every start and stop, and an error for each machine without a GPU.
+    defaults["KINETO_LOG_LEVEL"] = "6"
     # torch.compile's cache would otherwise follow TMPDIR, and be lost with our folder.
     with contextlib.suppress(KeyError, OSError):
         cache = os.path.join(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
         defaults["TORCHINDUCTOR_CACHE_DIR"] = cache
     ours = {"TMPDIR": folder, **loader.cache_variables()}
-    return {**defaults, **os.environ, **ours}
+    inherited = {
+        name: text for name, text in os.environ.items() if not _OF_TORCHRUN.fullmatch(name)
+    }
+    return {**defaults, **inherited, **ours}
 
 
 class Worker(contextlib.ExitStack):

@@ -92,6 +92,15 @@ class Settings(TorchSetup, total=False):
     replicas: int
     rate: float  # of requests, a second
     original: str
+    computes_in: str  # where that is coarser than float32
+    # Of a GPU:
+    driver: str
+    max_sm_clock_mhz: int
+    max_memory_clock_mhz: int
+    power_limit_watts: float
+    tf32: str  # the kinds of kernel that may use it, or "off"
+    cudnn_benchmark: bool
+    other_device_processes: int  # the most that were seen at once
     # Of a generation:
     prompt_len: int  # the longest, where they differ
     new_tokens: int
@@ -156,8 +165,18 @@ class Metrics(TypedDict, total=False):
     output: str
     code_sha256: str  # of the tracked modules that a revision imported
     peak_bytes: float | None
-    peak_device_bytes: int
     max_rate: float | None  # the highest at which --within was shown to hold
+    # Of an accelerator:
+    peak_device_bytes: int  # on top of the weights and the inputs
+    allocated_device_bytes: int  # at the peak, with those
+    reserved_device_bytes: int
+    driver_device_bytes: int  # of every process
+    kernel_ns: float  # of a call, without the device's waits for the host
+    kernel_method: Literal["held stream", "profiler"]
+    graph_gain: float  # the latency, over what it would be without those waits
+    pipelined_calls_per_second: float
+    sm_clock_mhz: float  # the median
+    lowest_sm_clock_mhz: int
     # Of torch.compile:
     compile_ns: float
     compile_cached: bool  # it found its kernels in the cache on disk
@@ -230,6 +249,7 @@ class OutputDifference(TypedDict, total=False):
 
     max_abs: float
     max_rel: float
+    tolerance: float  # for max_rel, where both compute in less than float32
     incomparable: str
     other_inputs: bool  # which is why
     # Of two generations: how many tokens were compared, and where one first differs, from 0.
@@ -239,12 +259,19 @@ class OutputDifference(TypedDict, total=False):
 
 # Well above what reordering float32 sums does, and below what half precision does.
 TOLERANCE = 1e-3
+# TF32 and float16 keep 10 bits, with which right forms of ResNet-50 differ by up to 0.24%.
+TOLERANCES = {"tf32": 0.01, "float16": 0.01, "bfloat16": 0.05}
+
+
+def tolerance_for(*sides: Settings) -> float:
+    """That of the most precise."""
+    return min(TOLERANCES.get(each.get("computes_in", ""), TOLERANCE) for each in sides)
 
 
 def outputs_differ(found: OutputDifference) -> bool:
     if "first_different_token" in found:
         return True
-    return "incomparable" in found or found.get("max_rel", 0) > TOLERANCE
+    return "incomparable" in found or found.get("max_rel", 0) > found.get("tolerance", TOLERANCE)
 
 
 NOTABLE_WAIT = 0.05  # of a step. Handing a batch over takes less, however ready it is.

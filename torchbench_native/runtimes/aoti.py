@@ -49,6 +49,25 @@ def _compiled_tensor_count(file: ModelFile) -> int | None:
     return None
 
 
+def _device_type(file: ModelFile) -> str:
+    with zipfile.ZipFile(file.path) as archive:
+        for name in (name for name in archive.namelist() if name.endswith("metadata.json")):
+            if found := re.search(rb'"AOTI_DEVICE_KEY": *"(\w+)"', archive.read(name)):
+                return found[1].decode()
+    return "cpu"
+
+
+def _check_device(file: ModelFile, asked: str | None) -> None:
+    """Its code would read another device's memory as its own."""
+    import torch
+
+    own, advice = _device_type(file), "Compile it again, for the device that it is to run on."
+    if asked and asked.partition(":")[0] != own:
+        raise UsageError(f"{file.name} was compiled for {own}, and cannot run on {asked}.", advice)
+    if own != "cpu" and not torch.get_device_module(own).is_available():
+        raise UsageError(f"{file.name} was compiled for {own}, and torch sees none here.", advice)
+
+
 class AOTInductor(Runtime):
     """Its kernels are compiled, so nothing can be seen inside a call."""
 
@@ -71,12 +90,15 @@ class AOTInductor(Runtime):
         return FORMAT if any(compiled) else None
 
     def loader(self, file: ModelFile, options: RuntimeOptions) -> Loader:
+        _check_device(file, options.device)
         loader = native_loader("AOTIModelPackageLoader", self.name, file, options.device)
         loader.split = None  # it takes no reader of ours
         return loader
 
     def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:
         """The compiled code reads as many tensors as it expects, however many it was given."""
+        import torch
+
         from torchbench_native.models import torch_private, trees
         from torchbench_native.models.input_values import Arguments
         from torchbench_native.models.runnable import Runnable
@@ -100,6 +122,7 @@ class AOTInductor(Runtime):
 
         model = Runnable(None, signature, names, names, loaded)
         model.adapt, model.keyword_only = flatten, [*kwargs]
+        model.compiled_for = torch.device(_device_type(file))
         model.rejection = r"input_handles\[|run_func_.*API call failed"
         # Unchecked, a wrong shape segfaults or gives wrong output. Read at the first call.
         model.variables = {"AOTI_RUNTIME_CHECK_INPUTS": "1"}

@@ -17,7 +17,7 @@ from torchbench_native.results.contents import Environment, Metrics, ShapeTimes
 from torchbench_native.results.model import Benchmark, Reference, Result, Run, Series
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History
-from torchbench_native.spec import LOAD, ModelSpec
+from torchbench_native.spec import FORWARD, LOAD, ModelSpec
 from torchbench_native.stats.order import median
 from torchbench_native.text import storable
 from torchbench_native.workflows import inspection, notices, rates
@@ -86,7 +86,8 @@ class BenchmarkBuilder:
 
     def explain(self, sampler: Sampler, limits: bool) -> None:
         """After the last samples, while the model is still open."""
-        if self.spec.workload.explains and sampler.blocks:
+        on_device = limits and self.spec.workload == FORWARD and any(sampler.column("device"))
+        if sampler.blocks and (self.spec.workload.explains or on_device):
             self._explained = sampler.ask(ExplainCalls(limits))
 
     def _series(self, instances: Sequence[Samples], phase: str, column: str) -> Series:

@@ -1,6 +1,6 @@
-"""What follows from the times of a generation or a training step. All of it is from means."""
+"""What follows from the times of a generation, a training step, or a call on a device."""
 
-from statistics import fmean
+from statistics import fmean, median
 
 from torchbench_native.results.model import Benchmark
 
@@ -39,8 +39,19 @@ def _of_training(benchmark: Benchmark) -> None:
         metrics["share_of_compute"] = metrics["flops"] / step / limits["flops_per_second"]
 
 
+def _of_a_call(benchmark: Benchmark) -> None:
+    """A graph takes away the device's waits between its events, and not the wait for its end."""
+    between, own = benchmark.phase("forward_device"), benchmark.metrics.get("kernel_ns")
+    if own and between and between.samples:
+        latency = median(benchmark.series[0].samples)
+        idle = max(0.0, min(latency, median(between.samples)) - own)
+        benchmark.metrics["graph_gain"] = latency / (latency - idle)
+
+
 def add_to(benchmark: Benchmark) -> None:
     if benchmark.kind == "generate":
         _of_generation(benchmark)
     elif benchmark.kind == "train":
         _of_training(benchmark)
+    else:
+        _of_a_call(benchmark)

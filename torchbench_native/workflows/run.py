@@ -45,11 +45,11 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
 
     def look_closer(replicate: Replicate, last: bool) -> None:
         sampler = replicate.samplers[0]
-        if last:
-            builder.explain(sampler, limits=True)
         has_compiled = sampler.findings and "compile_ns" in sampler.findings.metrics
         if last and has_compiled and history.samples:
             over_eager.append(compile_payoff.over_eager(spec, sampler))
+        if last:  # after all timing, since it may leave a GPU's launches slower
+            builder.explain(sampler, limits=True)
 
     def result() -> Result:
         instances = history.samplers_of(0)

@@ -46,8 +46,10 @@ class _Sums:
                 self.samples[phase].append(round(1e3 * event["dur"]))
         outermost, owners = self._add_operators(by_kind["cpu_op"])
         for event in (event for kind in _ON_DEVICE for event in by_kind[kind]):
-            if owner := owners.get(event["args"].get("External id")):
-                self.operators[owner]["device"] += round(1e3 * event["dur"])
+            # No operator launches Triton's kernels, or a CUDA graph's. Each gets a row of its own.
+            owner = owners.get(event["args"].get("External id"))
+            sums = self.operators[owner or event["name"]]
+            sums.update(device=round(1e3 * event["dur"]), calls=owner is None)
         self._add_memory(by_kind["memory"], outermost)
 
     def _add_operators(

@@ -227,6 +227,10 @@ class Tracer(Observer):
         if workers and "data_share" in tables.metrics:
             self._steady_wait(tables, workers)
         tables.metrics["traces"] = list(map(storable, self._written))
+        if self._waits_for and tables.layers and "device_total_ns" not in tables.layers[0]:
+            message = "The trace has no kernels, though a device holds tensors."
+            advice = "If the model runs there, set KINETO_LOG_LEVEL=1 to see why."
+            tables.notices.append(Notice("no_kernels", message, advice))
         if self._is_config and self.spec.source.weights is None:
             message = f"{self.spec.name} ran with random weights."
             tables.notices.append(Notice("no_checkpoint", message, "Name a checkpoint after it."))

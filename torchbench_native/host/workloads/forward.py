@@ -12,7 +12,7 @@ import torch
 
 from torchbench_native._native import core, sample_buffer
 from torchbench_native.errors import UsageError
-from torchbench_native.host import autocast, devices, feeding, meters, opening
+from torchbench_native.host import autocast, devices, feeding, meters, opening, precision
 from torchbench_native.host.analysis import memory
 from torchbench_native.host.analysis.limits import Limits
 from torchbench_native.host.autograd_mode import AutogradMode
@@ -34,6 +34,7 @@ from torchbench_native.models import (
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.options import MODEL_GROUPS, options_in
 from torchbench_native.protocol import (
+    ExplainCalls,
     Findings,
     GetOutput,
     OpenEagerOrCompiled,
@@ -184,17 +185,18 @@ class Forward(Instance):
             "mode": "train" if spec.work.train else "inference",
             "threads": self._threads,
             "device": str(self.feed.device),
-            "device_name": self._device.name if self._device else None,
+            **self._devices.settings(),
             **cast(Settings, stored),
             "inputs": str(first),
             "batch_size": spec.work.batch_size or batch,
+            **precision.settings(self.feed.device, self.model, first, self._autocast_dtype),
             **self.model.settings,
             **spec.source.settings(),
         }
 
     @property
     def all_notices(self) -> list[Notice]:
-        return self.notices + self._devices.notices + self._autograd.notices(self.spec.name)
+        return self.notices + self._devices.notices() + self._autograd.notices(self.spec.name)
 
     def opened(self) -> Opened:
         turns, loaded = self.feed.turns, self._loaded
@@ -305,6 +307,7 @@ class Forward(Instance):
         if module is not None and getattr(module, "training", spec.work.train) != spec.work.train:
             state.set_mode(module, spec.work.train)
         with (
+            self._devices.as_current(),
             self._autograd.entered(),
             torch_private.graph_optimizer(spec.runtime_options.optimize),
         ):
@@ -344,6 +347,7 @@ class Forward(Instance):
             timer = device.timer if device else None
             core.record(self.call, buffer, request.count, batch, request.budget_ns, before, timer)
             self._devices.calls_returned()
+        self._devices.after_block()
         if not self._compiles.compiled_in_block:  # which touches a GPU even for a model on the CPU
             self._devices.follow_any_used(buffer, is_first_block=not self._blocks)
         if device is not None:
@@ -421,14 +425,18 @@ class Forward(Instance):
             notices += self._outputs.notices(trees.tensors(self.feed.turns[0]), self.model.tensors)
         notices += self._compiles.notices(name)
         self._metrics |= self._compiles.metrics() | self._outputs.metrics
-        if self._device is not None and self._device.peak_bytes is not None:
-            self._metrics["peak_device_bytes"] = self._device.peak_bytes
+        self._metrics |= self._devices.metrics()
         return Findings(self._metrics.copy(), notices, self.settings)
 
     def answer(self, request: Request[Any]) -> object:
         if isinstance(request, GetOutput):
             output = self._steady_output(request.turn)
             return {path: outputs.portable(each) for path, each in output.items()}
+        if isinstance(request, ExplainCalls):
+            with self.conditions():
+                return self._devices.own_time(
+                    self.call, self._plan_block(1)[0], self._context.callers
+                )
         if isinstance(request, OpenEagerOrCompiled):
             return self._context.add(EagerOrCompiled(self, request.eager))
         return super().answer(request)

@@ -9,7 +9,7 @@ from torchbench_native.report.document import (
     Table,
     details,
 )
-from torchbench_native.report.views import answer, compilation, layers, timings, workloads
+from torchbench_native.report.views import answer, compilation, devices, layers, timings, workloads
 from torchbench_native.report.views.layer_rows import change_table
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.report.views.statistics import bounds, median_of
@@ -141,7 +141,7 @@ def _of_one_result(result: Result) -> list[Block]:
         else:
             for each in result.benchmarks:
                 blocks += [Paragraph(_heading(each)), *_body(each)]
-                blocks += details(compilation.lines(each))
+                blocks += details(compilation.lines(each) + devices.conditions(each))
         errors = dict.fromkeys(each.error for each in result.benchmarks if each.error)
         remarks = [f"Incomplete: {error}" for error in errors]
     return blocks + [Paragraph(each, detail=True) for each in [*remarks, answer.machine(result)]]

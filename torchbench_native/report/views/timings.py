@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Block, Paragraph, Table, details
+from torchbench_native.report.views import devices
 from torchbench_native.report.views.statistics import (
     SummaryRow,
     mean_of,
@@ -111,10 +112,7 @@ def cold_start(benchmark: Benchmark) -> list[Block]:
 
 
 def _costs_of_calls(benchmark: Benchmark, write: Writer) -> Rows:
-    metrics, rows, phase = benchmark.metrics, [], benchmark.series[0].phase
-    for side, meaning in (("host", "until the call returned"), ("device", "between its events")):
-        if (typical := median_of(benchmark, f"{phase}_{side}")) is not None:
-            rows.append([side, write(typical), meaning])
+    metrics, rows = benchmark.metrics, devices.time_rows(benchmark, write)
     if "calls_per_second" in metrics:
         rate, batch = metrics["calls_per_second"], benchmark.settings.get("batch_size") or 1
         items = f"{figure(rate * batch)} items/s, if {batch} is the batch" if batch > 1 else ""
@@ -127,9 +125,7 @@ def _costs_of_calls(benchmark: Benchmark, write: Writer) -> Rows:
     for event in ("instructions", "cycles"):
         if count := metrics.get(f"{event}_per_call"):
             rows.append([event, f"{count:,.0f}", "a call"])
-    if (peak := metrics.get("peak_device_bytes")) is not None:
-        rows.append(["device memory", size(peak), "at the peak, besides weights and inputs"])
-    return rows
+    return rows + devices.memory_rows(benchmark)
 
 
 def _shapes(benchmark: Benchmark, write: Writer) -> Table:
@@ -156,6 +152,7 @@ def calls(benchmark: Benchmark) -> list[Block]:
     count, extent = counted(summary.n, "sample"), span(summary.p0, summary.p100, write)
     rows.append(["mean", write(summary.mean), f"{count}{batched}, from {extent}"])
     blocks: list[Block] = [Table([], rows + _costs_of_calls(benchmark, write), [1])]
+    blocks += details(devices.what_binds(benchmark))
     # A histogram tells something only where the samples are spread widely.
     if summary.n >= _FEWEST_FOR_A_HISTOGRAM and summary.p90 >= _WIDE_SPREAD * summary.p10:
         bars = sparkline(series.samples, summary, 30)

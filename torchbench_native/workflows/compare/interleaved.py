@@ -13,7 +13,7 @@ from torchbench_native.processes.executors.choosing import executor_for, spin_ag
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.live_models import in_temporary_files
 from torchbench_native.processes.pool import WorkerPool
-from torchbench_native.results.contents import OutputDifference
+from torchbench_native.results.contents import TOLERANCE, OutputDifference, tolerance_for
 from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History, Replicate
@@ -100,6 +100,9 @@ class Interleaving:
                 if alike and sampler.cycle == first.cycle:
                     output = sampler.ask(protocol.GetOutput(turn))
                     found = agreement.difference(expected, output, True)
+                    allowed = tolerance_for(first.opened.settings, sampler.opened.settings)
+                    if found and "max_rel" in found and allowed != TOLERANCE:
+                        found["tolerance"] = allowed
                     earlier = self._differences.get((model, shape))
                     self._differences[model, shape] = agreement.worse(earlier, found)
                 elif turn == 0:

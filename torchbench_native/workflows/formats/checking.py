@@ -10,7 +10,6 @@ from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.options import METRICS, FormatsOptions
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.results.cases import Conversion
-from torchbench_native.results.contents import TOLERANCE
 from torchbench_native.results.model import Run, Series
 from torchbench_native.spec import LOAD
 from torchbench_native.stats.intervals import Interval, mean_radius
@@ -50,7 +49,7 @@ class Checker:
     def _tolerance(self, candidate: Candidate) -> float | None:
         """None where its agreement decides."""
         if self._options.tolerance or not candidate.facts.lossy:
-            return self._options.tolerance or TOLERANCE
+            return self._options.tolerance or self._original.tolerance
         stated = (EXTRAS[extra].tolerance for extra in candidate.family)
         return None if self._original.has_data else next(filter(None, stated), None)
 
@@ -72,7 +71,7 @@ class Checker:
         self, model: Sampler, candidate: Candidate, kind: protocol.OtherShape
     ) -> bool | None:
         """None if the original takes no such shape. A crash is raised."""
-        original, allowed = self._original, self._options.tolerance or TOLERANCE
+        original, allowed = self._original, self._options.tolerance or self._original.tolerance
         if candidate.facts.lossy:
             # No tolerance can tell its rounding from a wrong graph, but it shares its graph.
             exact = tuple(each for each in candidate.family if not EXTRAS[each].lossy)

@@ -15,6 +15,7 @@ from torchbench_native.options import FormatsOptions
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.processes.worker import Child
+from torchbench_native.results.contents import tolerance_for
 from torchbench_native.spec import ModelSpec, ObserverSpec
 from torchbench_native.syntax.inputs import Inputs
 from torchbench_native.workflows.formats.forms import Family, all_packages, is_lossy
@@ -72,6 +73,7 @@ class Original:
         with processes.opened(given, given.name) as model:
             self.conditions = model.opened.environment
             self.device = str(model.opened.settings["device"])
+            self.tolerance = tolerance_for(model.opened.settings)
             self.examined = model.ask(protocol.Examine(all_packages(), self.other_shapes))
             self.answers = model.ask(protocol.GetAnswers()).outputs
             shapes = range(len(self.examined.other_shapes))
