@@ -44,7 +44,7 @@ def _seven_billion(folder: Path) -> None:
     own = {"architectures": ["LlamaForCausalLM"], "max_position_embeddings": 4096}
     transformers.LlamaConfig(**own).save_pretrained(folder)  # which is then Llama 2 7B
     imports = "import torch._dynamo; from transformers import LlamaForCausalLM"
-    bare_seconds, bare_bytes = _cost(sys.executable, "-c", imports)
+    bare_seconds, bare_bytes = min(_cost(sys.executable, "-c", imports) for _ in range(2))
     works = {"forward": [], "training": ["--train"], "generation": ["--new-tokens", "128"]}
     for work, flags in works.items():
         seconds, held = _cost(*TOOL, "memory", folder, "--seq-len", "2048", *flags)

@@ -83,7 +83,7 @@ def _against_plain_calls() -> None:
         model.generate(**prompt, max_new_tokens=8, do_sample=False, eos_token_id=None)
 
     spec = make_spec(model, inputs=inputs, new_tokens=8, workload=GENERATE)
-    _in_turns("generation, DistilGPT2", spec, generate, 100)
+    _in_turns("generation, DistilGPT2", spec, generate, 250)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
 
     def step() -> None:

@@ -28,4 +28,6 @@ def test_links_lead_somewhere(page):
         if not anchor:
             continue
         headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.M)
-        assert anchor in [title.lower().replace(" ", "-").replace("'", "") for title in headings]
+        assert anchor in [
+            re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+        ]

@@ -66,7 +66,7 @@ def test_values_keep_their_underscores_and_dashes():
         ("run --demo --input_dims 1;2;3 --input_type float;float", "has 2 items"),
         ("compare a.pt", "2 to 26"),
         ("compare --demo --fail-if-slower 0.05", "ambiguous"),
-        ("compare --demo --phase lunch", "forward or load"),
+        ("compare --demo --phase lunch", "Use one of forward, load,"),
         ("parse gone.log", "does not exist"),
         ("frobnicate", "no command"),
     ],

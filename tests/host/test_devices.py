@@ -14,11 +14,11 @@ from torch.jit._freeze import freeze
 from torch.jit._trace import trace
 
 from torchbench_native import UsageError, Variant, benchmark, compare, show
-from torchbench_native._native import sample_buffer
 from torchbench_native.host import devices, precision
 from torchbench_native.host.analysis import kernel_time, trace_summary
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.models.runnable import Runnable
+from torchbench_native.processes import sampler
 from torchbench_native.results.contents import tolerance_for
 from torchbench_native.workflows.device_check import DeviceCheck
 
@@ -54,7 +54,7 @@ def test_peak_memory_and_the_flush_buffer(backend):
 @pytest.fixture
 def second_device(backend, monkeypatch):
     """Every call is seen to use it, and its events are as far apart as the call is long."""
-    read = sample_buffer.read_samples
+    read = sampler.read_samples
 
     def with_events(*args):
         return (columns := read(*args)) | {"device": columns["elapsed"]}
@@ -68,7 +68,7 @@ def second_device(backend, monkeypatch):
     backend.current, backend.device, backend.synchronize = 0, make_current, int
     monkeypatch.setattr(devices.DeviceUseDetector, "wait", lambda _: [torch.device("cpu", 1)])
     monkeypatch.setattr(devices.core, "event_timer", lambda *_: None)
-    monkeypatch.setattr(sample_buffer, "read_samples", with_events)
+    monkeypatch.setattr(sampler, "read_samples", with_events)
     return backend
 
 

@@ -76,7 +76,9 @@ def test_flags(command, cli, capfd):
         cli(command, "--help")
     now, released = surface.flags(capfd.readouterr().out), RELEASED["flags"][command]
     for flag, value in released.items():
-        assert now.get(flag) in (value, f"{value}[,{value}...]"), flag  # a list may be of one
+        has_more_choices = "|" in value and now.get(flag, "").startswith(f"{value}|")
+        is_a_list = now.get(flag) == f"{value}[,{value}...]"  # which may be of one
+        assert now.get(flag) == value or has_more_choices or is_a_list, flag
 
 
 def test_notice_codes():

@@ -182,7 +182,8 @@ class Benchmark(Struct, omit_defaults=True):
     def items_per_second(self) -> float | None:
         rate, settings = self.metrics.get("calls_per_second"), self.settings
         batches = settings.get("accumulate", 1) * settings.get("ranks", 1)
-        return None if rate is None else rate * int(settings.get("batch_size") or 1) * batches
+        items = int(settings.get("batch_size") or 1) * batches
+        return None if rate is None else float(rate) * items
 
     def with_tables(self, tables: Tables) -> Benchmark:
         def convert(rows: list[Row]) -> list[Layer]:
