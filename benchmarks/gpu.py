@@ -106,8 +106,10 @@ def verdicts() -> None:
 
 
 def product() -> None:
-    x = torch.randn(4096, 4096, device="cuda", dtype=torch.bfloat16)
-    against_triton("a bfloat16 product of side 4,096", partial(torch.mm, x, x))
+    """The larger may reach the power limit in do_bench, which leaves the device no rest."""
+    for side in (2048, 4096):
+        x = torch.randn(side, side, device="cuda", dtype=torch.bfloat16)
+        against_triton(f"a bfloat16 product of side {side:,}", partial(torch.mm, x, x))
 
 
 def resnet50() -> None:
@@ -121,14 +123,11 @@ def main(_folder: Path) -> None:
         return
     name = torch.cuda.get_device_name() if IS_REAL else "the CPU, as a rehearsal"
     report("the device", f"{name}, torch {torch.__version__}")
-    # The last two come last because torch.profiler leaves launches slower.
-    on_a_gpu = [
-        product,
-        resnet50,
-        flushing,
-        *(partial(profile_of_resnet, each) for each in (1, 128)),
-    ]
-    for part in [known_kernel, verdicts, *(on_a_gpu if IS_REAL else ())]:
+    parts = [known_kernel, verdicts]
+    if IS_REAL:  # the profiles come last, because torch.profiler leaves launches slower
+        profiles = (partial(profile_of_resnet, batch) for batch in (1, 128))
+        parts = [known_kernel, product, resnet50, verdicts, flushing, *profiles]
+    for part in parts:
         try:
             part()
         except Exception as error:  # time on a GPU is short, so the rest still runs

@@ -29,11 +29,12 @@ NEEDS = [
     "platformdirs",
     "pybind11",
     "rich",
+    "shtab",
     "xlsxwriter",
 ]
 NEEDS += ["nvidia-ml-py", "hypothesis", "pip", "pytest", "pytest-xdist", "safetensors"]
 MOST_WHEEL_BYTES = 60e6
-ALL_SECONDS = 570
+ALL_SECONDS, _GRACE_SECONDS = 570, 8
 LINES_KEPT = 400
 
 
@@ -73,7 +74,7 @@ def _installing() -> list[Step]:
 
 
 def _steps(device: str) -> list[Step]:
-    tool, tests = ["-m", "torchbench_native"], ["-m", "pytest", "-v", "-rfE", "--tb=short"]
+    tool, tests = ["-m", "torchbench_native"], ["-m", "pytest", "-v", "-rfEs", "--tb=short"]
     commands = "tests/gpu/test_commands.py"
     at_once = str(min(6, len(os.sched_getaffinity(0))))
     return [
@@ -113,6 +114,9 @@ def _run(step: Step, device: str, seconds: float) -> tuple[str, str]:
             outcome = f"**failed** with status {status}" if status else "passed"
         except subprocess.TimeoutExpired:
             outcome = "**ran out of time**"
+            process.send_signal(signal.SIGINT)  # so that pytest tells of its failures so far
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_GRACE_SECONDS)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -137,7 +141,11 @@ def check(device: str) -> bool:
         began, kept = time.monotonic(), sum(each.kept_for_it for each in steps[place:])
         outcome, printed = _run(step, device, deadline - began - kept)
         table.append(f"| {step.name} | {outcome} | {time.monotonic() - began:.0f} |")
-        lines = [each for each in printed.splitlines() if not re.search("PASSED|SKIPPED", each)]
+        lines = [
+            each
+            for each in printed.splitlines()
+            if not re.search(r"PASSED|::.*SKIPPED|SKIPPED.*::|be rehearsed", each)
+        ]
         logs += [f"\n## {step.name}\n", "````text", *filter(None, lines[-LINES_KEPT:]), "````"]
         REPORT.write_text("\n".join([*table, *logs, ""]))  # each time, in case it is stopped
         print(table[-1], flush=True)

@@ -44,7 +44,6 @@ def reachable(value, found):
 
 def flags(help_text):
     """Each flag, with the placeholder for its value."""
-    options = help_text.partition("\noptions:\n")[2]
-    lines = (line.strip().partition("  ")[0] for line in re.findall(r"^  -.*", options, re.M))
+    lines = (line.strip().partition("  ")[0] for line in re.findall(r"^  -.*", help_text, re.M))
     written = (each.partition(" ") for line in lines for each in line.split(", "))
     return {flag: value for flag, _, value in written if flag.startswith("--")}

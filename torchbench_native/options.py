@@ -298,8 +298,8 @@ def _steps(default: int, least: int, help: str) -> Any:
 class TraceOptions(Options):
     """torch.profiler's schedule, and where the batches come from."""
 
-    log_dir: str = option("traces", "(default: traces)", "trace", metavar="DIR", flag="tb-log-dir",
-        check=checks.path)
+    log_dir: str = option("traces", "where the traces go (default: traces)", "trace",
+        metavar="DIR", flag="tb-log-dir", check=checks.path)
     data: object = None  # a Factory, or the caller's own loader
     wait: int = _steps(1, 0, "steps before the profiler starts")
     warmup: int = _steps(1, 0, "steps with it running, which are thrown away")

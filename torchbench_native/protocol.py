@@ -209,6 +209,7 @@ class Record(Request[Usage]):
     count: int
     batch: int
     budget_ns: int | None
+    warmup: bool = False
 
 
 @dataclass

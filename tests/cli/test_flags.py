@@ -68,7 +68,14 @@ def test_values_keep_their_underscores_and_dashes():
         ("compare --demo --fail-if-slower 0.05", "ambiguous"),
         ("compare --demo --phase lunch", "Use one of forward, load,"),
         ("parse gone.log", "does not exist"),
-        ("frobnicate", "no command"),
+        ("frobnicate", "no command. Use one of"),
+        ("proflie --demo", "Did you mean profile?"),
+        ("run --demo --rate 5", "It is a flag of `capacity`."),
+        ("run --demo --iterations 5", "Did you mean --iter?"),
+        ("run --demo --batch 5", "Did you mean --batch-size?"),
+        ("run --demo --fast", "See `torchbench-native run --help-all`."),
+        ("run --demo --input hello", "str:TEXT. For text to tokenise, use --data"),
+        ("--completion fish", "bash or zsh"),
     ],
 )
 def test_bad_usage_is_one_line_and_status_2(cli, words, cause):

@@ -9,8 +9,9 @@ from on_gpu import DEVICE, IS_REHEARSAL, SPIN_NS
 from projects import layers
 from torch.jit._freeze import freeze
 from torch.jit._trace import trace
+from torch.utils import cpp_extension
 
-from torchbench_native.cli.main import COMMANDS
+from torchbench_native.cli.commands import COMMANDS
 
 JSON = ("--format", "json")
 
@@ -107,6 +108,7 @@ def test_a_frozen_file_runs_where_it_was_saved(cli, tmp_path):
     assert "forward_device" in phases(found)
 
 
+@pytest.mark.skipif(not cpp_extension.CUDA_HOME, reason="needs the CUDA toolkit")
 def test_a_package_runs_where_it_was_compiled_for(cli, tmp_path):
     program = torch.export.export(zoo.net().cuda(), (zoo.example().cuda(),))
     path = torch._inductor.aoti_compile_and_package(program, package_path=f"{tmp_path}/a.pt2")

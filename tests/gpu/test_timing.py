@@ -111,7 +111,9 @@ def test_easycvs_timers(capsys):
 
 def test_a_model_that_is_bound_by_launches_is_told_from_one_that_is_not():
     x = torch.ones(8, device="cuda")
-    many, one = (tb.benchmark(e, x, 9).benchmarks[0] for e in (on_gpu.Launches(), on_gpu.Spin()))
+    many, one = (
+        tb.benchmark(e.cuda(), x, 9).benchmarks[0] for e in (on_gpu.Launches(), on_gpu.Spin())
+    )
     assert many.metrics["kernel_method"] == one.metrics["kernel_method"] == "held stream"
     assert many.metrics["graph_gain"] > 1.25 > one.metrics["graph_gain"]
     graph = torch.cuda.CUDAGraph()

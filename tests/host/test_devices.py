@@ -74,7 +74,7 @@ def second_device(backend, monkeypatch):
 
 def test_a_call_that_is_bound_by_launches(second_device, monkeypatch, capsys):
     seen = []
-    monkeypatch.setattr(kernel_time, "with_the_stream_held", lambda *_: 1e6)
+    monkeypatch.setattr(kernel_time.KernelTimer, "with_the_stream_held", lambda *_: 1e6)
     result = benchmark(
         lambda: (seen.append(second_device.current), time.sleep(0.004)), iterations=3
     )

@@ -73,7 +73,7 @@ def test_attributes_reachable_from_a_result():
 @pytest.mark.parametrize("command", RELEASED["flags"])
 def test_flags(command, cli, capfd):
     with pytest.raises(SystemExit, match="0"):
-        cli(command, "--help")
+        cli(command, "--help-all")
     now, released = surface.flags(capfd.readouterr().out), RELEASED["flags"][command]
     for flag, value in released.items():
         has_more_choices = "|" in value and now.get(flag, "").startswith(f"{value}|")

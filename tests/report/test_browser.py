@@ -2,12 +2,16 @@
 
 import itertools
 import os
+import re
 import shutil
 
 import pytest
-from results_zoo import MS, NASTY, SAVED, history, nasty, profiled, saved, timed
+from results_zoo import MS, NASTY, SAVED, history, layer, nasty, profiled, saved, timed
 
+import torchbench_native
 from torchbench_native import write
+from torchbench_native.results.model import Comparison
+from torchbench_native.results.notices import Notice
 from torchbench_native.text import inert
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -24,7 +28,7 @@ def browser():
 @pytest.fixture
 def show(browser, tmp_path):
     """Opens a result, and afterwards checks that the page raised nothing and fetched nothing."""
-    page, trouble = browser.new_page(), []
+    page, trouble = browser.new_page(has_touch=True), []
     page.on("pageerror", trouble.append)
     page.on("dialog", trouble.append)
     page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
@@ -99,14 +103,134 @@ def test_the_table_sorts_folds_and_searches(show):
     page = show(profiled())
     assert names(page) == ["(root)", "block", "act", "conv", "head"]
     page.get_by_role("button", name="self ms").click()
-    assert names(page) == ["(root)", "head", "block", "conv", "act"]
+    assert names(page) == ["block.conv", "head", "(root)", "block.act", "block"]
+    page.get_by_role("button", name="total ms").click()
+    assert names(page) == ["block.conv", "head", "block.act"]
+    page.get_by_role("button", name="Unfold all").click()
     page.get_by_role("button", name="Fold block").press("Enter")
-    assert names(page) == ["(root)", "head", "block"]
+    assert names(page) == ["(root)", "block", "head"]
     page.fill(".layers input", "RELU")
     assert names(page) == ["block.act"]
     page.fill(".layers input", "")
     page.get_by_role("button", name="Operators").click()
-    assert names(page) == ["aten::conv2d"]
+    assert names(page) == ["aten::conv2d", "(between"]
+    assert page.locator(".layers td.share").all_inner_texts() == ["50.0%", "50.0%"]
+
+
+def test_names_sort_by_their_numbers(show):
+    result = profiled()
+    result.benchmarks[0].layers[1:] = [layer(f"layer{n}", "Linear", 3, 3) for n in (10, 2, 1)]
+    page = show(result)
+    page.get_by_role("button", name="layer", exact=True).click()
+    assert names(page) == ["(root)", "layer1", "layer2", "layer10"]
+
+
+def test_escape_zooms_out_a_step_and_keeps_the_focus(show):
+    page = show(profiled())
+    for name in ("block Block", "block.conv"):
+        page.click(f".flame [aria-label^='{name}']")
+    assert page.inner_text(".zoom span") == "block.conv"
+    page.keyboard.press("Escape")
+    assert page.inner_text(".zoom span") == "block"
+    assert page.evaluate("document.activeElement.ariaLabel") == "block.conv conv"
+    page.get_by_role("button", name="Zoom out").click()
+    assert not page.is_visible(".zoom")
+    assert page.evaluate("document.activeElement.ariaLabel") == "block Block"
+
+
+@pytest.mark.parametrize(("kind", "table"), [("profile", ".layers"), ("formats", ".overview")])
+def test_a_name_stays_beside_its_numbers(show, kind, table):
+    page = show(saved(kind))
+    page.set_viewport_size({"width": 390, "height": 800})
+    box = page.locator(f"{table} .scroll").first
+    name = box.locator("tbody td").first
+    before = name.bounding_box()
+    assert box.evaluate("box => (box.scrollLeft = 500, box.scrollLeft)") > 0
+    assert name.bounding_box()["x"] == pytest.approx(before["x"], abs=1) and before["width"] < 200
+
+
+def test_each_tap_shows_its_own_tooltip(show):
+    page = show(saved("compare-layers"))
+    for row in page.locator(".changes .row[data-tip]").all()[:3]:
+        row.tap()
+        assert page.is_visible("#tip") and page.text_content("#tip") == row.get_attribute(
+            "data-tip"
+        )
+
+
+def test_arrow_keys_step_along_a_curve_and_the_budget_is_drawn(show):
+    result = saved("sweep")
+    slowest = max(result.benchmarks, key=lambda each: each.series[0].summary.p50)
+    for each in result.benchmarks:
+        each.case.sweep.budget_ns = slowest.series[0].summary.p50
+    page = show(result)
+    plot = page.locator(".tradeoff .plot").last
+    line, mark = plot.locator(".median"), plot.locator(f".mark[data-tip^='{slowest.name}\\a']")
+    assert "budget" in line.inner_text()
+    assert line.bounding_box()["y"] == pytest.approx(mark.bounding_box()["y"] + 10, abs=1.5)
+    places = []
+    for _ in result.benchmarks:
+        plot.press("ArrowRight")
+        assert page.text_content("#tip") == plot.locator(".pointed").get_attribute("data-tip")
+        places.append(plot.locator(".pointed").bounding_box()["x"])
+    assert places == sorted(places) and places[0] < places[-1]
+
+
+def test_a_form_has_one_colour_and_an_interval(show):
+    charts = show(saved("formats")).locator(".tradeoff").all()
+    pairs = "marks => marks.map(mark => [mark.textContent, mark.style.background])"
+    first, second = (dict(each.locator(".plot .mark").evaluate_all(pairs)) for each in charts)
+    assert first == second and len(set(first.values())) == len(first) > 1
+    assert charts[0].locator(".range").count() >= len(first) - 1  # all but the original
+    assert "without import torch" in charts[1].locator(".scale em").inner_text()
+
+
+def failed_case():
+    result = saved("suite")
+    result.benchmarks[1].error, result.comparisons = "It ran out of memory.", []
+    return result
+
+
+def conclusive():
+    result = timed([20 * MS] * 8, "/models/old/net.pt")
+    result.benchmarks += timed([10 * MS] * 8, "/models/new/net.pt").benchmarks
+    both = (each.name for each in result.benchmarks)
+    result.comparisons = [Comparison(*both, "forward", 0.5, (0.49, 0.51), "faster")]
+    result.notices = [
+        Notice("drift", f"{each.name} drifted.", "Wait.") for each in result.benchmarks
+    ]
+    return result
+
+
+def with_a_noisy_run():
+    results = history([10, 30, 52])
+    results[1].benchmarks[0].series[0].runs[0].samples = [n * MS for n in (5, 9, 30, 80, 200)]
+    return results
+
+
+@pytest.mark.parametrize(
+    ("make", "sentence"),
+    [
+        (profiled, r"net takes 10.00 ms for a call, and its slowest part is block.conv, at 50%"),
+        (conclusive, r"new/net.pt is 2.000x faster than old/net.pt"),
+        (with_a_noisy_run, r"net became 5.20x slower at result [23]"),
+        (lambda: history([10, 10, 10]), r"Over 3 results, no change in net stands out .*"),
+        (failed_case, r"\d+ of \d+ cases gave a result.*"),
+    ],
+)
+def test_a_page_opens_with_its_answer_in_a_sentence(show, make, sentence):
+    assert re.fullmatch(rf"{sentence}\.", show(make()).inner_text("h1"))
+
+
+def test_a_failed_case_says_why(show):
+    assert "It ran out of memory." in show(failed_case()).inner_text(".overview")
+
+
+def test_a_notice_appears_once_and_with_short_names(show, capsys):
+    said = "old/net.pt drifted. The same goes for new/net.pt. Wait."
+    assert show(conclusive()).locator("#notices li").all_inner_texts() == [f"Note {said}"]
+    torchbench_native.show(conclusive())
+    assert capsys.readouterr().out.endswith(f"\nnote: {said}\n")
 
 
 def test_the_flame_chart_zooms_by_keyboard(show):
@@ -126,9 +250,16 @@ def test_the_flame_chart_zooms_by_keyboard(show):
 
 
 def test_the_pie_puts_the_rest_under_other(show):
-    rows = show(profiled(), threshold_ns=2 * MS).locator(".pie tr").all_inner_texts()
-    found = [(row.split()[1], row.split()[-1]) for row in rows]
-    assert found == [("block.conv", "50.0%"), ("head", "30.0%"), ("other", "20.0%")]
+    page = show(profiled(), threshold_ns=2 * MS)
+
+    def slices():
+        rows = page.locator(".pie tr").all_inner_texts()
+        assert page.locator(".pie path").count() == len(rows)
+        return [(row.split()[1], row.split()[-1]) for row in rows]
+
+    assert slices() == [("block.conv", "50.0%"), ("head", "30.0%"), ("other", "20.0%")]
+    page.get_by_label("Threshold", exact=True).fill("4")
+    assert slices() == [("block.conv", "50.0%"), ("other", "50.0%")]
 
 
 def test_history_marks_the_step_and_answers_with_the_latest(show):
@@ -147,6 +278,8 @@ def test_dark_light_and_print(show):
     page.emulate_media(color_scheme="dark")
     assert is_dark()
     page.click("#theme")
+    assert not is_dark()
+    page.reload()
     assert not is_dark()
     page.click("#theme")
     page.emulate_media(media="print")

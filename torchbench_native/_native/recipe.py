@@ -16,7 +16,8 @@ import tempfile
 from pathlib import Path
 
 # -g0 undoes the -g in Python's own flags, which would double the time and memory of the build.
-FLAGS = ("-O2", "-g0", "-fvisibility=hidden")
+# Up to 2.11, torch would ask for C++17.
+FLAGS = ("-std=c++20", "-O2", "-g0", "-fvisibility=hidden")
 SOURCE_FOLDERS = ("core", "runtime", "python")
 
 

@@ -1,7 +1,5 @@
 """Finds the commit that slowed a model, by paired comparisons. Your tree is left as it is.
 
-  torchbench-native bisect model.py:build --good v1.2 --input 1x3x224x224
-
 After a kill, the same command goes on from where it was.
 """
 

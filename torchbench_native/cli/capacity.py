@@ -1,6 +1,6 @@
 """Times requests that arrive at random, and finds the highest rate that holds a latency bound.
 
-With neither --rate nor --within, it tries four rates up to near the most that MODEL can serve.
+With neither --rate nor --within, it tries four rates, up to near saturation.
 """
 
 import argparse

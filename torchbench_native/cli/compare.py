@@ -1,6 +1,6 @@
 """Says whether each later candidate is really faster than the first.
 
-A candidate may have settings of its own: MODEL@threads=1@dtype=bfloat16, or MODEL@python=PATH.
+A candidate may have flags of its own, as in MODEL@threads=1@dtype=bfloat16.
 Result files and observer logs can be compared too, unpaired.
 With --against, one model is compared with itself in another git revision.
 """

@@ -1,7 +1,5 @@
 """Times a language model's first token and each later one, and says what limits them.
 
-  torchbench-native generate hf://distilbert/distilgpt2 --prompt-len 128,512 --new-tokens 64
-
 MODEL is a model of transformers, or a function that yields tokens.
 """
 

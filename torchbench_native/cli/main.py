@@ -3,65 +3,49 @@
 import atexit
 import contextlib
 import gc
-import importlib
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 
 from torchbench_native import __version__
 from torchbench_native.cli import streams
-from torchbench_native.cli.parser import Parser
+from torchbench_native.cli.commands import COMMANDS, PROGRAM, module_of, parser_of
+from torchbench_native.cli.parser import nearest
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.text import inert
 
-PROGRAM = "torchbench-native"
-COMMANDS = {
-    "load": "time loading a model, warm or from a cold start",
-    "run": "time a model's forward pass",
-    "generate": "time a language model's first token, and each later one",
-    "train": "time a training step, and see whether it waits for data",
-    "memory": "predict peak memory, and the largest batch that fits",
-    "compare": "say whether one model is really faster than another",
-    "bisect": "find the commit that slowed a model",
-    "count": "count parameters, multiply-adds and activations",
-    "profile": "show time and memory layer by layer",
-    "trace": "write a torch.profiler trace, and summarise it",
-    "formats": "build a model in every runtime, and say which to ship",
-    "capacity": "find the rate of requests that a model serves within a latency",
-    "suite": "measure a matrix of cases, on one machine or under torchrun",
-    "parse": "turn PyTorchObserver lines into statistics",
-    "report": "show or convert saved results: HTML, xlsx, Markdown and more",
-    "doctor": "check that this machine can build and run the timer",
-    "build": "compile the native timer now",
-}
 _INTERNAL_FAULT = 70
 _BROKEN_PIPE = 141  # as a shell reports SIGPIPE
 
 
 def _overview() -> str:
-    commands = "".join(f"  {name:<10}{summary}\n" for name, summary in COMMANDS.items())
+    commands = "".join(f"  {name:<10}{each.question}\n" for name, each in COMMANDS.items())
     return (
         f"usage: {PROGRAM} COMMAND [options]\n\n{commands}\n"
-        f"Try `{PROGRAM} load --demo`, or `{PROGRAM} COMMAND --help`."
+        f"Try `{PROGRAM} run --demo`, or `{PROGRAM} COMMAND --help`.\n"
+        f'For completion in bash or zsh: eval "$({PROGRAM} --completion bash)"'
     )
 
 
 def _dispatch(words: Sequence[str]) -> int:
-    if not words or words[0] in ("-h", "--help", "help"):
+    if not words or words[0] in ("-h", "--help", "--help-all", "help"):
+        if words[1:] and words[1] in COMMANDS:
+            return _dispatch([words[1], "--help"])
         print(_overview(), file=sys.stdout if words else sys.stderr)
         return 0 if words else 2
     if words[0] == "--version":
         print(__version__)
         return 0
+    if words[0] == "--completion":
+        from torchbench_native.cli import completion
+
+        print(completion.script(words[1] if words[1:] else None))
+        return 0
     if words[0] not in COMMANDS:
-        raise UsageError(f"{words[0]!r} is no command.", f"Use one of {', '.join(COMMANDS)}.")
-    command = importlib.import_module(f"torchbench_native.cli.{words[0]}")
-    parser = Parser(f"{PROGRAM} {words[0]}", command.__doc__)
-    if hasattr(command, "add_flags"):
-        command.add_flags(parser)
-    parser.add_argument("--debug", action="store_true", help="show tracebacks")
-    parser.set_defaults(command=words[0])
-    status: int = command.execute(parser.read(words[1:]))
+        near = nearest(words[0], COMMANDS)
+        advice = f"Did you mean {near}?" if near else f"Use one of {', '.join(COMMANDS)}."
+        raise UsageError(f"{words[0]!r} is no command.", advice)
+    status: int = module_of(words[0]).execute(parser_of(words[0]).read(words[1:]))
     return status
 
 

@@ -1,8 +1,6 @@
 """Predicts the peak memory of a forward pass, a training step or a generation, without running it.
 
-  torchbench-native memory torchvision://vit_b_16 --train --limit 8GiB
-
-The model may be larger than this machine, and --device may name a GPU that is not here.
+The model may be larger than this machine, and --device a GPU that is not here.
 """
 
 import argparse

@@ -4,11 +4,30 @@ import argparse
 import difflib
 import functools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NoReturn
 
+from torchbench_native.cli import help_text
 from torchbench_native.errors import UsageError
 from torchbench_native.syntax.quantities import TRUTH, switch
+from torchbench_native.text import listed
+
+_LIKE_ENOUGH = 0.75  # as itre is like iter
+
+
+def nearest(word: str, known: Collection[str]) -> str | None:
+    """One that it is a slip for, a longer form of, or the start of."""
+    alike = difflib.get_close_matches(word, known, 1, _LIKE_ENOUGH)
+    related = (each for each in known if each.startswith(word) or word.startswith(each))
+    return next(iter(alike), None) or (min(related, key=len, default=None) if word[2:] else None)
+
+
+class _Help(argparse.Action):
+    """--help, or --help-all."""
+
+    def __call__(self, parser: Any, _flags: Any, _values: Any, name: str | None = None) -> None:
+        print(parser.shown_help(name == "--help-all"), end="", flush=True)
+        parser.exit()
 
 
 class Parser(argparse.ArgumentParser):
@@ -16,23 +35,37 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, prog: str, description: str | None) -> None:
         self._booleans: dict[str, Collection[str]] = {}  # with the values that each takes
-        self._flags: set[str] = set()
-        super().__init__(
-            prog,
-            description=description,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
-        )
+        self._added: list[argparse.Action] = []
+        self.names: set[str] = set()
+        self.examples: Sequence[str] = ()
+        self.main_flags: Collection[str] = ()
+        self.commands_with: Callable[[str], list[str]] = lambda _flag: []
+        super().__init__(prog, description=description, allow_abbrev=False, add_help=False)
+        self.add_argument("-h", "--help", action=_Help, nargs=0, help="show the main flags")
+        self.add_argument("--help-all", action=_Help, nargs=0, help="show every flag")
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
 
-    def print_help(self, file: Any = None) -> None:
-        print(self.format_help(), end="", file=file, flush=True)  # argparse would hide a failure
+    def described(self) -> Iterator[tuple[argparse.Action, help_text.Flag]]:
+        for action in self._added:
+            names, choices = action.option_strings, ",".join(action.choices or ())
+            value = str(action.metavar or (choices and f"{{{choices}}}") or action.dest.upper())
+            words = (action.help or "").replace("%%", "%")
+            is_switch = any(each in self._booleans for each in names)
+            yield (
+                action,
+                help_text.Flag(names, "" if action.nargs == 0 else value, words, is_switch),
+            )
+
+    def shown_help(self, in_full: bool) -> str:
+        flags, only = [flag for _, flag in self.described()], None if in_full else self.main_flags
+        return help_text.text(self.prog, self.description or "", self.examples, flags, only)
 
     def add_argument(self, *names: str, **options: Any) -> argparse.Action:
-        self._flags.update(name for name in names if name.startswith("--"))
-        return super().add_argument(*names, **options)
+        self.names.update(name for name in names if name.startswith("--"))
+        self._added.append(super().add_argument(*names, **options))
+        return self._added[-1]
 
     def add_switch(
         self, name: str, help: str, default: bool = False, words: Collection[str] = ()
@@ -51,9 +84,9 @@ class Parser(argparse.ArgumentParser):
             name, equals, value = word.partition("=")
             flag = "--" + name.lstrip("-").replace("_", "-")
             negated = re.sub("^--no-?", "--", flag)
-            if not word.startswith("-") or not (flag in self._flags or negated in self._booleans):
+            if not word.startswith("-") or not (flag in self.names or negated in self._booleans):
                 result.append(word)
-            elif flag not in self._flags:
+            elif flag not in self.names:
                 result.append(word if equals else f"{negated}=false")
             elif equals:
                 result.append(f"{flag}={value}")
@@ -73,7 +106,15 @@ class Parser(argparse.ArgumentParser):
         parse = self.parse_known_args if "--" in words else self.parse_known_intermixed_args
         flags, unknown = parse(words, onto)
         if unknown:
-            near = difflib.get_close_matches(unknown[0].partition("=")[0], self._flags, 1, 0.7)
-            hint = f"Did you mean {near[0]}?" if near else f"See `{self.prog} --help`."
-            raise UsageError(f"{unknown[0]!r} was not expected.", hint)
+            raise UsageError(f"{unknown[0]!r} was not expected.", self._hint(unknown[0]))
         return flags
+
+    def _hint(self, word: str) -> str:
+        name = word.partition("=")[0].lstrip("-").replace("_", "-")
+        if not word.startswith("-"):
+            return f"See `{self.prog} --help`."
+        if others := self.commands_with(f"--{name}"):
+            return f"It is a flag of {listed([f'`{each}`' for each in others], 4)}."
+        if near := nearest(name, sorted(each[2:] for each in self.names)):
+            return f"Did you mean --{near}?"
+        return f"See `{self.prog} --help-all`."

@@ -1,6 +1,6 @@
 """Shows or converts saved results. It needs no torch.
 
-Several results make one report, with the history of each benchmark that they share.
+Several results make one report, with the history of what they share.
 """
 
 import argparse

@@ -1,8 +1,7 @@
 """Measures every case of a suite file. Under torchrun, the ranks share the cases out.
 
-The file has [[model]] tables, each with a path. Its keys are named after the flags. measure,
-input, batch_size, threads, dtype and device take lists, which multiply. Keys above the first table
-apply to all:
+The file has [[model]] tables, each with a path. Its keys are named after the
+flags. Lists multiply, and keys above the first table apply to all:
 
   measure = ["run", "load"]   # and cold, count, profile
   batch_size = [1, 8]
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
 
 def add_flags(parser: Parser) -> None:
     add = parser.add_argument
-    add("path", metavar="FILE.toml")
+    add("path", metavar="FILE.toml", help="the models, and the settings to try")
     parser.add_switch("--resume", "measure only the cases that the last run did not finish")
     add("--progress-dir", metavar="DIR", help="where each case is saved (default: FILE.progress)")
     add("--baseline", metavar="OLD.json", help="compare each case with the same one there")

@@ -1,7 +1,5 @@
 """Times a training step: data, forward, backward and optimiser, with its memory in parts.
 
-  torchbench-native train torchvision://resnet50 --batch-size 16 --optimizer adamw
-
 Under torchrun, it also gives the time lost to communication, and the scaling.
 """
 

@@ -62,7 +62,7 @@ class DeviceWatch:
     def notices(self) -> list[Notice]:
         return self._notices + (self._monitor.notices(self._spec.name) if self._monitor else [])
 
-    def after_block(self) -> None:
+    def after_samples(self) -> None:
         if self._monitor:
             self._monitor.read()
 
@@ -71,16 +71,10 @@ class DeviceWatch:
     ) -> Metrics:
         """From more calls. `before` is what must be done ahead of each."""
         assert self.accelerator is not None
-        backend, found = self.accelerator.backend, Metrics()
-        if before is None:
-            rate = kernel_time.pipelined_rate(call.run, backend.synchronize)
-            found["pipelined_calls_per_second"] = rate
-        actions = backend, lambda: call.run(1), before or (lambda: None)
-        if took := kernel_time.with_the_stream_held(*actions):
-            found |= {"kernel_ns": took, "kernel_method": "held stream"}
-        elif not is_callers and (took := kernel_time.by_the_profiler(*actions)):
-            found |= {"kernel_ns": took, "kernel_method": "profiler"}
-        return found
+        probe = kernel_time.KernelTimer(
+            self.accelerator.backend, self.accelerator.drain, call.run, before
+        )
+        return probe.metrics(may_profile=not is_callers)
 
     def before_block(self) -> None:
         is_known = self.accelerator or self._spec.runtime_options.device

@@ -104,6 +104,7 @@ class Accelerator:
         self._index = torch.accelerator.current_device_index() if index is None else index
         undo.enter_context(torch.random.fork_rng([self._index], device_type=device.type))
         indices = {each.index for each in others if each.type == device.type} - {self._index}
+        self._every_index = [*indices, self._index]
         self.timer = core.event_timer(f"{device.type}:{self._index}", sorted(indices))
         properties = self._ask("get_device_properties")
         self.name = str(getattr(properties, "name", device.type))
@@ -129,6 +130,10 @@ class Accelerator:
 
     def synchronize(self) -> None:
         torch.accelerator.synchronize(self._index)
+
+    def drain(self) -> None:
+        for index in self._every_index:
+            self.backend.synchronize(index)
 
     def flush_l2(self) -> None:
         if self._scratch is not None:

@@ -22,13 +22,13 @@ _NOTABLE_SHARE = 0.1  # of the readings
 _HAS_A_CONTEXT = "/dev/nvidia-uvm"
 
 
-def _others_among(listed: set[int]) -> int:
+def _others_among(listed: list[int]) -> int:
     if len(listed) < 2:
         return 0
     ours = system.related_processes()
-    if os.getpid() in listed:
-        return len(listed - ours)
-    # In a container, the driver gives the host's numbers, which can only be counted.
+    if listed.count(os.getpid()) == 1:
+        return len(set(listed) - ours)
+    # In a container, the driver gives the host's numbers or one for all, which can only be counted.
     return max(0, len(listed) - max(1, sum(_HAS_A_CONTEXT in system.files_in_use(e) for e in ours)))
 
 
@@ -59,12 +59,15 @@ class GpuMonitor:
 
     def _ask(self, what: str, *arguments: int) -> Any:
         if self._nvml is not None:
-            with contextlib.suppress(self._nvml.NVMLError):
+            with contextlib.suppress(self._nvml.NVMLError, AttributeError):  # of an old release
                 return getattr(self._nvml, f"nvmlDeviceGet{what}")(self._handle, *arguments)
         return None
 
     def settings(self) -> Settings:
-        found: Settings = {"driver": self._nvml.nvmlSystemGetDriverVersion()} if self._nvml else {}
+        found: Settings = {}
+        if self._nvml is not None:
+            version = self._nvml.nvmlSystemGetDriverVersion()
+            found["driver"] = os.fsdecode(version)  # bytes, in old releases
         if clock := self._ask("MaxClockInfo", _SM_CLOCK):
             found["max_sm_clock_mhz"] = clock
         if clock := self._ask("MaxClockInfo", _MEMORY_CLOCK):
@@ -78,12 +81,15 @@ class GpuMonitor:
     def read(self) -> None:
         if time.monotonic() - self._read_at < _PAUSE_SECONDS:
             return
-        if (reasons := self._ask("CurrentClocksEventReasons")) is not None:
+        reasons = self._ask("CurrentClocksEventReasons")
+        if reasons is None:
+            reasons = self._ask("CurrentClocksThrottleReasons")  # its name before driver 535
+        if reasons is not None:
             self._reasons.append(reasons)
         if clock := self._ask("ClockInfo", _SM_CLOCK):
             self._clocks.append(clock)
         if (processes := self._ask("ComputeRunningProcesses")) is not None:
-            self._others = max(self._others or 0, _others_among({each.pid for each in processes}))
+            self._others = max(self._others or 0, _others_among([each.pid for each in processes]))
         self._read_at = time.monotonic()
 
     def metrics(self) -> Metrics:

@@ -78,7 +78,7 @@ class Sampler(Samples):
         self._buffer[:8] = bytes(8)
         batch, usage = self.batch, None
         try:
-            usage = self.ask(Record(count, batch, budget_ns))
+            usage = self.ask(Record(count, batch, budget_ns, warmup))
             if usage.batch < batch:
                 self.batch, self.batchable = 1, False
             batch = usage.batch

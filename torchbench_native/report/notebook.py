@@ -4,6 +4,7 @@ from torchbench_native.report.document import Answer, Block, Document, Notes, Pa
 from torchbench_native.report.renderers import notebook
 from torchbench_native.report.views import answer, statistics, workloads
 from torchbench_native.report.views.layer_rows import short_table
+from torchbench_native.report.views.names import notices_of
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.results.model import Result
 from torchbench_native.text import inert
@@ -13,7 +14,7 @@ _COLUMNS = ("", "median", "samples", "fastest", "spread", "p99")
 
 
 def _document(result: Result) -> Document:
-    notes = Notes(result.notices[:_MOST])
+    notes = Notes(notices_of(result)[:_MOST])
     if overview := overview_of(result):
         return Document([Answer(overview.statements), notes, *overview.tables(), *overview.how_to])
     statements, more = answer.statements(result, _MOST)

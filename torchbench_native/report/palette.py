@@ -2,3 +2,8 @@
 
 SERIES = ("#56B4E9", "#E69F00", "#009E73", "#CC79A7", "#F0E442", "#D55E00")
 OTHER = "#B3B9C2"
+
+
+def nth_colour(index: int) -> str:
+    """Past those six, hues a golden angle apart. Whatever has them is numbered too."""
+    return SERIES[index] if index < len(SERIES) else f"hsl({137.5 * index % 360:.0f} 55% 72%)"

@@ -5,7 +5,7 @@ from typing import Literal, TextIO
 
 from torchbench_native.report.document import Document, Notes
 from torchbench_native.report.renderers import terminal
-from torchbench_native.report.views import summary
+from torchbench_native.report.views import names, summary
 from torchbench_native.results import combined
 from torchbench_native.results.layer_views import View
 from torchbench_native.results.model import Result
@@ -16,7 +16,7 @@ def render(result: Result, stream: TextIO | None = None) -> str:
 
 
 def notices(result: Result) -> str:
-    return terminal.render(Document([Notes(result.notices)]))
+    return terminal.render(Document([Notes(names.notices_of(result))]))
 
 
 def with_notices(result: Result) -> str:

@@ -100,7 +100,7 @@ class Settings(TorchSetup, total=False):
     power_limit_watts: float
     tf32: str  # the kinds of kernel that may use it, or "off"
     cudnn_benchmark: bool
-    other_device_processes: int  # the most that were seen at once
+    other_device_processes: int  # the most that the first process saw at once
     # Of a generation:
     prompt_len: int  # the longest, where they differ
     new_tokens: int

@@ -1,6 +1,7 @@
 """Where a benchmark's level changed, in a sequence of separate results."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
@@ -34,6 +35,14 @@ def _pieces(logs: Sequence[float]) -> list[int]:
     return sorted(cuts)
 
 
+def _weighted_median(values: Sequence[float], weights: Sequence[float]) -> float:
+    ordered = sorted(zip(values, weights, strict=True))
+    reached = list(accumulate(weight for _, weight in ordered))
+    half = reached[-1] / 2
+    low, high = (bisect_left(reached, half * each) for each in (1 - 1e-9, 1 + 1e-9))
+    return (ordered[low][0] + ordered[high][0]) / 2
+
+
 def steps(levels: Sequence[float], errors: Sequence[float]) -> dict[int, float]:
     """The index at which each new level starts, and its ratio to the level before.
 
@@ -44,16 +53,20 @@ def steps(levels: Sequence[float], errors: Sequence[float]) -> dict[int, float]:
         return {}
     if len(logs) >= _FEWEST_FOR_SCATTER:  # from neighbours' differences, which a step hardly moves
         scatter = 1.4826 * median([abs(b - a) for a, b in pairwise(logs)]) / math.sqrt(2)
-    variances = [max(error / 2, scatter, 1e-4) ** 2 for error in errors]
+    # So that one noisy result cannot hide a step between its precise neighbours.
+    weights = [max(min(error, 1e6) / 2, scatter, 1e-4) ** -2 for error in errors]
     # In standard errors. The more places there are to cut, the further chance alone reaches.
     needed = 2 + math.sqrt(2 * math.log(len(logs)))
 
     def change(start: int, cut: int, end: int) -> float:
-        return median(logs[cut:end]) - median(logs[start:cut])
+        before, after = (
+            _weighted_median(logs[a:b], weights[a:b]) for a, b in ((start, cut), (cut, end))
+        )
+        return after - before
 
     def strength(start: int, cut: int, end: int) -> float:
         """Above 1 where it stands out."""
-        spread = sum(sum(variances[a:b]) / (b - a) ** 2 for a, b in ((start, cut), (cut, end)))
+        spread = 1 / sum(weights[start:cut]) + 1 / sum(weights[cut:end])
         return abs(change(start, cut, end)) / max(_SMALLEST_STEP, needed * math.sqrt(spread))
 
     cuts = _pieces(logs)

@@ -131,10 +131,11 @@ class _Parser:
     def __init__(self, text: str, whole: str) -> None:
         self.text, self.whole, self.position = text.strip(), whole, 0
 
-    def fail(self, cause: str) -> NoReturn:
+    def fail(self, cause: str, more: str = "") -> NoReturn:
         raise UsageError(
             f"The input {self.whole[:200]!r} cannot be read: {cause}.",
-            "Write it like 1x3x224x224, ids=1x128:int64:0..30521, [1x4, 1x8], 0.5 or image.png.",
+            "Write it like 1x3x224x224, ids=1x128:int64:0..30521, [1x4, 1x8], 0.5 or image.png."
+            + more,
         )
 
     def take(self, pattern: str | re.Pattern[str]) -> re.Match[str] | None:
@@ -204,7 +205,10 @@ class _Parser:
         if re.fullmatch(_NUMBER, word):
             return int(word) if re.fullmatch(r"[+-]\d{1,18}", word) else float(word)
         if not word.lower().endswith(ARRAY_SUFFIXES + IMAGE_SUFFIXES):
-            self.fail(f"{word[:40]!r} is not a shape, a number or a file of a kind that we read")
+            cause = f"{word[:40]!r} is not a shape, a number or a file of a kind that we read"
+            self.fail(
+                cause, " For a string, write str:TEXT. For text to tokenise, use --data FILE."
+            )
         if not _is_data_file(word):
             self.fail(f"the file {word} does not exist")
         return self.file(word)

@@ -13,7 +13,7 @@ class Stream:
     """An event is stamped when the stream reaches it, and a full queue stops the host."""
 
     def __init__(self):
-        self.now = self.busy_until = 0
+        self.now = self.busy_until = self.aside_until = 0
         self.ends = []
 
     def launch(self, length, host=10 * US):
@@ -25,11 +25,12 @@ class Stream:
         self.launch(cycles // 2)
 
     def synchronize(self):
-        self.now = max(self.now, self.busy_until)
+        self.now = max(self.now, self.busy_until, self.aside_until)
 
     def Event(self, enable_timing):
         event = SimpleNamespace()
         event.record = lambda: setattr(event, "at", max(self.busy_until, self.now))
+        event.synchronize = lambda: setattr(self, "now", max(self.now, event.at))
         event.query = lambda: self.now >= event.at
         event.elapsed_time = lambda later: (later.at - event.at) / 1e6
         return event
@@ -42,13 +43,18 @@ def stream(monkeypatch):
     return made
 
 
-def held(stream, kernels, length, after=int, before=int):
-    def call():
-        for _ in range(kernels):
-            stream.launch(length)
-        after()
+def measured(stream, kernels, length, after=int, before=None):
+    def run(count):
+        for _ in range(count):
+            for _ in range(kernels):
+                stream.launch(length)
+            after()
 
-    return kernel_time.with_the_stream_held(stream, call, before)
+    return kernel_time.KernelTimer(stream, stream.synchronize, run, before).metrics(False)
+
+
+def held(*args, **kwargs):
+    return measured(*args, **{"before": int, **kwargs}).get("kernel_ns")
 
 
 @pytest.mark.parametrize("length", [3 * US, 500 * US])
@@ -58,7 +64,7 @@ def test_the_time_is_the_kernels_whatever_their_launches_take(stream, length):
 
 
 def test_a_stall_of_the_host_is_not_taken_for_the_devices_time(stream):
-    stalls = iter([0, 0, 1e9])
+    stalls = iter([0, 0, 1e8])
 
     def stall():
         stream.now += next(stalls, 0)
@@ -70,14 +76,19 @@ def test_no_time_is_given_where_the_stream_cannot_be_held(stream):
     assert held(stream, 10, 3 * US, after=stream.synchronize) is None
     assert held(stream, 2000, 3 * US) is None
 
+    def aside():
+        stream.aside_until = stream.now + 15_000 * US
+
+    assert held(stream, 10, 3 * US, after=aside) is None
+
+
+def test_a_long_call_is_not_made_twenty_times_more(stream):
+    assert measured(stream, 1, 20e9) == {} and stream.now < 21e9
+
 
 @pytest.mark.parametrize(("length", "period"), [(3 * US, 10 * US), (500 * US, 500 * US)])
 def test_the_pipelined_rate_is_that_of_the_slower_side(stream, length, period):
-    def run(count):
-        for _ in range(count):
-            stream.launch(length)
-
-    rate = kernel_time.pipelined_rate(run, stream.synchronize)
+    rate = measured(stream, 1, length)["pipelined_calls_per_second"]
     assert rate == pytest.approx(1e9 / period, rel=0.001)
 
 

@@ -347,7 +347,8 @@ class Forward(Instance):
             timer = device.timer if device else None
             core.record(self.call, buffer, request.count, batch, request.budget_ns, before, timer)
             self._devices.calls_returned()
-        self._devices.after_block()
+        if not request.warmup:
+            self._devices.after_samples()
         if not self._compiles.compiled_in_block:  # which touches a GPU even for a model on the CPU
             self._devices.follow_any_used(buffer, is_first_block=not self._blocks)
         if device is not None:

@@ -3,6 +3,7 @@
 from torchbench_native.report.document import Answer, Block, Document, Notes, Paragraph, Section
 from torchbench_native.report.views import answer, statistics, workloads
 from torchbench_native.report.views.layer_rows import change_table, short_table
+from torchbench_native.report.views.names import notices_of
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.report.views.overviews.overview import Overview
 from torchbench_native.results import combined
@@ -53,7 +54,8 @@ def document(result: Result) -> Document:
     blocks = _overview(overview) if overview else _measurements(result, latest, histories)
     if len(result.benchmarks) == 1 and workloads.has_own_view(result.benchmarks[0]):
         blocks += workloads.blocks(result.benchmarks[0])[:1]
-    blocks += [Notes(result.notices[:_MOST]), *_left_out_of(len(result.notices))]
+    notices = notices_of(result)
+    blocks += [Notes(notices[:_MOST]), *_left_out_of(len(notices))]
     blocks += [change_table(each.layers) for each in result.comparisons if each.layers]
     for each in result.benchmarks:
         if each.layers and not result.comparisons:

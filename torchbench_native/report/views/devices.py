@@ -1,8 +1,9 @@
 """What is shown of a call on an accelerator, besides its latency."""
 
+from torchbench_native.report.document import Section, Table, details
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.model import Benchmark
-from torchbench_native.text import Writer, figure, size
+from torchbench_native.text import Writer, figure, size, time_writer
 
 _LAUNCH_BOUND_FROM = 1.25  # what a CUDA graph would gain
 
@@ -65,3 +66,10 @@ def conditions(benchmark: Benchmark) -> list[str]:
         parts.append("no TF32" if tf32 == "off" else f"TF32 for {tf32}")
         parts.append(f"cudnn.benchmark {'on' if settings.get('cudnn_benchmark') else 'off'}")
     return [f"device: {', '.join(parts)}"] if parts else []
+
+
+def section(benchmark: Benchmark, label: str) -> Section:
+    write = time_writer(median_of(benchmark) or 0)
+    table = Table([], time_rows(benchmark, write) + memory_rows(benchmark), [1])
+    lines = details(what_binds(benchmark) + conditions(benchmark))
+    return Section([table, *lines], "On the device", label, "workload")

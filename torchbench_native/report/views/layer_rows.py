@@ -10,6 +10,7 @@ from torchbench_native.text import counted, scaled, time_unit, time_writer
 _ROWS_UNASKED = 40
 _CHANGES_SHOWN = 12
 _HEAVY_SHARE = 0.02
+BETWEEN = "(between operators: Python, and dispatch)"
 
 
 def unasked(benchmark: Benchmark) -> tuple[list[Layer], int]:
@@ -35,6 +36,20 @@ def heavy(benchmark: Benchmark, threshold_ns: float | None) -> tuple[list[Layer]
     least = _HEAVY_SHARE * whole if threshold_ns is None else threshold_ns
     over = sorted((row for row in rows if self_time(row) >= least), key=self_time, reverse=True)
     return over, max(0, whole - sum(map(self_time, over))), least
+
+
+def share_outside(operators: Sequence[Layer]) -> float:
+    """Of a call: what none of its operators accounts for, if that is worth a mention."""
+    shares = [row.share for row in operators if row.path and row.share and row.total_ns]
+    return rest if shares and (rest := 1 - sum(shares)) >= 0.0005 else 0
+
+
+def with_the_rest(benchmark: Benchmark, operators: list[Layer]) -> list[Layer]:
+    """So that their shares add up to the whole call."""
+    if "view" in benchmark.metrics or not (share := share_outside(operators)):
+        return operators
+    took = share * total_time(benchmark.layers[0])
+    return [*operators, Layer(BETWEEN, "operator", 1, took, took, share=share)]
 
 
 def macs_of(row: Layer) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from torchbench_native.report.document import Block, Paragraph, Section, Table
 from torchbench_native.report.views import training
-from torchbench_native.report.views.layer_rows import macs_of, unasked
+from torchbench_native.report.views.layer_rows import macs_of, share_outside, unasked
 from torchbench_native.report.views.statistics import mean_of, uncertainty
 from torchbench_native.results.layer_views import parents_of
 from torchbench_native.results.layers import Counts, Layer, self_time, total_time
@@ -179,6 +179,9 @@ def profile(benchmark: Benchmark) -> list[Block]:
         ("peak", _amount("peak_bytes", size)),
     ]
     tables = _table(rows, _time_columns(rows), tree) + _table(rows, sizes, tree)
+    by_operator = benchmark.metrics.get("view", {}).get("by") == "operator"
+    if by_operator and (rest := share_outside(benchmark.operators)):
+        remark += [Paragraph(f"{rest:.1%} of a call lies between operators.", detail=True)]
     return [_headline(benchmark), *tables, *remark, *_near_limits(benchmark)]
 
 

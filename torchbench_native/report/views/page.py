@@ -8,15 +8,17 @@ from msgspec.structs import astuple, replace
 
 from torchbench_native import __version__
 from torchbench_native.report import document as doc
-from torchbench_native.report.views import answer, sheets, statistics, workloads
+from torchbench_native.report.views import answer, devices, opening, sheets, statistics, workloads
 from torchbench_native.report.views.charts import (
     capacity,
     commits,
     figures,
     layers,
+    parts,
     samples,
     tradeoffs,
 )
+from torchbench_native.report.views.names import Names
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.results import combined
 from torchbench_native.results.model import Benchmark, Comparison, Result, Series
@@ -85,6 +87,10 @@ class _Page:
         detailed = [*filter(workloads.has_own_view, benchmarks)]
         for each in self.first(detailed, _MOST_CHARTS, "tables of parts"):
             yield workloads.section(each, self.label(each))
+            yield from parts.sections(each, self.label(each))
+        on_devices = [each for each in benchmarks if each.phase("forward_device")]
+        for each in self.first(on_devices, _MOST_CHARTS, "devices' tables"):
+            yield devices.section(each, self.label(each))
         plots = tradeoffs.of_formats(result) + tradeoffs.of_cases(result)
         plots += capacity.latency_against_rate(result)
         yield from self.first(plots, _MOST_CHARTS, "curves")
@@ -142,7 +148,7 @@ class _Page:
 
 
 def document(result: Result, threshold_ns: float | None = None) -> doc.Document:
-    page = _Page(result)
+    page, names = _Page(result), Names(result)
     if overview := overview_of(page.result):
         statements, more = overview.statements, 0
     else:
@@ -150,7 +156,7 @@ def document(result: Result, threshold_ns: float | None = None) -> doc.Document:
     blocks: list[doc.Block] = [doc.Answer(statements)]
     if more:
         blocks.append(doc.Paragraph(f"{more} more are in the tables below.", detail=True))
-    blocks.append(doc.Notes(page.first(result.notices, _MOST_ROWS, "notices")))
+    blocks.append(doc.Notes(page.first(names.notices(result.notices), _MOST_ROWS, "notices")))
     if overview:
         remarks = doc.details(page.first(overview.remarks, _MOST_ROWS, "remarks"))
         blocks.append(doc.Section([*overview.tables(), *remarks], overview.title, name="overview"))
@@ -161,5 +167,5 @@ def document(result: Result, threshold_ns: float | None = None) -> doc.Document:
     if some := ", ".join(page.left_out):
         footer.insert(0, f"This page shows only some {some}. The .json and .xlsx hold all.")
     time = str(result.environment.get("time", "")).replace("T", " ").replace("+00:00", " UTC")
-    title = f"{statements[0].subject}: {statements[0].figure}" if statements else "Result"
+    title = names.short(opening.sentence(page.latest, statements, page.histories))
     return doc.Document(blocks, title, [answer.machine(result), time], footer)

@@ -3,13 +3,10 @@
 {
   const FIELDS = ["path", "type", "parent", "calls", "self", "total", "spread", "host", "share", "output",
     "parameters", "macs", "activations", "uncounted", "rate", "allocated", "peak", "bound", "limit", "backward"];
+  // In the other columns, a module's figure includes those of the modules in it.
+  const OWN_COLUMNS = ["self", "calls", "output", "rate", "limit"];
+  const inNaturalOrder = new Intl.Collator("en", { numeric: true }).compare;
   const ROWS_AT_ONCE = 100, ROWS_UNFOLDED = 40, FLAME_ROW = 25, NARROWEST = 0.001;
-
-  function element(tag, properties = {}, ...children) {
-    const made = Object.assign(document.createElement(tag), properties);
-    made.append(...children);
-    return made;
-  }
 
   function scaled(value, unit = "") {
     if (!value) return "";
@@ -72,13 +69,18 @@
 
     function ordered(rows) {
       if (!sort) return rows;
-      const value = (row) => row[sort.key] ?? (sort.key === "output" ? "" : -1);
-      return [...rows].sort((a, b) => sort.sign * (value(a) > value(b) ? 1 : -(value(a) < value(b))));
+      const isText = sort.key === "path" || sort.key === "output";
+      const compare = isText ? (a, b) => inNaturalOrder(a ?? "", b ?? "") : (a, b) => (a ?? -1) - (b ?? -1);
+      return [...rows].sort((a, b) => sort.sign * compare(a[sort.key], b[sort.key]));
     }
 
-    // A search gives a flat list, which sorts across the whole model.
+    const isRanking = () => sort && sort.key !== "path";
+    const leavesOutParents = () => isRanking() && !OWN_COLUMNS.includes(sort.key);
+
+    // A search or a ranking is a flat list of the whole model.
     function visible(query) {
       if (query) return ordered(tree.rows.filter((row) => `${row.path} ${row.type}`.toLowerCase().includes(query)));
+      if (isRanking()) return ordered(tree.rows.filter((row) => !(leavesOutParents() && row.children.length)));
       const found = [], pending = [...ordered(tree.roots)].reverse();
       while (pending.length) {
         const row = pending.pop();
@@ -114,10 +116,12 @@
           if (key === "output" && row.output?.includes(",")) cell.dataset.tip = row.output;
           return cell;
         });
-        return element("tr", {}, nameCell(row, query, index), ...cells);
+        return element("tr", {}, nameCell(row, query || isRanking(), index), ...cells);
       }));
       const count = (n) => n.toLocaleString("en");
-      part(".tally").textContent = `${count(Math.min(most, rows.length))} of ${count(tree.rows.length)} rows`;
+      const isTree = tree.rows.some((row) => row.level > 1);
+      const why = isTree && !query && leavesOutParents() ? ": those with no module inside them. Sort by self time to rank all." : "";
+      part(".tally").textContent = `${count(Math.min(most, rows.length))} of ${count(tree.rows.length)} rows${why}`;
       part(".more").hidden = rows.length <= most;
     }
 
@@ -127,9 +131,10 @@
         if (tip) button.dataset.tip = tip;
         const cell = element("th", { scope: "col", className: key === "path" ? "text" : "" }, button);
         if (sort?.key === key) cell.ariaSort = "descending";
-        // Descending, ascending, then the model's own order again.
+        // The useful way round, the other way, then the model's own order again.
+        const first = key === "path" ? 1 : -1;
         button.onclick = () => {
-          sort = sort?.key !== key ? { key, sign: -1 } : sort.sign < 0 ? { key, sign: 1 } : null;
+          sort = sort?.key !== key ? { key, sign: first } : sort.sign === first ? { key, sign: -first } : null;
           for (const other of cells) other.ariaSort = null;
           if (sort) cell.ariaSort = sort.sign < 0 ? "descending" : "ascending";
           drawRows();
@@ -160,6 +165,8 @@
     };
     part(".folds").onclick = (e) => {
       for (const row of tree.rows) row.open = "open" in e.target.dataset || !row.parent;
+      sort = null;
+      drawHeader();
       drawRows();
     };
     choose(names[0]);
@@ -169,6 +176,7 @@
     const key = tree.rows.some((row) => row.total) ? "total" : "macs";
     const weigh = (row) => row[key] ?? 0;
     const top = { children: tree.roots, [key]: tree.roots.reduce((sum, row) => sum + weigh(row), 0) };
+    const wayBack = chart.previousElementSibling, earlier = [];
     let zoomed = top, cells = new Map();
 
     function add(row, left, width, className = "") {
@@ -177,7 +185,7 @@
       cell.style = `left:${100 * left}%;width:${100 * width}%;top:${FLAME_ROW * row.level}px;background:${colourOf(row)}`;
       const facts = tree.columns.map(({ key, title, write }) => [title, write(row[key], row)]);
       cell.dataset.tip = [cell.ariaLabel, ...facts.filter(([, v]) => v).map((fact) => fact.join(": "))].join("\n");
-      cell.onclick = () => draw(row, row);
+      cell.onclick = () => zoomTo(row);
       cell.onkeydown = (e) => move(e, row);
       cells.set(row, cell);
     }
@@ -206,7 +214,6 @@
         ArrowLeft: peers[peers.indexOf(row) - 1],
         ArrowRight: peers[peers.indexOf(row) + 1],
       };
-      if (e.key === "Escape") draw(top, row);
       if (e.key in target) e.preventDefault();
       if (cells.has(target[e.key])) focus(target[e.key]);
     }
@@ -219,10 +226,29 @@
       const levels = [...cells.keys()].reduce((most, each) => Math.max(most, each.level + 1), 0);
       chart.style.height = `${Math.max(FLAME_ROW * levels, chart.offsetHeight)}px`;
       chart.replaceChildren(...cells.values());
-      if (focused) focus(cells.has(focused) ? focused : cells.keys().next().value);
+      wayBack.hidden = row === top;
+      wayBack.lastChild.textContent = row.path || row.name;
+      while (focused && !cells.has(focused)) focused = focused.parent;
+      if (focused) focus(focused);
       else if (chart.firstChild) chart.firstChild.tabIndex = 0;
     }
 
+    function zoomTo(row) {
+      const isAbove = row.level <= zoomed.level;
+      if (!isAbove) earlier.push(zoomed);
+      while (isAbove && earlier.at(-1)?.level >= row.level) earlier.pop();
+      draw(row, row);
+    }
+
+    function zoomOut() {
+      if (zoomed !== top) draw(earlier.pop() ?? top, zoomed);
+    }
+
+    wayBack.firstChild.onclick = zoomOut;
+    // A click does not give a button the focus in every browser.
+    addEventListener("keydown", (e) => {
+      if (e.key === "Escape" && e.target.closest(".layers, body").contains(chart) && !e.target.matches("input")) zoomOut();
+    });
     draw(top);
   }
 

@@ -1,5 +1,12 @@
-// Tooltips, the theme, and printing.
+// Tooltips, the theme, printing, and what the other scripts share.
 "use strict";
+
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
 {
   const tip = document.getElementById("tip");
   const root = document.documentElement;
@@ -18,9 +25,10 @@
     show(target, box?.left + Math.min(box?.width / 2, 80), box?.bottom - 12);
   }
 
-  for (const type of ["pointermove", "pointerdown"]) {
-    addEventListener(type, (e) => show(e.target.closest?.("[data-tip]"), e.clientX, e.clientY));
-  }
+  const showAtPointer = (e) => show(e.target.closest?.("[data-tip]"), e.clientX, e.clientY);
+  addEventListener("pointermove", showAtPointer);
+  // A tap moves the focus, which hides the tooltip. Its click comes after that.
+  addEventListener("click", (e) => e.detail && showAtPointer(e));
   addEventListener("focusin", (e) => {
     if (e.target.matches(":focus-visible")) showBeside(e.target.closest("[data-tip]"));
   });
@@ -32,9 +40,9 @@
   // A chart is one tab stop, and the arrow keys step through its parts.
   addEventListener("keydown", (e) => {
     if (e.key === "Escape") show(null);
-    const step = { ArrowLeft: -1, ArrowRight: 1 }[e.key];
+    const step = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 }[e.key];
     if (!step || !e.target.matches(".stepped")) return;
-    const parts = [...e.target.querySelectorAll("[data-tip]")];
+    const parts = [...e.target.querySelectorAll("[data-tip]")].sort((a, b) => a.offsetLeft - b.offsetLeft);
     const index = parts.findIndex((part) => part.matches(".pointed"));
     const next = parts[Math.max(0, Math.min(parts.length - 1, index + step))];
     parts[index]?.classList.remove("pointed");
@@ -43,9 +51,21 @@
     e.preventDefault();
   });
 
+  // A browser may deny a local file its storage. The choice then lasts until a reload.
+  function remembered(theme) {
+    try {
+      if (theme) localStorage.setItem("torchbench-theme", theme);
+      return localStorage.getItem("torchbench-theme");
+    } catch {
+      return null;
+    }
+  }
+
+  if (remembered()) root.dataset.theme = remembered();
   document.getElementById("theme").addEventListener("click", () => {
     const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
     root.dataset.theme = (root.dataset.theme ?? preferred) === "dark" ? "light" : "dark";
+    remembered(root.dataset.theme);
   });
   addEventListener("beforeprint", () => {
     for (const folded of document.querySelectorAll("details")) folded.open = true;

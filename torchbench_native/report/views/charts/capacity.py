@@ -58,7 +58,7 @@ def latency_against_rate(result: Result) -> list[Section]:
     chart |= {"key": lines, "ranges": ranges}
     caption = "Bars are 95% intervals. A rate with too few requests for its tail has only a median."
     if first.bound_ns:
-        chart["limit"] = up.at(first.bound_ns)
+        chart |= {"limit": up.at(first.bound_ns), "limit_name": bound_in_words(first)}
         caption += (
             f" The dashed line is the bound, {bound_in_words(first)}: a tick holds it, a cross"
         )

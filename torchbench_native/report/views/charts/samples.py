@@ -41,7 +41,7 @@ def _histogram(values: Any, axis: Axis, write: Writer) -> list[dict[str, Any]]:
     ]
 
 
-def _distribution(members: Sequence[SummaryRow]) -> Chart:
+def distribution(members: Sequence[SummaryRow]) -> Chart:
     """Histograms over one axis."""
     known = [(row.benchmark.name, row.series, row.summary) for row in members if row.summary]
     summaries = [summary for _, _, summary in known]
@@ -130,7 +130,7 @@ def sections(rows: Sequence[SummaryRow], named: bool) -> list[Section]:
         own = row.series.observer and (row.benchmark.origin or row.benchmark).name
         groups.setdefault((row.series.phase, row.series.true_unit, own), []).append(row)
     caption = Paragraph("The line is the median, and the band its 95% interval.", detail=True)
-    histograms = map(_distribution, groups.values())
+    histograms = map(distribution, groups.values())
     timelines = [Chart("timeline_key", {}), *(_timeline(row, named) for row in rows)]
     return [
         Section([caption, *histograms], "Distribution", name="distributions"),

@@ -2,17 +2,18 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torchbench_native.report.document import Section, chart_section
-from torchbench_native.report.palette import OTHER, SERIES
+from torchbench_native.report.palette import SERIES, nth_colour
 from torchbench_native.report.views.charts.axes import Axis, Unit
 from torchbench_native.report.views.statistics import median_of, times_plain_calls
+from torchbench_native.results.cases import Conversion
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.text import counted, duration, figure
 
-_SETTING_NAMES = {"batch_size": "batch size", "threads": "threads"}
+_SETTING_NAMES = {"batch_size": "batch size", "seq_len": "length", "threads": "threads"}
 _MARKS = {"best": "\u2605", "over budget": "\u00d7", "near budget": "?"}
 
 
@@ -21,82 +22,134 @@ def _time_axis(name: str, values: Sequence[float]) -> Axis:
     return Axis.over(min(values), max(values), Unit(f"{name}, {unit.name}", unit.size))
 
 
+def _upright(axis: Axis, ends: Sequence[float]) -> str:
+    low, high = map(axis.at, ends)
+    return f"bottom:{low}%;height:{high - low:.2f}%"
+
+
+def _calls_of(form: Benchmark, originals_ns: float) -> list[float]:
+    """Its time, then any interval. As in the table, those follow from its ratio to the original."""
+    facts = form.conversion or Conversion()
+    if facts.time_ratio is None:
+        return [median_of(form, "forward") or 0]
+    return [originals_ns * each for each in (facts.time_ratio, *(facts.time_ratio_interval or ()))]
+
+
+def _standing(form: Benchmark) -> str:
+    facts = form.conversion or Conversion()
+    if "steady state" in facts.best_for:
+        return " (recommended)"
+    return " (tied with it)" if "steady state" in facts.tied_for else ""
+
+
 def _against_latency(forms: Sequence[Benchmark], phase: str, name: str) -> Section | None:
-    known = []
-    for number, each in enumerate(forms, start=1):
-        x, y = median_of(each, phase), median_of(each, "forward")
-        if x and y:
-            known.append((number, each, x, y))
+    """A form has the same number and colour in every chart."""
+    originals_ns, known = median_of(forms[0], "forward") or 0, []
+    for index, each in enumerate(forms):
+        series, calls = each.phase(phase), _calls_of(each, originals_ns)
+        if series and series.samples and calls[0] and not each.error:
+            ends = [min(series.samples), max(series.samples)]
+            known.append((index, each, [median_of(each, phase) or 0, *ends], calls))
     if not known:
         return None
-    across = _time_axis(name, [x for _, _, x, _ in known])
-    up = _time_axis("a call", [y for _, _, _, y in known])
-    points = []
-    for number, each, x, y in known:
-        colour = SERIES[0] if each.conversion and each.conversion.best_for else OTHER
-        tip = f"{each.name}\n{name}: {duration(x)}\na call: {duration(y)}"
-        point = {"x": across.at(x), "y": up.at(y), "mark": number, "colour": colour, "tip": tip}
-        points.append(point | {"name": each.name})
-    caption = "Lower and further left is better. The best forms are in blue."
+    across = _time_axis(name, [ns for _, _, xs, _ in known for ns in xs])
+    up = _time_axis("a call", [ns for _, _, _, ys in known for ns in ys])
+    points, ranges, extents = [], [], []
+    for index, each, (x, *ends), (y, *interval) in known:
+        label, place = each.name + _standing(each), {"x": across.at(x), "y": up.at(y)}
+        point = place | {"colour": nth_colour(index), "mark": index + 1, "name": label}
+        points.append(point | {"tip": f"{label}\n{name}: {duration(x)}\na call: {duration(y)}"})
+        ranges += [point | {"style": _upright(up, interval)}] if interval else []
+        extents.append(point | {"style": across.between(*ends)})
+    caption = "Lower and further left is better. An upright bar is a 95% interval, and a level one "
+    caption += "spans all samples. Forms whose bars overlap may be tied."
     if phase == "load":
         caption += " A mapped file loads at once, and pays for its weights in the first call."
-    title = f"{name.capitalize()} against latency"
+    title = f"Latency against {name}"
     chart = {"title": title, "across": across, "up": up, "points": points, "lines": []}
-    return chart_section("tradeoff", chart | {"key": points}, title, "", caption)
+    chart |= {"key": points, "ranges": ranges, "extents": extents}
+    return chart_section("tradeoff", chart, title, "", caption)
 
 
 def of_formats(result: Result) -> list[Section]:
-    forms = [each for each in result.benchmarks if each.kind == "form"]
-    forms = [each for each in forms if not each.error and not each.origin]
-    forms.sort(key=lambda each: (each.conversion and each.conversion.time_ratio) or 0)
-    kinds = (("load", "load"), ("after_import", "cold start"))
+    forms = [each for each in result.benchmarks if each.kind == "form" and not each.origin]
+    kinds = (("load", "load"), ("after_import", "cold start without import torch")) if forms else ()
     return [chart for phase, name in kinds if (chart := _against_latency(forms, phase, name))]
 
 
-def _curve(name: str, cases: Sequence[Benchmark]) -> Section | None:
-    """A line for each thread count; or one over them, if the batch size is fixed."""
-    swept = (key for key in _SETTING_NAMES if len({getattr(b.case, key) for b in cases}) > 1)
-    if (setting := next(swept, None)) is None:
-        return None
-    sizes = [getattr(each.case, setting) for each in cases]
-    across = Axis.over(min(sizes), max(sizes), Unit(_SETTING_NAMES[setting], 1))
-    across = dataclasses.replace(across, marks=sorted(set(sizes))[:: 1 + len(set(sizes)) // 12])
-    up = Axis.over(0, 1.05 * max(each.items_per_second or 0 for each in cases), Unit("items/s", 1))
-    members: dict[str, list[Benchmark]] = {}
-    for each in sorted(cases, key=lambda each: getattr(each.case, setting)):
-        assert each.case is not None
-        threads = "" if setting == "threads" else counted(each.settings.get("threads", 1), "thread")
-        hosts = {other.case.host for other in cases if other.case}
-        label = f"{threads} on {each.case.host}".strip() if len(hosts) > 1 else threads
-        members.setdefault(label, []).append(each)
-    points, lines = list[dict[str, Any]](), []
-    for (label, own), colour in zip(members.items(), itertools.cycle(SERIES), strict=False):
-        for each in own:
-            place = each.case.sweep.place if each.case and each.case.sweep else ""
-            rate, call = each.items_per_second or 0, duration(median_of(each) or 0)
-            x, y = across.at(getattr(each.case, setting)), up.at(rate)
-            mark = _MARKS.get(place, "")
-            tip = f"{each.name}\n{figure(rate)} items/s, {call} a call\n{place}".strip()
-            points.append({"x": x, "y": y, "mark": mark, "colour": colour, "tip": tip})
-        path = " ".join(f"{each['x']},{100 - each['y']:.2f}" for each in points[-len(own) :])
-        lines.append({"path": path, "colour": colour, "name": label, "mark": ""})
-    caption = ""
-    if any(point["mark"] for point in points):
-        caption = "A star is the best, a cross is over the budget, and a question mark too near it."
-    chart = {"title": "Throughput", "across": across, "up": up, "points": points, "lines": lines}
-    chart["key"] = [each for each in lines if each["name"]]
-    return chart_section("tradeoff", chart, "Throughput", name, caption)
+class _Sweep:
+    """Cases along the first setting that varies, with a line for each value of the others."""
+
+    def __init__(self, name: str, cases: Sequence[Benchmark], varied: Sequence[str]) -> None:
+        self._name, self._cases, self._setting = name, cases, varied[0]
+        sizes = sorted({self._size(each) for each in cases})
+        across = Axis.over(sizes[0], sizes[-1], Unit(_SETTING_NAMES[self._setting], 1))
+        self._across = dataclasses.replace(across, marks=sizes[:: 1 + len(sizes) // 12])
+        self._lines: dict[str, list[Benchmark]] = {}
+        several_hosts = len({each.case.host for each in cases if each.case}) > 1
+        for each in sorted(cases, key=self._size):
+            assert each.case is not None
+            words = [f"length {each.case.seq_len}"] * ("seq_len" in varied[1:])
+            if self._setting != "threads":
+                words.append(counted(each.settings.get("threads", 1), "thread"))
+            label = ", ".join(words) + f" on {each.case.host}" * several_hosts
+            self._lines.setdefault(label.strip(), []).append(each)
+
+    def _size(self, case: Benchmark) -> int:
+        return getattr(case.case, self._setting) or 1
+
+    def _chart(self, title: str, up: Axis, value: Callable[[Benchmark], float]) -> dict[str, Any]:
+        points, lines = list[dict[str, Any]](), []
+        for (label, own), colour in zip(self._lines.items(), itertools.cycle(SERIES), strict=False):
+            for each in own:
+                place = each.case.sweep.place if each.case and each.case.sweep else ""
+                rate, call = figure(each.items_per_second or 0), duration(median_of(each) or 0)
+                point = {"x": self._across.at(self._size(each)), "y": up.at(value(each))}
+                tip = f"{each.name}\n{rate} items/s, {call} a call\n{place}".strip()
+                words = {"mark": _MARKS.get(place, ""), "colour": colour, "tip": tip}
+                points.append(point | words | {"case": each})
+            path = " ".join(f"{each['x']},{100 - each['y']:.2f}" for each in points[-len(own) :])
+            lines.append({"path": path, "colour": colour, "name": label, "mark": ""})
+        chart = {"title": title, "across": self._across, "up": up, "points": points, "lines": lines}
+        return chart | {"key": [each for each in lines if each["name"]]}
+
+    def throughput(self) -> Section:
+        most = max(each.items_per_second or 0 for each in self._cases)
+        up = Axis.over(0, 1.05 * most, Unit("items/s", 1))
+        chart, caption = self._chart("Throughput", up, lambda each: each.items_per_second or 0), ""
+        if any(point["mark"] for point in chart["points"]):
+            caption = (
+                "A star is the best, a cross is over the budget, and a question mark too near it."
+            )
+        return chart_section("tradeoff", chart, "Throughput", self._name, caption)
+
+    def latency(self) -> Section:
+        sweeps = (each.case.sweep for each in self._cases if each.case and each.case.sweep)
+        budget = next((each.budget_ns for each in sweeps), None)
+        summaries = {id(e): s for e in self._cases if e.headline and (s := e.headline.summary)}
+        times = [ns for each in summaries.values() for ns in (each.p50, *(each.interval or ()))]
+        up = _time_axis("a call", [*times, *filter(None, [budget])])
+        chart = self._chart("Latency", up, lambda each: median_of(each) or 0)
+        intervals = ((point, summaries[id(point["case"])].interval) for point in chart["points"])
+        chart["ranges"] = [each | {"style": _upright(up, ends)} for each, ends in intervals if ends]
+        if budget:
+            chart |= {"limit": up.at(budget), "limit_name": f"budget, {duration(budget, 3)}"}
+        return chart_section(
+            "tradeoff", chart, "Latency", self._name, "Medians, with 95% intervals."
+        )
 
 
 def of_cases(result: Result) -> list[Section]:
     groups: dict[str, list[Benchmark]] = {}
     for each in result.benchmarks:
-        if (case := each.case) and times_plain_calls(each) and each.items_per_second:
+        is_sound = not each.error and not each.origin and median_of(each)
+        if (case := each.case) and is_sound and times_plain_calls(each) and each.items_per_second:
             workload = None if each.kind == "run" else each.kind
-            name = ", ".join(
-                filter(None, (case.model, workload, case.input, case.dtype, case.device))
-            )
-            members = groups.setdefault(name, [])
-            if not each.error and not each.origin:
-                members.append(each)
-    return [chart for name, cases in groups.items() if (chart := _curve(name, cases))]
+            words = case.model, workload, case.input, case.dtype, case.device
+            groups.setdefault(", ".join(filter(None, words)), []).append(each)
+    charts = []
+    for name, cases in groups.items():
+        if varied := [k for k in _SETTING_NAMES if len({getattr(e.case, k) for e in cases}) > 1]:
+            sweep = _Sweep(name, cases, varied)
+            charts += [sweep.throughput(), sweep.latency()]
+    return charts

@@ -1,0 +1,72 @@
+"""Short names for a result's models and files, and its notices as a reader is shown them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from torchbench_native.results.model import Result
+from torchbench_native.results.notices import Notice
+from torchbench_native.text import listed
+
+
+def _tail(name: str, parts: int) -> str:
+    path, at, settings = name.partition("@")
+    return "/".join(path.rstrip("/").split("/")[-parts:]) + at + settings
+
+
+def _shortened(names: Iterable[str]) -> dict[str, str]:
+    """Each keeps as many of its last folders as tell it from the others."""
+    left, found, parts = set(filter(None, names)), dict[str, str](), 1
+    while left:
+        tails = {name: _tail(name, parts) for name in left}
+        taken = Counter([*tails.values(), *found.values()])
+        found |= {name: tail for name, tail in tails.items() if taken[tail] == 1}
+        found |= {name: name for name in left - found.keys() if parts > name.count("/")}
+        left, parts = left - found.keys(), parts + 1
+    return found
+
+
+class Names:
+    """A model in several results has one name, and each of those results a label."""
+
+    def __init__(self, result: Result) -> None:
+        benchmarks = result.benchmarks
+        models = {each.case.model for each in benchmarks if each.case}
+        models |= {(each.origin or each).name for each in benchmarks if not each.case}
+        models |= {str(each.settings.get("original", "")) for each in benchmarks}
+        self._labels = _shortened(each.origin.result for each in benchmarks if each.origin)
+        self._short = _shortened(models) | self._labels
+        longest_first = sorted(self._short, key=len, reverse=True)
+        # Not within a longer path or word, such as a command that the advice quotes.
+        self._any = re.compile(
+            rf"(?<![\w/.])({'|'.join(map(re.escape, longest_first)) or '$^'})(?![\w/])"
+        )
+
+    def short(self, text: str) -> str:
+        return self._any.sub(lambda found: self._short.get(found[0], ""), text)
+
+    def _likeness(self, notice: Notice) -> tuple[str, str, str]:
+        """Equal for notices that say the same of other models, or in other results."""
+        general = self._any.sub("", notice.message)
+        if notice.message.partition(": ")[0] in self._labels:
+            general = re.sub(r"[-+]?[\d.,]+", "", general)
+        return notice.code, general, notice.advice
+
+    def notices(self, notices: Iterable[Notice]) -> list[Notice]:
+        alike: dict[tuple[str, str, str], list[Notice]] = {}
+        for each in notices:
+            alike.setdefault(self._likeness(each), []).append(each)
+        shown = []
+        for first, *others in alike.values():
+            named = set(self._any.findall(first.message))
+            also = (name for each in others for name in self._any.findall(each.message))
+            more = [self._short[name] for name in dict.fromkeys(also) if name and name not in named]
+            message = self.short(first.message) + (
+                f" The same goes for {listed(more)}." if more else ""
+            )
+            shown.append(Notice(first.code, message, first.advice))
+        return shown
+
+
+def notices_of(result: Result) -> list[Notice]:
+    return Names(result).notices(result.notices) if result.notices else []

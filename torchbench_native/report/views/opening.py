@@ -1,0 +1,122 @@
+"""The sentence that a page opens with."""
+
+from collections.abc import Sequence
+
+from torchbench_native.report.document import Statement
+from torchbench_native.report.views import workloads
+from torchbench_native.report.views.statistics import median_of
+from torchbench_native.results.combined import BenchmarkHistory
+from torchbench_native.results.layers import self_time
+from torchbench_native.results.model import Benchmark, Comparison, Result
+from torchbench_native.text import counted, duration, scaled
+
+_TO = {
+    "load": "to load",
+    "cold": "from a cold start",
+    "trace": "for a step under torch.profiler",
+    "run": "for a call",
+    "profile": "for a call",
+}
+
+
+def _of_history(history: BenchmarkHistory) -> str:
+    name, results = history.points[0].origin.name, counted(len(history.points), "result")
+    steps = [(each.step, each.label) for each in history.points if each.step]
+    if not steps:
+        return f"Over {results}, no change in {name} stands out from the noise."
+    ratio, label = steps[-1]
+    change = f"{ratio:.2f}x slower" if ratio > 1 else f"{1 / ratio:.2f}x faster"
+    earlier = f", after {counted(len(steps) - 1, 'earlier step')}" if steps[1:] else ""
+    return f"{name} became {change} at {label}{earlier}."
+
+
+def _of_comparison(each: Comparison) -> str:
+    scope = f" ({each.scope})" if each.scope else " to load" if each.phase == "load" else ""
+    if each.verdict in ("faster", "slower"):
+        times = max(each.ratio, 1 / each.ratio)
+        return f"{each.candidate} is {times:.3f}x {each.verdict} than {each.baseline}{scope}."
+    if each.verdict == "equivalent":
+        return (
+            f"{each.candidate} is as fast as {each.baseline}{scope}, within {100 * each.margin:g}%."
+        )
+    if (ends := each.interval) and not ends[0] <= 1 <= ends[1] and each.other_ratio is None:
+        side = "slower" if each.ratio > 1 else "faster"
+        return f"{each.candidate} is {side} than {each.baseline}{scope}, perhaps only slightly."
+    return f"It is not settled whether {each.candidate} or {each.baseline} is faster{scope}."
+
+
+def _of_cases(result: Result, first: Statement) -> str:
+    cases, sweep = result.benchmarks, first.subject.startswith("Most throughput")
+    failed = sum(bool(each.error) for each in cases)
+    if sweep:
+        setting = (
+            "No setting gives" if first.figure == "none" else f"{first.figure.capitalize()} gives"
+        )
+        return f"{setting} the m{first.subject[1:]}."
+    sentence = f"{len(cases) - failed:,} of {counted(len(cases), 'case')} gave a result"
+    if result.comparisons:
+        slower = sum(each.verdict == "slower" for each in result.comparisons)
+        return (
+            f"{sentence}, and {slower:,} {'is' if slower == 1 else 'are'} slower than the baseline."
+        )
+    if len(times := sorted({median_of(each) or 0 for each in cases if not each.error} - {0})) > 1:
+        sentence += f", with medians from {duration(times[0], 3)} to {duration(times[-1], 3)}"
+    return f"{sentence}."
+
+
+def _of_benchmark(each: Benchmark, first: Statement) -> str:
+    if each.error:
+        return f"The measurement of {each.name} broke off."
+    if each.kind == "count" and each.counts:
+        size = f"has {scaled(count)} parameters, and " if (count := each.counts.parameters) else ""
+        return f"{each.name} {size}takes {first.figure} for a call."
+    if workloads.has_own_view(each):
+        return f"{each.name} takes {first.figure}."
+    if each.kind not in _TO or median_of(each) is None:
+        return (
+            f"{each.name} is {first.figure}."
+            if median_of(each)
+            else f"{each.name}: {first.figure}."
+        )
+    sentence = f"{each.name} takes {first.figure} {_TO[each.kind]}"
+    timed = [row for row in each.layers if row.path and self_time(row)]
+    if timed and "view" not in each.metrics:
+        slowest, whole = max(timed, key=self_time), sum(map(self_time, each.layers))
+        sentence += f", and its slowest part is {slowest.path}, at {self_time(slowest) / whole:.0%}"
+    return f"{sentence}."
+
+
+def sentence(
+    result: Result, statements: Sequence[Statement], histories: Sequence[BenchmarkHistory]
+) -> str:
+    """`result` is the newest, and `statements` are its own."""
+    if not statements:
+        return "This result holds no measurement."
+    if histories:
+        return _of_history(max(histories, key=lambda each: any(p.step for p in each.points)))
+    first, benchmarks = statements[0], result.benchmarks
+    if result.bisection:
+        if slow := result.bisection.first_slow:
+            return f"Commit {slow[:7]} is the first that slowed {result.bisection.model}."
+        return f"{first.subject}: {first.figure}."
+    if any(each.origin for each in benchmarks):
+        return f"These results have {counted(len(benchmarks), 'benchmark')}, and share none."
+    if (kind := benchmarks[0].kind) == "form":
+        model = benchmarks[0].settings.get("original")
+        return (
+            f"No form of {model} is good enough."
+            if first.figure == "none"
+            else f"Ship {model} as {first.figure}."
+        )
+    if kind == "replicas":
+        total = f"The replicas of {benchmarks[0].name} make {first.figure}"
+        return f"{total}, which is {statements[1].figure}."
+    if kind == "capacity":
+        best = f"The best set-up is {first.figure}, at {first.certainty}."
+        model = benchmarks[0].settings.get("original")
+        return best if first.subject == "Best" else f"For {model}, the answer is: {first.figure}."
+    if benchmarks[0].case:
+        return _of_cases(result, first)
+    if result.comparisons:
+        return " ".join(map(_of_comparison, result.comparisons[:2]))
+    return _of_benchmark(benchmarks[0], first)
