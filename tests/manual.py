@@ -95,7 +95,7 @@ def furnish(folder):
     (folder / "suite.toml").write_text(dict(blocks(ROOT / "docs/suites.md"))["toml"])
     (folder / "sentences.txt").write_text("A short one.\nAnd one that is a little longer.\n")
     (folder / "model.py").write_text(NETS)
-    (folder / "test_speed.py").write_text(dict(blocks(ROOT / "docs/pytest.md"))["python"])
+    (folder / "test_speed.py").write_text(dict(blocks(ROOT / "docs/ci.md"))["python"])
     project = Project(folder)
     project.git("tag", "v1.2", project.commit())
     project.commit({"model.py": NETS.replace("width=4", "width=64")})

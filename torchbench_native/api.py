@@ -1,4 +1,4 @@
-"""The Python API. docs/python.md describes each setting."""
+"""The Python API. docs/python.md introduces it."""
 
 from __future__ import annotations
 

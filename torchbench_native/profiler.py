@@ -1,4 +1,9 @@
-"""A profile of the calls that the user's own code makes."""
+"""A profile of the calls that the user's own code makes.
+
+Work that grows with a module's own state is not noticed. If parts of the model are called directly,
+figures are totals for the whole block. The root's own hooks are not timed. On a device, it waits
+before and after each call. It keeps 4 million times, one for each row in each call.
+"""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from torchbench_native.cli import load
-from torchbench_native.cli.main import COMMANDS
+from torchbench_native.cli.commands import COMMANDS
 from torchbench_native.cli.parser import Parser
 
 LOG = Path(__file__).parent.parent / "data/observer-logs/load.log"

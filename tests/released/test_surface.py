@@ -83,7 +83,7 @@ def test_flags(command, cli, capfd):
 
 def test_notice_codes():
     """test_docs.py holds this page to the codes that the package gives."""
-    page = (DATA.parent.parent / "docs/results.md").read_text().partition("\n## Notices")[2]
+    page = (DATA.parent.parent / "docs/reference.md").read_text().partition("\n## Notices")[2]
     assert set(RELEASED["notices"]) - set(re.findall(r"`(\w+)`", page)) == set()
 
 

@@ -1,4 +1,14 @@
-"""The helpers of SlowFast's slowfast.utils.misc. docs/switching.md lists what differs."""
+"""The helpers of SlowFast's slowfast.utils.misc.
+
+- Flops are our MACs. They include fused attention, and leave out the normalisation and pooling that
+  fvcore adds. An uncounted operator gives a warning.
+- `log_model_info` prints, labels GiB as GiB and not as MB, and does not run nvidia-smi.
+- Every submodule gets its own mode back after counting.
+- `plot_input` needs the extra `plots`. It takes a batch of one, one channel and a constant image.
+- `launch_job` sets RANK, LOCAL_RANK and WORLD_SIZE, as torchrun does.
+- `check_nan_losses` takes a tensor of several losses.
+- `get_class_names` takes files with a BOM or CRLF, and raises on one that it cannot read.
+"""
 
 import functools
 import json

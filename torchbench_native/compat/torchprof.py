@@ -1,4 +1,14 @@
-"""torchprof's Profile, over our own recorder. docs/switching.md lists what differs."""
+"""torchprof's Profile, over our own recorder.
+
+- torchprof's "CPU total" counts an operator again for each one nested in it. Ours is the module's
+  elapsed time, so there is one time column, and events are the outermost operators.
+- An item of `events[path]` is a list of (name, self_cpu_time_total), not torch's EventList. Its own
+  `self_cpu_time_total` is the whole call, in microseconds.
+- Modules with children show their times too, so a residual add is not lost.
+- Memory is what the first call allocated, and its peak. `use_cuda` adds the device's time.
+- A path that the model lacks is an error.
+- `prof.result` is a Result, for the reports.
+"""
 
 from __future__ import annotations
 

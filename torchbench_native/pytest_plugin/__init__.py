@@ -1,4 +1,4 @@
-"""The `torchbench` fixture and its options. docs/pytest.md describes them.
+"""The `torchbench` fixture and its options. docs/ci.md describes them.
 
 pytest imports this file at every start, so all the rest is imported only once it is needed.
 """

@@ -1,4 +1,4 @@
-"""What `bisect` found, and how. docs/results.md describes each field."""
+"""What `bisect` found, and how."""
 
 from typing import Literal
 

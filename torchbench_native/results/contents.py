@@ -1,4 +1,4 @@
-"""What a result's dictionaries hold. docs/results.md describes the keys. Any may be absent.
+"""What a result's dictionaries hold. Any key may be absent.
 
 These types are for the type checker and the JSON Schema. A file is read into plain dictionaries,
 so that keys which another release or the user's own program added are kept.
@@ -73,7 +73,7 @@ class Settings(TorchSetup, total=False):
     mode: Literal["train", "inference"]
     device: str | None
     device_name: str | None
-    dtype: str | None
+    dtype: str | None  # that it was cast to
     optimize: bool
     compile: bool
     compile_mode: str
@@ -248,10 +248,10 @@ class OutputDifference(TypedDict, total=False):
     """How far two models' outputs differ, or why they cannot be matched."""
 
     max_abs: float
-    max_rel: float
+    max_rel: float  # against the tensor's largest value
     tolerance: float  # for max_rel, where both compute in less than float32
     incomparable: str
-    other_inputs: bool  # which is why
+    other_inputs: bool  # they were fed differently
     # Of two generations: how many tokens were compared, and where one first differs, from 0.
     tokens: int
     first_different_token: int

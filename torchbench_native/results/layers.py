@@ -1,4 +1,4 @@
-"""The rows of a count or a profile. docs/results.md describes each field."""
+"""The rows of a count or a profile."""
 
 from typing import Literal
 
@@ -36,7 +36,7 @@ class Layer(Struct, omit_defaults=True):
     path: str
     type: str
     calls: int | float | None
-    self_ns: float | None = None
+    self_ns: float | None = None  # unlike most figures, without the rows below
     total_ns: float | None = None
     self_quartiles_ns: Quartiles | None = None
     total_quartiles_ns: Quartiles | None = None
@@ -61,7 +61,7 @@ class Layer(Struct, omit_defaults=True):
     peak_bytes: int | None = None
     bound: Literal["compute", "memory"] | None = None
     share_of_limit: float | None = None
-    # The part of `time` that its backward pass took.
+    # The part of its time that its backward pass took.
     backward_self_ns: float | None = None
     backward_total_ns: float | None = None
 

@@ -151,16 +151,16 @@ class Benchmark(Struct, omit_defaults=True):
     series: list[Series]
     settings: Settings = {}
     metrics: Metrics = {}
-    error: str | None = None
+    error: str | None = None  # why it is incomplete
     counts: Counts | None = None
-    layers: list[Layer] = []
-    operators: list[Layer] = []
-    types: list[Layer] = []
+    layers: list[Layer] = []  # for one call, with the root first as ""
+    operators: list[Layer] = []  # the outermost ones
+    types: list[Layer] = []  # each type's own work
     origin: Origin | None = None
     case: Case | None = None
     conversion: Conversion | None = None
     replication: Replication | None = None
-    # count, profile, trace, replicas, form, capacity, memory or log; or its workload's kind.
+    # The command that measured it; or cold, replicas, form or log. An older file's is inferred.
     kind: str = ""
     reference: Reference | None = None
     capacity: Capacity | None = None
@@ -233,7 +233,7 @@ class Comparison(Struct):
     candidate: str
     phase: str
     ratio: float
-    interval: tuple[float, float] | None
+    interval: tuple[float, float] | None  # 95%; None where there is too little to tell
     verdict: Verdict
     margin: float = 0.01
     paired: bool = True

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Notice:
-    """Something that bears on how far the numbers can be trusted. docs/results.md lists codes."""
+    """Something that bears on how far the numbers can be trusted. notice_codes.py lists codes."""
 
     code: str
     message: str

@@ -1,4 +1,8 @@
-"""Times divided by those of the reference workload. docs/method.md has the reasons."""
+"""Times divided by those of the reference workload.
+
+The interval is Welch's over the processes, widened by an allowance and by half of the correction.
+Where dividing did not make the processes agree better, it is widened by the whole correction.
+"""
 
 import math
 from collections.abc import Sequence

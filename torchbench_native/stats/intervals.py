@@ -1,4 +1,10 @@
-"""Confidence intervals. docs/method.md gives the reasons."""
+"""Confidence intervals.
+
+Over processes, it is Student's on the logarithms of their medians. They may each have one of two
+speeds, so it is widened to hold the sign test's too. Drift is added in quadrature, and the lower
+end stops at the fastest sample, or at 3% under the median if that is lower. Within one process, it
+is the sign test's over up to 20 consecutive stretches of samples.
+"""
 
 import math
 from collections.abc import Sequence

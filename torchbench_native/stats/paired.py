@@ -1,4 +1,13 @@
-"""The ratio of two models' times from rounds in which both ran. docs/method.md has the reasons."""
+"""The ratio of two models' times from rounds in which both ran.
+
+The ratio is a trimmed mean of the rounds' log ratios, which ignores the machine's stalls. Its
+interval has two parts, added in quadrature. The rounds give Tukey and McLaughlin's error, which is
+known well since they are many. The replicates give as much of their variance as the rounds do not
+explain, with Student's t for their number, which covers how instances differ.
+
+One stall moves a total time, so its interval is taken at a hundredth of the usual chance of an
+error. A total that lies 10% from the typical ratio, but may be noise, leaves the verdict open.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,11 @@
-"""`count` and `profile`. Plain and observed calls take turns, which measures the overhead too."""
+"""`count` and `profile`. Plain and observed calls take turns, which measures the overhead too.
+
+Operators are timed in separate calls, which cost more, so their sum differs a little from the
+modules'. A module under two names has one row. Files show sharing only through weights, so there a
+shared module without any has a row for each name. An export cannot say whether a module without
+operators ran. Where TorchScript might fuse across modules, call stacks take the place of marks,
+which costs several times more, and a fused kernel is billed to the root.
+"""
 
 import dataclasses
 import math

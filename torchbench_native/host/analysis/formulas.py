@@ -2,6 +2,10 @@
 
 torch.utils.flop_counter's formulas take operators after decomposition, and give no activations.
 These take the operator that the model called, so a forward count is the same on any device.
+
+Masked attention scores count, and padding that a nested tensor skips does not. The backward pass of
+a fused attention or RNN kernel is twice its forward. Sparse products are uncounted. A formula
+applies to the outermost operator that has one, so x @ y is aten::matmul.
 """
 
 import math

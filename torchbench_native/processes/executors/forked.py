@@ -1,4 +1,8 @@
-"""Each replicate runs in forks of a worker that has imported torch."""
+"""Each replicate runs in forks of a worker that has imported torch.
+
+Forks share the worker's address layout, so variation from that is not sampled. For that reason two
+revisions are forked from one worker: two workers would differ for good.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,8 @@
-"""The formats that other benchmark tools read. Each takes every benchmark's headline times."""
+"""The formats that other benchmark tools read. Each takes every benchmark's headline times.
+
+Of a plain load, those are the loads after the first. They refuse an incomplete measurement, and
+leave out a suite's failed cases.
+"""
 
 from collections import Counter
 from dataclasses import dataclass

@@ -2,6 +2,9 @@
 
 Showing one rate takes hundreds of requests, so there is time for only a few. A simulated queue, fed
 the calls that were measured, chooses them.
+
+After a stray miss a trial goes on, for up to two more misses than it planned for. That can raise
+the chance of holding a bound that is just false from 1% to about 3%.
 """
 
 import math

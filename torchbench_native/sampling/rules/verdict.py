@@ -1,4 +1,8 @@
-"""Stop when every candidate has a verdict against the first model, or none is within reach."""
+"""Stop when every candidate has a verdict against the first model, or none is within reach.
+
+A lone look, as with --max-time, spends only a third of the chance of an error too: in simulation,
+that keeps the interval at 95% when three replicates hide how instances differ.
+"""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""Builds each form, every step in a process of its own."""
+"""Builds each form, every step in a process of its own.
+
+ONNX and OpenVINO files are made for any batch size and length that the original takes. Exports and
+compiled forms are made for any length only if the lengths in --data vary.
+"""
 
 import functools
 import hashlib

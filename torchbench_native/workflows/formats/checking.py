@@ -1,4 +1,9 @@
-"""Checks a form against the original: on like inputs, on other shapes, and on the examples."""
+"""Checks a form against the original: on like inputs, on other shapes, and on the examples.
+
+Like inputs are the timed one with its floats mirrored, which takes the other side of most branches;
+with values drawn again from its own, so that ids stay valid; and with half of any all-ones mask
+cleared. A model whose output is random differs from its compiled forms.
+"""
 
 import contextlib
 import math

@@ -1,4 +1,8 @@
-"""Runs a suite: shares its cases out, saves each as it ends, and merges them."""
+"""Runs a suite: shares its cases out, saves each as it ends, and merges them.
+
+--resume does not notice changes to installed packages, or to a config's _base_ files. Without it a
+new run starts, and the older runs' files are deleted once that ends.
+"""
 
 import contextlib
 import os

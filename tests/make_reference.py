@@ -1,0 +1,79 @@
+"""python tests/make_reference.py: writes docs/reference.md from the flags, fields and notices."""
+
+import ast
+import re
+from pathlib import Path
+
+import torchbench_native
+from torchbench_native.cli import help_text
+from torchbench_native.cli.commands import COMMANDS, parser_of
+from torchbench_native.results.notice_codes import MEANINGS
+
+PAGE = Path(__file__).parent.parent / "docs/reference.md"
+PACKAGE = Path(torchbench_native.__file__).parent
+RESULTS = ("model", "../stats/summary", "contents", "layers", "cases", "capacity", "bisection")
+OPENING = """# Reference
+
+The [flags](#flags), a result's [fields](#fields), and the [notices](#notices).
+`tests/make_reference.py` writes this page from the code.
+"""
+
+
+def cell(text):
+    return text.replace("|", "\\|")
+
+
+def flags():
+    """Each once. Where commands differ in its help, the row has the first one's."""
+    found, takers = {}, {}
+    for command in COMMANDS:
+        for _, flag in parser_of(command).described():
+            if flag.names:
+                key = flag.key.replace("prompt-len", "seq-len")
+                found.setdefault(key, flag)
+                takers.setdefault(key, []).append(command)
+    yield "## Flags\n\n`COMMAND --help-all` says which of these a command takes."
+    for title, own in help_text.grouped([*found.values()]).items():
+        heading = "Of particular commands" if title == help_text.OWN_GROUP else title.capitalize()
+        yield f"\n### {heading}\n\n| flag | effect |\n|---|---|"
+        for flag in own:
+            commands = takers[flag.key]
+            only = f" *({', '.join(commands)})*" if len(commands) <= 4 else ""
+            yield f"| `{cell(flag.written(in_full=False))}` | {cell(flag.help)}{only} |"
+
+
+def remark_on(node, lines):
+    """From its comment. One above it that ends in a colon only heads a group."""
+    above, own = lines[node.lineno - 2].strip(), lines[node.end_lineno - 1].partition("  # ")[2]
+    if not own and above.startswith("# ") and not above.endswith(":"):
+        own = above[2].lower() + above[3:].rstrip(".")
+    values = re.findall(r"'([\w +]+)'", ast.unparse(node.annotation))
+    return ": ".join(filter(None, [own, ", ".join(values)]))
+
+
+def fields():
+    yield "\n## Fields\n\n[result.schema.json](result.schema.json) has their types and nesting."
+    for name in RESULTS:
+        source = (PACKAGE / f"results/{name}.py").read_text()
+        for kind in (each for each in ast.parse(source).body if isinstance(each, ast.ClassDef)):
+            declared = (each for each in kind.body if isinstance(each, ast.AnnAssign))
+            remarks = {f"`{e.target.id}`": remark_on(e, source.splitlines()) for e in declared}
+            if remarks:
+                yield f"\n**{kind.name}.** {ast.get_docstring(kind).splitlines()[0]}\n"
+            if plain := [key for key, remark in remarks.items() if not remark]:
+                yield f"- {', '.join(plain)}"
+            yield from (f"- {key}: {remark}" for key, remark in remarks.items() if remark)
+
+
+def notices():
+    yield "\n## Notices\n\n| code | says |\n|---|---|"
+    for codes, meaning in MEANINGS.items():
+        yield f"| {', '.join(f'`{each}`' for each in codes.split())} | {meaning} |"
+
+
+def page():
+    return "\n".join([OPENING, *flags(), *fields(), *notices(), ""])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
