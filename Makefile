@@ -56,6 +56,7 @@ fuzz: .venv/ready-dev
 		$(BIN)/python tests/fuzz.py $$target -max_total_time=$(or $(SECONDS),600) || exit; done
 
 bench: browser $(if $(ONLY),$(if $(filter profiling named_models predicting,$(ONLY)),.venv-models/ready),.venv-models/ready)
+	$(if $(filter other_tools,$(or $(ONLY),other_tools)),$(MAKE) .venv-peers/ready)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # These two use $(PYTHON) as it is, since a machine with a GPU may have no network.
@@ -66,7 +67,7 @@ gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(or $(DEVICE),cuda)
 
 clean:
-	rm -rf wheels .venv .venv-models build *.egg-info
+	rm -rf wheels .venv .venv-models .venv-peers build *.egg-info
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -82,4 +83,10 @@ clean:
 	.venv-models/bin/python -m pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 \
 		fvcore kornia pytorchvideo timm torch-tb-profiler \
 		mmsegmentation==1.2.2 mmcv-lite==2.1.0 ftfy regex --editable ".[test,mmengine,plots]"
+	touch $@
+
+.venv-peers/ready:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet torch==$(TORCH) "transformers<5" \
+		optimum-benchmark==0.6.0 pytest-benchmark
 	touch $@

@@ -11,7 +11,7 @@ from benchmarks.common import ROWS_VARIABLE
 
 ROOT = Path(__file__).resolve().parent.parent
 NAMES = (
-    *("real_verdicts", "real_runs", "named_models", "bisecting"),
+    *("real_verdicts", "real_runs", "other_tools", "named_models", "bisecting"),
     *("verdicts", "timer", "loading", "cold", "memory", "damage", "profiling"),
     *("layers", "tracing", "formats", "suites", "startup", "parsing", "reports", "building"),
     *("runtimes", "shipping", "capacity", "workloads", "predicting", "release", "gpu"),

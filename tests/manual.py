@@ -58,7 +58,7 @@ STAND_INS = {
     '[[ $1 =~ capacity|train|generate ]] && set -- "$@" --max-time 1\n'
     # One command builds every form, which takes minutes.
     '[[ $1 = formats ]] && set -- "$@" --max-time 1 --starts 1\n'
-    '[[ $1 = formats && "$*" != *nets.py* ]] && set -- "$@" --only onnxruntime\n'
+    '[[ $1 = formats && "$*" != *nets.py* && "$*" != *--only* ]] && set -- "$@" --only onnxruntime\n'
     f'{Path(sys.executable).with_name("torchbench-native")} "$@"\n'
     'status=$?; [[ $status = [14] && "$*" = *--fail-if-slower* ]] || exit $status',
 }
@@ -66,6 +66,8 @@ VARIABLES = {
     "CHECKOUT": str(ROOT),
     "LIBTORCH": str(Path(torch.__file__).parent),
     "GITHUB_STEP_SUMMARY": "summary.md",
+    **dict.fromkeys(("GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"), "test"),
+    "EMAIL": "test@example.invalid",
     "SLURM_NNODES": "1",
     "SLURM_JOB_ID": "7",
     "SLURMD_NODENAME": "127.0.0.1",
@@ -92,7 +94,9 @@ def furnish(folder):
         write(benchmark(model, "1x3x224x224", iterations=20), folder / f"{name}.json")
     shutil.copy(LOG, folder / "device.log")
     (folder / "device.log.gz").write_bytes(gzip.compress(LOG.read_bytes()))
-    (folder / "suite.toml").write_text(dict(blocks(ROOT / "docs/suites.md"))["toml"])
+    (folder / "suite.toml").write_text(
+        'max_time = "1s"\n' + dict(blocks(ROOT / "docs/suites.md"))["toml"]
+    )
     (folder / "sentences.txt").write_text("A short one.\nAnd one that is a little longer.\n")
     (folder / "model.py").write_text(NETS)
     (folder / "test_speed.py").write_text(dict(blocks(ROOT / "docs/ci.md"))["python"])
@@ -133,7 +137,9 @@ def test_every_block_runs(page, tmp_path):
         [str(tmp_path / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]]
     )
     for language, text in blocks(page):
-        if language not in ("text", "toml"):  # output and formulas; the suite is run by its page
+        if named := re.match(r"# (model\.py)", text):  # the tutorial's own
+            (tmp_path / named[1]).write_text(text)
+        elif language not in ("text", "toml"):  # output and formulas; the suite is run by its page
             done = subprocess.run(
                 command_for(language, text),
                 cwd=tmp_path,

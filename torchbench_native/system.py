@@ -281,6 +281,10 @@ def files_in_use(process: int) -> set[str]:
     return paths
 
 
+def has_cuda_open(process: int) -> bool:
+    return "/dev/nvidia-uvm" in files_in_use(process)
+
+
 def write_to_disk(stream: IO[bytes]) -> None:
     stream.flush()
     os.fdatasync(stream)

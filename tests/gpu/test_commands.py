@@ -47,8 +47,11 @@ def test_no_command_is_left_out():
 @pytest.mark.parametrize("command", ON_THE_DEVICE)
 def test_a_command_and_its_report(cli, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "suite.toml").write_text('input = "2x8"\niter = 3\n[[model]]\npath = "zoo:net"\n')
-    words = (*ON_THE_DEVICE[command].split(), "--device", DEVICE, "-o", "r.json", *JSON)
+    (tmp_path / "suite.toml").write_text(
+        f'input = "2x8"\niter = 3\ndevice = "{DEVICE}"\n[[model]]\npath = "zoo:net"\n'
+    )
+    device = () if command == "suite" else ("--device", DEVICE)
+    words = (*ON_THE_DEVICE[command].split(), *device, "-o", "r.json", *JSON)
     found = cli(command, *words).json["benchmarks"]
     assert [each.get("error") for each in found] == [None] * len(found)
     assert {each["settings"]["device"].partition(":")[0] for each in found} == {DEVICE}

@@ -177,7 +177,10 @@ def test_arrow_keys_step_along_a_curve_and_the_budget_is_drawn(show):
 
 
 def test_a_form_has_one_colour_and_an_interval(show):
-    charts = show(saved("formats")).locator(".tradeoff").all()
+    result = saved("formats")
+    for facts in (each.conversion for each in result.benchmarks[1:] if not each.error):
+        facts.time_ratio_interval = 0.9 * facts.time_ratio, 1.1 * facts.time_ratio
+    charts = show(result).locator(".tradeoff").all()
     pairs = "marks => marks.map(mark => [mark.textContent, mark.style.background])"
     first, second = (dict(each.locator(".plot .mark").evaluate_all(pairs)) for each in charts)
     assert first == second and len(set(first.values())) == len(first) > 1
@@ -211,8 +214,8 @@ def with_a_noisy_run():
 @pytest.mark.parametrize(
     ("make", "sentence"),
     [
-        (profiled, r"net takes 10.00 ms for a call, and its slowest part is block.conv, at 50%"),
-        (conclusive, r"new/net.pt is 2.000x faster than old/net.pt"),
+        (profiled, r"net takes 10.00 ms .*, and its slowest part is block.conv \(conv\), at 50%"),
+        (conclusive, r"new/net.pt is 2.0+x faster than old/net.pt"),
         (with_a_noisy_run, r"net became 5.20x slower at result [23]"),
         (lambda: history([10, 10, 10]), r"Over 3 results, no change in net stands out .*"),
         (failed_case, r"\d+ of \d+ cases gave a result.*"),

@@ -54,13 +54,13 @@ def test_the_ranking_recommends_one_and_gives_the_reasons():
 
 
 def test_load_is_plotted_against_latency():
-    aoti, eager = tradeoffs.of_formats(ranking())[0].blocks[-1].data["points"]
+    eager, aoti = tradeoffs.of_formats(ranking())[0].blocks[-1].data["points"]
     assert aoti["x"] > 90 > 10 > eager["x"] and eager["y"] > 90 > 10 > aoti["y"]
-    assert "Load against latency" in text(ranking(), "html")
+    assert "Latency against load" in text(ranking(), "html")
 
 
 def test_a_curve_for_each_thread_count():
-    (section,) = tradeoffs.of_cases(saved("sweep"))
+    section, _ = tradeoffs.of_cases(saved("sweep"))
     chart = section.blocks[-1].data
     assert [line["name"] for line in chart["lines"]] == ["1 thread", "2 threads"]
     assert [label for _, label in chart["across"].ticks] == ["1", "8"]

@@ -19,7 +19,6 @@ _THROTTLES = {  # NVML's bits. Idling, and a clock that was locked on purpose, a
 }
 _PAUSE_SECONDS = 0.2  # a reading takes milliseconds, in which the device is idle
 _NOTABLE_SHARE = 0.1  # of the readings
-_HAS_A_CONTEXT = "/dev/nvidia-uvm"
 
 
 def _others_among(listed: list[int]) -> int:
@@ -29,7 +28,7 @@ def _others_among(listed: list[int]) -> int:
     if listed.count(os.getpid()) == 1:
         return len(set(listed) - ours)
     # In a container, the driver gives the host's numbers or one for all, which can only be counted.
-    return max(0, len(listed) - max(1, sum(_HAS_A_CONTEXT in system.files_in_use(e) for e in ours)))
+    return max(0, len(listed) - max(1, sum(map(system.has_cuda_open, ours))))
 
 
 class GpuMonitor:

@@ -9,6 +9,7 @@ from torchbench_native.stats.steps import best_split
 
 _SMALLEST_DRIFT = 1.05
 _LEAST_TREND = math.log(1.15)
+FEWEST_FOR_DRIFT = 12  # samples, in one process
 _STRETCHES = 12
 FEWEST_FOR_A_TAIL = 100
 _SMALLEST_MODE_SHARE = 0.15
@@ -50,7 +51,9 @@ def drift(runs: Sequence[Sequence[float]]) -> float | None:
     shifts = []
     if len(runs) >= 9:  # with fewer, the thirds would part by chance too often
         shifts.append(_shift([median(run) for run in runs]))
-    if inside := [_shift(stretch_medians(run, _STRETCHES)) for run in runs if len(run) >= 12]:
+    if inside := [
+        _shift(stretch_medians(run, _STRETCHES)) for run in runs if len(run) >= FEWEST_FOR_DRIFT
+    ]:
         low, high = (percentile(ordered(inside), rank) for rank in (25, 75))
         shifts.append(min(low, high, key=abs) if low * high > 0 else 0.0)
     largest = max(shifts, key=abs, default=0.0)

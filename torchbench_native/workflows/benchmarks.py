@@ -138,7 +138,7 @@ class BenchmarkBuilder:
         if benchmark.series:
             found += notices.about_the_machine(benchmark, self._machine, self.spec)
             if 2 * sum(not each.settled for each in instances) > len(instances):
-                found.append(notices.unsettled(benchmark))
+                found += notices.unsettled(benchmark)
             found += notices.about_the_data(benchmark)
             if self.spec.workload.calls_model:
                 found += notices.about_the_samples(benchmark, paired)

@@ -46,10 +46,14 @@ def lazy_load(spec: ModelSpec, detail: str, advice: str) -> Notice:
     return Notice("lazy_load", message.strip(), advice)
 
 
-def unsettled(benchmark: Benchmark) -> Notice:
+def unsettled(benchmark: Benchmark) -> list[Notice]:
+    """Noise can make a warm-up seem to move. Samples that are level afterwards show that."""
+    runs = [run.samples for run in benchmark.series[0].runs]
+    if any(len(each) >= patterns.FEWEST_FOR_DRIFT for each in runs) and not patterns.drift(runs):
+        return []
     message = f"The time of {benchmark.name} never settled during the warm-up."
     advice = "Give it longer with --max-time or --warmup, and check whether calls build up state."
-    return Notice("unsettled", message, advice)
+    return [Notice("unsettled", message, advice)]
 
 
 def about_the_samples(benchmark: Benchmark, paired: bool) -> list[Notice]:

@@ -187,3 +187,10 @@ def test_a_token_reads_only_the_experts_that_it_is_sent_to():
         return result.benchmarks[0].metrics["token_bytes"] - routers
 
     assert bytes_read(8) == bytes_read(2)
+
+
+def test_whisper_is_not_stopped_by_its_end_token():
+    model = tiny_models.whisper().eval()
+    end = model.generation_config.eos_token_id
+    model.proj_out.register_forward_hook(lambda *a: a[2].index_fill(-1, torch.tensor([end]), 99))
+    assert len(samples(tb.benchmark_generation(model, new_tokens=4, **FEW), "next_token")) == 2 * 3

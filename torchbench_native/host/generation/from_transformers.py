@@ -20,7 +20,7 @@ from torchbench_native.spec import ModelSpec
 # Whatever the model's own generation_config says.
 _SAME_WORK = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "use_cache": True}
 _NO_EARLY_END = dict.fromkeys(("eos_token_id", "forced_eos_token_id", "max_time", "stop_strings"))
-_ITS_OWN_LENGTHS = dict.fromkeys(("max_length", "min_length", "min_new_tokens"))
+_ITS_OWN_LENGTHS = dict.fromkeys(("max_length", "min_length"))
 _ONE_FOR_EACH_TOKEN = ("input_ids", "attention_mask", "token_type_ids")
 _EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
 
@@ -127,6 +127,7 @@ class TransformersGenerator(Generator):
     def generate(self, on_token: OnToken, *args: Any, **kwargs: Any) -> Any:
         streamer = _Streamer(on_token)
         options = {"max_new_tokens": self.new_tokens} | kwargs | self._options
+        options["min_new_tokens"] = options["max_new_tokens"]  # Whisper keeps its end token
         vars(self._module).pop("_previous_max_cache_length", None)  # it would only ever grow
         output = self._module.generate(*args, **options, streamer=streamer)
         if streamer.count != self.new_tokens:

@@ -7,8 +7,8 @@ from torchbench_native.report.views import workloads
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.combined import BenchmarkHistory
 from torchbench_native.results.layers import self_time
-from torchbench_native.results.model import Benchmark, Comparison, Result
-from torchbench_native.text import counted, duration, scaled
+from torchbench_native.results.model import Benchmark, Comparison, Result, verdict_and_bounds
+from torchbench_native.text import counted, duration, scaled, size
 
 _TO = {
     "load": "to load",
@@ -33,8 +33,7 @@ def _of_history(history: BenchmarkHistory) -> str:
 def _of_comparison(each: Comparison) -> str:
     scope = f" ({each.scope})" if each.scope else " to load" if each.phase == "load" else ""
     if each.verdict in ("faster", "slower"):
-        times = max(each.ratio, 1 / each.ratio)
-        return f"{each.candidate} is {times:.3f}x {each.verdict} than {each.baseline}{scope}."
+        return f"{each.candidate} is {verdict_and_bounds(each)[0]} than {each.baseline}{scope}."
     if each.verdict == "equivalent":
         return (
             f"{each.candidate} is as fast as {each.baseline}{scope}, within {100 * each.margin:g}%."
@@ -49,16 +48,14 @@ def _of_cases(result: Result, first: Statement) -> str:
     cases, sweep = result.benchmarks, first.subject.startswith("Most throughput")
     failed = sum(bool(each.error) for each in cases)
     if sweep:
-        setting = (
-            "No setting gives" if first.figure == "none" else f"{first.figure.capitalize()} gives"
-        )
-        return f"{setting} the m{first.subject[1:]}."
+        if first.figure == "none":
+            return f"No setting is clearly{first.subject.removeprefix('Most throughput')}."
+        return f"{first.figure.capitalize()} gives the m{first.subject[1:]}."
     sentence = f"{len(cases) - failed:,} of {counted(len(cases), 'case')} gave a result"
     if result.comparisons:
         slower = sum(each.verdict == "slower" for each in result.comparisons)
-        return (
-            f"{sentence}, and {slower:,} {'is' if slower == 1 else 'are'} slower than the baseline."
-        )
+        verb = "are" if slower > 1 else "is"
+        return f"{sentence}, and {slower or 'none'} {verb} shown to be slower."
     if len(times := sorted({median_of(each) or 0 for each in cases if not each.error} - {0})) > 1:
         sentence += f", with medians from {duration(times[0], 3)} to {duration(times[-1], 3)}"
     return f"{sentence}."
@@ -68,8 +65,11 @@ def _of_benchmark(each: Benchmark, first: Statement) -> str:
     if each.error:
         return f"The measurement of {each.name} broke off."
     if each.kind == "count" and each.counts:
-        size = f"has {scaled(count)} parameters, and " if (count := each.counts.parameters) else ""
-        return f"{each.name} {size}takes {first.figure} for a call."
+        holds = f"has {scaled(count)} parameters, and " if (count := each.counts.parameters) else ""
+        return f"{each.name} {holds}takes {first.figure} for a call."
+    if (batch := each.metrics.get("largest_batch")) is not None:
+        fits = f"A batch of up to {batch:,}" if batch else "No batch"
+        return f"{fits} of {each.name} fits in {size(each.metrics['limit_bytes'])}."
     if workloads.has_own_view(each):
         return f"{each.name} takes {first.figure}."
     if each.kind not in _TO or median_of(each) is None:
@@ -82,7 +82,8 @@ def _of_benchmark(each: Benchmark, first: Statement) -> str:
     timed = [row for row in each.layers if row.path and self_time(row)]
     if timed and "view" not in each.metrics:
         slowest, whole = max(timed, key=self_time), sum(map(self_time, each.layers))
-        sentence += f", and its slowest part is {slowest.path}, at {self_time(slowest) / whole:.0%}"
+        name = slowest.path if slowest.type == "operator" else f"{slowest.path} ({slowest.type})"
+        sentence += f", and its slowest part is {name}, at {self_time(slowest) / whole:.0%}"
     return f"{sentence}."
 
 
@@ -114,7 +115,12 @@ def sentence(
     if kind == "capacity":
         best = f"The best set-up is {first.figure}, at {first.certainty}."
         model = benchmarks[0].settings.get("original")
-        return best if first.subject == "Best" else f"For {model}, the answer is: {first.figure}."
+        own = f"For {model}, {first.figure}."
+        if benchmarks[0].metrics.get("max_rate"):
+            own = f"{model} serves {first.figure}."
+        elif not benchmarks[0].capacity or not benchmarks[0].capacity.bound_ns:
+            own = f"{model} {'is' if first.figure == 'overloaded' else 'takes'} {first.figure}."
+        return best if first.subject == "Best" else own
     if benchmarks[0].case:
         return _of_cases(result, first)
     if result.comparisons:

@@ -25,7 +25,7 @@ _FEWEST_SAMPLES = 3
 def _bounds(summary: Summary) -> tuple[float, float]:
     """The settings were measured one after another, so each needs the allowance for drift."""
     if summary.n < _FEWEST_SAMPLES:
-        return summary.p50 * 1e-9, math.inf
+        return summary.p0 / 2, math.inf  # a noisy machine can double a time
     low, high = summary.interval or (summary.p0, summary.p100)
     return min(low, summary.p50 / (1 + WANDER)), max(high, summary.p50 * (1 + WANDER))
 

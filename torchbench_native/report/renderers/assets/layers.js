@@ -93,7 +93,7 @@
     function nameCell(row, flat, index) {
       const cell = element("td", { className: "text" });
       if (!flat && tree.roots.length < tree.rows.length) {
-        cell.style.paddingLeft = `${4 + 14 * row.level}px`;
+        cell.style.paddingLeft = `calc(4px + ${row.level} * var(--indent))`;
         const toggle = () => {
           row.open = !row.open;
           drawRows();

@@ -52,7 +52,8 @@ def _against_latency(forms: Sequence[Benchmark], phase: str, name: str) -> Secti
             known.append((index, each, [median_of(each, phase) or 0, *ends], calls))
     if not known:
         return None
-    across = _time_axis(name, [ns for _, _, xs, _ in known for ns in xs])
+    times = [ns for _, _, xs, _ in known for ns in xs]
+    across = _time_axis(name, [*times, max(times) / 4])  # or a slight lead would fill the chart
     up = _time_axis("a call", [ns for _, _, _, ys in known for ns in ys])
     points, ranges, extents = [], [], []
     for index, each, (x, *ends), (y, *interval) in known:
@@ -89,10 +90,10 @@ class _Sweep:
         several_hosts = len({each.case.host for each in cases if each.case}) > 1
         for each in sorted(cases, key=self._size):
             assert each.case is not None
-            words = [f"length {each.case.seq_len}"] * ("seq_len" in varied[1:])
+            words = [f"length {each.case.seq_len}"] if "seq_len" in varied[1:] else []
             if self._setting != "threads":
                 words.append(counted(each.settings.get("threads", 1), "thread"))
-            label = ", ".join(words) + f" on {each.case.host}" * several_hosts
+            label = ", ".join(words) + (f" on {each.case.host}" if several_hosts else "")
             self._lines.setdefault(label.strip(), []).append(each)
 
     def _size(self, case: Benchmark) -> int:
