@@ -58,7 +58,7 @@ STAND_INS = {
     '[[ $1 =~ capacity|train|generate ]] && set -- "$@" --max-time 1\n'
     # One command builds every form, which takes minutes.
     '[[ $1 = formats ]] && set -- "$@" --max-time 1 --starts 1\n'
-    '[[ $1 = formats && "$*" != *nets.py* && "$*" != *--only* ]] && set -- "$@" --only onnxruntime\n'
+    '[[ $1 = formats && ! "$*" =~ nets.py|--only ]] && set -- "$@" --only onnxruntime\n'
     f'{Path(sys.executable).with_name("torchbench-native")} "$@"\n'
     'status=$?; [[ $status = [14] && "$*" = *--fail-if-slower* ]] || exit $status',
 }
