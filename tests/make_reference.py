@@ -24,22 +24,27 @@ def cell(text):
 
 
 def flags():
-    """Each once. Where commands differ in its help, the row has the first one's."""
-    found, takers = {}, {}
+    """A row for each meaning of a flag, with its commands unless those are many."""
+    takers = {}
     for command in COMMANDS:
         for _, flag in parser_of(command).described():
+            said = flag.help.removesuffix("; several are each measured")
             if flag.names:
-                key = flag.key.replace("prompt-len", "seq-len")
-                found.setdefault(key, flag)
-                takers.setdefault(key, []).append(command)
-    yield "## Flags\n\n`COMMAND --help-all` says which of these a command takes."
-    for title, own in help_text.grouped([*found.values()]).items():
+                same = flag._replace(names=tuple(flag.names), help=said, value="")
+                takers.setdefault(same, {})[command] = flag.value
+    yield "## Flags\n\n`COMMAND --help-all` says which a command takes, and which take lists."
+    for title, own in help_text.grouped(sorted(takers, key=lambda each: each.key)).items():
         heading = "Of particular commands" if title == help_text.OWN_GROUP else title.capitalize()
         yield f"\n### {heading}\n\n| flag | effect |\n|---|---|"
         for flag in own:
-            commands = takers[flag.key]
-            only = f" *({', '.join(commands)})*" if len(commands) <= 4 else ""
-            yield f"| `{cell(flag.written(in_full=False))}` | {cell(flag.help)}{only} |"
+            values = takers[flag]
+            for value in dict.fromkeys(each.removesuffix("[,N...]") for each in values.values()):
+                commands = [
+                    name for name, its in values.items() if its.removesuffix("[,N...]") == value
+                ]
+                only = f" *({', '.join(commands)})*" if len(commands) <= 4 else ""
+                written = f"{', '.join(flag.names)} {'' if flag.is_switch else value}".strip()
+                yield f"| `{cell(written)}` | {cell(flag.help)}{only} |"
 
 
 def remark_on(node, lines):

@@ -218,6 +218,11 @@ def with_a_noisy_run():
         (conclusive, r"new/net.pt is 2.0+x faster than old/net.pt"),
         (with_a_noisy_run, r"net became 5.20x slower at result [23]"),
         (lambda: history([10, 10, 10]), r"Over 3 results, no change in net stands out .*"),
+        (
+            lambda: history([10, 5, 5, 15]),
+            r"net became 3.00x slower at result 4. 1 more step is below",
+        ),
+        (lambda: [timed([MS]), timed([10 * MS])], "These results have too few samples .*"),
         (failed_case, r"\d+ of \d+ cases gave a result.*"),
     ],
 )

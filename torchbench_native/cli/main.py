@@ -23,7 +23,7 @@ def _overview() -> str:
     return (
         f"usage: {PROGRAM} COMMAND [options]\n\n{commands}\n"
         f"Try `{PROGRAM} run --demo`, or `{PROGRAM} COMMAND --help`.\n"
-        f'For completion in bash or zsh: eval "$({PROGRAM} --completion bash)"'
+        f'For completion: eval "$({PROGRAM} --completion bash)", or zsh'
     )
 
 

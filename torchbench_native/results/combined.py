@@ -112,6 +112,7 @@ class BenchmarkHistory(Struct):
     title: str
     points: list[Point]
     by_reference: bool = False  # its steps are in times divided by the reference workload's
+    judged: int = 0  # how many of the points were fit to show a step
 
 
 def _conditions(benchmark: Benchmark, origin: Origin) -> dict[str, object]:
@@ -154,7 +155,7 @@ def _history(title: str, points: list[Point]) -> BenchmarkHistory:
         judged, (levels, errors) = fit, corrected
     for index, ratio in steps(levels, errors).items():
         judged[index].step = ratio
-    return BenchmarkHistory(title, points, by_reference=corrected is not None)
+    return BenchmarkHistory(title, points, corrected is not None, len(judged))
 
 
 def histories(whole: Result) -> list[BenchmarkHistory]:

@@ -76,8 +76,13 @@ def _largest(benchmark: Benchmark) -> list[list[str]]:
     ):
         if found is not None:
             remark = f"within {_limit_in_words(limit)}" + (", verified" if found in tried else "")
+            if "largest_length" in metrics:  # each is found with the other as it was given
+                batch = benchmark.settings.get("batch_size")
+                remark += (
+                    f", at batch {batch}" if label == "largest length" else ", at the given length"
+                )
             if label == "largest length" and found == metrics.get("longest_length"):
-                remark += "; the model takes no more"
+                remark += "; its most"
             rows.append([label, f"{found:,}" if found else "none", remark])
     return rows
 

@@ -10,8 +10,9 @@ from torchbench_native.text import listed
 
 
 def _tail(name: str, parts: int) -> str:
-    path, at, settings = name.partition("@")
-    return "/".join(path.rstrip("/").split("/")[-parts:]) + at + settings
+    """Only the path that it starts with is cut: a revision or a test's id may hold slashes too."""
+    path, *rest = re.split(r"(@|::|\[| at | in the )", name, maxsplit=1)
+    return "/".join(path.rstrip("/").split("/")[-parts:]) + "".join(rest)
 
 
 def _shortened(names: Iterable[str]) -> dict[str, str]:
@@ -52,18 +53,22 @@ class Names:
             general = re.sub(r"[-+]?[\d.,]+", "", general)
         return notice.code, general, notice.advice
 
+    def _subject(self, notice: Notice) -> str:
+        names = dict.fromkeys(filter(None, self._any.findall(notice.message)))
+        joint = ": " if next(iter(names), "") in self._labels else " with "
+        return joint.join(self._short[each] for each in names)
+
     def notices(self, notices: Iterable[Notice]) -> list[Notice]:
         alike: dict[tuple[str, str, str], list[Notice]] = {}
         for each in notices:
             alike.setdefault(self._likeness(each), []).append(each)
         shown = []
         for first, *others in alike.values():
-            named = set(self._any.findall(first.message))
-            also = (name for each in others for name in self._any.findall(each.message))
-            more = [self._short[name] for name in dict.fromkeys(also) if name and name not in named]
-            message = self.short(first.message) + (
-                f" The same goes for {listed(more)}." if more else ""
-            )
+            message, own = self.short(first.message), self._subject(first)
+            if more := [each for each in dict.fromkeys(map(self._subject, others)) if each != own]:
+                texts = {self._any.sub("", each.message) for each in (first, *others)}
+                figures = ", with other figures" if len(texts) > 1 else ""
+                message += f" The same goes for {listed(more)}{figures}."
             shown.append(Notice(first.code, message, first.advice))
         return shown
 

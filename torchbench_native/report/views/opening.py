@@ -1,5 +1,6 @@
 """The sentence that a page opens with."""
 
+import math
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Statement
@@ -19,15 +20,27 @@ _TO = {
 }
 
 
-def _of_history(history: BenchmarkHistory) -> str:
-    name, results = history.points[0].origin.name, counted(len(history.points), "result")
-    steps = [(each.step, each.label) for each in history.points if each.step]
-    if not steps:
-        return f"Over {results}, no change in {name} stands out from the noise."
-    ratio, label = steps[-1]
-    change = f"{ratio:.2f}x slower" if ratio > 1 else f"{1 / ratio:.2f}x faster"
-    earlier = f", after {counted(len(steps) - 1, 'earlier step')}" if steps[1:] else ""
-    return f"{name} became {change} at {label}{earlier}."
+def _and_more(count: int, what: str) -> str:
+    return (
+        f" {counted(count, f'more {what}')} {'are' if count > 1 else 'is'} below." if count else ""
+    )
+
+
+def _of_histories(histories: Sequence[BenchmarkHistory]) -> str:
+    """The worst slowdown comes first."""
+    if broken := next((each.points[-1] for each in histories if each.points[-1].error), None):
+        return f"The newest measurement of {broken.origin.name} broke off."
+    steps = [(point.step, point) for each in histories for point in each.points if point.step]
+    if steps:
+        ratio, point = max(steps, key=lambda each: (each[0] > 1, abs(math.log(each[0]))))
+        change = f"{ratio:.2f}x slower" if ratio > 1 else f"{1 / ratio:.2f}x faster"
+        said = f"{point.origin.name} became {change} at {point.label}."
+        return said + _and_more(len(steps) - 1, "step")
+    if not (judged := [each for each in histories if each.judged > 1]):
+        return "These results have too few samples to show a change."
+    name = counted(len(judged), "benchmark") if judged[1:] else judged[0].points[0].origin.name
+    results = counted(max(each.judged for each in judged), "result")
+    return f"Over {results}, no change in {name} stands out from the noise."
 
 
 def _of_comparison(each: Comparison) -> str:
@@ -94,14 +107,16 @@ def sentence(
     if not statements:
         return "This result holds no measurement."
     if histories:
-        return _of_history(max(histories, key=lambda each: any(p.step for p in each.points)))
+        return _of_histories(histories)
     first, benchmarks = statements[0], result.benchmarks
     if result.bisection:
         if slow := result.bisection.first_slow:
             return f"Commit {slow[:7]} is the first that slowed {result.bisection.model}."
         return f"{first.subject}: {first.figure}."
     if any(each.origin for each in benchmarks):
-        return f"These results have {counted(len(benchmarks), 'benchmark')}, and share none."
+        return (
+            f"These results have {counted(len(benchmarks), 'benchmark')}, and no history of times."
+        )
     if (kind := benchmarks[0].kind) == "form":
         model = benchmarks[0].settings.get("original")
         return (
@@ -124,5 +139,7 @@ def sentence(
     if benchmarks[0].case:
         return _of_cases(result, first)
     if result.comparisons:
-        return " ".join(map(_of_comparison, result.comparisons[:2]))
-    return _of_benchmark(benchmarks[0], first)
+        worst_first = sorted(result.comparisons, key=lambda each: each.verdict != "slower")
+        shown = " ".join(map(_of_comparison, worst_first[:2]))
+        return shown + _and_more(len(worst_first[2:]), "verdict")
+    return _of_benchmark(benchmarks[0], first) + _and_more(len(benchmarks) - 1, "result")

@@ -1,7 +1,7 @@
 // The pie of the heaviest layers, and its threshold. Names reach the page only as text.
 "use strict";
 for (const section of document.querySelectorAll(".pie")) {
-  const LABELLED_SHARE = 0.025;
+  const LABELLED_SHARE = 0.025, MOST_SLICES = 40;
   const { rows, whole, threshold } = JSON.parse(section.querySelector("script").textContent);
   const [slider, field] = section.querySelectorAll("input");
   const svg = section.querySelector("svg"), table = section.querySelector("table");
@@ -33,6 +33,8 @@ for (const section of document.querySelectorAll(".pie")) {
 
   function draw(least) {
     const slices = rows.filter((row) => row[2] >= least);
+    const crowd = slices.splice(MOST_SLICES), inCrowd = crowd.reduce((sum, row) => sum + row[2], 0);
+    if (crowd.length) slices.push([`${crowd.length} more over the threshold`, "", inCrowd, "var(--grey)"]);
     const rest = slices.reduce((left, row) => left - row[2], whole);
     if (rest > 0.5) slices.push(["other", "", rest, "var(--rest)"]);
     svg.replaceChildren();

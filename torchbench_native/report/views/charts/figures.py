@@ -115,4 +115,6 @@ def history(found: BenchmarkHistory) -> Section:
     caption = "Medians with 95% intervals, oldest first. "
     caption += STEPS_BY_REFERENCE if found.by_reference else doubt
     chart = {"name": found.title, "axis": axis, "rows": rows, "line": " ".join(corners)}
-    return chart_section("history", chart, "History", found.title, caption)
+    return chart_section(
+        "history", chart | {"is_judged": found.judged > 1}, "History", found.title, caption
+    )

@@ -16,8 +16,6 @@ from torchbench_native.results.layers import Layer, self_time
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import inert
 
-_MOST_SLICES = 60
-
 
 def colours_for(benchmarks: Sequence[Benchmark]) -> dict[str, str]:
     """For the types that weigh most. A type has one colour on the whole page."""
@@ -48,7 +46,7 @@ def _pie(
         return []
     rows = [
         [inert(row.label), inert(row.type), self_time(row), colours.get(_kind(row), OTHER)]
-        for row in heavy(benchmark, 0)[0][:_MOST_SLICES]
+        for row in heavy(benchmark, 0)[0]
     ]
     data = {"rows": rows, "whole": whole, "threshold": least}
     caption = "By self time, coloured by type."
