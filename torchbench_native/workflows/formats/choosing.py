@@ -137,7 +137,7 @@ def _notices(sound: Sequence[Candidate], examples: protocol.StoredExamples) -> l
         message = "No second input could be made that the model accepts, so only one was checked."
         notices.append(Notice("one_input", message, "Give inputs whose values are not all equal."))
     if flat := [each.name for each in sound if each.facts.flat]:
-        message = f"These take and return only the model's tensors, in order: {listed(flat, 10)}."
+        message = f"These forms take and return plain tensors, by position: {listed(flat, 10)}."
         advice = "Other arguments are fixed, and other outputs, such as a cache, are dropped."
         notices.append(Notice("flat_interface", message, advice))
     if lossy := [each.name for each in sound if each.facts.lossy and not each.facts.on_data]:

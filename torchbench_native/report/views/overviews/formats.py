@@ -163,7 +163,7 @@ def _remarks(forms: Forms) -> list[str]:
     agree = f"differ by at most {gap:.1g} of the largest value" if gap else "are identical"
     which = "in full precision" if any(facts.lossy for _, facts in sound) else "ranked"
     remarks += [
-        f"On {counted(first.inputs_checked, 'input')}, the outputs of those {which} {agree}.",
+        f"On {counted(first.inputs_checked, 'input')}, the outputs of the forms {which} {agree}.",
         "Cold starts and memory leave out import torch.",
     ]
     if broken := next((each for each, _ in sound if each.metrics.get("graph_breaks")), None):
