@@ -1,10 +1,12 @@
 """`memory` against real runs, and what it costs on a model that is too large to run."""
 
-import os
+import contextlib
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import psutil
 
 from benchmarks.common import TOOL, Word, report, tool_json
 
@@ -30,12 +32,16 @@ def _against_real_runs() -> None:
 
 
 def _cost(*command: Word) -> tuple[float, float]:
-    """Seconds, and the most bytes that any of its processes held."""
-    began = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return time.perf_counter() - began, 1024 * usage.ru_maxrss
+    """Seconds, and the most bytes that all its processes held together, shared pages once."""
+    began, peak = time.perf_counter(), 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_full_info().pss for member in family))
+            time.sleep(0.05)
+    assert process.returncode == 0, command
+    return time.perf_counter() - began, peak
 
 
 def _seven_billion(folder: Path) -> None:
