@@ -40,9 +40,11 @@ LINES_KEPT = 400
 
 @dataclass
 class Step:
+    """One command of the check."""
+
     name: str
     words: list[str]  # for Python
-    kept_for_it: int  # seconds, which no step before it may use
+    reserved_seconds: int  # which no step before it may use
 
 
 def gather(python_version: str) -> None:
@@ -134,12 +136,13 @@ def check(device: str) -> bool:
     WORK.mkdir(parents=True, exist_ok=True)
     torch = importlib.metadata.version("torch")
     title = f"# The check on {device}: torch {torch}, Python {platform.python_version()}\n"
-    title += "\nThis is a rehearsal, which proves nothing about a GPU.\n" * (device == "cpu")
+    if device == "cpu":
+        title += "\nThis is a rehearsal, which proves nothing about a GPU.\n"
     table, logs = [title, "| step | outcome | seconds |", "|---|---|---|"], []
     deadline, steps = time.monotonic() + ALL_SECONDS, _steps(device)
     for place, step in enumerate(steps, start=1):
-        began, kept = time.monotonic(), sum(each.kept_for_it for each in steps[place:])
-        outcome, printed = _run(step, device, deadline - began - kept)
+        began, reserved = time.monotonic(), sum(each.reserved_seconds for each in steps[place:])
+        outcome, printed = _run(step, device, deadline - began - reserved)
         table.append(f"| {step.name} | {outcome} | {time.monotonic() - began:.0f} |")
         lines = [
             each

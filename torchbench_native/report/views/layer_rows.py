@@ -28,12 +28,16 @@ def unasked(benchmark: Benchmark) -> tuple[list[Layer], int]:
     return kept, len(rows) - len(kept)
 
 
+def least_heavy(whole_ns: float, threshold_ns: float | None) -> float:
+    return _HEAVY_SHARE * whole_ns if threshold_ns is None else threshold_ns
+
+
 def heavy(benchmark: Benchmark, threshold_ns: float | None) -> tuple[list[Layer], float, float]:
     """The rows whose self time reaches a threshold, the time of all others, and the threshold."""
     # The rows that a view lacks may have been heavy.
     rows = [] if "view" in benchmark.metrics else [*filter(self_time, benchmark.layers)]
     whole = sum(map(self_time, rows))
-    least = _HEAVY_SHARE * whole if threshold_ns is None else threshold_ns
+    least = least_heavy(whole, threshold_ns)
     over = sorted((row for row in rows if self_time(row) >= least), key=self_time, reverse=True)
     return over, max(0, whole - sum(map(self_time, over))), least
 

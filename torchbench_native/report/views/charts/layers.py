@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from torchbench_native.report.document import Chart, Section, chart_section
 from torchbench_native.report.palette import OTHER, SERIES
-from torchbench_native.report.views.layer_rows import heavy, with_the_rest
+from torchbench_native.report.views.layer_rows import heavy, least_heavy, with_the_rest
 from torchbench_native.report.views.sheets import shapes
 from torchbench_native.results.layer_views import own_weights, parents_of
 from torchbench_native.results.layers import Layer, self_time
@@ -41,14 +41,14 @@ def _as_json(data: object) -> Markup:
 def _pie(
     benchmark: Benchmark, label: str, threshold_ns: float | None, colours: dict[str, str]
 ) -> list[Section]:
-    over, rest, least = heavy(benchmark, threshold_ns)
-    if not (whole := rest + sum(map(self_time, over))):
+    timed, _, _ = heavy(benchmark, 0)  # all of them, since the page can lower the threshold
+    if not (whole := sum(map(self_time, timed))):
         return []
     rows = [
         [inert(row.label), inert(row.type), self_time(row), colours.get(_kind(row), OTHER)]
-        for row in heavy(benchmark, 0)[0]
+        for row in timed
     ]
-    data = {"rows": rows, "whole": whole, "threshold": least}
+    data = {"rows": rows, "whole": whole, "threshold": least_heavy(whole, threshold_ns)}
     caption = "By self time, coloured by type."
     return [chart_section("pie", {"data": _as_json(data)}, "Heaviest layers", label, caption)]
 
