@@ -179,7 +179,7 @@ class WorkloadOptions(Options):
         only_for="calls", swept_by=["run", "compare"], alias="prompt_len", **_count(1, 1 << 24),
         differs={"generate": {"flag": "prompt-len", "alias": "seq_len", "help":
             "tokens in a prompt (default: 128); several are each measured"}})
-    data: str | None = option(None, "real examples: lines of text, JSONL, a folder of images, .npz",
+    data: str | None = option(None, "real examples: text, JSON, a folder of images or sounds, .npz",
         metavar="PATH", only_for="calls", check=checks.path, differs={"trace": {
             "metavar": "MODULE:CALLABLE", "help":
             "gives a DataLoader, a Dataset or an iterable; or a PATH of examples, as for run"},
@@ -333,7 +333,7 @@ class FormatsOptions(Options):
     metric: str | Callable[..., Any] | None = option(None,
         "the agreement: cosine, top1, relative, or your own function of two outputs", "formats",
         metavar="FILE.py:NAME", check=checks.text_or_function)
-    examples: int | None = option(None, "examples of --data to check on (default: 32 to 400)",
+    examples: int | None = option(None, "examples of --data to check on (default: 32 to 1,000)",
         "formats", **_count(1, 10_000))
     provider: str | None = option(None, "for the forms that ONNX Runtime runs (default: cpu)",
         "formats", metavar="NAME", check=checks.text)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
+from torchbench_native.models.exported_with import ImageRecipe
+from torchbench_native.models.free_sizes import Declared
 from torchbench_native.results.contents import Metrics, Settings, TorchSetup
 from torchbench_native.results.footprint import Footprint
 from torchbench_native.results.notices import Notice
@@ -100,6 +102,7 @@ class Examined:
     other_shapes: list[OtherShape]  # what each of those that it accepts changes
     data_varies: bool  # in its lengths
     is_module: bool
+    signature: list[Declared]  # its tensors, at the timed sizes
 
 
 @dataclass
@@ -119,7 +122,7 @@ class StoredExamples:
     usual_count: int  # which is enough for a form in full precision
     digest: str  # of their values
     metric: str  # in words
-    is_share: bool  # each score is a share of answers that are equal
+    are_shares: list[bool]  # for each metric: its score is a share of answers that are equal
     is_one_class: bool  # all the answers are the same
 
 
@@ -331,6 +334,13 @@ class StoreInputs(Request[None]):
     flat: str
 
 
+@dataclass
+class SavePreprocessing(Request[ImageRecipe | None]):
+    """Save the model's tokeniser or processor there. The reply names its transform, if any."""
+
+    folder: str
+
+
 class GetAnswers(Request[Answers]):
     """Call the model on each input."""
 
@@ -357,8 +367,8 @@ class StoreExamples(Request[StoredExamples]):
 
 
 @dataclass
-class Score(Request[dict[int, float]]):
-    """The agreement with the stored answers, by place, on this many examples."""
+class Score(Request[list[dict[int, float]]]):
+    """For each metric, the agreement with the stored answers, by place, on this many examples."""
 
     path: str
     count: int

@@ -28,7 +28,7 @@ def watched(library, monkeypatch):
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
     monkeypatch.setattr(gpu_monitor, "_PAUSE_SECONDS", 0)
 
-    def watch(readings=((0, 1980),), pids=()):
+    def watch(readings=((0, 1980),), pids=(4_000_001,)):
         monitor = GpuMonitor("1234")
         ctypes.c_uint.in_dll(library, "process_count").value = len(pids)
         (ctypes.c_uint * 8).in_dll(library, "pids")[: len(pids)] = pids
@@ -74,6 +74,17 @@ def test_only_a_stranger_counts_as_sharing(watched):
     # As in a container, where the numbers are the host's.
     assert (others(4_000_001), others(4_000_001, 4_000_002)) == (0, 1)
     assert [each.code for each in watched(pids=(os.getpid(), 1)).notices("it")] == ["gpu_shared"]
+
+
+def test_a_question_that_the_driver_refuses_is_no_clean_run(watched, monkeypatch):
+    (notice,) = watched(pids=()).notices("it")  # it does not list even this process
+    assert notice.code == "gpu_unwatched" and "GPU was shared is not known" in notice.message
+
+    def refuse(_handle):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksEventReasons", refuse)
+    assert "GPU throttled is not known" in watched().notices("it")[0].message
 
 
 def test_it_says_when_it_cannot_watch(watched, monkeypatch):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import wave
 
 import numpy as np
 import pytest
@@ -35,8 +36,12 @@ def text(tmp_path):
         ("a.jsonl", "\n".join(json.dumps({"n": 7, "q": each}) for each in LINES).encode()),
         ("a.jsonl", "\n".join(json.dumps(chat(each)) for each in LINES).encode()),
         ("a.JSONL", "\n".join(map(json.dumps, LINES)).encode()),
+        ("a.json", json.dumps(LINES).encode()),
+        ("a.json", json.dumps([{"text": each} for each in LINES], indent=2).encode()),
+        ("a.json", "\n".join(map(json.dumps, LINES)).encode()),
+        ("a.jsonl", "\n".join(json.dumps(chat([{"text": each}])) for each in LINES).encode()),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_files_as_people_save_them(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
@@ -53,7 +58,12 @@ def test_files_as_people_save_them(tmp_path, name, content):
         ("a.txt", b"caf\xe9", "not UTF-8"),
         ("a.npz", b"PK", "cannot be read"),
         ("a.csv", b"a,b", "does not read"),
+        ("a.TSV.gz", gzip.compress(b"a\tb"), r"is a \.tsv\.gz file"),
+        ("a.txt", b"word " * 300_000, "Line 1 of .* more than 1,000,000 characters"),
+        ("a.jsonl", json.dumps(chat([{"type": "image_url"}])).encode(), r"not text \(image_url"),
+        ("a.jsonl", b'{"text": "a", "text_pair": "b"}\n{"text": "a"}', "Line 2 .* not a pair"),
     ],
+    ids=range(11),
 )
 def test_unusable_files(tmp_path, name, content, sentence):
     (tmp_path / name).write_bytes(content)
@@ -113,6 +123,48 @@ def test_images_and_sound_go_through_the_processor(tmp_path):
         tiny_models.saved(family, tmp_path / family)
         (found,) = tb.count(tmp_path / family, data=data).benchmarks
         assert found.settings["inputs"] == inputs
+
+
+def test_both_texts_of_a_pair_are_tokenised(tmp_path):
+    tiny_models.saved("bert", folder := tmp_path / "bert")
+    (path := tmp_path / "pairs.jsonl").write_text('{"premise": "a b", "hypothesis": "c d e"}')
+    inputs = tb.count(folder, data=path).benchmarks[0].settings["inputs"]
+    assert "input_ids=1x8:" in inputs  # with [CLS] and two of [SEP]
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    for name in ("data/cats", "elsewhere"):
+        (tmp_path / name).mkdir(parents=True)
+        Image.new("RGB", (2, 2)).save(tmp_path / name / "a.png")
+    (tmp_path / "data/dogs").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/cats/loop").symlink_to(tmp_path / "data")
+    assert len(data_files.read(str(tmp_path / "data")).items) == 2
+
+
+@pytest.mark.parametrize(
+    ("layers", "channels"),
+    [
+        ([torch.nn.Conv2d(1, 4, 3)], 1),
+        ([torch.nn.Conv2d(3, 4, 1), torch.nn.Conv2d(4, 4, 3, groups=4)], 3),
+        ([torch.nn.Flatten(), torch.nn.Linear(36, 2)], 1),
+    ],
+)
+def test_images_get_the_channels_that_the_model_takes(tmp_path, layers, channels):
+    Image.new("L", (6, 6)).save(tmp_path / "a.png")
+    (found,) = tb.count(torch.nn.Sequential(*layers), data=tmp_path).benchmarks
+    assert found.settings["inputs"] == f"1x{channels}x6x6:float32"
+
+
+def test_a_wav_file_is_resampled_to_the_models_rate(tmp_path):
+    import transformers
+
+    with wave.open(str(tmp_path / "a.wav"), "wb") as file:
+        file.setparams((2, 2, 8000, 0, "NONE", ""))
+        file.writeframes(bytes(2 * 2 * 4000))  # half a second, in stereo
+    tiny_models.saved("wav2vec2", folder := tmp_path / "model")
+    transformers.Wav2Vec2FeatureExtractor(sampling_rate=16_000).save_pretrained(folder)
+    (found,) = tb.count(folder, data=tmp_path / "a.wav").benchmarks
+    assert found.settings["inputs"] == "input_values=1x8000:float32"
 
 
 def test_any_model_takes_the_rows_of_arrays(tmp_path):

@@ -4,6 +4,8 @@ import math
 import os
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import numpy
 import pytest
@@ -12,11 +14,11 @@ import torch
 import zoo
 from simulation import codes
 
-from torchbench_native import UsageError, compare_formats, read, show
+from torchbench_native import UsageError, benchmark, compare_formats, read, show
 from torchbench_native.results.cases import Conversion
 from torchbench_native.results.model import Benchmark
 from torchbench_native.stats.ratios import Ratio
-from torchbench_native.workflows.formats import ranking
+from torchbench_native.workflows.formats import checking, ranking
 
 QUICK = {"starts": 1, "iterations": 6, "warmup": 2}
 # Run after a form's own lines. It prints the mean cosine to the original's embeddings.
@@ -30,6 +32,13 @@ for line in open("lines.txt"):
     cosines.append(torch.cosine_similarity(original(**inputs)[0].mean(1), theirs.mean(1)).item())
 print(min(cosines), max(cosines))
 """
+
+
+def holds(path, text):
+    if not zipfile.is_zipfile(path):
+        return text.encode() in path.read_bytes()
+    with zipfile.ZipFile(path) as archive:
+        return any(text.encode() in archive.read(name) for name in archive.namelist())
 
 
 def rows(result):
@@ -67,6 +76,10 @@ def test_a_text_model_in_both_runtimes_and_int8(cli, tmp_path, monkeypatch):
     (best,) = (name for name, each in found.items() if each.recommended)
     assert f"Recommended: {best} (" in outcome.out and found[best].code in outcome.out
     assert {"openvino.int8.xml", "openvino.int8.bin"} < set(os.listdir("built"))
+    assert not [each for each in Path("built").rglob("*.*") if holds(each, str(tmp_path))]
+    for kept in ("onnxruntime.onnx", "openvino.xml"):
+        result = benchmark(f"built/{kept}", data="lines.txt", iterations=2, warmup=1)
+        assert result.benchmarks[0].settings["inputs"].startswith("input_ids=1x9:int64")
     for name in ("onnxruntime int8", "openvino int8"):
         command = [sys.executable, "-c", found[name].code + COSINE]
         low, high = map(float, subprocess.check_output(command).split())
@@ -81,6 +94,21 @@ def test_an_onnx_file_is_an_original(model_file, tmp_path):
     assert "must be calibrated" in found["openvino int8"].error and "no_real_data" in codes(result)
     lossy = found["onnxruntime int8"].conversion
     assert 0.9 < lossy.agreement < 0.9999 and lossy.held_back == "agreement" and not lossy.best_for
+
+
+@pytest.mark.parametrize(
+    ("facts", "reason"),
+    [
+        ({"agreement_interval": (0.992, 1)}, None),
+        ({"agreement_interval": (0.98, 1)}, "too few examples"),
+        ({"agreement_interval": None}, "too few examples"),
+        ({"agreement_interval": (1, 1), "on_data": False}, "no data"),
+        ({"agreement_interval": (0.5, 1), "lossy": False}, None),
+    ],
+)
+def test_a_lossy_form_must_show_its_agreement_on_data(facts, reason):
+    usual = {"agreement": 0.995, "min_agreement": 0.99, "lossy": True, "on_data": True}
+    assert checking.reason_to_hold_back(Conversion(**usual | facts)) == reason
 
 
 def test_a_files_inputs_keep_its_own_order(tmp_path):
@@ -128,11 +156,20 @@ def test_other_shapes_are_checked_and_the_lines_run(tmp_path):
         (True, False),
         (False, False),
     )
+    assert not [each for each in tmp_path.rglob("*.*") if holds(each, Path(__file__).name)]
     threads = torch.get_num_threads()
     for each in found.values():
         exec(each.code, names := {"model": Looping()})
         assert names["run"](ids).tolist() == [28, 92]
     torch.set_num_threads(threads)
+
+
+def test_a_kept_torch_file_takes_text(tmp_path):
+    tiny_models.saved("bert", tmp_path / "bert")
+    (lines := tmp_path / "lines.txt").write_text("a b c")
+    compare_formats(tmp_path / "bert", seq_len=8, only=["traced"], keep=tmp_path / "k", **QUICK)
+    (found,) = benchmark(tmp_path / "k/traced.pt", data=lines, iterations=1).benchmarks
+    assert found.settings["inputs"] == "1x5:int64, 1x5:int64"  # with [CLS] and [SEP]
 
 
 def test_the_users_own_metric(tmp_path):

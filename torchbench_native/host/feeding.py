@@ -11,11 +11,14 @@ import torch
 from torchbench_native.errors import NoInputsError, UsageError
 from torchbench_native.host import data_feed
 from torchbench_native.models import config_inputs, rebatching, signatures, torch_private, trees
+from torchbench_native.models.exported_with import companions_of
+from torchbench_native.models.free_sizes import Declared
 from torchbench_native.models.input_values import Arguments, make_arguments, torch_dtype
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.models.script_inputs import bundled_inputs
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.interface import Carried
+from torchbench_native.sources.interface import Source
 from torchbench_native.spec import ModelSpec
 from torchbench_native.syntax.inputs import Inputs
 
@@ -52,7 +55,7 @@ def _carried(spec: ModelSpec, runnable: Runnable) -> Carried | None:
     for source in (*spec.carriers, spec.source):
         is_own = source.file == spec.source.file
         if (declared := runnable.declared if is_own else source.declared_inputs()) is not None:
-            return _from_signature(declared, source.name, spec, runnable)
+            return _from_signature(declared, source, spec, runnable)
         if spec.work.seq_len:
             continue
         if carried := source.carried_inputs(runnable.runner if is_own else None):
@@ -66,12 +69,14 @@ def _carried(spec: ModelSpec, runnable: Runnable) -> Carried | None:
 
 
 def _from_signature(
-    declared: Sequence[signatures.Declared], name: str, spec: ModelSpec, runnable: Runnable
+    declared: Sequence[Declared], source: Source, spec: ModelSpec, runnable: Runnable
 ) -> Carried:
-    inputs = signatures.inputs_for(declared, spec.work.seq_len, name)
+    assert source.file is not None
+    name, work, config = source.name, spec.work, companions_of(source.file.path).config
+    inputs = signatures.inputs_for(declared, name, work.batch_size, work.seq_len, config, {})
     if not inputs.kwargs.keys() <= set(runnable.parameters):  # a rival's file has its own names
         inputs = replace(inputs, args=tuple(inputs.kwargs.values()), kwargs={})
-    are_free = any(None in each.dims for each in declared)
+    are_free = any(each.has_free_sizes for each in declared)
     sizes = "usual sizes where it leaves them free, and " if are_free else ""
     return inputs, f"ones that {name} declares, with {sizes}random values"
 
@@ -134,6 +139,8 @@ def _given_or_carried(spec: ModelSpec, runnable: Runnable) -> tuple[list[Argumen
             inputs, origin = carried
         elif runnable.required or config_inputs.is_from_transformers(runnable.module):
             raise _no_inputs(spec, runnable)
+    if inputs.is_batched:
+        batch_size = None
     if inputs.stored is not None:
         turns = torch.load(inputs.stored, weights_only=False)
         turns = turns if spec.observer else turns[:1]  # only the check of a form takes them all

@@ -32,7 +32,7 @@ def _others_among(listed: list[int]) -> int:
 
 
 class GpuMonitor:
-    """It is read straight after blocks of calls. What a driver will not say is left out."""
+    """It is read straight after blocks of calls. What a driver will not say gets a notice."""
 
     def __init__(self, uuid: str) -> None:
         self._nvml: Any = None
@@ -87,7 +87,8 @@ class GpuMonitor:
             self._reasons.append(reasons)
         if clock := self._ask("ClockInfo", _SM_CLOCK):
             self._clocks.append(clock)
-        if (processes := self._ask("ComputeRunningProcesses")) is not None:
+        # A list without even this process, as some containers get, shows nothing.
+        if processes := self._ask("ComputeRunningProcesses"):
             self._others = max(self._others or 0, _others_among([each.pid for each in processes]))
         self._read_at = time.monotonic()
 
@@ -96,8 +97,17 @@ class GpuMonitor:
             return {}
         return {"sm_clock_mhz": median(clocks), "lowest_sm_clock_mhz": min(clocks)}
 
+    def _unanswered(self) -> list[Notice]:
+        """A driver that refuses a question has not shown that all was well."""
+        unknown = ["throttled"] if not self._reasons else []
+        unknown += ["was shared"] if self._others is None else []
+        if not unknown or self._read_at == -math.inf:
+            return []
+        message = f"Whether the GPU {' or '.join(unknown)} is not known: NVML would not say."
+        return [Notice("gpu_unwatched", message, "Watch `nvidia-smi` meanwhile.")]
+
     def notices(self, name: str) -> list[Notice]:
-        found = [self._unwatched] if self._unwatched else []
+        found = [self._unwatched] if self._unwatched else self._unanswered()
         for cause, bits in _THROTTLES.items():
             if sum(bool(each & bits) for each in self._reasons) > _NOTABLE_SHARE * len(
                 self._reasons

@@ -21,6 +21,7 @@ class ModelState:
         self._buffers = state.TensorWatch.copying(buffers if copies_buffers else [])
         self._parameters = state.TensorWatch.copying(parameters if copies_parameters else [])
         self._bindings = state.TensorBindings(model.module)
+        self._reset = model.reset
 
     def protect(self, weight: torch.Tensor) -> None:
         """One that is about to be written to."""
@@ -28,7 +29,7 @@ class ModelState:
             self._parameters.add(weight)
 
     def changed(self, thorough: bool) -> bool:
-        return self._buffers.changed(thorough) | self._bindings.changed()
+        return self._buffers.changed(thorough) | self._bindings.changed() | bool(self._reset)
 
     def restore(self, look_again: bool = False) -> None:
         """Between calls: what has been seen to change."""
@@ -36,6 +37,8 @@ class ModelState:
         if look_again:
             self._buffers.changed(thorough=True)
         self._buffers.restore()
+        if self._reset:
+            self._reset()
 
     def restore_all_on(self, undo: contextlib.ExitStack) -> None:
         @undo.callback

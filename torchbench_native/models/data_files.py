@@ -2,44 +2,54 @@
 
 import functools
 import itertools
-import json
 import os
 import random
-import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.streams import CutOffError, open_binary, utf8_chunks
+from torchbench_native.models import text_files
 from torchbench_native.syntax.inputs import IMAGE_SUFFIXES
 from torchbench_native.text import listed, storable
 
 MOST_BATCHES, MOST_EXAMPLES = 16, 10_000
-_MOST_TEXT_BYTES = 1 << 26
-_TEXT_KEYS = ("text", "prompt", "sentence", "content")
-_ID = re.compile(r"(?i)(^|_)(u?u?id|label|url|path|file_?name)$")
-_KINDS = "Give lines of text, a .jsonl file, a folder of images or an .npz file."
-_OTHER_SUFFIXES = (".csv", ".tsv", ".parquet", ".npy", ".pt", ".pth", ".wav", ".flac", ".mp3")
+_KINDS = "Give lines of text, JSON, a folder of images or sounds, or an .npz file."
+_SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz")
+_UNREAD = (".csv", ".tsv", ".tab", ".psv", ".parquet", ".arrow", ".xlsx", ".npy", ".pt", ".pth")
+Kind = Literal["text", "images", "sound", "arrays"]
+Item = TypeVar("Item")
+_FILES: dict[Kind, tuple[str, ...]] = {"images": IMAGE_SUFFIXES, "sound": _SOUND_SUFFIXES}
 
 
 @dataclass(frozen=True)
 class Examples:
-    """`items` has the texts, the images' paths, or an empty text for each row of the arrays."""
+    """`items` has the texts, the files' paths, or an empty text for each row of the arrays."""
 
     name: str
     path: str
-    kind: Literal["text", "images", "arrays"]
+    kind: Kind
     items: Sequence[str]
+    pairs: Sequence[text_files.Texts] = ()  # where each item is two texts, joined
+
+    @property
+    def files(self) -> Sequence[str]:
+        """All that it is read from."""
+        return self.items if self.kind in _FILES else [self.path]
+
+    def length_of(self, place: int) -> int:
+        """Enough to order the examples by: in characters, or in a sound's bytes."""
+        item = self.items[place]
+        return {"text": len, "sound": os.path.getsize}.get(self.kind, lambda _: 0)(item)
 
     def batches(self, size: int) -> list[list[int]]:
         """Of places in `items`. They are spread evenly over the lengths, with the median first."""
         count = len(self.items)
         starts = [*range(0, max(1, count - size + 1), size)]
-        if self.kind == "text":
-            starts.sort(key=lambda start: max(map(len, self.items[start : start + size])))
+        starts.sort(key=lambda start: max(map(self.length_of, range(count)[start : start + size])))
         kept = min(len(starts), MOST_BATCHES)
         starts = [starts[int((index + 0.5) * len(starts) / kept)] for index in range(kept)]
         first = starts.pop(kept // 2)
@@ -47,57 +57,43 @@ class Examples:
         return [[(start + row) % count for row in range(size)] for start in (first, *starts)]
 
 
-def _lines(path: str, name: str) -> list[str]:
-    content = bytearray()
-    try:
-        with open_binary(path) as stream:
-            for chunk in utf8_chunks(stream):
-                content += chunk
-                if len(content) > _MOST_TEXT_BYTES:
-                    del content[content.rfind(b"\n") + 1 :]
-                    break
-        return [line.decode().strip("\x1a") for line in content.splitlines()]
-    except (UnicodeDecodeError, CutOffError) as error:
-        raise UsageError(f"{name} is not UTF-8 text ({error}).", _KINDS) from None
-
-
-def _text_in(line: str, place: str) -> str:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{place} is not JSON ({error}).", "Write one record a line.") from None
-    fields = record if isinstance(record, dict) else {"text": record}
-    if isinstance(turns := fields.get("messages"), list):  # of a chat
-        said = [each.get("content") for each in turns if isinstance(each, dict)]
-        fields = {
-            "text": "\n".join(each for each in said if isinstance(each, str)) or None
-        } | fields
-    for key in _TEXT_KEYS:
-        if isinstance(text := fields.get(key), str):
-            return text
-    # Under another name it must be the one thing there, besides numbers and identifiers.
-    rest = [k for k, v in fields.items() if isinstance(v, str | list | dict) and not _ID.search(k)]
-    if len(rest) == 1 and isinstance(text := fields[rest[0]], str):
-        return text
-    held = f"several fields that may be the text: {listed(rest)}" if rest[1:] else "no text"
-    raise UsageError(f"{place} has {held}.", 'Put the one to use under "text".')
-
-
-def _texts(path: str, name: str) -> Iterator[str]:
-    is_json = not {".jsonl", ".ndjson", ".json"}.isdisjoint(Path(path.lower()).suffixes)
-    for number, line in enumerate(_lines(path, name), start=1):
-        if line.strip():
-            text = _text_in(line, f"Line {number} of {name}") if is_json else line
-            if text := text.strip():
-                yield text
-
-
-def _images(folder: str) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
+def _files_in(folder: str, suffixes: tuple[str, ...]) -> Iterator[str]:
+    """Linked folders too, each once, so that a link to a parent is no loop."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
         folders[:] = sorted(each for each in folders if not each.startswith("."))
         for file in sorted(files):
-            if file.lower().endswith(IMAGE_SUFFIXES) and not file.startswith("."):
+            if file.lower().endswith(suffixes) and not file.startswith("."):
                 yield os.path.join(parent, file)
+
+
+def _of_folder(path: str, name: str) -> Examples:
+    found = {kind: _first(_files_in(path, suffixes)) for kind, suffixes in _FILES.items()}
+    if len(kinds := [kind for kind in found if found[kind]]) > 1:
+        raise UsageError(f"{name} holds both images and sounds.", "Name a folder of one kind.")
+    kind = kinds[0] if kinds else "images"
+    return Examples(name, path, kind, found[kind])
+
+
+def _refuse_unread(path: str, name: str) -> None:
+    """A compressed table would otherwise pass for lines of text."""
+    suffixes = [each for each in Path(path.lower()).suffixes if each not in _COMPRESSED]
+    known = (*_UNREAD, ".npz", *IMAGE_SUFFIXES, *_SOUND_SUFFIXES)
+    if suffixes and suffixes[-1] in known:
+        kind = "".join(Path(path.lower()).suffixes).rpartition(suffixes[-1])[2]
+        raise UsageError(
+            f"{name} is a {suffixes[-1]}{kind} file, which --data does not read.", _KINDS
+        )
+    if not os.path.isfile(path):
+        raise UsageError(f"{name} is of a kind that --data does not read.", _KINDS)
+
+
+def _first(items: Iterator[Item]) -> list[Item]:
+    return [*itertools.islice(items, MOST_EXAMPLES)]
 
 
 def _rows(path: str, name: str) -> int:
@@ -117,18 +113,17 @@ def _rows(path: str, name: str) -> int:
 
 @functools.lru_cache(maxsize=8)
 def _read(path: str, name: str, _version: object) -> Examples:
-    def first(items: Iterator[str]) -> list[str]:
-        return [*itertools.islice(items, MOST_EXAMPLES)]
-
     if os.path.isdir(path):
-        return Examples(name, path, "images", first(_images(path)))
-    if path.lower().endswith(IMAGE_SUFFIXES):
-        return Examples(name, path, "images", [path])
+        return _of_folder(path, name)
+    for kind, suffixes in _FILES.items():
+        if path.lower().endswith(suffixes):
+            return Examples(name, path, kind, [path])
     if path.lower().endswith(".npz"):
         return Examples(name, path, "arrays", [""] * min(_rows(path, name), MOST_EXAMPLES))
-    if path.lower().endswith(_OTHER_SUFFIXES) or not os.path.isfile(path):
-        raise UsageError(f"{name} is of a kind that --data does not read.", _KINDS)
-    return Examples(name, path, "text", first(_texts(path, name)))
+    _refuse_unread(path, name)
+    texts = _first(text_files.examples_in(path, name))
+    pairs = [each for each in texts if len(each) > 1]
+    return Examples(name, path, "text", [" ".join(each) for each in texts], pairs)
 
 
 def read(written: str, folder: str | None = None) -> Examples:

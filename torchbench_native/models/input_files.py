@@ -47,20 +47,23 @@ def open_image(path: str) -> Any:
     return image
 
 
-def _image(file: File) -> torch.Tensor:
+def pixels_of(image: Any, size: tuple[int, int]) -> torch.Tensor:
+    """Its bytes at that width and height, with the channels first."""
     import numpy
+    from PIL.Image import Resampling
 
+    pixels = numpy.atleast_3d(numpy.asarray(image.resize(size, Resampling.BILINEAR)))
+    return _from_numpy(pixels).permute(2, 0, 1).contiguous()
+
+
+def _image(file: File) -> torch.Tensor:
     wanted = file.options.shape(0)
     batch, channels = ((1, 3)[: 4 - len(wanted)] + wanted)[:2] if wanted else (1, 3)
     if len(wanted) > 4 or channels not in (1, 3):
         cause = f"The image {file.path} cannot take that shape."
         raise UsageError(cause, "Write HxW, CxHxW or NxCxHxW, with 1 or 3 channels.")
     image = open_image(file.path).convert("RGB" if channels == 3 else "L")
-    if wanted:
-        from PIL.Image import Resampling
-
-        image = image.resize((wanted[-1], wanted[-2]), Resampling.BILINEAR)
-    pixels = _from_numpy(numpy.atleast_3d(numpy.asarray(image))).permute(2, 0, 1).contiguous()
+    pixels = pixels_of(image, (wanted[-1], wanted[-2]) if wanted else image.size)
     pixels = pixels if len(wanted) == 3 else pixels.repeat(batch, 1, 1, 1)
     return pixels if "float" not in (file.options.dtype or "float") else pixels / 255
 

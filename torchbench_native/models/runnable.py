@@ -11,10 +11,12 @@ import torch
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
 from torchbench_native.models import signatures, torch_private, trees
+from torchbench_native.models.free_sizes import Declared
 from torchbench_native.models.input_values import Arguments, torch_dtype
 from torchbench_native.models.state import converted, independent_copy
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.results.contents import Settings
+from torchbench_native.results.notices import Notice
 from torchbench_native.text import listed
 
 
@@ -41,9 +43,11 @@ class Runnable:
     method: str = "forward"  # of `module` or `runner`
     compiled_for: torch.device | None = None
     # Of a file that another library runs:
-    declared: Sequence[signatures.Declared] | None = None
+    declared: Sequence[Declared] | None = None
     output_names: Sequence[str] = ()
+    reset: Callable[[], object] | None = None  # clears a state that each call adds to
     settings: Settings = field(default_factory=Settings)
+    notices: Sequence[Notice] = ()
 
     def in_its_order(self, given: Arguments) -> Arguments:
         """Keywords in the order that a file declares, since its other forms go by position."""
@@ -124,7 +128,7 @@ def from_schema(runner: core.Runner, module: torch.nn.Module | None, asked: str 
 
 
 def from_declared(
-    function: Callable[[dict[str, Any]], Any], declared: Sequence[signatures.Declared], name: str
+    function: Callable[[dict[str, Any]], Any], declared: Sequence[Declared], name: str
 ) -> Runnable:
     """`function` takes NumPy's arrays by name. They are made off the clock."""
     names = [each.name for each in declared]

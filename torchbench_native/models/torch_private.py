@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import io
+import os
 import re
 import sys
+import tempfile
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -53,6 +55,28 @@ def save_flatbuffer(module: Any, path: str) -> None:
     from torch.jit._serialization import save_jit_module_to_flatbuffer
 
     save_jit_module_to_flatbuffer(module, path)
+
+
+def rewrite_archive(path: str, change: Callable[[str, bytes], bytes | None]) -> None:
+    """Passes each record of one of torch's archives through `change`. None leaves it out.
+
+    zipfile would lose the alignment that lets weights be mapped.
+    """
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as folder:
+        os.rename(path, old := os.path.join(folder, "old"))
+        reader: Any = torch._C.PyTorchFileReader(old)
+        writer: Any = torch._C.PyTorchFileWriter(path)
+        for name in reader.get_all_records():
+            content = change(name, reader.get_record(name))
+            if content is not None and name != ".data/serialization_id":  # which it writes anew
+                writer.write_record(name, content, len(content))
+        writer.write_end_of_file()
+
+
+def compile_cache_folder() -> str:
+    from torch._inductor.runtime.runtime_utils import cache_dir
+
+    return str(cache_dir())
 
 
 def export_script(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:

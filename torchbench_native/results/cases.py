@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 else:  # contents.py says why
     Environment = dict[str, Any]
 
+HeldBack = Literal["agreement", "lengths", "no data", "too few examples"]
+
 
 class Case(Struct, omit_defaults=True):
     """The settings are those that were asked for; `settings` has those that came of it."""
@@ -70,7 +72,7 @@ class Conversion(Struct, omit_defaults=True):
     # Whether it is right on them too. None where that was not tried.
     other_batches: bool | None = None
     other_lengths: bool | None = None
-    held_back: Literal["agreement", "lengths"] | None = None  # why it is never recommended
+    held_back: HeldBack | None = None  # why it is never recommended
     recommended: bool = False
     unbeaten: bool = False  # by any that may be recommended, on speed, agreement and size together
     code: str | None = None  # that loads it, and defines `run`

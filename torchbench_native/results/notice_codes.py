@@ -36,6 +36,7 @@ MEANINGS = {
         "the GPU was slowed by power or heat; had another process on it; could not be watched for"
         " either"
     ),
+    "cpu_fallback": "ONNX Runtime runs some nodes on the CPU, and not on `--provider`",
     "no_kernels": "a trace has none, though a device holds tensors",
     "recompiled": "`torch.compile` compiled again after the first call",
     "training_graph": "the model was traced or exported in train mode",

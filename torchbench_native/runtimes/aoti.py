@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
+import sys
+import tempfile
 import zipfile
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +27,25 @@ if TYPE_CHECKING:
 FORMAT = FileFormat("aotinductor", "AOTInductor", ("aoti",))
 
 
+def _hide_local_folders(path: str) -> None:
+    """The compiler notes its command in the sources, and their paths in the library."""
+    from torchbench_native.models import torch_private
+
+    folders = {torch_private.compile_cache_folder(), tempfile.gettempdir(), os.getcwd()}
+    folders |= {sys.prefix, sys.base_prefix, os.path.expanduser("~"), *sys.path}
+    whole = (os.fsencode(each) for each in folders if os.path.isabs(each))
+    # A short one might occur among the weights. No offset in the library may move.
+    hidden = sorted((each for each in whole if len(each) >= 8), key=len, reverse=True)
+
+    def change(name: str, content: bytes) -> bytes:
+        if name.endswith((".cpp", ".so")):
+            for folder in hidden:
+                content = content.replace(folder, b"/".ljust(len(folder), b"_"))
+        return content
+
+    torch_private.rewrite_archive(path, change)
+
+
 def _compile(job: Job, freezing: bool = False) -> None:
     """The thread count is fixed in the code, unless `any_threads` is set."""
     from torchbench_native.models import torch_private
@@ -31,6 +53,7 @@ def _compile(job: Job, freezing: bool = False) -> None:
     # Exported again: its weights may have been cast since, and it may carry other inputs, or none.
     settings = {"freezing": freezing, "cpp.dynamic_threads": job.any_threads}
     torch_private.compile_package(program_of(job), job.path, settings)
+    _hide_local_folders(job.path)
 
 
 def _usage(how: Deployment) -> list[str]:

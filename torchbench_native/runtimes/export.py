@@ -22,7 +22,7 @@ FORMAT = FileFormat("export", "torch.export", ("export",), form="export", quicke
 IN_PROCESS_EXTRAS = ("channels-last", "bfloat16", "autocast", "int8")
 
 
-def program_of(job: Job) -> Any:
+def _exported(job: Job) -> Any:
     import torch
 
     from torchbench_native.models import torch_private, trees
@@ -37,6 +37,16 @@ def program_of(job: Job) -> Any:
         shapes[tensor] = dict.fromkeys(dims, torch.export.Dim.AUTO)
     free = shapes.dynamic_shapes(module, args, kwargs) if any(job.free_dims) else None
     return torch.export.export(module, args, kwargs, dynamic_shapes=free, strict=False)
+
+
+def program_of(job: Job) -> Any:
+    """Without its nodes' stack traces, which hold local paths and lines of source."""
+    program = _exported(job)
+    for module in program.graph_module.modules():
+        if hasattr(module, "graph"):
+            for node in module.graph.nodes:
+                node.meta.pop("stack_trace", None)
+    return program
 
 
 def _save(job: Job) -> None:

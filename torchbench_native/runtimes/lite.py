@@ -9,7 +9,7 @@ from torchbench_native.models.torch_modules import IMPORT_LITE_LOADER
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.runtimes.forms import Deployment, Form, Job, torch_usage
 from torchbench_native.runtimes.interface import UnknownFile
-from torchbench_native.runtimes.torchscript import TorchScript
+from torchbench_native.runtimes.torchscript import TorchScript, drop_debug_records
 
 if TYPE_CHECKING:
     from torchbench_native.models.runnable import Runnable
@@ -25,8 +25,11 @@ FLATBUFFER = FileFormat(
 def _save(job: Job) -> None:
     from torchbench_native.models import torch_private
 
-    save = torch_private.save_flatbuffer if job.path.endswith(".ff") else torch_private.save_lite
-    save(job.module, job.path)
+    if job.path.endswith(".ff"):
+        torch_private.save_flatbuffer(job.module, job.path)
+    else:
+        torch_private.save_lite(job.module, job.path)
+        drop_debug_records(job.path)
 
 
 def _usage(how: Deployment) -> list[str]:

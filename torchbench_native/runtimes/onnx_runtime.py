@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models.files import FileFormat, ModelFile
-from torchbench_native.models.signatures import Declared
+from torchbench_native.models.free_sizes import Declared, Size
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.results.contents import Settings
+from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.export import program_of
 from torchbench_native.runtimes.forms import Calibration, Deployment, Form, Job
 from torchbench_native.runtimes.interface import (
@@ -27,6 +28,7 @@ from torchbench_native.runtimes.interface import (
     Runtime,
     UnknownFile,
 )
+from torchbench_native.text import listed
 
 if TYPE_CHECKING:
     from torchbench_native.models.runnable import Runnable
@@ -49,6 +51,25 @@ _HEAD = re.compile(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]")
 _LOCATION = re.compile(rb"\x6a[\x80-\xff]?[\x00-\x7f]\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 _DTYPES = {"float": "float32", "double": "float64"}
 _LARGEST_SINGLE_FILE = 1 << 31
+# Operators that every provider leaves to the CPU on purpose where they work on a tensor's shape.
+_ON_SHAPES = frozenset(
+    {
+        "Shape",
+        "Gather",
+        "Unsqueeze",
+        "Squeeze",
+        "Concat",
+        "Slice",
+        "Reshape",
+        "Cast",
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Equal",
+        "Where",
+    }
+)
 
 
 def _library() -> Any:
@@ -83,6 +104,8 @@ def _session_options() -> Any:
 
 
 def _session(file: ModelFile, options: Any, provider: str) -> Any:
+    if provider != _CPU:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     with file.plain_path() as path:
         session = _library().InferenceSession(path, options, [provider])
     if provider not in session.get_providers():  # it would quietly run on the CPU
@@ -90,6 +113,28 @@ def _session(file: ModelFile, options: Any, provider: str) -> Any:
         raise UsageError(cause, "Check that provider's libraries and its device.")
     session.disable_fallback()
     return session
+
+
+def _placement_notices(session: Any, name: str) -> list[Notice]:
+    """A provider leaves the nodes that it has no kernel for to the CPU, without a word."""
+    if (provider := session.get_providers()[0]) == _CPU:
+        return []
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        message = f"This ONNX Runtime does not tell which nodes of {name} run on the CPU."
+        return [Notice("cpu_fallback", message, "Upgrade it to 1.24 or later.")]
+    parts = session.get_provider_graph_assignment_info()
+    nodes = [(part.ep_name, node.op_type) for part in parts for node in part.get_nodes()]
+    if all(where == _CPU for where, _ in nodes):
+        cause = f"{provider} runs no node of {name}, so this would time the CPU."
+        raise UsageError(cause, "Use --provider cpu, or export it with operators that it has.")
+    left = Counter(kind for where, kind in nodes if where == _CPU and kind not in _ON_SHAPES)
+    if not left:
+        return []
+    message = f"{left.total():,} of the {len(nodes):,} nodes of {name} run on the CPU, and not on "
+    message += f"{provider}: {listed([kind for kind, _ in left.most_common()])}."
+    return [
+        Notice("cpu_fallback", message, "The time includes them, and the copies between the two.")
+    ]
 
 
 def _settings(options: Any, provider: str) -> Settings:
@@ -101,22 +146,31 @@ def _settings(options: Any, provider: str) -> Settings:
     }
 
 
+def _size(size: int | str | None) -> Size:
+    is_known = size >= 0 if isinstance(size, int) else size not in ("", "?", "-1", "None")
+    return size if is_known else None
+
+
 def _declared(session: Any) -> list[Declared]:
     found = []
     for each in session.get_inputs():
-        dims = tuple(size if isinstance(size, int) and size >= 0 else None for size in each.shape)
-        dtype = each.type.removeprefix("tensor(").removesuffix(")")
-        found.append(Declared(each.name, dims, _DTYPES.get(dtype, dtype)))
+        kinds = each.type.replace(")", "").split("(")  # such as seq(tensor(float))
+        is_tensor = kinds[-2:-1] == ["tensor"] and "map" not in kinds
+        dtype = _DTYPES.get(kinds[-1], kinds[-1]) if is_tensor else each.type
+        found.append(Declared(each.name, tuple(map(_size, each.shape)), dtype, "seq" in kinds))
     return found
 
 
 def _export(job: Job) -> None:
     import torch
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     os.environ[_NO_TELEMETRY] = "1"
     names = {"input_names": [*job.input_names], "output_names": [*job.output_names]}
     exported = torch.onnx.export(program_of(job), dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
     assert exported is not None
+    # The exporter notes each node's stack trace, with local paths and lines of source.
+    ClearMetadataAndDocStringPass()(exported.model)
     exported.save(job.path)
 
 
@@ -134,6 +188,9 @@ def _quantize(source: str, path: str, examples: Calibration) -> None:
     is_large = sum(len(each.raw_data) for each in model.graph.initializer) > _LARGEST_SINGLE_FILE
     # With one scale for a whole matrix, all-MiniLM-L6-v2's cosine falls from 0.993 to 0.965.
     how = {"per_channel": True, "use_external_data_format": is_large}
+    # A CPU without VNNI adds pairs of products in 16 bits, where weights of 8 bits saturate.
+    # The file may be shipped to one, whatever CPU builds it.
+    how["reduce_range"] = True
     if kinds["QuantizeLinear"] or kinds["DynamicQuantizeLinear"]:
         raise UsageError("It is quantised already.")
     if kinds["Conv"] <= kinds["MatMul"] + kinds["Gemm"]:
@@ -268,6 +325,7 @@ class OnnxRuntime(Runtime):
         model = from_declared(functools.partial(loaded.run, None), _declared(loaded), file.name)
         model.output_names = [each.name for each in loaded.get_outputs()]
         model.settings = _settings(loaded.get_session_options(), loaded.get_providers()[0])
+        model.notices = _placement_notices(loaded, file.name)
         return model
 
     def declared_inputs(self, file: ModelFile) -> Sequence[Declared]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models.files import FileFormat, ModelFile
-from torchbench_native.models.signatures import Declared
+from torchbench_native.models.free_sizes import Declared
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.results.contents import Settings
 from torchbench_native.runtimes.forms import Calibration, Deployment, Form
@@ -207,6 +207,8 @@ class OpenVINO(Runtime):
         assert file is not None
         compiled = loaded.get_compiled_model()
         model = from_declared(infer, _declared(compiled), file.name)
+        if loaded.query_state():  # such as a decoder's cache, which would grow with each call
+            model.reset = loaded.reset_state
         model.output_names = [_name(port, "") for port in compiled.outputs]
         threads = compiled.get_property("INFERENCE_NUM_THREADS")  # no more than there are cores
         model.settings = _settings(threads, compiled.get_property(_PRECISION).get_type_name())

@@ -20,16 +20,27 @@ _QUICKER = "This loader compiles source; a frozen module or a lite file has less
 FORMAT = FileFormat("torchscript", "TorchScript", ("jit",), form="traced", quicker=_QUICKER)
 
 
+def drop_debug_records(path: str) -> None:
+    """They hold the Python source that was traced, with its paths."""
+    from torchbench_native.models import torch_private
+
+    torch_private.rewrite_archive(
+        path, lambda name, content: None if name.endswith(".debug_pkl") else content
+    )
+
+
 def _trace(job: Job) -> None:
     from torchbench_native.models import torch_private
 
     torch_private.traced(job.module, job.example.args).save(job.path)
+    drop_debug_records(job.path)
 
 
 def _freeze(job: Job) -> None:
     from torchbench_native.models import torch_private
 
     torch_private.frozen(job.module).save(job.path)
+    drop_debug_records(job.path)
 
 
 def _usage(how: Deployment) -> list[str]:

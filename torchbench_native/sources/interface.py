@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from torchbench_native.models.exported_with import ImageRecipe
 from torchbench_native.models.files import FileFormat, ModelFile
-from torchbench_native.models.signatures import Declared
+from torchbench_native.models.free_sizes import Declared
 from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
 from torchbench_native.runtimes import eager
 from torchbench_native.runtimes.interface import Carried, Loader, Runtime
@@ -93,8 +94,8 @@ class Source:
     def declared_inputs(self) -> Sequence[Declared] | None:
         return None
 
-    def image_transform(self) -> Callable[[Any], Any] | None:
-        """From one of Pillow's images to a tensor, where the model itself does not tell."""
+    def image_recipe(self) -> ImageRecipe | None:
+        """How an image becomes a tensor, where the model itself does not tell."""
         return None
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models.diagnosis import gist
+from torchbench_native.models.exported_with import ImageRecipe
 from torchbench_native.runtimes.interface import Carried
 from torchbench_native.runtimes.recognition import model_file
 from torchbench_native.sources.published import Published
@@ -74,14 +74,14 @@ class TorchvisionModel(Published):
             options["weights_backbone"] = None  # which it would download
         return builder(**options | dict(self.arguments))
 
-    def image_transform(self) -> Callable[[Any], Any] | None:
+    def image_recipe(self) -> ImageRecipe | None:
         weights = self._chosen_weights()
-        transform: Callable[[Any], Any] | None = weights and weights.transforms()
-        return transform
+        return {"torchvision": str(weights)} if weights else None
 
     def carried_inputs(self, runner: object) -> Carried | None:
         package = self._builder().__module__.split(".")[2]
-        crop = getattr(self.image_transform(), "crop_size", [_USUAL_SIDE])
+        weights = self._chosen_weights()
+        crop = getattr(weights and weights.transforms(), "crop_size", [_USUAL_SIDE])
         frames = f"{_FRAMES}x" if package == "video" else ""
         texts = _INPUTS.get(package, [f"1x3x{frames}{crop[0]}x{crop[-1]}"])
         return parse_inputs(texts), f"usual size for {self.name}, with random values"

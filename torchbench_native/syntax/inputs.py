@@ -42,7 +42,8 @@ _WHOLE_SHAPE = re.compile(rf"{_LISTED}(?=\s*(?::|$))")
 _NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d+)?"
 _QUOTED = re.compile(r"\"([^\"]*)\"|'([^']*)'")
 _WORD = re.compile(r"[^,:\[\](){}]+")
-_KEYWORD = re.compile(r"\s*([^\W\d]\w*)\s*=")
+# A file's inputs have names such as past_key_values.0.key, input:0 and onnx::Gemm_0.
+_KEYWORD = re.compile(r"\s*(?!(?:str|int|float):[^:])([\w/][\w.:/-]*)\s*=")
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class Inputs:
     given: bool = False
     bundled: int | None = None
     from_text: bool = False
+    is_batched: bool = False  # its shapes have the batch size already, on whichever axis
     stored: str | None = None  # a file of ours, with several calls' arguments
 
     @property

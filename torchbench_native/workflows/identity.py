@@ -76,8 +76,7 @@ class Identities:
         if isinstance(source, TransformersModel) and not source.revision:
             paths.append(os.path.join(source.folder, "config.json"))
         if spec.work.data:
-            examples = spec.examples()
-            paths += examples.items if examples.kind == "images" else [examples.path]
+            paths += spec.examples().files
         nodes = leaves([spec.work.inputs.args, spec.work.inputs.kwargs])
         paths += [node.path for node in nodes if isinstance(node, File)]
         values = spec.option_values | vars(options) | _FIXED

@@ -1,4 +1,7 @@
-"""How well two outputs agree, by the figure that fits them. 1 is perfect."""
+"""How well a form's outputs agree with the original's, each by the metric that fits it.
+
+1 is perfect. Every output is judged, and a form is as good as its worst metric.
+"""
 
 import re
 from collections.abc import Sequence
@@ -8,62 +11,69 @@ from typing import Literal
 import torch
 
 from torchbench_native.errors import UsageError
+from torchbench_native.stats import channels
 
 Kind = Literal["cosine", "top1", "relative"]
-_EMBEDDING = re.compile(r"(?i)(sentence|text|image)_embed|^embed|hidden_state$|pool|features$")
+_EMBEDDING = re.compile(r"(?i)embed|hidden_state|pool|features$")
 _LOGITS = re.compile(r"(?i)logit|prob")
+_FEWEST_TO_SHOW_ONE_CLASS = 4
 
 
 @dataclass(frozen=True)
-class Figure:
-    """What is compared, and which of a model's outputs are."""
+class Metric:
+    """One way of comparing, and the outputs that it is used for."""
 
     kind: Kind
     outputs: Sequence[int]
     in_words: str
+    pools: bool = False  # a cosine is taken after averaging over the tokens
 
     def essence(
         self, outputs: Sequence[torch.Tensor], mask: torch.Tensor | None
     ) -> list[torch.Tensor]:
         """All that `score` needs of one example's outputs. Padding is left out."""
         found = []
-        for tensor in (outputs[index].float().cpu() for index in self.outputs):
+        for tensor in (outputs[index].cpu() for index in self.outputs):
+            tensor = tensor.float() if tensor.is_floating_point() else tensor
             is_padded = mask is not None and tensor.dim() == 3 and tensor.shape[:2] == mask.shape
-            real = mask.cpu().bool() if is_padded and mask is not None and mask.any() else None
-            if self.kind == "top1":
-                tensor = tensor.argmax(1 if tensor.dim() > 3 else -1)
-            if self.kind == "cosine" and tensor.dim() == 3:
-                weights = torch.ones(tensor.shape[:2]) if real is None else real
-                tensor = tensor.where(weights[..., None].bool(), 0).sum(1)
-            elif real is not None:
-                tensor = tensor[real]
-            found.append(tensor.clone())
+            if is_padded and mask is not None and mask.any():
+                tensor = tensor[mask.cpu().bool()][None]
+            found.append(_top_classes(tensor) if self.kind == "top1" else tensor.clone())
         return found
 
     def score(self, expected: Sequence[torch.Tensor], found: Sequence[torch.Tensor]) -> float:
         """That of the output which agrees least."""
-        return min(map(_SCORES[self.kind], expected, found))
+        return min(map(self._score_of_one, expected, found))
+
+    def _score_of_one(self, expected: torch.Tensor, found: torch.Tensor) -> float:
+        if expected.shape != found.shape:  # a detector found other boxes, say
+            return 0.0
+        if not expected.is_floating_point():  # classes or tokens: 30,001 is not nearly 30,000
+            return float((expected == found).double().mean().nan_to_num(1))
+        finite = expected.isfinite()  # minus infinity masks logits
+        if not torch.equal(finite, found.isfinite()):
+            return 0.0
+        ours, theirs = (each.double().where(finite, 0) for each in (expected, found))
+        if self.kind == "cosine":
+            return _cosine(ours, theirs, self.pools)
+        return max(0.0, 1 - channels.relative_norm_error(ours.numpy(), theirs.numpy()))
 
 
-def _cosine(expected: torch.Tensor, found: torch.Tensor) -> float:
-    ours, theirs = (torch.atleast_2d(each).flatten(1).double() for each in (expected, found))
+def _top_classes(scores: torch.Tensor) -> torch.Tensor:
+    """-1 where a score is NaN, which argmax would take for the highest."""
+    axis = 1 if scores.dim() > 3 else -1
+    return scores.argmax(axis).where(~scores.isnan().any(axis), -1)
+
+
+def _cosine(expected: torch.Tensor, found: torch.Tensor, pools: bool) -> float:
+    # Otherwise the few huge channels that many transformers have would decide it alone.
+    scales = torch.from_numpy(channels.scales(expected.numpy(), [-1])).clamp(min=1e-300)
+    ours, theirs = (torch.atleast_2d(each / scales) for each in (expected, found))
+    if ours.dim() == 3:
+        ours, theirs = (each.sum(1) if pools else each.flatten(0, 1) for each in (ours, theirs))
+    ours, theirs = ours.flatten(1), theirs.flatten(1)
     cosines = torch.cosine_similarity(ours, theirs, eps=1e-30).nan_to_num(0)
     return min(1.0, float(cosines.where((ours != theirs).any(1), 1).mean()))
-
-
-def _top1(expected: torch.Tensor, found: torch.Tensor) -> float:
-    return float((expected == found).double().mean())
-
-
-def _relative(expected: torch.Tensor, found: torch.Tensor) -> float:
-    finite = expected.isfinite()  # minus infinity masks logits
-    ours, theirs = expected[finite].double(), found[finite].double()
-    if torch.equal(ours, theirs):
-        return 1.0
-    return max(0.0, 1 - float(((ours - theirs).norm() / ours.norm()).nan_to_num(1)))
-
-
-_SCORES = {"cosine": _cosine, "top1": _top1, "relative": _relative}
 
 
 def _is_row_of_floats(tensor: torch.Tensor) -> bool:
@@ -80,45 +90,78 @@ def _ends_in_a_classifier(module: torch.nn.Module | None, width: int) -> bool:
     return any(each.dim() > 1 and len(each) == width for each in last.parameters(False))
 
 
-def _kind_of_unnamed(tensor: torch.Tensor, module: torch.nn.Module | None) -> Kind:
-    if not _is_row_of_floats(tensor) or tensor.dim() not in (2, 3):
+def _mixes_scales(samples: Sequence[torch.Tensor]) -> bool:
+    """Whether its channels are different quantities, as a detector's boxes and scores are."""
+    alike = torch.cat([each for each in samples if each.shape == samples[0].shape])
+    values = alike.double().cpu().nan_to_num(0, 0, 0).numpy()
+    scales = channels.scales(values, range(1, values.ndim))
+    return bool(scales.min() < scales.max())
+
+
+def _kind_of_unnamed(samples: Sequence[torch.Tensor], module: torch.nn.Module | None) -> Kind:
+    first = samples[0]
+    if first.dim() not in (2, 3) or _mixes_scales(samples):
         return "relative"
-    lengths = tensor.float().norm(dim=-1)
-    if torch.allclose(lengths, torch.ones_like(lengths), atol=1e-2) and bool((tensor < 0).any()):
+    lengths = first.float().norm(dim=-1)
+    if torch.allclose(lengths, torch.ones_like(lengths), atol=1e-2) and bool((first < 0).any()):
         return "cosine"
-    return "top1" if _ends_in_a_classifier(module, tensor.size(-1)) else "cosine"
+    return "top1" if _ends_in_a_classifier(module, first.size(-1)) else "cosine"
 
 
-def _described(kind: Kind, chosen: Sequence[int], names: Sequence[str], pools: bool) -> str:
-    which = " and ".join(names[index] for index in chosen[:3]) + (" and more" if chosen[3:] else "")
+def _has_one_top_class(samples: Sequence[torch.Tensor]) -> bool:
+    """Then a form that gave the same answer to everything would have a perfect top-1."""
+    return len(torch.cat([_top_classes(each).flatten().cpu() for each in samples]).unique()) == 1
+
+
+def _kind_of(
+    samples: Sequence[torch.Tensor], name: str, is_alone: bool, module: torch.nn.Module | None
+) -> Kind:
+    kind: Kind = "relative"
+    if _is_row_of_floats(samples[0]):
+        if _LOGITS.search(name):
+            kind = "top1"
+        elif _EMBEDDING.search(name):
+            kind = "cosine"
+        elif is_alone:
+            kind = _kind_of_unnamed(samples, module)
+    is_uninformative = len(samples) >= _FEWEST_TO_SHOW_ONE_CLASS and kind == "top1"
+    return "relative" if is_uninformative and _has_one_top_class(samples) else kind
+
+
+def _described(kind: Kind, names: Sequence[str], pools: bool) -> str:
+    which = " and ".join(names[:3]) + (" and more" if names[3:] else "")
     return {
-        "cosine": f"the cosine of {which}{', averaged over its tokens' if pools else ''}",
+        "cosine": f"the cosine of {which}{', averaged over tokens' if pools else ''}",
         "top1": f"how often the top class of {which} is the same",
-        "relative": f"1 less the relative error of {which}",
+        "relative": f"1 minus the relative error of {which}",
     }[kind]
 
 
-def figure_for(
-    outputs: Sequence[torch.Tensor],
+def metrics_for(
+    samples: Sequence[Sequence[torch.Tensor]],
     names: Sequence[str],
     module: torch.nn.Module | None,
     asked: Kind | None,
-) -> Figure:
-    rows = [index for index, each in enumerate(outputs) if _is_row_of_floats(each)]
-    logits = [index for index in rows if _LOGITS.search(names[index])]
-    embeddings = [index for index in rows if _EMBEDDING.search(names[index])]
-    finished = [index for index in embeddings if "embed" in names[index].lower()]
-    kind = asked or ("top1" if logits and not finished else "cosine" if embeddings else None)
-    if kind is None:
-        is_lone_and_unnamed = len(outputs) == 1 and not _LOGITS.search(names[0])
-        kind = _kind_of_unnamed(outputs[0], module) if is_lone_and_unnamed else "relative"
-    chosen = {
-        "top1": logits or rows[:1],
-        "cosine": finished or embeddings[:1] or rows[:1],
-        "relative": [*range(len(outputs))],
-    }[kind]
-    if not chosen:
-        raise UsageError(f"--metric {kind} needs an output with rows of floats.", "Use relative.")
-    pools = any(outputs[index].dim() == 3 for index in chosen)
-    rest = " (its other outputs are left out)" if len(chosen) < len(outputs) else ""
-    return Figure(kind, chosen, _described(kind, chosen, names, pools) + rest)
+) -> list[Metric]:
+    """Metrics that cover every output. `samples` has the original's outputs on a few inputs."""
+    columns = [*zip(*samples, strict=False)]
+    kinds = [
+        _kind_of(column, name, len(columns) == 1, module)
+        for column, name in zip(columns, names, strict=True)
+    ]
+    rows = [index for index, column in enumerate(columns) if _is_row_of_floats(column[0])]
+    if asked is not None:
+        logits = [index for index in rows if _LOGITS.search(names[index])]
+        chosen = {"top1": logits or rows[:1], "cosine": rows, "relative": range(len(kinds))}[asked]
+        if not chosen:
+            cause = f"--metric {asked} needs an output with rows of floats."
+            raise UsageError(cause, "Use relative.")
+        kinds = [asked if index in chosen else kind for index, kind in enumerate(kinds)]
+    metrics = []
+    for kind in dict.fromkeys(kinds):
+        own = [index for index, each in enumerate(kinds) if each == kind]
+        of_tokens = [index for index in own if columns[index][0].dim() == 3]
+        is_named = asked or all(_EMBEDDING.search(names[index]) for index in of_tokens)
+        pools = kind == "cosine" and bool(of_tokens and is_named)
+        metrics.append(Metric(kind, own, _described(kind, [names[i] for i in own], pools), pools))
+    return metrics

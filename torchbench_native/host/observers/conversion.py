@@ -21,7 +21,9 @@ from torchbench_native.host.analysis import weights
 from torchbench_native.host.observers import examples, tensor_names
 from torchbench_native.host.observers.interface import Observer
 from torchbench_native.models import outputs, probes, trees
+from torchbench_native.models.free_sizes import Declared
 from torchbench_native.models.input_values import Arguments
+from torchbench_native.models.preprocessing import saving
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.runtimes.forms import Job
 
@@ -53,6 +55,11 @@ def _flattened(arguments: Arguments) -> Arguments:
 def _portable(output: Any) -> protocol.Outputs:
     numbers = outputs.numbers_in(outputs.results_in(output))
     return {path: outputs.portable(each) for path, each in numbers.items()}
+
+
+def _declared(name: str, tensor: torch.Tensor) -> Declared:
+    shape = () if tensor.is_nested else tuple(tensor.shape)
+    return Declared(name, shape, str(tensor.dtype).removeprefix("torch."))
 
 
 def _is_flat(model: Runnable, arguments: Arguments, output: Any) -> bool:
@@ -107,8 +114,8 @@ class Converter(Observer):
         if spec.work.data is None or (data := spec.examples()).kind == "arrays":
             return []
         places = [*range(len(data.items))][:_IMAGES_LOOKED_AT]
-        if data.kind == "text":
-            by_length = sorted(range(len(data.items)), key=lambda place: len(data.items[place]))
+        if data.kind != "images":
+            by_length = sorted(range(len(data.items)), key=data.length_of)
             places = [by_length[0], by_length[-1]]
         make = data_feed.batch_maker(spec, self.calls.model)
         made = (
@@ -147,18 +154,20 @@ class Converter(Observer):
         installed = [name for name in request.packages if importlib.util.find_spec(name)]
         model, in_data = self.calls.model, self._other_lengths_in_data()
         names = tensor_names.argument_names(model, given)
+        input_names = tensor_names.input_names(model, given)
         return protocol.Examined(
             fingerprint,
             flat,
             installed,
             self.calls.all_notices,
-            tensor_names.input_names(model, given),
+            input_names,
             tensor_names.output_names(model, output),
             names if not given.kwargs else ["*args", "**kwargs"],
             self._store_other_shapes(request.other_shapes, in_data),
             bool(in_data),
             isinstance(model.function, torch.nn.Module)
             or bool(model.module and model.method != "forward"),
+            [*map(_declared, input_names, trees.distinct_tensors(given))],
         )
 
     def _weight_bytes(self) -> int | None:
@@ -227,6 +236,10 @@ class Converter(Observer):
                 torch.save(self.calls.feed.turns, request.whole)
                 torch.save(list(map(_flattened, self.calls.feed.turns)), request.flat)
                 return None
+            case protocol.SavePreprocessing():
+                target = data_feed.target_of(self.spec, self.calls.model)
+                saving.save(target, request.folder)
+                return target.image_recipe
             case protocol.GetAnswers():
                 return self._answers()
             case protocol.GetAnswerOnShape():

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import itertools
 import math
 import pickle
 import time
@@ -14,7 +15,7 @@ import torch
 from torchbench_native import protocol
 from torchbench_native.errors import UsageError
 from torchbench_native.host import data_feed
-from torchbench_native.host.analysis.agreement import Figure, Kind, figure_for
+from torchbench_native.host.analysis.agreement import Kind, Metric, metrics_for
 from torchbench_native.host.observers.tensor_names import input_names, output_names
 from torchbench_native.host.workloads.forward import Forward
 from torchbench_native.models import diagnosis, outputs, trees
@@ -23,8 +24,9 @@ from torchbench_native.sources.factory import Factory
 
 _FEWEST = 32
 # Examples, and seconds of the original's calls. Top-1 can show 0.99 only from 381 examples up.
-_USUAL, _FOR_TOP1 = (200, 4), (400, 45)
+_USUAL, _FOR_TOP1 = (200, 4), (1000, 45)
 _MOST_BYTES = 1 << 30
+_LOOKED_AT, _MOST_BYTES_LOOKED_AT = 32, 1 << 28  # to choose the metrics
 Tensors = list[torch.Tensor]
 
 
@@ -34,25 +36,26 @@ class Batch:
 
     places: Sequence[int]
     inputs: Tensors
-    expected: list[Tensors] = field(default_factory=list)
+    expected: list[list[Tensors]] = field(default_factory=list)  # by example, then by metric
 
 
 @dataclass
 class Examples:
-    """It has a `figure`, or else the user's `metric`, which is shown the original's structures."""
+    """It has our `metrics`, or the user's `metric`, which is shown the original's structures."""
 
     batches: list[Batch] = field(default_factory=list)
-    figure: Figure | None = None
+    metrics: Sequence[Metric] = ()
     metric: str | bytes | None = None
     mask: int | None = None  # among the inputs
     input_structure: Any = None
     output_structure: Any = None
 
-    def essence(self, results: Tensors, batch: Batch, row: int) -> Tensors:
+    def essence(self, results: Tensors, batch: Batch, row: int) -> list[Tensors]:
         results, inputs = (_row(each, row, len(batch.places)) for each in (results, batch.inputs))
-        if self.figure is None:
-            return [each.cpu().clone() for each in results]
-        return self.figure.essence(results, None if self.mask is None else inputs[self.mask])
+        if not self.metrics:
+            return [[each.cpu().clone() for each in results]]
+        mask = None if self.mask is None else inputs[self.mask]
+        return [each.essence(results, mask) for each in self.metrics]
 
 
 def _row(tensors: Tensors, row: int, rows: int) -> Tensors:
@@ -94,15 +97,30 @@ def _structure(value: Any) -> Any:
     return found if trees.tensors(found) else None
 
 
-def _start_file(calls: Forward, metric: str | bytes | None) -> Examples:
-    given = calls.feed.turns[0]
+def _answers(calls: Forward, batch: Batch) -> Tensors:
+    return outputs.results_in(calls.call_once(calls.feed.like_its_own(batch.inputs)))
+
+
+def _first_answers(calls: Forward, request: protocol.StoreExamples) -> list[Tensors]:
+    """The outputs of a few examples, one at a time."""
+    found, held = list[Tensors](), 0
+    for batch in itertools.islice(_batches(calls, request), _LOOKED_AT):
+        results, rows = [each.cpu().clone() for each in _answers(calls, batch)], len(batch.places)
+        found += [_row(results, row, rows) for row in range(rows)]
+        held += sum(each.nbytes for each in results if trees.is_dense(each))
+        if len(found) >= _LOOKED_AT or held > _MOST_BYTES_LOOKED_AT:
+            break
+    return found
+
+
+def _start_file(calls: Forward, request: protocol.StoreExamples) -> Examples:
+    given, metric = calls.feed.turns[0], request.metric
     output, names = calls.call_once(given), input_names(calls.model, given)
     file = Examples(mask=names.index("attention_mask") if "attention_mask" in names else None)
     if metric is None or metric in get_args(Kind):
-        results, asked = outputs.results_in(output), cast(Kind | None, metric)
-        file.figure = figure_for(
-            results, output_names(calls.model, output), calls.model.module, asked
-        )
+        own_names, asked = output_names(calls.model, output), cast(Kind | None, metric)
+        samples = _first_answers(calls, request) or [outputs.results_in(output)]
+        file.metrics = metrics_for(samples, own_names, calls.model.module, asked)
     else:
         file.metric, file.output_structure = metric, _structure(output)
         file.input_structure = dict.fromkeys(names)
@@ -110,9 +128,9 @@ def _start_file(calls: Forward, metric: str | bytes | None) -> Examples:
 
 
 def store(calls: Forward, request: protocol.StoreExamples) -> protocol.StoredExamples:
-    file = _start_file(calls, request.metric) if request.with_answers else Examples()
+    file = _start_file(calls, request) if request.with_answers else Examples()
     digest, places, held = hashlib.sha256(), set[int](), 0
-    is_share = file.figure is not None and file.figure.kind == "top1"
+    are_shares = [each.kind == "top1" for each in file.metrics] or [False]
     began, usual = time.monotonic(), None
 
     def has_enough(count: int, seconds: float) -> bool:
@@ -121,7 +139,7 @@ def store(calls: Forward, request: protocol.StoreExamples) -> protocol.StoredExa
 
     for batch in _batches(calls, request):
         if request.with_answers:
-            results = outputs.results_in(calls.call_once(calls.feed.like_its_own(batch.inputs)))
+            results = _answers(calls, batch)
             batch.expected = [file.essence(results, batch, row) for row in range(len(batch.places))]
         else:
             for each in batch.inputs:
@@ -135,16 +153,26 @@ def store(calls: Forward, request: protocol.StoreExamples) -> protocol.StoredExa
         )
         if usual is None and has_enough(*_USUAL):
             usual = len(places)
-        needs_more = is_share and request.for_lossy_forms and not has_enough(*_FOR_TOP1)
+        needs_more = any(are_shares) and request.for_lossy_forms and not has_enough(*_FOR_TOP1)
         if held > _MOST_BYTES or (usual and not needs_more):
             break
     torch.save(file, request.path)
-    metric = file.figure.in_words if file.figure else ""
-    metric = f"what {_users_function(file.metric)[0]} gives" if file.metric else metric
-    answers = (each[0].flatten().tolist() for batch in file.batches for each in batch.expected)
-    is_one_class = is_share and len({top for each in answers for top in each}) == 1
     counts = len(places), usual or len(places)
-    return protocol.StoredExamples(*counts, digest.hexdigest(), metric, is_share, is_one_class)
+    facts = _in_words(file), are_shares, _has_one_class(file)
+    return protocol.StoredExamples(*counts, digest.hexdigest(), *facts)
+
+
+def _in_words(file: Examples) -> str:
+    if file.metric:
+        return f"what {_users_function(file.metric)[0]} gives"
+    words = "; ".join(each.in_words for each in file.metrics)
+    return f"the lowest of: {words}" if file.metrics[1:] else words
+
+
+def _has_one_class(file: Examples) -> bool:
+    places = [index for index, each in enumerate(file.metrics) if each.kind == "top1"]
+    answers = (each[i][0] for batch in file.batches for each in batch.expected for i in places)
+    return len({top for each in answers for top in each.flatten().tolist()}) == 1
 
 
 def read(path: str) -> Examples:
@@ -193,19 +221,19 @@ def _users_metric(file: Examples) -> Callable[[Tensors, Tensors, Tensors], float
     return score
 
 
-def score(calls: Forward, request: protocol.Score) -> dict[int, float]:
-    file, scores = read(request.path), dict[int, float]()
-    metric = _users_metric(file) if file.metric else None
+def score(calls: Forward, request: protocol.Score) -> list[dict[int, float]]:
+    file = read(request.path)
+    own = _users_metric(file) if file.metric else None
+    scores = [dict[int, float]() for _ in range(len(file.metrics) or 1)]
     for batch in file.batches:
-        results = outputs.results_in(calls.call_once(calls.feed.like_its_own(batch.inputs)))
+        results = _answers(calls, batch)
         for row, (place, expected) in enumerate(zip(batch.places, batch.expected, strict=True)):
             found = file.essence(results, batch, row)
-            if file.figure and shapes_of(expected) != shapes_of(found):
-                scores[place] = 0.0  # a detector found other boxes, say
-            elif file.figure:
-                scores[place] = file.figure.score(expected, found)
-            elif metric:
-                scores[place] = metric(expected, found, _row(batch.inputs, row, len(batch.places)))
-        if len(scores) >= request.count:
+            if own:
+                inputs = _row(batch.inputs, row, len(batch.places))
+                scores[0][place] = own(expected[0], found[0], inputs)
+            for index, metric in enumerate(file.metrics):
+                scores[index][place] = metric.score(expected[index], found[index])
+        if len(scores[0]) >= request.count:
             break
     return scores

@@ -27,6 +27,7 @@ from torchbench_native.models import (
     diagnosis,
     outputs,
     runnable,
+    signatures,
     state,
     torch_private,
     trees,
@@ -90,6 +91,7 @@ class Forward(Instance):
     def _open_model(self) -> None:
         spec, options, began = self.spec, self.spec.runtime_options, time.monotonic_ns()
         self.model = opening.make_runnable(self._loaded.model, spec)
+        self.notices += self.model.notices
         self._loaded.model = None  # a cast copy would otherwise keep the original alive
         converts = options.dtype or options.channels_last or options.int8 or options.compile
         self.converting_ns = time.monotonic_ns() - began if converts else 0
@@ -132,6 +134,7 @@ class Forward(Instance):
         # A count hears every operator, and copies a parameter only before it is written to.
         copies_parameters = is_callers and not self.spec.only_counts
         self.state = ModelState(self.model, not self._cold, copies_parameters)
+        self._restores_state = self.model.reset is not None and not self._cold
         if is_callers:
             self.state.restore_all_on(undo)
 
@@ -171,6 +174,8 @@ class Forward(Instance):
         spec, first = self.spec, self.feed.turns[0]
         leading = next((each.shape for each in trees.tensors(first) if not each.is_nested), ())
         batch = leading[0] if len(leading) > 1 and len(self.feed.turns) == 1 else None
+        if self.model.declared and len(self.feed.turns) == 1:
+            batch = signatures.batch_size_in(self.model.declared, first) or batch
         stored = {name: spec.option_values[name] for name in _STORED}
         rare = {"seq_len": spec.work.seq_len, "method": spec.runtime_options.method}
         rare |= {"data": spec.work.data and storable(spec.work.data)}

@@ -38,7 +38,7 @@ class Requests(Forward):
     def _examples_in(self, rows: int, most: int, most_bytes: float) -> list[Arguments]:
         """Spread evenly over the lengths, up to the longest, and then mixed as traffic is."""
         data, spec = self.spec.examples(), self.spec.changed(batch_size=rows)
-        places = sorted(range(len(data.items)), key=lambda place: len(data.items[place]))
+        places = sorted(range(len(data.items)), key=data.length_of)
         count = min(len(places), most * rows)
         places = [places[(index + 1) * len(places) // count - 1] for index in range(count)]
         random.Random(spec.work.seed).shuffle(places)

@@ -6,6 +6,7 @@ from typing import Any
 from torchbench_native.protocol import TOKENS, UNREPEATABLE, Outputs
 from torchbench_native.results.contents import OutputDifference, outputs_differ
 from torchbench_native.results.notices import Notice
+from torchbench_native.stats import channels
 
 _SMALLEST_SENTINEL = 9e3  # -1e4, with a logit added
 
@@ -15,7 +16,7 @@ def _without_and_with_sentinels(sizes: Any) -> list[Any]:
     top = sizes.max(initial=0)
     far_below = sizes < top / 100
     if top < _SMALLEST_SENTINEL or not (far_below | (sizes > top / 4)).all():
-        return [slice(None)]
+        return [sizes >= 0]
     return [far_below, ~far_below]
 
 
@@ -32,7 +33,7 @@ def _of_tokens(*sides: Outputs) -> OutputDifference:
 
 
 def difference(baseline: Outputs, candidate: Outputs, same_inputs: bool) -> OutputDifference | None:
-    """`max_rel` is taken against each baseline tensor's largest value. None without outputs."""
+    """`max_rel` is taken against the scale of each channel. None without outputs."""
     if (not baseline and not candidate) or UNREPEATABLE in baseline | candidate:
         return None
     if not same_inputs:
@@ -49,16 +50,18 @@ def difference(baseline: Outputs, candidate: Outputs, same_inputs: bool) -> Outp
 
     largest = relative = 0.0
     for pair in zip(baseline.values(), matched, strict=True):
-        ours, theirs = (np.frombuffer(data, dtype) for _, dtype, data in pair)
+        ours, theirs = (np.frombuffer(data, dtype).reshape(shape) for shape, dtype, data in pair)
         finite = np.isfinite(ours) & np.isfinite(theirs)
         if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
             return {"incomparable": "one has NaN or infinity where the other has not"}
         whole = ours.dtype.kind == "i"  # token 30,001 is not nearly token 30,000
-        ours, theirs = ours[finite].astype(np.float64), theirs[finite]
+        ours, theirs = (np.where(finite, each, 0).astype(np.float64) for each in (ours, theirs))
+        if not (gap := float(np.abs(ours - theirs).max(initial=0))):
+            continue
+        largest = max(largest, gap)
         for part in _without_and_with_sentinels(np.abs(ours)):
-            if gap := float(np.abs(ours[part] - theirs[part]).max(initial=0)):
-                scale = gap if whole else float(np.abs(ours[part]).max()) or gap
-                largest, relative = max(largest, gap), max(relative, gap / scale)
+            sides = np.where(part, ours, 0), np.where(part, theirs, 0)
+            relative = max(relative, 1.0 if whole else channels.largest_relative_error(*sides))
     return {"max_abs": largest, "max_rel": relative}
 
 

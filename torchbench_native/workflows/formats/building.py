@@ -23,6 +23,7 @@ from torchbench_native.workflows.formats.forms import Family
 from torchbench_native.workflows.formats.original import Original, Processes
 
 _SHARED_OPTIONS = ("device", "threads", "seed", "imports", "libraries", "python", "search_path")
+_RECIPE = 2  # rises when files are built differently, so that older ones are not reused
 Build = Callable[[str], int]  # writes a file at that path, and gives the nanoseconds that it took
 
 
@@ -63,10 +64,15 @@ class Builder:
             self._identity.update(inspection.inspect(spec)["sha256"].encode())
         for _, _, values in original.answers[0].values():
             self._identity.update(values)
-        depends = examined.fingerprint, examined.other_shapes, examined.data_varies
+        depends = _RECIPE, examined.fingerprint, examined.other_shapes, examined.data_varies
         self._identity.update(
             repr([depends, original.conditions["torch"], original.device]).encode()
         )
+
+    @property
+    def identity(self) -> str:
+        """Of the original, and of all that its forms depend on."""
+        return self._identity.hexdigest()
 
     def _source_of(self, parent: Candidate) -> ModelSpec:
         if parent.spec is None:

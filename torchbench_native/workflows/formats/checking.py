@@ -7,14 +7,14 @@ cleared. A model whose output is random differs from its compiled forms.
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
 from torchbench_native import protocol
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.options import METRICS, FormatsOptions
 from torchbench_native.processes.sampler import Sampler
-from torchbench_native.results.cases import Conversion
+from torchbench_native.results.cases import Conversion, HeldBack
 from torchbench_native.results.model import Run, Series
 from torchbench_native.spec import LOAD
 from torchbench_native.stats.intervals import Interval, mean_radius
@@ -29,12 +29,25 @@ _LOADS, _LOADS_NS = 4, 0.1e9
 
 
 def _interval(scores: list[float], is_share: bool, most: float | None) -> Interval | None:
-    if is_share:
+    if is_share and set(scores) <= {0, 1}:
         return wilson(fmean(scores), len(scores))
     if (radius := mean_radius(scores)) == math.inf:
         return None
     low, high = fmean(scores) - radius, fmean(scores) + radius
     return low, high if most is None else min(high, most)
+
+
+def reason_to_hold_back(facts: Conversion) -> HeldBack | None:
+    """A form in full precision has matched within a tolerance too. A lossy one has only this."""
+    least = facts.min_agreement or 0
+    if facts.agreement is not None and facts.agreement < least:
+        return "agreement"
+    if not facts.lossy:
+        return None
+    if not facts.on_data:
+        return "no data"
+    is_shown = facts.agreement_interval is not None and facts.agreement_interval[0] >= least
+    return None if is_shown else "too few examples"
 
 
 class Checker:
@@ -68,7 +81,7 @@ class Checker:
                 raise UsageError(f"{which} do not match the original's: {found['incomparable']}.")
             facts.max_rel = max(facts.max_rel or 0, found["max_rel"])
             if allowed is not None and facts.max_rel > allowed:
-                gap = f"{100 * facts.max_rel:.3g}% of the largest value"
+                gap = f"{100 * facts.max_rel:.3g}% of their channel's scale"
                 raise UsageError(f"{which} differ by {gap}; {100 * allowed:g}% is allowed.")
         facts.inputs_checked = len(expected)
 
@@ -116,11 +129,21 @@ class Checker:
         ):
             self._try_shapes(model, candidate)
 
-    def _note_scores(self, facts: Conversion, scores: Mapping[int, float], is_share: bool) -> None:
-        is_own = self._options.metric not in (None, *METRICS)
+    def _note_scores(
+        self, facts: Conversion, by_metric: Sequence[Mapping[int, float]], shares: Sequence[bool]
+    ) -> None:
+        """Those of the metric that is least well shown: for a lossy form, by its interval."""
+        most = None if self._options.metric not in (None, *METRICS) else 1
+        judged = [
+            (scores, _interval([*scores.values()], is_share, most))
+            for scores, is_share in zip(by_metric, shares, strict=True)
+        ]
+        scores, facts.agreement_interval = min(
+            judged,
+            key=lambda each: each[1][0] if each[1] and facts.lossy else fmean(each[0].values()),
+        )
         worst = min(scores, key=scores.__getitem__)
         facts.agreement, facts.examples = fmean(scores.values()), len(scores)
-        facts.agreement_interval = _interval([*scores.values()], is_share, None if is_own else 1)
         facts.worst_example = storable(self._original.example_named(worst))
         facts.worst_agreement = scores[worst]
 
@@ -131,14 +154,11 @@ class Checker:
     def _score(self, candidate: Candidate, model: Sampler, examples: ExampleFile) -> None:
         facts, original, options = candidate.facts, self._original, self._options
         count = examples.stored.count if facts.lossy else examples.stored.usual_count
-        if scores := model.ask(protocol.Score(examples.path, count)):
-            self._note_scores(facts, scores, examples.stored.is_share)
+        if (scores := model.ask(protocol.Score(examples.path, count)))[0]:
+            self._note_scores(facts, scores, examples.stored.are_shares)
         facts.agreement_metric, facts.on_data = storable(examples.stored.metric), original.has_data
         facts.min_agreement = options.min_agreement
-        if self._needs_one_shape(facts):
-            facts.held_back = "lengths"
-        elif facts.agreement is not None and facts.agreement < options.min_agreement:
-            facts.held_back = "agreement"
+        facts.held_back = "lengths" if self._needs_one_shape(facts) else reason_to_hold_back(facts)
 
     def _check_in(self, model: Sampler, candidate: Candidate) -> None:
         spec, facts = candidate.spec, candidate.facts

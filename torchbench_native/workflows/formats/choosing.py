@@ -32,7 +32,7 @@ from torchbench_native.text import counted, listed, storable
 from torchbench_native.workflows import cold_start, inspection, run
 from torchbench_native.workflows.benchmarks import machine, once_each
 from torchbench_native.workflows.compare.interleaved import Interleaving
-from torchbench_native.workflows.formats import forms, planning, ranking
+from torchbench_native.workflows.formats import forms, kept_inputs, planning, ranking
 from torchbench_native.workflows.formats.build_folder import BuildFolder
 from torchbench_native.workflows.formats.building import Builder, file_names
 from torchbench_native.workflows.formats.candidate import Candidate
@@ -129,9 +129,7 @@ def _notices(sound: Sequence[Candidate], examples: protocol.StoredExamples) -> l
     notices = []
     if examples.is_one_class and any(each.facts.lossy for each in sound):
         message = "The original gave the same top class for every example, so top-1 says little."
-        advice = (
-            "Give more varied --data. If the output is no class's score, add --metric relative."
-        )
+        advice = "Give more varied --data, or leave --metric out."
         notices.append(Notice("one_class", message, advice))
     if sound[0].facts.inputs_checked < 2:
         message = "No second input could be made that the model accepts, so only one was checked."
@@ -144,7 +142,7 @@ def _notices(sound: Sequence[Candidate], examples: protocol.StoredExamples) -> l
         message = (
             f"These lose precision, and were checked on random inputs alone: {listed(lossy, 10)}."
         )
-        advice = "That says little about real inputs. Give some with --data."
+        advice = "That says little about real inputs, so none is recommended. Give --data."
         notices.append(Notice("no_real_data", message, advice))
     return notices
 
@@ -239,6 +237,8 @@ def compare_formats(
             if each.facts.recommended and each.spec and each.spec.runtime_options.compile:
                 tell(f"Compiling {each.name} for other shapes")
                 checker.check_shapes(each)
+        if keep:
+            kept_inputs.keep(folder.folder, sound, original, builder.identity)
     for benchmark, candidate in zip(result.benchmarks, sound, strict=True):
         benchmark.settings["original"] = spec.name
         candidate.facts.code = code_for(candidate, benchmark, original, keep)

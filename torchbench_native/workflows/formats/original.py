@@ -68,7 +68,7 @@ class Original:
     ) -> None:
         self._given, self._options, self._processes = given, options, processes
         self._scratch, self.other_shapes = scratch, os.path.join(scratch, "other-shapes")
-        self.provider = options.provider
+        self.provider, self.preprocessing = options.provider, os.path.join(scratch, "preprocessing")
         self.form, self.has_data = str(given.source.format.form), given.work.data is not None
         with processes.opened(given, given.name) as model:
             self.conditions = model.opened.environment
@@ -81,6 +81,9 @@ class Original:
                 model.ask(protocol.GetAnswerOnShape(self.other_shapes, each)) for each in shapes
             ]
             self.store_inputs(model, ())
+            os.mkdir(self.preprocessing)
+            saving = protocol.SavePreprocessing(self.preprocessing)
+            self.image_recipe = model.ask(saving) if options.keep else None
         in_the_inputs = dict.fromkeys(("batch_size", "seq_len", "data"))
         self.spec = given.changed(inputs=self.inputs((), flat=False), **in_the_inputs)
         self._files: dict[tuple[bool, bool], ExampleFile] = {}
@@ -132,7 +135,7 @@ class Original:
         data = self._given.examples()
         if data.kind == "arrays":
             return f"row {place} of {data.name}"
-        if data.kind == "images":
+        if data.kind != "text":
             return os.path.relpath(data.items[place], os.path.dirname(data.path))
         text = data.items[place]
         return f'"{text[:_LONGEST_QUOTE]}{"..." if text[_LONGEST_QUOTE:] else ""}"'

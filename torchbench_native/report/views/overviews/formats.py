@@ -52,6 +52,12 @@ def _note(benchmark: Benchmark, facts: Conversion) -> str | None:
         return f"Not recommended: its agreement is under {facts.min_agreement:g}."
     if facts.held_back == "lengths":
         return "Not recommended: it takes one size only, and the examples differ in theirs."
+    if facts.held_back == "no data":
+        return "Not recommended: it loses precision, and saw only random inputs. Add --data."
+    if facts.held_back == "too few examples":
+        more = f"Give more in --data, with --examples {max(1000, 2 * facts.examples)}."
+        shown = f"{counted(facts.examples, 'example')} cannot show an agreement"
+        return f"Not recommended: {shown} of {facts.min_agreement:g}. {more}"
     return benchmark.error
 
 
@@ -81,6 +87,7 @@ def _row(benchmark: Benchmark, facts: Conversion, originals_ns: float | None) ->
 
 
 def _doubts(facts: Conversion) -> list[str]:
+    """Only a stored result of an earlier release can recommend a form that has any."""
     if not facts.lossy:
         return []
     if not facts.on_data:
@@ -160,7 +167,7 @@ def _remarks(forms: Forms) -> list[str]:
             worst.setdefault(str(facts.worst_example), []).append(each.name)
     remarks += [f"The worst example for {listed(names)}: {name}" for name, names in worst.items()]
     gap = max(facts.max_rel or 0 for _, facts in sound if not facts.lossy)
-    agree = f"differ by at most {gap:.1g} of the largest value" if gap else "are identical"
+    agree = f"differ by at most {gap:.1g} of a channel's scale" if gap else "are identical"
     which = "in full precision" if any(facts.lossy for _, facts in sound) else "ranked"
     remarks += [
         f"On {counted(first.inputs_checked, 'input')}, the outputs of the forms {which} {agree}.",
