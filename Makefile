@@ -55,7 +55,7 @@ fuzz: .venv/ready-dev
 	for target in observer inputs formats; do \
 		$(BIN)/python tests/fuzz.py $$target -max_total_time=$(or $(SECONDS),600) || exit; done
 
-bench: browser $(if $(ONLY),$(if $(filter profiling named_models predicting,$(ONLY)),.venv-models/ready),.venv-models/ready)
+bench: browser $(if $(ONLY),$(if $(filter profiling named_models predicting fitting,$(ONLY)),.venv-models/ready),.venv-models/ready)
 	$(if $(filter other_tools,$(or $(ONLY),other_tools)),$(MAKE) .venv-peers/ready)
 	$(BIN)/python -m benchmarks $(ONLY)
 

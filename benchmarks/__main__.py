@@ -14,10 +14,10 @@ NAMES = (
     *("real_verdicts", "real_runs", "other_tools", "named_models", "bisecting"),
     *("verdicts", "timer", "loading", "cold", "memory", "damage", "profiling"),
     *("layers", "tracing", "formats", "suites", "startup", "parsing", "reports", "building"),
-    *("runtimes", "shipping", "capacity", "workloads", "predicting", "release", "gpu"),
+    *("runtimes", "shipping", "capacity", "workloads", "predicting", "fitting", "release", "gpu"),
 )
 WITH_TORCHVISION = dict.fromkeys(
-    ("profiling", "named_models", "predicting"), ROOT / ".venv-models/bin/python"
+    ("profiling", "named_models", "predicting", "fitting"), ROOT / ".venv-models/bin/python"
 )
 QUIET = {"KINETO_LOG_LEVEL": "6"}  # torch.profiler logs every start and stop
 HEADER = ["figure", "result", "peer", "ratio", "target", ""]

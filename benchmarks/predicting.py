@@ -24,8 +24,10 @@ def _against_real_runs() -> None:
         if name == "DistilGPT2":
             works["generation"] = ["--batch-size", "8", "--new-tokens", "64"]
         for work, flags in works.items():
-            metrics = tool_json("memory", model, *flags, "--verify")["benchmarks"][0]["metrics"]
-            predicted, measured = metrics["peak_bytes"], metrics["real_runs"][0]["peak_bytes"]
+            metrics = tool_json("memory", model, *flags)["benchmarks"][0]["metrics"]
+            predicted, measured = map(
+                metrics["real_runs"][0].get, ("predicted_bytes", "peak_bytes")
+            )
             share, peer = predicted / measured, f"measured: {measured / 1e6:,.0f} MB"
             met = abs(share - 1) <= 0.05 and metrics["memory_method"] == "predicted"
             report(f"{name}, {work}", f"{predicted / 1e6:,.0f} MB", peer, share, "within 5%", met)

@@ -273,13 +273,14 @@ def predict_memory(
     *,
     generate: bool = False,
     limit: int | str | None = None,
-    verify: bool = False,
+    verify: bool = MemoryOptions.verify,
     timeout: float | None = StoppingOptions.timeout,
     **settings: Unpack[Settings],
 ) -> Result:
     """Predicts `metrics["peak_bytes"]` of a forward pass, or with `train` or `generate` of those.
 
-    With a `limit`, such as "8GiB", it also gives `metrics["largest_batch"]`.
+    With a `limit`, such as "8GiB", on `metrics["process_bytes"]`, it also gives
+    `metrics["largest_batch"]`. With `verify`, real runs confirm it where there is room.
     """
     from torchbench_native.workflows.memory import predicting
 

@@ -351,7 +351,7 @@ class MemoryOptions(Options):
     generate: bool = option(False, "of a generation, which --new-tokens also asks for", "memory")
     limit: float | None = option(None, "find the largest batch and length within this, as in 8GiB",
         "memory", metavar="SIZE", read=quantities.byte_count, check=_memory_size)
-    verify: bool = option(False, "confirm it with real runs, in a process of their own", "memory")
+    verify: bool = option(True, "confirm it with real runs, where this machine has room", "memory")
 
 
 @dataclass(frozen=True)

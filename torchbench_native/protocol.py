@@ -259,6 +259,13 @@ class GetFootprint(Request[Footprint | None]):
 
 
 @dataclass
+class GetFreeMemory(Request[int]):
+    """The bytes that are free on an accelerator."""
+
+    device: str
+
+
+@dataclass
 class OpenEagerOrCompiled(Request[Opened]):
     """The same compiled model, with torch.compile's work set aside or not."""
 

@@ -1,3 +1,9 @@
+import functools
+import math
+import subprocess
+import sys
+from types import SimpleNamespace
+
 import pytest
 import tiny_models
 import torch
@@ -10,13 +16,14 @@ import torchbench_native as tb
 from torchbench_native import UsageError
 from torchbench_native.results.footprint import Footprint
 from torchbench_native.workflows.memory import search
+from torchbench_native.workflows.memory.confirming import Estimator
 
 LINEAR = ("torch.nn:Linear", "--arg=in_features=1000", "--arg=out_features=1000", "--input=1x1000")
 WEIGHTS, ROW = 4 * 1001 * 1000, 4 * 1000
 
 
 def metrics_of(*args, **settings):
-    return tb.predict_memory(*args, **settings).benchmarks[0].metrics
+    return tb.predict_memory(*args, **{"verify": False} | settings).benchmarks[0].metrics
 
 
 def test_the_callers_optimiser_is_taken_for_its_kind_and_settings():
@@ -26,19 +33,41 @@ def test_the_callers_optimiser_is_taken_for_its_kind_and_settings():
     assert metrics["memory_parts"]["optimizer_state"] == WEIGHTS
 
 
-def test_the_largest_batch_is_found_and_verified(cli):
-    limit = WEIGHTS + 2 * ROW * 123 + 100  # an input and an output for each row
-    found = cli("memory", *LINEAR, "--limit", limit, "--verify", "--format", "json").json
-    metrics = found["benchmarks"][0]["metrics"]
-    assert (metrics["peak_bytes"], metrics["largest_batch"]) == (WEIGHTS + 2 * ROW, 123)
-    runs = [(each["batch_size"], each["peak_bytes"]) for each in metrics["real_runs"]]
-    assert runs == [(rows, WEIGHTS + 2 * ROW * rows) for rows in (123, 124)]
+def test_a_plain_script_fits_at_the_largest_batch(cli):
+    """An LSTM, whose kernel keeps fifteen times its output. The kernel of Linux gives the peak."""
+    model = (
+        "torch.nn:LSTM",
+        "--arg=input_size=64",
+        "--arg=hidden_size=64",
+        "--arg=batch_first=True",
+    )
+    outcome = cli("memory", *model, "--input=1x500x64", "--train", "--limit=1GB", "--format=json")
+    metrics = outcome.json["benchmarks"][0]["metrics"]
+    script = f"""if True:
+        import re, torch
+        model = torch.nn.LSTM(64, 64, batch_first=True)
+        x = torch.randn({metrics["largest_batch"]}, 500, 64)
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(3):
+            model(x)[0].square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+    """
+    real = 1024 * int(subprocess.check_output([sys.executable, "-c", script]))
+    assert 0.7e9 < real <= 1e9 and "Confirming with a real run" in outcome.err
+    assert metrics["largest_batch_process_bytes"] == pytest.approx(real, rel=0.15)
+    assert metrics["process_bytes"] == metrics["peak_bytes"] + sum(
+        metrics["overhead_parts"].values()
+    )
+    run = metrics["real_runs"][-1]
+    assert run["predicted_bytes"] == pytest.approx(run["peak_bytes"], rel=0.1)
 
 
 def test_a_model_and_a_batch_larger_than_the_machine(cli):
     words = ("torch.nn:Linear", "--arg=in_features=1000000", "--arg=out_features=1000000")
     words += ("--input", "1000000x1000000", "--train", "--optimizer", "sgd,momentum=0.9")
-    outcome = cli("memory", *words, "--limit", "1GB", "--verify", "--format", "json")
+    outcome = cli("memory", *words, "--limit", "1GB", "--format", "json")
     metrics = outcome.json["benchmarks"][0]["metrics"]
     most = metrics["memory_parts_at_most"]
     assert most["weights"] == most["gradients"] == most["optimizer_state"] == 4 * (10**12 + 10**6)
@@ -80,16 +109,20 @@ def test_the_largest_length_stops_at_the_context(tmp_path):
         n_embd=16, n_layer=1, n_head=2, architectures=["GPT2LMHeadModel"]
     ).save_pretrained(tmp_path)
     model = hf.GPT2LMHeadModel(hf.AutoConfig.from_pretrained(tmp_path))
-    assert metrics_of(model, limit="1GB", new_tokens=24)["largest_length"] == 1000
-    length = metrics_of(tmp_path, limit="50MB")["largest_length"]  # a folder without weights
-    peaks = [metrics_of(model, seq_len=each)["peak_bytes"] for each in (length, length + 1)]
-    assert peaks[0] <= 50e6 < peaks[1]
+    assert metrics_of(model, limit="2GB", new_tokens=24)["largest_length"] == 1000
+    found = metrics_of(tmp_path, limit="900MB")  # a folder without weights
+    length = found["largest_length"]
+    peaks = [metrics_of(model, seq_len=each)["process_bytes"] for each in (length, length + 1)]
+    assert found["largest_length_process_bytes"] == peaks[0] <= search.AIM * 900e6 < peaks[1]
 
 
 def test_a_gpu_that_is_not_here():
     """Its dropout keeps a byte for each value, and its optimiser works on all weights at once."""
     model = nn.Sequential(*(each for _ in range(8) for each in (nn.Linear(128, 128), nn.Dropout())))
-    cpu, gpu = (tb.predict_memory(model, "1024x128", train=True, device=e) for e in ("cpu", "cuda"))
+    cpu, gpu = (
+        tb.predict_memory(model, "1024x128", train=True, device=e, verify=False)
+        for e in ("cpu", "cuda")
+    )
     on_cpu, on_gpu = (each.benchmarks[0].metrics["memory_parts_at_most"] for each in (cpu, gpu))
     assert on_cpu["activations"] - on_gpu["activations"] == pytest.approx(
         8 * 3 * 1024 * 128, rel=0.2
@@ -97,6 +130,19 @@ def test_a_gpu_that_is_not_here():
     assert "modelled, not run" in gpu.notices[-1].message
     small = metrics_of(model, "1x128", train=True, device="cuda")["memory_parts"]
     assert small["temporaries"] >= small["weights"]
+
+
+@pytest.mark.parametrize("layer", [nn.LayerNorm(256), nn.GroupNorm(2, 256), nn.LogSoftmax(1)])
+def test_cudas_autocast_keeps_some_outputs_in_float32(layer):
+    """Its input and its output in float32 are held at once, besides the model's own input."""
+    model = nn.Sequential(nn.Linear(8, 256), layer)
+    found = metrics_of(model, "4096x8", autocast=True, device="cuda")["memory_parts"]
+    assert found["activations"] >= 4096 * 256 * (2 + 4)
+
+
+def test_what_a_small_batch_holds_for_good_is_not_extrapolated():
+    small, larger = (Footprint({"step": {"optimizer_state": n, "activations": n}}) for n in (8, 9))
+    assert small.towards(larger, 100).parts == {"optimizer_state": 9, "activations": 108}
 
 
 def test_shapes_that_depend_on_data_are_extrapolated():
@@ -109,26 +155,46 @@ def test_shapes_that_depend_on_data_are_extrapolated():
 def test_the_callers_model_is_not_touched():
     model = workloads.small()
     before = {name: each.clone() for name, each in model.state_dict().items()}
-    tb.predict_memory(model, "4x8", train=True, limit="1MB")
+    tb.predict_memory(model, "4x8", train=True, limit="1GB", verify=False)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert all(each.grad is None for each in model.parameters())
 
 
-def test_a_run_that_is_killed_counts_as_too_large(tmp_path, monkeypatch):
+def test_a_run_that_is_killed_counts_as_too_large(tmp_path):
     (tmp_path / "greedy.py").write_text(
         "import os, torch\n"
         "class Greedy(torch.nn.Linear):\n"
         "    def forward(self, x):\n"
-        "        if len(x) > 90 and type(self.weight) is torch.nn.Parameter:\n"
+        "        if type(self.weight) is torch.nn.Parameter:\n"
         "            os.kill(os.getpid(), 9)\n"
         "        return super().forward(x)\n"
         "def build(): return Greedy(1000, 1000)\n"
     )
-    limit = WEIGHTS + 2 * ROW * 100
-    result = tb.predict_memory(f"{tmp_path}/greedy.py:build", "1x1000", limit=limit, verify=True)
+    result = tb.predict_memory(f"{tmp_path}/greedy.py:build", "1x1000")
     metrics = result.benchmarks[0].metrics
     assert metrics["real_runs"][0]["peak_bytes"] is None and "prediction_off" in codes(result)
-    assert 0 < metrics["largest_batch"] <= 90
+    assert metrics["peak_bytes"] == WEIGHTS + 2 * ROW
+
+
+@pytest.mark.parametrize("hidden_share", [0, 0.4, 6])
+@pytest.mark.parametrize("runs_out_above", [1.5, 100])
+def test_real_runs_bring_the_search_near_the_limit_and_never_past_it(hidden_share, runs_out_above):
+    limit, libraries = 4 << 30, 400_000_000
+
+    def predicted(rows, _length):
+        parts = {"weights": 10**8, "activations": rows * 10**7}
+        return Footprint({"call": parts}, settings={"device": "cpu", "batch_size": rows})
+
+    def really(rows, length):
+        found = predicted(rows, length)
+        found.overheads = {"libraries": libraries, "allocator": hidden_share * rows * 10**7}
+        return found if found.process_bytes < runs_out_above * limit else None
+
+    real = SimpleNamespace(at=really, free_bytes=lambda _device: math.inf)
+    estimator = Estimator(functools.cache(predicted), real, lambda _line: None)
+    how = lambda rows: estimator.at((rows, None)), lambda rows: estimator.run((rows, None))
+    found = search.confirmed(limit, *how, 200, 10**6)
+    assert 0.8 * limit <= really(found, None).process_bytes <= limit
 
 
 @pytest.mark.parametrize("limit", [5, 1000, 12_345, 10**7, 10**12])

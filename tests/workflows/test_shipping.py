@@ -21,15 +21,17 @@ from torchbench_native.stats.ratios import Ratio
 from torchbench_native.workflows.formats import checking, ranking
 
 QUICK = {"starts": 1, "iterations": 6, "warmup": 2}
-# Run after a form's own lines. It prints the mean cosine to the original's embeddings.
+# Run after a form's own lines. It prints the range of the cosines to the original's two outputs.
 COSINE = """
 import numpy, torch, transformers
 original = transformers.AutoModel.from_pretrained("bert").eval()
 tokenizer, cosines = transformers.AutoTokenizer.from_pretrained("bert"), []
 for line in open("lines.txt"):
     inputs = tokenizer([line], return_tensors="pt")
-    theirs = torch.as_tensor(run(*(each.numpy() for each in inputs.values()))[0])
-    cosines.append(torch.cosine_similarity(original(**inputs)[0].mean(1), theirs.mean(1)).item())
+    hidden, pooled = map(torch.as_tensor, run(*(each.numpy() for each in inputs.values())))
+    own = original(**inputs)
+    pairs = (own[0].mean(1), hidden.mean(1)), (own[1], pooled)
+    cosines.append(min(torch.cosine_similarity(*each).item() for each in pairs))
 print(min(cosines), max(cosines))
 """
 

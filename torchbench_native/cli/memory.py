@@ -1,6 +1,7 @@
-"""Predicts the peak memory of a forward pass, a training step or a generation, without running it.
+"""Predicts the peak memory of a forward pass, a training step or a generation.
 
-The model may be larger than this machine, and --device a GPU that is not here.
+Real runs confirm it where there is room. The model may be larger than this machine, and --device
+a GPU that is not here.
 """
 
 import argparse
@@ -23,6 +24,6 @@ def execute(flags: argparse.Namespace) -> int:
     asked = measuring.options_from(flags, MemoryOptions)
     with measuring.session(flags, holds=()) as (options, pool):
         describe = functools.partial(measuring.described_by, flags)
-        result = predict_memory(describe, asked, options, pool)
+        result = predict_memory(describe, asked, options, pool, delivery.tell)
     delivery.deliver(result, flags)
     return 0

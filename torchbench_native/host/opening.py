@@ -49,7 +49,7 @@ def import_dependencies(spec: ModelSpec) -> None:
     spec.source.import_dependencies()
 
 
-def _start_device(spec: ModelSpec, context: Context) -> None:
+def start_device(spec: ModelSpec, context: Context) -> None:
     if (name := spec.runtime_options.device) is None or (name == "meta" and spec.only_counts):
         return
     try:
@@ -75,7 +75,7 @@ def _start_device(spec: ModelSpec, context: Context) -> None:
 
 def prepare(spec: ModelSpec, context: Context) -> None:
     import_dependencies(spec)
-    _start_device(spec, context)
+    start_device(spec, context)
     if (threads := spec.process.threads or context.usual_threads) != torch.get_num_threads():
         torch.set_num_threads(threads)
 

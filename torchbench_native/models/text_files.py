@@ -81,7 +81,7 @@ def _is_chat(value: object) -> bool:
 
 
 def _texts_in(record: object, place: str) -> Texts:
-    fields = record if isinstance(record, dict) else {"text": record}
+    fields: dict[str, Any] = record if isinstance(record, dict) else {"text": record}
     for keys in _PAIR_KEYS:
         if all(isinstance(fields.get(key), str) for key in keys):
             return tuple(fields[key] for key in keys)

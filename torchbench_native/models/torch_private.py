@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import logging
 import os
 import re
 import sys
@@ -74,7 +75,7 @@ def rewrite_archive(path: str, change: Callable[[str, bytes], bytes | None]) -> 
 
 
 def compile_cache_folder() -> str:
-    from torch._inductor.runtime.runtime_utils import cache_dir
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
 
     return str(cache_dir())
 
@@ -403,6 +404,17 @@ def fake_tensor_mode() -> Any:
     from torch._subclasses.fake_tensor import FakeTensorMode
 
     return FakeTensorMode(allow_non_fake_inputs=True)
+
+
+@contextlib.contextmanager
+def fake_tensors_not_logging() -> Iterator[None]:
+    """A fake kernel that fails logs its traceback, and raises it too."""
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def is_fake(tensor: torch.Tensor) -> bool:

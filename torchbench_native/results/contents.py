@@ -138,8 +138,14 @@ class MachineLimits(TypedDict):
     dtype: str
 
 
-class RealRun(TypedDict):
-    """One that `memory --verify` made."""
+class _WholeProcess(TypedDict, total=False):
+    """A peak with the libraries, the allocator and the workspaces in it."""
+
+    process_bytes: int
+
+
+class RealRun(_WholeProcess):
+    """One that `memory` made to confirm its prediction."""
 
     batch_size: int | None
     seq_len: int | None
@@ -226,9 +232,15 @@ class Metrics(TypedDict, total=False):
     token_share_of_compute: float
     token_share_of_bandwidth: float
     memory_method: Literal["predicted", "extrapolated", "measured"]
+    process_bytes: int  # `peak_bytes`, and `overhead_parts` besides
+    overhead_parts: dict[str, int]  # libraries (on a GPU, its context), workspaces and allocator
     limit_bytes: int
     largest_batch: int  # 0 if none fits
+    largest_batch_peak_bytes: int
+    largest_batch_process_bytes: int
     largest_length: int
+    largest_length_peak_bytes: int
+    largest_length_process_bytes: int
     longest_length: int  # that the model takes
     real_runs: list[RealRun]
 

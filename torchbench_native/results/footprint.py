@@ -9,11 +9,13 @@ from torchbench_native.results.notices import Notice
 
 # Bytes of weights, gradients, optimizer_state, cache, activations and temporaries.
 Parts = dict[str, int]
+_SAME_AT_ANY_SIZE = ("weights", "optimizer_state", "libraries")
 
 
 def _along_line(first: Parts, second: Parts, steps: float) -> Parts:
     """So many steps beyond `first`, where `second` is one step."""
-    return {k: max(0, round(first[k] + steps * (second[k] - first[k]))) for k in first}
+    moved = {k: max(0, round(first[k] + steps * (second[k] - first[k]))) for k in first}
+    return moved | {k: max(first[k], second[k]) for k in _SAME_AT_ANY_SIZE if k in first}
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Footprint:
     notices: list[Notice] = field(default_factory=list)
     length: int | None = None  # of its inputs in tokens, where --seq-len sets that
     longest: int | None = None  # that the model takes
+    overheads: Parts = field(default_factory=dict)  # libraries, workspaces and allocator
 
     @property
     def parts(self) -> Parts:
@@ -35,13 +38,21 @@ class Footprint:
     def peak_bytes(self) -> int:
         return sum(self.parts.values())
 
+    @property
+    def process_bytes(self) -> int:
+        """All that the process, or its share of a device, holds at the peak."""
+        return self.peak_bytes + sum(self.overheads.values())
+
     def as_metrics(self) -> Metrics:
         most = {name: max(each[name] for each in self.moments.values()) for name in self.parts}
         own: Metrics = {"peak_bytes": self.peak_bytes, "memory_parts": self.parts}
+        if self.overheads:
+            own |= {"process_bytes": self.process_bytes, "overhead_parts": self.overheads}
         return own | {"memory_parts_at_most": most} | self.metrics
 
     def towards(self, other: Footprint, steps: float) -> Footprint:
         """Each moment on its own straight line."""
         shared = (name for name in self.moments if name in other.moments)
         moments = {n: _along_line(self.moments[n], other.moments[n], steps) for n in shared}
-        return replace(self, moments=moments)
+        overheads = _along_line(self.overheads, other.overheads, steps)
+        return replace(self, moments=moments, overheads=overheads)

@@ -15,9 +15,10 @@ MEANINGS = {
         "a step waits for its loader; the data is too short for a steady state"
     ),
     "memory_left_out extrapolated": (
-        "what a prediction leaves out; it comes from small real batches"
+        "no real run measured what the process holds besides tensors; a prediction comes from "
+        "small real batches"
     ),
-    "not_verified prediction_off": "`--verify` could not run; a real run was over 5% away",
+    "not_verified prediction_off": "no real run could confirm a prediction; one ran out of memory",
     "cached_output": (
         "the model seems to return a remembered answer, so the time is that of a lookup"
     ),

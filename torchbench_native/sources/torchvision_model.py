@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +24,21 @@ _INPUTS = {
     "optical_flow": ["1x3x368x496", "1x3x368x496"],
 }
 _FRAMES, _USUAL_SIDE = 16, 224
+
+
+@contextlib.contextmanager
+def _loading_nothing() -> Iterator[None]:
+    """A builder then makes the model that some weights are for, without downloading them."""
+    from unittest import mock
+
+    import torch
+    from torchvision.models import WeightsEnum
+
+    with (
+        mock.patch.object(WeightsEnum, "get_state_dict", return_value={}),
+        mock.patch.object(torch.nn.Module, "load_state_dict"),
+    ):
+        yield
 
 
 @dataclass(frozen=True)
@@ -69,10 +86,13 @@ class TorchvisionModel(Published):
 
     def _build(self, has_inputs: bool) -> Any:
         builder = self._builder()
-        options = {"weights": self._chosen_weights() if self.pretrained else None}
+        # Weights also choose a variant: its classes, its auxiliary heads, frozen batch norm.
+        has_variant = self.pretrained or (self.random_weights and not self.arguments)
+        options = {"weights": self._chosen_weights() if has_variant else None}
         if "weights_backbone" in inspect.signature(builder).parameters:
             options["weights_backbone"] = None  # which it would download
-        return builder(**options | dict(self.arguments))
+        with contextlib.nullcontext() if self.pretrained else _loading_nothing():
+            return builder(**options | dict(self.arguments))
 
     def image_recipe(self) -> ImageRecipe | None:
         weights = self._chosen_weights()

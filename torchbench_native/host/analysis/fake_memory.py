@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.nn import functional
 
+from torchbench_native.host.analysis import gpu_kernels, workspaces
 from torchbench_native.models import torch_private, trees
 
 # Up to these sizes, what does not depend on the weights is really computed. Models look at masks,
@@ -25,16 +25,6 @@ def _is_small(tensor: torch.Tensor) -> bool:
     is_index = not tensor.is_floating_point() and tensor.dim() <= 2
     most = _MOST_REAL_INTEGERS if is_index else _MOST_REAL_FLOATS
     return tensor.numel() * tensor.element_size() <= most
-
-
-def _workspace_of_convolution(arguments: Any, output: torch.Tensor) -> int:
-    """oneDNN copies the input and the weight into its own layout, and the output back from it."""
-    if not torch_private.convolves_with_onednn(arguments):
-        return 0
-    given, weight = (each.numel() * each.element_size() for each in arguments[:2])
-    if not output.is_contiguous():  # channels last, which it takes as it is
-        return int(weight)
-    return int(max(given + weight, output.numel() * output.element_size()))
 
 
 class FakeMemory:
@@ -82,11 +72,15 @@ class FakeMemory:
 
     def _handle(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = self._compute(operator, args, kwargs)
+        if operator is torch.ops.aten.mkldnn_rnn_layer.default and torch.is_grad_enabled():
+            with self._mode:  # its fake kernel returns an empty workspace
+                kept = torch.empty(workspaces.kept_by_lstm(args), dtype=torch.uint8, device="cpu")
+            result = (*result[:3], kept)
         if not torch_private.writes_or_views(operator):
             for tensor in trees.tensors(result):
                 self._track(tensor)
-        if operator is torch.ops.aten.convolution.default and not self._as_on_gpu:
-            self._peak = max(self._peak, self._held + _workspace_of_convolution(args, result))
+        if operator in workspaces.TEMPORARY and not self._as_on_gpu:
+            self._peak = max(self._peak, self._held + workspaces.TEMPORARY[operator](args, result))
         return result
 
     def twin_of(self, module: torch.nn.Module, dtype: torch.dtype | None) -> torch.nn.Module:
@@ -107,35 +101,11 @@ class FakeMemory:
         return copy.deepcopy(module, twins)
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, autocasts: bool) -> Iterator[None]:
         with contextlib.ExitStack() as undo:
             if self._as_on_gpu:
-                undo.enter_context(_with_a_gpus_kernels())
+                undo.enter_context(gpu_kernels.as_on_a_gpu(autocasts))
             undo.enter_context(torch_private.running_eagerly())
+            undo.enter_context(torch_private.fake_tensors_not_logging())
             undo.enter_context(torch_private.operators_handled_by(self._handle))
             yield
-
-
-@contextlib.contextmanager
-def _with_a_gpus_kernels() -> Iterator[None]:
-    """There, attention stays fused despite dropout, and dropout keeps one byte for each value."""
-    attention: Any = functional.scaled_dot_product_attention
-    dropout = functional.dropout
-
-    def fused_attention(*args: Any, **kwargs: Any) -> Any:
-        if len(args) > 4:
-            return attention(*args[:4], 0.0, *args[5:], **kwargs)
-        return attention(*args, **kwargs | {"dropout_p": 0.0})
-
-    def fused_dropout(
-        input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-    ) -> torch.Tensor:
-        if training and 0 < p < 1 and not inplace:
-            return torch.native_dropout(input, p, True)[0]
-        return dropout(input, p, training, inplace)
-
-    vars(functional).update(scaled_dot_product_attention=fused_attention, dropout=fused_dropout)
-    try:
-        yield
-    finally:
-        vars(functional).update(scaled_dot_product_attention=attention, dropout=dropout)

@@ -14,7 +14,7 @@ from torchbench_native.models import trees
 Gauge = Callable[[], tuple[int, int, int]]
 
 
-def _device_gauge(device: torch.device) -> Gauge | None:
+def device_gauge(device: torch.device) -> Gauge | None:
     backend = torch.get_device_module(device)
     if not hasattr(backend, "memory_stats"):
         return None
@@ -33,7 +33,7 @@ def _device_gauge(device: torch.device) -> Gauge | None:
 def gauge_for(device: torch.device) -> Iterator[Gauge | None]:
     """None where the allocator cannot be read."""
     if device.type != "cpu":
-        yield _device_gauge(device)
+        yield device_gauge(device)
         return
     try:
         yield core.read_allocations if core.track_allocations(True) else None

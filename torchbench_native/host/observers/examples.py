@@ -157,9 +157,14 @@ def store(calls: Forward, request: protocol.StoreExamples) -> protocol.StoredExa
         if held > _MOST_BYTES or (usual and not needs_more):
             break
     torch.save(file, request.path)
-    counts = len(places), usual or len(places)
-    facts = _in_words(file), are_shares, _has_one_class(file)
-    return protocol.StoredExamples(*counts, digest.hexdigest(), *facts)
+    return protocol.StoredExamples(
+        len(places),
+        usual or len(places),
+        digest.hexdigest(),
+        _in_words(file),
+        are_shares,
+        _has_one_class(file),
+    )
 
 
 def _in_words(file: Examples) -> str:

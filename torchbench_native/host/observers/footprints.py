@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import pkgutil
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,11 +19,14 @@ from torchbench_native.host.workloads.forward import Forward
 from torchbench_native.host.workloads.train import Train
 from torchbench_native.models import diagnosis, torch_private, trees
 from torchbench_native.models.input_values import torch_dtype
-from torchbench_native.protocol import GetFootprint, Request
+from torchbench_native.protocol import GetFootprint, GetFreeMemory, Request
 from torchbench_native.results.footprint import Footprint
 from torchbench_native.sources.factory import Factory
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import size
+
+# A heap fragments over the first calls, so a real run makes several.
+_FEWEST_CALLS, _MOST_CALLS, _SECONDS_OF_CALLS = 2, 8, 30
 
 
 def _described(footprint: Footprint, calls: Forward) -> Footprint:
@@ -61,8 +65,9 @@ class RealRun(_Footprints):
     def _footprint(self, spec: ModelSpec, context: Context) -> Footprint | None:
         system.volunteer_for_oom_killer()
         try:
-            calls: Forward = self._workload(spec, context)
-            return calls.in_the_mode_it_needs(lambda: self._measured(calls))
+            with memory.gauge_for(torch.device("cpu")) as on_cpu:  # from before the weights exist
+                calls: Forward = self._workload(spec, context)
+                return calls.in_the_mode_it_needs(lambda: self._measured(calls, on_cpu))
         except (MemoryError, torch.OutOfMemoryError):
             return None
         except RuntimeError as error:
@@ -70,12 +75,40 @@ class RealRun(_Footprints):
                 return None
             raise
 
-    def _measured(self, calls: Forward) -> Footprint:
-        with calls.conditions(), memory.gauge_for(calls.feed.device) as gauge:
-            if gauge is None:
-                cause = f"The allocator of {calls.feed.device} cannot be read."
-                raise UsageError(cause, "Use --device cpu.")
-            return _described(calls.footprint(gauge), calls)
+    def _measured(self, calls: Forward, on_cpu: memory.Gauge | None) -> Footprint:
+        device, began = calls.feed.device, time.monotonic()
+        if (gauge := on_cpu if device.type == "cpu" else memory.device_gauge(device)) is None:
+            raise UsageError(f"The allocator of {device} cannot be read.", "Use --device cpu.")
+        with calls.conditions():
+            found = [calls.footprint(gauge) for _ in range(_FEWEST_CALLS)]
+            while len(found) < _MOST_CALLS and time.monotonic() - began < _SECONDS_OF_CALLS:
+                found.append(calls.footprint(gauge))
+        footprint = _described(found[1], calls)  # the first call takes libraries' lasting buffers
+        held = max(gauge()[1], calls.weight_bytes)  # mapped weights come from no allocator
+        whole, libraries = _on_cpu(held) if device.type == "cpu" else _on_device(device)
+        allocator = max(0, whole - libraries - footprint.peak_bytes)
+        footprint.overheads = {"libraries": libraries, "workspaces": 0, "allocator": allocator}
+        return footprint
+
+    def answer(self, request: Request[Any]) -> object:
+        if not isinstance(request, GetFreeMemory):
+            return super().answer(request)
+        opening.start_device(self._spec.changed(device=request.device), self._context)
+        return torch.get_device_module(request.device).mem_get_info(request.device)[0]
+
+
+def _on_cpu(tensor_bytes: int) -> tuple[int, int]:
+    """The process's peak, and what it holds now that is neither tensors nor freed memory."""
+    peak = system.status_bytes("VmHWM")
+    system.give_freed_memory_back()
+    return peak, max(0, system.status_bytes("VmRSS") - tensor_bytes)
+
+
+def _on_device(device: torch.device) -> tuple[int, int]:
+    """All that is taken of it, and the part outside torch's allocator, which keeps what it got."""
+    backend = torch.get_device_module(device)
+    free, total = backend.mem_get_info(device)
+    return total - free, max(0, total - free - backend.memory_reserved(device))
 
 
 class Prediction(_Footprints):
@@ -130,7 +163,7 @@ class Prediction(_Footprints):
             spec = spec.changed(autocast="float16")
         with self._explained():
             twin = fake.twin_of(self._module, torch_dtype(spec.runtime_options.dtype))
-            with fake.running():
+            with fake.running(bool(spec.runtime_options.autocast)):
                 calls: Forward = self._workload(spec, context, opening.Loaded(twin))
                 if as_on_gpu and isinstance(calls, Train):
                     calls.update_all_at_once()

@@ -87,7 +87,7 @@ class Images(Preprocessor):
     def _channels_of_weights(self) -> int:
         """Three, unless no convolution takes that and some layer takes another image."""
         shapes = self.target.weight_shapes
-        taken = {each[1] for each in shapes if len(each) == 4}
+        taken: set[float] = {each[1] for each in shapes if len(each) == 4}
         if not taken:
             pixels = math.prod(input_files.open_image(self.examples.items[0]).size)
             taken = {each[1] / pixels for each in shapes if len(each) == 2}

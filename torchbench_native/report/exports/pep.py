@@ -31,7 +31,7 @@ def document(result: Result) -> dict[str, Any]:
         if benchmark.counts:
             meta.setdefault("counts", {})[benchmark.name] = benchmark.counts
         if "memory_parts" in benchmark.metrics:
-            keys = ("peak_bytes", "memory_parts", "largest_batch", "largest_length")
+            keys = "peak_bytes", "process_bytes", "memory_parts", "largest_batch", "largest_length"
             memory = {key: value for key, value in benchmark.metrics.items() if key in keys}
             meta.setdefault("memory", {})[benchmark.name] = memory
         if benchmark.error:

@@ -27,6 +27,16 @@ def peak_rows(benchmark: Benchmark, remark: str = "") -> list[list[str]]:
     return rows
 
 
+def _process_rows(benchmark: Benchmark) -> list[list[str]]:
+    if not (parts := benchmark.metrics.get("overhead_parts")):
+        return []
+    on_cpu = benchmark.settings.get("device") == "cpu"
+    labels = {"libraries": "libraries" if on_cpu else "context"}
+    whole = size(benchmark.metrics["process_bytes"])
+    rows = [["whole process" if on_cpu else "on the device", whole, "those tensors, and:"]]
+    return rows + [[f"  {labels.get(k, k)}", size(v), ""] for k, v in parts.items() if v]
+
+
 def work_in_words(benchmark: Benchmark) -> str:
     """What was run, with the sizes that decide its time and its memory."""
     settings = benchmark.settings
@@ -69,13 +79,27 @@ def _largest(benchmark: Benchmark) -> list[list[str]]:
     if "limit_bytes" not in metrics:
         return []
     limit, runs = metrics["limit_bytes"], metrics.get("real_runs", [])
-    fitted = [each for each in runs if 0 < (each["peak_bytes"] or 0) <= limit]
-    for label, found, tried in (
-        ("largest batch", metrics.get("largest_batch"), [each["batch_size"] for each in fitted]),
-        ("largest length", metrics.get("largest_length"), [each["seq_len"] for each in fitted]),
+    fitted = [
+        each for each in runs if 0 < each.get("process_bytes", each["peak_bytes"] or 0) <= limit
+    ]
+    batches, lengths = [e["batch_size"] for e in fitted], [e["seq_len"] for e in fitted]
+    for label, found, takes, tried in (
+        (
+            "largest batch",
+            metrics.get("largest_batch"),
+            metrics.get("largest_batch_process_bytes"),
+            batches,
+        ),
+        (
+            "largest length",
+            metrics.get("largest_length"),
+            metrics.get("largest_length_process_bytes"),
+            lengths,
+        ),
     ):
         if found is not None:
-            remark = f"within {_limit_in_words(limit)}" + (", verified" if found in tried else "")
+            remark = f"takes {size(takes)} of" if takes else "within"
+            remark += f" {_limit_in_words(limit)}" + (", verified" if found in tried else "")
             if "largest_length" in metrics:  # each is found with the other as it was given
                 batch = benchmark.settings.get("batch_size")
                 remark += (
@@ -93,19 +117,24 @@ def _run_row(run: RealRun) -> list[str]:
     row, peak = [", ".join(sizes), size(run["predicted_bytes"])], run["peak_bytes"]
     if peak is None:
         return [*row, "ran out"]
-    return [*row, size(peak), f"{run['predicted_bytes'] / peak - 1:+.1%}"]
+    row += [size(peak), f"{run['predicted_bytes'] / peak - 1:+.1%}"]
+    return [*row, size(run["process_bytes"])] if "process_bytes" in run else row
 
 
 def statement(benchmark: Benchmark) -> Statement:
     lines = [f"{label}: {value}, {remark}" for label, value, remark in _largest(benchmark)]
     peak = f"{size(benchmark.metrics['peak_bytes'] or 0)} at the peak"
+    if whole := benchmark.metrics.get("process_bytes"):
+        lines.append(f"With libraries, workspaces and the allocator: {size(whole)}")
     return Statement(benchmark.name, peak, _subject(benchmark), lines)
 
 
 def blocks(benchmark: Benchmark) -> list[Block]:
     rows = _largest(benchmark) + peak_rows(benchmark, _subject(benchmark))
+    rows += _process_rows(benchmark)
     found = [Table([], rows, [1]), *details([work_in_words(benchmark)])]
     if runs := benchmark.metrics.get("real_runs"):
         header = ["real run", "predicted", "measured", "error"]
-        found.append(Table(header, [*map(_run_row, runs)], [1, 2, 3]))
+        header += ["whole process"] if any("process_bytes" in each for each in runs) else []
+        found.append(Table(header, [*map(_run_row, runs)], [*range(1, len(header))]))
     return found

@@ -4,25 +4,30 @@ import contextlib
 import functools
 import signal
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
+from torchbench_native import system
 from torchbench_native.errors import ModelError, UsageError
 from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
-from torchbench_native.processes.executors.forked import Forked
+from torchbench_native.processes.executors.fresh import Fresh
 from torchbench_native.processes.live_models import in_temporary_files
 from torchbench_native.processes.pool import WorkerPool
-from torchbench_native.protocol import GetFootprint
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.protocol import GetFootprint, GetFreeMemory
 from torchbench_native.results.contents import TorchSetup
 from torchbench_native.results.footprint import Footprint
 from torchbench_native.spec import ModelSpec, ObserverSpec
 from torchbench_native.syntax.inputs import Tensor, leaves
+from torchbench_native.workflows.memory.overheads import Overheads
 
 _OBSERVERS = "torchbench_native.host.observers.footprints"
 _PREDICTION = ObserverSpec(f"{_OBSERVERS}:Prediction", only_counts=True, allocates=False)
 _REAL_RUN = ObserverSpec(f"{_OBSERVERS}:RealRun", only_counts=True)
 SMALL_BATCHES = (2, 4)  # batch norm cannot always train on 1
 
-At = Callable[[int | None, int | None], Footprint]  # of a batch size and a length
+Sizes = tuple[int | None, int | None]  # of the batch, and of the sequences
+At = Callable[[int | None, int | None], Footprint]  # of those sizes
 
 
 @contextlib.contextmanager
@@ -44,21 +49,36 @@ def predictions(
 
 
 class RealRuns(contextlib.ExitStack):
-    """Each is in a new child, so that running out of memory costs only that run."""
+    """Each is in a new interpreter, so that running out of memory costs only that run.
+
+    A fork would not do: its resident size leaves out the libraries' pages that it has not touched.
+    """
 
     def __init__(self, spec: ModelSpec, options: StoppingOptions) -> None:
         super().__init__()
         self._spec, self._timeout = spec, options.timeout
-        self._executor: Forked | None = None
+        self._executor: Fresh | None = None
         self.environment: TorchSetup = {}
-        self.at = functools.cache(self._run)
+        self.at, self.free_bytes = functools.cache(self._run), functools.cache(self._free_bytes)
+
+    def _new_process(self) -> contextlib.AbstractContextManager[list[Sampler]]:
+        if self._executor is None:
+            (saved,) = self.enter_context(
+                in_temporary_files([self._spec.changed(observer=_REAL_RUN)])
+            )
+            worker = self.enter_context(WorkerPool(most_idle=0).bare(saved, self._timeout))
+            self._executor = Fresh(saved, worker)
+        return self._executor.replicate()
+
+    def _free_bytes(self, device: str | None) -> float:
+        if device == "cpu":
+            return system.available_bytes()
+        with self._new_process() as (sampler,):
+            return sampler.ask(GetFreeMemory(str(device)))
 
     def _run(self, batch_size: int | None, seq_len: int | None) -> Footprint | None:
-        if self._executor is None:
-            saved = self.enter_context(in_temporary_files([self._spec.changed(observer=_REAL_RUN)]))
-            self._executor = self.enter_context(Forked(saved, self._timeout))
         try:
-            with self._executor.replicate() as (sampler,):
+            with self._new_process() as (sampler,):
                 self.environment = sampler.opened.environment
                 return sampler.ask(GetFootprint(batch_size, seq_len))
         except ModelError as error:
@@ -89,6 +109,11 @@ class RealRuns(contextlib.ExitStack):
             return self._small(batch_size, seq_len)
         rows, (a, b) = batch_size or self._own_batch(), SMALL_BATCHES
         found = self._small(a, seq_len).towards(self._small(b, seq_len), (rows - a) / (b - a))
+        # How far a small run's heap fragments says nothing of a large one's.
+        seen = replace(
+            Overheads.assumed(found.settings["device"]), libraries=found.overheads["libraries"]
+        )
+        found = seen.added_to(found)
         found.settings = found.settings | {"batch_size": rows}
         del found.settings["inputs"]  # which were those of the small batch
         return found

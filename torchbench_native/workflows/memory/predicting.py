@@ -3,16 +3,15 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from torchbench_native import system
 from torchbench_native.errors import BenchmarkError, CannotPredictError, UsageError
 from torchbench_native.options import MOST_ROWS, MemoryOptions, StoppingOptions
 from torchbench_native.processes.downloads import Downloads
 from torchbench_native.processes.pool import WorkerPool
-from torchbench_native.results.contents import Metrics, ModelFacts, RealRun, Settings, TorchSetup
+from torchbench_native.results.contents import Metrics, ModelFacts, Settings, TorchSetup
 from torchbench_native.results.footprint import Footprint
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
@@ -20,13 +19,18 @@ from torchbench_native.spec import FORWARD, GENERATE, TRAIN, ModelSpec
 from torchbench_native.text import size
 from torchbench_native.workflows.benchmarks import machine, once_each
 from torchbench_native.workflows.memory import search
-from torchbench_native.workflows.memory.footprints import SMALL_BATCHES, At, RealRuns, predictions
+from torchbench_native.workflows.memory.confirming import Estimator, NoRoomError
+from torchbench_native.workflows.memory.footprints import (
+    SMALL_BATCHES,
+    RealRuns,
+    Sizes,
+    predictions,
+)
 
 _LONGEST_TRIED = 1 << 20  # tokens, for a model that sets no limit
-_NOTABLE_ERROR = 0.05
+_MOST_TO_LEARN_FROM = 2 << 30  # bytes of a smaller run, beyond those of its smallest size
 Describe = Callable[..., ModelSpec]  # makes the spec, with any settings in place of the user's
 Method = Literal["predicted", "extrapolated", "measured"]
-Sizes = tuple[int | None, int | None]  # of the batch, and of the sequences
 
 
 def _maker_of(optimizer: Any) -> Callable[..., Any]:
@@ -66,18 +70,6 @@ def _without_weights(describe: Describe) -> ModelSpec:
     return describe()
 
 
-def _left_out(device: str | None, method: Method) -> Notice:
-    message = "This counts tensors. It leaves out "
-    if device == "cpu":
-        message += "Python and its libraries, malloc's overhead"
-    else:
-        message += "the device's context (hundreds of MB), what its allocator keeps in reserve"
-    message += ", and most workspaces inside kernels." if method == "predicted" else "."
-    if device != "cpu" and method == "predicted":
-        message += " The device's kernels are modelled, not run."
-    return Notice("memory_left_out", message, "Leave some room.")
-
-
 @dataclass
 class _Dimension:
     """The batch size or the length, which is searched while the other stays as it was given."""
@@ -96,12 +88,14 @@ class _Dimension:
 class _Answer:
     """Fills the metrics and the notices in."""
 
-    def __init__(self, spec: ModelSpec, at: At, real: RealRuns, method: Method) -> None:
-        self._spec, self._at, self._real, self._method = spec, at, real, method
+    def __init__(
+        self, spec: ModelSpec, estimator: Estimator, method: Method, tell: Callable[[str], None]
+    ) -> None:
+        self._spec, self._estimator, self._method, self._tell = spec, estimator, method, tell
         self._given = spec.work.batch_size, spec.work.seq_len
-        self._footprint = footprint = at(*self._given)
-        self._metrics: Metrics = footprint.as_metrics() | {"memory_method": method}
-        self.notices = [*footprint.notices]
+        self._footprint = estimator.at(self._given)
+        self._metrics: Metrics = {}
+        self.notices = [*self._footprint.notices]
 
     def _dimensions(self) -> list[_Dimension]:
         footprint = self._footprint
@@ -115,76 +109,87 @@ class _Answer:
         return found
 
     def _along(self, dimension: _Dimension) -> Callable[[int], Footprint]:
-        return lambda value: self._at(*dimension.sizes(value))
+        return lambda value: self._estimator.at(dimension.sizes(value))
 
-    def _search(self, limit: float) -> None:
-        self._metrics["limit_bytes"] = int(limit)
-        for each in self._dimensions():
-            found = search.largest_within(limit, self._along(each), each.start, each.most)
-            self._metrics[each.metric] = found
-        if "largest_length" in self._metrics and self._footprint.longest:
-            self._metrics["longest_length"] = self._footprint.longest
+    def _estimated_largest(self, limit: float, dimension: _Dimension) -> int:
+        return search.largest_within(limit, self._along(dimension), dimension.start, dimension.most)
 
-    def _run(self, sizes: Sizes) -> int | None:
-        predicted = self._at(*sizes)
-        needed, available = predicted.peak_bytes, system.available_bytes()
-        if predicted.settings["device"] == "cpu" and needed > available:
-            cause = f"A run would take {size(needed)}, and {size(available)} is available here."
-            raise UsageError(cause, "Verify it on the machine that it is for.")
-        real = self._real.at(*sizes)
-        run: RealRun = {
-            "batch_size": predicted.settings["batch_size"],
-            "seq_len": predicted.length,
-            "predicted_bytes": needed,
-            "peak_bytes": real.peak_bytes if real else None,
-        }
-        if run not in (runs := self._metrics.setdefault("real_runs", [])):
-            runs.append(run)
-        return run["peak_bytes"]
+    def _learn_from_a_smaller_run(self, dimension: _Dimension) -> None:
+        smallest = self._along(dimension)(1).process_bytes
+        room = min(self._estimator.room(self._given), smallest + _MOST_TO_LEARN_FROM)
+        if value := self._estimated_largest(room, dimension):
+            self._estimator.run(dimension.sizes(value))
 
-    def _verify_largest(self, limit: float, dimension: _Dimension) -> None:
+    def _confirmed_largest(self, limit: float, dimension: _Dimension) -> int:
         def run(value: int) -> int | None:
-            return self._run(dimension.sizes(value))
+            return self._estimator.run(dimension.sizes(value))
 
-        first = self._metrics[dimension.metric] or 1
-        found = search.verified(limit, self._along(dimension), run, first, dimension.most)
+        first = self._estimated_largest(search.AIM * limit, dimension) or 1
+        try:
+            found = search.confirmed(limit, self._along(dimension), run, first, dimension.most)
+        except NoRoomError:
+            if not self._estimator.runs:
+                self._learn_from_a_smaller_run(dimension)
+            raise
         if found is None:
             cause = f"None of the real runs fitted in {size(limit)}."
             raise UsageError(cause, "The prediction is too low for this model.")
-        self._metrics[dimension.metric] = found
+        return found
 
-    def _verify(self, limit: float | None) -> None:
-        """Whatever goes wrong, the prediction is not lost."""
+    @contextlib.contextmanager
+    def _confirming(self) -> Iterator[None]:
+        """Whatever goes wrong in a real run, the prediction is not lost."""
         try:
-            if limit is None:
-                self._run(self._given)
-            else:
-                for each in self._dimensions():
-                    self._verify_largest(limit, each)
+            yield
         except BenchmarkError as error:
             message = f"The prediction is not verified. {error.cause}"
             self.notices.append(Notice("not_verified", message, error.advice))
-        for run in self._metrics.get("real_runs", ()):
-            peak = run["peak_bytes"]
-            if peak is None or abs(run["predicted_bytes"] / peak - 1) > _NOTABLE_ERROR:
-                took = "ran out of memory" if peak is None else f"took {size(peak)}"
-                message = f"A real run {took}, where {size(run['predicted_bytes'])} was predicted."
-                advice = (
-                    "Go by the real runs."
-                    if peak
-                    else "A larger machine may fit more than this one."
-                )
-                self.notices.append(Notice("prediction_off", message, advice))
-                break
+
+    def _search(self, limit: float, dimension: _Dimension, verify: bool) -> None:
+        self._tell(f"Searching for the {dimension.metric.replace('_', ' ')}")
+        found = None
+        if verify:
+            with self._confirming():
+                found = self._confirmed_largest(limit, dimension)
+        if found is None:
+            found = self._estimated_largest(search.AIM * limit, dimension)
+        self._metrics[dimension.metric] = found
+        if found:
+            there = self._along(dimension)(found)
+            peaks = {"peak_bytes": there.peak_bytes, "process_bytes": there.process_bytes}
+            self._metrics |= cast(Metrics, {f"{dimension.metric}_{k}": v for k, v in peaks.items()})
+
+    def _note_the_real_runs(self) -> None:
+        runs = self._estimator.runs
+        if not any(each["peak_bytes"] for each in runs) and self._method == "predicted":
+            message = "Only the tensors are predicted. The libraries, the allocator and kernels' "
+            message += "workspaces are estimates, since no real run measured them."
+            if self._footprint.settings["device"] != "cpu":
+                message += " The device's kernels are modelled, not run."
+            self.notices.append(Notice("memory_left_out", message, "Leave some room."))
+        if ran_out := next((each for each in runs if each["peak_bytes"] is None), None):
+            message = "A real run ran out of memory, where tensors of "
+            message += f"{size(ran_out['predicted_bytes'])} were predicted."
+            advice = "A larger machine may fit more than this one."
+            self.notices.append(Notice("prediction_off", message, advice))
 
     def result(self, asked: MemoryOptions, torch: TorchSetup) -> Result:
         if asked.limit is not None:
-            self._search(asked.limit)
-        if asked.verify:
-            self._verify(asked.limit)
+            self._metrics["limit_bytes"] = int(asked.limit)
+            for each in self._dimensions():
+                self._search(asked.limit, each, asked.verify)
+            if "largest_length" in self._metrics and self._footprint.longest:
+                self._metrics["longest_length"] = self._footprint.longest
+        elif asked.verify and self._method != "measured":
+            with self._confirming():
+                self._estimator.run(self._given)
+        method = "measured" if self._estimator.is_measured(self._given) else self._method
+        self._metrics |= self._estimator.at(self._given).as_metrics() | {"memory_method": method}
+        if self._estimator.runs:
+            self._metrics["real_runs"] = self._estimator.runs
+        self._note_the_real_runs()
         source = self._spec.source
         settings: Settings = {**torch, **self._footprint.settings}
-        self.notices.append(_left_out(settings["device"], self._method))
         facts: ModelFacts = {"format": source.format.name, **source.facts()}
         facts.pop("random_weights", None)  # which may be our doing, and changes no size
         benchmark = Benchmark(self._spec.name, facts, [], settings, self._metrics, kind="memory")
@@ -196,19 +201,21 @@ def predict_memory(
     asked: MemoryOptions,
     options: StoppingOptions,
     pool: WorkerPool | None = None,
+    tell: Callable[[str], None] = lambda _line: None,
 ) -> Result:
     spec = _with_workload(_without_weights(describe), asked)
+    tell(f"Predicting the memory of {spec.name}")
     try:
         with predictions(spec, options, pool) as (at, torch), RealRuns(spec, options) as real:
-            return _Answer(spec, at, real, "predicted").result(asked, torch)
+            return _Answer(spec, Estimator(at, real, tell), "predicted", tell).result(asked, torch)
     except CannotPredictError as error:
         reason = error.cause
     spec = _with_workload(describe(), asked)  # its shapes may depend on its weights' values too
     with RealRuns(spec, options) as real:
         is_measured = asked.limit is None and real.is_small(spec.work.batch_size)
-        answer = _Answer(
-            spec, real.extrapolated, real, "measured" if is_measured else "extrapolated"
-        )
+        tell("Measuring it, since it cannot be predicted")
+        estimator = Estimator(functools.cache(real.extrapolated), real, tell)
+        answer = _Answer(spec, estimator, "measured" if is_measured else "extrapolated", tell)
         message = f"The memory of {spec.name} cannot be predicted, since {reason}. "
         if is_measured:
             message += "So it was measured."

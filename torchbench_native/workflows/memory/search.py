@@ -6,8 +6,11 @@ from collections.abc import Callable
 from torchbench_native.results.footprint import Footprint
 
 _MOST_GUESSES = 10  # after which it halves what is left
-_MOST_REAL_RUNS = 4
-_IF_IT_RAN_OUT = 1.25  # how far the prediction is then taken to have fallen short
+_MOST_REAL_RUNS = 5
+_IF_IT_RAN_OUT = 0.7  # of the size, which is tried next
+# Shares of the limit. A process's peak differs from run to run, with how its heap fragments, so
+# a real run must leave some room. The search aims below that, and stops once it is near enough.
+_MOST, AIM, _NEAR_ENOUGH = 0.94, 0.9, 0.86
 
 
 def _on_the_line(known: list[tuple[int, Footprint]], limit: float, sizes: range) -> int:
@@ -15,7 +18,7 @@ def _on_the_line(known: list[tuple[int, Footprint]], limit: float, sizes: range)
     (a, first), (b, second) = known[-2:]
 
     def is_over(size: int) -> bool:
-        return first.towards(second, (size - a) / (b - a)).peak_bytes > limit
+        return first.towards(second, (size - a) / (b - a)).process_bytes > limit
 
     return sizes[max(0, bisect_left(sizes, True, key=is_over) - 1)]
 
@@ -26,7 +29,7 @@ def largest_within(limit: float, at: Callable[[int], Footprint], start: int, mos
     known: list[tuple[int, Footprint]] = []
     while True:
         known.append((size, footprint := at(size)))
-        fits, too_large = (size, too_large) if footprint.peak_bytes <= limit else (fits, size)
+        fits, too_large = (size, too_large) if footprint.process_bytes <= limit else (fits, size)
         if not (left := range(fits + 1, too_large)):
             return fits
         if len(known) == 1:
@@ -37,24 +40,28 @@ def largest_within(limit: float, at: Callable[[int], Footprint], start: int, mos
             size = left[len(left) // 2]
 
 
-def verified(
+def confirmed(
     limit: float,
-    predicted: Callable[[int], Footprint],
+    estimated: Callable[[int], Footprint],
     run: Callable[[int], int | None],
     size: int,
     most: int,
 ) -> int | None:
-    """The largest that a real run showed to fit, starting at `size`. None if that is left open.
+    """A size that a real run showed to fit, and to come near the limit. None if none did in time.
 
-    `run` gives the peak, or None if memory ran out. Each run corrects the prediction.
+    `run` gives the process's peak, or None if memory ran out. Each run corrects `estimated`.
     """
     fits, too_large = 0, most + 1
     for _ in range(_MOST_REAL_RUNS):
         peak = run(size)
-        fits, too_large = (size, too_large) if peak and peak <= limit else (fits, size)
-        if too_large == fits + 1:
+        fits, too_large = (size, too_large) if peak and peak <= _MOST * limit else (fits, size)
+        if too_large == fits + 1 or (peak and fits == size and peak >= _NEAR_ENOUGH * limit):
             return fits
-        expected = predicted(size).peak_bytes
-        corrected = limit * expected / peak if peak else expected / _IF_IT_RAN_OUT
-        size = min(max(largest_within(corrected, predicted, size, most), fits + 1), too_large - 1)
+        if peak is None:
+            size = int(_IF_IT_RAN_OUT * size)
+        else:
+            size = largest_within(AIM * limit, estimated, size, most)
+        if size <= fits and estimated(fits + 1).process_bytes > _MOST * limit and fits:
+            return fits
+        size = min(max(size, fits + 1), too_large - 1)
     return fits or None

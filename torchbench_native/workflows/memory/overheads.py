@@ -1,0 +1,42 @@
+"""Estimates what a process holds besides its tensors, from real runs where there are any."""
+
+from dataclasses import dataclass, replace
+
+from torchbench_native.results.footprint import Footprint, Parts
+
+_FREED_IN_EACH_CALL = ("gradients", "cache", "activations", "temporaries")
+
+
+def turnover(footprint: Footprint) -> int:
+    """Bytes that each call allocates anew. Workspaces and fragmentation grow with them."""
+    moments = footprint.moments.values()
+    return max(1, *(sum(each.get(name, 0) for name in _FREED_IN_EACH_CALL) for each in moments))
+
+
+@dataclass(frozen=True)
+class Overheads:
+    """`libraries` is in bytes, and has a GPU's context in it. The others are shares of turnover."""
+
+    libraries: int
+    workspaces: float
+    allocator: float
+
+    @classmethod
+    def assumed(cls, device: str | None) -> "Overheads":
+        """Until a real run tells. docs/figures.md has the real ones, which these are above."""
+        return cls(700_000_000, 0.05, 0.5) if device == "cpu" else cls(900_000_000, 0.1, 0.25)
+
+    @classmethod
+    def seen_in(cls, real: Footprint, predicted: Footprint) -> "Overheads":
+        """Whatever the allocator handed out beyond the prediction counts as workspaces."""
+        whole, beyond = turnover(predicted), real.peak_bytes - predicted.peak_bytes
+        workspaces = max(0, beyond)
+        allocator = max(0, real.overheads["allocator"] + min(0, beyond))
+        return cls(real.overheads["libraries"], workspaces / whole, allocator / whole)
+
+    def added_to(self, footprint: Footprint) -> Footprint:
+        whole = turnover(footprint)
+        parts: Parts = {"libraries": self.libraries}
+        parts["workspaces"] = round(self.workspaces * whole)
+        parts["allocator"] = round(self.allocator * whole)
+        return replace(footprint, overheads=parts)
