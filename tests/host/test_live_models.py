@@ -3,6 +3,7 @@
 import copy
 import functools
 import random
+import sys
 import types
 
 import numpy as np
@@ -22,6 +23,21 @@ FEW = {"iterations": 4, "warmup": 2}
 
 def settings(result):
     return result.benchmarks[0].settings
+
+
+def test_a_debuggers_tracer_is_paused_for_the_calls_and_then_restored():
+    seen, before = [], sys.gettrace()
+
+    def tracer(*_):
+        return None
+
+    sys.settrace(tracer)
+    try:
+        benchmark(lambda: seen.append(sys.gettrace()), **FEW)
+        after = sys.gettrace()
+    finally:
+        sys.settrace(before)
+    assert seen == [None] * 6 and after is tracer
 
 
 def test_exactly_the_calls_asked_for_in_eval_and_inference_mode():

@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+import time
 import zipfile
 from pathlib import Path
 
@@ -172,6 +173,21 @@ def test_a_kept_torch_file_takes_text(tmp_path):
     compare_formats(tmp_path / "bert", seq_len=8, only=["traced"], keep=tmp_path / "k", **QUICK)
     (found,) = benchmark(tmp_path / "k/traced.pt", data=lines, iterations=1).benchmarks
     assert found.settings["inputs"] == "1x5:int64, 1x5:int64"  # with [CLS] and [SEP]
+
+
+def test_an_original_that_is_faster_with_fewer_threads_is_timed_with_those(monkeypatch):
+    class Contended(torch.nn.Module):
+        def forward(self, x):
+            time.sleep(0.02 if torch.get_num_threads() > 1 else 0.002)
+            return x + 1
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setenv("MKL_NUM_THREADS", "2")
+    result = compare_formats(Contended(), "1x4", only=["traced"], **QUICK)
+    assert [each.settings["threads"] for each in result.benchmarks] == [1, 1]
+    assert (
+        "fewer_threads" in codes(result) and "set_num_threads(1)" in facts_of(result)["eager"].code
+    )
 
 
 def test_the_users_own_metric(tmp_path):

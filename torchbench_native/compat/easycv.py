@@ -44,6 +44,7 @@ def profile_time(
 def benchmark_torch_function(iters: int, f: Callable[..., Any], *args: Any) -> float:
     """Seconds per call after one warm-up call; by device events where there is an accelerator."""
     from torchbench_native._native import core
+    from torchbench_native.host import tracers
 
     whole(1, MOST_ITERATIONS)("iters", iters)
     f(*args)
@@ -51,7 +52,9 @@ def benchmark_torch_function(iters: int, f: Callable[..., Any], *args: Any) -> f
     call.feed(args, {})
     device = torch.accelerator.current_accelerator(check_available=True)
     buffer = bytearray(BUFFER_BYTES)
-    core.record(call, buffer, 1, iters, device=core.event_timer(str(device)) if device else None)
+    timer = core.event_timer(str(device)) if device else None
+    with tracers.paused():
+        core.record(call, buffer, 1, iters, device=timer)
     return read_samples(buffer, iters)["device" if device else "elapsed"][0] / 1e9
 
 

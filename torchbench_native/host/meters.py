@@ -6,24 +6,26 @@ from collections.abc import Iterator
 
 from torchbench_native import system
 from torchbench_native._native import core
+from torchbench_native.host import tracers
 from torchbench_native.protocol import Usage
 
 
 @contextlib.contextmanager
 def metered(count_events: bool) -> Iterator[Usage]:
-    """The Usage is filled in on the way out."""
+    """The Usage is filled in on the way out. Python's tracers are paused meanwhile."""
     usage = Usage()
     busy, all_cpu = system.busy_ns(), time.process_time_ns()
     counters = []
     if count_events:
         counters = [core.EventCounter("instructions"), core.EventCounter("cycles")]
-    before = system.resource_usage()
-    cpu, wall = time.process_time_ns(), time.monotonic_ns()
-    yield usage
-    usage.wall_ns = time.monotonic_ns() - wall
-    usage.cpu_ns = time.process_time_ns() - cpu
-    if counters:
-        usage.instructions, usage.cycles = (counter.read() for counter in counters)
+    with tracers.paused():
+        before = system.resource_usage()
+        cpu, wall = time.process_time_ns(), time.monotonic_ns()
+        yield usage
+        usage.wall_ns = time.monotonic_ns() - wall
+        usage.cpu_ns = time.process_time_ns() - cpu
+        if counters:
+            usage.instructions, usage.cycles = (counter.read() for counter in counters)
     after = system.resource_usage()
     usage.voluntary_switches = after.ru_nvcsw - before.ru_nvcsw
     usage.involuntary_switches = after.ru_nivcsw - before.ru_nivcsw

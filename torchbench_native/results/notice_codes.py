@@ -70,6 +70,7 @@ MEANINGS = {
         "a lower precision was checked on random inputs alone, or on examples that all have one "
         "top class; a runtime was not tried"
     ),
+    "fewer_threads": "the original was faster with fewer threads, so `formats` used that count",
     "slow_batches": "in `capacity`, a full batch takes longer than its requests would one by one",
     "resumed mixed_conditions": (
         "a suite's cases or a bisection's comparisons come from an earlier run; cases come from "

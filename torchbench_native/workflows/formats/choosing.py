@@ -32,7 +32,7 @@ from torchbench_native.text import counted, listed, storable
 from torchbench_native.workflows import cold_start, inspection, run
 from torchbench_native.workflows.benchmarks import machine, once_each
 from torchbench_native.workflows.compare.interleaved import Interleaving
-from torchbench_native.workflows.formats import forms, kept_inputs, planning, ranking
+from torchbench_native.workflows.formats import collapse, forms, kept_inputs, planning, ranking
 from torchbench_native.workflows.formats.build_folder import BuildFolder
 from torchbench_native.workflows.formats.building import Builder, file_names
 from torchbench_native.workflows.formats.candidate import Candidate
@@ -49,11 +49,11 @@ _NOT_RANKED = "Its outputs are right. The command was interrupted before it was 
 def _with_threads(candidates: Sequence[Candidate], counts: Sequence[int | None]) -> list[Candidate]:
     found = []
     for each in candidates:
-        if each.error is not None or each.spec is None or len(counts) == 1:
+        if each.error is not None or each.spec is None:
             found.append(each)
             continue
         for count in counts:
-            name = f"{each.name}, {counted(count or 0, 'thread')}"
+            name = f"{each.name}, {counted(count or 0, 'thread')}" if counts[1:] else each.name
             spec = each.spec.changed(name=name, threads=count)
             own = {"facts": copy.deepcopy(each.facts), "series": list(each.series)}
             found.append(dataclasses.replace(each, name=name, spec=spec, **own))  # type: ignore[arg-type]
@@ -123,6 +123,22 @@ def _time_survivors(sound: list[Candidate], options: StoppingOptions, pool: Work
                 raise
             culprit.error = f"It fails while it takes turns with the others: {error}"
             sound = _sound(sound)
+
+
+def _measure(
+    candidates: Sequence[Candidate],
+    options: StoppingOptions,
+    starts: int | None,
+    worker: Worker,
+    pool: WorkerPool,
+    tell: Callable[[str], None],
+) -> Result:
+    tell("Timing cold starts")
+    cold = _start_cold(_sound(candidates), worker, starts)
+    tell("Timing calls")
+    result = _time_survivors(_sound(candidates), options, pool)
+    result.notices = cold + result.notices
+    return result
 
 
 def _notices(sound: Sequence[Candidate], examples: protocol.StoredExamples) -> list[Notice]:
@@ -202,6 +218,7 @@ def compare_formats(
     for count in threads:
         ExecutorOptions(threads=count)  # refuses a bad count before anything is built
     provider = asked.provider if spec.runtime.takes_provider else None
+    may_use_fewer = [*threads] == [None]
     spec, keep = spec.changed(threads=threads[0], provider=provider), asked.keep
     with contextlib.ExitStack() as undo:
         pool = WorkerPool(shares_imports=True)
@@ -221,17 +238,20 @@ def compare_formats(
         exports = any(form.name == "export" for form in forms.with_their_sources(only))
         processes = Processes(pool, spec.changed(compile=exports), options.timeout)
         original = Original(spec, asked, processes, scratch)
-        builder = Builder(original, len(threads) > 1, processes, folder, tell)
+        builder = Builder(original, len(threads) > 1 or may_use_fewer, processes, folder, tell)
         checker, checked = Checker(original, asked, processes, tell), list[Candidate]()
         planned, notices = planning.plan(original, asked)
         undo.enter_context(_keeping_finished(checked, spec, keep))
         _build_and_check(planned, builder, checker, checked)
         candidates = _with_threads(checked, threads)
-        undo.callback(builder.discard_unsound, candidates)
-        tell("Timing cold starts")
-        cold = _start_cold(_sound(candidates), plain, asked.starts)
-        tell("Timing calls")
-        result = _time_survivors(_sound(candidates), options, pool)
+        undo.callback(lambda: builder.discard_unsound(candidates))
+        result = _measure(candidates, options, asked.starts, plain, pool, tell)
+        timed = result.benchmarks[0], original.spec, options.timeout, pool
+        if may_use_fewer and (found := collapse.find(*timed)):
+            tell(f"Timing again with {counted(found.threads, 'thread')}, which is faster")
+            candidates = _with_threads(checked, [found.threads])
+            result = _measure(candidates, options, asked.starts, plain, pool, tell)
+            notices.append(found.notice)
         sound = _sound(candidates)
         for each in sound:
             if each.facts.recommended and each.spec and each.spec.runtime_options.compile:
@@ -245,8 +265,6 @@ def compare_formats(
         if file := candidate.facts.file:
             benchmark.model["path"] = storable(os.path.join(keep, file)) if keep else None
     result.benchmarks += [_unranked(each, spec, each.error) for each in candidates if each.error]
-    notices += (
-        original.examined.notices + _notices(sound, original.to_check_on(False).stored) + cold
-    )
+    notices += original.examined.notices + _notices(sound, original.to_check_on(False).stored)
     result.notices = once_each(notices + result.notices)
     return result
