@@ -38,6 +38,8 @@ def _hide_local_folders(path: str) -> None:
     hidden = sorted((each for each in whole if len(each) >= 8), key=len, reverse=True)
 
     def change(name: str, content: bytes) -> bytes:
+        if name.endswith(".cpp"):
+            content = content.partition(b"\n// Compile cmd")[0]
         if name.endswith((".cpp", ".so")):
             for folder in hidden:
                 content = content.replace(folder, b"/".ljust(len(folder), b"_"))

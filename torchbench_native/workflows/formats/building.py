@@ -45,7 +45,7 @@ def file_names(options: FormatsOptions, own_form: str) -> list[str]:
 
 
 class Builder:
-    """`any_threads` says that more than one count may be tried."""
+    """`any_threads` says that several counts will be tried."""
 
     def __init__(
         self,

@@ -49,11 +49,11 @@ _NOT_RANKED = "Its outputs are right. The command was interrupted before it was 
 def _with_threads(candidates: Sequence[Candidate], counts: Sequence[int | None]) -> list[Candidate]:
     found = []
     for each in candidates:
-        if each.error is not None or each.spec is None:
+        if each.error is not None or each.spec is None or len(counts) == 1:
             found.append(each)
             continue
         for count in counts:
-            name = f"{each.name}, {counted(count or 0, 'thread')}" if counts[1:] else each.name
+            name = f"{each.name}, {counted(count or 0, 'thread')}"
             spec = each.spec.changed(name=name, threads=count)
             own = {"facts": copy.deepcopy(each.facts), "series": list(each.series)}
             found.append(dataclasses.replace(each, name=name, spec=spec, **own))  # type: ignore[arg-type]
@@ -123,22 +123,6 @@ def _time_survivors(sound: list[Candidate], options: StoppingOptions, pool: Work
                 raise
             culprit.error = f"It fails while it takes turns with the others: {error}"
             sound = _sound(sound)
-
-
-def _measure(
-    candidates: Sequence[Candidate],
-    options: StoppingOptions,
-    starts: int | None,
-    worker: Worker,
-    pool: WorkerPool,
-    tell: Callable[[str], None],
-) -> Result:
-    tell("Timing cold starts")
-    cold = _start_cold(_sound(candidates), worker, starts)
-    tell("Timing calls")
-    result = _time_survivors(_sound(candidates), options, pool)
-    result.notices = cold + result.notices
-    return result
 
 
 def _notices(sound: Sequence[Candidate], examples: protocol.StoredExamples) -> list[Notice]:
@@ -218,8 +202,24 @@ def compare_formats(
     for count in threads:
         ExecutorOptions(threads=count)  # refuses a bad count before anything is built
     provider = asked.provider if spec.runtime.takes_provider else None
-    may_use_fewer = [*threads] == [None]
-    spec, keep = spec.changed(threads=threads[0], provider=provider), asked.keep
+    spec = spec.changed(provider=provider)
+    try:
+        return _choose(spec, options, asked, threads, tell, [])
+    except collapse.Collapse as found:  # compiled forms have their thread count built in
+        tell(f"Starting again with {counted(found.threads, 'thread')}, which is faster")
+        return _choose(spec, options, asked, [found.threads], tell, [found.notice])
+
+
+def _choose(
+    spec: ModelSpec,
+    options: StoppingOptions,
+    asked: FormatsOptions,
+    threads: Sequence[int | None],
+    tell: Callable[[str], None],
+    notices: list[Notice],
+) -> Result:
+    """Where no thread count was given, it raises Collapse if the usual one proves too many."""
+    spec, keep, may_use_fewer = spec.changed(threads=threads[0]), asked.keep, [*threads] == [None]
     with contextlib.ExitStack() as undo:
         pool = WorkerPool(shares_imports=True)
         # A worker deletes its folder even when this process is killed, so an idle one holds ours.
@@ -235,23 +235,24 @@ def compare_formats(
         plain.start_torch()
         inspection.inspect(spec)
         # Every build would otherwise import the compiler for itself.
-        exports = any(form.name == "export" for form in forms.with_their_sources(only))
+        exports = any(form.name == "export" for form in forms.with_their_sources(asked.only))
         processes = Processes(pool, spec.changed(compile=exports), options.timeout)
         original = Original(spec, asked, processes, scratch)
-        builder = Builder(original, len(threads) > 1 or may_use_fewer, processes, folder, tell)
+        if may_use_fewer and original.conditions["threads"] > 1:
+            collapse.check(original.spec, options.timeout, pool)
+        builder = Builder(original, len(threads) > 1, processes, folder, tell)
         checker, checked = Checker(original, asked, processes, tell), list[Candidate]()
-        planned, notices = planning.plan(original, asked)
+        planned, of_the_plan = planning.plan(original, asked)
         undo.enter_context(_keeping_finished(checked, spec, keep))
         _build_and_check(planned, builder, checker, checked)
         candidates = _with_threads(checked, threads)
-        undo.callback(lambda: builder.discard_unsound(candidates))
-        result = _measure(candidates, options, asked.starts, plain, pool, tell)
-        timed = result.benchmarks[0], original.spec, options.timeout, pool
-        if may_use_fewer and (found := collapse.find(*timed)):
-            tell(f"Timing again with {counted(found.threads, 'thread')}, which is faster")
-            candidates = _with_threads(checked, [found.threads])
-            result = _measure(candidates, options, asked.starts, plain, pool, tell)
-            notices.append(found.notice)
+        undo.callback(builder.discard_unsound, candidates)
+        tell("Timing cold starts")
+        notices += of_the_plan + _start_cold(_sound(candidates), plain, asked.starts)
+        tell("Timing calls")
+        result = _time_survivors(_sound(candidates), options, pool)
+        if may_use_fewer:
+            collapse.check(original.spec, options.timeout, pool, result.benchmarks[0])
         sound = _sound(candidates)
         for each in sound:
             if each.facts.recommended and each.spec and each.spec.runtime_options.compile:

@@ -20,8 +20,8 @@ _COLLAPSED = 1.25  # times the time that it takes with fewer threads
 _SECONDS = 1
 
 
-@dataclass(frozen=True)
-class Collapse:
+@dataclass
+class Collapse(Exception):
     """The thread count to measure with instead, and why."""
 
     threads: int
@@ -32,26 +32,28 @@ def _typical_ns(benchmark: Benchmark) -> float:
     return median(benchmark.series[0].samples)
 
 
-def _time_with(spec: ModelSpec, threads: int, timeout: float | None, pool: WorkerPool) -> float:
-    with Forked([spec.changed(threads=threads)], timeout, pool) as executor:
+def _timed(spec: ModelSpec, timeout: float | None, pool: WorkerPool) -> Benchmark:
+    with Forked([spec], timeout, pool) as executor:
         executor.new_processes = executor.new_instances = False
         result = run.measure(executor, StoppingOptions(max_time=_SECONDS, timeout=timeout))
-    return _typical_ns(result.benchmarks[0])
+    return result.benchmarks[0]
 
 
-def find(
-    timed: Benchmark, spec: ModelSpec, timeout: float | None, pool: WorkerPool
-) -> Collapse | None:
-    """`timed` is the original, as it ran beside the other forms."""
+def check(
+    spec: ModelSpec, timeout: float | None, pool: WorkerPool, timed: Benchmark | None = None
+) -> None:
+    """Raises Collapse. `timed` is the original at its usual count, if that is timed already."""
+    timed = timed or _timed(spec, timeout, pool)
     threads, took = timed.settings["threads"], _typical_ns(timed)
     if threads == 1 or timed.settings["device"] != "cpu":
-        return None
-    times = {fewer: _time_with(spec, fewer, timeout, pool) for fewer in {threads // 2, 1}}
+        return
+    counts = {threads // 2, 1}
+    times = {n: _typical_ns(_timed(spec.changed(threads=n), timeout, pool)) for n in counts}
     best = min(times, key=times.__getitem__)
     if took < _COLLAPSED * times[best]:
-        return None
-    message = f"{timed.name} took {duration(took)} with {threads} threads, and "
+        return
+    message = f"{spec.name} took {duration(took)} with {threads} threads, and "
     message += f"{duration(times[best])} with {best}. So every form was timed with "
     message += f"{counted(best, 'thread')}."
     advice = f"That happens on busy cores. To time them with more, add --threads {threads}."
-    return Collapse(best, Notice("fewer_threads", message, advice))
+    raise Collapse(best, Notice("fewer_threads", message, advice))
