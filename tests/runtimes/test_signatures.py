@@ -7,6 +7,7 @@ from onnx import helper
 from PIL import Image
 
 from torchbench_native import UsageError, benchmark
+from torchbench_native.models import signatures
 from torchbench_native.models.free_sizes import Declared, Sizes
 from torchbench_native.runtimes import onnx_runtime, openvino
 
@@ -60,6 +61,17 @@ def settings_of(*args, **kwargs):
 def test_free_sizes_fit_together(dims, shapes):
     signature = [Declared(name, own, "float32") for name, own in dims.items()]
     assert [*Sizes(signature, 4, None, {}, {}).shapes(signature).values()] == shapes
+
+
+def test_inputs_that_steer_the_work_get_neutral_values():
+    signature = [
+        Declared("input", ("batch", "phonemes"), "int64"),
+        Declared("input_lengths", ("batch",), "int64"),
+        Declared("speed", (1,), "float32"),
+        Declared("use_cache_branch", (1,), "bool"),
+    ]
+    made = signatures.inputs_for(signature, "it", None, 50, {}, {}).kwargs
+    assert [each.bounds for each in made.values()] == [None, (50, 50), (1, 1), (0, 0)]
 
 
 def test_the_batch_may_be_the_second_axis(tmp_path):

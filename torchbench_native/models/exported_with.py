@@ -1,5 +1,6 @@
 """What lies beside a model's file: its config, its tokeniser, and what `formats` noted of it."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -27,14 +28,13 @@ class Companions:
     image_recipe: ImageRecipe | None = None
 
 
-def _object_in(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError, TypeError) as error:
-        cause = f"{path.name}, beside the model's file, cannot be read ({error})."
-        raise UsageError(cause, "Repair it, or move it away.") from None
+def _config_in(folder: Path) -> dict[str, Any]:
+    """One of transformers'. Many other programs name a file so too."""
+    with contextlib.suppress(OSError, ValueError):
+        config = json.loads((folder / "config.json").read_bytes())
+        if isinstance(config, dict) and "model_type" in config:
+            return config
+    return {}
 
 
 def _has_preprocessor(folder: Path) -> bool:
@@ -42,7 +42,13 @@ def _has_preprocessor(folder: Path) -> bool:
 
 
 def kept_index(folder: Path) -> dict[str, Any]:
-    return _object_in(folder / KEPT_FOLDER / KEPT_INDEX)
+    try:
+        return dict(json.loads((folder / KEPT_FOLDER / KEPT_INDEX).read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, TypeError) as error:
+        cause = f"{KEPT_FOLDER}/{KEPT_INDEX}, beside the kept files, cannot be read ({error})."
+        raise UsageError(cause, "Delete it, and run `formats --keep` again.") from None
 
 
 def companions_of(path: str) -> Companions:
@@ -52,7 +58,7 @@ def companions_of(path: str) -> Companions:
     kept = index.get("files", {}).get(file.name)
     folders = [file.parent / KEPT_FOLDER] if kept else file.parents[:2]
     folder = next((str(each) for each in folders if _has_preprocessor(each)), None)
-    config = next(filter(None, (_object_in(each / "config.json") for each in folders)), {})
+    config = next(filter(None, map(_config_in, folders)), {})
     if not kept:
         return Companions(folder, config)
     signature = [

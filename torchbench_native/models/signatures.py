@@ -13,13 +13,19 @@ from torchbench_native.syntax.inputs import Inputs, Tensor, dtype_named
 if TYPE_CHECKING:
     from torchbench_native.models.input_values import Arguments
 
+_USUAL_SAMPLE_RATE = 16_000
+
 
 def _constant_for(declared: Declared, main_shape: Sequence[int], takes_past: bool) -> int | None:
     """For an input where a random value would leave work out, or be invalid."""
     name, is_float = declared.name.lower(), "float" in declared.dtype
     if name == "use_cache_branch":
         return int(takes_past)
-    if "mask" in name:
+    if name in ("sr", "sample_rate", "sampling_rate"):
+        return _USUAL_SAMPLE_RATE
+    # A speech model's speed, say, decides how much it makes.
+    is_factor = is_float and re.search(r"speed|scale|temperature", name) and len(declared.dims) <= 2
+    if "mask" in name or is_factor:
         return 1
     if re.search(r"token_type|segment|beam_idx", name) and not is_float:
         return 0
