@@ -107,3 +107,27 @@ def test_a_crash_is_named():
 def test_mistakes(settings, cause):
     with pytest.raises(UsageError, match=cause):
         capacity("zoo:net", "2x8", **settings)
+
+
+@pytest.mark.parametrize(
+    ("failure", "status"),
+    [("os.abort()", 3), ("raise ValueError", 3), ("os.kill({}, 2); time.sleep(9)", 130)],
+)
+def test_finished_requests_outlive_a_failure(cli, tmp_path, failure, status):
+    """Only the trial leaves the model idle. It fails in the call that follows its 20th pause."""
+    (tmp_path / "net.py").write_text(
+        "import os, time\n"
+        "last, pauses = time.monotonic(), 0\n"
+        "def model(x):\n"
+        "    global last, pauses\n"
+        "    pauses += time.monotonic() - last > 0.015\n"
+        f"    if pauses == 20: {failure.format(os.getpid())}\n"
+        "    last = time.monotonic()\n"
+        "    return x\n"
+    )
+    flags = "--input=1", "--warmup=1", "--rate=50", "--within=p50=10s", "--iter=5000"
+    outcome = cli("capacity", f"{tmp_path}/net.py:model", *flags, "-o", tmp_path / "r.json")
+    (found,) = read(tmp_path / "r.json").benchmarks
+    assert outcome.status == status and found.error and "Incomplete" in outcome.out
+    assert 5 <= len(found.headline.samples) < 500 and min(found.headline.samples) > 0
+    assert found.metrics["max_rate"] is None

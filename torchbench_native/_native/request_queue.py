@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _HEAD, _REQUEST = 3, 4  # in words
+_ENDED = 2  # its place in a request, before the size of the batch
 
 
 @dataclass
@@ -17,6 +18,12 @@ class Served:
     ended: list[int]
     batch: list[int]  # the size of the one that it was in
     stopped: bool  # before all were
+
+    @property
+    def working_ns(self) -> float:
+        """The time of all the calls."""
+        calls = zip(self.began, self.ended, self.batch, strict=True)
+        return sum((ended - began) / size for began, ended, size in calls)
 
     def followed_by(self, later: "Served") -> "Served":
         offset = max(self.ended, default=0)
@@ -39,5 +46,7 @@ def read(path: str) -> Served:
     words = array("q", Path(path).read_bytes())
     taken, stopped = words[0], bool(words[1])
     columns = (words[_HEAD + field :: _REQUEST][:taken].tolist() for field in range(_REQUEST))
-    arrival, began, ended, batch = columns
+    # After a failure, a request that was taken may never have been answered.
+    rows = [row for row in zip(*columns, strict=True) if all(row[_ENDED:])]
+    arrival, began, ended, batch = ([row[field] for row in rows] for field in range(_REQUEST))
     return Served(arrival, began, ended, batch, stopped)

@@ -240,7 +240,10 @@ class Child:
         for child in children:
             child._send(message)
         timeout = children[0]._worker.timeout
-        return [each._receive(message.subject, timeout and timeout + seconds) for each in children]
+        return [
+            each._receive(message.subject, timeout and timeout + math.ceil(seconds))
+            for each in children
+        ]
 
     def start(self, *specs: ModelSpec) -> dict[str, int]:
         """For the models that it is to hold. Returns the time stamps of a fresh process."""

@@ -107,6 +107,8 @@ def _benchmark(
     usages = [usage for each in server.trials for usage in each.usage]
     wall_ns = sum(each.wall_ns for each in usages) / found.replicas
     others_ns = sum(each.others_cpu_ns for each in usages)
+    if not usages:  # its only trial was cut short
+        return benchmark, notices
     benchmark.metrics |= {"sampled_ns": wall_ns, "other_cores_busy": max(0, others_ns / wall_ns)}
     return benchmark, notices + usual_notices.about_the_machine(benchmark, machine(), set_up.spec)
 

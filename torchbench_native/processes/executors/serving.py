@@ -6,10 +6,11 @@ import os
 import random
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torchbench_native import protocol, system
 from torchbench_native._native import request_queue
+from torchbench_native.errors import BenchmarkError
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Sampler, Samples
@@ -122,16 +123,29 @@ class Server(Sampler):
         served, _ = self._serve([0] * (calls * count * size), NO_LIMIT, NO_LIMIT, 0)
         self.saturation = 1e9 * len(served.ended) / (max(served.ended) - min(served.began))
 
+    def _busy(self, served: request_queue.Served) -> float:
+        return min(1.0, served.working_ns / len(self.replicas) / max([*served.ended, 1]))
+
+    def _keep_finished_requests(self, rate: float) -> None:
+        """As a trial that stopped early, which can never be said to hold a bound."""
+        with contextlib.suppress(OSError, IndexError):  # it failed while the queue was written
+            served = replace(request_queue.read(self._queue), stopped=True)
+            if served.ended:
+                self.trials.append(Traffic(rate, served, False, self._busy(served), [], self.queue))
+
     def send(
         self, rate: float, count: int, bound_ns: float = NO_LIMIT, most_misses: int = NO_LIMIT
     ) -> Traffic:
         """It ends early once more than `most_misses` responses have taken longer than the bound."""
         overload = _overload_ns(rate / self.saturation, self.queue.call_ns[-1])
         arrivals = queueing.arrivals(rate, count, self._chance)
-        served, usage = self._serve(arrivals, overload, int(bound_ns), most_misses)
-        calls = zip(served.began, served.ended, served.batch, strict=True)
-        working = sum((ended - began) / size for began, ended, size in calls)
-        busy = min(1.0, working / len(self.replicas) / max([*served.ended, 1]))
+        request_queue.write(self._queue, [])  # so that no failure finds the last trial's
+        try:
+            served, usage = self._serve(arrivals, overload, int(bound_ns), most_misses)
+        except (BenchmarkError, KeyboardInterrupt):
+            self._keep_finished_requests(rate)
+            raise
+        working, busy = served.working_ns, self._busy(served)
         load = (
             working / len(self.replicas) / (1e9 * count / rate)
         )  # the work over its time to arrive
