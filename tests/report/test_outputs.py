@@ -25,7 +25,7 @@ from torchbench_native.results.layer_views import View
 from torchbench_native.results.model import Result
 from torchbench_native.results.schema import schema
 from torchbench_native.spec import make_spec
-from torchbench_native.stats.steps import steps
+from torchbench_native.stats.steps import ranges_of, steps
 from torchbench_native.text import inert
 
 FIVE = [1 * MS, 2 * MS, 3 * MS, 4 * MS, 10 * MS]
@@ -221,6 +221,25 @@ def test_planted_steps_are_found_and_noise_makes_few():
 )
 def test_steps_in_a_short_history(levels, errors, found):
     assert set(steps(levels, errors)) == found
+
+
+def test_the_range_of_a_step_holds_it():
+    """The level rises by 20% at index 4, in runs of which some are far noisier than others."""
+    random, held = np.random.default_rng(0), []
+    for _ in range(300):
+        errors = random.choice([0.02, 0.06, 0.3], 7)
+        levels = np.repeat([1, 1.2], [4, 3]) * random.lognormal(0, errors / 2)
+        if ranges := ranges_of(steps(levels, errors), levels, errors):
+            held.append(any(first <= 4 <= last for first, last in ranges.values()))
+    assert len(held) > 100 and np.mean(held) >= 0.95
+
+
+def test_a_step_that_cannot_be_placed_is_given_as_a_range():
+    results = history([10, 10, 10, 30, 20, 20])
+    results[3].benchmarks[0].error = "It crashed."
+    whole = combine([(f"r{i}", r) for i, r in enumerate(results)])
+    for name in ("table", "markdown", "html"):
+        assert "at one of the runs from r3 to r4" in text_of(whole, name)
 
 
 def test_an_incomplete_result_is_no_step_and_no_export():

@@ -18,7 +18,7 @@ from torchbench_native.results.model import Benchmark, Origin, Result, Series
 from torchbench_native.results.notices import Notice
 from torchbench_native.stats.corrected import ALLOWANCE
 from torchbench_native.stats.intervals import mean_radius
-from torchbench_native.stats.steps import steps
+from torchbench_native.stats.steps import ranges_of, steps
 from torchbench_native.stats.summary import Summary
 from torchbench_native.text import distinct
 
@@ -96,6 +96,12 @@ class Point(Struct):
     conditions: dict[str, object]
     changed: list[str] = []  # the conditions that differ from the point before
     step: float | None = None  # the ratio of the level that starts here to the one before
+    step_range: tuple[str, str] = ("", "")  # the first and last results at which it may start
+
+    @property
+    def step_place(self) -> str:
+        first, last = self.step_range
+        return f"at {last}" if first == last else f"at one of the runs from {first} to {last}"
 
     @property
     def label(self) -> str:
@@ -153,8 +159,11 @@ def _history(title: str, points: list[Point]) -> BenchmarkHistory:
     fit = [p for p in judged if not isinstance(reference.corrected([p.benchmark], [None]), str)]
     if corrected := _corrected(fit) if 2 * len(fit) > len(judged) else None:
         judged, (levels, errors) = fit, corrected
-    for index, ratio in steps(levels, errors).items():
-        judged[index].step = ratio
+    found, places = steps(levels, errors), {id(point): at for at, point in enumerate(points)}
+    for index, (first, last) in ranges_of(found, levels, errors).items():
+        # The change may have come with a result that was not fit to be judged.
+        ends = points[places[id(judged[first - 1])] + 1], judged[last]
+        judged[index].step, judged[index].step_range = found[index], (ends[0].label, ends[1].label)
     return BenchmarkHistory(title, points, corrected is not None, len(judged))
 
 

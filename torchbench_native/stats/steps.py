@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 
 from torchbench_native.stats.order import median
@@ -10,6 +10,8 @@ from torchbench_native.stats.order import median
 _SMALLEST_STEP = math.log(1.05)  # a machine moves nearly this much by itself
 # With fewer, the steps themselves would pass for scatter, and this much is assumed instead.
 _FEWEST_FOR_SCATTER, _ASSUMED_SCATTER = 8, 0.025
+# The likelihood ratio that bounds a 95% confidence set for a change point.
+_NEARLY_AS_LIKELY = 7.35
 
 
 def best_split(values: Sequence[float], fewest: int = 1) -> int:
@@ -22,6 +24,18 @@ def best_split(values: Sequence[float], fewest: int = 1) -> int:
         return gap**2 * left * (n - left)
 
     return max(range(fewest, n - fewest + 1), key=separation)
+
+
+def _squared_deviations(values: Sequence[float]) -> float:
+    mean = math.fsum(values) / len(values)
+    return math.fsum((each - mean) ** 2 for each in values)
+
+
+def _scatter(logs: Sequence[float]) -> float:
+    """From neighbours' differences, which a step hardly moves."""
+    if len(logs) < _FEWEST_FOR_SCATTER:
+        return _ASSUMED_SCATTER
+    return 1.4826 * median([abs(b - a) for a, b in pairwise(logs)]) / math.sqrt(2)
 
 
 def _pieces(logs: Sequence[float]) -> list[int]:
@@ -48,11 +62,10 @@ def steps(levels: Sequence[float], errors: Sequence[float]) -> dict[int, float]:
 
     `errors` are the half-widths of the levels' own 95% intervals, as shares.
     """
-    logs, scatter = [math.log(level) for level in levels], _ASSUMED_SCATTER
+    logs = [math.log(level) for level in levels]
     if len(logs) < 2:
         return {}
-    if len(logs) >= _FEWEST_FOR_SCATTER:  # from neighbours' differences, which a step hardly moves
-        scatter = 1.4826 * median([abs(b - a) for a, b in pairwise(logs)]) / math.sqrt(2)
+    scatter = _scatter(logs)
     # So that one noisy result cannot hide a step between its precise neighbours.
     weights = [max(min(error, 1e6) / 2, scatter, 1e-4) ** -2 for error in errors]
     # In standard errors. The more places there are to cut, the further chance alone reaches.
@@ -77,3 +90,29 @@ def steps(levels: Sequence[float], errors: Sequence[float]) -> dict[int, float]:
         for near in range(max(index - 1, 0), min(index + 1, len(strengths))):
             strengths[near] = strength(*cuts[near : near + 3])
     return {cuts[i + 1]: math.exp(change(*cuts[i : i + 3])) for i in range(len(strengths))}
+
+
+def ranges_of(
+    found: Mapping[int, float], levels: Sequence[float], errors: Sequence[float]
+) -> dict[int, tuple[int, int]]:
+    """For each of the `steps`, the first and the last index at which its new level may start."""
+    logs = [math.log(level) for level in levels]
+    cuts, ranges, least_variance = [0, *sorted(found), len(logs)], {}, _scatter(logs) ** 2
+    for start, cut, end in zip(cuts, cuts[1:], cuts[2:], strict=False):
+        misfits = {
+            at: _squared_deviations(logs[start:at]) + _squared_deviations(logs[at:end])
+            for at in range(start + 1, end)
+        }
+        best = min(misfits.values())
+        variance = max(best / max(1, end - start - 2), least_variance)
+        bound = best + _NEARLY_AS_LIKELY * variance
+        likely = [cut, *(at for at, misfit in misfits.items() if misfit <= bound)]
+        first, last = min(likely), max(likely)
+        # A result whose own interval reaches the other level may belong to either.
+        before, after = median(logs[start:cut]), median(logs[cut:end])
+        while first - 1 > start and abs(logs[first - 1] - after) <= math.log1p(errors[first - 1]):
+            first -= 1
+        while last + 1 < end and abs(logs[last] - before) <= math.log1p(errors[last]):
+            last += 1
+        ranges[cut] = first, last
+    return ranges

@@ -37,7 +37,9 @@ def _measurements(
         statements = [each for each in statements if each.subject not in tabled]
     blocks = [Answer(statements), *_left_out_of(len(latest.comparisons))]
     blocks += [
-        Paragraph(f" in {history.title}, at {point.label}.", lead=f"Step of {point.step - 1:+.0%}")
+        Paragraph(
+            f" in {history.title}, {point.step_place}.", lead=f"Step of {point.step - 1:+.0%}"
+        )
         for history in histories
         for point in history.points
         if point.step

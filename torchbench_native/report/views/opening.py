@@ -34,7 +34,7 @@ def _of_histories(histories: Sequence[BenchmarkHistory]) -> str:
     if steps:
         ratio, point = max(steps, key=lambda each: (each[0] > 1, abs(math.log(each[0]))))
         change = f"{ratio:.2f}x slower" if ratio > 1 else f"{1 / ratio:.2f}x faster"
-        said = f"{point.origin.name} became {change} at {point.label}."
+        said = f"{point.origin.name} became {change} {point.step_place}."
         return said + _and_more(len(steps) - 1, "step")
     if not (judged := [each for each in histories if each.judged > 1]):
         return "These results have too few samples to show a change."

@@ -116,6 +116,11 @@ def _history(history: combined.BenchmarkHistory) -> Section:
         remark = f"step: {point.step - 1:+.0%}" if point.step else remark
         rows.append([point.label, write(point.summary.p50), bounds(point.summary, write), remark])
     blocks: list[Block] = [Table([], rows, [1, 2, 3])]
+    blocks += [
+        Paragraph(f"The step of {point.step - 1:+.0%} came {point.step_place}.")
+        for point in history.points
+        if point.step and len(set(point.step_range)) > 1
+    ]
     if history.by_reference:
         blocks.append(Paragraph(answer.STEPS_BY_REFERENCE, detail=True))
     return Section(blocks, f"history of {history.title}")

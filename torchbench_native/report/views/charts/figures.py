@@ -105,6 +105,7 @@ def history(found: BenchmarkHistory) -> Section:
         when = str(point.origin.environment.get("time", ""))
         step = f"{point.step - 1:+.0%}" if point.step else ""
         lines = [point.label, when, write(summary.p50) + interval, step and f"step of {step}"]
+        lines += [point.step_place] if step else []
         lines += [f"Incomplete: {point.error}"] if point.error else []
         x, y = round(width * (index + 0.5), 2), axis.at(summary.p50)
         tip = "\n".join(filter(None, [*lines, *point.changed[:6]]))
