@@ -384,6 +384,12 @@ def compare(
     if against is None and (
         result := saved.compare_if_saved(candidates, options, phase, always_layers)
     ):
+        for_models = {"inputs": inputs, "iterations": iterations, "warmup": warmup, **settings}
+        for_models |= {"max_time": max_time, "processes": processes}
+        idle = [name for name, value in for_models.items() if value is not None]
+        if idle and (strict or fail_if_slower is not None):
+            cause = f"{', '.join(idle)}: no effect on saved measurements."
+            raise ArgumentError(cause, "The gate cannot apply that, so leave it out.")
         return _checked(result, strict)
     variants = [each if isinstance(each, Variant) else Variant(each) for each in candidates]  # type: ignore[arg-type]
     specs, workload = [], interleaved.workload_for(phase)

@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from torchbench_native.redaction import redacted
+
 
 class BenchmarkError(Exception):
     """A cause, and the next step."""
@@ -16,6 +18,7 @@ class BenchmarkError(Exception):
     signal: int | None = None
 
     def __init__(self, cause: str, advice: str = "", details: Sequence[str] = ()) -> None:
+        cause, advice, details = redacted(cause), redacted(advice), [*map(redacted, details)]
         super().__init__(cause, advice, details)
         self.details = details
         self.cause = cause

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar
 
+from torchbench_native import redaction
 from torchbench_native.errors import UsageError
 from torchbench_native.syntax import checks, quantities
 from torchbench_native.syntax.inputs import Inputs, dtype_named, parse_inputs
@@ -80,6 +81,12 @@ def _autocast(_name: str, value: object) -> bool | str:
     return dtype_named(word)
 
 
+def _arguments(name: str, value: Any) -> Mapping[str, Any]:
+    arguments: Mapping[str, Any] = checks.keywords(name, value)
+    redaction.remember(arguments)
+    return arguments
+
+
 def _memory_size(name: str, value: object) -> int:
     if isinstance(value, str):
         value = quantities.byte_count(checks.written(quantities.byte_count, "8GiB")(name, value))
@@ -116,8 +123,7 @@ class SourceOptions(Options):
     """How the model is built, and where its weights come from."""
 
     arguments: Mapping[str, Any] = option({}, "for what builds the model; repeatable",
-        metavar="NAME=VALUE", flag="arg", gather=quantities.keyword_arguments,
-        check=checks.keywords)
+        metavar="NAME=VALUE", flag="arg", gather=quantities.keyword_arguments, check=_arguments)
     checkpoint: str | None = option(None, "weights for the model that the callable builds",
         metavar="FILE", check=checks.path)
     checkpoint_key: str | None = option(None, "which of the checkpoint's state dicts to use",
@@ -259,7 +265,7 @@ class StoppingOptions(Options):
         "compare bisect formats", check=checks.share,
         differs={"formats": {"default": INSTANCE_MARGIN}}, **_PERCENT)
     fail_if_slower: float | None = option(None,
-        "exit with 1 if anything is shown to be slower than its baseline by more than this",
+        "exit with 1 for a greater slowdown, new NaN or stale outputs; with 4 if undecided",
         "compare suite", only_a_flag=True, **_PERCENT)
     timeout: float | None = option(600.0,
         "give up on a load, call, build or trace that takes this long (default: {default:g})",
@@ -269,10 +275,11 @@ class StoppingOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.fail_if_slower is not None:
-            # Below the usual margin, two copies of one model could trip it.
-            least = min(self.margin, StoppingOptions.margin)
-            object.__setattr__(self, "fail_if_slower", max(self.fail_if_slower, least))
+        least = min(self.margin, StoppingOptions.margin)
+        if self.fail_if_slower is not None and self.fail_if_slower < least:
+            cause = f"A limit of {self.fail_if_slower * 100:g}% is under the margin of "
+            cause += f"{least * 100:g}%, so two copies of one model could fail it."
+            raise UsageError(cause, f"Give at least {least * 100:g}%, or lower the margin too.")
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,15 @@ class Findings:
 
 
 @dataclass
+class Rechecked:
+    """What a model answers once its timing is over."""
+
+    on_timed_values: Outputs
+    on_new_values: Outputs | None  # None if the inputs have none to change, or the call raised
+    remembers: bool  # a call is much quicker when it repeats the values of the one before
+
+
+@dataclass
 class ColdPhases:
     """The host's part of a cold start, without its calls."""
 
@@ -227,6 +236,10 @@ class GetOutput(Request[Outputs]):
     """What the model returns for one of its shapes, from the code that was timed."""
 
     turn: int = 0
+
+
+class Recheck(Request[Rechecked | None]):
+    """Call the model on its first inputs, and on new values. None if its calls do not repeat."""
 
 
 # To one workload or observer.

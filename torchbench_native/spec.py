@@ -13,8 +13,9 @@ from typing import Any
 
 from torchbench_native import options, system
 from torchbench_native.errors import NoInputsError, UsageError
-from torchbench_native.models import data_files
+from torchbench_native.models import checkout_files, data_files
 from torchbench_native.models.checkout import Checkout
+from torchbench_native.redaction import redacted
 from torchbench_native.runtimes.interface import Loader, Runtime
 from torchbench_native.runtimes.registry import runtime_named
 from torchbench_native.sources.factory import Factory
@@ -290,7 +291,7 @@ def make_spec(model: object, name: str | None = None, **settings: Any) -> ModelS
     system.require_linux()
     settings = _with_code_recognised(settings)
     source = source_of(model, given := options.take(options.SourceOptions, settings))
-    name = name or source.name
+    name = redacted(name or source.name, is_a_name=True)
     runtime_options = options.take(options.RuntimeOptions, settings)
     work = options.take(options.WorkloadOptions, settings)
     process = options.take(options.ExecutorOptions, settings)
@@ -306,12 +307,19 @@ def in_checkout(spec: ModelSpec, checkout: Checkout) -> ModelSpec:
 
     def move(path: str) -> str:
         moved = checkout.counterpart(os.path.join(folder, os.path.expanduser(path)))
+        checkout_files.supply_named(checkout, [moved])
         if not os.path.exists(moved):
             name = storable(os.path.relpath(moved, checkout.root))
             advice = "Name a later revision, or a file that git does not track, which all share."
             raise UsageError(f"{name} does not exist {checkout.label}.", advice)
         return moved
 
+    # Shards and external weights are not named, but they are read as the model is recognised.
+    parts = spec.source.weights.parts if spec.source.weights else ()
+    checkout_files.supply_named(checkout, (checkout.counterpart(each.path) for each in parts))
+    texts = (e for e in getattr(spec.source, "arguments", {}).values() if isinstance(e, str))
+    named = (os.path.join(folder, each) for each in texts)
+    checkout_files.fetch_named(checkout, map(checkout.counterpart, filter(os.path.exists, named)))
     source, process, data = spec.source.moved(move), spec.process, spec.work.data
     moved = spec.changed(
         source=source,

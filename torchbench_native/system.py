@@ -21,6 +21,8 @@ _CPUS = Path("/sys/devices/system/cpu")
 _CORE_LINE = re.compile(rb"\ncpu(\d+) (\d+) (\d+) (\d+) \d+ \d+ (\d+) (\d+) (\d+)")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _PR_SET_CHILD_SUBREAPER = 36
+_IN_OPEN = 0x20
+_OUTPUT_ATTRIBUTE = "user.torchbench.output"
 
 
 def require_linux() -> None:
@@ -247,6 +249,11 @@ def held_bytes() -> int:
 # Files.
 
 
+def is_virtual(path: str) -> bool:
+    """Whether it is the kernel's, and no file on a disk."""
+    return path.startswith(("/proc/", "/sys/", "/dev/"))
+
+
 def path_of_open(stream: IO[bytes]) -> str:
     return f"/dev/fd/{stream.fileno()}"
 
@@ -313,3 +320,33 @@ def evict(path: str) -> float | None:
             os.fdatasync(file)  # and for pages not yet written
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     return cached_share(path)
+
+
+def _mark_of(path: str) -> bytes:
+    status = os.stat(path)
+    return f"{status.st_size} {status.st_mtime_ns}".encode()
+
+
+def mark_as_output(path: str) -> None:
+    """In an extended attribute, where the file system has them. A later edit voids the mark."""
+    with contextlib.suppress(OSError, AttributeError):
+        os.setxattr(path, _OUTPUT_ATTRIBUTE, _mark_of(path))
+
+
+def is_marked_as_output(path: str) -> bool:
+    with contextlib.suppress(OSError, AttributeError):
+        return os.getxattr(path, _OUTPUT_ATTRIBUTE) == _mark_of(path)
+    return False
+
+
+def watch_for_opening(path: str) -> IO[bytes] | None:
+    """A stream that has bytes to read once any process has opened the file, by any of its names.
+
+    None where the system has no inotify, or none to spare.
+    """
+    if sys.platform != "linux":
+        return None
+    if (watch := _libc().inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) < 0:
+        return None
+    _libc().inotify_add_watch(watch, os.fsencode(path), _IN_OPEN)
+    return open(watch, "rb", buffering=0)

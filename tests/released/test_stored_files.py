@@ -33,7 +33,7 @@ def test_results_open_whole(path):
         del benchmark["kind"]  # added since, as are those below
     for comparison in opened["comparisons"]:
         added = "shape statistic other_ratio other_interval seconds by_reference reference_ratio"
-        for key in added.split():
+        for key in [*added.split(), "output_fault"]:
             del comparison[key]
     assert opened == stored
 

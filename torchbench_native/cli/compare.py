@@ -24,7 +24,9 @@ from torchbench_native.options import (
     StoppingOptions,
     options_in,
 )
+from torchbench_native.redaction import redacted, shown_value
 from torchbench_native.results.notices import Notice
+from torchbench_native.syntax.quantities import keyword_arguments
 from torchbench_native.text import listed, storable
 
 if TYPE_CHECKING:
@@ -41,20 +43,27 @@ def add_flags(parser: Parser) -> None:
     parser.add_switch("--isolate", "give each candidate its own process")
     parser.add_switch("--layers", "also show which layers account for the difference")
     measuring.add_options(parser, "compare", budget=COMPARE_SECONDS)
-    delivery.add_strict(parser)
+    delivery.add_gate_flags(parser)
     delivery.add_flags(parser)
+
+
+def _without_secrets(flag: str) -> str:
+    """One of a candidate's own flags, for its name."""
+    if not flag.startswith("arg="):
+        return flag
+    ((name, value),) = keyword_arguments([flag.removeprefix("arg=")]).items()
+    shown = shown_value(name, value)
+    return flag if shown == repr(value) else f"arg={name}={shown}"
 
 
 def _candidate(
     text: str, common: argparse.Namespace, batch_size: int | None, seq_len: int | None
 ) -> ModelSpec:
-    from torchbench_native.sources.factory import SECRET_NAME
-
     model, *own = [text] if os.path.exists(text) else re.split(r"@(?=[a-z][\w-]*(?:=|@|$))", text)
     parser = Parser("torchbench-native compare", None)
     measuring.add_options(parser, "compare", *MODEL_GROUPS)
     parser.add_argument("--name")
-    name = re.sub(rf"(@arg=[\w.]*{SECRET_NAME}=)[^@]*", r"\1(hidden)", text)
+    name = redacted("@".join([model, *map(_without_secrets, own)]), is_a_name=True)
     # Its own flags go on top of the common ones, except that its own inputs replace theirs.
     start = {**vars(common), "inputs": [], "name": storable(name) if own else None}
     start |= {"batch_size": [batch_size], "seq_len": [seq_len]}
@@ -100,6 +109,8 @@ def _compare(
         )
     if idle := _given_for_models(flags):
         message = f"{listed(idle)}: no effect on saved measurements."
+        if flags.fail_if_slower is not None or flags.strict:
+            raise UsageError(message, "The gate cannot apply that, so leave it out.")
         result.notices.append(Notice("ignored_flag", message, "Leave that out."))
     return result
 
@@ -107,6 +118,7 @@ def _compare(
 def execute(flags: argparse.Namespace) -> int:
     from torchbench_native.sources.file import DEMO
 
+    delivery.check_gate_flags(flags)
     if flags.demo and flags.candidates:
         raise UsageError("--demo takes the place of the candidates.", "Leave one or the other out.")
     candidates = [str(DEMO)] * 2 if flags.demo else flags.candidates
@@ -114,4 +126,4 @@ def execute(flags: argparse.Namespace) -> int:
     with measuring.session(flags, holds, candidates) as (options, pool):
         result = _compare(candidates, flags, options, pool)
     delivery.deliver(result, flags)
-    return delivery.exit_status(result, flags.strict)
+    return delivery.gate_status(result, flags)

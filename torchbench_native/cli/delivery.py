@@ -7,6 +7,7 @@ import contextlib
 import os
 import sys
 import tempfile
+import weakref
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,8 @@ from torchbench_native.text import inert, storable
 if TYPE_CHECKING:
     from torchbench_native.results.layer_views import View
     from torchbench_native.results.model import Result
+    from torchbench_native.spec import ModelSpec
+    from torchbench_native.workflows.overwriting import OutputGuard
 
 
 def add_flags(parser: Parser) -> None:
@@ -28,8 +31,21 @@ def add_flags(parser: Parser) -> None:
     add("-o", "--output", action="append", default=[], metavar="FILE", help=help)
 
 
+def guard_of(flags: argparse.Namespace) -> OutputGuard:
+    """The one that watches the -o files, from the first call until the flags are dropped."""
+    from torchbench_native.workflows.overwriting import OutputGuard
+
+    if "guard" not in flags:
+        flags.guard = OutputGuard(flags.output)
+        weakref.finalize(flags, flags.guard.close)
+    guard: OutputGuard = flags.guard
+    return guard
+
+
 def check_files(
-    flags: argparse.Namespace, inputs: Sequence[str] = (), holds: Collection[str] = ("samples",)
+    flags: argparse.Namespace,
+    inputs: Sequence[str | int] = (),
+    holds: Collection[str] = ("samples",),
 ) -> None:
     """Before measuring, so that a mistyped -o does not cost a measurement."""
     for name in (flags.format, *map(outputs.format_of, flags.output)):
@@ -38,8 +54,16 @@ def check_files(
         from torchbench_native.results.files import check_writable
 
         check_writable(path)
-        if os.path.realpath(path) in map(os.path.realpath, inputs):
-            raise UsageError(f"{storable(path)} is one of the inputs.", "Give -o another name.")
+        guard_of(flags).refuse(inputs)
+
+
+def check_model(flags: argparse.Namespace, spec: ModelSpec) -> ModelSpec:
+    """Refuses an -o that would replace one of this model's files."""
+    if flags.output:
+        from torchbench_native.workflows.overwriting import paths_read_for
+
+        guard_of(flags).refuse(paths_read_for(spec))
+    return spec
 
 
 def _rescue(result: Result) -> str:
@@ -96,6 +120,7 @@ def deliver(
     failures = []
     for path in flags.output:
         try:
+            guard_of(flags).check(path)
             name = outputs.format_of(path)
             shown = result if name == "json" else _viewed(result, name, view)
             outputs.write(shown, path, threshold_ns=view.threshold_ns if view else None)
@@ -116,15 +141,31 @@ def deliver(
         raise UsageError(" ".join(each.cause for each in failures), advice) from failures[0]
 
 
-def add_strict(parser: Parser) -> None:
-    help = "exit with 1 for a slowdown or wrong outputs, and with 4 if one is not ruled out"
+def add_gate_flags(parser: Parser) -> None:
+    help = "also exit with 1 if the outputs differ; by itself, the margin is its limit"
     parser.add_switch("--strict", help)
+    help = "exit with 0, not 4, if a slowdown is neither shown nor ruled out"
+    parser.add_switch("--allow-undecided", help)
 
 
-def exit_status(result: Result, strict: bool = False) -> int:
-    status, reason = checking.failure(result, strict) or (0, "")
-    if status and strict:
-        tell(f"--strict: {reason}")
+def check_gate_flags(flags: argparse.Namespace) -> None:
+    if flags.allow_undecided and flags.fail_if_slower is None and not flags.strict:
+        advice = "Add --fail-if-slower or --strict, or leave it out."
+        raise UsageError("--allow-undecided is for a gate, and there is none.", advice)
+
+
+def exit_status(result: Result) -> int:
+    """Of a command that has no gate."""
+    status, _ = checking.failure(result, strict=False) or (0, "")
+    return status
+
+
+def gate_status(result: Result, flags: argparse.Namespace) -> int:
+    """The exit status of a command that takes the gate's flags. It prints the reason."""
+    gated = flags.fail_if_slower is not None
+    status, reason = checking.failure(result, flags.strict, gated, flags.allow_undecided) or (0, "")
+    if status and (flags.strict or gated):
+        tell(f"{'--strict' if flags.strict else '--fail-if-slower'}: {reason}")
     return status
 
 

@@ -12,6 +12,7 @@ from torchbench_native.cli import streams
 from torchbench_native.cli.commands import COMMANDS, PROGRAM, module_of, parser_of
 from torchbench_native.cli.parser import nearest
 from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.redaction import redacted
 from torchbench_native.text import inert
 
 _INTERNAL_FAULT = 70
@@ -79,7 +80,8 @@ def _collecting_rarely() -> Iterator[None]:
 
 def _fail(message: str, status: int, details: Sequence[str] = ()) -> int:
     with contextlib.suppress(OSError):  # the status must then say it alone
-        print(*map(inert, [message, *details]), sep="\n  ", file=sys.stderr)
+        lines = (inert(redacted(each)) for each in (message, *details))
+        print(*lines, sep="\n  ", file=sys.stderr)
     return status
 
 
@@ -97,7 +99,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _BROKEN_PIPE
     except Exception as error:
         if "--debug" in words:
-            sys.excepthook(type(error), error, error.__traceback__)
+            import traceback
+
+            sys.stderr.write(redacted("".join(traceback.format_exception(error))))
         if isinstance(error, BenchmarkError):
             return _fail(f"error: {error.headline}", error.exit_status, error.details)
         if isinstance(error, MemoryError):

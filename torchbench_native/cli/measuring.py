@@ -83,7 +83,7 @@ def spec_from(flags: argparse.Namespace, model: str | None = None, **own: Any) -
     """With all that it needs downloaded."""
     from torchbench_native.processes.downloads import Downloads
 
-    return Downloads().for_spec(described_by(flags, model, **own))
+    return delivery.check_model(flags, Downloads().for_spec(described_by(flags, model, **own)))
 
 
 def described_by(flags: argparse.Namespace, model: str | None = None, **own: Any) -> ModelSpec:
@@ -91,7 +91,7 @@ def described_by(flags: argparse.Namespace, model: str | None = None, **own: Any
     from torchbench_native.spec import make_spec
 
     model = _the_model(flags) if model is None else model
-    return make_spec(model, **_values(flags, *MODEL_GROUPS) | own)
+    return delivery.check_model(flags, make_spec(model, **_values(flags, *MODEL_GROUPS) | own))
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from torchbench_native.cli import delivery, measuring
@@ -25,6 +26,7 @@ from torchbench_native.report import outputs
 
 if TYPE_CHECKING:
     from torchbench_native.results.model import Result
+    from torchbench_native.spec import ModelSpec
 
 
 def add_flags(parser: Parser) -> None:
@@ -34,7 +36,7 @@ def add_flags(parser: Parser) -> None:
     add("--progress-dir", metavar="DIR", help="where each case is saved (default: FILE.progress)")
     add("--baseline", metavar="OLD.json", help="compare each case with the same one there")
     measuring.add_options(parser, "suite")
-    delivery.add_strict(parser)
+    delivery.add_gate_flags(parser)
     delivery.add_flags(parser)
 
 
@@ -42,13 +44,20 @@ def execute(flags: argparse.Namespace) -> int:
     from torchbench_native.processes import ranks
     from torchbench_native.workflows.suite import running
 
+    def check(specs: Sequence[ModelSpec]) -> None:
+        inputs = [flags.path, *filter(None, [flags.baseline])]
+        delivery.check_files(flags, inputs, holds={"samples", "profile"})
+        for spec in specs:
+            delivery.check_model(flags, spec)
+
     def save(so_far: Result) -> None:
+        guard = delivery.guard_of(flags)
         for path in flags.output:
-            if outputs.format_of(path) == "json":
+            if outputs.format_of(path) == "json" and not guard.may_be_an_input(path):
                 with contextlib.suppress(UsageError):  # the last write will say so
                     outputs.write(so_far, path)
 
-    inputs = [flags.path, *filter(None, [flags.baseline])]
+    delivery.check_gate_flags(flags)
     request = running.SuiteRequest(
         flags.path,
         flags.resume,
@@ -57,7 +66,7 @@ def execute(flags: argparse.Namespace) -> int:
         flags.progress_dir,
         delivery.tell,
         measuring.options_from(flags, RevisionOptions),
-        check=lambda: delivery.check_files(flags, inputs, holds={"samples", "profile"}),
+        check=check,
         save=save if flags.output else None,
     )
     with delivery.partial_results(flags):
@@ -65,4 +74,4 @@ def execute(flags: argparse.Namespace) -> int:
     if not ranks.leads():
         return 0
     delivery.deliver(result, flags)
-    return delivery.exit_status(result, flags.strict)
+    return delivery.gate_status(result, flags)

@@ -11,7 +11,7 @@ import torch
 
 from torchbench_native.host.instance import Instance
 from torchbench_native.models import diagnosis, torch_private
-from torchbench_native.models.checkout_imports import is_installed
+from torchbench_native.models.checkout import is_installed
 from torchbench_native.protocol import Record, Usage
 from torchbench_native.results.contents import CodePlace, Metrics
 from torchbench_native.results.notices import Notice

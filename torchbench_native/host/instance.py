@@ -9,7 +9,16 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native._native.sample_buffer import SampleBuffer
-from torchbench_native.protocol import Findings, Finish, GetOutput, Opened, Record, Request, Usage
+from torchbench_native.protocol import (
+    Findings,
+    Finish,
+    GetOutput,
+    Opened,
+    Recheck,
+    Record,
+    Request,
+    Usage,
+)
 from torchbench_native.results.contents import TorchSetup
 
 
@@ -40,6 +49,8 @@ class Instance:
                 return self.finish(request.first)
             case GetOutput():
                 return {}
+            case Recheck():
+                return None
         raise NotImplementedError(f"{type(self).__name__} cannot answer {request}")
 
 

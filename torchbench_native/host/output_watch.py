@@ -7,6 +7,7 @@ import torch
 
 from torchbench_native.host.caching import CacheDetector
 from torchbench_native.models import outputs
+from torchbench_native.redaction import redacted
 from torchbench_native.results.contents import Metrics
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
@@ -20,6 +21,7 @@ class OutputWatch:
         self._spec, self._keeps_first = spec, keeps_first
         self._caching = CacheDetector() if looks_for_a_cache else None
         self._seen = 0
+        self.quickest_ns = float("inf")
         self.first: dict[str, torch.Tensor] = {}
         self.metrics: Metrics = {}
 
@@ -36,14 +38,19 @@ class OutputWatch:
             return
         outputs.refuse_unfinished(output, spec.name, spec.source.code is not None)
         if spec.work.print_output:
-            self.metrics["output"] = str(output)
+            self.metrics["output"] = redacted(str(output), is_a_name=True)
         self.first = outputs.numbers_in(output) if self._keeps_first else {}
         if self._caching:
             self._caching.see_first(output, given)
 
     def see_time(self, nanoseconds: float) -> None:
+        self.quickest_ns = min(self.quickest_ns, nanoseconds)
         if self._caching:
             self._caching.see_time(nanoseconds)
+
+    @property
+    def suspects_a_cache(self) -> bool:
+        return bool(self._caching and self._caching.notices(self._spec.name))
 
     def notices(self, inputs: list[torch.Tensor], weights: list[torch.Tensor]) -> list[Notice]:
         found = outputs.value_notices(self._spec.name, [*self.first.values()], inputs, weights)

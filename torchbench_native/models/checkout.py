@@ -4,6 +4,15 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+
+def is_installed(path: str) -> bool:
+    """It belongs to Python's environment, which may well lie inside the working tree."""
+    # Not pathlib, which takes 20 ms over torch's modules, several times in each replicate.
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    return in_packages or f"{path}{os.sep}".startswith(_STANDARD_LIBRARY)
+
 
 def relative_to(folder: str, path: str | os.PathLike[str]) -> Path | None:
     """None if the path lies outside the folder."""
@@ -28,6 +37,10 @@ class Checkout:
     @property
     def is_working_tree(self) -> bool:
         return self.root == self.working_tree
+
+    def record(self, name: str) -> Path:
+        """A file of ours about a revision, which lies outside its root and is deleted with it."""
+        return Path(self.root).parents[1] / name
 
     def is_untracked(self, relative: Path) -> bool:
         return not self.untracked.isdisjoint([relative, *relative.parents])

@@ -8,6 +8,7 @@ import importlib.metadata
 import importlib.util
 import json
 import os
+import re
 import sys
 import urllib.parse
 from collections.abc import Iterator, Sequence
@@ -16,20 +17,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from torchbench_native.models.checkout import Checkout, relative_to
+from torchbench_native.models.checkout import Checkout, is_installed, relative_to
+from torchbench_native.models.checkout_files import guard_working_tree
 
 _VARIABLE = "TORCHBENCH_CHECKOUT"
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _SOURCE_FOLDERS = ("", "src", "python", "lib")  # where a project keeps its packages
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_NAMES_A_CACHE = re.compile(r"^(?!TORCHBENCH_).*(CACHE|(HF|TORCH)_HOME$|EXTENSIONS_DIR$)")
 OURSELVES = __name__.partition(".")[0]
-
-
-def is_installed(path: str) -> bool:
-    """It belongs to Python's environment, which may well lie inside the working tree."""
-    # Not pathlib, which takes 20 ms over torch's modules, several times in each replicate.
-    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
-    return in_packages or f"{path}{os.sep}".startswith(_STANDARD_LIBRARY)
 
 
 def is_own(checkout: Checkout, file: str) -> bool:
@@ -125,6 +120,13 @@ def _search(folders: Sequence[Path], installed: set[Path], packages: dict[str, P
         sys.path.insert(sys.path.index(sites[0]) if ahead else len(sys.path), str(folder))
 
 
+def _move_cache_variables(checkout: Checkout) -> None:
+    """CI often keeps HF_HOME or torch's caches inside the project. Each side gets its own."""
+    for name, value in os.environ.items():
+        if _NAMES_A_CACHE.search(name) and os.path.isabs(value) and not is_installed(value):
+            os.environ[name] = checkout.counterpart(value)
+
+
 class OtherCopies(NamedTuple):
     """Where else a process could get the project's code."""
 
@@ -135,6 +137,8 @@ class OtherCopies(NamedTuple):
 
 def enter(checkout: Checkout, files: Sequence[str] = ()) -> OtherCopies:
     """For the rest of this process. `files` are the model's, whose projects are searched too."""
+    guard_working_tree(checkout)
+    _move_cache_variables(checkout)
     # setuptools' strict editable install is a folder of links, which _Redirect follows.
     stay = [each for each in sys.path if is_installed(each) or "__editable__" in each]
     sys.path[:] = [each if each in stay else checkout.counterpart(each) for each in sys.path]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.models.files import COPY_AGAIN, ModelFile
 from torchbench_native.models.torch_modules import EXPORT_IMPORTS
+from torchbench_native.redaction import redacted
 
 _MISSING_OPERATOR = re.compile(
     r"(?:Unknown builtin op: |ops cannot be found: \[|Could not find schema for "
@@ -54,7 +55,7 @@ _KNOWN = (
 
 def gist(error: BaseException | str, limit: int = 300) -> str:
     """One line: TorchScript puts a traceback first and the cause last."""
-    text = str(error).partition("Exception raised from")[0].strip()
+    text = redacted(str(error)).partition("Exception raised from")[0].strip()
     if "Traceback of TorchScript" in text or "Traceback (most recent" in text:
         text = text.splitlines()[-1]
     text = " ".join(text.split()).rstrip(".")

@@ -26,7 +26,7 @@ class Arguments:
 
     def __str__(self) -> str:
         parts = [trees.describe(value) for value in self.args]
-        parts += [f"{name}={trees.describe(value)}" for name, value in self.kwargs.items()]
+        parts += [f"{name}={trees.describe(value, name)}" for name, value in self.kwargs.items()]
         return ", ".join(parts) or "none"
 
 

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 
+from torchbench_native.redaction import shown_value
 from torchbench_native.text import shape_text
 
 Tree = TypeVar("Tree")
@@ -204,8 +205,8 @@ def private_copy(value: Any) -> Any:
         return map_leaves(lambda leaf: leaf.copy("K") if is_array(leaf) else leaf, copied)
 
 
-def describe(value: Any) -> str:
-    """In the language of --input, as far as that goes."""
+def describe(value: Any, name: object = None) -> str:
+    """In the language of --input, as far as that goes. `name` may show that it is a secret."""
     if isinstance(value, torch.Tensor) or is_array(value):
         if getattr(value, "is_nested", False):
             return "nested tensor"
@@ -213,9 +214,12 @@ def describe(value: Any) -> str:
         return f"{shape}:{str(value.dtype).removeprefix('torch.')}"
     if (inside := children(value)) is None:
         plain = value is None or isinstance(value, int | float | str)
-        return repr(value)[:40] if plain else type(value).__name__
+        return shown_value(name, value)[:40] if plain else type(value).__name__
     listed = isinstance(value, list | tuple)
-    parts = [("" if listed else f"{key}: ") + describe(inside[key]) for key in list(inside)[:8]]
+    parts = [
+        describe(inside[key], name) if listed else f"{key}: {describe(inside[key], key)}"
+        for key in list(inside)[:8]
+    ]
     text = ", ".join([*parts, "..."] if len(inside) > 8 else parts)
     if isinstance(value, tuple):
         return f"({text})"

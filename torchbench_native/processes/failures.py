@@ -8,6 +8,7 @@ from typing import Any
 
 from torchbench_native.errors import BenchmarkError, ModelError
 from torchbench_native.models.diagnosis import gist
+from torchbench_native.redaction import redacted
 
 _DAMAGE = "The inputs may not fit it, or it may be built for another torch."
 _LESS = "Free some, or use a smaller model or input."
@@ -42,7 +43,7 @@ class Outcome:
 
     def unwrap(self) -> Any:
         if self.error is not None:
-            raise self.error from WorkerTraceback(f"\n{self.trace}")
+            raise self.error from WorkerTraceback(f"\n{redacted(self.trace)}")
         return self.value
 
 

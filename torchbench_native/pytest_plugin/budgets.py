@@ -2,13 +2,15 @@
 
 import math
 from argparse import ArgumentTypeError
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from torchbench_native.errors import ArgumentError, UsageError
 from torchbench_native.results.model import Gate, Result
 from torchbench_native.syntax import checks, quantities
-from torchbench_native.text import duration, size
+from torchbench_native.text import duration, listed, size
+
+_OF_A_COMPARISON = ("setup", "isolate", "margin", "layers")
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,33 @@ class Budgets:
         self.memory = None if memory is None else _read("memory", memory, quantities.byte_count)
         self.macs = None if macs is None else checks.share("macs", macs, math.inf)
 
+    def refuse_unapplied(self, settings: Mapping[str, object]) -> None:
+        """A budget that ignored a setting would be judged on other work than was asked for."""
+        given = {name for name, value in settings.items() if value is not None}
+        if idle := [name for name in _OF_A_COMPARISON if name in given]:
+            raise ArgumentError(f"{listed(idle)}: only for assert_no_slower.", "Leave that out.")
+        phase = settings.get("phase") or "forward"
+        for budget, limit, phases in (
+            ("memory", self.memory, ("forward", "train", "generate")),
+            ("macs", self.macs, ("forward",)),
+        ):
+            idle = [name for name in ("replicas", "allocator") if name in given]
+            if phase not in phases:
+                idle.append(f"phase={phase!r}")
+            if phase == "forward" and "data" in given:  # only one batch would be looked at
+                idle.append("data")
+            if limit is not None and idle:
+                advice = "Give it an assertion of its own, with the inputs of the largest call."
+                raise ArgumentError(f"A {budget} budget cannot apply {listed(idle)}.", advice)
+
 
 def of_latency(timed: Result, budget: float) -> Finding:
     summary = timed.summary
     words = f"latency {duration(summary.p50)}, of {duration(budget)}"
     low, high = summary.interval or (0, math.inf)
     gate = _gate(low, high, budget)
+    if gate == "passed" and "cached_output" in timed.benchmarks[0].output_notices:
+        return Finding("undecided", f"{words}, but that is a lookup", "Turn the model's cache off.")
     return Finding(gate, words, "Raise max_time, or the budget." if gate == "undecided" else "")
 
 
@@ -65,6 +88,14 @@ def of_memory(profiled: Result, budget: float) -> Finding:
         return Finding(_gate(known, math.inf, budget), words, "Give the model as an nn.Module.")
     words = f"memory {size(known)} ({size(peak)} for a call), of {size(budget)}"
     return Finding(_gate(known, known, budget), words)
+
+
+def of_peak(timed: Result, budget: float) -> Finding:
+    """All the tensors of a training step or a generation, at their peak."""
+    if (peak := timed.benchmarks[0].metrics.get("peak_bytes")) is None:
+        advice = "Give the model as an nn.Module."
+        return Finding("undecided", f"memory unknown, of {size(budget)}", advice)
+    return Finding(_gate(peak, peak, budget), f"memory {size(peak)}, of {size(budget)}")
 
 
 def of_macs(counted: Result, budget: float) -> Finding:

@@ -6,7 +6,7 @@ import contextlib
 import os
 import warnings
 from argparse import ArgumentTypeError
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -15,14 +15,13 @@ from msgspec.structs import replace
 
 from torchbench_native import api
 from torchbench_native.errors import BenchmarkError, UsageError
-from torchbench_native.pytest_plugin import budgets
+from torchbench_native.pytest_plugin import budgets, saved_file
 from torchbench_native.pytest_plugin.budgets import Finding
-from torchbench_native.pytest_plugin.summary import Entry
+from torchbench_native.pytest_plugin.saved_file import Entry
 from torchbench_native.report import terminal
 from torchbench_native.report.document import Document, Paragraph
 from torchbench_native.report.renderers.terminal import render
 from torchbench_native.report.views.layer_rows import short_table
-from torchbench_native.results import files
 from torchbench_native.results.layer_views import View
 from torchbench_native.results.model import Comparison, Result, verdict_and_bounds
 from torchbench_native.syntax import quantities
@@ -38,7 +37,7 @@ _HEAVIEST = View(top=8)
 _EFFORT = ("iterations", "warmup", "max_time", "precision", "processes", "replicas", "timeout")
 _OF_A_COMPARISON = ("phase", "setup", "isolate", "allocator", "margin", "layers")
 # A saved time with other values of these is of other work.
-_THE_WORK = ("inputs", "dtype", "device", "threads", "mode", "method", "data")
+_THE_WORK = ("inputs", "dtype", "device", "threads", "mode", "method", "data", "new_tokens")
 
 
 def _of_the_model(settings: dict[str, Any]) -> dict[str, Any]:
@@ -61,11 +60,14 @@ def _of_comparison(result: Result, comparison: Comparison, by: float) -> Finding
     words = "{} ({})".format(*verdict_and_bounds(comparison))
     words += f" {comparison.scope}" if comparison.scope else ""
     words += f", where {by * 100:g}% slower is allowed"
+    if comparison.has_wrong_answers:
+        return Finding("failed", f"{words}, but {comparison.objection}")
     other = [key for key in _THE_WORK if key in comparison.differing_conditions]
     if other and not comparison.paired:
         return Finding(
             "undecided", words, f"The baseline has other {listed(other)}: save it again."
         )
+    words += f", but {comparison.objection}" if comparison.objection else ""
     if comparison.gate == "passed" and any(each.code == "shared_build" for each in result.notices):
         return Finding("undecided", words, "Both sides ran one build: give setup=.")
     return Finding(comparison.gate or "undecided", words)
@@ -74,25 +76,40 @@ def _of_comparison(result: Result, comparison: Comparison, by: float) -> Finding
 def _heaviest_layers(model: Model, inputs: object, settings: dict[str, Any]) -> str:
     """To go with a failure, which stands whether or not the model can be profiled."""
     with contextlib.suppress(BenchmarkError):
-        profiled = api.profile(model, inputs, max_time=1, **_of_the_model(settings))
+        own = _of_the_model(settings)
+        profiled = api.profile(model, inputs, max_time=1, phase=settings.get("phase"), **own)
         table = short_table(profiled.narrowed(_HEAVIEST).benchmarks[0])
         return render(Document([Paragraph("Its heaviest layers:"), table]))
     return ""
 
 
-def _saved_case(path: str | os.PathLike[str], name: str) -> Result:
-    saved = files.read(path)
-    own = [each for each in saved.benchmarks if each.name == name]
-    # A lone one is from `run -o`, unless a test's name shows that it is another test's.
-    if not own and len(saved.benchmarks) == 1 and "::" not in saved.benchmarks[0].name:
-        own = saved.benchmarks
-    if not own:
-        cause = (
-            f"{storable(path)} has no {name}, only {listed([e.name for e in saved.benchmarks])}."
-        )
-        advice = "Give this test a baseline file of its own, or delete this one and save all again."
-        raise UsageError(cause, advice)
-    return Result(own, saved.environment)
+def _timed(model: Model, inputs: object, settings: dict[str, Any]) -> Result:
+    """Times the phase that the settings name."""
+    own = dict(settings)
+    phase = own.pop("phase", None) or "forward"
+    if phase == "load":
+        for name in ("max_time", "precision"):  # a load is timed a fixed number of times
+            own.pop(name, None)
+        return api.benchmark_load(model, inputs=inputs, **own)  # type: ignore[arg-type]
+    timers: dict[str, Callable[..., Result]] = {
+        "forward": api.benchmark,
+        "generate": api.benchmark_generation,
+        "train": api.benchmark_training,
+    }
+    if phase not in timers:
+        raise UsageError(f"phase is {phase!r}.", f"Use one of {', '.join(timers)} or load.")
+    return timers[phase](model, inputs, **own)
+
+
+def _memory(
+    model: Model, inputs: object, settings: dict[str, Any], budget: float
+) -> tuple[Result, Finding]:
+    phase, own = settings.get("phase") or "forward", _of_the_model(settings)
+    if phase == "forward":
+        result = api.profile(model, inputs, max_time=1, **own)
+        return result, budgets.of_memory(result, budget)
+    result = _timed(model, inputs, {**own, "phase": phase, "iterations": 1, "warmup": 1})
+    return result, budgets.of_peak(result, budget)
 
 
 class Torchbench:
@@ -123,19 +140,16 @@ class Torchbench:
         self._entries.append(msgspec.json.encode(Entry(name, named, outcome, path)).decode())
 
     def _call_once(self, model: Model, inputs: object, settings: dict[str, Any]) -> Result:
-        if settings.get("phase") == "load":
-            return api.benchmark_load(model, 1, **_of_the_model(settings))  # type: ignore[arg-type]
-        timers = {"generate": api.benchmark_generation, "train": api.benchmark_training}
-        timer: Any = timers.get(settings.get("phase", ""), api.benchmark)
-        result: Result = timer(model, inputs, 1, warmup=0, **_of_the_model(settings))
-        return result
+        phase = settings.get("phase")
+        once = {"iterations": 1} if phase == "load" else {"iterations": 1, "warmup": 0}
+        return _timed(model, inputs, {**_of_the_model(settings), **once, "phase": phase})
 
     def __call__(self, model: Model, inputs: object = None, **settings: Any) -> Result:
         """Times the model, for the summary and the saved file."""
         __tracebackhide__ = True
         if self.disabled:
             return self._call_once(model, inputs, settings)
-        self._record(result := api.benchmark(model, inputs, **self._usual | settings))
+        self._record(result := _timed(model, inputs, self._usual | settings))
         return result
 
     def _conclude(self, findings: Sequence[Finding], details: str, strict: bool) -> None:
@@ -158,9 +172,9 @@ class Torchbench:
         settings: dict[str, Any],
     ) -> tuple[Result, Result]:
         """The new measurement, and the comparison."""
-        timed = api.benchmark(model, inputs, **settings)
+        timed = _timed(model, inputs, settings)
         try:
-            saved = _saved_case(path, self._next_name)
+            saved = saved_file.baseline_of(path, self._next_name)
             return timed, api.compare(saved, timed, fail_if_slower=by)
         except UsageError as error:
             self._record(timed, "no baseline", path)  # this run can become one
@@ -209,6 +223,7 @@ class Torchbench:
                 *candidates, inputs=inputs, fail_if_slower=by, against=against, **settings
             )
         findings = [_of_comparison(result, each, by) for each in result.comparisons]
+        findings = findings or [Finding("undecided", "nothing was compared")]
         self._record(kept, _outcome(findings), baseline)
         if any(each.gate != "passed" for each in findings):
             layers = "" if baseline is None else _heaviest_layers(model, inputs, settings)
@@ -229,16 +244,17 @@ class Torchbench:
         """Such as latency="20ms", memory="500MB" or macs=2e9. `strict` is as above."""
         __tracebackhide__ = True
         limits, findings = budgets.Budgets(latency, memory, macs), []
+        limits.refuse_unapplied(settings)
         if self.disabled:
             return self._call_once(model, inputs, settings)
         if limits.macs is not None:
             result = api.count(model, inputs, **_of_the_model(settings))
             findings.append(budgets.of_macs(result, limits.macs))
         if limits.memory is not None:
-            result = api.profile(model, inputs, max_time=1, **_of_the_model(settings))
-            findings.append(budgets.of_memory(result, limits.memory))
+            result, finding = _memory(model, inputs, settings, limits.memory)
+            findings.append(finding)
         if limits.latency is not None:
-            result = api.benchmark(model, inputs, **self._usual | settings)
+            result = _timed(model, inputs, self._usual | settings)
             findings.append(budgets.of_latency(result, limits.latency))
         self._record(result, _outcome(findings))
         if any(each.gate != "passed" for each in findings):

@@ -8,23 +8,16 @@ import msgspec
 import pytest
 
 from torchbench_native.errors import UsageError
+from torchbench_native.pytest_plugin import saved_file
+from torchbench_native.pytest_plugin.saved_file import Entry
 from torchbench_native.report import outputs
 from torchbench_native.report.document import Document, Table
 from torchbench_native.report.renderers import terminal
 from torchbench_native.results import files
 from torchbench_native.results.model import Result
 from torchbench_native.syntax import checks, quantities
-from torchbench_native.text import span, time_writer
-from torchbench_native.workflows.benchmarks import joined
-
-
-class Entry(msgspec.Struct):
-    """One use of the fixture. The benchmark of that name is the model under test."""
-
-    name: str
-    result: Result
-    outcome: str
-    baseline: str | None  # the real path of the file that it was compared with
+from torchbench_native.text import counted, span, time_writer
+from torchbench_native.workflows.overwriting import OutputGuard
 
 
 def _row(entry: Entry) -> list[str]:
@@ -46,8 +39,10 @@ class Summary:
         try:
             if self._path:
                 self._path = config.invocation_params.dir / os.path.expanduser(self._path)
-                outputs.format_of(self._path)
                 files.check_writable(self._path)
+                self._saved()
+                self._guard = OutputGuard([self._path], "--torchbench-json")
+                config.add_cleanup(self._guard.close)
             if max_time := config.getoption("torchbench_max_time"):
                 checks.seconds("--torchbench-max-time", quantities.seconds(max_time))
         except (UsageError, ArgumentTypeError) as error:
@@ -57,25 +52,36 @@ class Summary:
         self._entries.append(msgspec.json.decode(entry, type=Entry))
         self._entries.sort(key=lambda each: each.name)  # xdist's order is one of chance
 
-    def _is_a_baseline(self, path: os.PathLike[str]) -> bool:
-        """Saving over it would let a regression pass on the next run."""
-        baselines = {each.baseline for each in self._entries}
-        return os.path.exists(path) and os.path.realpath(path) in baselines
+    def _saved(self) -> Result:
+        """What the file holds from earlier runs. Any other JSON file is refused."""
+        is_json = outputs.format_of(self._path) == "json"
+        if not (is_json and os.path.exists(self._path) and os.path.getsize(self._path)):
+            return Result([])
+        try:
+            return files.read(self._path)
+        except UsageError as error:
+            advice = "It is left as it is: delete it, or give --torchbench-json another name."
+            raise UsageError(error.cause, advice) from None
+
+    def _save(self) -> str:
+        """Returns the closing line."""
+        if not self._entries:
+            return f"Nothing was measured, so {self._path} was left as it is."
+        self._guard.check(self._path)
+        saved = self._saved()
+        if not (entries := saved_file.to_save(self._entries, self._path, saved)):
+            return f"{self._path} is a baseline, and was left as it is. Delete it to renew it."
+        outputs.write(saved_file.merged(entries, saved), self._path)
+        if len(entries) < len(self._entries):
+            return f"Added {counted(len(entries), 'result')} to the baseline {self._path}"
+        return f"Saved in {self._path}"
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._path and not self._entries:
-            self._closing = f"Nothing was measured, so {self._path} was left as it is."
-        elif self._path and self._is_a_baseline(self._path):
-            self._closing = (
-                f"{self._path} is a baseline, and was left as it is. Delete it to renew it."
-            )
-        elif self._path:
-            try:
-                outputs.write(joined([each.result for each in self._entries]), self._path)
-                self._closing = f"Saved in {self._path}"
-            except UsageError as error:
-                self._closing = f"error: {error}"
-                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+        try:
+            self._closing = self._save() if self._path else None
+        except UsageError as error:
+            self._closing = f"error: {error}"
+            session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._entries:

@@ -107,9 +107,11 @@ def write(
 
     In .html and .xlsx, layers whose self time reaches `threshold_ns` get a slice of the pie.
     """
+    from torchbench_native import system
     from torchbench_native.results import combined, files
 
     require_path("path", path)
     result, name = combined.as_one(result), format_of(path)
     files.check_writable(path)
     files.write_atomically(path, render(result, name, threshold_ns))
+    system.mark_as_output(os.path.expanduser(path))

@@ -48,7 +48,7 @@ def combine(labelled: Sequence[tuple[str, Result]]) -> Result:
     whole = Result([], shared_by([result.environment for _, result in labelled]))
     for label, (_, result) in zip(distinct([name for name, _ in labelled]), labelled, strict=True):
         for each in result.benchmarks:
-            own: Environment = each.case.environment if each.case else {}
+            own = each.case.environment if each.case else each.environment
             origin = Origin(label, each.name, result.environment | own)
             if each.origin:
                 origin = replace(each.origin, result=f"{label}: {each.origin.result}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import pkgutil
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -41,6 +42,17 @@ else:  # contents.py says why
 
 SCHEMA = 1
 Gate = Literal["passed", "failed", "undecided"]
+# What is wrong with a candidate's answers, however fast it is.
+OutputFault = Literal["non_finite", "stale", "cached", "maybe_cached"]
+_FAULTS_IN_WORDS = {
+    "non_finite": "the candidate gives NaN or infinity where the baseline does not",
+    "stale": "the candidate gives its old answer for new input values",
+    "cached": "the candidate remembers its answer, so its time is that of a lookup",
+    "maybe_cached": "the candidate seems to remember its answer, so its time may be a lookup's",
+}
+# Saved measurements that differ in one of these settings are of different work.
+_THE_WORK = ("new_tokens", "mode", "method", "accumulate")
+_SHAPE = re.compile(r"\b(\d+(?:x\d+)*):")
 
 # A cold start's phases, in order. UNTIL_FIRST_ANSWER adds up to `cold_start`, and all to `wall`.
 _STARTING = ("interpreter", "import", "format_import", "device_start")
@@ -164,6 +176,8 @@ class Benchmark(Struct, omit_defaults=True):
     kind: str = ""
     reference: Reference | None = None
     capacity: Capacity | None = None
+    output_notices: list[str] = []  # which of nan_output, nan_loss and cached_output it got
+    environment: Environment = {}  # its own, if it was kept from an earlier run than the result's
 
     def __post_init__(self) -> None:
         self.kind = self.kind or _kind_in_older_file(self)
@@ -251,8 +265,39 @@ class Comparison(Struct):
     seconds: float | None = None  # of the budget, that were spent
     by_reference: bool = False  # each side's times were divided by the reference workload's
     reference_ratio: float | None = None  # its time beside the candidate, over that by the baseline
+    output_fault: OutputFault | None = None
+
+    def _has_other_inputs(self) -> bool:
+        if self.paired:
+            return bool((self.output_difference or {}).get("other_inputs"))
+        # By their shapes alone, since a cast or another file format changes the rest of the text.
+        sides = self.differing_conditions.get("inputs", ["", ""])
+        return len({tuple(sorted(_SHAPE.findall(str(each)))) for each in sides}) > 1
+
+    @property
+    def objection(self) -> str | None:
+        """Why no ratio can pass a gate, as a clause. None if it depends on the times alone."""
+        if self.output_fault:
+            return _FAULTS_IN_WORDS[self.output_fault]
+        if self._has_other_inputs():
+            return "the inputs differ, so the two did different work"
+        work = ("new_tokens",) if self.paired else _THE_WORK
+        if other := [key for key in work if key in self.differing_conditions]:
+            return f"the two differ in {' and '.join(other)}, so they did different work"
+        return None
+
+    @property
+    def has_wrong_answers(self) -> bool:
+        return self.output_fault not in (None, "maybe_cached")
 
     def gate_at(self, slowdown: float) -> Gate:
+        """It passes only if the times do, and they are of the same work with sound answers."""
+        if self.has_wrong_answers:
+            return "failed"
+        gate = self.time_gate_at(slowdown)
+        return "undecided" if gate == "passed" and self.objection else gate
+
+    def time_gate_at(self, slowdown: float) -> Gate:
         """Where the two ratios disagree, both must pass. A total that is in doubt fails nothing."""
         low, high = self.interval or (0, math.inf)
         if self.statistic == "total" and self.other_interval:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from torchbench_native.redaction import redacted
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -10,3 +12,6 @@ class Notice:
     code: str
     message: str
     advice: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", redacted(self.message))

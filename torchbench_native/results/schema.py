@@ -11,7 +11,10 @@ from torchbench_native.stats.summary import Summary
 
 # The fields that are read as plain dictionaries.
 _CONTENTS: dict[tuple[str, str], Any] = {
-    **{(owner, "environment"): contents.Environment for owner in ("Result", "Origin", "Case")},
+    **{
+        (owner, "environment"): contents.Environment
+        for owner in ("Result", "Origin", "Case", "Benchmark")
+    },
     ("Benchmark", "model"): contents.ModelFacts,
     ("Benchmark", "settings"): contents.Settings,
     ("Benchmark", "metrics"): contents.Metrics,

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from torchbench_native import redaction
 from torchbench_native.errors import UsageError
 from torchbench_native.models import imports
 from torchbench_native.models.files import ModelFile
@@ -25,14 +26,7 @@ from torchbench_native.text import storable
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-SECRET_NAME = "(?i:token|secret|password|passwd|credentials?|key|auth)"
 _NAMED = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<attribute>[^\W\d][\w.]*)")
-
-
-def _written(name: str, value: object) -> str:
-    """Results get posted, and `--arg token=$HF_TOKEN` is how a gated model is opened."""
-    secret = isinstance(value, str) and re.search(rf"{SECRET_NAME}$", name)
-    return f"{name}=(hidden)" if secret else f"{name}={value!r:.80}"
 
 
 def _is_model(value: object) -> bool:
@@ -52,6 +46,11 @@ class Factory(Source):
     checkpoint: ModelFile | None = None
     checkpoint_key: str | None = None
     reads_own_files = True
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A worker must know the secrets too, since it shortens the model's error messages."""
+        vars(self).update(state)
+        redaction.remember(self.arguments)
 
     @classmethod
     def _with(cls, text: str, module: str, attribute: str, options: SourceOptions) -> Self:
@@ -80,7 +79,8 @@ class Factory(Source):
         return self.module
 
     def settings(self) -> Settings:
-        arguments = ", ".join(_written(*each) for each in self.arguments.items())
+        shown = {name: redaction.shown_value(name, value) for name, value in self.arguments.items()}
+        arguments = ", ".join(f"{name}={value:.80}" for name, value in shown.items())
         checkpoint = self.checkpoint.name if self.checkpoint else None
         return {"arguments": storable(arguments), "checkpoint": checkpoint}
 

@@ -116,7 +116,9 @@ def keyword_arguments(pairs: Sequence[str]) -> dict[str, Any]:
     for pair in pairs:
         name, equals, text = (part.strip() for part in pair.partition("="))
         if not equals or not all(map(str.isidentifier, name.split("."))):
-            raise UsageError(f"--arg {pair!r} cannot be read.", "Write --arg NAME=VALUE.")
+            start = re.split(r"[^\w.-]", pair.strip())[0]  # the rest may be a secret
+            cause = f"The --arg that starts with {start!r} cannot be read."
+            raise UsageError(cause, "Write --arg NAME=VALUE.")
         literal = {"true": "True", "false": "False", "none": "None", "null": "None"}
         try:
             arguments[name] = ast.literal_eval(literal.get(text.lower(), text))

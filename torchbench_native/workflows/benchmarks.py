@@ -24,6 +24,7 @@ from torchbench_native.workflows import inspection, notices, rates
 
 # Only these are recorded: the rest of the environment may hold secrets.
 _VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OMP_WAIT_POLICY", "OMP_PROC_BIND")
+OUTPUT_NOTICES = frozenset(("nan_output", "nan_loss", "cached_output"))
 _COUNTERS = ("voluntary_switches", "involuntary_switches", "instructions", "cycles")
 
 
@@ -127,6 +128,8 @@ class BenchmarkBuilder:
             if len(set(first.opened.shapes)) > 1:
                 metrics["shapes"] = list(_by_shape(instances))
         metrics.update(self._explained)
+        codes = {n.code for each in instances if each.findings for n in each.findings.notices}
+        benchmark.output_notices = sorted(codes & OUTPUT_NOTICES)
         rates.add_to(benchmark)
         return benchmark
 

@@ -26,6 +26,8 @@ class FinishedGroup(msgspec.Struct):
 
     key: str
     result: Result
+    # Of a bisection: the size and date of each file that it read, or None for a missing one.
+    files_read: dict[str, tuple[int, int] | None] | None = None
 
 
 def new_run() -> str:

@@ -262,6 +262,7 @@ def test_lfs_without_its_program(project, against, monkeypatch):
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1\n"
     project.write({".gitattributes": "w filter=lfs", "w": pointer})
     project.start()
+    project.commit({"layers.py": "open('w').close()" + layers()})
     project.write({"w": "7"})
     assert "Git LFS gave only a pointer for w" in refusal(against())
 

@@ -63,7 +63,7 @@ def test_what_cannot_be_compared(other, cause):
 
 @pytest.mark.parametrize(
     ("ns", "status", "word"),
-    [(1120, 1, "failed"), (1100, 0, "undecided"), (1000, 0, "undecided"), (985, 0, "passed")],
+    [(1120, 1, "failed"), (1100, 4, "undecided"), (1000, 4, "undecided"), (985, 0, "passed")],
 )
 def test_gate_on_files(cli, tmp_path, ns, status, word):
     """With the assumed 5% for drift, a 5% gate fails above 1.05 * 1.05 and passes below 1.

@@ -22,6 +22,7 @@ from torchbench_native.host.device_watch import DeviceWatch
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.model_state import ModelState
 from torchbench_native.host.output_watch import OutputWatch
+from torchbench_native.host.rechecking import recheck
 from torchbench_native.models import (
     config_inputs,
     diagnosis,
@@ -40,6 +41,8 @@ from torchbench_native.protocol import (
     GetOutput,
     OpenEagerOrCompiled,
     Opened,
+    Outputs,
+    Recheck,
     Record,
     Request,
     Usage,
@@ -401,6 +404,37 @@ class Forward(Instance):
             output = self.call_once(self.feed.turns[turn])
         return outputs.numbers_in(output)
 
+    def _portable_output(self, turn: int) -> Outputs:
+        return {path: outputs.portable(each) for path, each in self._steady_output(turn).items()}
+
+    def _output_of(self, arguments: Arguments) -> Outputs:
+        """After the last sample. They become one more turn, so any workload gives its own kind."""
+        self.feed.turns.append(arguments)
+        return self._portable_output(len(self.feed.turns) - 1)
+
+    def _time_calls(self, arguments: Arguments, count: int) -> list[int]:
+        """The nanoseconds of each of so many calls on the same values, which are no samples."""
+        times = list[int]()
+        for _ in range(count):
+            if not times or self._plan_block(1)[0]:
+                self._start_afresh(arguments)
+            with self.conditions():
+                began = time.monotonic_ns()
+                self.call.run(1)
+                if self._device is not None:
+                    self._device.synchronize()
+                times.append(time.monotonic_ns() - began)
+        return times
+
+    def _recheck(self) -> object:
+        turns, count = self.feed.turns, len(self.feed.turns)
+        try:
+            return recheck(turns[0], self._outputs, self._output_of, self._time_calls)
+        finally:
+            del turns[count:]
+            self._start_afresh(turns[0])
+            self._drop_gradients()
+
     def _holds_torchscript(self) -> bool:
         module = self.model.module
         parts = [self.model.function, *(module.modules() if module is not None else ())]
@@ -436,8 +470,9 @@ class Forward(Instance):
 
     def answer(self, request: Request[Any]) -> object:
         if isinstance(request, GetOutput):
-            output = self._steady_output(request.turn)
-            return {path: outputs.portable(each) for path, each in output.items()}
+            return self._portable_output(request.turn)
+        if isinstance(request, Recheck):
+            return self._recheck()
         if isinstance(request, ExplainCalls):
             with self.conditions():
                 return self._devices.own_time(

@@ -44,7 +44,8 @@ def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[
             f"corrected for the machine: the reference workload took {ratio:.2f}x the time"
         )
     if comparison.gate:
-        details.append(f"--fail-if-slower: {comparison.gate}")
+        why = f"; {comparison.objection}" if comparison.objection else ""
+        details.append(f"--fail-if-slower: {comparison.gate}{why}")
     if (difference := comparison.output_difference) and "max_abs" in difference:
         gap = difference["max_abs"]
         what = "first losses" if comparison.phase == "step" else "outputs"

@@ -109,7 +109,10 @@ class GitHistory:
             options = with_effort(self.options, family, effort)
             with self._blaming(baseline, commit):
                 result = self._measure(specs, options, slow)
-            self.journal.add(FinishedGroup(key, result))
+            first, second = (
+                self.checkouts.files_read_by(self._kept[e]) for e in (baseline, commit)
+            )
+            self.journal.add(FinishedGroup(key, result, first | second))
         if slow is None:
             self.results[baseline, commit] = result
         self._count += 1

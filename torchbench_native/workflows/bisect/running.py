@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import os
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,7 +19,7 @@ from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.ties import tied
-from torchbench_native.text import counted, distinct
+from torchbench_native.text import counted, distinct, storable
 from torchbench_native.workflows import journal
 from torchbench_native.workflows.benchmarks import machine
 from torchbench_native.workflows.bisect.measuring import GitHistory, line_between
@@ -28,6 +28,7 @@ from torchbench_native.workflows.compare import interleaved
 from torchbench_native.workflows.identity import Identities
 from torchbench_native.workflows.revisions.checkouts import Checkouts, repository_of
 from torchbench_native.workflows.revisions.git import Repository
+from torchbench_native.workflows.revisions.untracked import version_of
 
 
 def _line(repository: Repository, revisions: RevisionOptions) -> list[Commit]:
@@ -50,6 +51,17 @@ def _progress_name(spec: ModelSpec, options: StoppingOptions, *more: object) -> 
     identity = Identities().of(spec, options), spec.workload.phase, libraries, *more
     identity += spec.workload.verdicts
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
+
+
+def _why_stale(saved: Iterable[journal.FinishedGroup]) -> str | None:
+    """Why an interrupted run's comparisons may be of another model."""
+    for group in saved:
+        if group.files_read is None:
+            return "the interrupted run did not record which files the model read"
+        for path, version in group.files_read.items():
+            if version_of(path) != version:
+                return f"{storable(path)} has changed after the interrupted run read it"
+    return None
 
 
 def _notices(found: Bisection, history: GitHistory) -> Iterator[Notice]:
@@ -129,6 +141,9 @@ def bisect(
         latest = progress.latest_run()
         resumed = latest if resume and latest and progress.is_unfinished(latest) else None
         saved = progress.read(resumed) if resumed else {}
+        if reason := _why_stale(saved.values()):
+            tell(f"Starting afresh, since {reason}.")
+            resumed, saved = None, {}
         progress.start(resumed or journal.new_run())
         history = GitHistory(spec, options, checkouts, pool, progress, saved, tell)
         tell(f"Searching {counted(len(line) - 1, 'commit')} after {found.good[:7]}.")

@@ -13,8 +13,13 @@ from torchbench_native.processes.executors.choosing import executor_for, spin_ag
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.live_models import in_temporary_files
 from torchbench_native.processes.pool import WorkerPool
-from torchbench_native.results.contents import TOLERANCE, OutputDifference, tolerance_for
-from torchbench_native.results.model import Benchmark, Comparison, Result
+from torchbench_native.results.contents import (
+    TOLERANCE,
+    OutputDifference,
+    outputs_differ,
+    tolerance_for,
+)
+from torchbench_native.results.model import Benchmark, Comparison, OutputFault, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.loop import sample
@@ -36,7 +41,7 @@ from torchbench_native.workflows.benchmarks import (
     once_each,
     reference_of,
 )
-from torchbench_native.workflows.compare import agreement, layer_changes, verdicts
+from torchbench_native.workflows.compare import agreement, layer_changes, output_faults, verdicts
 from torchbench_native.workflows.layers import observed, profile
 from torchbench_native.workflows.notices import heavy_tail, lazy_load, same_code
 
@@ -67,6 +72,8 @@ class Interleaving:
         self._checks_outputs = self._workload.calls_model and ranking is None
         self._verdict, self._ranking = verdict or Verdict(options), ranking
         self._differences: dict[tuple[int, str | None], OutputDifference | None] = {}
+        self._first_output: protocol.Outputs = {}  # the baseline's
+        self._faults: dict[int, OutputFault | None] = {}  # by model; None if it was cleared
         # Each notice of the result, with the names of the models that it is about.
         self.notices: list[tuple[Notice, Sequence[str]]] = []
 
@@ -86,25 +93,60 @@ class Interleaving:
     def _look_closer(self, replicate: Replicate, last: bool) -> None:
         if self._checks_outputs and not self._differences:
             self._compare_outputs(replicate)
+        if last and self._checks_outputs:
+            self._recheck_outputs(replicate)
         if last:
             for builder, sampler in zip(self._builders, replicate.samplers, strict=True):
                 builder.explain(sampler, limits=False)
+
+    def _keep_worst(
+        self, replicate: Replicate, model: int, shape: str | None, found: OutputDifference | None
+    ) -> None:
+        allowed = tolerance_for(*(replicate.samplers[each].opened.settings for each in (0, model)))
+        if found and "max_rel" in found and allowed != TOLERANCE:
+            found["tolerance"] = allowed
+        self._differences[model, shape] = agreement.worse(
+            self._differences.get((model, shape)), found
+        )
+
+    def _recheck_outputs(self, replicate: Replicate) -> None:
+        """After the timing, and on new values too: a first call shows no cache and no decay."""
+        first, *others = replicate.samplers[: len(self._specs)]
+        shape = None if on_data(self.history) else next(iter(first.opened.shapes), None)
+        if not (baseline := first.ask(protocol.Recheck())):
+            return
+        # If its answers depend on the calls so far, another model cannot be held to the late ones.
+        is_repeatable = not output_faults.differ(self._first_output, baseline.on_timed_values)
+        for model, sampler in enumerate(others, start=1):
+            alike = sampler.opened.fingerprint == first.opened.fingerprint
+            if not alike or not (candidate := sampler.ask(protocol.Recheck())):
+                continue
+            fault = self._faults.get(model) or output_faults.from_recheck(baseline, candidate)
+            if fault or candidate.on_new_values is not None:
+                self._faults[model] = fault
+            # The first call's figure stands, unless only these calls show a difference.
+            first_found = self._differences.get((model, shape))
+            if is_repeatable and not outputs_differ(first_found or {}):
+                for found in output_faults.differences(baseline, candidate):
+                    self._keep_worst(replicate, model, shape, found)
+                if not outputs_differ(self._differences[model, shape] or {}):
+                    self._differences[model, shape] = first_found
 
     def _compare_outputs(self, replicate: Replicate) -> None:
         first = replicate.samplers[0]
         for turn, shape in enumerate(first.opened.shapes or [None]):
             shape = None if on_data(self.history) else shape
             expected = first.ask(protocol.GetOutput(turn))
+            if turn == 0:
+                self._first_output = expected
             for model, sampler in enumerate(replicate.samplers[1:], start=1):
                 alike = sampler.opened.fingerprint == first.opened.fingerprint
                 if alike and sampler.cycle == first.cycle:
                     output = sampler.ask(protocol.GetOutput(turn))
                     found = agreement.difference(expected, output, True)
-                    allowed = tolerance_for(first.opened.settings, sampler.opened.settings)
-                    if found and "max_rel" in found and allowed != TOLERANCE:
-                        found["tolerance"] = allowed
-                    earlier = self._differences.get((model, shape))
-                    self._differences[model, shape] = agreement.worse(earlier, found)
+                    self._keep_worst(replicate, model, shape, found)
+                    if output_faults.has_new_non_finite(expected, output):
+                        self._faults[model] = "non_finite"
                 elif turn == 0:
                     found = agreement.difference(expected, sampler.ask(protocol.GetOutput()), False)
                     self._differences[model, None] = self._differences[model, shape] = found
@@ -149,6 +191,9 @@ class Interleaving:
         comparison.output_difference = self._differences.get((model, pairing.shape))
         settings = baseline.settings, candidate.settings
         comparison.differing_conditions = verdicts.differing_conditions(*settings)
+        if comparison.output_fault != "non_finite":  # new values settle a suspicion of a cache
+            comparison.output_fault = self._faults.get(model, comparison.output_fault)
+        verdicts.apply_gate(comparison, options.fail_if_slower)
         if verdicts.is_open(comparison):
             comparison.advice = self._what_would_settle(judged.total if judged.other else ratio)
         differs = comparison.verdict in ("faster", "slower")
@@ -179,6 +224,8 @@ class Interleaving:
         self._seconds = history.elapsed()
         for (model, _), difference in self._differences.items():
             self._note(agreement.notices(difference, specs[0].name, specs[model].name), 0, model)
+        for model, fault in self._faults.items():
+            self._note(output_faults.notices(fault, specs[0].name, specs[model].name), model)
         benchmarks = [self._benchmark(model) for model in range(len(specs))]
         found = pairings(history)
         comparisons = [self._comparison(benchmarks, e, self.alpha(len(found))) for e in found]

@@ -14,7 +14,12 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.recognition import model_file
 from torchbench_native.spec import source_of
 from torchbench_native.text import distinct, listed, storable
-from torchbench_native.workflows.compare import generation_logs, layer_changes, verdicts
+from torchbench_native.workflows.compare import (
+    generation_logs,
+    layer_changes,
+    output_faults,
+    verdicts,
+)
 
 MOST_CANDIDATES = 26
 
@@ -68,6 +73,7 @@ def _compare(
     labels: Sequence[str], results: Sequence[Result], options: StoppingOptions, phase: str | None
 ) -> Result:
     labels = distinct(labels)
+    results = [*map(output_faults.with_output_notices, results)]
     results, about_tokens = generation_logs.by_token(results)
     sides = [_timings(label, result, phase) for label, result in zip(labels, results, strict=True)]
     are_suites = all(len(each.benchmarks) > 1 and each.benchmarks[0].case for each in results)

@@ -18,6 +18,7 @@ from torchbench_native.stats.intervals import ALPHA
 from torchbench_native.stats.judgement import Judgement, total_apart
 from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio, unpaired_ratio
 from torchbench_native.text import listed
+from torchbench_native.workflows.compare import output_faults
 
 Conditions = Mapping[str, Any]  # an environment, settings, or both
 _ALWAYS_DIFFER = ("time", "load_average", "logs")
@@ -33,12 +34,13 @@ def differing_conditions(first: Conditions, second: Conditions) -> dict[str, lis
 def make_comparison(
     pair: Sequence[Benchmark], phase: str, judged: Judgement, options: StoppingOptions
 ) -> Comparison:
+    """The caller adds what it knows of the inputs and outputs, and then applies the gate."""
     names, ratio = (pair[0].name, pair[1].name), judged.headline
     made = Comparison(*names, phase, ratio.value, ratio.interval, judged.verdict, options.margin)
+    made.output_fault = output_faults.from_notices(*pair)
     made.statistic = "total" if judged.total_leads else "typical"
     if other := judged.other:
         made.other_ratio, made.other_interval = other.value, other.interval
-    apply_gate(made, options.fail_if_slower)
     return made
 
 
@@ -47,17 +49,17 @@ def apply_gate(comparison: Comparison, slowdown: float | None) -> None:
 
 
 def is_open(comparison: Comparison) -> bool:
-    """With a gate, that is the question."""
-    return (
-        comparison.gate == "undecided" if comparison.gate else comparison.verdict == "inconclusive"
-    )
+    """Whether more measuring could settle it. With a gate, that is the question."""
+    if comparison.gate:
+        return comparison.gate == "undecided" and not comparison.objection
+    return comparison.verdict == "inconclusive"
 
 
 def gate_notices(comparisons: Sequence[Comparison]) -> list[Notice]:
     if not (names := [each.candidate for each in comparisons if each.gate == "undecided"]):
         return []
     message = f"--fail-if-slower is not settled for {listed([*dict.fromkeys(names)])}."
-    return [Notice("gate_undecided", message, "With --strict, that is status 4.")]
+    return [Notice("gate_undecided", message, "That is status 4, unless --allow-undecided.")]
 
 
 def _unpaired_notice(by_reference: bool) -> Notice:
@@ -85,7 +87,7 @@ def _apart(
 ) -> tuple[Comparison, list[Notice]]:
     """By the first series of each. The notices say how the machine was allowed for."""
     conditions = [
-        {**shared, **(each.case.environment if each.case else {}), **each.settings}
+        {**shared, **(each.case.environment if each.case else each.environment), **each.settings}
         for shared, each in zip(environments, pair, strict=True)
     ]
     sides = reference.corrected(pair, [each.get("cpu") for each in conditions])
@@ -107,6 +109,7 @@ def _apart(
     if not isinstance(sides, str):
         comparison.reference_ratio = math.exp(fmean(sides[1].reference) - fmean(sides[0].reference))
     comparison.differing_conditions = differing_conditions(*conditions)
+    apply_gate(comparison, options.fail_if_slower)
     if is_open(comparison):
         comparison.advice = _MEASURE_BOTH
     return comparison, notices

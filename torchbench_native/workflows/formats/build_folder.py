@@ -35,6 +35,7 @@ class BuildFolder(contextlib.ExitStack):
         self._scratch, self._lasts = scratch, lasts
         self._shown, self.folder = storable(folder), Path(os.path.expanduser(folder)).absolute()
         self._entries: dict[str, _Entry] = {}
+        self._originals: Sequence[str] = ()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.folder).close()
@@ -57,14 +58,20 @@ class BuildFolder(contextlib.ExitStack):
 
     def discard(self, name: str) -> None:
         entry = self._entries.get(name)
-        for each in (name, *(entry.weights if entry else ())):
+        weights = (each for each in (entry.weights if entry else ()) if self._may_replace(each))
+        for each in (name, *weights):
             (self.folder / each).unlink(missing_ok=True)
 
+    def _may_replace(self, name: str) -> bool:
+        path = self.folder / name
+        if path.exists() and any(map(path.samefile, self._originals)):
+            return False
+        return not self._lasts or not os.path.lexists(path) or self._is_ours(name)
+
     def refuse_to_overwrite(self, names: Iterable[str], originals: Sequence[str]) -> None:
+        self._originals = originals
         for name in names:
-            path = self.folder / name
-            is_original = path.exists() and any(map(path.samefile, originals))
-            if is_original or (os.path.lexists(path) and not self._is_ours(name)):
+            if not self._may_replace(name):
                 cause = f"{self._shown} holds a {name} that would be overwritten."
                 why = "It is the original, or not as it was built here."
                 raise UsageError(cause, f"{why} Move it, or give --keep another folder.")
@@ -85,6 +92,7 @@ class BuildFolder(contextlib.ExitStack):
             weights = [
                 each for each in os.listdir(scratch) if each != name and each.startswith(stem)
             ]
+            self.refuse_to_overwrite(weights, self._originals)  # only the build tells their names
             for each in (*weights, name):
                 digest = sha256(os.path.join(scratch, each)) if self._lasts else ""
                 self._entries[each] = _Entry(key, digest, took, weights if each == name else [])

@@ -11,18 +11,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchbench_native import system
-from torchbench_native.errors import UsageError
-from torchbench_native.models.checkout import Checkout
+from torchbench_native.errors import ModelError, UsageError
+from torchbench_native.models.checkout import Checkout, is_installed, relative_to
+from torchbench_native.models.checkout_files import HeldBack, files_read, is_lfs_pointer
 from torchbench_native.processes.executors.choosing import refuse_live
 from torchbench_native.spec import ModelSpec
-from torchbench_native.text import listed, storable
+from torchbench_native.text import storable
 from torchbench_native.workflows import inspection
+from torchbench_native.workflows.overwriting import unwatched
 from torchbench_native.workflows.revisions import building, untracked
 from torchbench_native.workflows.revisions.git import GitError, Repository
 
 _PREFIX = "torchbench-revisions-"
 _TIME_TO_LOCK_SECONDS = 10
-_LFS_POINTER = b"version https://git-lfs"
+_OPENED_NATIVELY = (".pt", ".ptl", ".pt2", ".pte", ".safetensors", ".onnx", ".xml", ".so", ".model")
 
 
 def repository_of(spec: ModelSpec) -> Repository:
@@ -45,27 +47,13 @@ def _delete_abandoned() -> None:
                 shutil.rmtree(folder)
 
 
-def _is_lfs_pointer(path: Path) -> bool:
-    with contextlib.suppress(OSError), path.open("rb") as stream:
-        return stream.read(len(_LFS_POINTER)) == _LFS_POINTER
-    return False
-
-
-def _export(repository: Repository, commit: str, root: Path, index: Path, label: str) -> None:
+def _export(repository: Repository, commit: str, root: Path, bare: Checkout) -> HeldBack:
+    label, index = bare.label, Path(tempfile.mkdtemp(dir=bare.record(""))) / "index"
     try:
         submodules, in_lfs = repository.export(commit, root, index)
     except GitError as error:
-        advice = "Fetch what is missing; for Git LFS, with `git lfs fetch --all`."
-        raise UsageError(
-            f"The files {label} cannot be checked out. {error.cause}", advice
-        ) from None
-    # One that is a pointer in the working tree too is of no use to the model.
-    pointers = [each for each in in_lfs if _is_lfs_pointer(root / each)]
-    if needed := [storable(e) for e in pointers if not _is_lfs_pointer(repository.root / e)]:
-        cause = f"Git LFS gave only a pointer for {listed(needed)} {label}."
-        raise UsageError(
-            cause, "Install git-lfs, then run `git lfs install` and `git lfs fetch --all`."
-        )
+        cause = f"The files {label} cannot be checked out. {error.cause}"
+        raise UsageError(cause, "Fetch what is missing.") from None
     for path, its_commit in submodules.items():
         inner = Repository(repository.root / path)
         if not (inner.root / ".git").exists():
@@ -73,7 +61,20 @@ def _export(repository: Repository, commit: str, root: Path, index: Path, label:
         if inner.find(its_commit) is None:
             cause = f"The submodule {storable(path)} lacks {its_commit[:7]}, its commit {label}."
             raise UsageError(cause, "Run `git fetch` in it, with --unshallow if it is shallow.")
-        _export(inner, its_commit, root / path, index, label)
+        in_lfs |= _export(inner, its_commit, root / path, bare).in_lfs
+    return HeldBack(in_lfs)
+
+
+def _fetch_models_that_code_names(bare: Checkout, held_back: HeldBack) -> None:
+    """Native code opens these kinds of file, so no hook could fetch them at that moment."""
+    if not (models := [each for each in held_back.in_lfs if each.endswith(_OPENED_NATIVELY)]):
+        return
+    files = (each for kind in ("*.py", "*.y*ml") for each in Path(bare.root).rglob(kind))
+    code = b"\n".join(each.read_bytes() for each in files if each.is_file())
+    for path in models:
+        if os.fsencode(os.path.basename(path)) in code:
+            with contextlib.suppress(UsageError):  # that code may not be the model's
+                replace(held_back, in_lfs=dict(held_back.in_lfs)).supply(bare, path)
 
 
 class Checkouts(contextlib.ExitStack):
@@ -86,6 +87,7 @@ class Checkouts(contextlib.ExitStack):
         self.repository, self._setup, self._timeout = repository, setup, timeout
         self._untracked = repository.untracked()
         self.untracked_stamp = untracked.stamp(self._untracked, repository.root)
+        self._mirrors: dict[str, untracked.Mirror] = {}  # by root
         _delete_abandoned()
         temporary = tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True)
         self._folder = Path(self.enter_context(temporary)).resolve()
@@ -93,28 +95,65 @@ class Checkouts(contextlib.ExitStack):
 
     def working_tree(self) -> Checkout:
         root, changed = self.repository.root, self.repository.changed()
-        contents = [(e, (root / e).is_file() and inspection.sha256(str(root / e))) for e in changed]
+        with unwatched():
+            paths = ((each, root / each) for each in changed)
+            contents = [(e, own.is_file() and inspection.sha256(str(own))) for e, own in paths]
         changes = hashlib.sha256(ascii(contents).encode()).hexdigest() if changed else ""
         head, label = self.repository.resolve("HEAD"), "in the working tree"
         bare = Checkout(str(root), str(root), head, label, frozenset(self._untracked))
         return replace(bare, uncommitted=changes, untracked_stamp=self.untracked_stamp)
 
-    def _build_and_link(self, bare: Checkout) -> frozenset[Path]:
+    def _is_temporary(self, path: Path) -> bool:
+        """Whether it is one of our own, or torch.compile's, in a TMPDIR inside the project."""
+        is_ours = path.name.startswith(("torchbench-", "torchinductor_"))
+        return is_ours and path.parent == self._folder.parent
+
+    def _build(self, setup: str, bare: Checkout, held_back: HeldBack) -> None:
+        root, tree = Path(bare.root), self.repository.root
+        here = Path.cwd().relative_to(tree) if Path.cwd().is_relative_to(tree) else Path()
+        (root / here).mkdir(parents=True, exist_ok=True)
+        pointers = [each for each in held_back.in_lfs if is_lfs_pointer(each)]
+        for each in pointers:  # so that the access time shows whether the build read it
+            os.utime(each, ns=(0, os.stat(each).st_mtime_ns))
+        failure = None
+        try:
+            building.build(setup, bare, root / here, self._timeout)
+        except ModelError as error:
+            failure = error
+        read = [each for each in pointers if os.path.exists(each) and os.stat(each).st_atime_ns]
+        if needed := [*filter(is_lfs_pointer, read)]:
+            for each in needed:
+                held_back.fetch(bare, each)
+            self._build(setup, bare, held_back)
+        elif failure:
+            raise failure
+
+    def _complete(self, bare: Checkout, held_back: HeldBack) -> frozenset[Path]:
         """Builds it, and adds the untracked files. Returns those that the build did not make."""
         root, tree, shared = Path(bare.root), self.repository.root, []
+        mirror = self._mirrors[bare.root] = untracked.Mirror(tree, root, self._is_temporary)
+
+        def missing() -> list[Path]:
+            """A cache stays held back, and its folder is the revision's own."""
+            entries = untracked.missing(self._untracked, tree, root)
+            return [e for e in entries if not any(map((root / e).is_relative_to, mirror.caches))]
+
+        def save() -> None:
+            held_back.caches = [*map(str, mirror.caches)]
+            held_back.save(bare)
+
         if self._setup is not None:
-            wanted = [*untracked.missing(self._untracked, tree, root)]
-            untracked.copy_small_ones(wanted, tree, root)
-            here = Path.cwd().relative_to(tree) if Path.cwd().is_relative_to(tree) else Path()
-            (root / here).mkdir(parents=True, exist_ok=True)
-            building.build(self._setup, bare, root / here, self._timeout)
+            with unwatched():
+                mirror.add_for_a_build(wanted := missing())
+            save()
+            self._build(self._setup, bare, held_back)
             copies = (each for each in wanted if (root / each).exists())
             shared = [each for each in copies if untracked.is_unchanged_copy(each, tree, root)]
-        for entry in [*untracked.missing(self._untracked, tree, root)]:
-            untracked.link(entry, tree, root)
-            shared.append(entry)
+        with unwatched():
+            mirror.add(rest := missing())
+        save()
         untracked.link_neighbours(tree, root)
-        return frozenset(shared)
+        return frozenset([*shared, *rest])
 
     def revision(self, commit: str, written: str = "") -> Checkout:
         """`written` is the user's name for it."""
@@ -125,19 +164,37 @@ class Checkouts(contextlib.ExitStack):
         root = own / "beside" / (tree.name or "root")
         bare = Checkout(str(root), str(tree), commit, label, setup=self._setup)
         try:
-            _export(self.repository, commit, root, own / "index", label)
+            held_back = _export(self.repository, commit, root, bare)
             differ = building.native_sources_differ(root, tree)
-            shared = self._build_and_link(bare)
+            _fetch_models_that_code_names(bare, held_back)
+            shared = self._complete(bare, held_back)
+            _fetch_models_that_code_names(bare, held_back)  # now with the untracked code
         except BaseException:
             shutil.rmtree(own, ignore_errors=True)
             raise
         stamp = self.untracked_stamp
         return replace(bare, untracked=shared, untracked_stamp=stamp, native_sources_differ=differ)
 
+    def files_read_by(self, checkout: Checkout) -> dict[str, untracked.Version]:
+        """What a revision has read so far, besides its commit and the installed libraries."""
+        tree, found = self.repository.root, {}
+        for path in (each for each in files_read(checkout) if not is_installed(each)):
+            if (relative := relative_to(checkout.root, path)) is not None:
+                # A file that was looked for in vain matters too, once it appears.
+                is_shared = checkout.is_untracked(relative) or not os.path.lexists(path)
+                path = str(tree / relative) if is_shared else ""
+            elif (beside := relative_to(os.path.dirname(checkout.root), path)) is not None:
+                path = str(tree.parent / beside)
+            is_temporary = any(map(self._is_temporary, Path(path).parents))
+            if path and not (is_temporary or path.endswith(".pyc") or system.is_virtual(path)):
+                found[path] = untracked.version_of(path)
+        return found | self._mirrors[checkout.root].read_so_far()
+
     def delete(self, checkout: Checkout) -> None:
         """A revision, ahead of the rest."""
         assert Path(checkout.root).is_relative_to(self._folder)
-        shutil.rmtree(Path(checkout.root).parents[1], ignore_errors=True)
+        del self._mirrors[checkout.root]
+        shutil.rmtree(checkout.record(""), ignore_errors=True)
 
     def sides(self, against: str) -> tuple[Checkout, Checkout]:
         """The baseline and the candidate, from REV, A..B or A...B as `git diff` reads them."""

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from torchbench_native.errors import UsageError
+from torchbench_native.models.checkout_files import is_lfs_pointer
 from torchbench_native.results.bisection import Commit
 from torchbench_native.text import storable
+from torchbench_native.workflows.overwriting import unwatched
 
 # A git hook sets these, and they would lead every call to its repository and index.
 _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
 # With any of these on, a call would write to .git, or leave files out.
 _SWITCHED_OFF = ("core.fsmonitor", "core.splitIndex", "core.sparseCheckout", "index.sparse")
+_WITHOUT_LFS = [
+    word
+    for name in ("process=", "smudge=", "required=false")
+    for word in ("-c", f"filter.lfs.{name}")
+]
+_PATHS_A_CALL = 200
 _SUBMODULE_MODE = "160000"
 FETCH_HISTORY = "Run `git fetch --unshallow`, or in CI raise the checkout's fetch-depth."
 
@@ -47,13 +57,16 @@ class Repository:
             return cls.around(Path(parent), working_folder)
         return cls(root.resolve())
 
-    def ask(self, *words: str, **variables: str) -> str:
+    @property
+    def _command(self) -> list[str]:
         settings = [word for name in _SWITCHED_OFF for word in ("-c", f"{name}=false")]
         command = ["git", "--no-optional-locks", "-C", str(self.root), *settings]
-        command += ["-c", f"core.hooksPath={os.devnull}", *words]
+        return [*command, "-c", f"core.hooksPath={os.devnull}"]
+
+    def ask(self, *words: str, **variables: str) -> str:
         try:
             done = subprocess.run(
-                command,
+                [*self._command, *words],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env=environment() | variables,
@@ -125,7 +138,8 @@ class Repository:
     def changed(self) -> list[Path]:
         """The tracked files that differ from HEAD. A submodule's commit is given as one."""
         how = "--porcelain", "--untracked-files=no", "--no-renames"
-        found = [Path(each[3:]) for each in self._entries("status", *how)]
+        with unwatched():
+            found = [Path(each[3:]) for each in self._entries("status", *how)]
         for path in [each for each in found if (self.root / each / ".git").exists()]:
             inner = Repository(self.root / path)  # a submodule, whose commit may have moved too
             found += [path / each for each in (inner.resolve("HEAD"), *map(str, inner.changed()))]
@@ -140,16 +154,38 @@ class Repository:
             Path(p): facts.split()[1] for facts, p in entries if facts.startswith(_SUBMODULE_MODE)
         }
 
-    def export(self, commit: str, folder: Path, index: Path) -> tuple[dict[Path, str], list[Path]]:
-        """Writes a commit's files, through an index of our own.
+    def _has_lfs_object(self, pointer: Path) -> bool:
+        if not (found := re.search(rb"oid sha256:((..)(..)\w+)", pointer.read_bytes())):
+            return False
+        name, first, second = (each.decode() for each in found.groups())
+        return (self._lfs_objects / first / second / name).exists()
 
-        Returns its submodules, which stay empty, and the files that it keeps in Git LFS.
+    @functools.cached_property
+    def _lfs_objects(self) -> Path:
+        return self.root / self.ask("rev-parse", "--git-common-dir") / "lfs" / "objects"
+
+    def export(
+        self, commit: str, folder: Path, index: Path
+    ) -> tuple[dict[Path, str], dict[str, list[str]]]:
+        """Writes a commit's files, through an index of our own. It fetches nothing.
+
+        Returns its submodules, which stay empty; and the Git LFS files that are still pointers,
+        each with the command that fetches it.
         """
         folder.mkdir(parents=True, exist_ok=True)
         git_folder = self.ask("rev-parse", "--absolute-git-dir")
         ours = {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(folder), "GIT_DIR": git_folder}
-        there = Repository(folder)
+        there, write = Repository(folder), ("checkout-index", "--force")
         there.ask("read-tree", commit, **ours)
-        there.ask("checkout-index", "--all", "--force", **ours)
+        there.ask(*_WITHOUT_LFS, *write, "--all", **ours)
         in_lfs = there._entries("ls-files", ":(attr:filter=lfs)", **ours)
-        return there.submodules(**ours), [*map(Path, in_lfs)]
+        pointers = [each for each in in_lfs if is_lfs_pointer(folder / each)]
+        here = [each for each in pointers if self._has_lfs_object(folder / each)]
+        for start in range(0, len(here), _PATHS_A_CALL):
+            there.ask(*write, "--", *here[start : start + _PATHS_A_CALL], **ours)
+        fetch = ["env", *(f"{name}={value}" for name, value in ours.items()), *there._command]
+        return there.submodules(**ours), {
+            str(folder / each): [*fetch, *write, "--", each]
+            for each in pointers
+            if is_lfs_pointer(folder / each)
+        }

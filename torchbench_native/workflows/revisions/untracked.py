@@ -1,20 +1,29 @@
 """Gives a revision the files that git does not track, such as weights, from the working tree."""
 
+import contextlib
 import hashlib
 import itertools
 import math
 import os
+import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-_MOST_COPIED_BYTES = 1 << 30
-_MOST_COPIED_FILES = 10_000
+from torchbench_native.models.checkout import relative_to
+
+Version = tuple[int, int] | None  # a file's size and date, or None if it is missing
+_MOST_COPIED_BYTES, _MOST_BYTES_FOR_A_BUILD = 1 << 28, 1 << 30
+_MOST_FILES = 10_000  # in one untracked folder
+_CACHE_NAME = re.compile(r"(?i)(^|[^a-z])cache[sd]?([^a-z]|$)")
+_DOWNLOADS = ("huggingface", "hub", "models--*")
+_SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 # A build would take these for its own work, or follow their paths back to the working tree.
 _BUILT_SUFFIXES = (".so", ".o", ".a")
 _STAMPED = (".py", ".so", ".yaml", ".yml", ".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 _MOST_STAMPED = 1000  # in one folder
-_SIGNS_OF_A_BUILD = ("CMakeCache.txt", "build.ninja", "pyvenv.cfg", "conda-meta")
+_SIGNS_OF_A_BUILD = ("CMakeCache.txt", "build.ninja")
 
 
 def missing(entries: Iterable[Path], working_tree: Path, root: Path) -> Iterator[Path]:
@@ -29,6 +38,7 @@ def missing(entries: Iterable[Path], working_tree: Path, root: Path) -> Iterator
             continue  # the revision has a link or a file where the working tree has a folder
         # A script may look for the project's files from its own real path, so its folder is real.
         holds_code = not source.is_symlink() and any(source.glob("*.py"))
+        holds_code = holds_code and not _is_a_cache(source)
         if not os.path.lexists(target) and not holds_code:
             yield entry
         elif source.is_dir() and not (target.is_file() or target.is_symlink()):
@@ -46,41 +56,144 @@ def stamp(entries: Iterable[Path], working_tree: Path) -> str:
     return hashlib.sha256(ascii(dates).encode()).hexdigest()
 
 
-def link(entry: Path, working_tree: Path, root: Path) -> None:
-    source, target = working_tree / entry, root / entry
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if entry.suffix == ".py" and source.is_file():
-        shutil.copy(source, target)
-    else:
-        target.symlink_to(source)
+def version_of(path: str | os.PathLike[str]) -> Version:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
-def _size_to_copy(path: Path) -> float:
-    """Infinite for what must not be copied."""
-    if path.name == "build":
-        return math.inf
-    size = 0
-    for count, each in enumerate(path.rglob("*") if path.is_dir() else [path]):
-        is_built = each.suffix in _BUILT_SUFFIXES or each.name in _SIGNS_OF_A_BUILD
-        is_plain = each.is_file() or (each.is_dir() and not each.is_symlink())
-        if is_built or not is_plain or not os.access(each, os.R_OK) or count > _MOST_COPIED_FILES:
-            return math.inf
-        size += each.stat().st_size
-    return size
+def _is_a_cache(path: Path) -> bool:
+    """By its name. A package called `cache` is code."""
+    return bool(_CACHE_NAME.search(path.name)) and not os.path.exists(path / "__init__.py")
 
 
-def copy_small_ones(entries: Iterable[Path], working_tree: Path, root: Path) -> None:
-    """For a build, which could write through a link. Copies keep their dates, for make."""
-    room: float = _MOST_COPIED_BYTES
-    for size, entry in sorted((_size_to_copy(working_tree / each), each) for each in entries):
-        if (room := room - size) < 0:
+def _is_empty(path: Path) -> bool:
+    """Bytecode does not count."""
+    is_folder = path.is_dir() and not path.is_symlink() and os.access(path, os.R_OK)
+    return is_folder and set(os.listdir(path)) <= {"__pycache__"}
+
+
+def _is_built(path: Path) -> bool:
+    return path.suffix in _BUILT_SUFFIXES or path.name in _SIGNS_OF_A_BUILD
+
+
+@dataclass
+class Mirror:
+    """One revision's view of the untracked files: its own folders, with copies or links in them."""
+
+    working_tree: Path
+    root: Path
+    left_out: Callable[[Path], bool]  # our temporary files, which may lie in the working tree
+    caches: list[Path] = field(default_factory=list)  # that it did not get
+    _copied: dict[Path, Version] = field(default_factory=dict)
+    _linked: dict[Path, Version] = field(default_factory=dict)
+
+    def _is_in_a_cache(self, entry: Path) -> bool:
+        """Downloaded weights do not depend on the code, so they count as no cache."""
+        if entry.suffix == ".py" or any(Path(p).match(e) for p in entry.parts for e in _DOWNLOADS):
+            return False
+        return any(_is_a_cache(self.working_tree / e) for e in (entry, *entry.parents[:-1]))
+
+    def _below(self, entry: Path) -> Iterator[Path]:
+        """The entry and what is in it, parents first. Links and environments are not entered."""
+        source = self.working_tree / entry
+        if entry.name == "__pycache__" or self.left_out(source):
             return
-        source, target = working_tree / entry, root / entry
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_dir():
-            shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"))
-        else:
-            shutil.copy2(source, target)
+        yield entry
+        is_environment = any(os.path.exists(source / each) for each in _SIGNS_OF_AN_ENVIRONMENT)
+        is_closed = source.is_symlink() or is_environment or entry.name == ".git"
+        if is_closed or not source.is_dir() or not os.access(source, os.R_OK):
+            return
+        inside = [*source.iterdir()]
+        if self._is_in_a_cache(entry):
+            inside = [e for name in (*_DOWNLOADS, "torch/hub") for e in source.glob(name)]
+        for each in inside:
+            yield from self._below(each.relative_to(self.working_tree))
+
+    def _listed(self, entry: Path) -> list[Path]:
+        """A folder with too many files is listed alone, and so becomes one link."""
+        found = [*itertools.islice(self._below(entry), _MOST_FILES + 1)]
+        return found[:1] if len(found) > _MOST_FILES else found
+
+    def _size_to_copy(self, entry: Path) -> float:
+        """Infinite for what must not be copied. A library finds others by its own real path."""
+        source = self.working_tree / entry
+        is_plain = source.is_file() and not source.is_symlink() and os.access(source, os.R_OK)
+        if not is_plain or entry.suffix in _BUILT_SUFFIXES:
+            return math.inf
+        return 0 if entry.suffix == ".py" else source.stat().st_size
+
+    def _copy(self, entry: Path) -> None:
+        source, target = self.working_tree / entry, self.root / entry
+        version = self._copied[entry] = version_of(source)
+        shutil.copy2(source, target)
+        if version:  # an old access time is renewed by any read, even one from native code
+            os.utime(target, ns=(0, version[1]))
+
+    def _link(self, entry: Path) -> None:
+        source, target = self.working_tree / entry, self.root / entry
+        inside = source.is_symlink() and relative_to(
+            str(self.working_tree), os.path.realpath(source)
+        )
+        target.symlink_to(self.root / inside if inside else source)
+        if not inside and source.is_file():
+            self._linked[entry] = version_of(source)
+
+    def _add(self, listed: list[Path], room: float) -> None:
+        parents = {each.parent for each in listed}
+        for size, entry in sorted((self._size_to_copy(each), each) for each in listed):
+            source, target = self.working_tree / entry, self.root / entry
+            target.parent.mkdir(parents=True, exist_ok=True)
+            is_folder = source.is_dir() and not source.is_symlink()
+            with contextlib.suppress(FileNotFoundError):  # it has been deleted meanwhile
+                if self._is_in_a_cache(entry):
+                    self.caches.append(target)
+                    if source.is_dir():
+                        target.mkdir(exist_ok=True)
+                elif entry in parents or (is_folder and _is_empty(source)):
+                    target.mkdir(exist_ok=True)
+                elif size <= room:
+                    room -= size
+                    self._copy(entry)
+                else:
+                    self._link(entry)
+
+    def add(self, entries: Iterable[Path]) -> None:
+        """The smallest files are copied, so that nothing can write through to them."""
+        self._add([each for entry in entries for each in self._listed(entry)], _MOST_COPIED_BYTES)
+
+    def add_for_a_build(self, entries: Iterable[Path]) -> None:
+        """Only what can be copied whole, since a build could write through any link."""
+        sized, room = [], float(_MOST_BYTES_FOR_A_BUILD)
+        for entry in (each for each in entries if each.name != "build"):
+            listed = self._listed(entry)
+            leaves = set(listed) - {each.parent for each in listed}
+            sources = {each: self.working_tree / each for each in leaves}
+            files = [
+                e for e, own in sources.items() if not (self._is_in_a_cache(e) or _is_empty(own))
+            ]
+            if not any(map(_is_built, listed)):
+                sized.append((sum(map(self._size_to_copy, files)), listed))
+        for size, listed in sorted(sized):
+            if (room := room - size) < 0:
+                return
+            self._add(listed, size)
+
+    def read_so_far(self) -> dict[str, Version]:
+        """The working tree's files that may have been read, as they were when it got them.
+
+        A link does not show whether it was followed, so all of those count.
+        """
+
+        def was_read(entry: Path) -> bool:
+            with contextlib.suppress(OSError):
+                return (self.root / entry).stat().st_atime_ns > 0
+            return True
+
+        copies = {entry: version for entry, version in self._copied.items() if was_read(entry)}
+        return {str(self.working_tree / k): v for k, v in (copies | self._linked).items()}
 
 
 def is_unchanged_copy(entry: Path, working_tree: Path, root: Path) -> bool:

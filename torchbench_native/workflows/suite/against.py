@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from torchbench_native.errors import UsageError
 from torchbench_native.models.checkout import Checkout
 from torchbench_native.results.notices import Notice
-from torchbench_native.spec import WORKLOADS, in_checkout
+from torchbench_native.spec import COLD_START, WORKLOADS, in_checkout
 from torchbench_native.text import listed
 from torchbench_native.workflows.suite.tasks import Task, case_name
 
@@ -42,7 +42,10 @@ def paired(tasks: Sequence[Task], baseline: Checkout, candidate: Checkout) -> It
 def notices(tasks: Sequence[Task]) -> Iterator[Notice]:
     if names := [task.name for task in tasks if not can_take_turns(task)]:
         message = f"--against compares only {' and '.join(_COMPARABLE)}, so not {listed(names)}."
-        yield Notice("ignored_flag", message, "Those were measured in the newer version alone.")
+        # A cold start's time is what its case is for, so a gate cannot pass without it.
+        is_missed = any(task.case.measure == COLD_START.kind for task in tasks)
+        code = "not_compared" if is_missed else "ignored_flag"
+        yield Notice(code, message, "Those were measured in the newer version alone.")
     if any(task.against for task in tasks):
         message = "--against takes the place of the file's `against` keys."
         yield Notice("ignored_flag", message, "Each model is compared with its own older version.")

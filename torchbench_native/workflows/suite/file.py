@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
 from torchbench_native.options import StoppingOptions
+from torchbench_native.redaction import redacted
 from torchbench_native.results.cases import Case
 from torchbench_native.results.streams import CutOffError, open_binary, utf8_chunks
 from torchbench_native.spec import FORWARD, WORKLOADS, ModelSpec, make_spec, source_of
@@ -93,12 +94,15 @@ def _tasks(model: Mapping[str, Any]) -> Iterator[Task]:
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
             call = point.pop("input", ())
-            case = Case(model["name"], measure, " ".join(call) or None, **point)
+            named, fed = (redacted(e, is_a_name=True) for e in (model["name"], " ".join(call)))
+            case = Case(named, measure, fed or None, **point)
             name, spec = case_name(case), opened
             if not isinstance(spec, str):
                 own = defaults | point | {"name": name, "inputs": parse_inputs(call)}
                 spec = spec.changed(**own, workload=workload or FORWARD)
-            against = baseline and case_name(replace(case, model=baseline))
+            against = baseline and case_name(
+                replace(case, model=redacted(baseline, is_a_name=True))
+            )
             yield Task(name, case, spec, options, against)
 
 

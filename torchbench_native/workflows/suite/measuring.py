@@ -12,6 +12,7 @@ from torchbench_native.errors import BenchmarkError, BuildError
 from torchbench_native.options import DEFAULT_LOADS, StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.redaction import redacted
 from torchbench_native.results.contents import ModelFacts
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
@@ -31,7 +32,9 @@ def unmeasured(task: Task, why: str) -> Benchmark:
     if not isinstance(task.spec, str):
         model["format"] = task.spec.source.format.name
     case = task.case
-    return Benchmark(task.name, model, [], error=storable(why), case=case, kind=case.measure)
+    return Benchmark(
+        task.name, model, [], error=storable(redacted(why)), case=case, kind=case.measure
+    )
 
 
 def _as_cases(

@@ -89,4 +89,4 @@ class Baseline:
         for here, there, lacking in sides:
             if names := [name for name in here if name not in there]:
                 message = f"{lacking} has no times for {listed(names)}."
-                result.notices.append(Notice("not_compared", message, "The gate leaves them out."))
+                result.notices.append(Notice("not_compared", message, "A gate cannot judge them."))

@@ -22,6 +22,7 @@ from torchbench_native.processes.ranks import Ranks, under_torchrun
 from torchbench_native.results import files
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
+from torchbench_native.spec import ModelSpec
 from torchbench_native.text import storable
 from torchbench_native.workflows import journal
 from torchbench_native.workflows.compare import verdicts
@@ -53,7 +54,7 @@ class SuiteRequest:
     tell: Tell = lambda _line: None
     revisions: RevisionOptions = field(default_factory=RevisionOptions)
     # These two are called on rank 0: before anything runs, and with the result so far.
-    check: Callable[[], None] = lambda: None
+    check: Callable[[Sequence[ModelSpec]], None] = lambda _specs: None
     save: Callable[[Result], None] | None = None
 
 
@@ -99,7 +100,7 @@ class _Run:
         self.tasks = read_suite(request.path)
         if self.ranks.rank:
             return 1
-        request.check()
+        request.check([task.spec for task in self.tasks if not isinstance(task.spec, str)])
         family = sum(task.against is not None for task in self.tasks)
         if request.revisions.against is not None:
             family = sum(map(against.can_take_turns, self.tasks))

@@ -1,0 +1,146 @@
+"""Hides secrets. Results and error messages get posted, and models are opened with tokens.
+
+An argument's value is hidden by its name, at any depth. Those values, and the values of environment
+variables with such names, are then also hidden wherever a text repeats them.
+"""
+
+import os
+import re
+import urllib.parse
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+
+HIDDEN = "(hidden)"
+_CREDENTIAL = (
+    r"passw(or)?d|passphrase|secret|credential|authori[sz]ation|cookie"
+    r"|(api|access|account|private|license)[_-]?key"
+)
+_SPECIAL_TOKEN = re.compile(r"(?i)(pad|bos|eos|unk|sep|cls|mask|class)_?token$")
+# In running text, a bare `key` is more often attention's input or a state dict's.
+_SURELY_SECRET = re.compile(rf"(?i){_CREDENTIAL}|(token|auth)$")
+_MAY_BE_SECRET = re.compile(
+    rf"{_SURELY_SECRET.pattern}|key$|(^|[_.-])(pass|pwd|sig|signature|jwt)$"
+)
+_URL_USER = re.compile(r"(?<=://)[^\s/]+(?=@)")
+_URL_QUERY = re.compile(r"(?<=[?&;])([\w.-]+)=([^\s&;#'\"]+)")
+_NAME = re.compile(r"""(?<![\w.-])([\w.-]+)(['"]?: ?|=)""")
+_VALUE = re.compile(r"""\(hidden\)|'[^']*'|"[^"]*"|((?i:bearer|basic) )?[^\s,;&@'")}\]]+""")
+_NO_SECRET = re.compile(r"True|False|None|\d[\d.]*(x\d[\d.]*)+(:\S*)?")  # or an input's shape
+_WELL_KNOWN = re.compile(
+    r"\b(hf_[A-Za-z]{30,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|sk-[\w-]{32,}"
+    r"|AKIA[A-Z0-9]{16})|(?<=Bearer )[\w.~+/=-]{8,}"
+)
+# Shorter values would match ordinary words and numbers.
+_SHORTEST, _SHORTEST_WITHIN_A_WORD = 4, 8
+_DEEPEST = 32
+_known: set[str] = set()
+
+
+def _is_secret(name: object, pattern: re.Pattern[str] = _MAY_BE_SECRET) -> bool:
+    return isinstance(name, str) and bool(pattern.search(name)) and not _SPECIAL_TOKEN.search(name)
+
+
+def _is_a_switch(value: object) -> bool:
+    """`token=True` only says where to look for one."""
+    return value is None or isinstance(value, bool)
+
+
+def _named_parts(value: object) -> list[tuple[object, object]]:
+    """In a sequence, an item names the next one: ("Authorization", ...) or ["--token", ...]."""
+    if isinstance(value, Mapping):
+        return [*value.items()]
+    if isinstance(value, list | tuple | set | frozenset):
+        pairs = pairwise([None, *value])
+        return [
+            (a if isinstance(a, str) and re.fullmatch(r"[\w.-]+", a) else None, b) for a, b in pairs
+        ]
+    return []
+
+
+def _assignments(text: str, in_an_argument: bool) -> Iterator[re.Match[str]]:
+    """The values in `token=abc`, `'token': 'abc'` and `password: abc`."""
+    for name in _NAME.finditer(text):
+        is_prose = name[2].startswith(":")  # as in "unexpected token: )"
+        if is_prose and not in_an_argument:
+            is_secret = bool(re.search(rf"(?i)({_CREDENTIAL})$", name[1]))
+        else:
+            is_secret = _is_secret(name[1], _MAY_BE_SECRET if in_an_argument else _SURELY_SECRET)
+        value = _VALUE.match(text, name.end()) if is_secret else None
+        if value and not _NO_SECRET.fullmatch(value[0]):
+            yield value
+
+
+def _secrets_in(value: object, is_secret: bool, depth: int = 0) -> Iterator[str]:
+    if depth <= _DEEPEST and (parts := _named_parts(value)):
+        for name, part in parts:
+            yield from _secrets_in(part, is_secret or _is_secret(name), depth + 1)
+    elif isinstance(value, str | bytes | int | float) and not _is_a_switch(value):
+        text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        if is_secret:
+            yield from (text, repr(text)[1:-1], urllib.parse.quote(text, safe=""))
+        yield from (user.split(":", 1)[-1] for user in _URL_USER.findall(text))
+        yield from (own for name, own in _URL_QUERY.findall(text) if _is_secret(name))
+        yield from (each[0].strip("'\"") for each in _assignments(text, in_an_argument=True))
+
+
+def remember(arguments: Mapping[str, object]) -> None:
+    """From now on, this process hides the secrets among these in any text."""
+    _known.update(each for each in _secrets_in(arguments, False) if len(each) >= _SHORTEST)
+
+
+def _of_the_environment() -> Iterator[str]:
+    for name, value in os.environ.items():
+        is_secret = _is_secret(name) and name != "PWD" and not os.path.isabs(value)
+        if is_secret and len(value) >= _SHORTEST_WITHIN_A_WORD:
+            yield value
+
+
+def _without_evident_secrets(text: str, in_an_argument: bool) -> str:
+    text = _WELL_KNOWN.sub(HIDDEN, _URL_USER.sub(HIDDEN, text))
+    text = _URL_QUERY.sub(lambda m: f"{m[1]}={HIDDEN}" if _is_secret(m[1]) else m[0], text)
+    pieces, end = [], 0
+    for value in _assignments(text, in_an_argument):
+        if value.start() >= end:
+            pieces += [text[end : value.start()], HIDDEN]
+            end = value.end()
+    return "".join([*pieces, text[end:]])
+
+
+def redacted(text: str, is_a_name: bool = False) -> str:
+    """A name must stay the same from run to run, so no short value is looked for in one."""
+    for secret in sorted({*_known, *_of_the_environment()}, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_WITHIN_A_WORD:
+            text = text.replace(secret, HIDDEN)
+        elif not is_a_name:
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", HIDDEN, text)
+    return _without_evident_secrets(text, in_an_argument=False)
+
+
+class _Text(str):
+    """It is shown as it is, without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _masked(name: object, value: object, depth: int = 0) -> object:
+    if (_is_secret(name) and not _is_a_switch(value)) or depth > _DEEPEST:
+        return _Text(HIDDEN)
+    if isinstance(value, str):
+        return _without_evident_secrets(redacted(value, is_a_name=True), in_an_argument=True)
+    parts = _named_parts(value)
+    masked = [_masked(key, part, depth + 1) for key, part in parts]
+    if [*map(repr, masked)] == [repr(part) for _, part in parts]:
+        # An object's own text may still show a field that is secret.
+        text = redacted(repr(value), is_a_name=True)
+        return _Text(text if parts else _without_evident_secrets(text, in_an_argument=True))
+    if isinstance(value, Mapping):
+        return dict(zip(value, masked, strict=True))
+    return tuple(masked) if isinstance(value, tuple) else masked
+
+
+def shown_value(name: object, value: object) -> str:
+    """The repr of an argument, with its secrets hidden."""
+    if isinstance(value, int | float) and not _is_secret(name):  # an input may hold thousands
+        return repr(value)
+    return redacted(repr(_masked(name, value)), is_a_name=True)

@@ -1,0 +1,121 @@
+"""Finds answers that make a candidate's time meaningless: new NaN, stale values, or a cache."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from torchbench_native.protocol import Outputs, Rechecked
+from torchbench_native.results.contents import OutputDifference, outputs_differ
+from torchbench_native.results.model import Benchmark, OutputFault, Result
+from torchbench_native.results.notices import Notice
+from torchbench_native.workflows.benchmarks import OUTPUT_NOTICES
+from torchbench_native.workflows.compare import agreement
+
+_MASKED = -9e3  # logits are masked with -1e4 or less, and just as well with minus infinity
+_NOTICES: dict[OutputFault, tuple[str, str, str]] = {
+    "non_finite": (
+        "nan_output",
+        "{candidate} gives NaN or infinity where {baseline} does not.",
+        "A broken model may run at another speed.",
+    ),
+    "stale": (
+        "cached_output",
+        "For new input values, {candidate} gave its old answer, and {baseline} did not.",
+        "Look for a cache, or for inputs that a trace or a CUDA graph froze.",
+    ),
+    "cached": (
+        "cached_output",
+        "{candidate} is much quicker on input values that it has seen before.",
+        "The timed calls repeat theirs, so this is the time of a lookup. Turn the cache off.",
+    ),
+    "maybe_cached": (
+        "cached_output",
+        "{baseline} and {candidate} are much quicker on input values that they have seen before.",
+        "The timed calls repeat theirs, so these are the times of lookups. Turn the cache off.",
+    ),
+}
+
+
+def _output_notices(benchmark: Benchmark) -> set[str]:
+    of_its_case = benchmark.case.notices if benchmark.case else []
+    return {*benchmark.output_notices, *(each.code for each in of_its_case)}
+
+
+def from_notices(baseline: Benchmark, candidate: Benchmark) -> OutputFault | None:
+    """From what each measurement noticed by itself, which is all that a saved result has."""
+    before, now = _output_notices(baseline), _output_notices(candidate)
+    if (now - before) & {"nan_output", "nan_loss"}:
+        return "non_finite"
+    return "maybe_cached" if "cached_output" in now else None
+
+
+def with_output_notices(result: Result) -> Result:
+    """In an older file, only the result as a whole has them."""
+    if any(each.output_notices or each.case for each in result.benchmarks):
+        return result
+    codes = sorted({each.code for each in result.notices} & OUTPUT_NOTICES)
+    return replace(result, benchmarks=[replace(e, output_notices=codes) for e in result.benchmarks])
+
+
+def has_new_non_finite(baseline: Outputs, candidate: Outputs) -> bool:
+    import numpy as np
+
+    def is_broken(values: Any) -> bool:
+        finite = np.isfinite(values)
+        return not (finite.all() or (finite.any() and (finite | np.isneginf(values)).all()))
+
+    paths = baseline if baseline.keys() == candidate.keys() else candidate
+    before = [np.frombuffer(data, dtype) for _, dtype, data in baseline.values()]
+    now = [np.frombuffer(candidate[path][2], candidate[path][1]) for path in paths]
+    if [*map(len, before)] != [*map(len, now)]:  # no value can be matched with its counterpart
+        return any(map(is_broken, now)) and not any(map(is_broken, before))
+    return any(
+        (np.isfinite(old) & ~np.isfinite(new) & ~(np.isneginf(new) & (old < _MASKED))).any()
+        for old, new in zip(before, now, strict=True)
+    )
+
+
+def differ(first: Outputs, second: Outputs) -> bool:
+    return outputs_differ(agreement.difference(first, second, True) or {})
+
+
+def _is_stale(baseline: Rechecked, candidate: Rechecked) -> bool:
+    timed = candidate.on_timed_values
+    if baseline.on_new_values is None or candidate.on_new_values != timed:
+        return False
+    # Another model may rightly choose the same class or token for both inputs.
+    has_floats = any(dtype.startswith("float") for _, dtype, _ in timed.values())
+    is_telling = has_floats or not differ(baseline.on_timed_values, timed)
+    return is_telling and differ(baseline.on_timed_values, baseline.on_new_values)
+
+
+def from_recheck(baseline: Rechecked, candidate: Rechecked) -> OutputFault | None:
+    """From the calls that follow the timing."""
+    pairs = [(baseline.on_timed_values, candidate.on_timed_values)]
+    if baseline.on_new_values is not None and candidate.on_new_values is not None:
+        pairs.append((baseline.on_new_values, candidate.on_new_values))
+    if any(has_new_non_finite(*pair) for pair in pairs):
+        return "non_finite"
+    if _is_stale(baseline, candidate):
+        return "stale"
+    if candidate.remembers:
+        return "maybe_cached" if baseline.remembers else "cached"
+    return None
+
+
+def differences(baseline: Rechecked, candidate: Rechecked) -> Iterator[OutputDifference | None]:
+    yield agreement.difference(baseline.on_timed_values, candidate.on_timed_values, True)
+    if baseline.on_new_values is None:
+        return
+    if candidate.on_new_values is None:
+        yield {"incomparable": "the candidate fails on new input values"}
+    else:
+        yield agreement.difference(baseline.on_new_values, candidate.on_new_values, True)
+
+
+def notices(fault: OutputFault | None, baseline: str, candidate: str) -> list[Notice]:
+    if fault is None:
+        return []
+    code, message, advice = _NOTICES[fault]
+    return [Notice(code, message.format(baseline=baseline, candidate=candidate), advice)]
