@@ -19,28 +19,47 @@ class StepClock:
 
     def __init__(self) -> None:
         self.listener: Callable[[str], None] | None = None  # is told of each part as it begins
+        self.part = PARTS[0]  # the one that is running
         self._samples: list[list[tuple[str, Any]]] = []
         self._marks: list[tuple[str, Any]] | None = None  # of the sample that is being taken
         self._device: torch.device | None = None
+        self._stream: torch.Stream | None = None  # marks on several streams would have no order
 
     def start_sample(self, accelerator: torch.device | None) -> None:
-        self._device, self._marks = accelerator, []
+        self._device, self._stream, self._marks = accelerator, None, []
         self._samples.append(self._marks)
 
     def pause(self) -> None:
         self._marks = None
 
     def _event(self, device: torch.device) -> torch.Event:
+        if self._stream is None:
+            self._stream = torch.accelerator.current_stream(device)
         event = torch.Event(device, enable_timing=True)
-        event.record(torch.accelerator.current_stream(device))
+        event.record(self._stream)
         return event
 
-    def begin(self, part: str) -> None:
+    def _mark(self) -> None:
         if self._marks is not None:
             now = self._event(self._device) if self._device else time.monotonic_ns()
-            self._marks.append((part, now))
+            self._marks.append((self.part, now))
+
+    def begin(self, part: str) -> None:
+        self.part = part
+        self._mark()
         if self.listener:
             self.listener(part)
+
+    def end_sample(self) -> None:
+        """Marks the end of a sample that nothing waits for."""
+        self._mark()
+        self.pause()
+
+    def spans(self, count: int) -> tuple[list[float], float]:
+        """The lengths of the latest samples, and the time from their first mark to their last."""
+        latest = self._samples[-count:]
+        lengths = [sum(_nanoseconds(a, b) for (_, a), (_, b) in pairwise(each)) for each in latest]
+        return lengths, _nanoseconds(latest[0][0][1], latest[-1][-1][1])
 
     def parts(self, elapsed: Sequence[float], steps: int) -> dict[str, list[float]]:
         """For each step of the latest samples, whose last part gets all that is left of them."""

@@ -46,7 +46,8 @@ def add_labels(turn: Arguments, model: Runnable) -> None:
 
     def below(high: int, shape: tuple[int, ...]) -> torch.Tensor:
         chance = torch.Generator().manual_seed(0)
-        return torch.randint(high, shape, generator=chance, device="cpu").to(first.device)
+        made = torch.randint(high, shape, generator=chance, device="cpu")
+        return made.to(first.device, non_blocking=True)  # a blocking copy waits for the device
 
     if "start_positions" in model.parameters:
         for name in {"start_positions", "end_positions"} - values.keys():

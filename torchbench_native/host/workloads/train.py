@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
@@ -23,6 +24,7 @@ from torchbench_native.host.training import ranks
 from torchbench_native.host.training.clock import StepClock
 from torchbench_native.host.training.loss_watch import LossWatch
 from torchbench_native.host.training.peak import PeakWatch
+from torchbench_native.host.training.pipeline import Pipeline
 from torchbench_native.host.training.snapshot import Snapshot
 from torchbench_native.host.training.steps import NextBatch, OurStep, OwnStep, Step
 from torchbench_native.host.workloads.in_parts import InParts
@@ -58,6 +60,8 @@ class Train(InParts):
         self._losses = LossWatch(spec.name)
         self._ranks_network: Any = None
         self._meets_ranks = False
+        self._pipeline: Pipeline | None = None  # during a block of steps on an accelerator
+        self._sample_ns = math.inf  # the latest
         self._is_repeatable = True  # so that its first loss can be compared with another model's
         super().__init__(spec.changed(train=True), context, loaded, feeds=feeds)
 
@@ -95,9 +99,20 @@ class Train(InParts):
 
     def step(self) -> Callable[..., Any]:
         def step(*args: Any, **kwargs: Any) -> torch.Tensor:
-            return self._losses.add(self._step.run(Arguments(args, kwargs), self._next_batch))
+            if self._pipeline:
+                return self._pipeline.run(lambda: self._step_on(self.fed))
+            return self._step_on(Arguments(args, kwargs))
 
         return step
+
+    def _step_on(self, fixed: Arguments) -> torch.Tensor:
+        return self._losses.add(self._step.run(fixed, self._next_batch))
+
+    def hand_over(self, arguments: Arguments) -> None:
+        if self._pipeline:  # the native call is running, and its arguments must stay alive
+            self.fed = self.model.adapt(arguments)
+        else:
+            super().hand_over(arguments)
 
     @contextlib.contextmanager
     def _on_network(self, network: Any) -> Iterator[None]:
@@ -115,7 +130,7 @@ class Train(InParts):
         """Other ranks may take another number of these, so it does not wait for them."""
         self._clock.pause()
         with self._on_network(self.model.function):
-            self._losses.add(self._step.run(self.fed, self._next_batch))
+            self._step_on(self.fed)
 
     @property
     def settings(self) -> Settings:
@@ -135,23 +150,62 @@ class Train(InParts):
                 self._is_prepared = True
             yield
 
-    def _before_call(self) -> None:
+    @property
+    def _peaks_by_call(self) -> bool:
+        """Reading the allocator between queued steps would hold the host up."""
+        return self._pipeline is None
+
+    def _prepare_sample(self) -> None:
         if self._loader is not None and self._blocks:
             self._loader.settle()
         super()._before_call()
+
+    def _meet_ranks(self) -> None:
         if self._meets_ranks:
             torch.distributed.barrier()  # or one rank's late start would count as communication
+
+    def _before_call(self) -> None:
+        self._prepare_sample()
+        self._meet_ranks()
         self._clock.start_sample(self.feed.device if self._device else None)
+
+    def _before_pipeline(self) -> None:
+        turn = self._turn
+        self._prepare_sample()
+        self._turn = turn  # the step that fills the queue is no sample, so it uses up no input
+        self._meet_ranks()
 
     def _drop_gradients(self) -> None:
         """A step does that itself, when it sees fit."""
 
-    def _plan_block(self, batch: int) -> tuple[Callable[[], None] | None, int]:
+    def _steps_in_sample(self) -> int:
         steps = 1
         if self._loader is not None and self._blocks and not self.spec.observer:
             with self.conditions():
                 steps = self._loader.plan(whole_cycles=bool(self._ranks_network))
-        return self._before_call, ranks.as_on_rank_0(steps) if self._meets_ranks else steps
+        return ranks.as_on_rank_0(steps) if self._meets_ranks else steps
+
+    def _plan_block(self, batch: int) -> tuple[Callable[[], None] | None, int]:
+        if self._pipeline:
+            return self._before_pipeline, self._pipeline.steps
+        return self._before_call, self._steps_in_sample()
+
+    def _pipelined_block(self, request: protocol.Record) -> protocol.Usage:
+        """The host runs ahead of the device, so a budget is turned into a count beforehand."""
+        count, steps, buffer = request.count, self._steps_in_sample(), self._context.buffer
+        if request.budget_ns is not None:
+            count = min(count, 1 + int(request.budget_ns / self._sample_ns))
+        self._pipeline = Pipeline(self._clock, self.feed.device, count, steps, self._prepare_sample)
+        try:
+            usage = super().record_in_this_mode(protocol.Record(1, 1, None, request.warmup))
+            self._pipeline.write_samples(buffer)
+        except BaseException:
+            buffer[:8] = bytes(8)  # or the whole block would pass for one step
+            raise
+        finally:
+            self._pipeline = None
+        usage.batch = steps
+        return usage
 
     def _first_block(self, request: protocol.Record) -> protocol.Usage:
         """A model that a rival has trained, or that compiles its dropout, has a loss of its own."""
@@ -164,8 +218,14 @@ class Train(InParts):
         return usage
 
     def record_in_this_mode(self, request: protocol.Record) -> protocol.Usage:
-        usage = super().record_in_this_mode(request) if self._blocks else self._first_block(request)
+        if not self._blocks:
+            usage = self._first_block(request)
+        elif self._device and not self.spec.observer:
+            usage = self._pipelined_block(request)
+        else:
+            usage = super().record_in_this_mode(request)
         elapsed = sample_buffer.read_samples(self._context.buffer, usage.batch)["elapsed"]
+        self._sample_ns = max(1, fmean(elapsed) * usage.batch)
         usage.parts = self._clock.parts(elapsed, usage.batch)
         if self._loader is not None:
             self._loader.pause()
