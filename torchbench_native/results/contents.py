@@ -111,6 +111,7 @@ class Settings(TorchSetup, total=False):
     accumulate: int
     workers: int  # of its data loader
     ranks: int
+    find_unused_parameters: bool  # DDP's option, which is on if the model may skip layers
 
 
 class ShapeTimes(TypedDict):

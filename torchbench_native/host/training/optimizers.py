@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -29,9 +29,10 @@ def _torchs_own(text: str) -> tuple[Callable[..., Any], dict[str, Any]]:
     return kind, {"lr": _LEARNING_RATE} | keyword_arguments(settings)
 
 
-def make_optimizer(asked: Any, module: torch.nn.Module, name: str) -> torch.optim.Optimizer:
+def make_optimizer(
+    asked: Any, parameters: Sequence[torch.Tensor], name: str
+) -> torch.optim.Optimizer:
     """`asked` is a name, an optimiser, or whatever makes one of the parameters."""
-    parameters = [each for each in module.parameters() if each.requires_grad]
     if not parameters:
         raise UsageError(f"{name} has nothing to train.", "Use a model that is not frozen.")
     if isinstance(asked, torch.optim.Optimizer):

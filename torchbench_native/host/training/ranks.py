@@ -15,12 +15,14 @@ def _leave_group() -> None:
         dist.destroy_process_group()
 
 
-def among_ranks(network: Any, device: torch.device, has_unused_parameters: bool) -> Any:
+def among_ranks(network: Any, device: torch.device, may_skip_weights: bool) -> Any:
     """A group that we start stays until the process ends, since it cannot be started twice."""
     if not dist.is_initialized():
         dist.init_process_group(dist.get_default_backend_for_device(device))
         atexit.register(_leave_group)
-    return DistributedDataParallel(network, find_unused_parameters=has_unused_parameters)
+    anywhere = torch.tensor(int(may_skip_weights), device=device)
+    dist.all_reduce(anywhere, dist.ReduceOp.MAX)  # ranks that disagreed would hang
+    return DistributedDataParallel(network, find_unused_parameters=bool(anywhere))
 
 
 def check_can_run_alone(network: torch.nn.Module, name: str) -> None:

@@ -1,16 +1,25 @@
-"""Copies all that training changes in the caller's models and optimisers, and puts it back."""
+"""Copies all that training changes in the caller's objects, and puts it back afterwards."""
 
 import contextlib
 import copy
-import inspect
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 
 from torchbench_native.errors import UsageError
+from torchbench_native.host.training import reach
 from torchbench_native.models import state, trees
 from torchbench_native.system import available_bytes
 from torchbench_native.text import size
+
+
+def _is_plain_tensor(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_leaf and trees.is_dense(value)
+
+
+def _values_of(thing: object) -> Iterable[object]:
+    return getattr(thing, "__dict__", {}).values()
 
 
 class Snapshot:
@@ -75,13 +84,54 @@ class Snapshot:
             for group, kept in groups:
                 group.update(kept)
 
-    def add_all_named_by(self, function: object) -> None:
-        """The modules and optimisers in its closure, among its globals, or in its object."""
-        named = [*getattr(getattr(function, "__self__", function), "__dict__", {}).values()]
-        if inspect.isfunction(function) or inspect.ismethod(function):
-            used = inspect.getclosurevars(function)
-            named += [*used.nonlocals.values(), *used.globals.values()]
-        for module in (each for each in named if isinstance(each, torch.nn.Module)):
+    def _add_contents(self, container: dict[Any, Any] | list[Any], depth: int = 3) -> None:
+        """They go back into the same container, which others may hold too."""
+        if not self._is_new(container):
+            return
+        kept: Any = copy.copy(container)
+        values = [*(kept.values() if isinstance(kept, dict) else kept)]
+        self._copy(each for each in values if _is_plain_tensor(each))
+        for inner in values:
+            if depth and isinstance(inner, dict | list):
+                self._add_contents(inner, depth - 1)
+
+        @self._undo.callback
+        def restore() -> None:
+            container.clear()
+            container.update(kept) if isinstance(container, dict) else container.extend(kept)
+
+    def _add_averages(self, holder: dict[Any, Any] | list[Any], shapes: set[torch.Size]) -> None:
+        """A hand-written moving average is a list or a dict of tensors shaped like the weights."""
+        values = [*(holder.values() if isinstance(holder, dict) else holder)]
+        fit = all(isinstance(each, torch.Tensor) and each.shape in shapes for each in values)
+        if fit and any(each.dim() for each in values):  # scalars alone are a log of losses
+            self._add_contents(holder)
+
+    def _add_counters(self, owner: object) -> None:
+        numbers = {k: v for k, v in vars(owner).items() if isinstance(v, int | float)}
+        self._undo.callback(vars(owner).update, numbers)
+
+    def add_all_reached_by(self, *roots: object) -> None:
+        """The modules, optimisers, schedulers, scalers and averages that a step may advance."""
+        found = reach.reachable_from(*roots)
+        modules = [each for each in found if isinstance(each, torch.nn.Module)]
+        optimizers = [each for each in found if isinstance(each, torch.optim.Optimizer)]
+        for module in sorted(modules, key=lambda each: -len([*each.modules()])):  # parents first
             self.add_module(module)
-        for optimizer in (each for each in named if isinstance(each, torch.optim.Optimizer)):
+        for optimizer in optimizers:
             self.add_optimizer(optimizer)
+        for each in filter(reach.has_training_state, found):
+            self._add_contents(vars(each))
+        trained = {id(p) for own in optimizers for g in own.param_groups for p in g["params"]}
+        for module in modules:
+            weights = {*map(id, module.parameters())}
+            if weights and trained and not weights & trained:  # an average, or a teacher
+                self._add_counters(module)
+        tensors = (each for own in modules for each in (*own.parameters(), *own.buffers()))
+        shapes = {each.shape for each in tensors if not torch.nn.parameter.is_lazy(each)}
+        for each in found:
+            if isinstance(each, dict | list):
+                self._add_averages(each, shapes)
+        for each in filter(trees.is_plain_object, found):
+            if any(isinstance(v, dict | list) and id(v) in self._known for v in _values_of(each)):
+                self._add_counters(each)

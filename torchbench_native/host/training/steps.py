@@ -12,9 +12,10 @@ from torch.optim import optimizer as optimizer_hooks
 from torchbench_native.errors import UsageError
 from torchbench_native.host import autocast, batches
 from torchbench_native.host.feeding import Feed
-from torchbench_native.host.training import losses, optimizers
+from torchbench_native.host.training import losses, optimizers, skipping
 from torchbench_native.host.training.clock import StepClock
 from torchbench_native.host.training.snapshot import Snapshot
+from torchbench_native.host.training.update import Update
 from torchbench_native.models import config_inputs, torch_private, trees
 from torchbench_native.models.input_values import Arguments, torch_dtype
 from torchbench_native.models.runnable import Runnable
@@ -35,6 +36,7 @@ class Step:
         self.optimizers: list[torch.optim.Optimizer] = []
         self.first_batch: Arguments | None = None  # of a loader, on the meta device
         self.autocast_dtype: torch.dtype | None = None
+        self.master_weights: list[torch.Tensor] = []  # float32 copies of float16 weights
         self.notices: list[Notice] = []
         self._batches = self._rows = 0
 
@@ -74,11 +76,12 @@ class OurStep(Step):
         assert model.module is not None and model.function is not None
         self._spec, self._model, self._device = spec, model, feed.device
         self.network: Any = model.function  # or a wrapper, among ranks
-        self._optimizer = optimizers.make_optimizer(spec.work.optimizer, model.module, spec.name)
-        self.modules, self.optimizers = [model.module], [self._optimizer]
-        self._needs_closure = optimizers.needs_closure(self._optimizer)
-        if kept:
-            kept.add_optimizer(self._optimizer)
+        self._update = Update(spec, model.module)
+        self.modules, self.optimizers = [model.module], self._update.optimizers
+        self.master_weights = [*self._update.masters.values()]
+        if kept:  # the caller's optimiser may have hooks that advance a scheduler
+            kept.add_all_reached_by(spec.work.optimizer, spec.work.loss)
+            kept.add_optimizer(self.optimizers[0])
         tensors = trees.tensors(feed.turns[0])
         # What a model of transformers gives without its own loss is seldom a score for each word.
         is_plain = not config_inputs.is_from_transformers(torch_private.uncompiled(model.module))
@@ -90,7 +93,7 @@ class OurStep(Step):
         if asked := spec.runtime_options.autocast:
             self.autocast_dtype = dtype = autocast.dtype_for(asked, feed.device)
             self._forward = autocast.with_autocast(self._loss_of, dtype, feed.device)
-            scales = dtype == torch.float16 and not self._needs_closure
+            scales = dtype == torch.float16 and not self._update.needs_closure
             if scales and (spec.observer is None or spec.observer.allocates):
                 # At its usual scale the first steps overflow, and then skip the optimiser.
                 self._scaler = torch.amp.GradScaler(feed.device.type, init_scale=1.0)
@@ -139,6 +142,7 @@ class OurStep(Step):
         begin("optimizer")
         if self._untrained_share is None:
             self._look_at_gradients()
+            self._update.fit_to_gradients()
         return loss.detach().clone()  # a CUDA graph writes over its outputs
 
     def _look_at_gradients(self) -> None:
@@ -155,33 +159,31 @@ class OurStep(Step):
         same = [self._batch(fixed, next_batch) for _ in range(self._spec.work.accumulate or 1)]
 
         def closure() -> Any:
-            self._optimizer.zero_grad()
+            self._update.drop_gradients()
             return self._gradients(functools.partial(next, iter(same)))
 
         self._clock.begin("optimizer")
-        return torch.as_tensor(self._optimizer.step(closure))
+        return torch.as_tensor(self.optimizers[0].step(closure))
 
     def run(self, fixed: Arguments, next_batch: NextBatch) -> torch.Tensor:
-        if self._needs_closure:
+        if self._update.needs_closure:
             loss = self._run_with_closure(fixed, next_batch)
         else:
             loss = self._gradients(lambda: self._batch(fixed, next_batch))
-            if self._scaler:
-                self._scaler.step(self._optimizer)
-                self._scaler.update()
-            else:
-                self._optimizer.step()
-        self._optimizer.zero_grad()
+            self._update.run(self._scaler)
+        self._update.drop_gradients()
         return loss
 
-    def has_unused_parameters(self, fixed: Arguments, next_batch: NextBatch) -> bool:
-        self._gradients(lambda: self._batch(fixed, next_batch))
-        self.modules[0].zero_grad()
-        return bool(self._untrained_share)
+    def may_skip_weights(self, fixed: Arguments, next_batch: NextBatch) -> bool:
+        def next_pass() -> Callable[[], torch.Tensor]:
+            return functools.partial(self._forward, *self._batch(fixed, next_batch))
+
+        with torch_private.running_eagerly():
+            return skipping.may_skip_weights(self.modules[0], next_pass)
 
     def settings(self) -> Settings:
-        own: Settings = {"loss": self.loss.name, "accumulate": self._spec.work.accumulate or 1}
-        return super().settings() | own
+        accumulate = self._spec.work.accumulate or 1
+        return {"optimizer": str(self._update), "loss": self.loss.name, "accumulate": accumulate}
 
 
 class OwnStep(Step):
@@ -209,7 +211,7 @@ class OwnStep(Step):
         self._loss: torch.Tensor | None = None
         self.modules = [] if model.module is None else [model.module]
         if kept:  # the step may change a mode, or drop gradients, before any hook has seen them
-            kept.add_all_named_by(work.step or model.function)
+            kept.add_all_reached_by(work.step or model.function, model.module, work.optimizer)
 
     def _found(self, thing: Any) -> None:
         if isinstance(thing, torch.optim.Optimizer) and thing not in self.optimizers:
@@ -239,24 +241,40 @@ class OwnStep(Step):
 
     @contextlib.contextmanager
     def conditions(self) -> Iterator[None]:
-        begin, backward = self._clock.begin, torch.autograd.backward
+        clock, backward = self._clock, torch.autograd.backward
+        interrupted: list[str] = []  # the parts that the running optimisers were called from
 
         def timed_backward(tensors: Any, *args: Any, **kwargs: Any) -> None:
             torch.autograd.backward = backward  # checkpointing calls it again, from within
-            begin("backward")
+            outer = clock.part
+            clock.begin("backward")
             try:
                 backward(tensors, *args, **kwargs)
             finally:
                 torch.autograd.backward = marked
-            begin("forward")
+            clock.begin(outer)
             self._loss = trees.tensors(tensors)[0].detach().clone()
 
-        def before_update(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        def timed_closure(closure: Any) -> Any:
+            def run(*args: Any, **kwargs: Any) -> Any:
+                outer = clock.part
+                clock.begin("forward")
+                loss = closure(*args, **kwargs)
+                clock.begin(outer)
+                return loss
+
+            return run if callable(closure) else closure
+
+        def before_update(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
             self._found(optimizer)
-            begin("optimizer")
+            interrupted.append(clock.part)
+            clock.begin("optimizer")
+            if "closure" in kwargs:
+                return args, kwargs | {"closure": timed_closure(kwargs["closure"])}
+            return (args[0], *map(timed_closure, args[1:2]), *args[2:]), kwargs
 
         marked, before = map(torch.compiler.disable, (timed_backward, before_update))
-        after = torch.compiler.disable(lambda *_: begin("forward"))
+        after = torch.compiler.disable(lambda *_: clock.begin(interrupted.pop()))
         torch.autograd.backward = marked
         try:
             with (

@@ -135,6 +135,8 @@ class Train(InParts):
     @property
     def settings(self) -> Settings:
         found = super().settings | self._step.settings()
+        if self._ranks_network is not None:
+            found["find_unused_parameters"] = self._ranks_network.find_unused_parameters
         if self._loader is not None and (batch := self._step.first_batch) is not None:
             found |= {"inputs": str(batch), "workers": self._loader.workers}
             found["batch_size"] = self._loader.batch_size or self._step.usual_rows
@@ -278,7 +280,7 @@ class Train(InParts):
         parameters = [each for each in dict.fromkeys(every) if each.requires_grad]
         for module in step.modules:
             module.zero_grad()
-        states = [[*each.state.values()] for each in step.optimizers]
+        states = [step.master_weights, *([*each.state.values()] for each in step.optimizers)]
         lasting = {"weights": self.weight_bytes, "optimizer_state": memory.tensor_bytes(states)}
         buckets = memory.tensor_bytes(parameters) if self._ranks_network else 0
         watch = PeakWatch(gauge, parameters)
@@ -317,8 +319,8 @@ class Train(InParts):
             raise UsageError(cause, "Give the module and its loss, with no step or method.")
         ranks.check_can_run_alone(self.model.function, self.spec.name)
         with self.conditions():
-            has_unused = self._step.has_unused_parameters(self.fed, self._next_batch)
-        self._ranks_network = ranks.among_ranks(self.model.function, self.feed.device, has_unused)
+            may_skip = self._step.may_skip_weights(self.fed, self._next_batch)
+        self._ranks_network = ranks.among_ranks(self.model.function, self.feed.device, may_skip)
 
     @contextlib.contextmanager
     def among_ranks(self, communicates: bool) -> Iterator[None]:
