@@ -42,6 +42,11 @@ MEANINGS = {
     "recompiled": "`torch.compile` compiled again after the first call",
     "training_graph": "the model was traced or exported in train mode",
     "missing_keys unexpected_keys foreign_objects": "a checkpoint was not used whole",
+    "widened_weights": (
+        "a checkpoint runs in a wider type than it is stored in, as a quantised one does on a "
+        "machine without its kernels"
+    ),
+    "inferred_class": "a config names no class of transformers, so its weights chose one",
     "outputs_differ": (
         "candidates' outputs differ by more than their precision explains, or cannot be matched"
     ),

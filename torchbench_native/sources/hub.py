@@ -6,6 +6,7 @@ from pathlib import Path
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models.diagnosis import gist
+from torchbench_native.sources import peft_adapter
 from torchbench_native.text import inert
 
 _NOT_FOR_YOU = (401, 403, 404)
@@ -19,12 +20,18 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 class Repository:
-    """One revision of one model. Making it downloads config.json, which resolves the revision."""
+    """One revision of one model. Making it downloads its config, which resolves the revision."""
 
     def __init__(self, name: str, revision: str | None) -> None:
         self._name, self._revision = name, revision
         self.online = True
-        self.folder = self.download("config.json", announce=False).parent
+        try:
+            self.folder = self.download("config.json", announce=False).parent
+        except UsageError as error:
+            try:
+                self.folder = self.download(peft_adapter.CONFIG, announce=False).parent
+            except UsageError:
+                raise error from error.__cause__
         self._revision = self.commit = self.folder.name
 
     def files(self) -> list[str]:

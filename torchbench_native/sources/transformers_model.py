@@ -1,4 +1,4 @@
-"""`hf://ORG/NAME`, or a folder that save_pretrained wrote."""
+"""`hf://ORG/NAME`, or a folder that the save_pretrained of transformers or of peft wrote."""
 
 from __future__ import annotations
 
@@ -17,10 +17,12 @@ from torchbench_native.models.files import ModelFile
 from torchbench_native.options import SourceOptions, WorkloadOptions
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes import shards
+from torchbench_native.runtimes.recognition import model_file
+from torchbench_native.sources import peft_adapter, transformers_class, transformers_report
 from torchbench_native.sources.hub import Repository
 from torchbench_native.sources.interface import text_of
+from torchbench_native.sources.peft_adapter import Adapter
 from torchbench_native.sources.published import Published
-from torchbench_native.text import listed
 
 _PROCESSOR_SUFFIXES = (".json", ".txt", ".model", ".spm", ".codes", ".tiktoken", ".jinja")
 
@@ -46,16 +48,30 @@ class TransformersModel(Published):
     """It is always loaded from a folder, so that no load waits for the network."""
 
     scheme, library = "hf", "transformers"
-    folder: str = ""
+    folder: str = ""  # with an adapter, that of its base model
+    adapter: Adapter | None = None
 
     @classmethod
     def recognise(cls, model: object, options: SourceOptions) -> TransformersModel | None:
         text = text_of(model)
-        if not text or not os.path.isfile(os.path.join(os.path.expanduser(text), "config.json")):
+        configs = ("config.json", peft_adapter.CONFIG)
+        if not text or not any(os.path.isfile(Path(os.path.expanduser(text), e)) for e in configs):
             return super().recognise(model, options)
         if options.hub_revision:
             raise UsageError("A folder has no revisions.", "Leave --hub-revision out.")
-        return cls._named(text, text, options)._in(Path(text).expanduser().absolute())
+        return cls._named(text, text, options)._from(Path(text).expanduser().absolute())
+
+    def _from(self, folder: Path) -> TransformersModel:
+        """An adapter's base model may still have to be downloaded."""
+        if (folder / "config.json").is_file() and any(
+            (folder / e).exists() for e in shards.USUAL_NAMES
+        ):
+            return self._in(folder)  # transformers itself loads an adapter that lies beside these
+        if not (folder / peft_adapter.CONFIG).is_file():
+            return self._in(folder)
+        adapter = Adapter.read(folder, self.name)
+        adapted, base = replace(self, adapter=adapter), adapter.base_folder(self.name)
+        return adapted._in(base) if base else adapted
 
     def _in(self, folder: Path) -> TransformersModel:
         weights = None
@@ -63,28 +79,54 @@ class TransformersModel(Published):
             if not (held := [name for name in shards.USUAL_NAMES if (folder / name).exists()]):
                 raise self._without_weights()
             weights = replace(shards.weights_file(folder / held[0]), name=self.name)
+        if weights and self.adapter:
+            if self.adapter.weights is None:
+                raise self._without_weights()
+            own = model_file(self.adapter.weights)
+            weights = replace(weights, size=weights.size + own.size, shards=(*weights.parts, own))
         return replace(self, folder=str(folder), pretrained=weights, is_local=True)
 
     def moved(self, move: Callable[[str], str]) -> TransformersModel:
         moved = super().moved(move)
+        if self.adapter:
+            adapter = Adapter.read(Path(move(self.adapter.folder)), self.name)
+            moved = replace(moved, adapter=adapter)
         return moved._in(Path(move(self.folder))) if self.folder else moved
 
-    def download(self, with_processor: bool) -> TransformersModel:
-        self._require_library()
-        repository = Repository(self.attribute, self.revision)
+    def _fetch(self, repository: Repository, with_processor: bool) -> None:
         suffixes = _PROCESSOR_SUFFIXES if with_processor or self.wants_pretrained else ()
         code = (".py",) if self.trust_remote_code else ()
         files = repository.files() if suffixes or code else []
         for name in files:
             if name.endswith((*suffixes, *code)):
                 repository.download(name, announce=False)
-        if self.wants_pretrained:
-            if not (name := next((each for each in shards.USUAL_NAMES if each in files), "")):
-                raise self._without_weights() if repository.online else repository.not_cached()
+        if not self.wants_pretrained:
+            return
+        own = next((each for each in shards.USUAL_NAMES if each in files), None)
+        adapters = next((each for each in peft_adapter.WEIGHT_NAMES if each in files), None)
+        if not own and not adapters:
+            raise self._without_weights() if repository.online else repository.not_cached()
+        for name in filter(None, (own, adapters)):
             if (path := repository.download(name)).suffix == ".json":
                 for shard in shards.shard_names(path):
                     repository.download(shard)
-        return replace(self, revision=repository.commit)._in(repository.folder)
+
+    def download(self, with_processor: bool) -> TransformersModel:
+        self._require_library()
+        source = self
+        if self.adapter is None:
+            self._fetch(repository := Repository(self.attribute, self.revision), with_processor)
+            source = replace(self, revision=repository.commit)._from(repository.folder)
+        if source.adapter is None or source.is_local:
+            return source
+        self._fetch(
+            base := Repository(source.adapter.base, source.adapter.revision), with_processor
+        )
+        return source._in(base.folder)
+
+    @property
+    def revision_names_its_weights(self) -> bool:
+        return super().revision_names_its_weights and self.adapter is None
 
     @property
     def _saved(self) -> ModelFile | None:
@@ -111,6 +153,16 @@ class TransformersModel(Published):
             raise UsageError(cause, "Mend it, or save the model again.") from None
 
     def _model_class(self) -> Any:
+        kind = self._saved_class()
+        return self.adapter.model_class(self._import_library(), kind) if self.adapter else kind
+
+    @property
+    def _own_files(self) -> tuple[str, ...]:
+        """Of the weights, without an adapter's."""
+        paths = (each.path for each in (self._saved.parts if self._saved else ()))
+        return tuple(e for e in paths if os.path.basename(e) not in peft_adapter.WEIGHT_NAMES)
+
+    def _saved_class(self) -> Any:
         """The one that its config names. For the repository's own code, the Auto class for it."""
         transformers, config = self._import_library(), self._saved_config()
         named = next(iter(config.get("architectures") or ()), "")
@@ -129,11 +181,21 @@ class TransformersModel(Published):
             release, kind = transformers.__version__, config.get("model_type")
             cause = f"transformers {release} does not know the model type {kind!r} of {self.name}."
             raise UsageError(cause, "Upgrade it, or write a factory that builds the model.")
-        return getattr(transformers, named, None) or transformers.AutoModel
+        if kind := getattr(transformers, named, None):
+            return kind
+        if kind := transformers_class.fitting_class(self.folder, self._own_files, named):
+            return kind
+        if named:
+            cause = f"{self.name} was saved by {named}, which transformers does not have, "
+            advice = "Name one of its classes in the config's architectures, or write a factory."
+            raise UsageError(cause + "and no weights tell which head that has.", advice)
+        return transformers.AutoModel
 
     def import_dependencies(self) -> None:
         self._import_library()
         with self._explained():
+            if self.adapter:
+                importlib.import_module("peft")
             kind = self._model_class()
             if not kind.__name__.startswith("Auto"):
                 importlib.import_module(kind.__module__)
@@ -171,22 +233,38 @@ class TransformersModel(Published):
             return kind.from_config(self._config(), trust_remote_code=self.trust_remote_code)
         return kind._from_config(self._config())
 
+    def _from_pretrained(self, saved: ModelFile, notices: list[Notice]) -> Any:
+        kind, options = self._model_class(), {"output_loading_info": True, **self.arguments}
+        if kind.__name__.startswith("Auto"):
+            options["trust_remote_code"] = self.trust_remote_code
+        if self.checkpoint:
+            options["config"] = self._config()
+            options = {key: each for key, each in options.items() if key not in self.arguments}
+        elif self.adapter:
+            options |= self.adapter.head_settings()
+        model, report = kind.from_pretrained(os.path.dirname(saved.path), **options)
+        model.name_or_path = self.folder  # where its tokeniser is
+        if kind is self._saved_class():  # an adapter for another task replaces the head
+            named = next(iter(self._saved_config().get("architectures") or ()), None)
+            notices += transformers_report.about_keys(self.name, model, report, named)
+        files, method = self._own_files, self._quantisation
+        notices += transformers_report.about_widening(self.name, model, files, method)
+        return model
+
+    @property
+    def _quantisation(self) -> str | None:
+        how = self._saved_config().get("quantization_config")
+        return str(how.get("quant_method", "bitsandbytes")) if how else None
+
     def _built(self, work: WorkloadOptions, notices: list[Notice]) -> Any:
         with self._explained():
-            if (saved := self._saved) is None:
-                return self._from_config(self._model_class())
-            kind, options = self._model_class(), {"output_loading_info": True, **self.arguments}
-            if kind.__name__.startswith("Auto"):
-                options["trust_remote_code"] = self.trust_remote_code
-            if self.checkpoint:
-                options["config"] = self._config()
-                options = {key: each for key, each in options.items() if key not in self.arguments}
-            model, report = kind.from_pretrained(os.path.dirname(saved.path), **options)
-        model.name_or_path = self.folder  # where its tokeniser is
-        if missing := sorted(report["missing_keys"]):
-            message = f"{self.name} lacks keys: {listed(missing)}."
-            notices.append(Notice("missing_keys", message, "Those keep their initial values."))
-        return model
+            if saved := self._saved:
+                model = self._from_pretrained(saved, notices)
+            else:
+                model = self._from_config(self._model_class())
+                if method := self._quantisation:
+                    notices.append(transformers_report.unquantised(self.name, model, method))
+            return self.adapter.applied_to(model, bool(saved)) if self.adapter else model
 
     def _placing(self, device: str | None) -> contextlib.AbstractContextManager[Any]:
         """from_pretrained refuses to run on the meta device."""

@@ -102,7 +102,7 @@ def test_the_end_of_a_text_is_ignored_and_the_model_is_left_alone():
     weights = 4 * sum(each.numel() for each in (*model.parameters(), *model.buffers()))
     assert metrics["memory_parts"]["weights"] == weights
     table = model.model.embed_tokens.weight.nbytes  # of which it reads one row
-    assert metrics["token_bytes"] == pytest.approx(weights - table + 8 * 4 * 48, abs=64)
+    assert metrics["token_bytes"] == pytest.approx(weights - table + 4 * 16 + 8 * 4 * 48, abs=32)
     products = sum(e.weight.numel() for e in model.modules() if isinstance(e, torch.nn.Linear))
     attention = 3 * 2 * 16 * 8  # over the whole static cache, in each layer
     assert metrics["token_flops"] == pytest.approx(2 * (products + attention), rel=0.01)

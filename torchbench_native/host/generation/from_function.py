@@ -11,7 +11,6 @@ import torch
 
 from torchbench_native.errors import UsageError
 from torchbench_native.host import devices, feeding
-from torchbench_native.host.analysis.memory import weight_bytes
 from torchbench_native.host.generation.interface import Generator, OnToken
 from torchbench_native.models import config_inputs, trees
 from torchbench_native.models.input_values import Arguments
@@ -149,6 +148,3 @@ class YieldingFunction(Generator):
             if self._loop is not None:
                 self._loop.close()
             self._loop = None
-
-    def weights_read(self, rows: int) -> int | None:
-        return weight_bytes(self._model.module) or None

@@ -48,7 +48,3 @@ class Generator:
 
     def cache_metrics(self) -> Metrics:
         return {}
-
-    def weights_read(self, rows: int) -> int | None:
-        """Bytes, for each token after the first, in a batch of so many rows."""
-        return None

@@ -9,17 +9,14 @@ import torch
 from torch.nn import functional
 
 from torchbench_native.errors import UsageError
-from torchbench_native.models import config_inputs, outputs, torch_private, trees
+from torchbench_native.models import outputs
 from torchbench_native.models.diagnosis import gist
-from torchbench_native.models.input_values import Arguments
-from torchbench_native.models.runnable import Runnable
 from torchbench_native.sources.factory import Factory
 from torchbench_native.spec import ModelSpec
 
 _OF_CLASSES = ("crossentropy", "nll", "multimargin")  # the others take targets like the output
 _SHORT_NAMES = {"ce": "crossentropy", "bce": "binarycrossentropy"}
 _SHORT_NAMES["bcewithlogits"] = "binarycrossentropywithlogits"
-_IGNORED = -100  # as a label
 _ADVICE = "Use a name such as cross_entropy, mse or l1; or FILE.py:NAME, of (output, target)."
 
 
@@ -34,41 +31,6 @@ def _torchs_own(name: str) -> Callable[..., Any]:
     if (found := next((each for each in losses if _key(each) == _key(name)), None)) is None:
         raise UsageError(f"torch has no loss {name!r}.", _ADVICE)
     return getattr(functional, found)  # type: ignore[no-any-return]
-
-
-def add_labels(turn: Arguments, model: Runnable) -> None:
-    """A model of transformers computes its own loss once it is given some."""
-    module, values = torch_private.uncompiled(model.module), turn.kwargs
-    first = next(iter(trees.tensors(turn)), None)
-    if first is None or not config_inputs.is_from_transformers(module) or "labels" in values:
-        return
-    kind, rows, config = type(module).__name__, first.shape[:1], module.config
-
-    def below(high: int, shape: tuple[int, ...]) -> torch.Tensor:
-        chance = torch.Generator().manual_seed(0)
-        made = torch.randint(high, shape, generator=chance, device="cpu")
-        return made.to(first.device, non_blocking=True)  # a blocking copy waits for the device
-
-    if "start_positions" in model.parameters:
-        for name in {"start_positions", "end_positions"} - values.keys():
-            values[name] = below(first.size(1), rows)
-    elif re.search("LM$|LMHeadModel$|ConditionalGeneration$", kind):
-        labels = values.get("decoder_input_ids", first).clone()
-        if (mask := values.get("attention_mask")) is not None and mask.shape == labels.shape:
-            labels = labels.masked_fill(mask == 0, _IGNORED)
-        values |= {} if labels.is_floating_point() else {"labels": labels}
-    elif kind.endswith("TokenClassification"):
-        values["labels"] = below(config.num_labels, first.shape)
-    elif kind.endswith("MultipleChoice"):
-        values["labels"] = below(first.size(1), rows)
-    elif re.search("(Sequence|Image|Audio|Video)Classification$", kind):
-        if config.num_labels == 1 or config.problem_type not in (
-            None,
-            "single_label_classification",
-        ):
-            values["labels"] = below(2, (*rows, config.num_labels)).to(module.dtype)
-        else:
-            values["labels"] = below(config.num_labels, rows)
 
 
 def _weights_behind(tensors: Iterable[torch.Tensor]) -> set[int]:

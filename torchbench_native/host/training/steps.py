@@ -12,7 +12,7 @@ from torch.optim import optimizer as optimizer_hooks
 from torchbench_native.errors import UsageError
 from torchbench_native.host import autocast, batches
 from torchbench_native.host.feeding import Feed
-from torchbench_native.host.training import losses, optimizers, skipping
+from torchbench_native.host.training import labels, losses, optimizers, skipping
 from torchbench_native.host.training.clock import StepClock
 from torchbench_native.host.training.snapshot import Snapshot
 from torchbench_native.host.training.update import Update
@@ -112,7 +112,7 @@ class OurStep(Step):
             return
         free = self._model.parameters[len(arguments.args) :]
         if target is None:
-            losses.add_labels(arguments, self._model)
+            labels.add_labels(arguments, self._model)
         elif name := next((each for each in batches.TARGET_NAMES if each in free), None):
             arguments.kwargs = {name: target} | arguments.kwargs
 

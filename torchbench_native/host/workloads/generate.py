@@ -17,13 +17,16 @@ from torchbench_native.host.analysis.observation import flops_of
 from torchbench_native.host.generation import from_transformers
 from torchbench_native.host.generation.from_function import YieldingFunction
 from torchbench_native.host.generation.interface import Generator
+from torchbench_native.host.generation.weight_reads import WeightReads
 from torchbench_native.host.workloads.in_parts import InParts
+from torchbench_native.models import torch_private
 from torchbench_native.results.contents import Metrics, Settings
 from torchbench_native.results.footprint import Footprint, Parts
 
 _MOST_GAPS = 100_000  # that one process keeps; each request's mean is always kept
 # A prediction makes so many tokens at each end. By the last, nothing of the prompt's pass is held.
 _PREDICTED_TOKENS = 3
+_WATCHED_TOKENS = 5  # for the bytes that they read, which vary with the experts that they go to
 
 
 class _EnoughTokens(Exception):
@@ -168,8 +171,17 @@ class Generate(InParts):
         later = max(moments[1:], key=lambda each: sum(each.values()))
         return Footprint({"first token": moments[0], "later tokens": later}, facts)
 
+    def _weights_read(self, module: torch.nn.Module) -> int:
+        """Bytes, for a mean token after the first."""
+        reads, counts = WeightReads(module), list[int]()
+        with reads.watching():
+            last = min(_WATCHED_TOKENS, self._generator.new_tokens)
+            self._request_up_to(last, lambda _: counts.append(reads.take()))
+        return round(fmean(counts[1:]))
+
     def _work(self) -> Metrics:
-        if (weights := self._generator.weights_read(max(self._prompts, default=(1,))[0])) is None:
+        module = torch_private.uncompiled(self.model.module)
+        if module is None or not (weights := self._weights_read(module)):
             return {}
         found: Metrics = {"token_bytes": weights + self._mean_cache_bytes}
         firsts, seconds = [], []

@@ -5,12 +5,19 @@ from typing import Any
 from torchbench_native import protocol
 from torchbench_native.host.analysis.memory import gauge_for, tensor_bytes
 from torchbench_native.host.workloads.forward import Forward
+from torchbench_native.models import config_inputs, torch_private
 from torchbench_native.models.input_values import Arguments
 from torchbench_native.results.contents import Metrics
 
 
 class InParts(Forward):
     """Its `record_in_this_mode` fills in the parts."""
+
+    def _open_model(self) -> None:
+        super()._open_model()
+        module = torch_private.uncompiled(self.model.module)
+        if config_inputs.is_from_transformers(module) and self.model.method == "forward":
+            self.model.parameters = config_inputs.all_parameters(module, self.model.parameters)
 
     def _work(self) -> Metrics:
         """The arithmetic and the bytes of a mean sample, from more calls."""

@@ -27,6 +27,7 @@ from torchbench_native.host.training.peak import PeakWatch
 from torchbench_native.host.training.pipeline import Pipeline
 from torchbench_native.host.training.snapshot import Snapshot
 from torchbench_native.host.training.steps import NextBatch, OurStep, OwnStep, Step
+from torchbench_native.host.workloads.forward import Outcome
 from torchbench_native.host.workloads.in_parts import InParts
 from torchbench_native.models import state, torch_private
 from torchbench_native.models.input_values import Arguments
@@ -35,6 +36,7 @@ from torchbench_native.results.footprint import Footprint
 from torchbench_native.spec import ModelSpec
 from torchbench_native.syntax.inputs import Inputs
 
+_TOO_FEW_FOR_BATCH_NORM = "Expected more than 1 value per channel"  # torch's error
 _BATCHES_LOOKED_AT = 4  # of a loader, for the arithmetic and the memory
 
 
@@ -96,6 +98,24 @@ class Train(InParts):
             self._step = OurStep(self._clock, spec, model, self.feed, kept)
         else:
             self._step = OwnStep(self._clock, spec, model, kept)
+
+    def in_the_mode_it_needs(self, first_call: Callable[[], Outcome]) -> Outcome:
+        """Batch norm cannot train on one value, so our own inputs get a second row if it must."""
+        try:
+            return super().in_the_mode_it_needs(first_call)
+        except ValueError as error:
+            if _TOO_FEW_FOR_BATCH_NORM not in str(error):
+                raise
+            work = self.spec.work
+            if work.inputs.given or work.batch_size or work.loader is not None or work.data:
+                cause = f"{self.spec.name} has a batch norm that cannot train on a batch of one."
+                raise UsageError(cause, "Give a larger batch, as with --batch-size 2.") from error
+        self.spec = self.spec.changed(batch_size=2)
+        self.notices = [each for each in self.notices if each.code != "carried_inputs"]
+        self._choose_inputs_and_device()
+        self._watch_state()
+        self._watch_inputs(self._feed(self.feed.turns[0]))
+        return super().in_the_mode_it_needs(first_call)
 
     def step(self) -> Callable[..., Any]:
         def step(*args: Any, **kwargs: Any) -> torch.Tensor:

@@ -1,0 +1,77 @@
+"""Says where the model that transformers loaded is not the one that was saved."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from torchbench_native.errors import UsageError
+from torchbench_native.results.notices import Notice
+from torchbench_native.sources.transformers_class import stored_tensors
+from torchbench_native.text import listed, size
+
+_WIDER_FROM = 1.02
+
+
+def about_keys(name: str, model: Any, report: Mapping[str, Any], named: str | None) -> list[Notice]:
+    """`named` is the class that saved it, if its config tells."""
+    notices, kind = [], type(model).__name__
+    unused = sorted(report["unexpected_keys"])
+    if named != kind and type(model).__module__.startswith("transformers."):
+        if named and unused:
+            cause = f"{name} was saved by {named}, and {kind}, the nearest class of transformers, "
+            cause += f"has no place for {listed(unused)}."
+            raise UsageError(cause, f"Write a factory that loads it with {named}.")
+        message = f"{name} is loaded as {kind}, which fits its weights."
+        advice = (
+            f"Any code of {named}'s own is not run: for that, write a factory." if named else ""
+        )
+        notices.append(Notice("inferred_class", message, advice))
+    if missing := sorted(report["missing_keys"]):
+        message = f"{name} lacks keys: {listed(missing)}."
+        notices.append(Notice("missing_keys", message, "Those keep their initial values."))
+    if unused:
+        message = f"{name} has weights that {kind} does not use: {listed(unused)}."
+        advice = "They are not measured. To use them, name another class in its architectures."
+        notices.append(Notice("unexpected_keys", message, advice))
+    return notices
+
+
+def _bytes_by_dtype(tensors: Iterable[Any]) -> Counter[str]:
+    from torchbench_native.models.torch_private import inner_tensors
+
+    found = Counter[str]()
+    for each in tensors:
+        if inner := inner_tensors(each):  # a quantised subclass shows the dtype that it stands for
+            found += _bytes_by_dtype(inner)
+        else:
+            found[str(each.dtype).removeprefix("torch.")] += each.numel() * each.element_size()
+    return found
+
+
+def about_widening(name: str, model: Any, files: Sequence[str], method: str | None) -> list[Notice]:
+    """`method` is that of its quantisation. The files are opened only if the sizes disagree."""
+    loaded = _bytes_by_dtype(model.parameters())
+    if not method and loaded.total() < _WIDER_FROM * sum(map(os.path.getsize, files)):
+        return []
+    stored = _bytes_by_dtype(stored_tensors(files).values())
+    loaded += _bytes_by_dtype(model.buffers())
+    gone, new = stored - loaded, loaded - stored  # by dtype
+    if gone.total() < (_WIDER_FROM - 1) * stored.total() or new.total() <= gone.total():
+        return []
+    before, after = (each.most_common(1)[0][0] for each in (gone, new))
+    quantised = f"quantised ({method}) " if method else ""
+    message = f"{name} is stored {quantised}as {before}, in {size(stored.total())}, and "
+    message += f"transformers has widened it to {after}, in {size(loaded.total())}."
+    advice = "The figures are those of the wider model. "
+    if method:
+        advice += f"Measure where transformers has kernels for {method}, which may take a GPU."
+    else:
+        advice += "The dtype in its config.json decides that, unless you give --dtype."
+    return [Notice("widened_weights", message, advice)]
+
+
+def unquantised(name: str, model: Any, method: str) -> Notice:
+    dtype = str(model.dtype).removeprefix("torch.")
+    message = f"{name} is quantised ({method}), but built from its config alone it is in {dtype}."
+    return Notice("widened_weights", message, "Load its own weights to measure it quantised.")
