@@ -349,6 +349,8 @@ FAMILIES = {
     "timm_swin": from_timm("swin_tiny_patch4_window7_224", embed_dim=24, depths=(1, 1, 1, 1)),
     "timm_levit": from_timm("levit_128s"),
 }
+for each in ("qwen2_vl", "qwen3_vl", "smolvlm", "mistral3"):
+    FAMILIES[each].extra_passes = 1
 GENERATING = [name for name, family in FAMILIES.items() if family.cache is not None]
 
 
@@ -413,7 +415,10 @@ def test_generate(name, monkeypatch):
     tokens = 15 if name in ("mistral", "gemma2") else NEW_TOKENS - 1  # at least
     assert metrics["memory_parts_at_most"]["cache"] >= max(1, tokens * family.cache)
     # It reads at least its head, and none of its tower.
-    head, weights = getattr(root, "text_decoder", root).get_output_embeddings(), metrics["memory_parts"]["weights"]
+    head, weights = (
+        getattr(root, "text_decoder", root).get_output_embeddings(),
+        metrics["memory_parts"]["weights"],
+    )
     unread = sum(e.nbytes for e in tower_of(name, root).parameters()) if family.tower else 0
     unread -= head.weight.nbytes if name in ("bart", "marian") else 0  # which both sides share
     most = weights - unread + metrics["memory_parts_at_most"]["cache"]

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from torchbench_native.errors import NoInputsError
+from torchbench_native.errors import NoInputsError, UsageError
 from torchbench_native.models import torch_private, trees
 from torchbench_native.models.diagnosis import gist
 from torchbench_native.models.input_values import make_arguments
@@ -197,6 +197,9 @@ def medium_for(
     except Exception as error:
         if any(map(torch_private.is_fake, model.parameters())):
             raise  # a real run may still succeed
+        if model.device.type == "meta":
+            cause = f"{name} cannot run on the meta device, where tensors have no values."
+            raise UsageError(cause, "Count it on a real device, with --device cpu.") from error
         cause = f"{name} takes {'an image' if kind == 'image' else 'sound'} with its prompt, "
         cause += f"in a form that its config does not tell ({gist(error, 120)})."
         advice = "Save what its processor gives with torch.save(dict(inputs), 'inputs.pt'), and "

@@ -132,7 +132,7 @@ class CodePlace(TypedDict):
 
 
 class MachineLimits(TypedDict):
-    """The best rates that a matrix product and a copy reached."""
+    """The best rates that matrix products, and copying or reading memory, reached."""
 
     flops_per_second: float
     bytes_per_second: float

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, cast
@@ -16,6 +17,7 @@ from torchbench_native.system import available_bytes, cache_sizes
 _TRIES = 5
 _MATRIX_SIDES = (256, 512, 1024, 2048, 4096, 8192)
 _LONG_ENOUGH_NS = 15e6
+_ROW_LENGTH = 1024
 _LEAST_BUFFER, _MOST_BUFFER = 128 << 20, 1 << 30
 
 
@@ -35,6 +37,33 @@ def _buffer_bytes(device: torch.device) -> int:
     return int(min(2 * max(caches), _MOST_BUFFER, available_bytes() / 8))
 
 
+def _arithmetic_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """The best of the layouts that models use, since each has its own kernel.
+
+    On a CPU without instructions for 16-bit floats, a plain product of two such matrices takes a
+    fallback that is several times slower than a linear layer's, whose weight is transposed.
+    """
+    rate = 0.0
+    for side in _MATRIX_SIDES:
+        a, b, out = (torch.rand(side, side, device=device).to(dtype) for _ in range(3))
+        times = []
+        for left, right in ((a, b), (a, b.T), (a[:1], b.T)):
+            product = functools.partial(torch.mm, left, right, out=out[: len(left)])
+            times.append(_best_ns(product, device))
+            rate = max(rate, 2 * len(left) * side**2 / times[-1] * 1e9)
+        if max(times) > _LONG_ENOUGH_NS:
+            break
+    return rate
+
+
+def _bandwidth(device: torch.device) -> float:
+    """The better of a copy and of only reading, as a token does with the weights."""
+    both = torch.ones(2, _buffer_bytes(device) // 4 // _ROW_LENGTH, _ROW_LENGTH, device=device)
+    (source, target), rows = both, both.flatten(0, 1)
+    actions = (lambda: target.copy_(source), lambda: torch.mm(rows[:1], rows.T))
+    return both.nbytes / min(_best_ns(each, device) for each in actions) * 1e9
+
+
 @dataclass(frozen=True)
 class Limits:
     """The roofline of one device."""
@@ -45,24 +74,16 @@ class Limits:
 
     @classmethod
     def measure(cls, device: torch.device, dtype: torch.dtype) -> Limits:
-        """The best that a square matrix product, and a copy, reach."""
-        rate = 0.0
-        for side in _MATRIX_SIDES:
-            a, b, out = (torch.rand(side, side, device=device).to(dtype) for _ in range(3))
-            took = _best_ns(lambda: torch.mm(a, b, out=out), device)  # noqa: B023
-            rate = max(rate, 2 * side**3 / took * 1e9)
-            if took > _LONG_ENOUGH_NS:
-                break
-        source, target = torch.ones(2, _buffer_bytes(device) // 4, device=device)
-        took = _best_ns(lambda: target.copy_(source), device)
-        return cls(rate, 2 * source.nbytes / took * 1e9, str(dtype).removeprefix("torch."))
+        name = str(dtype).removeprefix("torch.")
+        return cls(_arithmetic_rate(device, dtype), _bandwidth(device), name)
 
     @classmethod
     def for_tensors(
         cls, device: torch.device, tensors: Iterable[torch.Tensor], autocast: torch.dtype | None
     ) -> Limits:
         """In the precision of the largest, unless the model computes in another."""
-        floating = [each for each in tensors if each.is_floating_point()]
+        # Weights of 8 bits or fewer are widened for most products, and torch.mm refuses them.
+        floating = [each for each in tensors if each.is_floating_point() and each.itemsize > 1]
         own = max(floating, key=torch.numel).dtype if floating else torch.float32
         return cls.measure(device, autocast or own)
 
@@ -70,11 +91,14 @@ class Limits:
         return cast(MachineLimits, asdict(self))
 
     def nearness(self, macs: int, moved_bytes: int, nanoseconds: float) -> dict[str, Any]:
-        """The roofline model: work takes at least as long as its slower part needs."""
+        """The roofline model: work takes at least as long as its slower part needs.
+
+        Empty for work that beat a limit, from a cache or by another algorithm: it does not apply.
+        """
         needs = {
             "compute": 2 * macs / self.flops_per_second,
             "memory": moved_bytes / self.bytes_per_second,
         }
         bound = max(needs, key=needs.__getitem__)
         share = needs[bound] * 1e9 / nanoseconds
-        return {"bound": bound, "share_of_limit": share} if share else {}
+        return {"bound": bound, "share_of_limit": share} if 0 < share <= 1 else {}

@@ -173,7 +173,7 @@ class TransformersGenerator(Generator):
     def generate(self, on_token: OnToken, *args: Any, **kwargs: Any) -> Any:
         streamer = _Streamer(on_token)
         options = {"max_new_tokens": self.new_tokens} | kwargs | self._options
-        options["min_new_tokens"] = options["max_new_tokens"]  # BLIP and Whisper keep an end token
+        options["min_new_tokens"] = options["max_new_tokens"]  # BLIP names its end token itself
         for part in self._parts:
             vars(part).pop("_previous_max_cache_length", None)  # it would only ever grow
         output = self._wrapper.generate(*args, **options, streamer=streamer)

@@ -35,7 +35,7 @@ def greedy_config(model: Any) -> Any:
         # Detecting it would take another pass of both the encoder and the decoder.
         config.language = _ENGLISH if _ENGLISH in languages else next(iter(languages))
     if is_whisper(model):  # it cuts padding off its output, and fails if nothing is left
-        config.eos_token_id = config.pad_token_id
+        config.pad_token_id = model.config.vocab_size  # which it can never make
     return config
 
 

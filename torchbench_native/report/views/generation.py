@@ -1,6 +1,6 @@
 """A generation in detail: its tokens' times, its memory, and what limits it."""
 
-from typing import Any
+from typing import Any, cast
 
 from torchbench_native.report.document import Block, Statement, Table, details
 from torchbench_native.report.views import memory
@@ -14,6 +14,11 @@ MEANINGS = {
     "arithmetic": "Arithmetic binds, so a larger batch would not help.",
     "neither": "Neither binds: the time goes to overhead, such as Python's, or to slow kernels.",
 }
+_BEYOND_THE_LIMITS = (
+    "What binds later tokens is not known: they ran faster than the limits measured for this "
+    "machine allow. Weights that fit in a cache can do that, and so can other work that slowed "
+    "the measurement of the limits."
+)
 
 
 def _gaps(benchmark: Benchmark) -> list[list[str]]:
@@ -44,29 +49,43 @@ def _rates(benchmark: Benchmark) -> list[list[str]]:
     return rows
 
 
+def possible_share(benchmark: Benchmark, name: str) -> float | None:
+    """A share of one of the machine's limits. Above 100%, that limit does not apply."""
+    share = cast(float | None, benchmark.metrics.get(name))
+    return share if share is not None and share <= 1 else None
+
+
+def _later_shares(benchmark: Benchmark) -> tuple[float | None, float | None]:
+    """Of the bandwidth and of the arithmetic. If either is impossible, neither is given."""
+    names = "token_share_of_bandwidth", "token_share_of_compute"
+    bandwidth, compute = (possible_share(benchmark, name) for name in names)
+    if bandwidth is None or (compute is None and names[1] in benchmark.metrics):
+        return None, None
+    return bandwidth, compute
+
+
 def bound_by(benchmark: Benchmark) -> str | None:
     """For the later tokens: a key of MEANINGS."""
-    if (bandwidth := benchmark.metrics.get("token_share_of_bandwidth")) is None:
+    bandwidth, compute = _later_shares(benchmark)
+    if bandwidth is None:
         return None
-    compute = benchmark.metrics.get("token_share_of_compute", 0)
-    if max(bandwidth, compute) < _BINDS_FROM:
+    if max(bandwidth, compute := compute or 0) < _BINDS_FROM:
         return "neither"
     return "bandwidth" if bandwidth >= compute else "arithmetic"
 
 
 def what_binds(benchmark: Benchmark) -> list[str]:
+    has_limits = "token_bytes" in benchmark.metrics and benchmark.phase("output_token")
     if (bound := bound_by(benchmark)) is None:
-        return []
+        return [_BEYOND_THE_LIMITS] if has_limits else []
     metrics, verdict = benchmark.metrics, MEANINGS[bound]
     bandwidth, limits = metrics["token_share_of_bandwidth"], metrics["limits"]
     shares = f"{bandwidth:.0%} of this machine's bandwidth ({size(limits['bytes_per_second'])}/s)"
     if (compute := metrics.get("token_share_of_compute")) is not None:
         rate = f"{figure(limits['flops_per_second'] / 1e9, 3)} GFLOP/s in {limits['dtype']}"
         shares += f" and {compute:.0%} of its arithmetic ({rate})"
-    if bandwidth > 1:
-        verdict += " Reading alone, or from a cache, can beat the copy that sets this limit."
     lines = [f"Later tokens use {shares}. {verdict}"]
-    if (share := metrics.get("share_of_compute")) is not None:
+    if (share := possible_share(benchmark, "share_of_compute")) is not None:
         lines.append(f"The first token uses {share:.0%} of the arithmetic.")
     return lines
 
@@ -74,6 +93,7 @@ def what_binds(benchmark: Benchmark) -> list[str]:
 def overview_cells(benchmark: Benchmark) -> dict[str, Any]:
     """Its columns in a sweep or a suite. They are None for any other kind."""
     metrics, gaps = benchmark.metrics, benchmark.phase("next_token")
+    bandwidth, compute = _later_shares(benchmark)
     return {
         "first token": median_of(benchmark, "first_token"),
         "later token": median_of(benchmark, "output_token"),
@@ -81,8 +101,8 @@ def overview_cells(benchmark: Benchmark) -> dict[str, Any]:
         "prompt tokens/s": metrics.get("prompt_tokens_per_second"),
         "tokens/s": metrics.get("output_tokens_per_second"),
         "cache a token": metrics.get("kv_bytes_per_token"),
-        "bandwidth": metrics.get("token_share_of_bandwidth"),
-        "arithmetic": metrics.get("token_share_of_compute"),
+        "bandwidth": bandwidth,
+        "arithmetic": compute,
         "bound by": bound_by(benchmark),
     }
 

@@ -2,6 +2,7 @@
 
 from torchbench_native.report.document import Block, Statement, Table, details
 from torchbench_native.report.views import memory
+from torchbench_native.report.views.generation import possible_share
 from torchbench_native.report.views.statistics import mean_of, median_of, median_row
 from torchbench_native.results.contents import NOTABLE_WAIT
 from torchbench_native.results.model import Benchmark
@@ -28,7 +29,7 @@ def _rates(benchmark: Benchmark) -> list[list[str]]:
         rows.append(
             ["throughput", f"{figure(rate)} /s", "samples, of all ranks" if ranks else "samples"]
         )
-    if (share := metrics.get("share_of_compute")) is not None:
+    if (share := possible_share(benchmark, "share_of_compute")) is not None:
         limits = metrics["limits"]
         peak = f"{figure(limits['flops_per_second'] / 1e9, 3)} GFLOP/s in {limits['dtype']}"
         rows.append(
