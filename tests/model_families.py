@@ -129,8 +129,14 @@ FAMILIES = {
         model(
             "DeepseekV3ForCausalLM",
             **TEXT | EXPERTS | {"num_key_value_heads": 4, "first_k_dense_replace": 1},
-            **{"n_routed_experts": 4, "n_group": 1, "topk_group": 1, "kv_lora_rank": 16},
-            **{"q_lora_rank": 16, "qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 8},
+            n_routed_experts=4,
+            n_group=1,
+            topk_group=1,
+            kv_lora_rank=16,
+            q_lora_rank=16,
+            qk_rope_head_dim=4,
+            qk_nope_head_dim=8,
+            v_head_dim=8,
         ),
         2 * (16 + 4) * 4,  # the latent vector and the rotary key
     ),
@@ -141,7 +147,9 @@ FAMILIES = {
         model(
             "JambaForCausalLM",
             **TEXT,
-            **{"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 4},
+            attn_layer_period=2,
+            attn_layer_offset=1,
+            num_experts=4,
             use_mamba_kernels=False,
         ),
         GROUPED // 2,
@@ -230,8 +238,12 @@ FAMILIES = {
     "gemma3": Family(
         model(
             "Gemma3ForConditionalGeneration",
-            **{"text_config": HEADS, "vision_config": SIGLIP, "mm_tokens_per_image": 4},
-            **{"image_token_index": 199, "boi_token_index": 198, "eoi_token_index": 197},
+            text_config=HEADS,
+            vision_config=SIGLIP,
+            mm_tokens_per_image=4,
+            image_token_index=199,
+            boi_token_index=198,
+            eoi_token_index=197,
         ),
         GROUPED,
         tower="vision_tower",
@@ -239,8 +251,11 @@ FAMILIES = {
     "paligemma": Family(
         model(
             "PaliGemmaForConditionalGeneration",
-            **{"text_config": HEADS, "vision_config": SIGLIP, "image_token_index": 199},
-            **{"projection_dim": 32, "hidden_size": 32},
+            text_config=HEADS,
+            vision_config=SIGLIP,
+            image_token_index=199,
+            projection_dim=32,
+            hidden_size=32,
         ),
         GROUPED,
         tower="vision_tower",
@@ -284,7 +299,9 @@ FAMILIES = {
         model(
             "Blip2ForConditionalGeneration",
             text_config=LAYERS | TOKENS | {"model_type": "opt", "ffn_dim": 64},
-            **{"vision_config": VISION, "qformer_config": LAYERS, "num_query_tokens": 4},
+            vision_config=VISION,
+            qformer_config=LAYERS,
+            num_query_tokens=4,
             image_token_index=199,
         ),
         FULL,
@@ -297,6 +314,63 @@ FAMILIES = {
     ),
     "vit_gpt2": Family(captioner, FULL, tower="encoder"),
     "siglip": Family(model("SiglipModel", text_config=LAYERS | TOKENS, vision_config=VISION)),
+    "gemma4": Family(
+        model(
+            "Gemma4ForConditionalGeneration",
+            text_config=HEADS
+            | {"global_head_dim": 8, "vocab_size_per_layer_input": 200}
+            | {"hidden_size_per_layer_input": 8},
+            vision_config=LAYERS | {"num_key_value_heads": 4, "head_dim": 8},
+            **IMAGE,
+        ),
+        GROUPED,
+        tower="vision_tower",
+    ),
+    "lfm2_vl": Family(
+        model(
+            "Lfm2VlForConditionalGeneration",
+            text_config=TEXT,
+            vision_config=LAYERS | {"vision_use_head": False},
+            **IMAGE | {"projector_hidden_size": 32},
+        ),
+        GROUPED,
+        tower="vision_tower",
+    ),
+    "instructblip": Family(
+        model(
+            "InstructBlipForConditionalGeneration",
+            text_config=TEXT | {"model_type": "llama"},
+            vision_config=VISION,
+            qformer_config=LAYERS | {"vocab_size": 50},
+            num_query_tokens=4,
+            image_token_index=199,
+        ),
+        GROUPED,
+        tower="vision_model",
+    ),
+    "blip2_t5": Family(
+        model(
+            "Blip2ForConditionalGeneration",
+            text_config=TOKENS
+            | {"model_type": "t5", "d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2}
+            | {"num_heads": 4, "decoder_start_token_id": 0},
+            vision_config=VISION,
+            qformer_config=LAYERS,
+            num_query_tokens=4,
+            image_token_index=199,
+        ),
+        FULL,
+        tower="vision_model",
+    ),
+    "vilt": Family(model("ViltForMaskedLM", **VISION, **TOKENS)),
+    "clap": Family(
+        model(
+            "ClapModel",
+            text_config=LAYERS | TOKENS,
+            audio_config={"depths": [1, 1], "num_attention_heads": [2, 2], "hidden_size": 32}
+            | {"patch_embeds_hidden_size": 16, "spec_size": 64, "num_mel_bins": 16},
+        )
+    ),
     # Adapters
     "llama_lora": Family(
         with_lora(model("LlamaForCausalLM", **TEXT), **PROJECTIONS, task_type="CAUSAL_LM"), GROUPED
@@ -315,6 +389,17 @@ FAMILIES = {
     "vit_mae": Family(
         model("ViTMAEForPreTraining", **VISION, decoder_hidden_size=32, decoder_num_hidden_layers=1)
     ),
+    "swin_masked": Family(
+        model(
+            "SwinForMaskedImageModeling",
+            image_size=32,
+            embed_dim=8,
+            depths=[1, 1],
+            num_heads=[1, 1],
+            window_size=4,
+            encoder_stride=8,
+        )
+    ),
     "yolos": Family(model("YolosForObjectDetection", **VISION | {"image_size": [32, 48]})),
     "conditional_detr": Family(
         model("ConditionalDetrForObjectDetection", **BOTH_SIDES, backbone_config=resnet(4))
@@ -322,7 +407,9 @@ FAMILIES = {
     "segformer": Family(
         model(
             "SegformerForSemanticSegmentation",
-            **{"hidden_sizes": [8] * 4, "depths": [1] * 4, "num_attention_heads": [1] * 4},
+            hidden_sizes=[8] * 4,
+            depths=[1] * 4,
+            num_attention_heads=[1] * 4,
             num_labels=3,
         )
     ),
@@ -331,14 +418,17 @@ FAMILIES = {
             "Mask2FormerForUniversalSegmentation",
             backbone_config=resnet(1, 2, 3, 4),
             **dict.fromkeys(("feature_size", "mask_feature_size", "hidden_dim"), 32),
-            **{"encoder_layers": 1, "decoder_layers": 2, "train_num_points": 64},
+            encoder_layers=1,
+            decoder_layers=2,
+            train_num_points=64,
         )
     ),
     "dpt": Family(
         model(
             "DPTForDepthEstimation",
             **VISION | {"num_hidden_layers": 4, "backbone_out_indices": [0, 1, 2, 3]},
-            **{"neck_hidden_sizes": [8] * 4, "fusion_hidden_size": 8},
+            neck_hidden_sizes=[8] * 4,
+            fusion_hidden_size=8,
         ),
         loss="mse_loss",  # transformers has none for it
     ),
@@ -349,7 +439,7 @@ FAMILIES = {
     "timm_swin": from_timm("swin_tiny_patch4_window7_224", embed_dim=24, depths=(1, 1, 1, 1)),
     "timm_levit": from_timm("levit_128s"),
 }
-for each in ("qwen2_vl", "qwen3_vl", "smolvlm", "mistral3"):
+for each in ("qwen2_vl", "qwen3_vl", "smolvlm", "mistral3", "gemma4", "lfm2_vl"):
     FAMILIES[each].extra_passes = 1
 GENERATING = [name for name, family in FAMILIES.items() if family.cache is not None]
 
@@ -440,7 +530,7 @@ def test_train(name):
     assert result.benchmarks[0].settings["loss"] == FAMILIES[name].loss
     assert not {"nan_loss", "untrained_weights"} & {*codes(result)}
     if FAMILIES[name].loss == OWN:
-        assert outputs[0].isfinite() and outputs[0] > 0
+        assert outputs[0].isfinite() and outputs[0].requires_grad
 
 
 @pytest.mark.parametrize("name", [each for each in GENERATING if FAMILIES[each].tower])

@@ -24,7 +24,7 @@ def greedy_config(model: Any) -> Any:
     """
     from transformers import GenerationConfig
 
-    config = copy.deepcopy(own := model.generation_config)
+    config = copy.deepcopy(model.generation_config)
     for name, unset in vars(GenerationConfig()).items():
         if name not in _TOKEN_IDS and not name.startswith("_"):
             setattr(config, name, unset)

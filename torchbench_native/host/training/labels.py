@@ -148,7 +148,5 @@ def add_labels(turn: Arguments, model: Runnable) -> None:
     if maker := _maker(module, parameters):
         values = dict(zip(model.parameters, turn.args, strict=False)) | turn.kwargs
         made = maker(_Batch(module, values, first))
-        if made.keys() - {"labels"} <= {*parameters} and (
-            "labels" in parameters or made.keys() - {"labels"}
-        ):
+        if made.keys() <= {*parameters}:
             turn.kwargs |= {name: value for name, value in made.items() if name not in values}
