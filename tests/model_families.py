@@ -140,9 +140,30 @@ FAMILIES = {
         ),
         2 * (16 + 4) * 4,  # the latent vector and the rotary key
     ),
+    "deepseek_v32": Family(
+        model(
+            "DeepseekV32ForCausalLM",
+            **TEXT | EXPERTS | {"num_key_value_heads": 4, "first_k_dense_replace": 1},
+            n_routed_experts=4,
+            n_group=1,
+            topk_group=1,
+            kv_lora_rank=16,
+            q_lora_rank=16,
+            qk_rope_head_dim=4,
+            qk_nope_head_dim=8,
+            v_head_dim=8,
+            index_n_heads=1,
+            index_head_dim=8,
+        ),
+        2 * (16 + 4 + 8) * 4,  # and the key of its indexer
+    ),
     # State-space, recurrent and hybrid
     "mamba": Family(model("MambaForCausalLM", **TOKENS, hidden_size=32, num_hidden_layers=2), 0),
     "rwkv": Family(model("RwkvForCausalLM", **TOKENS, hidden_size=32, num_hidden_layers=2), 0),
+    "recurrent_gemma": Family(
+        model("RecurrentGemmaForCausalLM", **TEXT, block_types=["recurrent", "attention"]),
+        GROUPED // 2,
+    ),
     "jamba": Family(
         model(
             "JambaForCausalLM",

@@ -100,6 +100,16 @@ def test_a_model_trains_on_its_own_loss(make):
     assert tb.benchmark_training(make(), **ONCE).benchmarks[0].settings["loss"] == OWN
 
 
+def test_a_cache_that_holds_more_than_keys_and_values_counts_whole():
+    def keep_more(_, _inputs, output):
+        cache = next(each for each in output.values() if hasattr(each, "layers"))
+        cache.layers[0].index = torch.ones(2, cache.get_seq_length(), 5)
+
+    (model := llama()).register_forward_hook(keep_more)
+    (found,) = tb.benchmark_generation(model, batch_size=2, new_tokens=3, **ONCE).benchmarks
+    assert found.metrics["kv_bytes_per_token"] == (2 * 16 + 5) * 4
+
+
 def test_a_subclass_for_speech_trains_on_ctc():
     class ForCTCOfMyOwn(hf.Wav2Vec2ForCTC):
         pass

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -213,13 +214,15 @@ class TransformersGenerator(Generator):
 
     @contextlib.contextmanager
     def watching_the_cache(self) -> Iterator[None]:
-        def keep(_module: Any, _inputs: Any, output: Any) -> None:
-            self._cache = multimodal.setting(output, *_CACHE_NAMES)
+        def keep(_module: Any, _args: Any, given: dict[str, Any], output: Any) -> None:
+            # A model that updates its cache in place need not return it.
+            passed = multimodal.setting(SimpleNamespace(**given), *_CACHE_NAMES)
+            self._cache = multimodal.setting(output, *_CACHE_NAMES, default=passed)
 
         try:
             with contextlib.ExitStack() as hooks:
                 for part in self._parts:
-                    hooks.enter_context(part.register_forward_hook(keep))
+                    hooks.enter_context(part.register_forward_hook(keep, with_kwargs=True))
                 yield
         finally:
             self._cache = None

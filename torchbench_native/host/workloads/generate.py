@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from torchbench_native import protocol
-from torchbench_native.host import feeding
+from torchbench_native.host import batches, feeding
 from torchbench_native.host.analysis.memory import Gauge, Meter, tensor_bytes
 from torchbench_native.host.analysis.observation import flops_of
 from torchbench_native.host.generation import from_transformers
@@ -161,12 +161,17 @@ class Generate(InParts):
 
         with generator.watching_the_cache():
             self._request_up_to(_PREDICTED_TOKENS if ending else generator.new_tokens, look)
+        # Keys and values tell their size even in a cache that is full, but it may hold more.
+        rows = batches.rows_in(whole) or 1
+        growth = (moments[-1]["cache"] - moments[0]["cache"]) // (rows * (len(moments) - 1))
         if ending:
             self.hand_over(ending)
             with generator.watching_the_cache():
                 self._request_up_to(_PREDICTED_TOKENS, look)
             del moments[_PREDICTED_TOKENS:-1]  # which have its longer prompt's pass in them
             self.hand_over(whole)
+        if growth > facts.get("kv_bytes_per_token", 0):
+            facts["kv_bytes_per_token"] = growth
         self._mean_cache_bytes = (moments[0]["cache"] + moments[-1]["cache"]) // 2
         later = max(moments[1:], key=lambda each: sum(each.values()))
         return Footprint({"first token": moments[0], "later tokens": later}, facts)
