@@ -111,6 +111,7 @@ class Settings(TorchSetup, total=False):
     accumulate: int
     workers: int  # of its data loader
     ranks: int
+    find_unused_parameters: bool  # DDP's option, which is on if the model may skip layers
 
 
 class ShapeTimes(TypedDict):
@@ -131,7 +132,7 @@ class CodePlace(TypedDict):
 
 
 class MachineLimits(TypedDict):
-    """The best rates that a matrix product and a copy reached."""
+    """The best rates that matrix products, and copying or reading memory, reached."""
 
     flops_per_second: float
     bytes_per_second: float

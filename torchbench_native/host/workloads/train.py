@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
@@ -23,8 +24,10 @@ from torchbench_native.host.training import ranks
 from torchbench_native.host.training.clock import StepClock
 from torchbench_native.host.training.loss_watch import LossWatch
 from torchbench_native.host.training.peak import PeakWatch
+from torchbench_native.host.training.pipeline import Pipeline
 from torchbench_native.host.training.snapshot import Snapshot
 from torchbench_native.host.training.steps import NextBatch, OurStep, OwnStep, Step
+from torchbench_native.host.workloads.forward import Outcome
 from torchbench_native.host.workloads.in_parts import InParts
 from torchbench_native.models import state, torch_private
 from torchbench_native.models.input_values import Arguments
@@ -33,6 +36,7 @@ from torchbench_native.results.footprint import Footprint
 from torchbench_native.spec import ModelSpec
 from torchbench_native.syntax.inputs import Inputs
 
+_TOO_FEW_FOR_BATCH_NORM = "Expected more than 1 value per channel"  # torch's error
 _BATCHES_LOOKED_AT = 4  # of a loader, for the arithmetic and the memory
 
 
@@ -58,6 +62,8 @@ class Train(InParts):
         self._losses = LossWatch(spec.name)
         self._ranks_network: Any = None
         self._meets_ranks = False
+        self._pipeline: Pipeline | None = None  # during a block of steps on an accelerator
+        self._sample_ns = math.inf  # the latest
         self._is_repeatable = True  # so that its first loss can be compared with another model's
         super().__init__(spec.changed(train=True), context, loaded, feeds=feeds)
 
@@ -93,11 +99,40 @@ class Train(InParts):
         else:
             self._step = OwnStep(self._clock, spec, model, kept)
 
+    def in_the_mode_it_needs(self, first_call: Callable[[], Outcome]) -> Outcome:
+        """Batch norm cannot train on one value, so our own inputs get a second row if it must."""
+        try:
+            return super().in_the_mode_it_needs(first_call)
+        except ValueError as error:
+            if _TOO_FEW_FOR_BATCH_NORM not in str(error):
+                raise
+            work = self.spec.work
+            if work.inputs.given or work.batch_size or work.loader is not None or work.data:
+                cause = f"{self.spec.name} has a batch norm that cannot train on a batch of one."
+                raise UsageError(cause, "Give a larger batch, as with --batch-size 2.") from error
+        self.spec = self.spec.changed(batch_size=2)
+        self.notices = [each for each in self.notices if each.code != "carried_inputs"]
+        self._choose_inputs_and_device()
+        self._watch_state()
+        self._watch_inputs(self._feed(self.feed.turns[0]))
+        return super().in_the_mode_it_needs(first_call)
+
     def step(self) -> Callable[..., Any]:
         def step(*args: Any, **kwargs: Any) -> torch.Tensor:
-            return self._losses.add(self._step.run(Arguments(args, kwargs), self._next_batch))
+            if self._pipeline:
+                return self._pipeline.run(lambda: self._step_on(self.fed))
+            return self._step_on(Arguments(args, kwargs))
 
         return step
+
+    def _step_on(self, fixed: Arguments) -> torch.Tensor:
+        return self._losses.add(self._step.run(fixed, self._next_batch))
+
+    def hand_over(self, arguments: Arguments) -> None:
+        if self._pipeline:  # the native call is running, and its arguments must stay alive
+            self.fed = self.model.adapt(arguments)
+        else:
+            super().hand_over(arguments)
 
     @contextlib.contextmanager
     def _on_network(self, network: Any) -> Iterator[None]:
@@ -115,11 +150,13 @@ class Train(InParts):
         """Other ranks may take another number of these, so it does not wait for them."""
         self._clock.pause()
         with self._on_network(self.model.function):
-            self._losses.add(self._step.run(self.fed, self._next_batch))
+            self._step_on(self.fed)
 
     @property
     def settings(self) -> Settings:
         found = super().settings | self._step.settings()
+        if self._ranks_network is not None:
+            found["find_unused_parameters"] = self._ranks_network.find_unused_parameters
         if self._loader is not None and (batch := self._step.first_batch) is not None:
             found |= {"inputs": str(batch), "workers": self._loader.workers}
             found["batch_size"] = self._loader.batch_size or self._step.usual_rows
@@ -135,23 +172,62 @@ class Train(InParts):
                 self._is_prepared = True
             yield
 
-    def _before_call(self) -> None:
+    @property
+    def _peaks_by_call(self) -> bool:
+        """Reading the allocator between queued steps would hold the host up."""
+        return self._pipeline is None
+
+    def _prepare_sample(self) -> None:
         if self._loader is not None and self._blocks:
             self._loader.settle()
         super()._before_call()
+
+    def _meet_ranks(self) -> None:
         if self._meets_ranks:
             torch.distributed.barrier()  # or one rank's late start would count as communication
+
+    def _before_call(self) -> None:
+        self._prepare_sample()
+        self._meet_ranks()
         self._clock.start_sample(self.feed.device if self._device else None)
+
+    def _before_pipeline(self) -> None:
+        turn = self._turn
+        self._prepare_sample()
+        self._turn = turn  # the step that fills the queue is no sample, so it uses up no input
+        self._meet_ranks()
 
     def _drop_gradients(self) -> None:
         """A step does that itself, when it sees fit."""
 
-    def _plan_block(self, batch: int) -> tuple[Callable[[], None] | None, int]:
+    def _steps_in_sample(self) -> int:
         steps = 1
         if self._loader is not None and self._blocks and not self.spec.observer:
             with self.conditions():
                 steps = self._loader.plan(whole_cycles=bool(self._ranks_network))
-        return self._before_call, ranks.as_on_rank_0(steps) if self._meets_ranks else steps
+        return ranks.as_on_rank_0(steps) if self._meets_ranks else steps
+
+    def _plan_block(self, batch: int) -> tuple[Callable[[], None] | None, int]:
+        if self._pipeline:
+            return self._before_pipeline, self._pipeline.steps
+        return self._before_call, self._steps_in_sample()
+
+    def _pipelined_block(self, request: protocol.Record) -> protocol.Usage:
+        """The host runs ahead of the device, so a budget is turned into a count beforehand."""
+        count, steps, buffer = request.count, self._steps_in_sample(), self._context.buffer
+        if request.budget_ns is not None:
+            count = min(count, 1 + int(request.budget_ns / self._sample_ns))
+        self._pipeline = Pipeline(self._clock, self.feed.device, count, steps, self._prepare_sample)
+        try:
+            usage = super().record_in_this_mode(protocol.Record(1, 1, None, request.warmup))
+            self._pipeline.write_samples(buffer)
+        except BaseException:
+            buffer[:8] = bytes(8)  # or the whole block would pass for one step
+            raise
+        finally:
+            self._pipeline = None
+        usage.batch = steps
+        return usage
 
     def _first_block(self, request: protocol.Record) -> protocol.Usage:
         """A model that a rival has trained, or that compiles its dropout, has a loss of its own."""
@@ -164,8 +240,14 @@ class Train(InParts):
         return usage
 
     def record_in_this_mode(self, request: protocol.Record) -> protocol.Usage:
-        usage = super().record_in_this_mode(request) if self._blocks else self._first_block(request)
+        if not self._blocks:
+            usage = self._first_block(request)
+        elif self._device and not self.spec.observer:
+            usage = self._pipelined_block(request)
+        else:
+            usage = super().record_in_this_mode(request)
         elapsed = sample_buffer.read_samples(self._context.buffer, usage.batch)["elapsed"]
+        self._sample_ns = max(1, fmean(elapsed) * usage.batch)
         usage.parts = self._clock.parts(elapsed, usage.batch)
         if self._loader is not None:
             self._loader.pause()
@@ -218,7 +300,7 @@ class Train(InParts):
         parameters = [each for each in dict.fromkeys(every) if each.requires_grad]
         for module in step.modules:
             module.zero_grad()
-        states = [[*each.state.values()] for each in step.optimizers]
+        states = [step.master_weights, *([*each.state.values()] for each in step.optimizers)]
         lasting = {"weights": self.weight_bytes, "optimizer_state": memory.tensor_bytes(states)}
         buckets = memory.tensor_bytes(parameters) if self._ranks_network else 0
         watch = PeakWatch(gauge, parameters)
@@ -257,8 +339,8 @@ class Train(InParts):
             raise UsageError(cause, "Give the module and its loss, with no step or method.")
         ranks.check_can_run_alone(self.model.function, self.spec.name)
         with self.conditions():
-            has_unused = self._step.has_unused_parameters(self.fed, self._next_batch)
-        self._ranks_network = ranks.among_ranks(self.model.function, self.feed.device, has_unused)
+            may_skip = self._step.may_skip_weights(self.fed, self._next_batch)
+        self._ranks_network = ranks.among_ranks(self.model.function, self.feed.device, may_skip)
 
     @contextlib.contextmanager
     def among_ranks(self, communicates: bool) -> Iterator[None]:
