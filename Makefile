@@ -48,7 +48,8 @@ test-on: .venv/ready-dev
 
 # torchvision needs PyPI's own torch, a build of several GB, so this has its own environment.
 test-models: .venv-models/ready
-	.venv-models/bin/python -m pytest -n 2 tests/published_models.py tests/real_projects.py
+	.venv-models/bin/python -m pytest -n 2 tests/published_models.py tests/real_projects.py \
+		tests/model_families.py
 
 fuzz: .venv/ready-dev
 	$(BIN)/python -m pip install --quiet atheris

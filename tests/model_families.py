@@ -1,4 +1,4 @@
-"""Many model families, with tiny configs, through `run`, `generate` and `train` with no flags.
+"""Many model families, with tiny configs, through `run`, `generate`, `train` and `memory`.
 
 Each figure is checked against one that does not come from this package: the library's own count of
 parameters, hooks on the model, or a formula. It needs timm, so `make test-models` runs it.
@@ -552,6 +552,19 @@ def test_train(name):
     assert not {"nan_loss", "untrained_weights"} & {*codes(result)}
     if FAMILIES[name].loss == OWN:
         assert outputs[0].isfinite() and outputs[0].requires_grad
+
+
+@pytest.mark.parametrize("train", [False, True], ids=["forward", "train"])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_memory(name, train):
+    """The predicted peak is held to the allocator's, in a real step of the same model."""
+    root = built(name)
+    (found,) = tb.predict_memory(root, train=train, verify=False).benchmarks
+    weights = sum(each.nbytes for each in {*root.parameters(), *root.buffers()})
+    assert found.metrics["memory_parts"]["weights"] == pytest.approx(weights, rel=0.01)
+    if train:
+        (real,) = tb.benchmark_training(root, **ONCE).benchmarks
+        assert found.metrics["peak_bytes"] == pytest.approx(real.metrics["peak_bytes"], rel=0.15)
 
 
 @pytest.mark.parametrize("name", [each for each in GENERATING if FAMILIES[each].tower])

@@ -47,6 +47,14 @@ def test_random_weights_need_no_network(name, inputs, monkeypatch):
 
 
 @needs_them
+def test_memory_is_predicted_for_the_variant_that_the_weights_choose():
+    """With its weights GoogLeNet drops its auxiliary heads, which have half of its parameters."""
+    (found,) = tb.predict_memory("torchvision://googlenet", verify=False).benchmarks
+    published = 6_624_904
+    assert found.metrics["memory_parts"]["weights"] == pytest.approx(4 * published, rel=0.005)
+
+
+@needs_them
 def test_torchvision_reads_its_own_cache(tmp_path, monkeypatch):
     from torchvision import models
 

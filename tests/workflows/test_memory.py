@@ -1,4 +1,5 @@
 import functools
+import json
 import math
 import subprocess
 import sys
@@ -31,6 +32,20 @@ def test_the_callers_optimiser_is_taken_for_its_kind_and_settings():
     optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
     metrics = metrics_of(model, "1x1000", optimizer=optimizer)
     assert metrics["memory_parts"]["optimizer_state"] == WEIGHTS
+
+
+def test_the_history_of_lbfgs_is_counted_as_it_is_when_full():
+    metrics = metrics_of(nn.Linear(1000, 1000), "1x1000", optimizer="lbfgs,history_size=30")
+    # Two vectors for each entry, the direction, and the last gradient.
+    assert metrics["memory_parts"]["optimizer_state"] == pytest.approx(62 * WEIGHTS, rel=0.001)
+
+
+def test_a_config_without_a_dtype_gets_that_of_the_stored_weights(tmp_path):
+    sizes = {"vocab_size": 100, "n_embd": 32, "n_layer": 1, "n_head": 2}
+    (model := hf.GPT2LMHeadModel(hf.GPT2Config(**sizes)).half()).save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"dtype": None}))
+    assert metrics_of(tmp_path)["memory_parts"]["weights"] == 2 * model.num_parameters()
 
 
 def test_a_plain_script_fits_at_the_largest_batch(cli):

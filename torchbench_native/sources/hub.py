@@ -10,6 +10,7 @@ from torchbench_native.sources import peft_adapter
 from torchbench_native.text import inert
 
 _NOT_FOR_YOU = (401, 403, 404)
+_FLOAT_DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
@@ -53,6 +54,17 @@ class Repository:
             return Path(hf_hub_download(self._name, file, revision=self._revision))
         except Exception as error:
             raise self._explained(error, file) from error
+
+    def stored_dtype(self) -> str | None:
+        """The usual floating-point dtype of its safetensors files, read from their headers."""
+        from huggingface_hub import get_safetensors_metadata
+
+        try:
+            counts = get_safetensors_metadata(self._name, revision=self.commit).parameter_count
+        except Exception:  # it has no such files, or the Hub cannot be reached
+            return None
+        floats = [each for each in counts if each in _FLOAT_DTYPES]
+        return _FLOAT_DTYPES[max(floats, key=counts.__getitem__)] if floats else None
 
     def not_cached(self, what: str = "the weights") -> UsageError:
         cause = f"The Hub cannot be reached, and the cache lacks {what} of {self._name}."

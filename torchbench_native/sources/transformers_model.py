@@ -50,6 +50,7 @@ class TransformersModel(Published):
     scheme, library = "hf", "transformers"
     folder: str = ""  # with an adapter, that of its base model
     adapter: Adapter | None = None
+    dtype_on_hub: str | None = None  # of weights that were not downloaded
 
     @classmethod
     def recognise(cls, model: object, options: SourceOptions) -> TransformersModel | None:
@@ -117,6 +118,8 @@ class TransformersModel(Published):
         if self.adapter is None:
             self._fetch(repository := Repository(self.attribute, self.revision), with_processor)
             source = replace(self, revision=repository.commit)._from(repository.folder)
+            if source.is_local and source.random_weights and not source._names_its_dtype:
+                source = replace(source, dtype_on_hub=repository.stored_dtype())
         if source.adapter is None or source.is_local:
             return source
         self._fetch(
@@ -227,11 +230,30 @@ class TransformersModel(Published):
             config.use_pretrained_backbone = False  # which it would download
         return config
 
+    @property
+    def _names_its_dtype(self) -> bool:
+        settings = {**self._saved_config(), **self.arguments}
+        return bool(settings.get("dtype") or settings.get("torch_dtype"))
+
+    def _stored_dtype(self) -> Any:
+        """The dtype of the weights that the model has, though they are not being loaded."""
+        from transformers.modeling_utils import get_state_dict_dtype
+
+        paths = (Path(self.folder, name) for name in shards.USUAL_NAMES)
+        if (path := next((each for each in paths if each.exists()), None)) is None:
+            return self.dtype_on_hub
+        first = shards.weights_file(path).parts[0].path
+        return get_state_dict_dtype(transformers_class.stored_tensors([first]))
+
     def _from_config(self, kind: Any) -> Any:
-        """It takes its dtype from the config, as from_pretrained does."""
+        """Like from_pretrained, it takes the dtype from the config, or else from the weights."""
+        options = {}
+        if not self._names_its_dtype and (dtype := self._stored_dtype()):
+            options["dtype"] = dtype
         if hasattr(kind, "from_config"):
-            return kind.from_config(self._config(), trust_remote_code=self.trust_remote_code)
-        return kind._from_config(self._config())
+            options["trust_remote_code"] = self.trust_remote_code
+            return kind.from_config(self._config(), **options)
+        return kind._from_config(self._config(), **options)
 
     def _from_pretrained(self, saved: ModelFile, notices: list[Notice]) -> Any:
         kind, options = self._model_class(), {"output_loading_info": True, **self.arguments}

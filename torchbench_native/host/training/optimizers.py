@@ -61,6 +61,15 @@ def described(optimizer: torch.optim.Optimizer) -> str:
     return ",".join([type(optimizer).__name__, *given])
 
 
+def state_bytes_to_come(optimizer: torch.optim.Optimizer) -> int:
+    """What its state has yet to grow by. L-BFGS fills a history of two vectors for each entry."""
+    if not isinstance(optimizer, torch.optim.LBFGS):
+        return 0
+    (group,) = optimizer.param_groups
+    held = len(optimizer.state[group["params"][0]].get("old_dirs") or ())
+    return int(2 * (group["history_size"] - held) * sum(each.nbytes for each in group["params"]))
+
+
 def needs_closure(optimizer: torch.optim.Optimizer) -> bool:
     """As L-BFGS does, which computes the loss many times in a step."""
     closure = inspect.signature(optimizer.step).parameters.get("closure")

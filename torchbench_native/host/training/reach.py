@@ -14,7 +14,7 @@ from torchbench_native.models import trees
 
 _MOST_OBJECTS, _LONGEST_CONTAINER = 200_000, 20_000  # a longer one holds data
 _NOT_FOLLOWED = {"torch", "numpy", "torchbench_native", *sys.stdlib_module_names}
-_DATA = torch.Tensor | torch.utils.data.Dataset | torch.utils.data.DataLoader
+_DATA = (torch.Tensor, torch.utils.data.Dataset, torch.utils.data.DataLoader)
 
 
 def has_training_state(thing: object) -> bool:

@@ -48,7 +48,7 @@ def may_skip_weights(
         with _ValueReads() as reads:
             loss = forward()
         found |= reads.seen or _python_state(module) != before
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         found |= any(each.grad is None for each in weights)
         module.zero_grad()
     return found

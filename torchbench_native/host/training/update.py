@@ -47,7 +47,8 @@ class Update:
         """Call it after the first backward pass, which shows whose gradients are sparse."""
         if not self._is_default:
             return
-        declared, dense, sparse = _declared_sparse(self._module), [], []
+        declared = _declared_sparse(self._module)
+        dense, sparse = list[torch.nn.Parameter](), list[torch.nn.Parameter]()
         for weight in self._weights:
             is_sparse = weight in declared if weight.grad is None else weight.grad.is_sparse
             (sparse if is_sparse else dense).append(weight)

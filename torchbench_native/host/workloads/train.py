@@ -20,7 +20,7 @@ from torchbench_native.host.analysis.observation import flops_of
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.model_state import ModelState
 from torchbench_native.host.steady_loader import SteadyLoader
-from torchbench_native.host.training import ranks
+from torchbench_native.host.training import optimizers, ranks
 from torchbench_native.host.training.clock import StepClock
 from torchbench_native.host.training.loss_watch import LossWatch
 from torchbench_native.host.training.peak import PeakWatch
@@ -301,7 +301,9 @@ class Train(InParts):
         for module in step.modules:
             module.zero_grad()
         states = [step.master_weights, *([*each.state.values()] for each in step.optimizers)]
-        lasting = {"weights": self.weight_bytes, "optimizer_state": memory.tensor_bytes(states)}
+        to_come = sum(map(optimizers.state_bytes_to_come, step.optimizers))
+        lasting = {"weights": self.weight_bytes}
+        lasting["optimizer_state"] = memory.tensor_bytes(states) + to_come
         buckets = memory.tensor_bytes(parameters) if self._ranks_network else 0
         watch = PeakWatch(gauge, parameters)
         with watch.watching(self._clock):
