@@ -19,7 +19,7 @@ _DATA = (torch.Tensor, torch.utils.data.Dataset, torch.utils.data.DataLoader)
 
 def has_training_state(thing: object) -> bool:
     """Whether it is an optimiser, a scheduler, a gradient scaler, a weight average or the like."""
-    if isinstance(thing, type | types.ModuleType | torch.nn.Module | _DATA):
+    if isinstance(thing, (type, types.ModuleType, torch.nn.Module, *_DATA)):
         return False
     if not isinstance(own := getattr(thing, "__dict__", None), dict):
         return False
