@@ -10,10 +10,10 @@ import atheris
 with atheris.instrument_imports(include=["torchbench_native"]):
     from torchbench_native.errors import UsageError
     from torchbench_native.report import outputs
-    from torchbench_native.results.observer import parse_observer
+    from torchbench_native.results.logs.parsing import parse_observer
     from torchbench_native.spec import make_spec
     from torchbench_native.syntax import inputs as input_syntax
-    from torchbench_native.workflows import inspection
+    from torchbench_native.workflows.common import inspection
 
 TESTS = Path(__file__).parent
 SHAPES = (

@@ -16,7 +16,7 @@ import transformers as hf
 from simulation import codes
 
 import torchbench_native as tb
-from torchbench_native.host.analysis.limits import Limits
+from torchbench_native.host.devices.limits import Limits
 
 ONCE = {"iterations": 1, "warmup": 0}
 NEW_TOKENS = 32  # the default

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from torchbench_native import read
-from torchbench_native.results.layers import Counts, Layer, LayerChange
+from torchbench_native.results.layers.rows import Counts, Layer, LayerChange
 from torchbench_native.results.model import Benchmark, Comparison, Result, Run, Series
 from torchbench_native.results.notices import Notice
 

@@ -10,7 +10,7 @@ from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.protocol import Findings, Finish, Opened, OpenReference, Record, Usage
-from torchbench_native.results.bisection import Bisection, Commit
+from torchbench_native.results.details.bisection import Bisection, Commit
 from torchbench_native.sampling.rules.good_or_bad import GoodOrBad
 from torchbench_native.spec import make_spec
 from torchbench_native.workflows.bisect.measuring import with_effort

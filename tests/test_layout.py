@@ -1,6 +1,7 @@
 """The rules of docs/architecture.md that import-linter cannot see."""
 
 import ast
+import collections
 import re
 import subprocess
 import sys
@@ -26,11 +27,16 @@ def nodes(kind):
 
 
 def test_private_torch_names_stay_in_their_files():
-    assert files_with(r"torch(\.\w+)*\._[a-zA-Z]") == {
-        "models/torch_private.py",
-        "models/torch_modules.py",
-        "runtimes/torch_load.py",  # which reads a pickle's names without torch
+    found = files_with(r"torch(\.\w+)*\._[a-zA-Z]")
+    # torch_load.py reads a pickle's names without torch.
+    assert {name for name in found if not name.startswith("models/torch_private/")} == {
+        "runtimes/weights/torch_load.py"
     }
+
+
+def test_no_folder_but_cli_has_more_than_16_files():
+    counts = collections.Counter(Path(name).parent for name in SOURCES)
+    assert {str(folder) for folder, count in counts.items() if count > 16} == {"cli"}
 
 
 def test_linux_calls_stay_in_their_file():

@@ -9,13 +9,13 @@ _NAMES_IN = {
     "capacity compare compare_formats count load_weights predict_memory profile run_suite trace",
     "compat.easycv": "benchmark_torch_function profile_time time_synchronized",
     "errors": "BenchmarkError BuildError CheckError ModelError UsageError",
-    "host.analysis.formulas": "register_formula",
+    "host.counting.formulas": "register_formula",
     "profiler": "Profiler",
     "report.outputs": "write",
     "report.terminal": "show",
     "results.files": "read",
     "results.model": "Result",
-    "results.observer": "parse_observer",
+    "results.logs.parsing": "parse_observer",
 }
 _HOMES = {name: home for home, names in _NAMES_IN.items() for name in names.split()}
 
@@ -44,13 +44,13 @@ if TYPE_CHECKING:  # the same names, where `as` tells a type checker that they a
     from torchbench_native.errors import CheckError as CheckError
     from torchbench_native.errors import ModelError as ModelError
     from torchbench_native.errors import UsageError as UsageError
-    from torchbench_native.host.analysis.formulas import register_formula as register_formula
+    from torchbench_native.host.counting.formulas import register_formula as register_formula
     from torchbench_native.profiler import Profiler as Profiler
     from torchbench_native.report.outputs import write as write
     from torchbench_native.report.terminal import show as show
     from torchbench_native.results.files import read as read
+    from torchbench_native.results.logs.parsing import parse_observer as parse_observer
     from torchbench_native.results.model import Result as Result
-    from torchbench_native.results.observer import parse_observer as parse_observer
 else:  # a type checker that saw __getattr__ would take any misspelt name to be valid
     __all__ = sorted(_HOMES)
 

@@ -339,14 +339,16 @@ def load_weights(
     model: torch.nn.Module, path: str | os.PathLike[str], *, checkpoint_key: str | None = None
 ) -> list[Notice]:
     """Loads a checkpoint as `--checkpoint` does. The notices name keys that did not match."""
-    from torchbench_native.models import checkpoints
+    from torchbench_native.models.checkpoints import checkpoint_files
 
     file, key = (
         weights_file(checks.path("path", path)),
         SourceOptions(checkpoint_key=checkpoint_key),
     )
-    saved = checkpoints.read_checkpoint(file, RuntimeOptions())
-    return checkpoints.apply(model, saved, file.name, key.checkpoint_key, names_usual_key=False)
+    saved = checkpoint_files.read_checkpoint(file, RuntimeOptions())
+    return checkpoint_files.apply(
+        model, saved, file.name, key.checkpoint_key, names_usual_key=False
+    )
 
 
 def compare(

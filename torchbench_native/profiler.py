@@ -14,16 +14,18 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
-from torchbench_native.host.analysis.memory import gauge_for
-from torchbench_native.host.analysis.observation import Observation, make_recorder, recording
-from torchbench_native.host.analysis.outline import Marks
-from torchbench_native.host.analysis.times import Times
+from torchbench_native.host.counting.memory import gauge_for
+from torchbench_native.host.counting.outline import Marks
+from torchbench_native.host.counting.recorders import make_recorder, recording
 from torchbench_native.host.instance import torch_setup
-from torchbench_native.models import torch_private, trees
+from torchbench_native.host.observers.layers.observation import Observation
+from torchbench_native.host.observers.layers.times import Times
+from torchbench_native.models import trees
+from torchbench_native.models.torch_private import compile_internals, module_internals
 from torchbench_native.results.contents import Settings
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
-from torchbench_native.workflows.benchmarks import machine, once_each
+from torchbench_native.workflows.common.benchmarks import machine, once_each
 
 
 def _outline_of(value: Any) -> object:
@@ -57,13 +59,13 @@ class Profiler:
 
     def __enter__(self) -> Profiler:
         model = self._model
-        if torch_private.holds_compiled_code(model):
+        if compile_internals.holds_compiled_code(model):
             cause = "Observing the modules inside torch.compile would make it compile other code."
             advice = "Profile the eager model, or call profile(model, inputs) for its operators."
             raise UsageError(cause, advice)
         devices = (tensor.device for tensor in [*model.parameters(), *model.buffers()])
         self._device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
-        name = torch_private.type_name(model)
+        name = module_internals.type_name(model)
         marks: Marks = "always" if self._keeps_spans else "never"
         self._observation = Observation(name, model, call_root=self._call, marks=marks)
         self._timing_operators = self._operators or self._observation.no_paths is not None
@@ -71,7 +73,7 @@ class Profiler:
         self._recorder = make_recorder(outline, self._timing_operators, self._device)
         self._recorder.keeps_spans = self._keeps_spans
         self._machine, self._result, self._finished = machine(), None, False
-        self._graphs = torch_private.compiled_graphs()
+        self._graphs = compile_internals.compiled_graphs()
         self._inputs: set[object] = set()
         self._root_calls = 0
         self._tracking = True
@@ -98,7 +100,7 @@ class Profiler:
 
     def __exit__(self, *_: object) -> None:
         self._undo.close()
-        self._compiled = torch_private.compiled_graphs() != self._graphs
+        self._compiled = compile_internals.compiled_graphs() != self._graphs
         self._finished = True
 
     @property

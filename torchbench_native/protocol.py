@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from torchbench_native.models.exported_with import ImageRecipe
-from torchbench_native.models.free_sizes import Declared
+from torchbench_native.models.inputs.exported_with import ImageRecipe
+from torchbench_native.models.inputs.free_sizes import Declared
 from torchbench_native.results.contents import Metrics, Settings, TorchSetup
-from torchbench_native.results.footprint import Footprint
+from torchbench_native.results.details.footprint import Footprint
+from torchbench_native.results.layers.tables import Tables
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.tables import Tables
 from torchbench_native.runtimes.forms import Form
 from torchbench_native.spec import ModelSpec
 

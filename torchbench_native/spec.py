@@ -13,8 +13,9 @@ from typing import Any
 
 from torchbench_native import options, system
 from torchbench_native.errors import NoInputsError, UsageError
-from torchbench_native.models import checkout_files, data_files
-from torchbench_native.models.checkout import Checkout
+from torchbench_native.models.checkouts import checkout_files
+from torchbench_native.models.checkouts.checkout import Checkout
+from torchbench_native.models.inputs import data_files
 from torchbench_native.redaction import redacted
 from torchbench_native.runtimes.interface import Loader, Runtime
 from torchbench_native.runtimes.registry import runtime_named
@@ -70,13 +71,17 @@ COLD_START = Workload(
 GENERATE = Workload(
     "generate",
     "generate",
-    "torchbench_native.host.workloads.generate:Generate",
+    "torchbench_native.host.workloads.generate.workload:Generate",
     series="request",
     verdicts=(("first_token", "first_token"), ("next_token", "output_token")),
     explains=True,
 )
 TRAIN = Workload(
-    "train", "train", "torchbench_native.host.workloads.train:Train", series="step", explains=True
+    "train",
+    "train",
+    "torchbench_native.host.workloads.train.workload:Train",
+    series="step",
+    explains=True,
 )
 WORKLOADS = [FORWARD, LOAD, COLD_START, GENERATE, TRAIN]
 # Its samples need a rate, which only `capacity` gives, so it is no --phase and no suite's measure.

@@ -8,8 +8,8 @@ import pytest
 
 import torchbench_native as tb
 from torchbench_native.sources.file import DEMO
+from torchbench_native.workflows.common.overwriting import OutputGuard, unwatched
 from torchbench_native.workflows.formats.build_folder import BuildFolder
-from torchbench_native.workflows.overwriting import OutputGuard, unwatched
 
 SAVED = Path(__file__).parents[1] / "data/schema-1/run.json"
 NET = "import torch\ndef build(**_):\n    open('sizes.json').close()\n    return torch.nn.ReLU()"

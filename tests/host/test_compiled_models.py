@@ -8,7 +8,7 @@ import torch
 
 from torchbench_native import UsageError, benchmark, profile, show
 from torchbench_native.results.model import Benchmark, Run, Series
-from torchbench_native.workflows import compile_payoff
+from torchbench_native.workflows.common import compile_payoff
 
 
 def breaking(x):

@@ -14,9 +14,10 @@ from torch.jit._freeze import freeze
 from torch.jit._trace import trace
 
 from torchbench_native import UsageError, Variant, benchmark, compare, show
-from torchbench_native.host import devices, precision
-from torchbench_native.host.analysis import kernel_time, trace_summary
-from torchbench_native.models.input_values import Arguments
+from torchbench_native.host import precision
+from torchbench_native.host.devices import accelerators, kernel_time
+from torchbench_native.host.observers.trace import trace_summary
+from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.processes import sampler
 from torchbench_native.results.contents import tolerance_for
@@ -37,7 +38,7 @@ def backend(monkeypatch):
 def test_peak_memory_and_the_flush_buffer(backend):
     peaks = iter([9000, 1500, 1200])
     backend.memory_allocated, backend.max_memory_allocated = lambda _: 1000, lambda _: next(peaks)
-    device = devices.Accelerator(torch.device("cpu", 0), [], True, contextlib.ExitStack())
+    device = accelerators.Accelerator(torch.device("cpu", 0), [], True, contextlib.ExitStack())
     seen = []
     for _ in range(3):
         device.start_calls()
@@ -66,8 +67,8 @@ def second_device(backend, monkeypatch):
         backend.current = before
 
     backend.current, backend.device, backend.synchronize = 0, make_current, int
-    monkeypatch.setattr(devices.DeviceUseDetector, "wait", lambda _: [torch.device("cpu", 1)])
-    monkeypatch.setattr(devices.core, "event_timer", lambda *_: None)
+    monkeypatch.setattr(accelerators.DeviceUseDetector, "wait", lambda _: [torch.device("cpu", 1)])
+    monkeypatch.setattr(accelerators.core, "event_timer", lambda *_: None)
     monkeypatch.setattr(sampler, "read_samples", with_events)
     return backend
 
@@ -200,8 +201,8 @@ def test_a_device_that_only_the_calls_show_is_followed(backend, monkeypatch, qui
         time.sleep(0.02)
         return [torch.device("cpu", 0)] * (len(calls) > quiet_calls)
 
-    monkeypatch.setattr(devices.DeviceUseDetector, "wait", wait)
-    monkeypatch.setattr(devices.core, "event_timer", lambda *_: None)
+    monkeypatch.setattr(accelerators.DeviceUseDetector, "wait", wait)
+    monkeypatch.setattr(accelerators.core, "event_timer", lambda *_: None)
     result = benchmark(lambda: calls.append(1), iterations=2, warmup=0)
     assert result.benchmarks[0].series[0].samples[quiet_calls] > 20e6
     assert result.benchmarks[0].settings["device_name"] == "Fake 9000"
@@ -224,7 +225,7 @@ def test_the_detector_touches_only_devices_that_hold_tensors(backend, monkeypatc
         "synchronize": lambda device: waited.append(device.index),
     }.items():
         monkeypatch.setattr(torch.accelerator, name, fake)
-    detector = devices.DeviceUseDetector()
+    detector = accelerators.DeviceUseDetector()
     books[3]["allocation.all.allocated"] = 1
     detector.glance()
     assert [device.index for device in detector.wait()] == waited == [2, 3]

@@ -10,8 +10,8 @@ import pynvml
 import pytest
 
 from torchbench_native._native import toolchain
-from torchbench_native.host import gpu_monitor
-from torchbench_native.host.gpu_monitor import GpuMonitor
+from torchbench_native.host.devices import gpu_monitor
+from torchbench_native.host.devices.gpu_monitor import GpuMonitor
 
 
 @pytest.fixture(scope="module")

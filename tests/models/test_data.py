@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import torchbench_native as tb
-from torchbench_native.models import data_files
+from torchbench_native.models.inputs import data_files
 
 LINES = ["a b c d e f", "a", "b c d", "e f g"]  # two more tokens each, with [CLS] and [SEP]
 

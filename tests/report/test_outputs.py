@@ -21,7 +21,7 @@ from torchbench_native import UsageError, parse_observer, read, write
 from torchbench_native.report import outputs
 from torchbench_native.report.exports import xlsx
 from torchbench_native.results.combined import combine
-from torchbench_native.results.layer_views import View
+from torchbench_native.results.layers.views import View
 from torchbench_native.results.model import Result
 from torchbench_native.results.schema import schema
 from torchbench_native.spec import make_spec

@@ -6,7 +6,7 @@ from results_zoo import MS, NASTY, saved, timed
 
 from torchbench_native.report import outputs
 from torchbench_native.report.views.charts import tradeoffs
-from torchbench_native.results.cases import Case, Conversion
+from torchbench_native.results.details.cases import Case, Conversion
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 
 

@@ -11,7 +11,7 @@ from torchbench_native import UsageError, system
 from torchbench_native.models.diagnosis import explained
 from torchbench_native.runtimes.recognition import model_file as recognised
 from torchbench_native.spec import make_spec
-from torchbench_native.workflows import inspection
+from torchbench_native.workflows.common import inspection
 
 FORMATS = {
     "traced.pt": "torchscript",

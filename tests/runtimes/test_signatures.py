@@ -7,8 +7,8 @@ from onnx import helper
 from PIL import Image
 
 from torchbench_native import UsageError, benchmark
-from torchbench_native.models import signatures
-from torchbench_native.models.free_sizes import Declared, Sizes
+from torchbench_native.models.inputs import signatures
+from torchbench_native.models.inputs.free_sizes import Declared, Sizes
 from torchbench_native.runtimes import onnx_runtime, openvino
 
 QUICK = {"iterations": 2, "warmup": 1}

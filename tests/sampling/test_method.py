@@ -14,7 +14,7 @@ from torchbench_native.report import terminal
 from torchbench_native.results.model import Comparison
 from torchbench_native.sampling.rules.elimination import Elimination
 from torchbench_native.sampling.turns import shares
-from torchbench_native.workflows import benchmarks
+from torchbench_native.workflows.common import benchmarks
 from torchbench_native.workflows.compare.interleaved import Interleaving
 from torchbench_native.workflows.run import measure
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from torchbench_native import UsageError
-from torchbench_native.models.input_values import make_arguments
+from torchbench_native.models.inputs.input_values import make_arguments
 from torchbench_native.syntax.inputs import parse_inputs
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from projects import BRIEFLY
 
-from torchbench_native.models.checkout_imports import variables_for
+from torchbench_native.models.checkouts.checkout_imports import variables_for
 from torchbench_native.workflows.bisect.running import _why_stale
-from torchbench_native.workflows.journal import FinishedGroup
+from torchbench_native.workflows.common.journal import FinishedGroup
 from torchbench_native.workflows.revisions import untracked
 from torchbench_native.workflows.revisions.checkouts import Checkouts
 from torchbench_native.workflows.revisions.git import Repository

@@ -7,10 +7,11 @@ import zoo
 from simulation import codes
 
 from torchbench_native import UsageError, compare_formats
-from torchbench_native.models import outputs, probes
-from torchbench_native.models.input_values import Arguments
-from torchbench_native.results.cases import Conversion
+from torchbench_native.models import outputs
+from torchbench_native.models.inputs import probes
+from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.results.contents import TOLERANCE
+from torchbench_native.results.details.cases import Conversion
 from torchbench_native.results.model import Benchmark, Run, Series
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.workflows.compare import agreement

@@ -15,7 +15,7 @@ from torch import nn
 
 import torchbench_native as tb
 from torchbench_native import UsageError
-from torchbench_native.results.footprint import Footprint
+from torchbench_native.results.details.footprint import Footprint
 from torchbench_native.workflows.memory import search
 from torchbench_native.workflows.memory.confirming import Estimator
 

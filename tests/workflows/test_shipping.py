@@ -16,7 +16,7 @@ import zoo
 from simulation import codes
 
 from torchbench_native import UsageError, benchmark, compare_formats, read, show
-from torchbench_native.results.cases import Conversion
+from torchbench_native.results.details.cases import Conversion
 from torchbench_native.results.model import Benchmark
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.workflows.formats import checking, ranking

@@ -17,10 +17,10 @@ from torchbench_native.report import checking, outputs
 from torchbench_native.text import inert, storable
 
 if TYPE_CHECKING:
-    from torchbench_native.results.layer_views import View
+    from torchbench_native.results.layers.views import View
     from torchbench_native.results.model import Result
     from torchbench_native.spec import ModelSpec
-    from torchbench_native.workflows.overwriting import OutputGuard
+    from torchbench_native.workflows.common.overwriting import OutputGuard
 
 
 def add_flags(parser: Parser) -> None:
@@ -33,7 +33,7 @@ def add_flags(parser: Parser) -> None:
 
 def guard_of(flags: argparse.Namespace) -> OutputGuard:
     """The one that watches the -o files, from the first call until the flags are dropped."""
-    from torchbench_native.workflows.overwriting import OutputGuard
+    from torchbench_native.workflows.common.overwriting import OutputGuard
 
     if "guard" not in flags:
         flags.guard = OutputGuard(flags.output)
@@ -60,7 +60,7 @@ def check_files(
 def check_model(flags: argparse.Namespace, spec: ModelSpec) -> ModelSpec:
     """Refuses an -o that would replace one of this model's files."""
     if flags.output:
-        from torchbench_native.workflows.overwriting import paths_read_for
+        from torchbench_native.workflows.common.overwriting import paths_read_for
 
         guard_of(flags).refuse(paths_read_for(spec))
     return spec

@@ -43,7 +43,7 @@ def _time_a_kernel(device: str, facts: dict[str, str]) -> tuple[list[str], list[
 def execute(flags: argparse.Namespace) -> int:
     from torchbench_native.processes.worker import Worker
     from torchbench_native.protocol import Survey
-    from torchbench_native.workflows import benchmarks
+    from torchbench_native.workflows.common import benchmarks
 
     system.require_linux()
     facts = {"python": f"{platform.python_version()} at {sys.executable}"}

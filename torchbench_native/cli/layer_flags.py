@@ -3,7 +3,7 @@
 import argparse
 
 from torchbench_native.cli.parser import Parser
-from torchbench_native.results.layer_views import GROUPINGS, View
+from torchbench_native.results.layers.views import GROUPINGS, View
 from torchbench_native.syntax.quantities import integer, nanoseconds
 
 

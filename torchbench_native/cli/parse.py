@@ -18,7 +18,7 @@ def add_flags(parser: Parser) -> None:
 def execute(flags: argparse.Namespace) -> int:
     from pathlib import Path
 
-    from torchbench_native.results.observer import parse_logs
+    from torchbench_native.results.logs.parsing import parse_logs
 
     if not flags.logs and sys.stdin.isatty():
         raise UsageError("No log was named.", "Name a file, or pipe a log in.")

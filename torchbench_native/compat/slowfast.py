@@ -25,7 +25,7 @@ from torchbench_native import system
 from torchbench_native.api import count
 from torchbench_native.errors import UsageError
 from torchbench_native.processes.launcher import Launch, launch
-from torchbench_native.results.layers import Counts
+from torchbench_native.results.layers.rows import Counts
 
 _GIB = 1 << 30
 File = str | os.PathLike[str]

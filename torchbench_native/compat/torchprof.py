@@ -22,7 +22,7 @@ from torchbench_native.errors import UsageError
 from torchbench_native.profiler import Profiler
 from torchbench_native.report.document import Document, Table
 from torchbench_native.report.renderers import terminal
-from torchbench_native.results.layers import Layer
+from torchbench_native.results.layers.rows import Layer
 from torchbench_native.text import duration, size
 
 Path = tuple[str, ...]

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torchbench_native.models.input_values import torch_dtype
+from torchbench_native.models.inputs.input_values import torch_dtype
 
 
 def dtype_for(asked: bool | str, device: torch.device) -> torch.dtype:

@@ -8,7 +8,7 @@ from typing import Literal
 
 import torch
 
-from torchbench_native.models import torch_private
+from torchbench_native.models.torch_private import compile_internals
 from torchbench_native.results.notices import Notice
 
 Mode = Literal["no_grad", "enable_grad"]
@@ -46,7 +46,7 @@ class AutogradMode:
             caller = sys._getframe(1).f_globals.get("__name__", "")
             caller = "" if caller.endswith(".eager_transforms") else caller  # torch.func.grad
             is_torchs_own = (
-                caller.startswith("torch._") or torch_private.is_tracing_for_a_compiler()
+                caller.startswith("torch._") or compile_internals.is_tracing_for_a_compiler()
             )
             if torch.is_inference_mode_enabled() and not is_torchs_own:
                 raise RuntimeError("Gradients cannot be enabled in inference mode.")

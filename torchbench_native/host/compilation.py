@@ -10,8 +10,9 @@ from traceback import FrameSummary
 import torch
 
 from torchbench_native.host.instance import Instance
-from torchbench_native.models import diagnosis, torch_private
-from torchbench_native.models.checkout import is_installed
+from torchbench_native.models import diagnosis
+from torchbench_native.models.checkouts.checkout import is_installed
+from torchbench_native.models.torch_private import compile_internals
 from torchbench_native.protocol import Record, Usage
 from torchbench_native.results.contents import CodePlace, Metrics
 from torchbench_native.results.notices import Notice
@@ -48,30 +49,30 @@ class CompileWatch:
         self._recompiles: list[CodePlace] = []
 
     def before_block(self) -> None:
-        self._graphs_before = torch_private.compiled_graphs()
-        self._hits_before = torch_private.compile_cache_hits()
-        self._breaks_before = len(torch_private.graph_breaks())
-        self._guards_before = torch_private.failed_guards()
+        self._graphs_before = compile_internals.compiled_graphs()
+        self._hits_before = compile_internals.compile_cache_hits()
+        self._breaks_before = len(compile_internals.graph_breaks())
+        self._guards_before = compile_internals.failed_guards()
 
     @property
     def compiled_in_block(self) -> int:
-        return torch_private.compiled_graphs() - self._graphs_before
+        return compile_internals.compiled_graphs() - self._graphs_before
 
     def _new_breaks(self) -> Iterator[CodePlace]:
-        for each in torch_private.graph_breaks()[self._breaks_before :]:
+        for each in compile_internals.graph_breaks()[self._breaks_before :]:
             if each.user_stack:
                 frame = _users_frame(each.user_stack)
                 yield _place(frame.filename, frame.lineno, each.reason)
 
     def _new_recompiles(self) -> Iterator[CodePlace]:
-        for code, reasons in torch_private.failed_guards().items():
+        for code, reasons in compile_internals.failed_guards().items():
             for reason in reasons[len(self._guards_before.get(code, ())) :][:1]:
                 yield _place(code.co_filename, code.co_firstlineno, reason)
 
     def after_block(self, elapsed_ns: float, calls: int) -> None:
         if graphs := self.compiled_in_block:
             self._graphs += graphs
-            self._cache_hits += torch_private.compile_cache_hits() - self._hits_before
+            self._cache_hits += compile_internals.compile_cache_hits() - self._hits_before
             self._compiling_ns += elapsed_ns
             self._compiling_calls += calls
             self._breaks += self._new_breaks()
@@ -112,5 +113,5 @@ class EagerOrCompiled(Instance):
     eager: bool
 
     def record(self, request: Record) -> Usage:
-        with torch_private.running_eagerly() if self.eager else contextlib.nullcontext():
+        with compile_internals.running_eagerly() if self.eager else contextlib.nullcontext():
             return self.calls.record(request)

@@ -4,7 +4,7 @@ import pkgutil
 from typing import cast
 
 from torchbench_native._native.sample_buffer import SampleBuffer
-from torchbench_native.host import devices
+from torchbench_native.host.devices import accelerators
 from torchbench_native.host.instance import Context
 from torchbench_native.host.own_code import OwnCode
 from torchbench_native.host.reference import ReferenceWork
@@ -19,7 +19,7 @@ class Host:
     def __init__(self, buffer: SampleBuffer, shared: bool = False, callers: bool = False) -> None:
         self._context = Context(buffer, shared, callers)
         self._context.undo.enter_context(state.globals_kept())
-        self._context.undo.enter_context(devices.random_state_kept())
+        self._context.undo.enter_context(accelerators.random_state_kept())
         self._own_code: OwnCode | None = None
 
     def _open(self, spec: ModelSpec) -> Opened:

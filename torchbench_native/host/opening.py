@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from torchbench_native.errors import UsageError
-from torchbench_native.host import devices
+from torchbench_native.host.devices import accelerators
 from torchbench_native.host.instance import Context
-from torchbench_native.models import diagnosis, imports, torch_modules
+from torchbench_native.models import diagnosis, imports
 from torchbench_native.models.runnable import Runnable
+from torchbench_native.models.torch_private import torch_modules
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.registry import runtime_named
 from torchbench_native.spec import MANY_MODULES, ModelSpec
@@ -69,7 +70,7 @@ def start_device(spec: ModelSpec, context: Context) -> None:
         found = f"{count} of type {accelerator.type}" if accelerator else "no accelerator"
         cause = f"The device {name} is not available: torch {torch.__version__} sees {found}."
         raise UsageError(cause, "Use --device cpu, or a build of torch for that device.")
-    context.undo.enter_context(devices.as_current(device))
+    context.undo.enter_context(accelerators.as_current(device))
     torch.empty(1, device=device)  # now, off the clock
 
 
@@ -86,7 +87,7 @@ def first_load_notices(spec: ModelSpec, modules_before: int, had_device: bool) -
         message = f"The first load of {spec.name} also imported {count:,} Python modules."
         advice = "That is in its time, and in no later load's."
         notices.append(Notice("load_imports", message, advice))
-    if not had_device and devices.started():
+    if not had_device and accelerators.started():
         message = f"{spec.name} loads onto an accelerator, "
         message += "so its first load includes starting that."
         advice = "Name it with --device, which also waits for it after each load."
@@ -111,7 +112,7 @@ def load(spec: ModelSpec, context: Context) -> Loaded:
     prepare(spec, context)
     switches, known = _global_switches(), set(sys.modules)
     if not context.callers:  # for weights that a factory draws on the device
-        devices.seed_all(spec.work.seed)
+        accelerators.seed_all(spec.work.seed)
     loader = spec.loader()
     with diagnosis.explained(spec.source.file):
         loaded = Loaded(loader.load(), [*loader.notices()])

@@ -10,9 +10,9 @@ from types import ModuleType
 from torchbench_native import system
 from torchbench_native._native import core
 from torchbench_native.errors import SameCodeError
-from torchbench_native.models import checkout_imports
-from torchbench_native.models.checkout import Checkout, is_installed, relative_to
-from torchbench_native.models.checkout_imports import OURSELVES, is_copy, is_own
+from torchbench_native.models.checkouts import checkout_imports
+from torchbench_native.models.checkouts.checkout import Checkout, is_installed, relative_to
+from torchbench_native.models.checkouts.checkout_imports import OURSELVES, is_copy, is_own
 from torchbench_native.protocol import Findings
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec

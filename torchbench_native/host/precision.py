@@ -6,7 +6,7 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from torchbench_native.models import trees
-from torchbench_native.models.input_values import Arguments
+from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.results.contents import TOLERANCES, Settings
 

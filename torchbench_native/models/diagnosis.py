@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.models.files import COPY_AGAIN, ModelFile
-from torchbench_native.models.torch_modules import EXPORT_IMPORTS
+from torchbench_native.models.torch_private.torch_modules import EXPORT_IMPORTS
 from torchbench_native.redaction import redacted
 
 _MISSING_OPERATOR = re.compile(

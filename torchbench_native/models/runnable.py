@@ -10,10 +10,16 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
-from torchbench_native.models import signatures, torch_private, trees
-from torchbench_native.models.free_sizes import Declared
-from torchbench_native.models.input_values import Arguments, torch_dtype
+from torchbench_native.models import trees
+from torchbench_native.models.inputs import signatures
+from torchbench_native.models.inputs.free_sizes import Declared
+from torchbench_native.models.inputs.input_values import Arguments, torch_dtype
 from torchbench_native.models.state import converted, independent_copy
+from torchbench_native.models.torch_private import (
+    compile_internals,
+    jit_internals,
+    module_internals,
+)
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.results.contents import Settings
 from torchbench_native.results.notices import Notice
@@ -60,7 +66,7 @@ class Runnable:
     def execution_device(self) -> torch.device | None:
         """Of a model whose weights accelerate has offloaded, and keeps on the meta device."""
         modules = self.module.modules() if self.module is not None else ()
-        found = next(filter(None, map(torch_private.execution_device, modules)), None)
+        found = next(filter(None, map(module_internals.execution_device, modules)), None)
         return found if any(each.is_meta for each in self.tensors) else None
 
     @functools.cached_property
@@ -68,7 +74,7 @@ class Runnable:
         """The device other than the CPU that a model is tied to, though it shows no weights."""
         places = [self.compiled_for] if self.compiled_for else []
         if isinstance(self.module, torch.jit.ScriptModule) and not self.tensors:  # a frozen one
-            constants = torch_private.unpacked(torch_private.script_constants(self.module))
+            constants = jit_internals.unpacked(jit_internals.script_constants(self.module))
             places += [each.device for each in constants]
         return next((each for each in places if each.type != "cpu"), None)
 
@@ -78,13 +84,13 @@ class Runnable:
         found = self.runner.tensors() if self.runner else []
         if self.module is not None:
             for each in self.module.modules():
-                parameters, buffers = torch_private.own_weights(each)
+                parameters, buffers = module_internals.own_weights(each)
                 found += [*parameters, *buffers, *trees.tensor_attributes(each).values()]
         return list({id(tensor): tensor for tensor in found}.values())
 
 
 def _python(function: Callable[..., Any], module: torch.nn.Module | None) -> Runnable:
-    target = torch_private.uncompiled(function)
+    target = compile_internals.uncompiled(function)
     is_module = isinstance(target, torch.nn.Module)
     try:
         signature = inspect.signature(called := target.forward if is_module else target)
@@ -96,7 +102,7 @@ def _python(function: Callable[..., Any], module: torch.nn.Module | None) -> Run
     shown = ", ".join(name if name in required else f"{name}=..." for name in named)
     text = f"{'forward' if is_module else getattr(target, '__name__', '')}({shown})"
     # A decorator or a pre-hook may take other arguments than the signature shows.
-    misleads = hasattr(called, "__wrapped__") or (is_module and torch_private.has_hooks(target))
+    misleads = hasattr(called, "__wrapped__") or (is_module and module_internals.has_hooks(target))
     checked = None if misleads else signature
     return Runnable(function, text, list(named), required, module=module, checked_signature=checked)
 
@@ -167,12 +173,12 @@ def _quantize(module: torch.nn.Module) -> None:
 
 def _converted(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -> torch.nn.Module:
     """On a copy, where the module would change and others may hold it."""
-    tables = (table for each in module.modules() for table in torch_private.own_weights(each))
+    tables = (table for each in module.modules() for table in module_internals.own_weights(each))
     state = [tensor for table in tables for tensor in table]
     dtype = torch_dtype(options.dtype)
     device = torch.empty(0, device=options.device).device if options.device else None
     moves = any(device and tensor.device != device for tensor in state)
-    if moves and any(map(torch_private.execution_device, module.modules())):
+    if moves and any(map(module_internals.execution_device, module.modules())):
         moves = False  # accelerate places its weights for each call
     casts = any(dtype and tensor.is_floating_point() and tensor.dtype != dtype for tensor in state)
     lazy = any(map(torch.nn.parameter.is_lazy, state))
@@ -191,7 +197,7 @@ def _converted(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -
 def from_module(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -> Runnable:
     module = _converted(module, options, shared)
     method = None if options.method == "forward" else options.method
-    if (script := torch_private.script_core(module)) is not None:
+    if (script := jit_internals.script_core(module)) is not None:
         return from_schema(core.script_runner(script), module, method)
     if method:
         return _python_method(module, method, module)
@@ -224,5 +230,5 @@ def from_callable(function: Callable[..., Any], options: RuntimeOptions) -> Runn
 def trains_whatever_its_mode(runnable: Runnable) -> bool:
     """Tracing and exporting write the mode into the graph, where eval() cannot reach it."""
     if runnable.program is not None:
-        return any(map(torch_private.runs_in_training_mode, runnable.program.graph.nodes))
-    return runnable.module is not None and torch_private.traced_in_training_mode(runnable.module)
+        return any(map(compile_internals.runs_in_training_mode, runnable.program.graph.nodes))
+    return runnable.module is not None and jit_internals.traced_in_training_mode(runnable.module)

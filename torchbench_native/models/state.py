@@ -13,7 +13,8 @@ from typing import Any
 import torch
 
 from torchbench_native.errors import UsageError
-from torchbench_native.models import diagnosis, torch_private, trees
+from torchbench_native.models import diagnosis, trees
+from torchbench_native.models.torch_private import jit_internals, module_internals, tensor_internals
 from torchbench_native.system import available_bytes
 
 _NEVER_CACHES = trees.SCALARS | {set, torch.nn.Parameter}
@@ -36,7 +37,7 @@ class TensorWatch:
     """Tensors that a call may write to, each beside its original values."""
 
     def __init__(self, pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> None:
-        self._watched = [(live, kept, torch_private.version(live)) for live, kept in pairs]
+        self._watched = [(live, kept, tensor_internals.version(live)) for live, kept in pairs]
         self._written: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     @classmethod
@@ -59,7 +60,7 @@ class TensorWatch:
         """Compiled code writes without raising a tensor's version; only `thorough` sees that."""
         for live, kept, version in self._watched:
             if id(live) not in self._written and (
-                torch_private.version(live) != version
+                tensor_internals.version(live) != version
                 or (thorough and not same_values(live, kept.to(live.device)))
             ):
                 self._written[id(live)] = live, kept
@@ -101,10 +102,10 @@ class TensorBindings:
     def __init__(self, root: torch.nn.Module | None) -> None:
         modules = [] if root is None else list(root.modules())
         self._attributes = {module: dict(vars(module)) for module in modules}
-        self._buffer_names = {m: set(torch_private.buffer_table(m).keys()) for m in modules}
+        self._buffer_names = {m: set(module_internals.buffer_table(m).keys()) for m in modules}
         self._bindings: list[_Binding] = []
         for module in modules:
-            buffers, plain = torch_private.buffer_table(module), trees.tensor_attributes(module)
+            buffers, plain = module_internals.buffer_table(module), trees.tensor_attributes(module)
             self._bindings += [_Binding(module, buffers, *each) for each in buffers.items()]
             self._bindings += [_Binding(module, vars(module), *each) for each in plain.items()]
 
@@ -124,7 +125,7 @@ class TensorBindings:
             binding.table[binding.name] = binding.kept
             vars(binding.module).update(self._attributes[binding.module])
         for module, names in self._buffer_names.items():
-            for added in set(torch_private.buffer_table(module).keys()) - names:
+            for added in set(module_internals.buffer_table(module).keys()) - names:
                 delattr(module, added)
                 vars(module).update(self._attributes[module])
 
@@ -154,7 +155,7 @@ def independent_copy(module: torch.nn.Module) -> torch.nn.Module:
     try:
         if isinstance(module, torch.jit.ScriptModule):
             # A deep copy would share the executor, and so the plan that it has settled on.
-            return torch_private.reloaded(module)
+            return jit_internals.reloaded(module)
         # weight_norm leaves computed tensors on a module, which deepcopy refuses.
         computed = {
             id(value): value.detach().clone()
@@ -199,7 +200,7 @@ def module_kept(root: torch.nn.Module) -> Iterator[None]:
     """Puts back the mode of every submodule, and the gradients."""
     modules = list(root.modules())
     modes = [(module, module.training) for module in modules if hasattr(module, "training")]
-    parameters = (p for module in modules for p in torch_private.own_weights(module)[0])
+    parameters = (p for module in modules for p in module_internals.own_weights(module)[0])
     gradients = [(p, p.grad) for p in parameters if p.is_leaf]
     try:
         yield

@@ -157,11 +157,11 @@ class _Server:
             return False  # a library imported it, and every child would inherit that copy
         if not specs or not system.threads():
             return not specs
-        from torchbench_native.models import torch_private
+        from torchbench_native.models.torch_private import device_internals
 
         if (child := _fork()) == 0:
             try:
-                os._exit(torch_private.is_in_a_bad_fork())
+                os._exit(device_internals.is_in_a_bad_fork())
             finally:
                 os._exit(1)
         can_use_gpu = os.waitpid(child, 0)[1] == 0

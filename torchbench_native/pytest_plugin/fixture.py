@@ -22,7 +22,7 @@ from torchbench_native.report import terminal
 from torchbench_native.report.document import Document, Paragraph
 from torchbench_native.report.renderers.terminal import render
 from torchbench_native.report.views.layer_rows import short_table
-from torchbench_native.results.layer_views import View
+from torchbench_native.results.layers.views import View
 from torchbench_native.results.model import Comparison, Result, verdict_and_bounds
 from torchbench_native.syntax import quantities
 from torchbench_native.text import distinct, listed, storable

@@ -17,7 +17,7 @@ from torchbench_native.results import files
 from torchbench_native.results.model import Result
 from torchbench_native.syntax import checks, quantities
 from torchbench_native.text import counted, span, time_writer
-from torchbench_native.workflows.overwriting import OutputGuard
+from torchbench_native.workflows.common.overwriting import OutputGuard
 
 
 def _row(entry: Entry) -> list[str]:

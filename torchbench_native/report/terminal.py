@@ -7,7 +7,7 @@ from torchbench_native.report.document import Document, Notes
 from torchbench_native.report.renderers import terminal
 from torchbench_native.report.views import names, summary
 from torchbench_native.results import combined
-from torchbench_native.results.layer_views import View
+from torchbench_native.results.layers.views import View
 from torchbench_native.results.model import Result
 
 

@@ -14,11 +14,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.bisection import Bisection
-from torchbench_native.results.capacity import Capacity
-from torchbench_native.results.cases import Case, Conversion, Replication
-from torchbench_native.results.layer_views import View
-from torchbench_native.results.layers import Counts, Layer, LayerChange
+from torchbench_native.results.details.bisection import Bisection
+from torchbench_native.results.details.capacity import Capacity
+from torchbench_native.results.details.cases import Case, Conversion, Replication
+from torchbench_native.results.layers.rows import Counts, Layer, LayerChange
+from torchbench_native.results.layers.views import View
 from torchbench_native.results.notices import Notice
 from torchbench_native.stats.ratios import Verdict
 from torchbench_native.stats.summary import WANDER, Summary, summarize
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
         OutputDifference,
         Settings,
     )
-    from torchbench_native.results.tables import Row, Tables
+    from torchbench_native.results.layers.tables import Row, Tables
 else:  # contents.py says why
     Environment = Metrics = ModelFacts = dict[str, Any]
     ObserverFields = OutputDifference = Settings = dict[str, Any]

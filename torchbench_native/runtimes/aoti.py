@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models.files import FileFormat, ModelFile
-from torchbench_native.models.torch_modules import IMPORT_PACKAGE_LOADER
+from torchbench_native.models.torch_private.torch_modules import IMPORT_PACKAGE_LOADER
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.runtimes.export import program_of
 from torchbench_native.runtimes.forms import Deployment, Form, Job, torch_usage
@@ -20,7 +20,7 @@ from torchbench_native.runtimes.interface import Loader, Runtime, UnknownFile
 from torchbench_native.runtimes.native import native_loader
 
 if TYPE_CHECKING:
-    from torchbench_native.models.input_values import Arguments
+    from torchbench_native.models.inputs.input_values import Arguments
     from torchbench_native.models.runnable import Runnable
 
 
@@ -29,9 +29,9 @@ FORMAT = FileFormat("aotinductor", "AOTInductor", ("aoti",))
 
 def _hide_local_folders(path: str) -> None:
     """The compiler notes its command in the sources, and their paths in the library."""
-    from torchbench_native.models import torch_private
+    from torchbench_native.models.torch_private import archive_internals, compile_internals
 
-    folders = {torch_private.compile_cache_folder(), tempfile.gettempdir(), os.getcwd()}
+    folders = {compile_internals.compile_cache_folder(), tempfile.gettempdir(), os.getcwd()}
     folders |= {sys.prefix, sys.base_prefix, os.path.expanduser("~"), *sys.path}
     whole = (os.fsencode(each) for each in folders if os.path.isabs(each))
     # A short one might occur among the weights. No offset in the library may move.
@@ -45,16 +45,16 @@ def _hide_local_folders(path: str) -> None:
                 content = content.replace(folder, b"/".ljust(len(folder), b"_"))
         return content
 
-    torch_private.rewrite_archive(path, change)
+    archive_internals.rewrite_archive(path, change)
 
 
 def _compile(job: Job, freezing: bool = False) -> None:
     """The thread count is fixed in the code, unless `any_threads` is set."""
-    from torchbench_native.models import torch_private
+    from torchbench_native.models.torch_private import compile_internals
 
     # Exported again: its weights may have been cast since, and it may carry other inputs, or none.
     settings = {"freezing": freezing, "cpp.dynamic_threads": job.any_threads}
-    torch_private.compile_package(program_of(job), job.path, settings)
+    compile_internals.compile_package(program_of(job), job.path, settings)
     _hide_local_folders(job.path)
 
 
@@ -124,12 +124,13 @@ class AOTInductor(Runtime):
         """The compiled code reads as many tensors as it expects, however many it was given."""
         import torch
 
-        from torchbench_native.models import torch_private, trees
-        from torchbench_native.models.input_values import Arguments
+        from torchbench_native.models import trees
+        from torchbench_native.models.inputs.input_values import Arguments
         from torchbench_native.models.runnable import Runnable
+        from torchbench_native.models.torch_private import compile_internals
 
         assert file is not None
-        args, kwargs = template = torch_private.input_structure(loaded.call_spec()[0])
+        args, kwargs = template = compile_internals.input_structure(loaded.call_spec()[0])
         names = [f"input{index}" for index in range(len(args))] + list(kwargs)
         signature = f"forward({str(Arguments(args, kwargs)).replace('ellipsis', 'value')})"
         count = _compiled_tensor_count(file)

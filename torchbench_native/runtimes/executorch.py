@@ -14,7 +14,7 @@ from torchbench_native.runtimes.forms import Deployment, Form, Job, torch_usage
 from torchbench_native.runtimes.interface import Loader, Runtime, UnknownFile
 
 if TYPE_CHECKING:
-    from torchbench_native.models.input_values import Arguments
+    from torchbench_native.models.inputs.input_values import Arguments
     from torchbench_native.models.runnable import Runnable
 
 
@@ -63,7 +63,7 @@ class ExecuTorch(Runtime):
 
     def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:
         from torchbench_native.models import trees
-        from torchbench_native.models.input_values import Arguments
+        from torchbench_native.models.inputs.input_values import Arguments
         from torchbench_native.models.runnable import Runnable
 
         def flatten(arguments: Arguments) -> Arguments:

@@ -6,7 +6,7 @@ import io
 from typing import IO, TYPE_CHECKING, Any
 
 from torchbench_native.models.files import FileFormat, ModelFile
-from torchbench_native.models.torch_modules import EXPORT_IMPORTS
+from torchbench_native.models.torch_private.torch_modules import EXPORT_IMPORTS
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.runtimes.forms import Deployment, Form, Job, own_model, torch_usage
 from torchbench_native.runtimes.interface import Carried, Loader, Runtime, UnknownFile
@@ -25,13 +25,14 @@ IN_PROCESS_EXTRAS = ("channels-last", "bfloat16", "autocast", "int8")
 def _exported(job: Job) -> Any:
     import torch
 
-    from torchbench_native.models import torch_private, trees
+    from torchbench_native.models import trees
+    from torchbench_native.models.torch_private import jit_internals
 
     module, args, kwargs = job.module, job.example.args, job.example.kwargs
     if isinstance(module, torch.jit.ScriptModule):
         for weight in module.parameters():  # they become constants, which ExecuTorch must copy
             weight.requires_grad_(False)
-        return torch_private.export_script(module, args, kwargs)
+        return jit_internals.export_script(module, args, kwargs)
     shapes = torch.export.ShapesCollection()
     for tensor, dims in zip(trees.distinct_tensors(job.example), job.free_dims, strict=False):
         shapes[tensor] = dict.fromkeys(dims, torch.export.Dim.AUTO)
@@ -120,7 +121,7 @@ class Export(Runtime):
         return model
 
     def carried_inputs(self, file: ModelFile, runner: core.Runner | None) -> Carried | None:
-        from torchbench_native.models.checkpoints import SavedObjectLoader
+        from torchbench_native.models.checkpoints.checkpoint_files import SavedObjectLoader
 
         if not (stored := file.member("data/sample_inputs/model.pt")):
             return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from torchbench_native.models.input_values import Arguments
+    from torchbench_native.models.inputs.input_values import Arguments
 
 # For each example, NumPy's arrays in the order of the inputs.
 Calibration = Sequence[Sequence[Any]]

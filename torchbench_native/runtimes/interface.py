@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any
 
 from torchbench_native.models.files import FileFormat, ModelFile
-from torchbench_native.models.free_sizes import Declared
+from torchbench_native.models.inputs.free_sizes import Declared
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.results.contents import Settings
 from torchbench_native.results.notices import Notice

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from torchbench_native.models.files import FileFormat, ModelFile
-from torchbench_native.models.torch_modules import IMPORT_LITE_LOADER
+from torchbench_native.models.torch_private.torch_modules import IMPORT_LITE_LOADER
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.runtimes.forms import Deployment, Form, Job, torch_usage
 from torchbench_native.runtimes.interface import UnknownFile
@@ -23,12 +23,12 @@ FLATBUFFER = FileFormat(
 
 
 def _save(job: Job) -> None:
-    from torchbench_native.models import torch_private
+    from torchbench_native.models.torch_private import jit_internals
 
     if job.path.endswith(".ff"):
-        torch_private.save_flatbuffer(job.module, job.path)
+        jit_internals.save_flatbuffer(job.module, job.path)
     else:
-        torch_private.save_lite(job.module, job.path)
+        jit_internals.save_lite(job.module, job.path)
         drop_debug_records(job.path)
 
 

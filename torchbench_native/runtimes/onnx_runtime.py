@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models.files import FileFormat, ModelFile
-from torchbench_native.models.free_sizes import Declared, Size
+from torchbench_native.models.inputs.free_sizes import Declared, Size
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.results.contents import Settings
 from torchbench_native.results.notices import Notice

@@ -8,9 +8,9 @@ from torchbench_native.runtimes.interface import Runtime
 from torchbench_native.runtimes.lite import Lite
 from torchbench_native.runtimes.onnx_runtime import OnnxRuntime
 from torchbench_native.runtimes.openvino import OpenVINO
-from torchbench_native.runtimes.safetensors import Safetensors
-from torchbench_native.runtimes.torch_load import TorchLoad
 from torchbench_native.runtimes.torchscript import TorchScript
+from torchbench_native.runtimes.weights.safetensors import Safetensors
+from torchbench_native.runtimes.weights.torch_load import TorchLoad
 
 # `formats` tries them in this order. Files are shown to the last first, since a later format often
 # holds all that marks an earlier one.

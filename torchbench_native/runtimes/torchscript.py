@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from torchbench_native.models.files import FileFormat, ModelFile
-from torchbench_native.models.torch_modules import IMPORT_SCRIPT_LOADER
+from torchbench_native.models.torch_private.torch_modules import IMPORT_SCRIPT_LOADER
 from torchbench_native.options import RuntimeOptions
 from torchbench_native.runtimes.forms import Deployment, Form, Job, torch_usage
 from torchbench_native.runtimes.interface import Carried, Loader, Runtime, UnknownFile
@@ -22,24 +22,24 @@ FORMAT = FileFormat("torchscript", "TorchScript", ("jit",), form="traced", quick
 
 def drop_debug_records(path: str) -> None:
     """They hold the Python source that was traced, with its paths."""
-    from torchbench_native.models import torch_private
+    from torchbench_native.models.torch_private import archive_internals
 
-    torch_private.rewrite_archive(
+    archive_internals.rewrite_archive(
         path, lambda name, content: None if name.endswith(".debug_pkl") else content
     )
 
 
 def _trace(job: Job) -> None:
-    from torchbench_native.models import torch_private
+    from torchbench_native.models.torch_private import jit_internals
 
-    torch_private.traced(job.module, job.example.args).save(job.path)
+    jit_internals.traced(job.module, job.example.args).save(job.path)
     drop_debug_records(job.path)
 
 
 def _freeze(job: Job) -> None:
-    from torchbench_native.models import torch_private
+    from torchbench_native.models.torch_private import jit_internals
 
-    torch_private.frozen(job.module).save(job.path)
+    jit_internals.frozen(job.module).save(job.path)
     drop_debug_records(job.path)
 
 
@@ -67,15 +67,16 @@ class TorchScript(Runtime):
         return native_loader(self.call, self.name, file, options.device)
 
     def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:
-        from torchbench_native.models import runnable, torch_private
+        from torchbench_native.models import runnable
+        from torchbench_native.models.torch_private import jit_internals
 
-        module = torch_private.wrap_script_module(loaded.script_module())
+        module = jit_internals.wrap_script_module(loaded.script_module())
         model = runnable.from_module(module, options, shared=False)
         model.owner = loaded
         return model
 
     def carried_inputs(self, file: ModelFile, runner: core.Runner | None) -> Carried | None:
-        from torchbench_native.models.script_inputs import bundled_inputs, traced_inputs
+        from torchbench_native.models.inputs.script_inputs import bundled_inputs, traced_inputs
 
         runner = runner or self.loader(file, RuntimeOptions(device="cpu")).load()
         if bundled := bundled_inputs(runner, None, file.name):

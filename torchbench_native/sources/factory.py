@@ -165,7 +165,8 @@ class Factory(Source):
     def loader(self, runtime: Runtime, options: RuntimeOptions, work: WorkloadOptions) -> Loader:
         import torch
 
-        from torchbench_native.models import checkpoints, state
+        from torchbench_native.models import state
+        from torchbench_native.models.checkpoints import checkpoint_files
 
         notices, device = list[Notice](), options.device
 
@@ -178,8 +179,8 @@ class Factory(Source):
             if is_module and (self.checkpoint or device) and self._is_built_by_import():
                 model = state.independent_copy(model)
             if (file := self._checkpoint_to_apply) is not None:
-                saved = checkpoints.read_checkpoint(file, options)
-                notices.extend(checkpoints.apply(model, saved, file.name, self.checkpoint_key))
+                saved = checkpoint_files.read_checkpoint(file, options)
+                notices.extend(checkpoint_files.apply(model, saved, file.name, self.checkpoint_key))
             return state.converted(model, device) if device and is_module else model
 
         return Loader(self._loader_name, load, notices=lambda: notices)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from torchbench_native.models.diagnosis import explained
 from torchbench_native.models.files import ModelFile
-from torchbench_native.models.free_sizes import Declared
+from torchbench_native.models.inputs.free_sizes import Declared
 from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
 from torchbench_native.runtimes import recognition, registry
 from torchbench_native.runtimes.interface import Carried, Loader, Runtime

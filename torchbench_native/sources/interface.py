@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from torchbench_native.models.exported_with import ImageRecipe
 from torchbench_native.models.files import FileFormat, ModelFile
-from torchbench_native.models.free_sizes import Declared
+from torchbench_native.models.inputs.exported_with import ImageRecipe
+from torchbench_native.models.inputs.free_sizes import Declared
 from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
 from torchbench_native.runtimes import eager
 from torchbench_native.runtimes.interface import Carried, Loader, Runtime

@@ -8,8 +8,9 @@ from typing import Any
 
 from torchbench_native.models.files import ModelFile
 from torchbench_native.options import RuntimeOptions, SourceOptions, WorkloadOptions
-from torchbench_native.runtimes import export, torch_load, torchscript
+from torchbench_native.runtimes import export, torchscript
 from torchbench_native.runtimes.interface import Loader, Runtime
+from torchbench_native.runtimes.weights import torch_load
 from torchbench_native.sources.file import FileSource
 from torchbench_native.sources.interface import Source
 from torchbench_native.syntax.inputs import Inputs
@@ -23,7 +24,7 @@ def _save(value: object, path: str) -> None:
 
 
 def inputs_saved_in(folder: str, inputs: Inputs) -> Inputs:
-    from torchbench_native.models.input_values import Arguments
+    from torchbench_native.models.inputs.input_values import Arguments
 
     _save([Arguments(inputs.args, inputs.kwargs)], path := os.path.join(folder, "given-inputs"))
     return Inputs(given=True, stored=path)
@@ -51,9 +52,9 @@ class Live(Source):
         """So that new processes can open it."""
         import torch
 
-        from torchbench_native.models import torch_private
+        from torchbench_native.models.torch_private import compile_internals
 
-        model, path = torch_private.uncompiled(self.model), os.path.join(folder, "original.pt2")
+        model, path = compile_internals.uncompiled(self.model), os.path.join(folder, "original.pt2")
         if isinstance(model, torch.export.ExportedProgram):
             torch.export.save(model, path)
             kind = export.FORMAT

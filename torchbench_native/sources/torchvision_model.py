@@ -11,7 +11,7 @@ from typing import Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models.diagnosis import gist
-from torchbench_native.models.exported_with import ImageRecipe
+from torchbench_native.models.inputs.exported_with import ImageRecipe
 from torchbench_native.runtimes.interface import Carried
 from torchbench_native.runtimes.recognition import model_file
 from torchbench_native.sources.published import Published

@@ -38,7 +38,7 @@ def about_keys(name: str, model: Any, report: Mapping[str, Any], named: str | No
 
 
 def _bytes_by_dtype(tensors: Iterable[Any]) -> Counter[str]:
-    from torchbench_native.models.torch_private import inner_tensors
+    from torchbench_native.models.torch_private.tensor_internals import inner_tensors
 
     found = Counter[str]()
     for each in tensors:

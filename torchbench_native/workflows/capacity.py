@@ -11,7 +11,7 @@ from torchbench_native.processes import placement
 from torchbench_native.processes.executors.serving import Server, Serving, SetUp, Traffic
 from torchbench_native.processes.live_models import in_temporary_files
 from torchbench_native.processes.pool import WorkerPool
-from torchbench_native.results.capacity import Capacity, Trial
+from torchbench_native.results.details.capacity import Capacity, Trial
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History, Replicate
@@ -24,8 +24,8 @@ from torchbench_native.stats import order, tails
 from torchbench_native.syntax import quantities
 from torchbench_native.syntax.quantities import Bound
 from torchbench_native.text import counted, duration
-from torchbench_native.workflows import notices as usual_notices
-from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial, machine
+from torchbench_native.workflows.common import notices as usual_notices
+from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder, keeping_partial, machine
 
 _USUAL_PERCENTILE = 99
 _WARM_UP_SECONDS = 2

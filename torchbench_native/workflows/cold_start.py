@@ -19,8 +19,8 @@ from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import COLD_START, ModelSpec
 from torchbench_native.stats.order import median
 from torchbench_native.text import duration, listed, storable
-from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
-from torchbench_native.workflows.notices import lazy_load
+from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder, keeping_partial
+from torchbench_native.workflows.common.notices import lazy_load
 
 
 def series_of(sampler: ColdSampler, phase: str, name: str | None = None) -> Series:

@@ -6,7 +6,7 @@ The first two differ by the communication, and the first and the last by the sca
 from torchbench_native.errors import UsageError
 from torchbench_native.options import COMPARE_SECONDS, StoppingOptions
 from torchbench_native.processes.executors.already_open import AlreadyOpen
-from torchbench_native.processes.lockstep import Lockstep
+from torchbench_native.processes.executors.lockstep import Lockstep
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.loop import sample
@@ -20,7 +20,7 @@ from torchbench_native.stats.intervals import ALPHA
 from torchbench_native.stats.paired import total_ratio
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.workflows import rates
-from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
+from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder, keeping_partial
 
 _WARMUP_SHARE = 0.1
 

@@ -31,7 +31,7 @@ class DeviceCheck:
 
 
 def check_device(device: str) -> DeviceCheck:
-    model = "torchbench_native.host.known_kernel:KnownKernel"
+    model = "torchbench_native.host.devices.known_kernel:KnownKernel"
     spec = make_spec(model, name="the kernel", arguments={"nanoseconds": KNOWN_NS}, device=device)
     with WorkerPool() as pool:
         result = run(spec, StoppingOptions(iterations=_CALLS, processes=1), pool)

@@ -18,9 +18,9 @@ from torchbench_native.options import PROFILE_SECONDS, StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Sampler
+from torchbench_native.results.layers.tables import Tables
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
-from torchbench_native.results.tables import Tables
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.rules.fixed_count import FixedCount
@@ -30,10 +30,10 @@ from torchbench_native.sampling.turns import typical_ns
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import FORWARD, WORKLOADS, ModelSpec, ObserverSpec, Workload
 from torchbench_native.stats import intervals, order
-from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
+from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder, keeping_partial
 
-_LAYERS = "torchbench_native.host.observers.layers:Layers"
-_OWN_PROFILER = "torchbench_native.host.observers.own_profiler:OperatorTimes"
+_LAYERS = "torchbench_native.host.observers.layers.observer:Layers"
+_OWN_PROFILER = "torchbench_native.host.observers.layers.own_profiler:OperatorTimes"
 _WARMUP_SHARE = 0.2
 _OVERHEAD_STRETCHES = 20
 _NOTABLE_OVERHEAD = 0.1

@@ -20,8 +20,8 @@ from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import LOAD, ModelSpec
 from torchbench_native.stats import patterns
 from torchbench_native.text import counted, duration, size
-from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial
-from torchbench_native.workflows.notices import lazy_load
+from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder, keeping_partial
+from torchbench_native.workflows.common.notices import lazy_load
 
 _BLOCK_NS = 0.25e9
 _MOST_GROWTH_BYTES = 1 << 30

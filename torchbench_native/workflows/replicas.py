@@ -11,7 +11,7 @@ from torchbench_native.processes import placement
 from torchbench_native.processes.executors.choosing import refuse_live
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Block
-from torchbench_native.results.cases import Replica, Replication
+from torchbench_native.results.details.cases import Replica, Replication
 from torchbench_native.results.model import Result, Run, Series
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.rules.in_step import ROUNDS
@@ -19,7 +19,7 @@ from torchbench_native.sampling.turns import shares
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats import order, ratios, ties
 from torchbench_native.syntax.checks import whole
-from torchbench_native.workflows.benchmarks import BenchmarkBuilder
+from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder
 from torchbench_native.workflows.replica_process import ReplicaJob, ReplicaSamples
 from torchbench_native.workflows.run import warm_up_for
 

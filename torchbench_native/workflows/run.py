@@ -16,8 +16,12 @@ from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import counted
-from torchbench_native.workflows import compile_payoff
-from torchbench_native.workflows.benchmarks import BenchmarkBuilder, keeping_partial, reference_of
+from torchbench_native.workflows.common import compile_payoff
+from torchbench_native.workflows.common.benchmarks import (
+    BenchmarkBuilder,
+    keeping_partial,
+    reference_of,
+)
 
 _WARMUP_SHARE, _WATCH_SHARE = 0.4, 0.25
 _LONGEST_WATCH_SECONDS = 2.5

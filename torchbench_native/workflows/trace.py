@@ -12,9 +12,9 @@ from torchbench_native.results.model import Result
 from torchbench_native.sources.mmengine_config import Config
 from torchbench_native.spec import ModelSpec, ObserverSpec
 from torchbench_native.text import storable
-from torchbench_native.workflows.benchmarks import BenchmarkBuilder
+from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder
 
-_TRACER = "torchbench_native.host.observers.trace:Tracer"
+_TRACER = "torchbench_native.host.observers.trace.observer:Tracer"
 
 
 def _check(spec: ModelSpec, tracing: TraceOptions) -> None:

@@ -4,7 +4,7 @@ import torch
 from scipy.spatial import distance
 from torch import nn
 
-from torchbench_native.host.analysis.agreement import metrics_for
+from torchbench_native.host.observers.formats.agreement import metrics_for
 from torchbench_native.stats import channels
 
 HEAD = nn.Sequential(nn.Linear(4, 6))

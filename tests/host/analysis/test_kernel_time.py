@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from torchbench_native.host.analysis import kernel_time
+from torchbench_native.host.devices import kernel_time
 
 US = 1000
 

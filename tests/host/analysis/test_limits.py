@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from torchbench_native.host.analysis import limits
+from torchbench_native.host.devices import limits
 from torchbench_native.report.views import generation
 from torchbench_native.results.model import Benchmark, Run, Series
 

@@ -13,9 +13,9 @@ from torch import nn
 from torch.jit._freeze import freeze
 
 from torchbench_native import Profiler, UsageError, compare, count, profile, read, write
-from torchbench_native.host.analysis import memory
-from torchbench_native.host.analysis.limits import Limits
-from torchbench_native.host.analysis.times import Times
+from torchbench_native.host.counting import memory
+from torchbench_native.host.devices.limits import Limits
+from torchbench_native.host.observers.layers.times import Times
 
 QUICK = {"iterations": 4, "warmup": 2}
 # A sleep is never shorter than asked, so no test here needs the machine to be fast.

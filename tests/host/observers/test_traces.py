@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from torchbench_native import UsageError, load_weights, trace
-from torchbench_native.host.analysis import trace_summary
+from torchbench_native.host.observers.trace import trace_summary
 
 LOADERS = """
 import time, torch

@@ -10,9 +10,9 @@ from torch import nn
 
 import torchbench_native as tb
 from torchbench_native._native import sample_buffer
-from torchbench_native.host import devices
-from torchbench_native.host.training.clock import StepClock
-from torchbench_native.host.training.pipeline import Pipeline
+from torchbench_native.host.devices import accelerators
+from torchbench_native.host.workloads.train.clock import StepClock
+from torchbench_native.host.workloads.train.pipeline import Pipeline
 
 MS = 1e6
 
@@ -45,13 +45,13 @@ def accelerator(queue, monkeypatch):
     monkeypatch.setattr(torch, "get_device_module", lambda _: backend)
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
     monkeypatch.setattr(torch.random, "fork_rng", lambda *_, **__: contextlib.nullcontext())
-    monkeypatch.setattr(devices.DeviceUseDetector, "wait", lambda _: [torch.device("cpu", 1)])
-    monkeypatch.setattr(devices.core, "event_timer", lambda *_: None)
+    monkeypatch.setattr(accelerators.DeviceUseDetector, "wait", lambda _: [torch.device("cpu", 1)])
+    monkeypatch.setattr(accelerators.core, "event_timer", lambda *_: None)
 
     def wait(_):
         queue.host_ns = max(queue.host_ns, queue.idle_at)
 
-    monkeypatch.setattr(devices.Accelerator, "start_calls", wait)
+    monkeypatch.setattr(accelerators.Accelerator, "start_calls", wait)
 
 
 @pytest.mark.usefixtures("accelerator")

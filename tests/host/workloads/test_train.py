@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import torchbench_native as tb
 from torchbench_native import UsageError
-from torchbench_native.host.training import ranks
+from torchbench_native.host.workloads.train import ranks
 
 MS = 1e6
 FEW = {"iterations": 2, "warmup": 1}

@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.optim import lr_scheduler, swa_utils
 
 import torchbench_native as tb
-from torchbench_native.host.training import skipping
+from torchbench_native.host.workloads.train import skipping
 
 MS = 1e6
 FEW = {"iterations": 2, "warmup": 1}

@@ -12,10 +12,10 @@ from tiny_models import LAYERS, TEXT
 from torch import nn
 
 import torchbench_native as tb
-from torchbench_native.host.analysis.limits import Limits
-from torchbench_native.host.generation.weight_reads import WeightReads
+from torchbench_native.host.devices.limits import Limits
+from torchbench_native.host.workloads.generate.weight_reads import WeightReads
 from torchbench_native.host.workloads.in_parts import InParts
-from torchbench_native.models import config_inputs
+from torchbench_native.models.inputs import config_inputs
 
 ONCE = {"iterations": 1, "warmup": 0}
 VISION = LAYERS | {"image_size": 16, "patch_size": 8}

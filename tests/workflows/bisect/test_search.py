@@ -5,7 +5,7 @@ import itertools
 import pytest
 from simulation import SimulatedHistory, SimulatedMachine, constant
 
-from torchbench_native.results.bisection import Bisection, Commit
+from torchbench_native.results.details.bisection import Bisection, Commit
 from torchbench_native.workflows.bisect.search import Search
 
 

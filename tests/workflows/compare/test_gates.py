@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import torchbench_native as tb
-from torchbench_native.models.input_values import Arguments
-from torchbench_native.models.new_values import with_new_values
+from torchbench_native.models.inputs.input_values import Arguments
+from torchbench_native.models.inputs.new_values import with_new_values
 from torchbench_native.report.checking import failure
 from torchbench_native.results.model import Benchmark, Comparison, Run, Series
 from torchbench_native.results.notices import Notice

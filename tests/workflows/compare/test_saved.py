@@ -4,7 +4,7 @@ import pytest
 from simulation import codes
 
 from torchbench_native import Result, UsageError, compare, parse_observer, write
-from torchbench_native.results.cases import Case
+from torchbench_native.results.details.cases import Case
 from torchbench_native.results.model import Benchmark, Run, Series
 
 

@@ -6,7 +6,7 @@ from scipy import stats
 
 from torchbench_native import UsageError
 from torchbench_native.options import StoppingOptions
-from torchbench_native.results.cases import Case
+from torchbench_native.results.details.cases import Case
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.stats.student import critical_value
 from torchbench_native.workflows.suite.merging import Baseline

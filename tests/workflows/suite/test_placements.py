@@ -1,4 +1,4 @@
-from torchbench_native.results.cases import Case
+from torchbench_native.results.details.cases import Case
 from torchbench_native.workflows.suite.placements import Resources, place_ranks
 from torchbench_native.workflows.suite.tasks import Group, Task
 

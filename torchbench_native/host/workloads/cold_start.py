@@ -7,7 +7,8 @@ from typing import Any
 from torchbench_native import system
 from torchbench_native._native import core, sample_buffer
 from torchbench_native.errors import NoInputsError
-from torchbench_native.host import devices, opening
+from torchbench_native.host import opening
+from torchbench_native.host.devices import accelerators
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.workloads.forward import Forward
 from torchbench_native.models.diagnosis import explained
@@ -35,15 +36,15 @@ class ColdStart(Instance):
         imported = time.monotonic_ns()
         opening.prepare(spec, context)
         prepared = time.monotonic_ns()
-        loader, known, was_started = spec.loader(), len(sys.modules), devices.started()
+        loader, known, was_started = spec.loader(), len(sys.modules), accelerators.started()
         load = core.python_call(loader.load)
         load.keep_next_output()
         with explained(spec.source.file):
-            core.record(load, context.buffer, 1, device=devices.load_timer(device))
+            core.record(load, context.buffer, 1, device=accelerators.load_timer(device))
         self._model = load.take_output()
         (load_ns,) = sample_buffer.read_samples(context.buffer)["elapsed"]
         self._phases = {"format_import": float(imported - start), "load": load_ns}
-        if devices.is_accelerator(device):
+        if accelerators.is_accelerator(device):
             self._phases["device_start"] = prepared - imported
         settings: Settings = {"runtime": spec.runtime.name, "loader": loader.call, "device": device}
         settings |= loader.settings

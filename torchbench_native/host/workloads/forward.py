@@ -12,28 +12,23 @@ import torch
 
 from torchbench_native._native import core, sample_buffer
 from torchbench_native.errors import UsageError
-from torchbench_native.host import autocast, devices, feeding, meters, opening, precision
-from torchbench_native.host.analysis import memory
-from torchbench_native.host.analysis.limits import Limits
+from torchbench_native.host import autocast, meters, opening, precision
 from torchbench_native.host.autograd_mode import AutogradMode
-from torchbench_native.host.backward import with_backward
 from torchbench_native.host.compilation import CompileWatch, EagerOrCompiled
-from torchbench_native.host.device_watch import DeviceWatch
+from torchbench_native.host.counting import memory
+from torchbench_native.host.devices import accelerators
+from torchbench_native.host.devices.device_watch import DeviceWatch
+from torchbench_native.host.devices.limits import Limits
+from torchbench_native.host.inputs import feeding
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.model_state import ModelState
-from torchbench_native.host.output_watch import OutputWatch
-from torchbench_native.host.rechecking import recheck
-from torchbench_native.models import (
-    config_inputs,
-    diagnosis,
-    outputs,
-    runnable,
-    signatures,
-    state,
-    torch_private,
-    trees,
-)
-from torchbench_native.models.input_values import Arguments
+from torchbench_native.host.outputs.output_watch import OutputWatch
+from torchbench_native.host.outputs.rechecking import recheck
+from torchbench_native.host.workloads.backward import with_backward
+from torchbench_native.models import diagnosis, outputs, runnable, state, trees
+from torchbench_native.models.inputs import config_inputs, signatures
+from torchbench_native.models.inputs.input_values import Arguments
+from torchbench_native.models.torch_private import compile_internals, jit_internals
 from torchbench_native.options import MODEL_GROUPS, options_in
 from torchbench_native.protocol import (
     ExplainCalls,
@@ -48,7 +43,7 @@ from torchbench_native.protocol import (
     Usage,
 )
 from torchbench_native.results.contents import Metrics, Settings
-from torchbench_native.results.footprint import Footprint
+from torchbench_native.results.details.footprint import Footprint
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import storable
@@ -124,7 +119,7 @@ class Forward(Instance):
         self._devices = DeviceWatch(spec, self.model, feed, self._context.undo)
 
     @property
-    def _device(self) -> devices.Accelerator | None:
+    def _device(self) -> accelerators.Accelerator | None:
         return self._devices.accelerator
 
     def _watch_state(self) -> None:
@@ -317,7 +312,7 @@ class Forward(Instance):
         with (
             self._devices.as_current(),
             self._autograd.entered(),
-            torch_private.graph_optimizer(spec.runtime_options.optimize),
+            jit_internals.graph_optimizer(spec.runtime_options.optimize),
         ):
             try:
                 yield
@@ -384,7 +379,7 @@ class Forward(Instance):
     @property
     def longest_input(self) -> int | None:
         """In tokens, where the model tells."""
-        module = torch_private.uncompiled(self.model.module)
+        module = compile_internals.uncompiled(self.model.module)
         is_known = config_inputs.is_from_transformers(module)
         return config_inputs.most_tokens(module) if is_known else None
 

@@ -3,10 +3,11 @@
 from typing import Any
 
 from torchbench_native import protocol
-from torchbench_native.host.analysis.memory import gauge_for, tensor_bytes
+from torchbench_native.host.counting.memory import gauge_for, tensor_bytes
 from torchbench_native.host.workloads.forward import Forward
-from torchbench_native.models import config_inputs, torch_private
-from torchbench_native.models.input_values import Arguments
+from torchbench_native.models.inputs import config_inputs
+from torchbench_native.models.inputs.input_values import Arguments
+from torchbench_native.models.torch_private import compile_internals
 from torchbench_native.results.contents import Metrics
 
 
@@ -15,7 +16,7 @@ class InParts(Forward):
 
     def _open_model(self) -> None:
         super()._open_model()
-        module = torch_private.uncompiled(self.model.module)
+        module = compile_internals.uncompiled(self.model.module)
         if config_inputs.is_from_transformers(module) and self.model.method == "forward":
             self.model.parameters = config_inputs.all_parameters(module, self.model.parameters)
 

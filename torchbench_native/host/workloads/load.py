@@ -12,7 +12,8 @@ from typing import Any
 from torchbench_native import system
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
-from torchbench_native.host import devices, meters, opening
+from torchbench_native.host import meters, opening
+from torchbench_native.host.devices import accelerators
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.models.diagnosis import explained
 from torchbench_native.models.files import ModelFile
@@ -76,9 +77,9 @@ class Load(Instance):
         else:
             self._work = core.python_load(self._loader.load)
             gc.freeze()  # keeps torch's own objects out of the collection after each load
-        self._timer = devices.load_timer(spec.runtime_options.device)
+        self._timer = accelerators.load_timer(spec.runtime_options.device)
         self._allocator = _set_allocator(spec.work.allocator)
-        self._modules, self._device_was_started = len(sys.modules), devices.started()
+        self._modules, self._device_was_started = len(sys.modules), accelerators.started()
         self._faults: list[int] = []
         self._faults_at_start: int | None = None
         self._held: list[tuple[int, int]] = []
@@ -116,13 +117,13 @@ class Load(Instance):
         """From one more load, begun with nothing spare in malloc."""
         system.give_freed_memory_back()
         peak_known = system.reset_peak_memory()
-        on_device = devices.held_bytes()
+        on_device = accelerators.held_bytes()
         resident, read = system.status_bytes("VmRSS"), system.bytes_read()
         self._work.run(1)
         read_after, peak = system.bytes_read(), system.status_bytes("VmHWM")
         system.give_freed_memory_back()
         retained = system.status_bytes("VmRSS")
-        on_device = devices.held_bytes() - on_device
+        on_device = accelerators.held_bytes() - on_device
         self._work.release()
         metrics: Metrics = {"retained_device_bytes": on_device} if on_device else {}
         return metrics | {

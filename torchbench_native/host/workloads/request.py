@@ -10,10 +10,11 @@ from typing import Any
 
 from torchbench_native import protocol
 from torchbench_native._native import core
-from torchbench_native.host import data_feed, feeding, meters
+from torchbench_native.host import meters
+from torchbench_native.host.inputs import data_feed, feeding
 from torchbench_native.host.workloads.forward import Forward
 from torchbench_native.models import state, trees
-from torchbench_native.models.input_values import Arguments
+from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import counted
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.layer_views import parents_of
-from torchbench_native.results.layers import self_time
+from torchbench_native.results.layers.rows import self_time
+from torchbench_native.results.layers.views import parents_of
 from torchbench_native.results.model import Benchmark, Result
 
 _DETAILS = ("type", "calls", "parameters", "macs", "output_shapes", "allocated_bytes", "peak_bytes")

@@ -12,7 +12,7 @@ import xlsxwriter
 from torchbench_native.report.palette import OTHER, SERIES
 from torchbench_native.report.views import sheets
 from torchbench_native.report.views.layer_rows import heavy
-from torchbench_native.results.layers import self_time
+from torchbench_native.results.layers.rows import self_time
 from torchbench_native.results.model import Result
 from torchbench_native.text import duration, inert
 

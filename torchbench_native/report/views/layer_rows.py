@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Table
-from torchbench_native.results.layers import UNEXPLAINED, Layer, LayerChange, self_time, total_time
+from torchbench_native.results.layers.rows import (
+    UNEXPLAINED,
+    Layer,
+    LayerChange,
+    self_time,
+    total_time,
+)
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, scaled, time_unit, time_writer
 

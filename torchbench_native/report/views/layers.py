@@ -6,8 +6,8 @@ from torchbench_native.report.document import Block, Paragraph, Section, Table
 from torchbench_native.report.views import training
 from torchbench_native.report.views.layer_rows import macs_of, share_outside, unasked
 from torchbench_native.report.views.statistics import mean_of, uncertainty
-from torchbench_native.results.layer_views import parents_of
-from torchbench_native.results.layers import Counts, Layer, self_time, total_time
+from torchbench_native.results.layers.rows import Counts, Layer, self_time, total_time
+from torchbench_native.results.layers.views import parents_of
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import (
     counted,

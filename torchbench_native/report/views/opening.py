@@ -7,7 +7,7 @@ from torchbench_native.report.document import Statement
 from torchbench_native.report.views import workloads
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.combined import BenchmarkHistory
-from torchbench_native.results.layers import self_time
+from torchbench_native.results.layers.rows import self_time
 from torchbench_native.results.model import Benchmark, Comparison, Result, verdict_and_bounds
 from torchbench_native.text import counted, duration, scaled, size
 

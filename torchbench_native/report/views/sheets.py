@@ -8,7 +8,7 @@ from typing import Any
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.report.views.overviews.overview import NUMBERS
 from torchbench_native.report.views.statistics import every_phase
-from torchbench_native.results.layers import Layer
+from torchbench_native.results.layers.rows import Layer
 from torchbench_native.results.model import Benchmark, Comparison, Result, Series
 from torchbench_native.text import nanoseconds_in, shape_text
 

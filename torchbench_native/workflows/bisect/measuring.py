@@ -5,19 +5,19 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 from torchbench_native.errors import ModelError, UsageError
-from torchbench_native.models.checkout import Checkout
+from torchbench_native.models.checkouts.checkout import Checkout
 from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.pool import WorkerPool
-from torchbench_native.results.bisection import Commit
+from torchbench_native.results.details.bisection import Commit
 from torchbench_native.results.model import Comparison, Result
 from torchbench_native.sampling.pairings import in_words
 from torchbench_native.sampling.rules.good_or_bad import GoodOrBad
 from torchbench_native.spec import ModelSpec, in_checkout
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.workflows.bisect.search import BrokenCommit, Line
+from torchbench_native.workflows.common.journal import FinishedGroup, Journal
 from torchbench_native.workflows.compare import interleaved
-from torchbench_native.workflows.journal import FinishedGroup, Journal
 from torchbench_native.workflows.layers import profile
 from torchbench_native.workflows.revisions.checkouts import Checkouts
 from torchbench_native.workflows.revisions.git import Repository

@@ -14,18 +14,18 @@ from torchbench_native._native.loader import cache_folder
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.options import RevisionOptions, StoppingOptions
 from torchbench_native.processes.pool import WorkerPool
-from torchbench_native.results.bisection import Bisection, Commit
+from torchbench_native.results.details.bisection import Bisection, Commit
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.ties import tied
 from torchbench_native.text import counted, distinct, storable
-from torchbench_native.workflows import journal
-from torchbench_native.workflows.benchmarks import machine
 from torchbench_native.workflows.bisect.measuring import GitHistory, line_between
 from torchbench_native.workflows.bisect.search import BrokenCommit, Search
+from torchbench_native.workflows.common import journal
+from torchbench_native.workflows.common.benchmarks import machine
+from torchbench_native.workflows.common.identity import Identities
 from torchbench_native.workflows.compare import interleaved
-from torchbench_native.workflows.identity import Identities
 from torchbench_native.workflows.revisions.checkouts import Checkouts, repository_of
 from torchbench_native.workflows.revisions.git import Repository
 from torchbench_native.workflows.revisions.untracked import version_of

@@ -9,7 +9,7 @@ from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.model import Result
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import distinct
-from torchbench_native.workflows.benchmarks import joined
+from torchbench_native.workflows.common.benchmarks import joined
 from torchbench_native.workflows.compare import interleaved
 
 Sizes = tuple[int | None, int | None]  # of the batch, and of the sequences

@@ -34,16 +34,16 @@ from torchbench_native.spec import FORWARD, LOAD, WORKLOADS, ModelSpec, Workload
 from torchbench_native.stats.paired import FEWEST_REPLICATES, typical_ratio
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import distinct
-from torchbench_native.workflows import compile_payoff
-from torchbench_native.workflows.benchmarks import (
+from torchbench_native.workflows.common import compile_payoff
+from torchbench_native.workflows.common.benchmarks import (
     BenchmarkBuilder,
     keeping_partial,
     once_each,
     reference_of,
 )
+from torchbench_native.workflows.common.notices import heavy_tail, lazy_load, same_code
 from torchbench_native.workflows.compare import agreement, layer_changes, output_faults, verdicts
 from torchbench_native.workflows.layers import observed, profile
-from torchbench_native.workflows.notices import heavy_tail, lazy_load, same_code
 
 _WARMUP_SHARE = 0.25
 _LOAD_WARMUP = 2

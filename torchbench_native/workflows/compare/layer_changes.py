@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.layers import UNEXPLAINED, Layer, LayerChange, self_time
+from torchbench_native.results.layers.rows import UNEXPLAINED, Layer, LayerChange, self_time
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.stats.ties import tied

@@ -9,7 +9,7 @@ from torchbench_native.protocol import Outputs, Rechecked
 from torchbench_native.results.contents import OutputDifference, outputs_differ
 from torchbench_native.results.model import Benchmark, OutputFault, Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.workflows.benchmarks import OUTPUT_NOTICES
+from torchbench_native.workflows.common.benchmarks import OUTPUT_NOTICES
 from torchbench_native.workflows.compare import agreement
 
 _MASKED = -9e3  # logits are masked with -1e4 or less, and just as well with minus infinity

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
 from torchbench_native.options import StoppingOptions
-from torchbench_native.results import files, observer
+from torchbench_native.results import files
+from torchbench_native.results.logs import parsing
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.recognition import model_file
@@ -124,7 +125,7 @@ def _saved(candidate: object) -> Result | None:
         if files.looks_like_json(candidate):
             return files.read(candidate)
         try:
-            return observer.parse_logs([os.fspath(candidate)])
+            return parsing.parse_logs([os.fspath(candidate)])
         except UsageError:
             if storable(candidate).lower().endswith((".log", ".txt", ".out")):
                 raise

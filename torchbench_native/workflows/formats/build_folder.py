@@ -13,7 +13,7 @@ from torchbench_native import system
 from torchbench_native.errors import UsageError
 from torchbench_native.results.files import as_json, write_atomically
 from torchbench_native.text import storable
-from torchbench_native.workflows.inspection import sha256
+from torchbench_native.workflows.common.inspection import sha256
 
 _INDEX, _ARRIVING = "torchbench-formats.json", ".torchbench-arriving"
 

@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 
 from torchbench_native import protocol
 from torchbench_native.errors import BenchmarkError, UsageError
-from torchbench_native.host import file_conversion
+from torchbench_native.host.observers.formats import file_conversion
 from torchbench_native.options import FormatsOptions
 from torchbench_native.runtimes.forms import Form
 from torchbench_native.spec import ModelSpec, make_spec
-from torchbench_native.workflows import benchmarks, inspection
+from torchbench_native.workflows.common import benchmarks, inspection
 from torchbench_native.workflows.formats import forms
 from torchbench_native.workflows.formats.build_folder import BuildFolder
 from torchbench_native.workflows.formats.candidate import Candidate

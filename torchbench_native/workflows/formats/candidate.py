@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from torchbench_native.results.cases import Conversion
+from torchbench_native.results.details.cases import Conversion
 from torchbench_native.results.model import Series
 from torchbench_native.runtimes.forms import Form
 from torchbench_native.spec import ModelSpec

@@ -14,7 +14,7 @@ from torchbench_native import protocol
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.options import METRICS, FormatsOptions
 from torchbench_native.processes.sampler import Sampler
-from torchbench_native.results.cases import Conversion, HeldBack
+from torchbench_native.results.details.cases import Conversion, HeldBack
 from torchbench_native.results.model import Run, Series
 from torchbench_native.spec import LOAD
 from torchbench_native.stats.intervals import Interval, mean_radius

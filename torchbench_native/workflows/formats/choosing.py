@@ -29,8 +29,9 @@ from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import COLD_START, ModelSpec
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import counted, listed, storable
-from torchbench_native.workflows import cold_start, inspection, run
-from torchbench_native.workflows.benchmarks import machine, once_each
+from torchbench_native.workflows import cold_start, run
+from torchbench_native.workflows.common import inspection
+from torchbench_native.workflows.common.benchmarks import machine, once_each
 from torchbench_native.workflows.compare.interleaved import Interleaving
 from torchbench_native.workflows.formats import collapse, forms, kept_inputs, planning, ranking
 from torchbench_native.workflows.formats.build_folder import BuildFolder

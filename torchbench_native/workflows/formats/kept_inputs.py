@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from torchbench_native.models.exported_with import KEPT_FOLDER, KEPT_INDEX, kept_index
-from torchbench_native.models.free_sizes import Declared
+from torchbench_native.models.inputs.exported_with import KEPT_FOLDER, KEPT_INDEX, kept_index
+from torchbench_native.models.inputs.free_sizes import Declared
 from torchbench_native.results.files import write_atomically
 from torchbench_native.workflows.formats.candidate import Candidate
 from torchbench_native.workflows.formats.original import Original

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from torchbench_native.results.cases import Conversion
+from torchbench_native.results.details.cases import Conversion
 from torchbench_native.results.model import Benchmark
 from torchbench_native.stats.order import median
 from torchbench_native.stats.ratios import Ratio

@@ -16,12 +16,12 @@ from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.protocol import GetFootprint, GetFreeMemory
 from torchbench_native.results.contents import TorchSetup
-from torchbench_native.results.footprint import Footprint
+from torchbench_native.results.details.footprint import Footprint
 from torchbench_native.spec import ModelSpec, ObserverSpec
 from torchbench_native.syntax.inputs import Tensor, leaves
 from torchbench_native.workflows.memory.overheads import Overheads
 
-_OBSERVERS = "torchbench_native.host.observers.footprints"
+_OBSERVERS = "torchbench_native.host.observers.memory.footprints"
 _PREDICTION = ObserverSpec(f"{_OBSERVERS}:Prediction", only_counts=True, allocates=False)
 _REAL_RUN = ObserverSpec(f"{_OBSERVERS}:RealRun", only_counts=True)
 SMALL_BATCHES = (2, 4)  # batch norm cannot always train on 1

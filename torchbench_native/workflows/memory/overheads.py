@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from torchbench_native.results.footprint import Footprint, Parts
+from torchbench_native.results.details.footprint import Footprint, Parts
 
 _FREED_IN_EACH_CALL = ("gradients", "cache", "activations", "temporaries")
 

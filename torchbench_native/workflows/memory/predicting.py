@@ -12,12 +12,12 @@ from torchbench_native.options import MOST_ROWS, MemoryOptions, StoppingOptions
 from torchbench_native.processes.downloads import Downloads
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.contents import Metrics, ModelFacts, Settings, TorchSetup
-from torchbench_native.results.footprint import Footprint
+from torchbench_native.results.details.footprint import Footprint
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import FORWARD, GENERATE, TRAIN, ModelSpec
 from torchbench_native.text import size
-from torchbench_native.workflows.benchmarks import machine, once_each
+from torchbench_native.workflows.common.benchmarks import machine, once_each
 from torchbench_native.workflows.memory import search
 from torchbench_native.workflows.memory.confirming import Estimator, NoRoomError
 from torchbench_native.workflows.memory.footprints import (

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable
 
-from torchbench_native.results.footprint import Footprint
+from torchbench_native.results.details.footprint import Footprint
 
 _MOST_GUESSES = 10  # after which it halves what is left
 _MOST_REAL_RUNS = 5

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 from torchbench_native.errors import ModelError, UsageError
-from torchbench_native.models.checkout import Checkout
-from torchbench_native.models.checkout_imports import variables_for
+from torchbench_native.models.checkouts.checkout import Checkout
+from torchbench_native.models.checkouts.checkout_imports import variables_for
 from torchbench_native.workflows.revisions import git
 
 _INSTALLS = re.compile(

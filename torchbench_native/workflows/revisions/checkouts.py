@@ -12,13 +12,13 @@ from pathlib import Path
 
 from torchbench_native import system
 from torchbench_native.errors import ModelError, UsageError
-from torchbench_native.models.checkout import Checkout, is_installed, relative_to
-from torchbench_native.models.checkout_files import HeldBack, files_read, is_lfs_pointer
+from torchbench_native.models.checkouts.checkout import Checkout, is_installed, relative_to
+from torchbench_native.models.checkouts.checkout_files import HeldBack, files_read, is_lfs_pointer
 from torchbench_native.processes.executors.choosing import refuse_live
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import storable
-from torchbench_native.workflows import inspection
-from torchbench_native.workflows.overwriting import unwatched
+from torchbench_native.workflows.common import inspection
+from torchbench_native.workflows.common.overwriting import unwatched
 from torchbench_native.workflows.revisions import building, untracked
 from torchbench_native.workflows.revisions.git import GitError, Repository
 

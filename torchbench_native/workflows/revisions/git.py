@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchbench_native.errors import UsageError
-from torchbench_native.models.checkout_files import is_lfs_pointer
-from torchbench_native.results.bisection import Commit
+from torchbench_native.models.checkouts.checkout_files import is_lfs_pointer
+from torchbench_native.results.details.bisection import Commit
 from torchbench_native.text import storable
-from torchbench_native.workflows.overwriting import unwatched
+from torchbench_native.workflows.common.overwriting import unwatched
 
 # A git hook sets these, and they would lead every call to its repository and index.
 _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchbench_native.models.checkout import relative_to
+from torchbench_native.models.checkouts.checkout import relative_to
 
 Version = tuple[int, int] | None  # a file's size and date, or None if it is missing
 _MOST_COPIED_BYTES, _MOST_BYTES_FOR_A_BUILD = 1 << 28, 1 << 30

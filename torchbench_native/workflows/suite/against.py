@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
-from torchbench_native.models.checkout import Checkout
+from torchbench_native.models.checkouts.checkout import Checkout
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import COLD_START, WORKLOADS, in_checkout
 from torchbench_native.text import listed

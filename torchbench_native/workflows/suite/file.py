@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from torchbench_native.errors import UsageError
 from torchbench_native.options import StoppingOptions
 from torchbench_native.redaction import redacted
-from torchbench_native.results.cases import Case
+from torchbench_native.results.details.cases import Case
 from torchbench_native.results.streams import CutOffError, open_binary, utf8_chunks
 from torchbench_native.spec import FORWARD, WORKLOADS, ModelSpec, make_spec, source_of
 from torchbench_native.syntax.inputs import parse_inputs

@@ -19,7 +19,7 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import storable
 from torchbench_native.workflows import cold_start, layers, load, run
-from torchbench_native.workflows.benchmarks import machine
+from torchbench_native.workflows.common.benchmarks import machine
 from torchbench_native.workflows.compare import interleaved, verdicts
 from torchbench_native.workflows.suite.tasks import Task
 

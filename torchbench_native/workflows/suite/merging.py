@@ -10,7 +10,7 @@ from torchbench_native.results.combined import shared_by
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import counted, listed
-from torchbench_native.workflows.benchmarks import machine
+from torchbench_native.workflows.common.benchmarks import machine
 from torchbench_native.workflows.compare import verdicts
 from torchbench_native.workflows.suite.measuring import unmeasured
 from torchbench_native.workflows.suite.tasks import Task

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from torchbench_native import system
 from torchbench_native.processes import placement
 from torchbench_native.processes.ranks import Ranks
-from torchbench_native.results.cases import Case
+from torchbench_native.results.details.cases import Case
 from torchbench_native.results.notices import Notice
 from torchbench_native.workflows.suite.tasks import Group
 

@@ -24,10 +24,10 @@ from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import storable
-from torchbench_native.workflows import journal
+from torchbench_native.workflows.common import journal
+from torchbench_native.workflows.common.journal import FinishedGroup, Journal
 from torchbench_native.workflows.compare import verdicts
 from torchbench_native.workflows.compare.against import check_request
-from torchbench_native.workflows.journal import FinishedGroup, Journal
 from torchbench_native.workflows.revisions.checkouts import Checkouts
 from torchbench_native.workflows.revisions.git import Repository
 from torchbench_native.workflows.suite import against

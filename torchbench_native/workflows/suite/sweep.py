@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.pool import WorkerPool
-from torchbench_native.results.cases import Case, Standing
+from torchbench_native.results.details.cases import Case, Standing
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.summary import WANDER, Summary

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from torchbench_native.errors import BenchmarkError
 from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.downloads import Downloads
-from torchbench_native.results.cases import Case
+from torchbench_native.results.details.cases import Case
 from torchbench_native.spec import ModelSpec
-from torchbench_native.workflows.identity import Identities
+from torchbench_native.workflows.common.identity import Identities
 
 MOST_CASES = 10_000
 

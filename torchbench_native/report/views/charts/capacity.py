@@ -7,7 +7,7 @@ from torchbench_native.report.document import Section, chart_section
 from torchbench_native.report.palette import SERIES
 from torchbench_native.report.views.charts.axes import Axis, Unit
 from torchbench_native.report.views.overviews.capacity import bound_in_words
-from torchbench_native.results.capacity import Trial
+from torchbench_native.results.details.capacity import Trial
 from torchbench_native.results.model import Result
 from torchbench_native.text import counted, duration
 

@@ -4,7 +4,7 @@ import math
 
 from torchbench_native.report.document import Section, chart_section
 from torchbench_native.report.views.charts.axes import Axis, Unit
-from torchbench_native.results.bisection import Bisection
+from torchbench_native.results.details.bisection import Bisection
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import ratio_bounds
 

@@ -9,7 +9,7 @@ from torchbench_native.report.views.layer_rows import shown_and_rest
 from torchbench_native.report.views.statistics import bounds, mean_of
 from torchbench_native.report.views.timings import cold_label
 from torchbench_native.results.combined import BenchmarkHistory
-from torchbench_native.results.layers import LayerChange
+from torchbench_native.results.layers.rows import LayerChange
 from torchbench_native.results.model import (
     COLD_PHASES,
     TOKEN_PHASES,

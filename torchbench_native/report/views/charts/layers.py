@@ -11,8 +11,8 @@ from torchbench_native.report.document import Chart, Section, chart_section
 from torchbench_native.report.palette import OTHER, SERIES
 from torchbench_native.report.views.layer_rows import heavy, least_heavy, with_the_rest
 from torchbench_native.report.views.sheets import shapes
-from torchbench_native.results.layer_views import own_weights, parents_of
-from torchbench_native.results.layers import Layer, self_time
+from torchbench_native.results.layers.rows import Layer, self_time
+from torchbench_native.results.layers.views import own_weights, parents_of
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import inert
 

@@ -9,7 +9,7 @@ from torchbench_native.report.document import Section, chart_section
 from torchbench_native.report.palette import SERIES, nth_colour
 from torchbench_native.report.views.charts.axes import Axis, Unit
 from torchbench_native.report.views.statistics import median_of, times_plain_calls
-from torchbench_native.results.cases import Conversion
+from torchbench_native.results.details.cases import Conversion
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.text import counted, duration, figure
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from torchbench_native.report.document import Statement
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
-from torchbench_native.results.bisection import Bisection, Slowdown
+from torchbench_native.results.details.bisection import Bisection, Slowdown
 from torchbench_native.text import counted, listed, ratio_bounds
 
 _WHY_A_RANGE = {

@@ -6,7 +6,7 @@ from typing import Any
 from torchbench_native.report.document import Statement
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import median_of
-from torchbench_native.results.capacity import Capacity, Trial
+from torchbench_native.results.details.capacity import Capacity, Trial
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, duration, figure, listed, span, time_writer
 

@@ -8,7 +8,7 @@ from torchbench_native.report.document import Statement
 from torchbench_native.report.views import answer, generation
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import median_of, times_plain_calls
-from torchbench_native.results.cases import Case
+from torchbench_native.results.details.cases import Case
 from torchbench_native.results.model import Benchmark, Comparison, Result
 from torchbench_native.text import counted, duration, figure, listed
 

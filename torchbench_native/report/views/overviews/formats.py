@@ -8,7 +8,7 @@ from torchbench_native.report.document import Block, Code, Paragraph, Statement
 from torchbench_native.report.views import compilation
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import median_of
-from torchbench_native.results.cases import Conversion
+from torchbench_native.results.details.cases import Conversion
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, duration, listed, rounded
 

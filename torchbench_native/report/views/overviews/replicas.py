@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from torchbench_native.report.document import Statement
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import SummaryRow
-from torchbench_native.results.cases import Replica
+from torchbench_native.results.details.cases import Replica
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, figure
 

@@ -1,1 +1,0 @@
-"""Where a model's time, arithmetic and memory go. All of it runs on the host's side."""

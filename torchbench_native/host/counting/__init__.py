@@ -1,0 +1,1 @@
+"""Counts a call's arithmetic, weights and memory, for workloads and observers alike."""

@@ -1,0 +1,1 @@
+"""Accelerators: timing their kernels, watching their state, and measuring their limits."""

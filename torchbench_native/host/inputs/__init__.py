@@ -1,0 +1,1 @@
+"""Chooses a model's inputs, and feeds them to its calls."""

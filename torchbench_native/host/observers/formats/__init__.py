@@ -1,0 +1,1 @@
+"""The observer behind `formats`."""

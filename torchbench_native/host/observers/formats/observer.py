@@ -1,0 +1,254 @@
+"""The host's side of `formats`."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import inspect
+import itertools
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchbench_native import protocol
+from torchbench_native.errors import UsageError
+from torchbench_native.host.counting import weights
+from torchbench_native.host.inputs import data_feed
+from torchbench_native.host.observers.formats import examples, file_conversion, tensor_names
+from torchbench_native.host.observers.interface import Observer
+from torchbench_native.models import outputs, trees
+from torchbench_native.models.inputs import probes
+from torchbench_native.models.inputs.free_sizes import Declared
+from torchbench_native.models.inputs.input_values import Arguments
+from torchbench_native.models.inputs.preprocessing import saving
+from torchbench_native.models.runnable import Runnable
+from torchbench_native.runtimes.forms import Job
+
+_MORE_INPUTS = 3
+_IMAGES_LOOKED_AT = 8
+
+
+def _is_finite(output: Any) -> bool:
+    numbers = outputs.numbers_in(outputs.results_in(output)).values()
+    return all(bool(each.float().isfinite().all()) for each in numbers)
+
+
+class _Calls(torch.overrides.TorchFunctionMode):
+    """Any setting or helper may change a model's work, and leave its outputs as they are."""
+
+    def __init__(self, note: Callable[[bytes], None]) -> None:
+        self._note = note
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        call = f"{getattr(func, '__name__', '')}{trees.describe((args, kwargs))}"
+        self._note(call.encode(errors="replace"))
+        return func(*args, **kwargs or {})
+
+
+def _flattened(arguments: Arguments) -> Arguments:
+    return Arguments(tuple(trees.distinct_tensors(arguments)), {})
+
+
+def _portable(output: Any) -> protocol.Outputs:
+    numbers = outputs.numbers_in(outputs.results_in(output))
+    return {path: outputs.portable(each) for path, each in numbers.items()}
+
+
+def _declared(name: str, tensor: torch.Tensor) -> Declared:
+    shape = () if tensor.is_nested else tuple(tensor.shape)
+    return Declared(name, shape, str(tensor.dtype).removeprefix("torch."))
+
+
+def _is_flat(model: Runnable, arguments: Arguments, output: Any) -> bool:
+    """Whether it takes and returns plain tensors, which is all that every runtime can do."""
+    results = output if type(output) in (tuple, list) else [output]
+    takes = [id(each) for each in arguments.args] == [id(t) for t in _flattened(arguments).args]
+    plain = takes and not arguments.kwargs and all(isinstance(r, torch.Tensor) for r in results)
+    return plain and isinstance(model.function, torch.nn.Module)
+
+
+class _Flat(torch.nn.Module):
+    """Arguments that are no tensors are fixed at the example's, and such outputs are dropped."""
+
+    def __init__(self, model: Runnable, example: Arguments) -> None:
+        super().__init__()
+        self.model, self.training = model.module, False
+        self._call = functools.partial(self._unflatten, model.function, example)
+
+    @staticmethod
+    def _unflatten(function: Any, example: Arguments, tensors: tuple[torch.Tensor, ...]) -> Any:
+        call = trees.with_tensors(example, tensors)
+        return function(*call.args, **call.kwargs)
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(outputs.tensors_in(self._call(tensors)))
+
+
+class Converter(Observer):
+    """Makes more inputs, gets a model's answers on them, and writes its other forms."""
+
+    def _acceptable(self, finite: bool) -> Iterator[Arguments]:
+        for probe in probes.others_like(self.calls.feed.turns[0]):
+            with contextlib.suppress(Exception):
+                if _is_finite(self.calls.call_once(probe)) or not finite:
+                    yield probe
+
+    def _fingerprint(self) -> str:
+        """Of the weights, the code and the work, so that no other model reuses a kept file."""
+        digest = hashlib.sha256(self.calls.feed.fingerprint.encode())
+        with _Calls(digest.update), contextlib.suppress(Exception):
+            self.calls.call_once(self.calls.feed.turns[0])
+        for weight in outputs.numbers_in(self.calls.model.tensors).values():
+            digest.update(outputs.portable(weight)[2])
+        parts = self.calls.model.module.modules() if self.calls.model.module else ()
+        for code in dict.fromkeys([self.calls.model.function, *map(type, parts)]):
+            with contextlib.suppress(TypeError, OSError):
+                digest.update(Path(inspect.getfile(code)).read_bytes())  # type: ignore[arg-type]
+        return digest.hexdigest()
+
+    def _other_lengths_in_data(self) -> list[Arguments]:
+        spec, given = self.spec, trees.distinct_tensors(self.calls.feed.turns[0])
+        if spec.work.data is None or (data := spec.examples()).kind == "arrays":
+            return []
+        places = [*range(len(data.items))][:_IMAGES_LOOKED_AT]
+        if data.kind != "images":
+            by_length = sorted(range(len(data.items)), key=data.length_of)
+            places = [by_length[0], by_length[-1]]
+        make = data_feed.batch_maker(spec, self.calls.model)
+        made = (
+            trees.distinct_tensors(make([each] * (spec.work.batch_size or 1))) for each in places
+        )
+        others = [each for each in made if examples.shapes_of(each) != examples.shapes_of(given)]
+        return [self.calls.feed.like_its_own(each) for each in others[:2]]
+
+    def _store_other_shapes(self, path: str, in_data: list[Arguments]) -> list[protocol.OtherShape]:
+        """Those that the model accepts."""
+        given, other = self.calls.feed.turns[0], self.calls.feed.turns[-1]
+        tried: list[tuple[protocol.OtherShape, Arguments | None]]
+        tried = [("length", each) for each in in_data]
+        if not in_data:
+            tried.append(("length", probes.with_fewer_tokens(given)))
+        tried.append(("batch", probes.with_another_batch(given, other)))
+        accepted = []
+        for kind, probe in tried:
+            with contextlib.suppress(Exception):
+                if probe is not None and _is_finite(self.calls.call_once(probe)):
+                    accepted.append((kind, trees.distinct_tensors(probe)))
+        torch.save([tensors for _, tensors in accepted], path)
+        return [kind for kind, _ in accepted]
+
+    def _examine(self, request: protocol.Examine) -> protocol.Examined:
+        given = self.calls.feed.turns[0]
+        output = self.calls.call_once(given)
+        outputs.refuse_unfinished(output, self.spec.name, self.spec.source.code is not None)
+        if not outputs.results_in(output):
+            cause = f"{self.spec.name} returns no tensor, so its other forms cannot be checked."
+            raise UsageError(cause, "Have it return its result.")
+        flat = _is_flat(self.calls.model, given, output)
+        fingerprint = self._fingerprint()
+        more = itertools.islice(self._acceptable(_is_finite(output)), _MORE_INPUTS)
+        self.calls.feed.turns = [trees.private_copy(each) for each in (given, *more)]
+        installed = [name for name in request.packages if importlib.util.find_spec(name)]
+        model, in_data = self.calls.model, self._other_lengths_in_data()
+        names = tensor_names.argument_names(model, given)
+        input_names = tensor_names.input_names(model, given)
+        return protocol.Examined(
+            fingerprint,
+            flat,
+            installed,
+            self.calls.all_notices,
+            input_names,
+            tensor_names.output_names(model, output),
+            names if not given.kwargs else ["*args", "**kwargs"],
+            self._store_other_shapes(request.other_shapes, in_data),
+            bool(in_data),
+            isinstance(model.function, torch.nn.Module)
+            or bool(model.module and model.method != "forward"),
+            [*map(_declared, input_names, trees.distinct_tensors(given))],
+        )
+
+    def _weight_bytes(self) -> int | None:
+        if (module := self.calls.model.module) is None:
+            return None
+        sizes = map(weights.sizes, weights.once_each(weights.held_by(module)))
+        return sum(each.get("parameter_bytes", 0) + each.get("buffer_bytes", 0) for each in sizes)
+
+    @file_conversion.silenced()
+    def _answers(self) -> protocol.Answers:
+        calls, began = self.calls, time.monotonic_ns()
+        calls.call_once(calls.feed.turns[0])
+        first_call_ns = time.monotonic_ns() - began + calls.converting_ns
+        if self.spec.runtime.optimises_late:
+            calls.call_once(calls.feed.turns[0])
+        found = [_portable(calls.call_once(turn)) for turn in calls.feed.turns]
+        return protocol.Answers(found, first_call_ns, self._weight_bytes())
+
+    def _free_sizes(self, request: protocol.Convert) -> tuple[Arguments, list[list[int]]]:
+        """An example, and the dimensions in which the original has been seen to take others."""
+        example, original, frees = self.calls.feed.turns[0], request.original, request.form.frees
+        given = trees.distinct_tensors(example)
+        free: list[set[int]] = [set() for _ in given]
+        for kind, other in zip(
+            original.other_shapes, torch.load(request.other_shapes), strict=True
+        ):
+            if frees == "all" or (frees == "data" and kind == "length" and original.data_varies):
+                for dims, ours, theirs in zip(free, given, other, strict=True):
+                    dims |= {dim for dim in range(ours.dim()) if ours.size(dim) != theirs.size(dim)}
+                if kind == "batch":  # torch.export takes a size of 1 to be fixed
+                    example = self.calls.feed.like_its_own(other)
+        return example, [sorted(dims) for dims in free]
+
+    def _write(self, request: protocol.Convert, example: Arguments, free: list[list[int]]) -> None:
+        module, example = self.calls.model.module, trees.private_copy(example)
+        if request.flatten:
+            module, example = _Flat(self.calls.model, example), _flattened(example)
+        names = request.original.input_names, request.original.output_names
+        assert request.form.convert is not None
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # what they warn of, the check of the outputs finds
+            request.form.convert(
+                Job(module, example, request.path, request.any_threads, free, *names)
+            )
+
+    @file_conversion.silenced()
+    def _answer_on(self, request: protocol.GetAnswerOnShape) -> protocol.Outputs:
+        tensors = torch.load(request.other_shapes)[request.index]
+        return _portable(self.calls.call_once(self.calls.feed.like_its_own(tensors)))
+
+    @file_conversion.silenced()
+    def _convert(self, request: protocol.Convert) -> int:
+        began, (example, free) = time.monotonic_ns(), self._free_sizes(request)
+        if any(free) and not isinstance(self.calls.model.module, torch.jit.ScriptModule):
+            with contextlib.suppress(Exception):  # then it gets fixed sizes, which the check shows
+                self._write(request, example, free)
+                return time.monotonic_ns() - began
+        self._write(request, self.calls.feed.turns[0], [])
+        return time.monotonic_ns() - began
+
+    def answer(self, request: protocol.Request[Any]) -> object:
+        match request:
+            case protocol.Examine():
+                return self._examine(request)
+            case protocol.StoreInputs():
+                torch.save(self.calls.feed.turns, request.whole)
+                torch.save(list(map(_flattened, self.calls.feed.turns)), request.flat)
+                return None
+            case protocol.SavePreprocessing():
+                target = data_feed.target_of(self.spec, self.calls.model)
+                saving.save(target, request.folder)
+                return target.image_recipe
+            case protocol.GetAnswers():
+                return self._answers()
+            case protocol.GetAnswerOnShape():
+                return self._answer_on(request)
+            case protocol.StoreExamples():
+                return examples.store(self.calls, request)
+            case protocol.Score():
+                return examples.score(self.calls, request)
+            case protocol.Convert():
+                return self._convert(request)
+        return super().answer(request)

@@ -1,0 +1,133 @@
+"""One model under observation: its recorders, and what they come to."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from torchbench_native._native import core
+from torchbench_native.host.counting import weights
+from torchbench_native.host.counting.costs import CostCounter
+from torchbench_native.host.counting.memory import Gauge
+from torchbench_native.host.counting.outline import Marks, Outline
+from torchbench_native.host.counting.recorders import counter_class
+from torchbench_native.host.devices.limits import Limits
+from torchbench_native.host.observers.layers.breakdown import Breakdown
+from torchbench_native.host.observers.layers.times import Times
+from torchbench_native.models.torch_private import (
+    module_internals,
+)
+from torchbench_native.results.contents import Metrics
+from torchbench_native.results.layers.tables import Row, Tables
+from torchbench_native.results.notices import Notice
+
+# Why a model has no module paths, and what would give it some.
+NO_PATHS = {
+    "lite": ("the lite interpreter keeps none", "Use --runtime jit to see its modules."),
+    "frozen": (
+        "freezing has inlined its modules",
+        "Its parameters are its constants, buffers included, some folded or merged.",
+    ),
+    "compiled": (
+        "torch.compile has merged its modules",
+        "Generated kernels show in the root's self time. Use the eager model for modules and MACs.",
+    ),
+    "function": ("it is a function, not a module", "Pass the module, if it has one."),
+    "flat": ("it has no submodules", ""),
+}
+
+
+class Observation:
+    """A model's outline, the costs of its counted call, and the tables made of them."""
+
+    def __init__(
+        self,
+        name: str,
+        module: torch.nn.Module | None,
+        program: torch.export.ExportedProgram | None = None,
+        hidden: str | None = None,
+        call_root: Callable[..., Any] | None = None,
+        marks: Marks = "never",
+        method: str = "forward",
+    ) -> None:
+        """`module` has the weights. `hidden` is a key of NO_PATHS, if its code is not what runs."""
+        self.name, self.module = name, module
+        self.outline = Outline(None if hidden else module, program, call_root, marks, method)
+        if module is not None and hidden:
+            self.outline.types[0] = module_internals.type_name(module)
+        self.no_paths = hidden
+        if not hidden and module is None:
+            self.no_paths = "function"
+        elif not hidden and len(self.outline.paths) == 1:
+            self.no_paths = "flat" if hasattr(module, "training") else "frozen"
+        self.counter = CostCounter(len(self.outline.paths))
+
+    def listen(
+        self,
+        recorder: core.LayerRecorder,
+        inputs: Iterable[torch.Tensor],
+        gauge: Gauge | None = None,
+        before_write: Callable[[torch.Tensor], None] = lambda _: None,
+    ) -> None:
+        self.counter = counter_class()(len(self.outline.paths), gauge, before_write)
+        self.counter.data.add(inputs)
+        recorder.listen_to_next_call(self.counter)
+
+    def _held(self) -> list[weights.Held] | None:
+        if self.module is not None:
+            return weights.once_each(weights.held_by(self.module))
+        if self.no_paths != "function":
+            return None
+        used = self.counter.parameters_used.values()
+        return weights.once_each(weights.Held("", tensor, True) for tensor in used)
+
+    def tables(
+        self,
+        recorders: Iterable[core.LayerRecorder],
+        modules: core.LayerRecorder | None = None,
+        operators: core.LayerRecorder | None = None,
+        alike: bool = True,
+        limits: Limits | None = None,
+        warmup: int = 0,
+        summed: bool = False,
+    ) -> Tables:
+        """`modules` and `operators` are those of the `recorders` that timed each."""
+        breakdown = Breakdown(
+            self.outline,
+            self.counter,
+            self._held(),
+            Times.of(modules, False, warmup, summed) if modules else None,
+            Times.of(operators, True, warmup, summed) if operators else None,
+            operators.operator_names if operators else (),
+            alike,
+            counts_hold=alike and self.no_paths != "compiled",
+            limits=limits,
+        )
+        by_operator = breakdown.operators()
+        layers: list[Row] = by_operator if self.no_paths else breakdown.modules
+        notices = breakdown.notices(self.name) + self._notices(list(recorders))
+        metrics: Metrics = {"rows": "operators" if self.no_paths else "modules"}
+        if operators:
+            root = by_operator[0]
+            metrics["between_operators_ns"] = root.get("device_self_ns", root.get("self_ns"))
+        if limits:
+            metrics["limits"] = limits.stored()
+        types = [] if self.no_paths else breakdown.types()
+        return Tables(layers, by_operator[1:], types, breakdown.counts(layers[0]), metrics, notices)
+
+    def _notices(self, recorders: list[core.LayerRecorder]) -> list[Notice]:
+        found = []
+        if self.no_paths:
+            cause, advice = NO_PATHS[self.no_paths]
+            message = f"The rows are operators: {self.name} has no module paths, since {cause}."
+            found.append(Notice("no_module_paths", message, advice))
+        if any(recorder.calls_on_other_threads for recorder in recorders):
+            message = f"Modules of {self.name} ran on other threads, where nothing is recorded."
+            advice = "Their work is missing from the counts; waiting for it shows in their caller."
+            found.append(Notice("other_threads", message, advice))
+        if any(recorder.full for recorder in recorders):
+            message = (
+                f"The rows of {self.name} cover only the calls that the recorder had room for."
+            )
+            found.append(Notice("recorder_full", message, "It holds 4 million times."))
+        return found

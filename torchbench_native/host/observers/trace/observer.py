@@ -1,0 +1,250 @@
+"""`trace`: one batch for each step of torch.profiler's schedule."""
+
+import contextlib
+import itertools
+import multiprocessing
+import os
+import re
+import socket
+import struct
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any
+
+import torch
+from torch.profiler import record_function
+
+from torchbench_native._native import core
+from torchbench_native.errors import UsageError
+from torchbench_native.host import opening
+from torchbench_native.host.counting.outline import Outline
+from torchbench_native.host.counting.recorders import make_recorder, recording
+from torchbench_native.host.devices import accelerators
+from torchbench_native.host.inputs import batches
+from torchbench_native.host.inputs.steady_loader import SteadyLoader, prefetching_of
+from torchbench_native.host.instance import Context
+from torchbench_native.host.observers.interface import Observer
+from torchbench_native.host.observers.trace import trace_summary
+from torchbench_native.host.workloads.backward import backward_from
+from torchbench_native.models import trees
+from torchbench_native.models.inputs.input_values import Arguments, torch_dtype
+from torchbench_native.models.torch_private import compile_internals
+from torchbench_native.protocol import Findings, Finish, Request, RunTrace
+from torchbench_native.results.contents import Settings
+from torchbench_native.results.layers.tables import Tables
+from torchbench_native.results.notices import Notice
+from torchbench_native.sources.mmengine_config import Config
+from torchbench_native.spec import ModelSpec
+from torchbench_native.syntax.inputs import Inputs
+from torchbench_native.text import counted, inert, storable
+
+_STEADY_SECONDS = 1.5
+
+
+def _plain(name: str) -> str:
+    """torch writes a range's name into its JSON unescaped."""
+    return re.sub(r'["\\]', "_", inert(name))
+
+
+class Tracer(Observer):
+    """Each step hands its own batch over."""
+
+    def __init__(self, spec: ModelSpec, context: Context) -> None:
+        assert spec.observer is not None and spec.observer.trace is not None
+        self._options, self._is_config = spec.observer.trace, isinstance(spec.source, Config)
+        self._buffer, self._batch_size = context.buffer, spec.work.batch_size
+        self._loader: Iterable[Any] | None = None
+        loaded = opening.load(spec, context)
+        if self._options.nvtx and not torch.cuda.is_available():
+            raise UsageError("--nvtx needs a CUDA device.", "Leave it out, for a trace to open.")
+        if self._options.data is not None:
+            self._loader = batches.open_loader(self._options.data, self._batch_size)
+        elif isinstance(spec.source, Config) and not spec.work.inputs.given:
+            self._loader = spec.source.test_batches(self._batch_size or 1, spec.work.seed)
+        if self._loader is not None:
+            spec = spec.changed(inputs=Inputs(given=True), seq_len=None)
+        if self._loader is not None or self._is_config:
+            spec = spec.changed(batch_size=None)  # the batches are made here
+        if self._is_config and spec.runtime_options.device is None and torch.cuda.is_available():
+            spec = spec.changed(device="cuda")
+        super().__init__(spec, context, loaded, feeds=False)
+        if spec.work.train and self.calls.model.module is not None:
+            self.calls.model.module.zero_grad()  # the caller's are put back, and must not grow
+        self._written: list[str] = []
+        self._waits_for = accelerators.in_use()
+
+    def _too_short(self, count: int) -> UsageError:
+        options = self._options
+        kept = f" The finished cycles are in {storable(options.log_dir)}." if self._written else ""
+        cycle = f"{options.wait} wait + {options.warmup} warm-up + {options.active} active"
+        cause = f"The data has {counted(count, 'batch')}, and the schedule needs {options.steps}"
+        advice = f"Lower --batch-size, --wait, --warmup or --active, or give it more data.{kept}"
+        return UsageError(f"{cause}: ({cycle}) x {options.repeat}.", advice)
+
+    def _batches(self) -> Iterator[Any]:
+        if self._loader is None:
+            return map(trees.private_copy, itertools.cycle(self.calls.feed.turns))
+        length = None
+        with contextlib.suppress(TypeError):  # a DataLoader of a stream has none
+            length = len(self._loader) if isinstance(self._loader, Sized) else None
+        if length is not None and length < self._options.steps:
+            raise self._too_short(length)
+        return iter(self._loader)
+
+    def _preprocessed(self, batch: Any) -> Arguments:
+        if self._is_config:
+            if self._loader is None:
+                images = [image for each in trees.tensors(batch) for image in each]
+                batch = {"inputs": images * (self._batch_size or 1)}
+            model: Any = self.calls.model.module
+            return Arguments((), {**model.data_preprocessor(batch, False), "mode": "predict"})
+        if self._loader is None:
+            fixed: Arguments = batch
+            return fixed
+        dtype = torch_dtype(self.spec.runtime_options.dtype)
+        arguments = batches.as_arguments(batch, self.calls.model)
+        return batches.placed(arguments, self.calls.feed.device, dtype)
+
+    def _export(self, profiler: torch.profiler.profile) -> None:
+        """In the layout of tensorboard_trace_handler, which does not tell the file's name."""
+        if self._step_is_whole:
+            folder = os.path.expanduser(self._options.log_dir)
+            os.makedirs(folder, exist_ok=True)
+            name = f"{socket.gethostname()}_{os.getpid()}.{time.time_ns()}.pt.trace.json"
+            profiler.export_chrome_trace(path := os.path.join(folder, name))
+            self._written.append(path)
+
+    @contextlib.contextmanager
+    def _profiling(self) -> Iterator[Callable[[], None]]:
+        """Gives the function that ends a step."""
+        options = self._options
+        if options.nvtx:
+            with torch.autograd.profiler.emit_nvtx(record_shapes=True):
+                yield lambda: None
+            return
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Profiler (clears events|won't be using warmup)")
+            counts = {key: getattr(options, key) for key in ("wait", "warmup", "active", "repeat")}
+            with torch.profiler.profile(
+                schedule=torch.profiler.schedule(**counts),
+                on_trace_ready=self._export,
+                record_shapes=True,
+                profile_memory=True,
+                with_stack=True,
+            ) as profiler:
+                yield profiler.step
+
+    @contextlib.contextmanager
+    def _module_ranges(self) -> Iterator[None]:
+        module = self.calls.model.module
+        holds_compiled = module and compile_internals.holds_compiled_code(module)
+        compiled = self.spec.runtime_options.compile or holds_compiled
+        outline = Outline(
+            None if compiled else module,
+            self.calls.model.program,
+            marks="always",
+            method=self.calls.model.method,
+        )
+        recorder = make_recorder(outline, operators=False, device=torch.device("cpu"))
+        root = outline.types[0] or self.spec.name
+        recorder.range_names = [_plain(path or root) for path in outline.paths]
+        self.calls.call = core.python_call(core.observed(0, self.calls.forward_pass()))
+        with recording(recorder), outline.observed():
+            yield
+
+    @contextlib.contextmanager
+    def _range(self, name: str) -> Iterator[None]:
+        with record_function(name):
+            yield
+            for device in self._waits_for:  # or its kernels would lie in the next range
+                torch.accelerator.synchronize(device)
+
+    def _run_passes(self) -> None:
+        call, module, trains = self.calls.call, self.calls.model.module, self.spec.work.train
+        if trains:
+            call.keep_next_output()
+        with self._range(trace_summary.FORWARD):
+            call.run(1)
+        if trains:
+            with self._range(trace_summary.BACKWARD):
+                backward_from(call.take_output(), self.spec.name, required=module is not None)
+                if module is not None:  # so that each step's peak has the gradients in it
+                    module.zero_grad()
+
+    def _run_step(self, step: int, next_batch: Callable[[], Any]) -> None:
+        with record_function(trace_summary.DATA):
+            try:
+                batch = next_batch()
+            except StopIteration:
+                raise self._too_short(step) from None
+        with record_function(trace_summary.PREPROCESS):
+            self.calls.hand_over(arguments := self._preprocessed(batch))
+        self._run_passes()
+        # A batch that outlived its step would be freed in one that never saw it allocated.
+        self._last_batch = str(arguments)
+        self.calls.let_go_of_arguments()
+
+    def _steady_wait(self, tables: Tables, workers: int) -> None:
+        """Workers prefetch more batches than a trace has steps, so this takes more, untraced."""
+        assert self._loader is not None
+        self.calls.call = core.python_call(self.calls.forward_pass())
+        loader = SteadyLoader(self._loader, lambda: self._run_step(0, loader.next), 1)
+        loader.workers = workers
+        del tables.metrics["data_share"]
+        try:
+            with self.calls.conditions(), contextlib.closing(loader):
+                share, steps = loader.share_of_waiting(_STEADY_SECONDS)
+        except UsageError:
+            if not loader.has_run_out:  # as one does that can be read only once
+                raise
+            message = "The data ran out before its workers reached a steady state."
+            advice = "So whether a step waits for it is not known. Give the DataLoader itself."
+            tables.notices.append(Notice("short_epoch", message, advice))
+            return
+        tables.metrics |= {"data_share": share, "untraced_steps": steps}
+        tables.notices += loader.notices()
+
+    def _trace(self) -> Tables:
+        others = set(multiprocessing.active_children())
+        source, autotuning = self._batches(), torch.backends.cudnn.benchmark
+        with contextlib.ExitStack() as stack:
+            stack.callback(setattr, torch.backends.cudnn, "benchmark", autotuning)
+            torch.backends.cudnn.benchmark = autotuning and not self._is_config
+            stack.enter_context(self.calls.conditions())
+            stack.enter_context(self._module_ranges())
+            self._step_is_whole = False
+            end_step = stack.enter_context(self._profiling())
+            for step in range(self._options.steps):
+                self._run_step(step, source.__next__)
+                self._waits_for = self._waits_for or accelerators.in_use()
+                self._step_is_whole = True
+                end_step()
+                self._step_is_whole = False
+                struct.pack_into("q", self._buffer, 0, step + 1)
+        tables, started = Tables(), set(multiprocessing.active_children()) - others
+        del source  # which ends a DataLoader's workers
+        if self._written:
+            tables = trace_summary.summarise(self._written, from_loader=self._loader is not None)
+        workers = prefetching_of(self._loader)[0] or len(started)
+        if workers and "data_share" in tables.metrics:
+            self._steady_wait(tables, workers)
+        tables.metrics["traces"] = list(map(storable, self._written))
+        if self._waits_for and tables.layers and "device_total_ns" not in tables.layers[0]:
+            message = "The trace has no kernels, though a device holds tensors."
+            advice = "If the model runs there, set KINETO_LOG_LEVEL=1 to see why."
+            tables.notices.append(Notice("no_kernels", message, advice))
+        if self._is_config and self.spec.source.weights is None:
+            message = f"{self.spec.name} ran with random weights."
+            tables.notices.append(Notice("no_checkpoint", message, "Name a checkpoint after it."))
+        tables.notices += self.calls.all_notices
+        return tables
+
+    def answer(self, request: Request[Any]) -> object:
+        match request:
+            case RunTrace():
+                return self.calls.in_the_mode_it_needs(self._trace)
+            case Finish():
+                settings: Settings = {"called_from": "Python", "inputs": self._last_batch}
+                return Findings(settings=settings | {"batch_size": None})
+        return super().answer(request)

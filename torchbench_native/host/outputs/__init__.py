@@ -1,0 +1,1 @@
+"""Watches a model's outputs, and checks them again after the timing."""

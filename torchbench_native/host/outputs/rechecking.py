@@ -1,0 +1,50 @@
+"""Calls a model again after its timing, on new values, to show a stale or a cached answer."""
+
+import contextlib
+from collections.abc import Callable
+
+from torchbench_native.host.outputs.output_watch import OutputWatch
+from torchbench_native.models.inputs.input_values import Arguments
+from torchbench_native.models.inputs.new_values import with_new_values
+from torchbench_native.protocol import UNREPEATABLE, Outputs, Rechecked
+
+# A cache makes the repeat of a call this much quicker, in every trial. Noise does so in few.
+_TRIALS, _SPEED_UP = 5, 3
+# Cold processor caches alone can explain a smaller saving, unless there are other signs.
+_LEAST_SAVING_NS = 200_000
+
+
+def _remembers(
+    timed: Arguments, watch: OutputWatch, time_calls: Callable[[Arguments, int], list[int]]
+) -> bool:
+    least_saving = 0 if watch.suspects_a_cache else _LEAST_SAVING_NS
+
+    def is_far_slower(ns: float, than: float) -> bool:
+        return ns > max(_SPEED_UP * than, than + least_saving)
+
+    for seed in range(1, _TRIALS + 1):
+        new = with_new_values(timed, seed)
+        assert new is not None
+        # Most models are cleared by one call, which matters for a slow one.
+        times = time_calls(new, 1 if seed == 1 else 2)
+        if not is_far_slower(times[0], max([watch.quickest_ns, *times[1:]])):
+            return False
+    return True
+
+
+def recheck(
+    timed: Arguments,
+    watch: OutputWatch,
+    output_of: Callable[[Arguments], Outputs],
+    time_calls: Callable[[Arguments, int], list[int]],
+) -> Rechecked | None:
+    """`watch` has seen the timed calls. `time_calls` makes so many calls on the same values."""
+    found = Rechecked(output_of(timed), None, remembers=False)
+    if UNREPEATABLE in found.on_timed_values:
+        return None
+    # The model may reject the new values. The coordinator judges that, by what the other one did.
+    with contextlib.suppress(Exception):
+        if (new := with_new_values(timed, seed=0)) is not None:
+            found.on_new_values = output_of(new)
+            found.remembers = _remembers(timed, watch, time_calls)
+    return found

@@ -1,0 +1,200 @@
+"""One sample is a request for a fixed number of tokens, with the time at which each came."""
+
+import contextlib
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from torchbench_native import protocol
+from torchbench_native.host.counting.memory import Gauge, Meter, tensor_bytes
+from torchbench_native.host.counting.recorders import flops_of
+from torchbench_native.host.inputs import batches, feeding
+from torchbench_native.host.workloads.generate import from_transformers
+from torchbench_native.host.workloads.generate.from_function import YieldingFunction
+from torchbench_native.host.workloads.generate.interface import Generator
+from torchbench_native.host.workloads.generate.weight_reads import WeightReads
+from torchbench_native.host.workloads.in_parts import InParts
+from torchbench_native.models.torch_private import compile_internals
+from torchbench_native.results.contents import Metrics, Settings
+from torchbench_native.results.details.footprint import Footprint, Parts
+
+_MOST_GAPS = 100_000  # that one process keeps; each request's mean is always kept
+# A prediction makes so many tokens at each end. By the last, nothing of the prompt's pass is held.
+_PREDICTED_TOKENS = 3
+_WATCHED_TOKENS = 5  # for the bytes that they read, which vary with the experts that they go to
+
+
+class _EnoughTokens(Exception):
+    """Ends a request early, where only its first tokens are of interest."""
+
+
+def _as_numbers(token: Any) -> list[int]:
+    """One for each row. Text, or anything else, is known by its checksum."""
+    plain = token.tolist() if hasattr(token, "tolist") else token
+    if isinstance(plain, list | tuple):
+        return [number for each in plain for number in _as_numbers(each)]
+    return [plain if isinstance(plain, int) else zlib.crc32(ascii(plain).encode())]
+
+
+class Generate(InParts):
+    """The stamps are read in Python, from the clock that the native loop uses."""
+
+    _generator: Generator
+    _after_token: Callable[[int], None] | None = None  # is given the count so far
+    _gaps_kept = _mean_cache_bytes = 0
+
+    def _open_model(self) -> None:
+        super()._open_model()
+        if from_transformers.can_generate(self.model):
+            self._generator = from_transformers.TransformersGenerator(self.spec, self.model)
+        else:
+            self._generator = YieldingFunction(self.spec, self.model)
+        self.model.checked_signature = None  # which is that of a forward pass
+        self._requests: list[list[int]] = []  # of this block: when each began, and each token came
+        self._tokens: dict[int, list[Any]] = {}  # by turn
+
+    def _choose_feed(self) -> feeding.Feed:
+        return self._generator.feed()
+
+    def step(self) -> Callable[..., Any]:
+        generate, now = self._with_autocast(self._generator.generate), time.monotonic_ns
+
+        def request(*args: Any, **kwargs: Any) -> Any:
+            stamps, tokens = [now()], []
+
+            def on_token(token: Any) -> None:
+                stamps.append(now())
+                tokens.append(token)
+                if self._after_token:
+                    self._after_token(len(tokens))
+
+            output = generate(on_token, *args, **kwargs)
+            self._requests.append(stamps)
+            self._tokens.setdefault(max(self._turn - 1, 0) % len(self.feed.turns), tokens)
+            return output
+
+        return request
+
+    @property
+    def _prompts(self) -> list[tuple[int, int]]:
+        return [*filter(None, map(self._generator.prompt_shape, self.feed.turns))]
+
+    @property
+    def settings(self) -> Settings:
+        found = super().settings | self._generator.settings()
+        found["new_tokens"] = self._generator.new_tokens
+        if prompts := self._prompts:
+            found["batch_size"], found["prompt_len"] = max(prompts)
+        return found
+
+    @property
+    def longest_input(self) -> int | None:
+        return self._generator.longest_prompt
+
+    @contextlib.contextmanager
+    def conditions(self) -> Iterator[None]:
+        with super().conditions(), self._generator.conditions():
+            yield
+
+    def _plan_block(self, batch: int) -> tuple[Callable[[], None] | None, int]:
+        return self._before_call, 1
+
+    def record_in_this_mode(self, request: protocol.Record) -> protocol.Usage:
+        self._requests.clear()
+        usage = super().record_in_this_mode(request)
+        first, means, gaps = list[float](), list[float](), list[float]()
+        for began, *tokens in self._requests:
+            first.append(tokens[0] - began)
+            means.append((tokens[-1] - tokens[0]) / (len(tokens) - 1))
+            if self._gaps_kept + len(gaps) < _MOST_GAPS:
+                gaps += [later - earlier for earlier, later in pairwise(tokens)]
+        self._gaps_kept += len(gaps)
+        usage.parts = {"first_token": first, "next_token": gaps, "output_token": means}
+        return usage
+
+    def _steady_output(self, turn: int) -> dict[str, torch.Tensor]:
+        if turn not in self._tokens:
+            self._turn, kept = turn + 1, self._turn
+            self.call_once(self.feed.turns[turn])
+            self._turn = kept
+        columns = [_as_numbers(each) for each in self._tokens[turn]]
+        if len(set(map(len, columns))) > 1:  # each is a piece of one text
+            columns = [_as_numbers(ascii(each)) for each in columns]
+        return {protocol.TOKENS: torch.tensor(columns, device="cpu").T}
+
+    def finish(self, first: bool) -> protocol.Findings:
+        if prompts := self._prompts:
+            self._metrics["prompt_tokens"] = fmean(rows * length for rows, length in prompts)
+        return super().finish(first)
+
+    def _request_up_to(self, last: int, look: Callable[[int], None] = lambda _: None) -> None:
+        def after_token(count: int) -> None:
+            look(count)
+            if count == last:
+                raise _EnoughTokens
+
+        self._after_token = after_token
+        try:
+            with contextlib.suppress(_EnoughTokens):
+                self.call.run(1)
+        finally:
+            self._after_token = None
+
+    def footprint(self, gauge: Gauge) -> Footprint:
+        generator, whole, ending = self._generator, self.fed, None
+        predicts = self.spec.observer is not None and not self.spec.observer.allocates
+        if predicts and generator.new_tokens > 2 * _PREDICTED_TOKENS:  # each takes it a while
+            ending = generator.request_for_the_last(_PREDICTED_TOKENS, whole)
+        meter, facts = Meter(gauge), Metrics()
+        weights, inputs, moments = self.weight_bytes, tensor_bytes(whole), list[Parts]()
+
+        def look(_count: int) -> None:
+            cache, peak = generator.cache_bytes(), meter.read().peak
+            others = inputs + max(0, peak - cache)
+            moments.append({"weights": weights, "cache": cache, "activations": others})
+            facts.update(generator.cache_metrics())
+
+        with generator.watching_the_cache():
+            self._request_up_to(_PREDICTED_TOKENS if ending else generator.new_tokens, look)
+        # Keys and values tell their size even in a cache that is full, but it may hold more.
+        rows = batches.rows_in(whole) or 1
+        growth = (moments[-1]["cache"] - moments[0]["cache"]) // (rows * (len(moments) - 1))
+        if ending:
+            self.hand_over(ending)
+            with generator.watching_the_cache():
+                self._request_up_to(_PREDICTED_TOKENS, look)
+            del moments[_PREDICTED_TOKENS:-1]  # which have its longer prompt's pass in them
+            self.hand_over(whole)
+        if growth > facts.get("kv_bytes_per_token", 0):
+            facts["kv_bytes_per_token"] = growth
+        self._mean_cache_bytes = (moments[0]["cache"] + moments[-1]["cache"]) // 2
+        later = max(moments[1:], key=lambda each: sum(each.values()))
+        return Footprint({"first token": moments[0], "later tokens": later}, facts)
+
+    def _weights_read(self, module: torch.nn.Module) -> int:
+        """Bytes, for a mean token after the first."""
+        reads, counts = WeightReads(module), list[int]()
+        with reads.watching():
+            last = min(_WATCHED_TOKENS, self._generator.new_tokens)
+            self._request_up_to(last, lambda _: counts.append(reads.take()))
+        return round(fmean(counts[1:]))
+
+    def _work(self) -> Metrics:
+        module = compile_internals.uncompiled(self.model.module)
+        if module is None or not (weights := self._weights_read(module)):
+            return {}
+        found: Metrics = {"token_bytes": weights + self._mean_cache_bytes}
+        firsts, seconds = [], []
+        for turn in self._turns_of_a_mean():
+            self._feed(turn)
+            firsts.append(flops_of(lambda: self._request_up_to(1)))
+            seconds.append(flops_of(lambda: self._request_up_to(2)))
+        if all(firsts) and all(seconds):
+            one, two = (round(fmean(filter(None, each))) for each in (firsts, seconds))
+            found |= {"flops": one, "token_flops": two - one}
+        return found

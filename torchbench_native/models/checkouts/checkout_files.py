@@ -1,0 +1,272 @@
+"""Stands between a revision's process and the files of the working tree.
+
+A checkout has links to the untracked files that are too large to copy, and lacks some files until
+they are opened. An audit hook replaces a link before it is written through, refuses any other write
+to the working tree, supplies the files that were held back, and logs what is read. Native code
+raises no audit events, so `torch.save` is wrapped as well.
+
+It needs only the standard library, since any Python that --setup starts runs it too.
+"""
+
+import ast
+import functools
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torchbench_native.errors import UsageError
+from torchbench_native.models.checkouts.checkout import Checkout, is_installed, relative_to
+
+_LFS_POINTER = b"version https://git-lfs"
+_FILE_NAME = re.compile(r"[\w./-]{1,200}\.[A-Za-z]\w*")
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+# For each audit event that changes a folder: where its paths and their folders' descriptors are.
+_CHANGES = {
+    "os.mkdir": ((0, 2),),
+    "os.remove": ((0, 1),),
+    "os.rmdir": ((0, 1),),
+    "os.rename": ((0, 2), (1, 3)),
+    "os.link": ((1, 3),),
+    "os.symlink": ((1, 2),),
+    "shutil.rmtree": ((0, 1),),
+}
+_LISTINGS = ("os.listdir", "os.scandir")
+_EVENTS = frozenset(("open", *_LISTINGS, *_CHANGES))
+# from_pretrained opens config.json in Python, and then these beside it in native code.
+_BESIDE_A_CONFIG = (".safetensors", ".json", ".model")
+
+
+def is_lfs_pointer(path: str | os.PathLike[str]) -> bool:
+    try:
+        with open(path, "rb") as stream:
+            return stream.read(len(_LFS_POINTER)) == _LFS_POINTER
+    except OSError:
+        return False
+
+
+@dataclass
+class HeldBack:
+    """The files that a revision gets only if it turns out to need them, by their paths in it."""
+
+    # Pointers to Git LFS objects that are not on this machine, with the command that fetches each.
+    in_lfs: dict[str, list[str]] = field(default_factory=dict)
+    # Untracked caches. Code that looks for one builds its own; code that just opens one gets it.
+    caches: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, checkout: Checkout) -> "HeldBack":
+        if checkout.is_working_tree:
+            return cls()
+        return cls(**json.loads(checkout.record("held-back.json").read_bytes()))
+
+    def save(self, checkout: Checkout) -> None:
+        checkout.record("held-back.json").write_text(json.dumps(asdict(self)))
+
+    def fetch(self, checkout: Checkout, path: str) -> None:
+        """One of `in_lfs`."""
+        command = self.in_lfs.pop(path)
+        if not is_lfs_pointer(path):  # another process has fetched it
+            return
+        pointer, name = Path(path).read_bytes(), os.path.relpath(path, checkout.root)
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+        if done.returncode:
+            Path(path).write_bytes(pointer)
+        # One that is a pointer in the working tree too is no worse here.
+        if is_lfs_pointer(path) and not is_lfs_pointer(os.path.join(checkout.working_tree, name)):
+            advice = "Install git-lfs, then run `git lfs install` and "
+            advice += f"`git lfs fetch origin {checkout.commit[:7]}`."
+            said = done.stderr.decode(errors="replace").splitlines()[-3:]
+            cause = f"Git LFS gave only a pointer for {name} {checkout.label}."
+            raise UsageError(cause, advice, said)
+
+    def _beside(self, path: str) -> list[str]:
+        folder, name = os.path.split(path)
+        beside = [each for each in self.in_lfs if os.path.dirname(each) == folder]
+        if name == "config.json":
+            return [each for each in beside if each.endswith(_BESIDE_A_CONFIG)]
+        if name.endswith((".onnx", ".xml")):  # whose weights are in model.onnx.data or model.bin
+            return [e for e in beside if e.startswith(path) or e == f"{path[:-4]}.bin"]
+        return []
+
+    def supply(self, checkout: Checkout, path: str) -> None:
+        """Makes a file or folder of the revision ready to be read."""
+        if self.in_lfs:
+            real = os.path.realpath(path)
+            for each in (real, *self._beside(real)):
+                if each in self.in_lfs:
+                    self.fetch(checkout, each)
+        if any(relative_to(each, path) for each in self.caches) and not os.path.lexists(path):
+            source = os.path.join(checkout.working_tree, os.path.relpath(path, checkout.root))
+            if os.path.exists(source):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                os.symlink(source, path)
+
+    def supply_named(self, checkout: Checkout, path: str) -> None:
+        """A folder that was named is a model's or a checkpoint's, whose files go together."""
+        self.supply(checkout, path)
+        if os.path.isdir(path):
+            source = Path(checkout.working_tree, os.path.relpath(path, checkout.root))
+            if path in self.caches and (source / "config.json").exists():
+                for name in os.listdir(source):
+                    self.supply(checkout, os.path.join(path, name))
+            self.supply(checkout, os.path.join(path, "config.json"))
+            inside = [e for e in self.in_lfs if os.path.dirname(e) == os.path.realpath(path)]
+            if not any(Path(path).glob("*.safetensors")):
+                for each in (e for e in inside if e.endswith((".bin", ".distcp"))):
+                    self.fetch(checkout, each)
+
+
+def supply_named(checkout: Checkout, paths: Iterable[str]) -> None:
+    """For files of the revision that the coordinator is about to look into."""
+    held_back = HeldBack.of(checkout)
+    for path in paths:
+        held_back.supply_named(checkout, path)
+
+
+def fetch_named(checkout: Checkout, paths: Iterable[str]) -> None:
+    """The same for Git LFS alone, where a path may as well be that of a cache."""
+    held_back = HeldBack(HeldBack.of(checkout).in_lfs)
+    for path in paths:
+        held_back.supply_named(checkout, path)
+
+
+def _paths_spelled_in(code: str, working_folder: str) -> set[str]:
+    """No audit event tells of os.path.exists, or of a file that native code opens."""
+    try:
+        nodes = ast.walk(ast.parse(Path(code).read_bytes()))
+    except (OSError, SyntaxError, ValueError):
+        return set()
+    texts = (e.value for e in nodes if isinstance(e, ast.Constant) and isinstance(e.value, str))
+    starts = working_folder, os.path.dirname(code)
+    names = filter(_FILE_NAME.fullmatch, texts)
+    return {os.path.normpath(os.path.join(start, name)) for name in names for start in starts}
+
+
+def files_read(checkout: Checkout) -> set[str]:
+    """All that the revision's Python processes may have read, without what they wrote."""
+    log = checkout.record("opened")
+    entries = [*map(os.fsdecode, log.read_bytes().split(b"\0"))] if log.exists() else []
+    read, written = ({e[1:] for e in entries if e.startswith(mark)} for mark in "rw")
+    own_code = (e for e in read if e.endswith(".py") and relative_to(checkout.root, e))
+    start = checkout.counterpart(os.getcwd())
+    return read.union(*(_paths_spelled_in(each, start) for each in own_code)) - written
+
+
+class _Guard:
+    """The audit hook of one process."""
+
+    def __init__(self, checkout: Checkout) -> None:
+        self._checkout, self._held_back = checkout, HeldBack.of(checkout)
+        self._logged: set[str] = set()
+        self._busy: set[int] = set()  # the threads that are in file operations of its own
+        # These may lie inside the working tree.
+        self._writable = [checkout.root, os.path.realpath(tempfile.gettempdir())]
+        if not checkout.is_working_tree:
+            self._writable.append(str(checkout.record("")))
+
+    def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _EVENTS or threading.get_ident() in self._busy:
+            return
+        self._busy.add(threading.get_ident())
+        try:
+            if event == "open":
+                self._before_opening(arguments[0], arguments[2])
+            elif event in _LISTINGS and isinstance(arguments[0], str | os.PathLike):
+                self._before_listing(os.path.abspath(arguments[0]))
+            for path, descriptor in _CHANGES.get(event, ()):
+                # Python 3.10 gives rmtree no descriptor.
+                if arguments[descriptor:][:1] in ((), (-1,), (None,)):
+                    self._before_changing(event, os.path.abspath(os.fsdecode(arguments[path])))
+        finally:
+            self._busy.discard(threading.get_ident())
+
+    def _log(self, entry: str) -> None:
+        if entry not in self._logged and not self._checkout.is_working_tree:
+            self._logged.add(entry)
+            with self._checkout.record("opened").open("ab") as log:
+                log.write(os.fsencode(entry) + b"\0")
+
+    def _before_listing(self, folder: str) -> None:
+        if relative_to(self._checkout.root, folder):  # imports list many others
+            self._log(f"r{folder}")
+
+    def _before_opening(self, given: Any, flags: int) -> None:
+        if isinstance(given, int):
+            return
+        path = os.path.abspath(os.fsdecode(given))
+        if not flags & (os.O_WRONLY | os.O_TRUNC):
+            self._log(f"r{path}")
+            self._held_back.supply(self._checkout, path)
+        if flags & _WRITES:
+            if flags & os.O_TRUNC:
+                self._log(f"w{path}")
+            self._make_private(path, keeps_content=not flags & os.O_TRUNC)
+
+    def _before_changing(self, event: str, path: str) -> None:
+        if event == "os.mkdir" and os.path.lexists(path):
+            return  # it will fail, as makedirs expects
+        if event == "shutil.rmtree":
+            self._make_private(os.path.join(path, "any"), keeps_content=False)
+        else:
+            self._make_private(path, keeps_content=False, follows_link=False)
+
+    def _is_in_working_tree(self, real: str) -> bool:
+        """An environment or a temporary folder that lies in it is not the project's."""
+        if is_installed(real):
+            return False
+        tree = self._checkout.working_tree
+        writable = (
+            e for e in self._writable if e == self._checkout.root or not relative_to(e, tree)
+        )
+        return bool(relative_to(tree, real)) and not any(relative_to(e, real) for e in writable)
+
+    def _make_private(self, path: str, keeps_content: bool, follows_link: bool = True) -> None:
+        """Replaces each link on the way to the path by the revision's own folder or copy."""
+        root = self._checkout.root
+        own = Path(path) if follows_link else Path(path).parent
+        if not self._is_in_working_tree(os.path.realpath(own)):
+            return
+        for link in (e for e in (*reversed(own.parents), own) if relative_to(root, e)):
+            if link.is_symlink() and self._is_in_working_tree(source := os.path.realpath(link)):
+                link.unlink()
+                if os.path.isdir(source):
+                    link.mkdir()
+                    for name in os.listdir(source):
+                        (link / name).symlink_to(os.path.join(source, name))
+                elif keeps_content and os.path.exists(source):
+                    shutil.copy2(source, link)
+        if self._is_in_working_tree(os.path.realpath(own)):
+            cause = f"The code {self._checkout.label} tried to write {path}, in your working tree."
+            # Not a UsageError: code that can do without a write expects an OSError.
+            raise PermissionError(f"{cause} Use a relative path, or one outside the project.")
+
+
+def _guard_torch_save(guard: _Guard) -> None:
+    torch: Any = sys.modules.get("torch")
+    if torch is None:
+        return
+    save = torch.save
+
+    @functools.wraps(save)
+    def guarded(obj: object, f: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(f, str | os.PathLike):
+            guard("open", (f, "w", os.O_WRONLY | os.O_TRUNC))
+        return save(obj, f, *args, **kwargs)
+
+    torch.save = guarded
+
+
+def guard_working_tree(checkout: Checkout) -> None:
+    """For the rest of this process. The working tree's side has the hook too, for equal costs."""
+    guard = _Guard(checkout)
+    sys.addaudithook(guard)
+    _guard_torch_save(guard)

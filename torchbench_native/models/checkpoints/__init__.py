@@ -1,0 +1,1 @@
+"""Reads checkpoints, and finds the weights in them."""

@@ -1,0 +1,15 @@
+"""The names of private torch modules, for code that must not import torch."""
+
+# What torch.export.load and .module() import on their first call, for a second or more.
+EXPORT_IMPORTS = (
+    "torch.export.pt2_archive._package",
+    "torch._export.serde.serialize",
+    "torch.export._unlift",
+    "torch._dynamo",
+)
+COMPILE_IMPORTS = ("torch._dynamo", "torch._inductor.compile_fx")
+
+# For the lines that `formats` prints. These loaders have no public names, or none from torch 2.16.
+IMPORT_PACKAGE_LOADER = "from torch._inductor import aoti_load_package"
+IMPORT_LITE_LOADER = "from torch.jit.mobile import _load_for_lite_interpreter as load"
+IMPORT_SCRIPT_LOADER = "from torch.jit._serialization import load"

@@ -1,0 +1,1 @@
+"""The parts of a result that only one command fills in."""

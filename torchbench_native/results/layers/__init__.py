@@ -1,0 +1,1 @@
+"""The per-layer rows of counts, profiles and traces."""

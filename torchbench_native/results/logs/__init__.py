@@ -1,0 +1,1 @@
+"""Parses logs of PyTorchObserver records."""

@@ -1,0 +1,1 @@
+"""Runtimes for files that hold weights without code."""
