@@ -7,17 +7,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import ROWS_VARIABLE
+from benchmarks.support.common import ROOT, ROWS_VARIABLE
 
-ROOT = Path(__file__).resolve().parent.parent
-NAMES = (
-    *("real_verdicts", "real_runs", "other_tools", "named_models", "bisecting"),
-    *("verdicts", "timer", "loading", "cold", "memory", "damage", "profiling"),
-    *("layers", "tracing", "formats", "suites", "startup", "parsing", "reports", "building"),
-    *("runtimes", "shipping", "capacity", "workloads", "predicting", "fitting", "release", "gpu"),
+_FILES = sorted(
+    path for group in ("accuracy", "cost") for path in ROOT.glob(f"benchmarks/{group}/[a-z]*.py")
 )
+MODULES = {path.stem: f"benchmarks.{path.parent.name}.{path.stem}" for path in _FILES}
 WITH_TORCHVISION = dict.fromkeys(
-    ("profiling", "named_models", "predicting", "fitting"), ROOT / ".venv-models/bin/python"
+    ("profile_overhead", "named_models", "memory_prediction", "memory_limit"),
+    ROOT / ".venv-models/bin/python",
 )
 QUIET = {"KINETO_LOG_LEVEL": "6"}  # torch.profiler logs every start and stop
 HEADER = ["figure", "result", "peer", "ratio", "target", ""]
@@ -28,7 +26,7 @@ def measure(name: str) -> tuple[list[list[str]], bool]:
     (build := ROOT / "build").mkdir(exist_ok=True)  # on a disk, unlike some /tmp
     with tempfile.TemporaryDirectory(dir=build) as folder:
         (rows := Path(folder, "rows")).touch()
-        code = f"import pathlib, benchmarks.{name} as it; it.main(pathlib.Path({folder!r}))"
+        code = f"import pathlib, {MODULES[name]} as it; it.main(pathlib.Path({folder!r}))"
         command = [WITH_TORCHVISION.get(name, sys.executable), "-c", code]
         done = subprocess.run(
             command, cwd=ROOT, env={**os.environ, **QUIET, ROWS_VARIABLE: str(rows)}
@@ -37,8 +35,8 @@ def measure(name: str) -> tuple[list[list[str]], bool]:
 
 
 def main(names: list[str]) -> None:
-    if unknown := set(names) - set(NAMES):
-        sys.exit(f"No benchmark is named {unknown.pop()}. Use any of: {' '.join(NAMES)}")
+    if unknown := set(names) - set(MODULES):
+        sys.exit(f"No benchmark is named {unknown.pop()}. Use any of: {' '.join(MODULES)}")
     table, broken = [["name", *HEADER], ["---"] * (len(HEADER) + 1)], []
     for name in names:
         print(f"== {name}", flush=True)
@@ -54,4 +52,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(NAMES))
+    main(sys.argv[1:] or list(MODULES))

@@ -42,7 +42,19 @@ build = plain
 READERS_OWN = (
     "import nets, torch\nmodel, x = nets.plain(), torch.randn(1, 3, 32, 32)\nloader = [x] * 3\n"
 )
-# For programs of other machines. The tool's own is wrapped, since noise may trip a gate.
+# Judges a gate's exit status by the saved intervals, since noise decides what that status is.
+GATE_CHECK = """
+import json, sys
+status, limit = int(sys.argv[1]), 1 + float(sys.argv[2]) / 100
+comparisons = json.load(open("gate.json"))["comparisons"]
+gates = {each["gate"] for each in comparisons}
+assert comparisons and status == (1 if "failed" in gates else 4 if "undecided" in gates else 0)
+for each in comparisons:
+    ends = [*(each["interval"] or [0, float("inf")]), *(each["other_interval"] or [])]
+    assert each["gate"] != "passed" or ends[1] < limit, each
+    assert each["gate"] != "failed" or max(ends) > limit, each
+"""
+# Stand-ins for programs of other machines, and a wrapper that shortens the tool's own runs.
 STAND_INS = {
     "adb": f"cat {LOG}",
     "srun": 'shift 2; exec "$@"',
@@ -50,17 +62,20 @@ STAND_INS = {
     "gh": "true",
     # CI itself runs our own targets.
     "make": f'[[ $1 = kernels ]] || exec {shutil.which("make")} --dry-run -C {ROOT} "$@"',
-    # timm cannot be installed beside this torch. `make test-on` tries its names.
-    "torchbench-native": '[[ "$*" = *timm://* ]] && exit\n'
-    '[[ "$*" = doctor*cuda ]] && { "$0" doctor --device cpu; exit 0; }\n'  # a busy CPU may fail it
+    "torchbench-native": f"tool={Path(sys.executable).with_name('torchbench-native')}\n"
+    'refuses() { said=$("$tool" "${@:2}" 2>&1); [[ $? = 2 && $said = *"$1"* ]]; exit; }\n'
+    # This environment has neither timm nor CUDA, so these must say what is missing.
+    '[[ "$*" = *timm://* ]] && refuses "pip install timm" "$@"\n'
+    '[[ "$*" = doctor*cuda ]] && refuses cuda "$@"\n'
     # Equal models would each take a minute, in the hope of a verdict.
     '[[ $1 =~ compare|bisect && "$*" != *.json* ]] && set -- "$@" --max-time 3\n'
     '[[ $1 =~ capacity|train|generate ]] && set -- "$@" --max-time 1\n'
     # One command builds every form, which takes minutes.
     '[[ $1 = formats ]] && set -- "$@" --max-time 1 --starts 1\n'
     '[[ $1 = formats && ! "$*" =~ nets.py|--only ]] && set -- "$@" --only onnxruntime\n'
-    f'{Path(sys.executable).with_name("torchbench-native")} "$@"\n'
-    'status=$?; [[ $status = [14] && "$*" = *--fail-if-slower* ]] || exit $status',
+    '[[ "$*" =~ --fail-if-slower\\ ([0-9]+)% ]] || exec "$tool" "$@"\n'
+    '"$tool" "$@" -o gate.json\n'
+    'exec python "$(dirname "$0")/gate_check.py" $? "${BASH_REMATCH[1]}"',
 }
 VARIABLES = {
     "CHECKOUT": str(ROOT),
@@ -105,6 +120,7 @@ def furnish(folder):
     project.commit({"model.py": NETS.replace("width=4", "width=64")})
     project.commit({"notes.txt": ""})
     (folder / "bin").mkdir()
+    (folder / "bin/gate_check.py").write_text(GATE_CHECK)
     for name, script in STAND_INS.items():
         (folder / "bin" / name).write_text(f"#!/bin/bash\n{script}\n")
         (folder / "bin" / name).chmod(0o755)

@@ -535,7 +535,9 @@ def test_generate(name, monkeypatch):
     most = weights - unread + metrics["memory_parts_at_most"]["cache"]
     assert head.weight.nbytes < metrics["token_bytes"] <= most
 
-    monkeypatch.setattr("torchbench_native.host.workloads.in_parts.InParts._explain", lambda *_: {})
+    monkeypatch.setattr(
+        "torchbench_native.host.workloads.explaining.memory_and_work", lambda *_: {}
+    )
     with calls_of(root) as counts:
         tb.benchmark_generation(root, **ONCE)
     assert counts[head] == NEW_TOKENS

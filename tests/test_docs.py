@@ -36,4 +36,6 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_reference_is_that_of_the_code():
-    assert make_reference.PAGE.read_text() == make_reference.page(), "Run tests/make_reference.py"
+    assert make_reference.PAGE.read_text() == make_reference.page(), (
+        "Run tests/scripts/make_reference.py"
+    )

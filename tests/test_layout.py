@@ -107,7 +107,7 @@ def elsewhere(*words):
     "words",
     [
         *(f"{each} --demo" for each in ("load", "run", "compare", "count", "profile", "trace")),
-        *("formats --demo", f"suite {DATA}/released-suite/nightly.toml", "doctor", "build"),
+        *("formats --demo", f"suite {DATA}/suite-3a73ee9/nightly.toml", "doctor", "build"),
     ],
 )
 def test_another_system_gets_one_sentence(words):
@@ -119,7 +119,7 @@ def test_another_system_gets_one_sentence(words):
 def test_saved_files_are_read_on_another_system(tmp_path):
     assert "NET latency" in elsewhere("parse", DATA / "observer-logs/load.log").stdout
     files = [tmp_path / f"r.{suffix}" for suffix in ("html", "xlsx", "md", "json")]
-    saved = DATA / "schema-1/run.json"
+    saved = DATA / "results-3a73ee9/run.json"
     assert "median" in elsewhere("report", saved, *(f"-o{each}" for each in files)).stdout
     assert all(each.stat().st_size for each in files)
     assert "B is inconclusive" in elsewhere("compare", saved, saved).stdout

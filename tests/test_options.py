@@ -1,10 +1,10 @@
-from torchbench_native import api
+from torchbench_native.api import settings
 from torchbench_native.options import MODEL_GROUPS, options_in
 
 
 def test_type_checkers_know_every_keyword():
     keywords = {each.name for each in options_in(*MODEL_GROUPS) if not each.only_a_flag}
-    assert api.CompareSettings.__annotations__.keys() == (keywords - {"inputs"}) | {
+    assert settings.CompareSettings.__annotations__.keys() == (keywords - {"inputs"}) | {
         "name",
         "kwargs",
         "prompt_len",

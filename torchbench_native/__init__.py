@@ -5,8 +5,9 @@ import importlib
 __version__ = "0.1.0"
 # Imported on first use, so that the command line starts quickly and `parse` needs no torch.
 _NAMES_IN = {
-    "api": "Variant benchmark benchmark_generation benchmark_load benchmark_training bisect "
-    "capacity compare compare_formats count load_weights predict_memory profile run_suite trace",
+    "api.comparing": "Variant bisect compare compare_formats run_suite",
+    "api.inspecting": "count load_weights predict_memory profile trace",
+    "api.timing": "benchmark benchmark_generation benchmark_load benchmark_training capacity",
     "compat.easycv": "benchmark_torch_function profile_time time_synchronized",
     "errors": "BenchmarkError BuildError CheckError ModelError UsageError",
     "host.counting.formulas": "register_formula",
@@ -21,21 +22,21 @@ _HOMES = {name: home for home, names in _NAMES_IN.items() for name in names.spli
 
 TYPE_CHECKING = False  # importing typing would slow every worker's start
 if TYPE_CHECKING:  # the same names, where `as` tells a type checker that they are public
-    from torchbench_native.api import Variant as Variant
-    from torchbench_native.api import benchmark as benchmark
-    from torchbench_native.api import benchmark_generation as benchmark_generation
-    from torchbench_native.api import benchmark_load as benchmark_load
-    from torchbench_native.api import benchmark_training as benchmark_training
-    from torchbench_native.api import bisect as bisect
-    from torchbench_native.api import capacity as capacity
-    from torchbench_native.api import compare as compare
-    from torchbench_native.api import compare_formats as compare_formats
-    from torchbench_native.api import count as count
-    from torchbench_native.api import load_weights as load_weights
-    from torchbench_native.api import predict_memory as predict_memory
-    from torchbench_native.api import profile as profile
-    from torchbench_native.api import run_suite as run_suite
-    from torchbench_native.api import trace as trace
+    from torchbench_native.api.comparing import Variant as Variant
+    from torchbench_native.api.comparing import bisect as bisect
+    from torchbench_native.api.comparing import compare as compare
+    from torchbench_native.api.comparing import compare_formats as compare_formats
+    from torchbench_native.api.comparing import run_suite as run_suite
+    from torchbench_native.api.inspecting import count as count
+    from torchbench_native.api.inspecting import load_weights as load_weights
+    from torchbench_native.api.inspecting import predict_memory as predict_memory
+    from torchbench_native.api.inspecting import profile as profile
+    from torchbench_native.api.inspecting import trace as trace
+    from torchbench_native.api.timing import benchmark as benchmark
+    from torchbench_native.api.timing import benchmark_generation as benchmark_generation
+    from torchbench_native.api.timing import benchmark_load as benchmark_load
+    from torchbench_native.api.timing import benchmark_training as benchmark_training
+    from torchbench_native.api.timing import capacity as capacity
     from torchbench_native.compat.easycv import benchmark_torch_function as benchmark_torch_function
     from torchbench_native.compat.easycv import profile_time as profile_time
     from torchbench_native.compat.easycv import time_synchronized as time_synchronized

@@ -25,6 +25,7 @@ from torchbench_native.models.torch_private import compile_internals, module_int
 from torchbench_native.results.contents import Settings
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import FORWARD
 from torchbench_native.workflows.common.benchmarks import machine, once_each
 
 
@@ -148,6 +149,8 @@ class Profiler:
         run = Run(0, [first], later) if later else Run(0, samples=[first])
         settings = cast(Settings, {**torch_setup(), "device": str(self._device)})
         series = [Series("profiled", "ns", [run])]
-        benchmark = Benchmark(name, {"format": "python"}, series, settings, kind="profile")
+        benchmark = Benchmark(
+            name, {"format": "python"}, series, settings, workload=FORWARD.name, observer="profile"
+        )
         notices = once_each(notices + tables.notices)
         return Result([benchmark.with_tables(tables)], {**torch_setup(), **self._machine}, notices)

@@ -9,9 +9,10 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from torchbench_native.models.inputs.exported_with import ImageRecipe
 from torchbench_native.models.inputs.free_sizes import Declared
-from torchbench_native.results.contents import Metrics, Settings, TorchSetup
+from torchbench_native.results.contents import Settings, TorchSetup
 from torchbench_native.results.details.footprint import Footprint
 from torchbench_native.results.layers.tables import Tables
+from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.forms import Form
 from torchbench_native.spec import ModelSpec
@@ -208,6 +209,7 @@ class Open(Request[Opened]):
     """Make an instance of the spec's workload, or of its observer."""
 
     spec: ModelSpec
+    log: str | None = None  # a file for whatever is printed meanwhile, if it is not to be shown
 
 
 class OpenReference(Request[Opened]):

@@ -17,6 +17,7 @@ from torchbench_native.models.checkouts import checkout_files
 from torchbench_native.models.checkouts.checkout import Checkout
 from torchbench_native.models.inputs import data_files
 from torchbench_native.redaction import redacted
+from torchbench_native.results.workloads import FORWARD, GENERATE, TRAIN, Workload
 from torchbench_native.runtimes.interface import Loader, Runtime
 from torchbench_native.runtimes.registry import runtime_named
 from torchbench_native.sources.factory import Factory
@@ -37,63 +38,15 @@ SOURCES: list[type[Source]] = [
     *(Factory, Config, FileSource, Live),
 ]
 _MAY_NAME_CODE = ("loader", "optimizer", "loss")
+CALLS = "torchbench_native.host.workloads.calls:Calls"
 MANY_MODULES = 50  # enough for their import to take a noticeable time
-
-
-@dataclass(frozen=True)
-class Workload:
-    """What one sample is. This is the part that the coordinator needs; `instance` does the work."""
-
-    phase: str  # its word for --phase
-    kind: str  # of its benchmarks, and its word for a suite's `measure`
-    instance: str  # `module:Class`, of an Instance
-    calls_model: bool = True  # so it needs code and inputs, has outputs, and may be batched
-    comparable: bool = True  # its samples can take turns within long-lived processes
-    series: str = ""  # the name of its samples, if that is not its phase
-    # Where a comparison is of a sample's parts: each verdict's phase, and the part that decides it.
-    verdicts: tuple[tuple[str, str], ...] = ()
-    explains: bool = False  # it answers ExplainCalls
-
-    @property
-    def headline(self) -> str:
-        return self.series or self.phase
-
-
-FORWARD = Workload("forward", "run", "torchbench_native.host.workloads.forward:Forward")
-LOAD = Workload("load", "load", "torchbench_native.host.workloads.load:Load", calls_model=False)
-COLD_START = Workload(
-    "cold_start",
-    "cold",
-    "torchbench_native.host.workloads.cold_start:ColdStart",
-    calls_model=False,
-    comparable=False,
-)
-GENERATE = Workload(
-    "generate",
-    "generate",
-    "torchbench_native.host.workloads.generate.workload:Generate",
-    series="request",
-    verdicts=(("first_token", "first_token"), ("next_token", "output_token")),
-    explains=True,
-)
-TRAIN = Workload(
-    "train",
-    "train",
-    "torchbench_native.host.workloads.train.workload:Train",
-    series="step",
-    explains=True,
-)
-WORKLOADS = [FORWARD, LOAD, COLD_START, GENERATE, TRAIN]
-# Its samples need a rate, which only `capacity` gives, so it is no --phase and no suite's measure.
-REQUEST = Workload(
-    "response", "capacity", "torchbench_native.host.workloads.request:Requests", comparable=False
-)
 
 
 @dataclass(frozen=True)
 class ObserverSpec:
     """It wraps a workload that calls the model, and looks inside those calls."""
 
+    name: str  # as results store it
     instance: str  # `module:Class`, of an Instance
     only_counts: bool = False  # it makes one call, whose values do not matter
     trace: options.TraceOptions | None = None
@@ -130,7 +83,15 @@ class ModelSpec:
 
     @property
     def instance(self) -> str:
-        return (self.observer or self.workload).instance
+        """The class that opens it in a host, as `module:Class`."""
+        if self.observer is not None:
+            return self.observer.instance
+        return CALLS if self.workload.calls_model else self.workload.implementation
+
+    @property
+    def trains(self) -> bool:
+        """Whether the model runs in training mode, with gradients."""
+        return self.work.train or self.workload.trains
 
     @property
     def only_counts(self) -> bool:

@@ -14,7 +14,7 @@ import torchbench_native as tb
 from torchbench_native.sources.file import DEMO
 
 TOOL = [sys.executable, "-m", "torchbench_native"]
-SAVED = os.path.join(os.path.dirname(__file__), "../data/schema-1/run.json")
+SAVED = os.path.join(os.path.dirname(__file__), "../data/results-3a73ee9/run.json")
 
 
 @pytest.mark.parametrize("redirection", [">&-", ">/dev/full", "1</dev/null"])

@@ -14,7 +14,7 @@ from simulation import codes
 
 from torchbench_native import benchmark_load, read, system
 from torchbench_native._native import recipe
-from torchbench_native.results.model import COLD_PHASES, UNTIL_FIRST_ANSWER
+from torchbench_native.results.workloads import COLD_PHASES, UNTIL_FIRST_ANSWER
 from torchbench_native.workflows import load
 
 ROW = 'PyTorchObserver {"type": "NET", "unit": "us", "metric": "latency", "value": "%d"}'

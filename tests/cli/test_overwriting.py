@@ -11,7 +11,7 @@ from torchbench_native.sources.file import DEMO
 from torchbench_native.workflows.common.overwriting import OutputGuard, unwatched
 from torchbench_native.workflows.formats.build_folder import BuildFolder
 
-SAVED = Path(__file__).parents[1] / "data/schema-1/run.json"
+SAVED = Path(__file__).parents[1] / "data/results-3a73ee9/run.json"
 NET = "import torch\ndef build(**_):\n    open('sizes.json').close()\n    return torch.nn.ReLU()"
 
 

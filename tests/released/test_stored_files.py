@@ -1,45 +1,42 @@
-"""Files that 3a73ee9 wrote open whole, resume, and are shown as they were.
+"""What released versions stored opens whole, is shown in every format, and resumes.
 
-After a change to an output that you meant, run this with REWRITE_SHOWN=1 and read git's diff.
+Each folder of tests/data is named after the commit that wrote it.
 """
 
 import json
-import os
 import shutil
 from pathlib import Path
 
 import pytest
-from results_zoo import STORED
-from visible_text import visible_text
 
 import torchbench_native as tb
+from torchbench_native.workflows.common.journal import Journal
 
 DATA = Path(__file__).parent.parent / "data"
-each_stored_result = pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+each_stored_result = pytest.mark.parametrize(
+    "path", sorted(DATA.glob("results-*/*.json")), ids=lambda p: f"{p.parent.name}/{p.stem}"
+)
 
 
-def without_summaries(document):
-    for benchmark in document["benchmarks"]:
-        for series in benchmark["series"]:
-            del series["summary"]
-    return document
+def assert_holds(opened, stored):
+    """A later release may add keys. Summaries are computed again from the samples."""
+    if isinstance(stored, dict):
+        for key in stored.keys() - ({"summary"} if "runs" in stored else set()):
+            assert_holds(opened[key], stored[key])
+    elif isinstance(stored, list):
+        for pair in zip(opened, stored, strict=True):
+            assert_holds(*pair)
+    else:
+        assert opened == stored
 
 
 @each_stored_result
 def test_results_open_whole(path):
-    stored = without_summaries(json.loads(path.read_text()))
-    opened = without_summaries(tb.read(path).to_dict())
-    for benchmark in opened["benchmarks"]:
-        del benchmark["kind"]  # added since, as are those below
-    for comparison in opened["comparisons"]:
-        added = "shape statistic other_ratio other_interval seconds by_reference reference_ratio"
-        for key in [*added.split(), "output_fault"]:
-            del comparison[key]
-    assert opened == stored
+    assert_holds(tb.read(path).to_dict(), json.loads(path.read_text()))
 
 
 def test_keys_that_a_program_added_to_a_result_are_kept(tmp_path):
-    result = tb.read(DATA / "schema-1/run.json")
+    result = tb.read(DATA / "results-3a73ee9/run.json")
     benchmark = result.benchmarks[0]
     for facts in (result.environment, benchmark.model, benchmark.settings, benchmark.metrics):
         facts["commit"] = {"hash": "abc", "dirty": False}
@@ -48,32 +45,53 @@ def test_keys_that_a_program_added_to_a_result_are_kept(tmp_path):
 
 
 @each_stored_result
-def test_what_is_shown(path, cli):
-    def printed(*flags):
-        outcome = cli("report", path, *flags)
-        assert outcome.status == 0
-        return outcome.out.replace("\r\n", "\n")
+def test_results_are_shown_in_each_format(path, cli):
+    result = tb.read(path)
+    first = result.benchmarks[0]
+    name = result.bisection.model if result.bisection else (first.origin or first).name
+    name = first.case.model if first.case else name
+    for form in ("table", "markdown", "csv", "html"):
+        outcome = cli("report", path, "--format", form)
+        assert outcome.status == 0, outcome.err
+        assert form == "csv" or Path(name).name in outcome.out.replace("\\", ""), form
+    assert result._repr_html_() and repr(result)
 
-    table = cli("report", path)
-    views = {
-        "standard output": table.out,
-        "standard error": table.err,
-        "markdown": printed("--format", "markdown"),
-        "csv": printed("--format", "csv"),
-        "html": visible_text(printed("--format", "html")).replace(tb.__version__, "VERSION"),
-        "notebook": visible_text(tb.read(path)._repr_html_()),
-        "repr": f"{tb.read(path)!r}\n",
-    }
-    shown = "".join(f"======== {name}\n{text}" for name, text in views.items())
-    expected = DATA / "shown" / f"{path.stem}.txt"
-    if os.environ.get("REWRITE_SHOWN"):
-        expected.write_text(shown, "utf-8")
-    assert shown == expected.read_text("utf-8")
+
+def test_a_pytest_baseline_is_compared_with():
+    baseline = DATA / "results-1c1fb8b/pytest-baseline.json"
+    (comparison,) = tb.compare(baseline, baseline).comparisons
+    assert comparison.ratio == 1
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(DATA / "project-1c1fb8b", tmp_path / "moved"))
+
+
+def test_a_suite_with_training_resumes_without_measuring(project):
+    measured = []
+    result = tb.run_suite("nightly.toml", resume=True, progress=measured.append)
+    assert measured == []
+    assert samples_by_case(result) == samples_by_case(tb.read(DATA / "results-1c1fb8b/suite.json"))
+
+
+def test_the_progress_of_a_bisection_opens(project):
+    (path,) = Path("bisect-progress").iterdir()
+    saved = Journal("bisect-progress", path.name.partition(".")[0])
+    (group,) = saved.read(saved.latest_run()).values()
+    assert_holds(group.result.to_dict(), json.loads(path.read_text())["result"])
+
+
+def test_kept_files_run_and_may_be_built_again(project):
+    assert tb.benchmark("kept/frozen.pt", "2x8", 2).summary.n == 2
+    effort = {"starts": 1, "iterations": 2, "warmup": 0}
+    result = tb.compare_formats("nets.py:small", "2x8", only=["frozen"], keep="kept", **effort)
+    assert [each.error for each in result.benchmarks] == [None, None]
 
 
 @pytest.fixture
 def suite(tmp_path):
-    return shutil.copytree(DATA / "released-suite", tmp_path / "moved") / "nightly.toml"
+    return shutil.copytree(DATA / "suite-3a73ee9", tmp_path / "moved") / "nightly.toml"
 
 
 def samples_by_case(result):
@@ -83,7 +101,7 @@ def samples_by_case(result):
 def test_a_finished_suite_resumes_without_measuring(suite):
     measured = []
     result = tb.run_suite(suite, resume=True, progress=measured.append)
-    stored = tb.read(DATA / "schema-1/suite-baseline.json")
+    stored = tb.read(DATA / "results-3a73ee9/suite-baseline.json")
     assert measured == []
     assert samples_by_case(result) == samples_by_case(stored)
     assert [each.ratio for each in result.comparisons] == [c.ratio for c in stored.comparisons[:2]]

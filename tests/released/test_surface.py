@@ -1,4 +1,4 @@
-"""Programs written against 3a73ee9 keep working. surface.json was taken from that commit.
+"""Programs that follow a released manual keep working. surface.json has the documented names.
 
 A later release may add to any of these, and may change none.
 """
@@ -65,7 +65,7 @@ def test_keyword_settings(name, tmp_path):
 
 
 def test_attributes_reachable_from_a_result():
-    found = surface.reachable([tb.read(path) for path in DATA.glob("schema-1/*.json")], {})
+    found = surface.reachable([tb.read(path) for path in DATA.glob("results-3a73ee9/*.json")], {})
     for name, released in RELEASED["result"].items():
         assert_offers(found[name], released)
 
@@ -88,7 +88,7 @@ def test_notice_codes():
 
 
 def test_exit_statuses_of_measurements(cli, tmp_path):
-    quick, slow = (tb.read(DATA / "schema-1/run.json") for _ in range(2))
+    quick, slow = (tb.read(DATA / "results-3a73ee9/run.json") for _ in range(2))
     for run in slow.benchmarks[0].series[0].runs:
         run.samples = [100 * ns for ns in run.samples]
     tb.write(quick, quick_file := tmp_path / "quick.json")
@@ -96,7 +96,7 @@ def test_exit_statuses_of_measurements(cli, tmp_path):
     assert cli("compare", slow_file, quick_file, "--fail-if-slower", "5%").status == 0
     assert cli("compare", quick_file, slow_file, "--fail-if-slower", "5%").status == 1
     assert cli("run", tmp_path / "missing.pt").status == 2
-    assert cli("run", f"{DATA}/released-suite/nets.py:broken").status == 3
+    assert cli("run", f"{DATA}/suite-3a73ee9/nets.py:broken").status == 3
 
 
 @pytest.mark.parametrize(
@@ -120,6 +120,12 @@ def test_exit_statuses_of_faults_and_signals(cli, monkeypatch, trouble, status):
 def test_exit_status_when_the_reader_has_gone():
     reading, writing = os.pipe()
     os.close(reading)
-    command = [sys.executable, "-m", "torchbench_native", "report", DATA / "schema-1/run.json"]
+    command = [
+        sys.executable,
+        "-m",
+        "torchbench_native",
+        "report",
+        DATA / "results-3a73ee9/run.json",
+    ]
     with os.fdopen(writing) as pipe:
         assert subprocess.run(command, stdout=pipe).returncode == 141

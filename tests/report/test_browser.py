@@ -10,7 +10,7 @@ from results_zoo import MS, NASTY, SAVED, history, layer, nasty, profiled, saved
 
 import torchbench_native
 from torchbench_native import write
-from torchbench_native.results.model import Comparison
+from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import inert
 
@@ -216,11 +216,11 @@ def with_a_noisy_run():
     [
         (profiled, r"net takes 10.00 ms .*, and its slowest part is block.conv \(conv\), at 50%"),
         (conclusive, r"new/net.pt is 2.0+x faster than old/net.pt"),
-        (with_a_noisy_run, r"net became 5.20x slower at result [23]"),
+        (with_a_noisy_run, r"net became 5.20x slower at one of the runs from result 2 to .*"),
         (lambda: history([10, 10, 10]), r"Over 3 results, no change in net stands out .*"),
         (
             lambda: history([10, 5, 5, 15]),
-            r"net became 3.00x slower at result 4. 1 more step is below",
+            r"net became 3.00x slower at result 4. 1 more change is below",
         ),
         (lambda: [timed([MS]), timed([10 * MS])], "These results have too few samples .*"),
         (failed_case, r"\d+ of \d+ cases gave a result.*"),

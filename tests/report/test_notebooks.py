@@ -7,7 +7,7 @@ from results_zoo import STORED
 
 import torchbench_native as tb
 
-DATA = Path(__file__).parent.parent / "data/schema-1"
+DATA = Path(__file__).parent.parent / "data/results-3a73ee9"
 
 
 def test_pandas_own_statistics_of_the_samples_are_the_summaries():

@@ -246,7 +246,7 @@ def test_an_incomplete_result_is_no_step_and_no_export():
     results = history([10, 10, 30])
     results[-1].benchmarks[0].error = "It crashed."
     shown = text_of(combine([(f"r{i}", r) for i, r in enumerate(results)]), "table")
-    assert "step" not in shown and "Incomplete: It crashed." in shown
+    assert "change" not in shown and "Incomplete: It crashed." in shown
     with pytest.raises(UsageError, match="incomplete"):
         outputs.render(results[-1], "bencher")
 
@@ -291,7 +291,7 @@ def test_history_is_in_order_of_time_and_only_of_like_benchmarks():
     shown = text_of(combine([(f"r{i}", r) for i, r in enumerate(results)][::-1]), "table")
     rows = shown.partition("history of net, forward\n")[2].splitlines()
     assert [row.split()[0] for row in rows] == ["r0", "r1", "r2", "r3", "r4"]
-    assert ["step: +50%" in row for row in rows] == [False, False, False, True, False]
+    assert ["change: +50%" in row for row in rows] == [False, False, False, True, False]
 
 
 def test_a_failed_render_costs_neither_the_measurement_nor_the_other_files(

@@ -19,7 +19,6 @@ def form(name, call, load, **facts):
     benchmark.series += [
         Series(p, "ns", [Run(0, samples=[load * MS])]) for p in ("load", "after_import")
     ]
-    benchmark.kind = "form"
     benchmark.conversion = Conversion(time_ratio=call / 40, cold_ns=load * MS, **facts)
     return benchmark
 

@@ -37,10 +37,27 @@ def test_an_older_case_has_the_kind_of_its_measure():
     assert [each.kind for each in benchmarks] == [each.case.measure for each in benchmarks]
 
 
-def test_a_stored_kind_is_believed(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "workload", "observer"),
+    [
+        ("capacity", "request", None),
+        ("cold", "cold_start", None),
+        ("formats", "forward", None),
+        ("generate", "generate", None),
+        ("memory", "train", "memory"),
+        ("profile-train", "train", "profile"),
+        ("trace", "forward", "trace"),
+    ],
+)
+def test_a_stored_kind_is_split_into_workload_and_observer(name, workload, observer):
+    benchmark = read(STORED[0].parents[1] / f"results-1c1fb8b/{name}.json").benchmarks[0]
+    assert (benchmark.workload, benchmark.observer) == (workload, observer)
+
+
+def test_an_unknown_workload_is_kept(tmp_path):
     (path,) = (each for each in STORED if each.stem == "load")
     document = json.loads(path.read_text())
-    document["benchmarks"][0]["kind"] = "from a later release"
+    document["benchmarks"][0]["workload"] = "from a later release"
     (tmp_path / "r.json").write_text(json.dumps(document))
     assert read(tmp_path / "r.json").benchmarks[0].kind == "from a later release"
 

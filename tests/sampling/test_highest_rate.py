@@ -20,7 +20,7 @@ class Simulated(Server):
         self.trials, self.chance = [], random.Random(seed)
         self.queue, self.saturation = queueing.Queue(1, [call_ms * MS]), 1000 / call_ms
 
-    def send(self, rate, count, bound_ns=float("inf"), most_misses=0):
+    def send(self, rate, count, bound_ns, most_misses=0):
         arrivals = queueing.arrivals(rate, count, self.chance)
         responses = self.queue.responses(arrivals, [1])
         misses = [index for index, ns in enumerate(responses) if ns > bound_ns]
@@ -35,7 +35,8 @@ class Simulated(Server):
 def searched(server, bound, max_time=None):
     rule = highest_rate.HighestRate(bound, max_time, lambda _: None)
     while rule.wants_round(history := SimpleNamespace()):
-        rule.take_turn(server, history)
+        for turn in rule.turns(server, history):
+            turn.take(server)
     return max((e.rate for e in server.trials if highest_rate.holds(e, bound)), default=None)
 
 

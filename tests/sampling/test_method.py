@@ -11,7 +11,7 @@ from simulation import CLOCK_NS, SimulatedMachine, codes, constant
 import torchbench_native as tb
 from torchbench_native.options import StoppingOptions
 from torchbench_native.report import terminal
-from torchbench_native.results.model import Comparison
+from torchbench_native.results.comparison import Comparison
 from torchbench_native.sampling.rules.elimination import Elimination
 from torchbench_native.sampling.turns import shares
 from torchbench_native.workflows.common import benchmarks

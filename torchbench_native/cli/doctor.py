@@ -19,7 +19,7 @@ def add_flags(parser: Parser) -> None:
 
 def _time_a_kernel(device: str, facts: dict[str, str]) -> tuple[list[str], list[str]]:
     """Adds to the facts. Returns the problems, and the other findings."""
-    from torchbench_native.report.views.devices import conditions
+    from torchbench_native.report.views.benchmarks.devices import conditions
     from torchbench_native.workflows.device_check import ALLOWED_ERROR, KNOWN_NS, check_device
 
     try:

@@ -10,7 +10,7 @@ from torchbench_native.errors import UsageError
 from torchbench_native.options import RUN_SECONDS
 from torchbench_native.report.exports import observer_lines
 from torchbench_native.results.notices import Notice
-from torchbench_native.spec import WORKLOADS
+from torchbench_native.results.workloads import WORKLOADS
 from torchbench_native.syntax.inputs import Inputs, parse_inputs
 from torchbench_native.syntax.quantities import integer
 
@@ -18,7 +18,7 @@ _ORIGINAL_ITERATIONS = 10
 
 
 def add_flags(parser: Parser) -> None:
-    add, phases = parser.add_argument, [each.phase for each in WORKLOADS if each.calls_model]
+    add, phases = parser.add_argument, [each.name for each in WORKLOADS if each.calls_model]
     measuring.add_one_model(parser)
     measuring.add_options(parser, "run", budget=RUN_SECONDS)
     add("--phase", choices=phases, default=phases[0], help="what to time (default: forward)")

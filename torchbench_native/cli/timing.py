@@ -10,7 +10,7 @@ from torchbench_native.cli.parser import Parser
 from torchbench_native.errors import UsageError
 from torchbench_native.options import RUN_SECONDS, StoppingOptions
 from torchbench_native.processes import ranks
-from torchbench_native.spec import TRAIN, WORKLOADS
+from torchbench_native.results.workloads import WORKLOADS, Workload
 from torchbench_native.syntax.inputs import Inputs, parse_inputs
 from torchbench_native.syntax.quantities import integer, nanoseconds
 from torchbench_native.text import inert
@@ -35,8 +35,12 @@ def add_flags_of_workload(parser: Parser, phase: str) -> None:
     parser.set_defaults(phase=phase, report_pep=False)
 
 
+def _workload(flags: argparse.Namespace) -> Workload:
+    return next(each for each in WORKLOADS if each.name == flags.phase)
+
+
 def _is_among_ranks(flags: argparse.Namespace) -> bool:
-    return flags.phase == TRAIN.phase and ranks.under_torchrun()
+    return ranks.take_samples_together(_workload(flags))
 
 
 def delivers(flags: argparse.Namespace) -> bool:
@@ -54,18 +58,14 @@ def measure(
     if _is_among_ranks(flags) and (sweeps or flags.replicas is not None):
         cause = "Under torchrun, the ranks train one model together."
         raise UsageError(cause, "Give one batch size, length and thread count, and no --replicas.")
-    workload = next(each for each in WORKLOADS if each.phase == flags.phase)
     first = {"batch_size": sizes[0], "seq_len": lengths[0], "threads": counts[0]}
-    spec = measuring.spec_from(flags, None, inputs=inputs, workload=workload, **first)
-    if _is_among_ranks(flags):
-        from torchbench_native.workflows.data_parallel import train_on_all_ranks
-
-        return train_on_all_ranks(spec, options)
+    spec = measuring.spec_from(flags, None, inputs=inputs, workload=_workload(flags), **first)
     if sweeps:
         from torchbench_native.workflows.suite.sweep import run_sweep
 
         return run_sweep(spec, options, sizes, lengths, counts, flags.latency_budget, delivery.tell)
-    pool.start_ahead(spec).start_torch()
+    if not _is_among_ranks(flags):  # a rank measures in its own process
+        pool.start_ahead(spec).start_torch()
     from torchbench_native.workflows import replicas, run
 
     if flags.replicas is not None:

@@ -22,7 +22,7 @@ from typing import Any
 import torch
 
 from torchbench_native import system
-from torchbench_native.api import count
+from torchbench_native.api.inspecting import count
 from torchbench_native.errors import UsageError
 from torchbench_native.processes.launcher import Launch, launch
 from torchbench_native.results.layers.rows import Counts

@@ -24,17 +24,21 @@ class AutogradMode:
     """It only ever gets more lenient."""
 
     def __init__(self, trains: bool) -> None:
-        self._trains = trains
+        self.trains = trains
         self.relaxed_to: Mode | None = None
 
     @property
+    def is_on(self) -> bool:
+        """Whether calls run outside inference mode, and so may leave gradients behind."""
+        return self.trains or self.relaxed_to is not None
+
+    @property
     def has_gradients(self) -> bool:
-        return self._trains or self.relaxed_to == "enable_grad"
+        return self.trains or self.relaxed_to == "enable_grad"
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        is_inference = not self._trains and self.relaxed_to is None
-        with torch.inference_mode(is_inference), torch.set_grad_enabled(self.has_gradients):
+        with torch.inference_mode(not self.is_on), torch.set_grad_enabled(self.has_gradients):
             yield
 
     @contextlib.contextmanager

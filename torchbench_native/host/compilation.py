@@ -14,7 +14,7 @@ from torchbench_native.models import diagnosis
 from torchbench_native.models.checkouts.checkout import is_installed
 from torchbench_native.models.torch_private import compile_internals
 from torchbench_native.protocol import Record, Usage
-from torchbench_native.results.contents import CodePlace, Metrics
+from torchbench_native.results.metrics import CodePlace, Metrics
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import counted, storable
 

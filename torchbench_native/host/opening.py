@@ -131,7 +131,7 @@ def make_runnable(loaded: Any, spec: ModelSpec) -> Runnable:
     is_compiled = frozen_in or model.runner is not None
     for flag, asked, impossible in (
         ("--dtype", options.dtype, frozen_in),
-        ("--train", spec.work.train, frozen_in),
+        ("--train", spec.trains, frozen_in),
         ("--compile", options.compile, is_compiled),
         ("--autocast", options.autocast, is_compiled and not spec.runtime.takes_autocast),
     ):

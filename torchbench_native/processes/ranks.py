@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from torchbench_native.errors import BenchmarkError
+from torchbench_native.results.workloads import Workload
 
 Value = TypeVar("Value")
 
@@ -54,6 +55,11 @@ class Ranks:
 def under_torchrun() -> bool:
     launched = {"RANK", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
     return launched and os.environ.get("WORLD_SIZE", "1") != "1"
+
+
+def take_samples_together(workload: Workload) -> bool:
+    """Whether all of torchrun's ranks run this workload as one data-parallel job."""
+    return workload.trains and under_torchrun()
 
 
 def leads() -> bool:

@@ -22,9 +22,11 @@ from multiprocessing.reduction import recv_handle
 from typing import Any, NoReturn
 
 from torchbench_native import protocol, system
+from torchbench_native.host.redirection import output_sent_to
 from torchbench_native.host.survey import survey
 from torchbench_native.processes.failures import attempt
-from torchbench_native.spec import FORWARD, MANY_MODULES
+from torchbench_native.results.workloads import FORWARD
+from torchbench_native.spec import CALLS, MANY_MODULES
 
 BUFFER_NAME = "samples"
 LONGEST_EXIT_SECONDS = 10
@@ -84,6 +86,9 @@ def host_models(descriptor: int, folder: str, stamps: dict[str, int]) -> NoRetur
         match request := message.request:
             case protocol.Start():
                 return start(request)
+            case protocol.Open(log=str(log)):
+                with output_sent_to(log):
+                    return hosts[0].ask(request, message.handle)
             case protocol.CallFunction():
                 return request.function()
             case protocol.Exit():
@@ -144,13 +149,16 @@ class _Server:
             from torchbench_native._native import core  # noqa: F401
             from torchbench_native.host import host, opening, own_code  # noqa: F401
 
-            pkgutil.resolve_name(FORWARD.instance)
+            pkgutil.resolve_name(CALLS)
+            pkgutil.resolve_name(FORWARD.implementation)
             for spec in specs:
+                pkgutil.resolve_name(spec.workload.implementation)
                 pkgutil.resolve_name(spec.instance)
                 if spec.checkout is None:  # else each child imports its own revision's code
                     opening.import_dependencies(spec)
             for name in request.modules:
-                with contextlib.suppress(Exception):  # a child will import it in its own way
+                # A child has shown its warnings. If it fails here, each child imports it itself.
+                with contextlib.suppress(Exception), output_sent_to():
                     importlib.import_module(name)
         self._own_files = set(os.listdir(self._folder))
         if any(own_code.has_imported_from(e.checkout.working_tree) for e in specs if e.checkout):

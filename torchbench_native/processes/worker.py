@@ -97,6 +97,7 @@ class Worker(contextlib.ExitStack):
         self._python, self.timeout = interpreter(python), timeout
         self._children: dict[int, Connection] = {}
         self._owed_reply = False
+        self.models_opened: set[str] = set()  # by name
         with contextlib.ExitStack() as undo:
             folder = tempfile.TemporaryDirectory(prefix="torchbench-", ignore_cleanup_errors=True)
             self.folder = undo.enter_context(folder)
@@ -138,6 +139,7 @@ class Worker(contextlib.ExitStack):
         try:
             for child in list(self._children):
                 self.end(child)
+            self.models_opened.clear()
             return self.ask(protocol.Tidy())
         except ModelError:
             return False
@@ -266,9 +268,23 @@ class Child:
 
         return ask
 
+    def load(self, spec: ModelSpec, subject: str | None = None) -> protocol.Opened:
+        """Opens a model. What that prints is shown the first time, and later only on a failure."""
+        worker, log = self._worker, Path(self._worker.folder, "opening.log")
+        is_a_repeat = spec.name in worker.models_opened
+        worker.models_opened.add(spec.name)
+        try:
+            return self.asker(spec.name, subject)(
+                protocol.Open(spec, str(log) if is_a_repeat else None)
+            )
+        except BenchmarkError:
+            if is_a_repeat and log.exists():
+                sys.stderr.write(log.read_text(errors="replace"))
+            raise
+
     def open(self, spec: ModelSpec, subject: str | None = None) -> Sampler:
-        ask = self.asker(spec.name, subject)
-        return Sampler(ask, self._worker.buffer, ask(protocol.Open(spec)))
+        opened = self.load(spec, subject)
+        return Sampler(self.asker(spec.name, subject), self._worker.buffer, opened)
 
     def exit(self) -> bool:
         """Lets a fresh child end as a program does. Returns whether it did so in time."""

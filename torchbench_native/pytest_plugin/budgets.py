@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from torchbench_native.errors import ArgumentError, UsageError
-from torchbench_native.results.model import Gate, Result
+from torchbench_native.results.comparison import Gate
+from torchbench_native.results.model import Result
 from torchbench_native.syntax import checks, quantities
 from torchbench_native.text import duration, listed, size
 

@@ -13,7 +13,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from torchbench_native import api
+from torchbench_native.api import comparing, inspecting, timing
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.pytest_plugin import budgets, saved_file
 from torchbench_native.pytest_plugin.budgets import Finding
@@ -22,13 +22,14 @@ from torchbench_native.report import terminal
 from torchbench_native.report.document import Document, Paragraph
 from torchbench_native.report.renderers.terminal import render
 from torchbench_native.report.views.layer_rows import short_table
+from torchbench_native.results.comparison import Comparison, verdict_and_bounds
 from torchbench_native.results.layers.views import View
-from torchbench_native.results.model import Comparison, Result, verdict_and_bounds
+from torchbench_native.results.model import Result
 from torchbench_native.syntax import quantities
 from torchbench_native.text import distinct, listed, storable
 
 if TYPE_CHECKING:
-    from torchbench_native.api import Model
+    from torchbench_native.api.settings import Model
 
 # A saved time was taken at another moment, so its interval alone is wider than 10%.
 _ALLOWED_WHEN_PAIRED, _ALLOWED_WHEN_SAVED = 0.05, 0.25
@@ -77,7 +78,7 @@ def _heaviest_layers(model: Model, inputs: object, settings: dict[str, Any]) -> 
     """To go with a failure, which stands whether or not the model can be profiled."""
     with contextlib.suppress(BenchmarkError):
         own = _of_the_model(settings)
-        profiled = api.profile(model, inputs, max_time=1, phase=settings.get("phase"), **own)
+        profiled = inspecting.profile(model, inputs, max_time=1, phase=settings.get("phase"), **own)
         table = short_table(profiled.narrowed(_HEAVIEST).benchmarks[0])
         return render(Document([Paragraph("Its heaviest layers:"), table]))
     return ""
@@ -90,11 +91,11 @@ def _timed(model: Model, inputs: object, settings: dict[str, Any]) -> Result:
     if phase == "load":
         for name in ("max_time", "precision"):  # a load is timed a fixed number of times
             own.pop(name, None)
-        return api.benchmark_load(model, inputs=inputs, **own)  # type: ignore[arg-type]
+        return timing.benchmark_load(model, inputs=inputs, **own)  # type: ignore[arg-type]
     timers: dict[str, Callable[..., Result]] = {
-        "forward": api.benchmark,
-        "generate": api.benchmark_generation,
-        "train": api.benchmark_training,
+        "forward": timing.benchmark,
+        "generate": timing.benchmark_generation,
+        "train": timing.benchmark_training,
     }
     if phase not in timers:
         raise UsageError(f"phase is {phase!r}.", f"Use one of {', '.join(timers)} or load.")
@@ -106,7 +107,7 @@ def _memory(
 ) -> tuple[Result, Finding]:
     phase, own = settings.get("phase") or "forward", _of_the_model(settings)
     if phase == "forward":
-        result = api.profile(model, inputs, max_time=1, **own)
+        result = inspecting.profile(model, inputs, max_time=1, **own)
         return result, budgets.of_memory(result, budget)
     result = _timed(model, inputs, {**own, "phase": phase, "iterations": 1, "warmup": 1})
     return result, budgets.of_peak(result, budget)
@@ -175,7 +176,7 @@ class Torchbench:
         timed = _timed(model, inputs, settings)
         try:
             saved = saved_file.baseline_of(path, self._next_name)
-            return timed, api.compare(saved, timed, fail_if_slower=by)
+            return timed, comparing.compare(saved, timed, fail_if_slower=by)
         except UsageError as error:
             self._record(timed, "no baseline", path)  # this run can become one
             if not os.path.exists(path):
@@ -189,7 +190,7 @@ class Torchbench:
         model: Model,
         inputs: object = None,
         *,
-        than: Model | api.Variant | None = None,
+        than: Model | comparing.Variant | None = None,
         against: str | None = None,
         baseline: str | os.PathLike[str] | None = None,
         by: float | str | None = None,
@@ -204,7 +205,7 @@ class Torchbench:
         if sum(each is not None for each in (than, against, baseline)) != 1:
             raise UsageError("No slower than what?", "Give one of than=, against= and baseline=.")
         if self.disabled:
-            if isinstance(than, api.Variant):
+            if isinstance(than, comparing.Variant):
                 fed = inputs if than.inputs is None else than.inputs
                 self._call_once(than.model, fed, {**settings, **than.settings})
             elif than is not None:
@@ -219,7 +220,7 @@ class Torchbench:
             # With that margin, it stops as soon as the assertion is decided.
             settings = {"margin": by, "layers": "on_failure", **settings}
             candidates = [model] if than is None else [than, model]
-            kept = result = api.compare(
+            kept = result = comparing.compare(
                 *candidates, inputs=inputs, fail_if_slower=by, against=against, **settings
             )
         findings = [_of_comparison(result, each, by) for each in result.comparisons]
@@ -227,7 +228,7 @@ class Torchbench:
         self._record(kept, _outcome(findings), baseline)
         if any(each.gate != "passed" for each in findings):
             layers = "" if baseline is None else _heaviest_layers(model, inputs, settings)
-            self._conclude(findings, terminal.with_notices(result) + layers, strict)
+            self._conclude(findings, terminal.for_python(result) + layers, strict)
         return result
 
     def assert_within(
@@ -248,7 +249,7 @@ class Torchbench:
         if self.disabled:
             return self._call_once(model, inputs, settings)
         if limits.macs is not None:
-            result = api.count(model, inputs, **_of_the_model(settings))
+            result = inspecting.count(model, inputs, **_of_the_model(settings))
             findings.append(budgets.of_macs(result, limits.macs))
         if limits.memory is not None:
             result, finding = _memory(model, inputs, settings, limits.memory)
@@ -258,6 +259,6 @@ class Torchbench:
             findings.append(budgets.of_latency(result, limits.latency))
         self._record(result, _outcome(findings))
         if any(each.gate != "passed" for each in findings):
-            timing = "" if limits.latency is None else terminal.with_notices(result)
+            timing = "" if limits.latency is None else terminal.for_python(result)
             self._conclude(findings, timing + _heaviest_layers(model, inputs, settings), strict)
         return result

@@ -85,7 +85,7 @@ class Summary:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._entries:
-            header, rows = ["test", "median", "95% interval", ""], [*map(_row, self._entries)]
+            header, rows = ["test", "median", "95% CI", ""], [*map(_row, self._entries)]
             terminalreporter.section("torchbench")
             terminalreporter.write(
                 terminal.render(Document([Table(header, rows, [1, 2], detail=False)]))

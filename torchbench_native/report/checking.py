@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import io
 from typing import TYPE_CHECKING
 
 from torchbench_native.errors import CheckError, ModelError
 from torchbench_native.results.contents import outputs_differ
 
 if TYPE_CHECKING:
-    from torchbench_native.results.model import Gate, Result
+    from torchbench_native.results.comparison import Gate
+    from torchbench_native.results.model import Result
 
 _FAILED, _UNDECIDED = CheckError.exit_status, 4
 
@@ -61,7 +61,7 @@ def check(result: Result) -> None:
     from torchbench_native.report import terminal
 
     if found := failure(result, strict=True):
-        shown = terminal.render(result, io.StringIO()) + terminal.notices(result)
+        shown = terminal.for_python(result)
         error = CheckError(found[1], details=shown.splitlines())
         error.exit_status, error.result = found[0], result
         raise error

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from torchbench_native.results.notices import Notice
+from torchbench_native.text import counted
 
 
 class Paragraph(Struct):
@@ -82,9 +84,9 @@ class Facts(Struct):
 
 
 class Chart(Struct):
-    """`kind` names a macro in renderers/assets/charts.html. Only the HTML page draws it."""
+    """`macro` is the name of one in renderers/assets/charts.html. Only the HTML page draws it."""
 
-    kind: str
+    macro: str
     data: dict[str, Any]
 
 
@@ -105,8 +107,14 @@ def details(lines: Iterable[str]) -> list[Block]:
     return [Paragraph(line, detail=True) for line in lines]
 
 
-def chart_section(kind: str, data: dict[str, Any], title: str, name: str, caption: str) -> Section:
-    return Section([Paragraph(caption, detail=True), Chart(kind, data)], title, name, kind)
+def and_more(count: int, noun: str) -> str:
+    """A sentence to follow an opening that mentions only some things; empty if it has all."""
+    verb = "are" if count > 1 else "is"
+    return f" {counted(count, f'more {noun}')} {verb} below." if count else ""
+
+
+def chart_section(macro: str, data: dict[str, Any], title: str, name: str, caption: str) -> Section:
+    return Section([Paragraph(caption, detail=True), Chart(macro, data)], title, name, macro)
 
 
 class Document(Struct):
@@ -116,3 +124,25 @@ class Document(Struct):
     title: str = "Result"
     byline: Sequence[str] = ()
     footer: Sequence[str] = ()
+
+
+def _reworded_block(block: Block, reword: Callable[[str], str]) -> Block:
+    match block:
+        case Paragraph():
+            return replace(block, text=reword(block.text))
+        case Answer():
+            return Answer([replace(e, details=[*map(reword, e.details)]) for e in block.statements])
+        case Notes():
+            return Notes(
+                [Notice(e.code, reword(e.message), reword(e.advice)) for e in block.notices]
+            )
+        case Table():
+            return replace(block, notes=[*map(reword, block.notes)])
+        case Section():
+            return replace(block, blocks=[_reworded_block(each, reword) for each in block.blocks])
+    return block
+
+
+def reworded(document: Document, reword: Callable[[str], str]) -> Document:
+    """A copy with every sentence passed through `reword`. Figures, cells and code are untouched."""
+    return replace(document, blocks=[_reworded_block(each, reword) for each in document.blocks])

@@ -1,8 +1,10 @@
 """How a Result shows itself, in Jupyter and at Python's prompt."""
 
-from torchbench_native.report.document import Answer, Block, Document, Notes, Paragraph
+from torchbench_native.keywords import as_keywords
+from torchbench_native.report.document import Answer, Block, Document, Notes, Paragraph, reworded
 from torchbench_native.report.renderers import notebook
-from torchbench_native.report.views import answer, statistics, workloads
+from torchbench_native.report.views import answer, statistics
+from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.report.views.layer_rows import short_table
 from torchbench_native.report.views.names import notices_of
 from torchbench_native.report.views.overviews import overview_of
@@ -22,16 +24,17 @@ def _document(result: Result) -> Document:
     if more:
         blocks.append(Paragraph(f"and {more:,} more"))
     headlines = statistics.headlines(result.benchmarks[:_MOST])
-    if len(result.benchmarks) == 1 and workloads.has_own_view(result.benchmarks[0]):
-        return Document([*blocks, notes, *workloads.blocks(result.benchmarks[0])])
     blocks += [notes, statistics.table(headlines, _COLUMNS, "-")]
-    if len(result.benchmarks) == 1 and result.benchmarks[0].layers:
-        blocks.append(short_table(result.benchmarks[0]))
+    if len(result.benchmarks) == 1:
+        (only,) = result.benchmarks
+        blocks += view_of(only).breakdown()
+        blocks += [short_table(only)] if only.layers else []
     return Document(blocks)
 
 
 def html(result: Result) -> str:
-    return notebook.render(_document(result))
+    names = [each.name for each in result.benchmarks]
+    return notebook.render(reworded(_document(result), lambda text: as_keywords(text, names)))
 
 
 def text(result: Result) -> str:
@@ -39,7 +42,8 @@ def text(result: Result) -> str:
     lines = [str(each) for each in overview.statements] if overview else []
     for each in result.benchmarks[:_MOST]:
         lines += [f"{each.name} {series!r}" for series in each.series[:1]]
-        lines += [str(workloads.statement(each))] if workloads.has_own_view(each) else []
+        view = view_of(each)
+        lines += [str(view.statement())] if view.has_own_statement else []
         lines += [f"{each.name}: {each.counts}"] if each.counts else []
         lines += [f"{each.name} failed: {each.error}"] if each.error else []
     if len(result.benchmarks) > _MOST:

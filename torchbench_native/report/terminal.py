@@ -3,24 +3,39 @@
 from collections.abc import Sequence
 from typing import Literal, TextIO
 
-from torchbench_native.report.document import Document, Notes
+from torchbench_native.keywords import as_keywords
+from torchbench_native.report.document import Document, Notes, reworded
 from torchbench_native.report.renderers import terminal
-from torchbench_native.report.views import names, summary
+from torchbench_native.report.views import summary
+from torchbench_native.report.views.names import notices_of
 from torchbench_native.results import combined
 from torchbench_native.results.layers.views import View
 from torchbench_native.results.model import Result
+from torchbench_native.results.notices import ABOUT_THE_INPUTS
 
 
 def render(result: Result, stream: TextIO | None = None) -> str:
     return terminal.render(summary.document(result), stream)
 
 
+def _notes(result: Result) -> Notes:
+    """Without the notices about the inputs, which the summary has."""
+    return Notes([each for each in notices_of(result) if each.code not in ABOUT_THE_INPUTS])
+
+
 def notices(result: Result) -> str:
-    return terminal.render(Document([Notes(names.notices_of(result))]))
+    return terminal.render(Document([_notes(result)]))
 
 
 def with_notices(result: Result) -> str:
     return render(result) + notices(result)
+
+
+def for_python(result: Result) -> str:
+    """The summary and the notices, naming Python keywords where a command would name flags."""
+    names = [each.name for each in result.benchmarks]
+    document = Document([*summary.document(result).blocks, _notes(result)])
+    return terminal.render(reworded(document, lambda text: as_keywords(text, names)))
 
 
 def show(
@@ -35,4 +50,4 @@ def show(
     """Prints a result, or several, as the commands do. The rest is as for `Result.layers`."""
     result = combined.as_one(result)
     view = View(by, path, depth, top, threshold_ns)
-    print(with_notices(result if view == View() else result.narrowed(view)), end="")
+    print(for_python(result if view == View() else result.narrowed(view)), end="")

@@ -4,7 +4,7 @@ These types are for the type checker and the JSON Schema. A file is read into pl
 so that keys which another release or the user's own program added are kept.
 """
 
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 
 class TorchSetup(TypedDict, total=False):
@@ -112,138 +112,6 @@ class Settings(TorchSetup, total=False):
     workers: int  # of its data loader
     ranks: int
     find_unused_parameters: bool  # DDP's option, which is on if the model may skip layers
-
-
-class ShapeTimes(TypedDict):
-    """The calls on one of a range of shapes."""
-
-    inputs: str
-    first_ns: float | None
-    p50_ns: float | None
-    n: int
-
-
-class CodePlace(TypedDict):
-    """Where torch.compile broke its graph or compiled again, and why."""
-
-    file: str
-    line: int
-    reason: str
-
-
-class MachineLimits(TypedDict):
-    """The best rates that matrix products, and copying or reading memory, reached."""
-
-    flops_per_second: float
-    bytes_per_second: float
-    dtype: str
-
-
-class _WholeProcess(TypedDict, total=False):
-    """A peak with the libraries, the allocator and the workspaces in it."""
-
-    process_bytes: int
-
-
-class RealRun(_WholeProcess):
-    """One that `memory` made to confirm its prediction."""
-
-    batch_size: int | None
-    seq_len: int | None
-    predicted_bytes: int
-    peak_bytes: int | None  # None if it ran out of memory
-
-
-class Metrics(TypedDict, total=False):
-    """What was measured besides the samples."""
-
-    calls_per_second: float
-    cores_busy: float
-    cpu_ns_per_call: float
-    other_cores_busy: float
-    sampled_ns: float
-    voluntary_switches_per_call: float
-    involuntary_switches_per_call: float
-    instructions_per_call: float | None
-    cycles_per_call: float | None
-    clock_ns: int
-    shapes: list[ShapeTimes]
-    preprocess_ns: float
-    output: str
-    code_sha256: str  # of the tracked modules that a revision imported
-    peak_bytes: float | None
-    max_rate: float | None  # the highest at which --within was shown to hold
-    # Of an accelerator:
-    peak_device_bytes: int  # on top of the weights and the inputs
-    allocated_device_bytes: int  # at the peak, with those
-    reserved_device_bytes: int
-    driver_device_bytes: int  # of every process
-    kernel_ns: float  # of a call, without the device's waits for the host
-    kernel_method: Literal["held stream", "profiler"]
-    graph_gain: float  # the latency, over what it would be without those waits
-    pipelined_calls_per_second: float
-    sm_clock_mhz: float  # the median
-    lowest_sm_clock_mhz: int
-    # Of torch.compile:
-    compile_ns: float
-    compile_cached: bool  # it found its kernels in the cache on disk
-    compiled_graphs: int
-    graph_breaks: list[CodePlace]
-    recompiles: list[CodePlace]
-    compiled_ratio: float  # a call's time, over that of the baseline or the uncompiled model
-    compiled_ratio_interval: list[float] | None
-    pays_off_after: int | None  # calls; None if it is not shown to be faster
-    # Of loads:
-    page_faults: list[list[int]]  # for each process, for each load
-    read_limit_ns: float
-    ratio_to_limit: float
-    reading_share: float | None
-    bytes_read: int | None
-    retained_bytes: int | None
-    retained_device_bytes: int
-    leak_bytes_per_load: float | None
-    still_cached: list[float | None]
-    # Of counts, profiles and traces:
-    rows: Literal["modules", "operators"]
-    view: dict[str, Any]  # the fields of the View that narrowed the layers
-    between_operators_ns: float | None
-    limits: MachineLimits
-    overhead: float
-    overhead_interval: list[float] | None
-    traces: list[str]
-    data_share: float  # of a step, in the steady state
-    untraced_steps: int  # from which a trace has that share
-    # Of generations, training steps and `memory`:
-    memory_parts: dict[str, int]  # at the peak, which they add up to
-    memory_parts_at_most: dict[str, int]  # each at its own highest
-    samples_per_second: float
-    flops: int  # of a step, or of the prompt's pass
-    share_of_compute: float  # of the machine's limit, in that time
-    communication_ns: float
-    communication_interval_ns: list[float] | None
-    scaling: float  # all ranks' throughput, over that of one alone
-    scaling_interval: list[float] | None
-    prompt_tokens: float  # in a request, over its whole batch
-    prompt_tokens_per_second: float
-    output_tokens_per_second: float
-    kv_bytes_per_token: int
-    cross_kv_bytes_per_token: int  # for each token of an encoder's input
-    token_flops: int  # for each later token
-    token_bytes: int  # of weights and cache that it reads
-    token_share_of_compute: float
-    token_share_of_bandwidth: float
-    memory_method: Literal["predicted", "extrapolated", "measured"]
-    process_bytes: int  # `peak_bytes`, and `overhead_parts` besides
-    overhead_parts: dict[str, int]  # libraries (on a GPU, its context), workspaces and allocator
-    limit_bytes: int
-    largest_batch: int  # 0 if none fits
-    largest_batch_peak_bytes: int
-    largest_batch_process_bytes: int
-    largest_length: int
-    largest_length_peak_bytes: int
-    largest_length_process_bytes: int
-    longest_length: int  # that the model takes
-    real_runs: list[RealRun]
 
 
 class ObserverFields(TypedDict, total=False):

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import pkgutil
-import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,52 +12,29 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
+from torchbench_native.results import migration
+from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.details.bisection import Bisection
 from torchbench_native.results.details.capacity import Capacity
 from torchbench_native.results.details.cases import Case, Conversion, Replication
-from torchbench_native.results.layers.rows import Counts, Layer, LayerChange
+from torchbench_native.results.layers.rows import Counts, Layer
 from torchbench_native.results.layers.views import View
 from torchbench_native.results.notices import Notice
-from torchbench_native.stats.ratios import Verdict
+from torchbench_native.results.workloads import Workload, workload_named
 from torchbench_native.stats.summary import WANDER, Summary, summarize
 from torchbench_native.text import counted, figure, inert, nanoseconds_in, storable, time_writer
 
 if TYPE_CHECKING:
     import pandas
 
-    from torchbench_native.results.contents import (
-        Environment,
-        Metrics,
-        ModelFacts,
-        ObserverFields,
-        OutputDifference,
-        Settings,
-    )
+    from torchbench_native.results.contents import Environment, ModelFacts, ObserverFields, Settings
     from torchbench_native.results.layers.tables import Row, Tables
+    from torchbench_native.results.metrics import Metrics
 else:  # contents.py says why
     Environment = Metrics = ModelFacts = dict[str, Any]
-    ObserverFields = OutputDifference = Settings = dict[str, Any]
+    ObserverFields = Settings = dict[str, Any]
 
 SCHEMA = 1
-Gate = Literal["passed", "failed", "undecided"]
-# What is wrong with a candidate's answers, however fast it is.
-OutputFault = Literal["non_finite", "stale", "cached", "maybe_cached"]
-_FAULTS_IN_WORDS = {
-    "non_finite": "the candidate gives NaN or infinity where the baseline does not",
-    "stale": "the candidate gives its old answer for new input values",
-    "cached": "the candidate remembers its answer, so its time is that of a lookup",
-    "maybe_cached": "the candidate seems to remember its answer, so its time may be a lookup's",
-}
-# Saved measurements that differ in one of these settings are of different work.
-_THE_WORK = ("new_tokens", "mode", "method", "accumulate")
-_SHAPE = re.compile(r"\b(\d+(?:x\d+)*):")
-
-# A cold start's phases, in order. UNTIL_FIRST_ANSWER adds up to `cold_start`, and all to `wall`.
-_STARTING = ("interpreter", "import", "format_import", "device_start")
-UNTIL_FIRST_ANSWER = (*_STARTING, "load", "first_forward")
-COLD_PHASES = (*UNTIL_FIRST_ANSWER, "second_forward", "steady", "harness", "exit")
-# Two generations get a verdict on each of these.
-TOKEN_PHASES = {"first_token": "for the first token", "next_token": "for each later token"}
 
 
 class Run(Struct):
@@ -135,7 +110,7 @@ class Series(Struct, omit_defaults=True):
         span = ""
         if summary.interval:
             scope = ", within this run" if summary.interval_scope == "samples" else ""
-            span = " (95%: {} to {}{})".format(*map(write, summary.interval), scope)
+            span = " (95% CI: {} to {}{})".format(*map(write, summary.interval), scope)
         count = counted(summary.n, "sample")
         return inert(f"{self.phase}: median {write(summary.p50)}{span}, {count}")
 
@@ -172,15 +147,38 @@ class Benchmark(Struct, omit_defaults=True):
     case: Case | None = None
     conversion: Conversion | None = None
     replication: Replication | None = None
-    # The command that measured it; or cold, replicas, form or log. An older file's is inferred.
-    kind: str = ""
+    # What one sample is: forward, load, cold_start, generate, train, request or log.
+    workload: str = ""
+    observer: str | None = None  # what looked inside the calls: count, profile, trace or memory
+    # Derived from those two. It is read only from the files of earlier releases, which lack them.
+    stored_kind: str = msgspec.field(default="", name="kind")
     reference: Reference | None = None
     capacity: Capacity | None = None
     output_notices: list[str] = []  # which of nan_output, nan_loss and cached_output it got
     environment: Environment = {}  # its own, if it was kept from an earlier run than the result's
 
     def __post_init__(self) -> None:
-        self.kind = self.kind or _kind_in_older_file(self)
+        if not self.workload:
+            self.workload, self.observer = migration.workload_and_observer(self, self.stored_kind)
+        self.stored_kind = ""
+
+    @property
+    def descriptor(self) -> Workload:
+        return workload_named(self.workload)
+
+    @property
+    def kind(self) -> str:
+        """The command that measured it; or cold, replicas, form or log."""
+        if self.conversion is not None:
+            return "form"
+        if self.replication is not None:
+            return "replicas"
+        return self.observer or self.descriptor.kind
+
+    @property
+    def times_steady_calls(self) -> bool:
+        """Whether its samples are plain calls of a warm model, so that each counts in a total."""
+        return self.descriptor.calls_model and self.descriptor.comparable and not self.observer
 
     @property
     def headline(self) -> Series | None:
@@ -188,8 +186,9 @@ class Benchmark(Struct, omit_defaults=True):
 
     @property
     def tracked(self) -> list[Series]:
-        """What other tools are given: the headline, and a generation's two figures."""
-        parts = (each for each in self.series[1:] if each.phase in ("first_token", "output_token"))
+        """The series that are exported to other tools: the headline, and the judged parts."""
+        judged = [series for _, series in self.descriptor.verdicts]
+        parts = (each for each in self.series[1:] if each.phase in judged)
         return [*self.series[:1], *parts]
 
     @property
@@ -214,23 +213,6 @@ class Benchmark(Struct, omit_defaults=True):
         return next((series for series in self.series if series.phase == name), None)
 
 
-def _kind_in_older_file(benchmark: Benchmark) -> str:
-    """The first release stored no kind. This is the one place that infers it."""
-    phase = benchmark.series[0].phase if benchmark.series else None
-    signs = {
-        "form": benchmark.conversion is not None,
-        "replicas": benchmark.replication is not None,
-        "log": benchmark.model.get("format") == "observer_log",
-        "trace": "traces" in benchmark.metrics,
-        "profile": "rows" in benchmark.metrics and phase is not None,
-        "count": "rows" in benchmark.metrics,
-        "load": phase == "load",
-        "cold": phase == "cold_start",
-    }
-    otherwise = benchmark.case.measure if benchmark.case else "run"
-    return next((kind for kind, shown in signs.items() if shown), otherwise)
-
-
 def _rows_in_view(benchmark: Benchmark, view: View) -> list[Layer]:
     if not benchmark.layers:
         raise UsageError(f"{benchmark.name} has no layers.", "Make it with count or profile.")
@@ -238,109 +220,6 @@ def _rows_in_view(benchmark: Benchmark, view: View) -> list[Layer]:
         return view.rows(benchmark.layers)
     by_type = view.by == "type" and benchmark.types
     return view.rows(benchmark.types if by_type else benchmark.operators)
-
-
-class Comparison(Struct):
-    """`ratio` is the candidate's time over the baseline's."""
-
-    baseline: str
-    candidate: str
-    phase: str
-    ratio: float
-    interval: tuple[float, float] | None  # 95%; None where there is too little to tell
-    verdict: Verdict
-    margin: float = 0.01
-    paired: bool = True
-    replicates: int = 0
-    gate: Gate | None = None
-    advice: str = ""
-    output_difference: OutputDifference | None = None
-    differing_conditions: dict[str, list[Any]] = {}
-    layers: list[LayerChange] = []
-    shape: str | None = None  # of a range of inputs, each of which has its own comparison
-    # What `ratio` is of. Where the two disagree, the other's figures follow.
-    statistic: Literal["typical", "total"] = "typical"
-    other_ratio: float | None = None
-    other_interval: tuple[float, float] | None = None
-    seconds: float | None = None  # of the budget, that were spent
-    by_reference: bool = False  # each side's times were divided by the reference workload's
-    reference_ratio: float | None = None  # its time beside the candidate, over that by the baseline
-    output_fault: OutputFault | None = None
-
-    def _has_other_inputs(self) -> bool:
-        if self.paired:
-            return bool((self.output_difference or {}).get("other_inputs"))
-        # By their shapes alone, since a cast or another file format changes the rest of the text.
-        sides = self.differing_conditions.get("inputs", ["", ""])
-        return len({tuple(sorted(_SHAPE.findall(str(each)))) for each in sides}) > 1
-
-    @property
-    def objection(self) -> str | None:
-        """Why no ratio can pass a gate, as a clause. None if it depends on the times alone."""
-        if self.output_fault:
-            return _FAULTS_IN_WORDS[self.output_fault]
-        if self._has_other_inputs():
-            return "the inputs differ, so the two did different work"
-        work = ("new_tokens",) if self.paired else _THE_WORK
-        if other := [key for key in work if key in self.differing_conditions]:
-            return f"the two differ in {' and '.join(other)}, so they did different work"
-        return None
-
-    @property
-    def has_wrong_answers(self) -> bool:
-        return self.output_fault not in (None, "maybe_cached")
-
-    def gate_at(self, slowdown: float) -> Gate:
-        """It passes only if the times do, and they are of the same work with sound answers."""
-        if self.has_wrong_answers:
-            return "failed"
-        gate = self.time_gate_at(slowdown)
-        return "undecided" if gate == "passed" and self.objection else gate
-
-    def time_gate_at(self, slowdown: float) -> Gate:
-        """Where the two ratios disagree, both must pass. A total that is in doubt fails nothing."""
-        low, high = self.interval or (0, math.inf)
-        if self.statistic == "total" and self.other_interval:
-            low, high = max(low, self.other_interval[0]), max(high, self.other_interval[1])
-        high = max(high, self.other_ratio or 0)
-        if low > 1 + slowdown:
-            return "failed"
-        return "passed" if high < 1 + slowdown else "undecided"
-
-    @property
-    def scope(self) -> str:
-        """What tells it from the other verdicts on the same two models, in words."""
-        parts = [self.shape and f"on {self.shape}", TOKEN_PHASES.get(self.phase)]
-        return ", ".join(filter(None, parts))
-
-    def sentence(self, candidate: str) -> str:
-        subject = f"{candidate}, {self.scope}," if self.scope else candidate
-        return "{} is {} ({})".format(subject, *verdict_and_bounds(self))
-
-
-def verdict_and_bounds(comparison: Comparison) -> tuple[str, str]:
-    """Such as "1.42x faster" and "1.40 to 1.44"."""
-    verdict, ratio = comparison.verdict, comparison.ratio
-    low, high = comparison.interval or (0.0, float("inf"))
-    if verdict == "equivalent":
-        return f"equivalent within {comparison.margin * 100:g}%", f"{low:.3f} to {high:.3f}"
-    if verdict == "inconclusive" and comparison.other_ratio is not None:
-        whose = "in total" if comparison.statistic == "total" else "for a typical call"
-        bounds = f"{low:.3f} to {high:.3f}" if comparison.interval else "no interval"
-        return f"inconclusive: {ratio:.3f}x the time {whose}", bounds
-    if verdict == "inconclusive" and (low > 1 or high < 1):
-        side, least, most = ("slower", low, high) if low > 1 else ("faster", 1 / high, 1 / low)
-        margin = f"perhaps within the {comparison.margin * 100:g}% margin"
-        words = f"{side}, by {least - 1:.1%} to {most - 1:.1%}".replace("by 0.0% to", "by up to")
-        return words, f"{low:.3f} to {high:.3f}, {margin}"
-    if verdict == "faster":
-        ratio, low, high = 1 / ratio, 1 / high, 1 / low
-    digits = 3 if high < 1.1 else 2
-    bounds = f"{low:.{digits}f} to {high:.{digits}f}" if comparison.interval else "no interval"
-    if verdict == "inconclusive":
-        return f"inconclusive: {ratio:.{digits}f}x the time", bounds
-    in_total = " in total time" if comparison.statistic == "total" else ""
-    return f"{ratio:.{digits}f}x {verdict}{in_total}", bounds
 
 
 class Result(Struct):
@@ -403,6 +282,7 @@ class Result(Struct):
         if self.bisection is None:
             del document["bisection"]
         for benchmark, written in zip(self.benchmarks, document["benchmarks"], strict=True):
+            written["kind"] = benchmark.kind
             for series, entry in zip(benchmark.series, written["series"], strict=True):
                 summary = series.summary
                 entry["summary"] = summary and dataclasses.asdict(summary)

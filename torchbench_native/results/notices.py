@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from torchbench_native.redaction import redacted
 
+# These say where the inputs came from. They ask for no action, so a summary states them as facts.
+ABOUT_THE_INPUTS = ("carried_inputs", "data_inputs")
+
 
 @dataclass(frozen=True)
 class Notice:

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from torchbench_native.results import contents
+from torchbench_native.results import contents, metrics
 from torchbench_native.results.files import as_json
 from torchbench_native.results.model import SCHEMA, Result
 from torchbench_native.stats.summary import Summary
@@ -17,7 +17,7 @@ _CONTENTS: dict[tuple[str, str], Any] = {
     },
     ("Benchmark", "model"): contents.ModelFacts,
     ("Benchmark", "settings"): contents.Settings,
-    ("Benchmark", "metrics"): contents.Metrics,
+    ("Benchmark", "metrics"): metrics.Metrics,
     ("Series", "observer"): contents.ObserverFields | None,
     ("Comparison", "output_difference"): contents.OutputDifference | None,
 }
@@ -28,6 +28,15 @@ def schema() -> dict[str, Any]:
     (result, summary, *described), definitions = msgspec.json.schema_components(types)
     for (owner, name), schema in zip(_CONTENTS, described, strict=True):
         definitions[owner]["properties"][name] = schema
+    for name, definition in definitions.items():
+        if (declaring := vars(metrics).get(name)) is not None:
+            for key, metric in metrics.declared_in(declaring).items():
+                said = {
+                    "title": metric.label,
+                    "description": metric.meaning,
+                    "unit": metric.unit.name,
+                }
+                definition["properties"][key] |= {k: text for k, text in said.items() if text}
     top = definitions["Result"]
     top["properties"] = {"schema": {"const": SCHEMA}, **top["properties"]}
     top["required"] = ["schema", *top["required"]]

@@ -78,14 +78,11 @@ def _decompressed(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def _wide_encoding(head: bytes) -> str | None:
+    """The encoding that a byte-order mark names, unless that is UTF-8."""
     if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return "utf-32"
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
-    even, odd = head[:400:2], head[1:400:2]
-    for name, high, low in (("utf-16-le", odd, even), ("utf-16-be", even, odd)):
-        if high.count(0) > 0.8 * len(high) and low.count(0) < 0.1 * len(low):
-            return name
     return None
 
 
@@ -119,7 +116,7 @@ def chunks_of_lines(lines: Iterable[str | bytes]) -> Iterator[bytes]:
 
 
 def _plain(piece: bytes) -> bytes:
-    # Dropping NULs also recovers UTF-16 that PowerShell's >> appended to a UTF-8 file.
+    # Serial consoles and interrupted writes leave NULs in a log.
     if b"\0" in piece:
         piece = piece.replace(b"\0", b"")
     return _TERMINAL_CODES.sub(b"", piece) if b"\x1b" in piece else piece

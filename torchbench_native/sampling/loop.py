@@ -5,24 +5,39 @@ from collections.abc import Callable
 from random import Random
 
 from torchbench_native.options import Progress
+from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.unchanged import UnchangedFiles
 from torchbench_native.sampling.warmup import WarmUp
 
 
+@dataclasses.dataclass
+class Hooks:
+    """What a workflow does at points of the loop, while the replicate's models are open."""
+
+    before_rounds: Callable[[Replicate], None] = lambda _replicate: None
+    after_replicate: Callable[[Replicate, bool], None] = lambda _replicate, _is_last: None
+    after_round: Callable[[History, bool], None] = lambda _history, _is_last: None
+
+
+def _take_turns(sampler: Sampler, history: History, rule: StoppingRule) -> list[float]:
+    return [ns for turn in rule.turns(sampler, history) for ns in turn.take(sampler)]
+
+
 def _rounds(
-    history: History, rule: StoppingRule, progress: Progress | None, chance: Random
+    history: History, rule: StoppingRule, progress: Progress | None, hooks: Hooks, chance: Random
 ) -> None:
     replicate = history.current
     order = list(replicate.samplers)
     replicate.start = {sampler: len(sampler.blocks) for sampler in order}
-    while rule.wants_round(history):
+    more = rule.wants_round(history)
+    while more:
         if replicate.rounds % 2:
             order.reverse()  # each order is followed by its reverse, which cancels a steady drift
         else:
             chance.shuffle(order)
-        taken = {sampler: rule.take_turn(sampler, history) for sampler in order}
+        taken = {sampler: _take_turns(sampler, history, rule) for sampler in order}
         for sampler, samples in taken.items():
             if samples:
                 replicate.samples[sampler].append(samples)
@@ -30,6 +45,8 @@ def _rounds(
         replicate.rounds += 1
         if progress:
             progress(rule.progress(history), rule.status(history))
+        more = rule.wants_round(history)
+        hooks.after_round(history, not more)
     replicate.complete = True
 
 
@@ -38,11 +55,11 @@ def sample(
     rule: StoppingRule,
     warm_up: WarmUp,
     progress: Progress | None = None,
-    before_rounds: Callable[[Replicate], None] = lambda _replicate: None,
-    after_replicate: Callable[[Replicate, bool], None] = lambda _replicate, _last: None,
+    hooks: Hooks | None = None,
     chance: Random | None = None,
 ) -> None:
-    """Fills the history in. Both hooks are called while the replicate's models are still open."""
+    """Measures until the rule is satisfied, and records everything in the history."""
+    hooks, chance = hooks or Hooks(), chance or Random()
     executor, more = history.executor, True
     warm_ups = [dataclasses.replace(warm_up) for _ in executor.specs]
     files = UnchangedFiles(executor.specs)
@@ -60,13 +77,13 @@ def sample(
             if first or executor.new_instances:
                 for sampler, own in models:
                     own.run(sampler, executor.seconds)
-            before_rounds(replicate)
+            hooks.before_rounds(replicate)
             replicate.warm = history.elapsed()
-            _rounds(history, rule, progress, chance or Random())
+            _rounds(history, rule, progress, hooks, chance)
             too_early = [own.learn(sampler) for sampler, own in models]
             if any(too_early) and history.elapsed() < warm_up.starts_over_within:
                 history.count_as_warm_up()
-                _rounds(history, rule, progress, chance or Random())
+                _rounds(history, rule, progress, hooks, chance)
             if not executor.specs[0].workload.calls_model:  # each sample read the files again
                 files.check()
             more = rule.wants_replicate(history)
@@ -74,4 +91,4 @@ def sample(
                 first_instances = first or not executor.new_instances
                 for sampler in samplers:
                     sampler.finish(first_instances)
-            after_replicate(replicate, not more)
+            hooks.after_replicate(replicate, not more)

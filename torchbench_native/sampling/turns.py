@@ -1,15 +1,43 @@
-"""How many samples to take at a time."""
+"""Turns: what a stopping rule asks the loop to measure, and how many samples to take at a time."""
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 from torchbench_native._native.sample_buffer import BUFFER_SAMPLES
+from torchbench_native.errors import BenchmarkError
 from torchbench_native.processes.sampler import Sampler
 
 _TURN_NS = 1.5e6
 # The first call of a turn finds the other model in the caches; a median of three ignores it.
 CACHES_MATTER_BELOW_NS = 20e6
+
+
+class Turn(Protocol):
+    """A piece of measuring. A rule describes it, and the loop takes it."""
+
+    def take(self, sampler: Sampler) -> list[float]:
+        """Returns the samples that count towards the round."""
+
+
+@dataclass(frozen=True)
+class TakeSamples:
+    """A turn of `count` samples, or of as many as start within the budget."""
+
+    count: int
+    budget_ns: float | None = None
+    on_failure: Callable[[BenchmarkError], None] | None = None  # is told, in place of raising
+
+    def take(self, sampler: Sampler) -> list[float]:
+        try:
+            return sampler.take(self.count, budget_ns=self.budget_ns)
+        except BenchmarkError as error:
+            if self.on_failure is None:
+                raise
+            self.on_failure(error)
+            return []
 
 
 def typical_ns(sampler: Sampler, samples: Sequence[float] | None = None) -> float:

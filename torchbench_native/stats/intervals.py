@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Literal
 
-from torchbench_native.stats.order import WORTH_NUMPY, median, stretch_medians
+from torchbench_native.stats.order import median, stretch_medians
 from torchbench_native.stats.student import critical_value
 
 Interval = tuple[float, float]
@@ -24,13 +24,8 @@ MOST_STRETCHES = 20
 
 def mean_and_stdev(values: Sequence[float]) -> tuple[float, float]:
     """The population's standard deviation."""
-    if len(values) >= WORTH_NUMPY:
-        import numpy
-
-        array = numpy.fromiter(values, float, len(values))
-        return float(array.mean()), float(array.std())
     mean = sum(values) / len(values)
-    return mean, math.sqrt(sum([(value - mean) * (value - mean) for value in values]) / len(values))
+    return mean, math.dist(values, [mean] * len(values)) / math.sqrt(len(values))
 
 
 def mean_radius(values: Sequence[float], alpha: float = ALPHA) -> float:

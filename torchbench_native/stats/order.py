@@ -1,20 +1,13 @@
-"""Order statistics."""
+"""Order statistics. They avoid NumPy, whose import would double the time of a small `parse`."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
-WORTH_NUMPY = 20_000
 TRIM = 0.2  # from each end. On real models' noise, this beat both the mean and the median.
 
 
 def ordered(values: Sequence[float]) -> list[float]:
-    """NumPy sorts faster, but importing it would double the time of a small `parse`."""
-    if len(values) < WORTH_NUMPY:
-        return sorted(map(float, values))
-    import numpy
-
-    result: list[float] = numpy.sort(numpy.asarray(values, dtype=numpy.float64)).tolist()
-    return result
+    return sorted(map(float, values))
 
 
 def percentile(ascending: Sequence[float], rank: float) -> float:
@@ -51,11 +44,16 @@ def trimmed(values: Sequence[float], share: float) -> list[float]:
     return ordered(values)[cut : len(values) - cut]
 
 
-def stretch_medians(samples: Sequence[float], count: int) -> list[float]:
-    """Neighbouring samples share their noise, so a stretch of them counts as one observation."""
+def sorted_stretches(samples: Sequence[float], count: int) -> list[list[float]]:
+    """Cuts the samples into consecutive stretches of equal length, and sorts each."""
     n = len(samples)
     count = min(count, n)
-    return [median(samples[n * i // count : n * (i + 1) // count]) for i in range(count)]
+    return [ordered(samples[n * i // count : n * (i + 1) // count]) for i in range(count)]
+
+
+def stretch_medians(samples: Sequence[float], count: int) -> list[float]:
+    """Neighbouring samples share their noise, so a stretch of them counts as one observation."""
+    return [percentile(each, 50) for each in sorted_stretches(samples, count)]
 
 
 def median_deviation(ascending: Sequence[float], centre: float) -> float:

@@ -7,6 +7,7 @@ from itertools import chain
 
 from torchbench_native.stats.intervals import (
     FEWEST_PROCESS_MEDIANS,
+    MOST_STRETCHES,
     Interval,
     Scope,
     mean_and_stdev,
@@ -18,6 +19,7 @@ from torchbench_native.stats.order import (
     ordered,
     percentile,
     percentile_by_run,
+    sorted_stretches,
 )
 
 _PERCENTILES = (0, 10, 50, 90, 99, 100)
@@ -83,7 +85,12 @@ def summarize(runs: Sequence[Sequence[float]], wander: float = 0.0) -> Summary |
     runs = [run for run in runs if len(run)]
     if not runs:
         return None
-    values = list(chain(*runs))
+    # Each sample is sorted only once. Every later sort merges lists that are in order already.
+    if len(runs) >= FEWEST_PROCESS_MEDIANS and min(map(min, runs)) > 0:
+        runs = [ordered(run) for run in runs]
+        values = [*chain(*runs)]
+    else:
+        values = [*chain(*sorted_stretches([*chain(*runs)], MOST_STRETCHES))]
     ascending = ordered(values)
     mean, stdev = mean_and_stdev(values)
     p0, p10, p50, p90, p99, p100 = _percentiles(ascending, runs, by_process=wander > 0)

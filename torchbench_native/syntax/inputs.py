@@ -83,7 +83,9 @@ class Inputs:
     given: bool = False
     bundled: int | None = None
     from_text: bool = False
-    is_batched: bool = False  # its shapes have the batch size already, on whichever axis
+    # Its shapes have the batch size already, on whichever axis. Progress folders hold a hash of
+    # this class's repr, so a new field must stay out of it.
+    is_batched: bool = field(default=False, repr=False)
     stored: str | None = None  # a file of ours, with several calls' arguments
 
     @property

@@ -14,12 +14,13 @@ from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.details.capacity import Capacity, Trial
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import REQUEST
 from torchbench_native.sampling.history import History, Replicate
-from torchbench_native.sampling.loop import sample
+from torchbench_native.sampling.loop import Hooks, sample
 from torchbench_native.sampling.rules import highest_rate, rates
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import REQUEST, ModelSpec
+from torchbench_native.spec import ModelSpec
 from torchbench_native.stats import order, tails
 from torchbench_native.syntax import quantities
 from torchbench_native.syntax.quantities import Bound
@@ -77,18 +78,18 @@ def _benchmark(
     builder: BenchmarkBuilder, server: Server, bound: Bound | None, searched: bool
 ) -> tuple[Benchmark, list[Notice]]:
     set_up, first = server.set_up, server.replicas[:1]
-    benchmark = builder.without_samples(first, REQUEST.kind)
+    benchmark = builder.without_samples(first)
     benchmark.metrics = first[0].findings.metrics if first[0].findings else {}
     notices, trials = builder.notices(first, benchmark), [_judged(e, bound) for e in server.trials]
     percentile, ns = bound or (_USUAL_PERCENTILE, None)
     sizes = len(set_up.cores), set_up.max_batch, set_up.max_wait_ns
     found = Capacity(*sizes, server.saturation, percentile, trials, _headline(trials, searched), ns)
     benchmark.capacity, benchmark.settings["replicas"] = found, found.replicas
-    benchmark.series = [Series(REQUEST.phase, "ns", [Run(0)])]
+    benchmark.series = [Series(REQUEST.headline, "ns", [Run(0)])]
     if found.headline is not None:
         traffic = server.trials[found.headline]
         waits = [whole - call for whole, call in zip(traffic.responses, traffic.calls, strict=True)]
-        phases = {REQUEST.phase: traffic.responses, "queueing": waits, "call": traffic.calls}
+        phases = {REQUEST.headline: traffic.responses, "queueing": waits, "call": traffic.calls}
         benchmark.series = [
             Series(phase, "ns", [Run(0, [], [*ns])]) for phase, ns in phases.items()
         ]
@@ -202,5 +203,5 @@ def capacity(
     with Serving(set_ups, options.timeout, pool or WorkerPool(most_idle=0)) as executor:
         builders = [BenchmarkBuilder(each.spec) for each in set_ups]
         with keeping_partial(result):
-            sample(History(executor), rule, WarmUp(0), options.progress, before_rounds=warm_up)
+            sample(History(executor), rule, WarmUp(0), options.progress, Hooks(warm_up))
     return result()

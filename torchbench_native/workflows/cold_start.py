@@ -10,13 +10,14 @@ from torchbench_native.processes.executors.cold import Cold, ColdSampler
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Samples
 from torchbench_native.processes.server import LONGEST_EXIT_SECONDS
-from torchbench_native.results.model import COLD_PHASES, Result, Run, Series
+from torchbench_native.results.model import Result, Run, Series
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import COLD_PHASES, COLD_START
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import COLD_START, ModelSpec
+from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.order import median
 from torchbench_native.text import duration, listed, storable
 from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder, keeping_partial
@@ -75,7 +76,7 @@ def _notices(sampler: ColdSampler) -> Iterator[Notice]:
 def _result(builder: BenchmarkBuilder, sampler: ColdSampler, read_limit_ns: int | None) -> Result:
     spec, starts = builder.spec, sampler.starts
     first = [Samples(each.opened, findings=each.cold.findings) for each in starts[:1]]
-    benchmark = builder.without_samples(first, COLD_START.kind)
+    benchmark = builder.without_samples(first)
     notices = builder.notices(first, benchmark) + eviction_notices(sampler)
     notices += _notices(sampler) if starts else ()
     present = [p for p in (*COLD_PHASES, "wall") if starts and p in starts[0].cold.nanoseconds]

@@ -21,14 +21,15 @@ from torchbench_native.processes.sampler import Sampler
 from torchbench_native.results.layers.tables import Tables
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import FORWARD, WORKLOADS, Workload
 from torchbench_native.sampling.history import History, Replicate
-from torchbench_native.sampling.loop import sample
+from torchbench_native.sampling.loop import Hooks, sample
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.time_budget import MOST_ROUNDS, TimeBudget
 from torchbench_native.sampling.turns import typical_ns
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import FORWARD, WORKLOADS, ModelSpec, ObserverSpec, Workload
+from torchbench_native.spec import ModelSpec, ObserverSpec
 from torchbench_native.stats import intervals, order
 from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder, keeping_partial
 
@@ -40,8 +41,8 @@ _NOTABLE_OVERHEAD = 0.1
 
 
 def workload_to_profile(phase: str | None) -> Workload:
-    known = {each.phase: each for each in WORKLOADS if each.calls_model}
-    if (workload := known.get(phase or FORWARD.phase)) is None:
+    known = {each.name: each for each in WORKLOADS if each.calls_model}
+    if (workload := known.get(phase or FORWARD.name)) is None:
         raise UsageError(f"{phase!r} cannot be profiled.", f"Use one of {', '.join(known)}.")
     return workload
 
@@ -60,19 +61,20 @@ def observed(spec: ModelSpec, command: str) -> ModelSpec:
     if spec.work.inputs.turns > 1:
         raise UsageError(f"`{command}` takes one shape, not a range.", "Choose one size.")
     observer = _OWN_PROFILER if is_own else _LAYERS
-    return spec.changed(observer=ObserverSpec(observer, only_counts=command == "count"))
+    return spec.changed(observer=ObserverSpec(command, observer, only_counts=command == "count"))
 
 
 def count(spec: ModelSpec, options: StoppingOptions, pool: WorkerPool | None = None) -> Result:
     if spec.source.random_weights and spec.runtime_options.device is None:
         spec = spec.changed(device="meta")  # so that nothing is allocated
-    with executor_for([observed(spec, "count")], options, pool) as executor:
+    spec = observed(spec, "count")
+    with executor_for([spec], options, pool) as executor:
         builder = BenchmarkBuilder(spec)
         with executor.replicate() as samplers:
             samplers[0].ask(protocol.CountCall())
             tables = samplers[0].ask(protocol.GetTables())
             samplers[0].finish(first=False)
-    benchmark = builder.without_samples(samplers, "count").with_tables(tables)
+    benchmark = builder.without_samples(samplers).with_tables(tables)
     notices = builder.notices(samplers, benchmark) + tables.notices
     return builder.result(samplers, [benchmark], notices)
 
@@ -99,10 +101,11 @@ class _Profile:
         plain = history.samplers_of(model)
         benchmark = self.builder.benchmark(plain)
         notices = self.builder.notices(plain, benchmark)
-        if self.tables is None:
+        if self.tables is None:  # it broke off, and only its plain calls are kept
+            benchmark.observer = None
             return benchmark, notices
         observed, turns = self.observed[-1], history.current.samples
-        benchmark.kind, run = "profile", Run(0, observed.column(warmup=True), observed.column())
+        run = Run(0, observed.column(warmup=True), observed.column())
         benchmark.series.append(Series("profiled", "ns", [run]))
         rounds = zip(turns[plain[0]], turns[observed], strict=True)
         excess = [typical_ns(observed, b) / typical_ns(plain[0], a) - 1 for a, b in rounds]
@@ -150,5 +153,5 @@ def profile(
     with executor_for(specs, options, pool, isolate) as executor:
         history, profiles = History(executor), [_Profile(BenchmarkBuilder(spec)) for spec in specs]
         with keeping_partial(result):
-            sample(history, rule, warm_up, options.progress, observe, fetch_tables)
+            sample(history, rule, warm_up, options.progress, Hooks(observe, fetch_tables))
     return result()

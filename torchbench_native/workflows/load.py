@@ -10,14 +10,15 @@ from torchbench_native.processes.executors.choosing import refuse_live
 from torchbench_native.processes.executors.fresh import Fresh
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Sampler, Samples
-from torchbench_native.results.contents import Metrics
+from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.model import Benchmark, Result, Series
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import LOAD
 from torchbench_native.sampling.history import History, Replicate
-from torchbench_native.sampling.loop import sample
+from torchbench_native.sampling.loop import Hooks, sample
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import LOAD, ModelSpec
+from torchbench_native.spec import ModelSpec
 from torchbench_native.stats import patterns
 from torchbench_native.text import counted, duration, size
 from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder, keeping_partial
@@ -115,5 +116,5 @@ def load(
                 explanation.update(replicate.samplers[0].ask(protocol.ExplainLoad()))
 
         with keeping_partial(lambda: _result(builder, history, explanation)):
-            sample(history, rule, WarmUp(0), options.progress, announce, explain)
+            sample(history, rule, WarmUp(0), options.progress, Hooks(announce, explain))
     return _result(builder, history, explanation)

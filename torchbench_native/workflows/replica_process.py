@@ -13,8 +13,9 @@ from torchbench_native.processes import failures
 from torchbench_native.processes.executors.in_process import InProcess
 from torchbench_native.processes.sampler import Block, Samples
 from torchbench_native.sampling.history import History, Replicate
-from torchbench_native.sampling.loop import sample
-from torchbench_native.sampling.rules.in_step import InStep
+from torchbench_native.sampling.in_step import RoundInStep
+from torchbench_native.sampling.loop import Hooks, sample
+from torchbench_native.sampling.rules.fixed_rounds import FixedRounds
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import ModelSpec
 
@@ -46,13 +47,17 @@ class ReplicaJob:
                 system.pin(self.cores[rank], thread)
 
         history = History(InProcess([self.spec], callers=False))
-        rule = InStep(rank, len(self.cores), meet, self.counts, self.budget)
-        sample(history, rule, self.warm_up, before_rounds=pin)
+        rounds = [
+            RoundInStep(index, index % len(self.cores) == rank, meet, calls, self.budget)
+            for index, calls in enumerate(self.counts)
+        ]
+        sample(history, FixedRounds(rounds), self.warm_up, hooks=Hooks(before_rounds=pin))
         (sampler,) = history.current.samplers
         blocks = [each for each in sampler.blocks if each.warmup]
-        blocks += [each for round_ in rule.together for each in round_]
+        blocks += [each for round_ in rounds for each in round_.together]
         samples = Samples(sampler.opened, blocks, sampler.settled, sampler.findings)
-        return ReplicaSamples(samples, rule.together, rule.alone)
+        alone = {each.index: each.alone for each in rounds if each.works_alone}
+        return ReplicaSamples(samples, [each.together for each in rounds], alone)
 
     def _replica(self, folder: str) -> None:
         outcome = failures.attempt(self.spec.name, self._measure, int(rank := os.environ["RANK"]))

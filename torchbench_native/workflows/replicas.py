@@ -14,7 +14,7 @@ from torchbench_native.processes.sampler import Block
 from torchbench_native.results.details.cases import Replica, Replication
 from torchbench_native.results.model import Result, Run, Series
 from torchbench_native.results.notices import Notice
-from torchbench_native.sampling.rules.in_step import ROUNDS
+from torchbench_native.sampling.in_step import ROUNDS
 from torchbench_native.sampling.turns import shares
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats import order, ratios, ties
@@ -64,7 +64,7 @@ def _result(builder: BenchmarkBuilder, logs: Sequence[ReplicaSamples], job: Repl
         if (blocks := [block for each in log.alone.values() for block in each])
     ]
     benchmark.series.append(Series("forward_alone", "ns", lone))
-    benchmark.kind, benchmark.settings["replicas"] = "replicas", len(logs)
+    benchmark.settings["replicas"] = len(logs)
     benchmark.replication = replication(logs, job.cores)
     notices = builder.notices(instances, benchmark, paired=True)
     for index, replica in enumerate(benchmark.replication.replicas):

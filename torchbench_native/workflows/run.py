@@ -8,10 +8,10 @@ from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling import loop, turns
 from torchbench_native.sampling.history import History, Replicate
+from torchbench_native.sampling.reference import ReferenceTimer
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.precision import BLOCK_NS, FEWEST_PROCESSES, Precision
-from torchbench_native.sampling.rules.with_reference import WithReference
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.ratios import Ratio
@@ -62,21 +62,27 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
         for ratio in over_eager:
             compile_payoff.note(benchmark, ratio.value, ratio.interval)
         notices, summary = builder.notices(instances, benchmark), benchmark.series[0].summary
-        if executor.new_processes and summary and summary.interval_scope != "processes":
+        is_our_choice = options.processes is None and options.iterations is None
+        is_narrow = summary and summary.interval_scope != "processes"
+        if executor.new_processes and is_our_choice and is_narrow:
             message = f"With {counted(len(instances), 'process')}, there is no telling how far the "
             message += "next process will differ; that is often 10% or more."
-            advice = "Allow more with --max-time, --iter or --processes."
+            advice = "Allow more with --max-time or --processes."
             notices.append(Notice("few_processes", message, advice))
         return builder.result(instances, [benchmark], notices)
 
     with keeping_partial(result):
-        rule = WithReference(_rule(spec, options, executor.new_processes))
-        warm_up = warm_up_for(options)
-        loop.sample(history, rule, warm_up, options.progress, after_replicate=look_closer)
+        rule, warm_up = _rule(spec, options, executor.new_processes), warm_up_for(options)
+        hooks = loop.Hooks(after_replicate=look_closer, after_round=ReferenceTimer())
+        loop.sample(history, rule, warm_up, options.progress, hooks)
     return result()
 
 
 def run(spec: ModelSpec, options: StoppingOptions, pool: WorkerPool | None = None) -> Result:
     """Without a pool it runs in the caller's own process, unless a setting needs another."""
-    with executor_for([spec], options, pool) as executor:
+    with executor_for([spec], options, pool, among_ranks=True) as executor:
+        if executor.ranks > 1:
+            from torchbench_native.workflows import data_parallel
+
+            return data_parallel.measure(executor, options)
         return measure(executor, options)

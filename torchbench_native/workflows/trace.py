@@ -46,11 +46,11 @@ def trace(
         if options.progress:  # one more than the steps, for writing the file
             options.progress(sum(each.progress for each in samplers) / (tracing.steps + 1), "")
 
-    spec = spec.changed(observer=ObserverSpec(_TRACER, trace=tracing))
+    spec = spec.changed(observer=ObserverSpec("trace", _TRACER, trace=tracing))
     with executor_for([spec], options, pool) as executor:
         builder, executor.meanwhile = BenchmarkBuilder(spec), show_progress
         with executor.replicate() as samplers:
             tables = samplers[0].ask(protocol.RunTrace())
             samplers[0].finish(first=False)
-    benchmark = builder.without_samples(samplers, "trace").with_tables(tables)
+    benchmark = builder.without_samples(samplers).with_tables(tables)
     return builder.result(samplers, [benchmark], samplers[0].opened.notices + tables.notices)

@@ -13,8 +13,8 @@ from torch import nn
 
 import torchbench_native as tb
 from torchbench_native.host.devices.limits import Limits
+from torchbench_native.host.workloads import explaining
 from torchbench_native.host.workloads.generate.weight_reads import WeightReads
-from torchbench_native.host.workloads.in_parts import InParts
 from torchbench_native.models.inputs import config_inputs
 
 ONCE = {"iterations": 1, "warmup": 0}
@@ -29,7 +29,7 @@ def without_measuring_the_machine(monkeypatch):
 
 @pytest.fixture
 def only_timed_requests(monkeypatch):
-    monkeypatch.setattr(InParts, "_explain", lambda *_: {})
+    monkeypatch.setattr(explaining, "memory_and_work", lambda *_: {})
 
 
 def llama(**more):

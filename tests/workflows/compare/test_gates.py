@@ -9,7 +9,8 @@ import torchbench_native as tb
 from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.models.inputs.new_values import with_new_values
 from torchbench_native.report.checking import failure
-from torchbench_native.results.model import Benchmark, Comparison, Run, Series
+from torchbench_native.results.comparison import Comparison
+from torchbench_native.results.model import Benchmark, Run, Series
 from torchbench_native.results.notices import Notice
 
 

@@ -13,7 +13,7 @@ from torch import nn
 import torchbench_native as tb
 from torchbench_native.options import StoppingOptions
 from torchbench_native.report.checking import failure
-from torchbench_native.results.model import Comparison
+from torchbench_native.results.comparison import Comparison
 from torchbench_native.spec import make_spec
 from torchbench_native.syntax.inputs import parse_inputs
 from torchbench_native.workflows.compare import interleaved

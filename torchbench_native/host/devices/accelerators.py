@@ -8,7 +8,7 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native.host.devices.gpu_monitor import GpuMonitor
-from torchbench_native.results.contents import Metrics
+from torchbench_native.results.metrics import Metrics
 
 _UNKNOWN_L2_BYTES = 128 << 20
 

@@ -14,7 +14,8 @@ from torchbench_native.host.devices.gpu_monitor import GpuMonitor
 from torchbench_native.host.inputs.feeding import Feed
 from torchbench_native.models import trees
 from torchbench_native.models.runnable import Runnable
-from torchbench_native.results.contents import Metrics, Settings
+from torchbench_native.results.contents import Settings
+from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 

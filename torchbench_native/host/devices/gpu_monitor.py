@@ -8,7 +8,8 @@ from statistics import median
 from typing import Any
 
 from torchbench_native import system
-from torchbench_native.results.contents import Metrics, Settings
+from torchbench_native.results.contents import Settings
+from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.notices import Notice
 
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2

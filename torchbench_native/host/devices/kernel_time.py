@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from torchbench_native.models.torch_private import device_internals
-from torchbench_native.results.contents import Metrics
+from torchbench_native.results.metrics import Metrics
 
 Action = Callable[[], object]
 

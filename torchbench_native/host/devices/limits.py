@@ -11,7 +11,7 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native._native.sample_buffer import BUFFER_BYTES, read_samples
-from torchbench_native.results.contents import MachineLimits
+from torchbench_native.results.metrics import MachineLimits
 from torchbench_native.system import available_bytes, cache_sizes
 
 _TRIES = 5

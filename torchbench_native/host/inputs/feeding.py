@@ -49,6 +49,13 @@ class Feed:
         return trees.with_tensors(first, map(like, trees.distinct_tensors(first), tensors))
 
 
+def allow_forwarded_keywords(runnable: Runnable) -> None:
+    """Adds the parameters that a model of transformers takes only through **kwargs."""
+    module = compile_internals.uncompiled(runnable.module)
+    if config_inputs.is_from_transformers(module) and runnable.method == "forward":
+        runnable.parameters = config_inputs.all_parameters(module, runnable.parameters)
+
+
 def _carried(spec: ModelSpec, runnable: Runnable) -> Carried | None:
     if (index := spec.work.inputs.bundled) is not None:
         if runnable.runner and (found := bundled_inputs(runnable.runner, index, spec.name)):
@@ -178,7 +185,7 @@ def choose_feed(spec: ModelSpec, runnable: Runnable) -> Feed:
     else:
         turns, origin = _given_or_carried(spec, runnable)
         if origin:
-            message = f"The inputs are the {origin}: {turns[0]}."
+            message = f"The inputs are the {origin}."
             notices.append(Notice("carried_inputs", message, "Choose others with --input."))
     device, dtype = _device(spec, runnable, turns[0]), torch_dtype(options.dtype)
     are_ours = spec.work.inputs.from_text or bool(notices)

@@ -1,23 +1,30 @@
-"""What every observer does: it opens the spec's workload, and passes on what is not its own."""
+"""The base class of observers, which look inside the calls of a workload."""
 
-import pkgutil
 from typing import Any
 
 from torchbench_native.host.instance import Context, Instance
+from torchbench_native.host.opened_model import Handling
 from torchbench_native.host.opening import Loaded
-from torchbench_native.host.workloads.forward import Forward
+from torchbench_native.host.workloads.calls import Calls
 from torchbench_native.protocol import Opened, Request
 from torchbench_native.spec import ModelSpec
 
 
+def handling_for(spec: ModelSpec, feeds: bool = True) -> Handling:
+    """How an observer needs its model to be handled."""
+    return Handling(
+        feeds, is_called_again=not spec.only_counts, keeps_calls_apart=True, looks_for_a_cache=False
+    )
+
+
 class Observer(Instance):
-    """`calls` is the workload that it wraps."""
+    """Opens the spec's workload as `calls`, and passes on the requests that it does not handle."""
 
     def __init__(
         self, spec: ModelSpec, context: Context, loaded: Loaded | None = None, feeds: bool = True
     ) -> None:
-        self.spec, workload = spec, pkgutil.resolve_name(spec.workload.instance)
-        self.calls: Forward = workload(spec, context, loaded, feeds=feeds)
+        self.spec, self.calls = spec, Calls(spec, context, loaded, handling_for(spec, feeds))
+        self.model = self.calls.model
 
     def opened(self) -> Opened:
         return self.calls.opened()

@@ -8,7 +8,7 @@ import torch
 from torchbench_native.host.outputs.caching import CacheDetector
 from torchbench_native.models import outputs
 from torchbench_native.redaction import redacted
-from torchbench_native.results.contents import Metrics
+from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 

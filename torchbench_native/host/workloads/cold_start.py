@@ -10,7 +10,8 @@ from torchbench_native.errors import NoInputsError
 from torchbench_native.host import opening
 from torchbench_native.host.devices import accelerators
 from torchbench_native.host.instance import Context, Instance
-from torchbench_native.host.workloads.forward import Forward
+from torchbench_native.host.opened_model import Handling
+from torchbench_native.host.workloads.calls import Calls
 from torchbench_native.models.diagnosis import explained
 from torchbench_native.protocol import (
     ColdPhases,
@@ -22,6 +23,7 @@ from torchbench_native.protocol import (
 )
 from torchbench_native.results.contents import Settings
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import FORWARD
 from torchbench_native.spec import ModelSpec
 
 
@@ -55,7 +57,9 @@ class ColdStart(Instance):
         spec, phases, began = self._spec, self._phases, time.monotonic_ns()
         try:
             spec.require_runnable()
-            calls = Forward(spec, self._context, opening.Loaded(self._model), cold=True)
+            handling = Handling(protects_state=False, looks_for_a_cache=False)
+            loaded = opening.Loaded(self._model)
+            calls = Calls(spec.changed(workload=FORWARD), self._context, loaded, handling)
             self._findings.settings |= calls.settings
         except NoInputsError as error:
             if spec.work.inputs.given:
@@ -65,8 +69,8 @@ class ColdStart(Instance):
             return None
         finally:
             phases["harness"] = time.monotonic_ns() - began
-        phases["load"] += calls.converting_ns
-        phases["harness"] -= calls.converting_ns
+        phases["load"] += calls.model.converting_ns
+        phases["harness"] -= calls.model.converting_ns
         return self._context.add(calls)
 
     def answer(self, request: Request[Any]) -> object:

@@ -18,7 +18,8 @@ from torchbench_native.host.instance import Context, Instance
 from torchbench_native.models.diagnosis import explained
 from torchbench_native.models.files import ModelFile
 from torchbench_native.protocol import ExplainLoad, Findings, Opened, Record, Request, Usage
-from torchbench_native.results.contents import AllocatorState, Metrics, Settings
+from torchbench_native.results.contents import AllocatorState, Settings
+from torchbench_native.results.metrics import Metrics
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.order import median
 

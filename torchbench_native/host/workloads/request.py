@@ -4,6 +4,7 @@ import math
 import mmap
 import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -12,7 +13,10 @@ from torchbench_native import protocol
 from torchbench_native._native import core
 from torchbench_native.host import meters
 from torchbench_native.host.inputs import data_feed, feeding
+from torchbench_native.host.instance import Instance
+from torchbench_native.host.opened_model import OpenedModel
 from torchbench_native.host.workloads.forward import Forward
+from torchbench_native.host.workloads.interface import Implementation
 from torchbench_native.models import state, trees
 from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.results.notices import Notice
@@ -30,57 +34,67 @@ class _Batch:
     original: Arguments
 
 
-class Requests(Forward):
-    """Its plain samples, which warm it up, are Forward's."""
+class Requests(Implementation):
+    """Serves requests from a queue. Its plain samples, which warm it up, are forward passes."""
 
-    _batches: list[list[_Batch]]  # for each size, those that take turns
-    _writes = False  # to its inputs
+    def __init__(self, model: OpenedModel) -> None:
+        super().__init__(model)
+        self._forward = Forward(model)
+        self.is_native = self._forward.is_native
+        self._batches: list[list[_Batch]] = []  # for each batch size, those that take turns
+        self._writes = False  # the model writes to its inputs
+
+    def step(self) -> Callable[..., Any]:
+        return self._forward.step()
+
+    def new_call(self) -> core.Call:
+        return self._forward.new_call()
 
     def _examples_in(self, rows: int, most: int, most_bytes: float) -> list[Arguments]:
         """Spread evenly over the lengths, up to the longest, and then mixed as traffic is."""
-        data, spec = self.spec.examples(), self.spec.changed(batch_size=rows)
+        data, spec = self.model.spec.examples(), self.model.spec.changed(batch_size=rows)
         places = sorted(range(len(data.items)), key=data.length_of)
         count = min(len(places), most * rows)
         places = [places[(index + 1) * len(places) // count - 1] for index in range(count)]
         random.Random(spec.work.seed).shuffle(places)
-        make, turns, held = data_feed.batch_maker(spec, self.model), [], 0
+        make, turns, held = data_feed.batch_maker(spec, self.model.runnable), [], 0
         for start in range(0, count, rows):
             tensors = trees.distinct_tensors(
                 make([places[(start + i) % count] for i in range(rows)])
             )
-            turns.append(self.feed.like_its_own(tensors))
+            turns.append(self.model.feed.like_its_own(tensors))
             if (held := held + sum(each.nbytes for each in tensors)) > most_bytes:
                 break
         return turns
 
     def _turns_of(self, size: int, max_batch: int) -> list[Arguments]:
-        if self.spec.work.data is not None:
+        if self.model.spec.work.data is not None:
             rows, most = (
-                size * (self.spec.work.batch_size or 1),
+                size * (self.model.spec.work.batch_size or 1),
                 _MOST_BATCHES if size > 1 else _MOST_EXAMPLES,
             )
             return self._examples_in(rows, most, _MOST_BYTES / (1 if size == 1 else max_batch))
         if size == 1:
-            return self.feed.turns
-        first = next(iter(trees.tensors(self.feed.turns[0])), None)
+            return self.model.feed.turns
+        first = next(iter(trees.tensors(self.model.feed.turns[0])), None)
         rows = size * (len(first) if first is not None and first.dim() else 1)
-        return feeding.choose_feed(self.spec.changed(batch_size=rows), self.model).turns
+        return feeding.choose_feed(
+            self.model.spec.changed(batch_size=rows), self.model.runnable
+        ).turns
 
     def _renew(self, batch: _Batch) -> Arguments:
-        fed: Arguments = trees.private_copy(batch.original)
-        self.call = batch.call
-        self.hand_over(fed)
-        return fed
+        self.model.inputs.call = batch.call
+        return self.model.inputs.feed_copy_of(batch.original)
 
     def _call(self, batch: _Batch) -> int:
         """Off the trial's clock. Returns its nanoseconds."""
         fed, began = self._renew(batch), time.monotonic_ns()
         with self.conditions():
             batch.call.run(1)
-        if self._device is not None:
-            self._device.synchronize()
+        if self.model.accelerator is not None:
+            self.model.accelerator.synchronize()
         took = time.monotonic_ns() - began
-        self.state.restore(look_again=True)
+        self.model.state.restore(look_again=True)
         pairs = zip(trees.tensors(fed), trees.tensors(batch.original), strict=False)
         self._writes |= any(map(trees.has_mutable_parts, [*fed.args, *fed.kwargs.values()]))
         self._writes |= state.TensorWatch(pairs).changed(thorough=True)
@@ -98,27 +112,27 @@ class Requests(Forward):
         return fmean(times[str(each.original)] for each in batches)
 
     def _prepare(self, max_batch: int) -> list[float]:
-        self.state.restore(look_again=True)
+        self.model.state.restore(look_again=True)
         self._batches = [
             [_Batch(self.new_call(), turn) for turn in self._turns_of(size, max_batch)]
             for size in range(1, max_batch + 1)
         ]
-        if self.spec.work.data is not None:
+        if self.model.spec.work.data is not None:
             message = f"The requests are {counted(len(self._batches[0]), 'example')} of "
-            message += f"{self.spec.examples().name}, in turn."
-            self.notices = [each for each in self.notices if each.code != "data_inputs"]
-            self.notices.append(Notice("data_inputs", message))
+            message += f"{self.model.spec.examples().name}, in turn."
+            self.model.notices = [each for each in self.model.notices if each.code != "data_inputs"]
+            self.model.notices.append(Notice("data_inputs", message))
         return [self._warm_up(batches) for batches in self._batches]
 
     def _put_back(self, size: int, turn: int) -> None:
         if self._writes:
             self._renew(self._batches[size - 1][turn])
-        if self._restores_state:
-            self.state.restore()
+        if self.model.restores_state:
+            self.model.state.restore()
 
     def _serve(self, request: protocol.Serve) -> protocol.Usage:
         calls = [[each.call for each in batches] for batches in self._batches]
-        after = self._put_back if self._writes or self._restores_state else None
+        after = self._put_back if self._writes or self.model.restores_state else None
         limits = request.max_wait_ns, request.overload_ns, request.bound_ns, request.most_misses
         with (
             open(request.queue, "r+b") as file,
@@ -126,14 +140,14 @@ class Requests(Forward):
             self.conditions(),
             meters.metered(count_events=False) as usage,
         ):
-            timer = self._device.timer if self._device else None
+            timer = self.model.accelerator.timer if self.model.accelerator else None
             core.serve(calls, queue, request.start_ns, *limits, after, timer)
         return usage
 
-    def answer(self, request: protocol.Request[Any]) -> object:
+    def answer(self, request: protocol.Request[Any], calls: Instance) -> object:
         match request:
             case protocol.PrepareBatches():
                 return self._prepare(request.max_batch)
             case protocol.Serve():
                 return self._serve(request)
-        return super().answer(request)
+        return super().answer(request, calls)

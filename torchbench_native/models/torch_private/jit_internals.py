@@ -91,7 +91,9 @@ def packed_attributes(module: Any) -> list[tuple[str, Any]]:
 def script_constants(module: Any) -> list[Any]:
     found = []
     for graph in _graphs(module):
-        for output in (node.output() for node in graph.findAllNodes("prim::Constant")):
+        outputs = (node.output() for node in graph.findAllNodes("prim::Constant"))
+        # After transposing a weight, optimize_for_inference leaves the original in, unused.
+        for output in (each for each in outputs if each.uses()):
             kind = output.type()
             is_own_class = kind.kind() == "ClassType" and "torch.classes." not in str(kind)
             if kind.kind() not in ("FunctionType", "EnumType") and not is_own_class:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torchbench_native.errors import UsageError
 from torchbench_native.options import StoppingOptions
+from torchbench_native.processes import ranks
 from torchbench_native.processes.executors.forked import Forked, from_several_folders
 from torchbench_native.processes.executors.in_process import InProcess
 from torchbench_native.processes.executors.interface import Executor
@@ -23,16 +24,31 @@ def spin_against_each_other(specs: Sequence[ModelSpec]) -> bool:
     return len(specs) > 1 and any(spec.runtime.has_own_threads for spec in specs)
 
 
+def _lockstep(spec: ModelSpec, options: StoppingOptions) -> Executor:
+    from torchbench_native.processes.executors.lockstep import Lockstep
+
+    if options.processes or spec.process.python or options.iterations == 0:
+        cause = "Under torchrun, each rank takes its steps in its own process."
+        raise UsageError(cause, "Leave --processes, --python and --iter 0 out.")
+    return Lockstep(spec)
+
+
 def executor_for(
     specs: Sequence[ModelSpec],
     options: StoppingOptions,
     pool: WorkerPool | None,
     isolate: bool = False,
+    among_ranks: bool = False,
 ) -> Executor:
-    """Without a pool it is the caller's own process, unless a setting needs another."""
+    """Without a pool it is the caller's own process, unless a setting needs another.
+
+    `among_ranks` says that the workflow can measure one model on all of torchrun's ranks.
+    """
     for spec in specs:
         if spec.workload.calls_model:
             spec.require_runnable()
+    if among_ranks and ranks.take_samples_together(specs[0].workload):
+        return _lockstep(specs[0], options)
     needs = {
         "Timing a load": not specs[0].workload.calls_model,
         "python=": any(spec.process.python for spec in specs),

@@ -12,8 +12,8 @@ from torchbench_native.processes import weight_files
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.sampler import Sampler, Samples
 from torchbench_native.processes.worker import Worker
-from torchbench_native.protocol import ColdPhases, GetColdPhases, Open, OpenCalls, Opened
-from torchbench_native.results.model import UNTIL_FIRST_ANSWER
+from torchbench_native.protocol import ColdPhases, GetColdPhases, OpenCalls, Opened
+from torchbench_native.results.workloads import UNTIL_FIRST_ANSWER
 from torchbench_native.spec import ModelSpec
 
 _STEADY_CALLS, _STEADY_NS = 10, 0.2e9
@@ -61,7 +61,7 @@ class ColdSampler(Sampler):
         if stamps["compiled"]:  # building the extension is no part of a cold start
             child.end()
             return self._start()
-        opened = child.asker(spec.name, f"Loading {spec.name}")(Open(spec))
+        opened = child.load(spec, f"Loading {spec.name}")
         ask, calls, steady = child.asker(spec.name), {}, []
         if callable_model := ask(OpenCalls(), opened.handle):
             sampler = Sampler(ask, self._worker.buffer, callable_model)

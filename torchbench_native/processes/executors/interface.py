@@ -3,9 +3,12 @@
 import contextlib
 import time
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.spec import ModelSpec
+
+Outcome = TypeVar("Outcome")
 
 
 class Executor(contextlib.ExitStack):
@@ -13,6 +16,7 @@ class Executor(contextlib.ExitStack):
 
     new_processes = True  # for each replicate
     new_instances = True  # of the models. If not, it yields the same samplers again.
+    ranks = 1  # the processes of torchrun that run each model together
     # Called now and then while a worker is busy. Not for one that takes samples.
     meanwhile: Callable[[], None] | None = None
 
@@ -23,6 +27,10 @@ class Executor(contextlib.ExitStack):
     def replicate(self) -> contextlib.AbstractContextManager[list[Sampler]]:
         """A sampler for each spec, in order."""
         raise NotImplementedError
+
+    def lead(self, measure: Callable[[], Outcome]) -> Outcome:
+        """Runs a measurement. With several ranks, the first runs it and all get its outcome."""
+        return measure()
 
     def seconds(self) -> float:
         return time.monotonic()

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -11,6 +12,7 @@ from torchbench_native._native.sample_buffer import BUFFER_BYTES
 from torchbench_native.errors import BenchmarkError, ModelError
 from torchbench_native.host.host import Host
 from torchbench_native.models.diagnosis import gist
+from torchbench_native.processes.executors.interface import Executor, Outcome
 from torchbench_native.processes.failures import as_our_error
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.protocol import Message, Open, OpenAmongRanks, Record, Reply, Request
@@ -25,25 +27,34 @@ def _on_own_device(spec: ModelSpec) -> ModelSpec:
     return spec.changed(device=f"{kind.type}:{os.environ.get('LOCAL_RANK', 0)}")
 
 
-class Lockstep(contextlib.ExitStack):
-    """Every rank makes one, and opens the model in its own process."""
+class Lockstep(Executor):
+    """Every rank makes one, and opens the model in its own process.
+
+    Its three samplers take steps in DDP, on all ranks without DDP, and on the first rank alone.
+    """
+
+    new_processes = new_instances = False
 
     def __init__(self, spec: ModelSpec) -> None:
-        super().__init__()
+        super().__init__([spec] * 3)
         self._name, buffer = spec.name, bytearray(BUFFER_BYTES)
         self._host = Host(buffer, callers=spec.live_part is not None)
         with contextlib.ExitStack() as undo:
             undo.callback(self._host.close)
-            self.alone = Sampler(self._here, buffer, self._here(Open(_on_own_device(spec))))
-            self.together, self.apart = (
-                Sampler(self._everywhere, buffer, self.alone.ask(OpenAmongRanks(each)))
+            alone = Sampler(self._here, buffer, self._here(Open(_on_own_device(spec))))
+            together, apart = (
+                Sampler(self._everywhere, buffer, alone.ask(OpenAmongRanks(each)))
                 for each in (True, False)
             )
+            self._samplers = [together, apart, alone]
             # Always gloo, whose ranks sleep while they wait, and take nothing from a device.
             self._group = dist.new_group(backend="gloo")
             undo.callback(dist.destroy_process_group, self._group)
             self.push(undo.pop_all())
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self.ranks = dist.get_world_size()
+
+    def replicate(self) -> contextlib.AbstractContextManager[list[Sampler]]:
+        return contextlib.nullcontext(self._samplers)
 
     def _here(self, request: Request[Reply], handle: int | None = None) -> Reply:
         try:
@@ -68,11 +79,10 @@ class Lockstep(contextlib.ExitStack):
             self._from_leader(Message(request, self._name, handle))
         return self._here(request, handle)
 
-    def follow(self) -> Any:
-        """On the other ranks. Returns what rank 0 gives to `release`."""
+    def lead(self, measure: Callable[[], Outcome]) -> Outcome:
+        if dist.get_rank() == 0:
+            self._from_leader(outcome := measure())
+            return outcome
         while isinstance(message := self._from_leader(), Message):
             self._here(message.request, message.handle)
-        return message
-
-    def release(self, result: object) -> None:
-        self._from_leader(result)
+        return cast(Outcome, message)

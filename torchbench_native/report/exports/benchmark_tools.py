@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchbench_native.errors import UsageError
+from torchbench_native.report.views.metric_rows import listed_metrics
 from torchbench_native.report.views.statistics import scope
 from torchbench_native.results.model import Benchmark, Result, Series
 from torchbench_native.stats.summary import Summary
@@ -23,6 +24,12 @@ class _Timing:
     benchmark: Benchmark
     series: Series  # in nanoseconds
     summary: Summary
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The benchmark's listed metrics, which go with its headline."""
+        is_headline = self.series.phase == self.benchmark.series[0].phase
+        return {e.title: e.value for e in listed_metrics(self.benchmark)} if is_headline else {}
 
 
 def _identity(benchmark: Benchmark) -> tuple[str, ...]:
@@ -62,7 +69,8 @@ def pyperf(result: Result) -> dict[str, Any]:
             if run.samples:
                 warmups = {"warmups": [[1, ns / 1e9] for ns in run.warmup]} if run.warmup else {}
                 runs.append({"values": [ns / 1e9 for ns in run.samples], **warmups})
-        benchmarks.append({"metadata": {"name": each.name, "unit": "second"}, "runs": runs})
+        about = {**each.metrics, "name": each.name, "unit": "second"}
+        benchmarks.append({"metadata": about, "runs": runs})
     known = {"cpu_model_name": "cpu", "torch_version": "torch", "platform": "system"}
     metadata = {}
     for name, key in known.items():
@@ -80,7 +88,7 @@ def google_benchmark(result: Result) -> dict[str, Any]:
         for index, (batch, ns) in enumerate(samples):
             place = {"repetitions": len(samples), "repetition_index": index, "iterations": batch}
             times = {"real_time": ns, "cpu_time": ns * cores, "time_unit": "ns"}
-            rows.append(common | place | times)
+            rows.append(common | place | times | each.metrics)
     known = result.environment
     context: dict[str, Any] = {"date": known.get("time"), "num_cpus": known.get("cores")}
     context["cpu_time"] = "not sampled: real_time, times the run's mean of busy cores where known"
@@ -97,7 +105,8 @@ def github_action(result: Result) -> list[dict[str, Any]]:
             row["range"] = f"\u00b1 {figure(max(middle - bounds[0], bounds[1] - middle) / 1e3, 3)}"
         extra = f"median of {each.summary.n} samples"
         if bounds:
-            extra += f"; the range is a 95% interval, {scope(each.series, each.summary)}"
+            extra += f"; the range is a 95% confidence interval, {scope(each.series, each.summary)}"
+        extra += "".join(f"; {title}: {figure(value)}" for title, value in each.metrics.items())
         rows.append(row | {"extra": extra})
     return rows
 
@@ -109,4 +118,5 @@ def bencher(result: Result) -> dict[str, Any]:
         interval = each.summary.interval if each.summary.interval_scope == "processes" else None
         bounds = zip(("lower_value", "upper_value"), interval or (), strict=False)
         document[each.name] = {"latency": {"value": each.summary.p50, **dict(bounds)}}
+        document[each.name] |= {title: {"value": value} for title, value in each.metrics.items()}
     return document

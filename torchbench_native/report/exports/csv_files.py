@@ -4,10 +4,9 @@ import csv
 import io
 
 from torchbench_native.report.views import sheets
+from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.results.model import Result
 from torchbench_native.text import inert
-
-_LAYERED = ("count", "profile", "trace")
 
 
 def _text(cell: sheets.Cell) -> sheets.Cell:
@@ -30,7 +29,7 @@ def main_table(result: Result) -> str:
     """The overview, if there is one; the layers of counts and profiles; otherwise the summary."""
     if (overview := sheets.overview(result)).header:
         return _render(overview)
-    layered = not result.comparisons and all(b.kind in _LAYERED for b in result.benchmarks)
+    layered = not result.comparisons and all(view_of(b).tabulates_layers for b in result.benchmarks)
     return _render(sheets.layers(result) if layered else sheets.summary(result))
 
 

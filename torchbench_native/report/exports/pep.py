@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from torchbench_native.report.views.metric_rows import listed_metrics
 from torchbench_native.results.model import Result, Run, Series
 
 _STATISTICS = ("mean", "p0", "p10", "p50", "p90", "p100", "stdev", "MAD", "cv")
@@ -34,6 +35,8 @@ def document(result: Result) -> dict[str, Any]:
             keys = "peak_bytes", "process_bytes", "memory_parts", "largest_batch", "largest_length"
             memory = {key: value for key, value in benchmark.metrics.items() if key in keys}
             meta.setdefault("memory", {})[benchmark.name] = memory
+        if listed := listed_metrics(benchmark):
+            meta.setdefault("metrics", {})[benchmark.name] = {e.title: e.value for e in listed}
         if benchmark.error:
             meta.setdefault("errors", {})[benchmark.name] = benchmark.error
         if not benchmark.series:

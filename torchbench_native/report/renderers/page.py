@@ -33,7 +33,7 @@ def _template() -> jinja2.Template:
 
 
 def _has_layer_tree(blocks: Sequence[doc.Block]) -> bool:
-    charts = (each.kind for each in blocks if isinstance(each, doc.Chart))
+    charts = (each.macro for each in blocks if isinstance(each, doc.Chart))
     sections = (each.blocks for each in blocks if isinstance(each, doc.Section))
     return "layers" in charts or any(map(_has_layer_tree, sections))
 

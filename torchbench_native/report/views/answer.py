@@ -1,16 +1,12 @@
 """What a result says, in the words that every view of it uses."""
 
-from torchbench_native.report.document import Statement
-from torchbench_native.report.views import compilation, workloads
-from torchbench_native.report.views.statistics import uncertainty
-from torchbench_native.results.model import Benchmark, Comparison, Result, verdict_and_bounds
-from torchbench_native.text import counted, ratio_bounds, scaled
-
-_PHASES = {
-    "cold_start": "cold start",
-    "profiled": "profiled call",
-}
-STEPS_BY_REFERENCE = "Steps are corrected for the machine's speed; the times are as measured."
+from torchbench_native.report.document import Statement, and_more
+from torchbench_native.report.views.benchmarks import compilation
+from torchbench_native.report.views.benchmarks.choosing import view_of
+from torchbench_native.results.comparison import Comparison, verdict_and_bounds
+from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.results.workloads import LOAD
+from torchbench_native.text import counted, ratio_bounds
 
 
 def machine(result: Result) -> str:
@@ -41,7 +37,7 @@ def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[
         details.insert(0, f"{other} {comparison.other_ratio:.3f}x the time ({bounds})")
     if ratio := comparison.reference_ratio:
         details.append(
-            f"corrected for the machine: the reference workload took {ratio:.2f}x the time"
+            f"corrected for the machine's speed: a fixed workload took {ratio:.2f}x as long"
         )
     if comparison.gate:
         why = f"; {comparison.objection}" if comparison.objection else ""
@@ -52,59 +48,62 @@ def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[
         details.append(f"{what} differ by at most {gap:.3g}" if gap else f"{what} are identical")
     if difference and "tokens" in difference and of_the_models:
         count, place = difference["tokens"], difference.get("first_different_token")
-        parts = f"part at token {(place or 0) + 1} of {count}"
-        details.append(
-            "greedy outputs " + (f"agree in all {count} tokens" if place is None else parts)
-        )
+        if place is None:
+            details.append(f"the outputs agree in all {count} tokens")
+        else:
+            details.append(f"the outputs diverge at token {place + 1} of {count}")
     if not of_the_models:
         return details
     if difference is None and comparison.paired and comparison.phase == "forward":
-        details.append("outputs not compared: they hold no numbers")
+        details.append("the outputs were not compared, because they hold no numbers")
     return details + changed_conditions(comparison)
 
 
 def _verdict(comparison: Comparison) -> Statement:
     words, bounds = verdict_and_bounds(comparison)
     method = f"{comparison.phase}, {'interleaved' if comparison.paired else 'unpaired'}"
-    certainty = f"95%: {bounds}; {method}" if comparison.interval else f"{bounds}; {method}"
+    certainty = f"95% CI: {bounds}; {method}" if comparison.interval else f"{bounds}; {method}"
     subject = f"{comparison.candidate} against {comparison.baseline}"
     subject += f", {comparison.scope}" if comparison.scope else ""
     return Statement(subject, words, certainty, verdict_details(comparison), comparison.verdict)
 
 
 def _measurement(benchmark: Benchmark) -> Statement:
-    details = [f"Incomplete: {benchmark.error}"] if benchmark.error else []
-    counts, series = benchmark.counts, benchmark.headline
-    if benchmark.kind == "count" and counts is not None:
-        macs = f"{'at least ' if counts.uncounted else ''}{scaled(counts.macs, 'MACs')}"
-        macs = "unknown MACs" if counts.uncounted and not counts.macs else macs
-        return Statement(benchmark.name, macs, f"{counts}, in one call", details)
-    if workloads.has_own_view(benchmark):
-        own = workloads.statement(benchmark)
-        own.details = details + own.details + compilation.lines(benchmark)
-        return own
-    if series is None:
-        return Statement(benchmark.name, "no samples", "", details)
-    info = (series.observer or {}).get("info_string")
-    if (summary := series.summary) is None:
-        for key, word in (("p50", "median"), ("mean", "mean")):
-            if (value := series.reported.get(key)) is not None:
-                certainty = f"the {word} that the log gave, without samples"
-                return Statement(benchmark.name, series.writer(value)(value), certainty, details)
-        return Statement(benchmark.name, str(info or "no samples"), "", details)
-    details += [str(info)] if info else []
-    write = series.writer(summary.p50)
-    phase = _PHASES.get(series.phase, series.phase)
-    phase += ", under torch.profiler" if benchmark.kind == "trace" else ""
-    if benchmark.kind == "load" and series.phase == "load" and summary.n > 1:
-        details.append(f"the first load took {write(series.samples[0])}")
-    if benchmark.kind == "cold" and series.phase == "cold_start":
-        details.append(f"the mean, which the phases add up to, is {write(summary.mean)}")
-    if "overhead" in benchmark.metrics:
-        details.append(f"profiling changed its time by {benchmark.metrics['overhead']:+.1%}")
-    details += compilation.lines(benchmark)
-    certainty = f"median {phase}; {uncertainty(series, summary, write)}"
-    return Statement(benchmark.name, write(summary.p50), certainty, details)
+    statement = view_of(benchmark).statement()
+    error = [f"Incomplete: {benchmark.error}"] if benchmark.error else []
+    statement.details = error + statement.details + compilation.lines(benchmark)
+    return statement
+
+
+def _verdict_sentence(each: Comparison) -> str:
+    scope = f" ({each.scope})" if each.scope else " to load" if each.phase == LOAD.headline else ""
+    if each.verdict in ("faster", "slower"):
+        return f"{each.candidate} is {verdict_and_bounds(each)[0]} than {each.baseline}{scope}."
+    if each.verdict == "equivalent":
+        margin = f"within {100 * each.margin:g}%"
+        return f"{each.candidate} is as fast as {each.baseline}{scope}, {margin}."
+    if (ends := each.interval) and not ends[0] <= 1 <= ends[1] and each.other_ratio is None:
+        side = "slower" if each.ratio > 1 else "faster"
+        return f"{each.candidate} is {side} than {each.baseline}{scope}, perhaps only slightly."
+    return f"It is not clear whether {each.candidate} or {each.baseline} is faster{scope}."
+
+
+def opening(result: Result) -> str:
+    """The sentence that a page opens with, for a result without an overview or a history."""
+    if not (benchmarks := result.benchmarks):
+        return "This result holds no measurement."
+    if any(each.origin for each in benchmarks):
+        count = counted(len(benchmarks), "benchmark")
+        return f"These results have {count}, and none of them was timed more than once."
+    if result.comparisons:
+        worst_first = sorted(result.comparisons, key=lambda each: each.verdict != "slower")
+        shown = " ".join(map(_verdict_sentence, worst_first[:2]))
+        return shown + and_more(len(worst_first[2:]), "verdict")
+    first = benchmarks[0]
+    own = f"The measurement of {first.name} did not finish."
+    return (own if first.error else view_of(first).opening()) + and_more(
+        len(benchmarks[1:]), "result"
+    )
 
 
 def statements(result: Result, most: int) -> tuple[list[Statement], int]:

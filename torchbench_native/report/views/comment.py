@@ -1,7 +1,8 @@
 """A result in brief, for a pull-request comment."""
 
 from torchbench_native.report.document import Answer, Block, Document, Notes, Paragraph, Section
-from torchbench_native.report.views import answer, statistics, workloads
+from torchbench_native.report.views import answer, statistics
+from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.report.views.layer_rows import change_table, short_table
 from torchbench_native.report.views.names import notices_of
 from torchbench_native.report.views.overviews import overview_of
@@ -10,7 +11,7 @@ from torchbench_native.results import combined
 from torchbench_native.results.model import Result
 
 _MOST = 40
-_COLUMNS = ("benchmark", "phase", "median", "95% interval", "samples")
+_COLUMNS = ("benchmark", "phase", "median", "95% CI", "samples")
 
 
 def _left_out_of(count: int) -> list[Block]:
@@ -38,7 +39,7 @@ def _measurements(
     blocks = [Answer(statements), *_left_out_of(len(latest.comparisons))]
     blocks += [
         Paragraph(
-            f" in {history.title}, {point.step_place}.", lead=f"Step of {point.step - 1:+.0%}"
+            f" in {history.title}, {point.step_place}.", lead=f"Change of {point.step - 1:+.0%}"
         )
         for history in histories
         for point in history.points
@@ -54,8 +55,8 @@ def document(result: Result) -> Document:
     result, latest = combined.present_first(result, histories)
     overview = overview_of(result)
     blocks = _overview(overview) if overview else _measurements(result, latest, histories)
-    if len(result.benchmarks) == 1 and workloads.has_own_view(result.benchmarks[0]):
-        blocks += workloads.blocks(result.benchmarks[0])[:1]
+    if len(result.benchmarks) == 1:
+        blocks += view_of(result.benchmarks[0]).breakdown()[:1]
     notices = notices_of(result)
     blocks += [Notes(notices[:_MOST]), *_left_out_of(len(notices))]
     blocks += [change_table(each.layers) for each in result.comparisons if each.layers]

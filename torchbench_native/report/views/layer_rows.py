@@ -11,7 +11,7 @@ from torchbench_native.results.layers.rows import (
     total_time,
 )
 from torchbench_native.results.model import Benchmark
-from torchbench_native.text import counted, scaled, time_unit, time_writer
+from torchbench_native.text import counted, scaled, shape_text, time_unit, time_writer
 
 _ROWS_UNASKED = 40
 _CHANGES_SHOWN = 12
@@ -60,6 +60,10 @@ def with_the_rest(benchmark: Benchmark, operators: list[Layer]) -> list[Layer]:
         return operators
     took = share * total_time(benchmark.layers[0])
     return [*operators, Layer(BETWEEN, "operator", 1, took, took, share=share)]
+
+
+def shapes(row: Layer) -> str | None:
+    return ", ".join(map(shape_text, row.output_shapes or ())) or None
 
 
 def macs_of(row: Layer) -> str:

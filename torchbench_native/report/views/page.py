@@ -1,31 +1,34 @@
 """All of a result, for the HTML page: the answer, the notices, then whatever it holds."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec.structs import astuple, replace
 
 from torchbench_native import __version__
 from torchbench_native.report import document as doc
-from torchbench_native.report.views import answer, devices, opening, sheets, statistics, workloads
+from torchbench_native.report.views import answer, history, sheets, statistics
+from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.report.views.charts import (
     capacity,
     commits,
     figures,
     layers,
-    parts,
     samples,
     tradeoffs,
 )
+from torchbench_native.report.views.metric_rows import every_metric
 from torchbench_native.report.views.names import Names
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.results import combined
-from torchbench_native.results.model import Benchmark, Comparison, Result, Series
+from torchbench_native.results.comparison import Comparison
+from torchbench_native.results.model import Benchmark, Result, Series
 from torchbench_native.stats.summary import Summary
+from torchbench_native.text import size
 
 _MOST_ANSWERS, _MOST_CHARTS, _MOST_TREES, _MOST_ROWS = 6, 12, 4, 300
-_STATISTICS = ("phase", "samples", "median", "95% interval", "mean", "min", "p90", "p99", "max")
+_STATISTICS = ("phase", "samples", "median", "95% CI", "mean", "min", "p90", "p99", "max")
 _WHAT_COUNTS_MEAN = (
     "For one call. MACs are the multiply-adds of convolutions and matrix products, FLOPs twice "
     "that, and activations the elements of their outputs."
@@ -47,6 +50,15 @@ def _cell(value: sheets.Cell) -> str:
     if isinstance(value, int | float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return value or ""
+
+
+def _fact_pairs(facts: Mapping[str, object]) -> list[tuple[str, str]]:
+    pairs = []
+    for key, value in sheets.flattened(facts):
+        is_size = key.endswith("_bytes") or key.startswith("composition ")
+        text = size(value) if is_size and isinstance(value, int) else _cell(value)
+        pairs.append((key.removesuffix("_bytes").replace("_", " "), text))
+    return pairs
 
 
 def _as_the_table_has_them(result: Result) -> list[Comparison]:
@@ -71,6 +83,7 @@ class _Page:
         result = replace(result, benchmarks=benchmarks)
         self.histories = combined.histories(result)
         self.result, self.latest = combined.present_first(result, self.histories)
+        self.overview = overview_of(self.result)
         self.several = len(benchmarks) > 1  # so that each table and chart needs a name
         self.left_out: list[str] = []
 
@@ -84,13 +97,14 @@ class _Page:
 
     def charts(self, threshold_ns: float | None) -> Iterator[doc.Section]:
         result, benchmarks = self.result, self.result.benchmarks
-        detailed = [*filter(workloads.has_own_view, benchmarks)]
-        for each in self.first(detailed, _MOST_CHARTS, "tables of parts"):
-            yield workloads.section(each, self.label(each))
-            yield from parts.sections(each, self.label(each))
-        on_devices = [each for each in benchmarks if each.phase("forward_device")]
-        for each in self.first(on_devices, _MOST_CHARTS, "devices' tables"):
-            yield devices.section(each, self.label(each))
+        views = [*map(view_of, benchmarks)]
+        # An overview's table has the figures of plain calls already.
+        own = [e for e in views if e.workload.parts or not self.overview]
+        for view in self.first([e for e in own if e.breakdown()], _MOST_CHARTS, "tables of parts"):
+            yield doc.Section(view.breakdown(), view.title, self.label(view.benchmark), "workload")
+        groups = [found for e in views if (found := [*e.charts(self.label(e.benchmark))])]
+        for group in self.first(groups, _MOST_CHARTS, "charts of parts"):
+            yield from group
         plots = tradeoffs.of_formats(result) + tradeoffs.of_cases(result)
         plots += capacity.latency_against_rate(result)
         yield from self.first(plots, _MOST_CHARTS, "curves")
@@ -101,10 +115,6 @@ class _Page:
         changed = [each for each in result.comparisons if each.layers]
         yield from map(figures.changes, self.first(changed, _MOST_CHARTS, "changes"))
         yield from map(figures.history, self.first(self.histories, _MOST_CHARTS, "histories"))
-        cold = [each for each in benchmarks if each.kind == "cold" and each.phase("import")]
-        cold = [each for each in cold if each.series[0].samples]
-        for each in self.first(cold, _MOST_CHARTS, "cold starts"):
-            yield figures.waterfall(each, self.label(each))
         trees = self.first([each for each in benchmarks if each.layers], _MOST_TREES, "profiles")
         colours = layers.colours_for(trees)
         for each in trees:
@@ -114,12 +124,15 @@ class _Page:
             yield from samples.sections(shown, self.several)
 
     def statistics(self) -> Iterator[doc.Section]:
-        rows = [row for each in self.result.benchmarks for row in statistics.every_phase(each)]
+        rows = [row for each in self.result.benchmarks for row in view_of(each).summary_rows()]
         for row in rows:
-            row.phase = row.phase.replace("_", " ")
+            row.phase = row.benchmark.descriptor.label_of(row.phase)
         titles = ("benchmark", *_STATISTICS) if self.several else _STATISTICS
         table = statistics.table(self.first(rows, _MOST_ROWS, "rows of statistics"), titles)
-        remark = doc.Paragraph("p90 is given from 100 samples, and p99 from 1,000.", detail=True)
+        remark = doc.Paragraph(
+            "CI is the median's confidence interval. p90 needs 100 samples, and p99 needs 1,000.",
+            detail=True,
+        )
         if table.rows:
             yield doc.Section([table, remark], "Statistics", name="statistics")
 
@@ -136,22 +149,23 @@ class _Page:
 
     def conditions(self) -> doc.Section:
         shared, blocks = self.result.environment, list[doc.Block]()
-        groups = [("The machine", dict(shared))]
+        groups = [("The machine", _fact_pairs(shared))]
         for each in self.first(self.result.benchmarks, _MOST_CHARTS, "benchmarks' conditions"):
-            own = sheets.facts_of(each).items()
-            groups.append((each.name, {key: v for key, v in own if shared.get(key) != v}))
-        for name, facts in groups:
-            if facts:
-                pairs = [(key.replace("_", " "), _cell(v)) for key, v in sheets.flattened(facts)]
+            own = {key: v for key, v in sheets.facts_of(each).items() if shared.get(key) != v}
+            metrics = [(metric.label, metric.text) for metric in every_metric(each)]
+            groups.append((each.name, _fact_pairs(own) + metrics))
+        for name, pairs in groups:
+            if pairs:
                 blocks.append(doc.Facts(name, pairs, folded=bool(blocks)))
         return doc.Section(blocks, "Conditions", name="conditions")
 
 
 def document(result: Result, threshold_ns: float | None = None) -> doc.Document:
     page, names = _Page(result), Names(result)
-    if overview := overview_of(page.result):
-        statements, more = overview.statements, 0
+    if overview := page.overview:
+        statements, more, title = overview.statements, 0, overview.opening
     else:
+        title = history.opening(page.histories) if page.histories else answer.opening(page.latest)
         statements, more = answer.statements(page.latest, _MOST_ANSWERS)
     blocks: list[doc.Block] = [doc.Answer(statements)]
     if more:
@@ -167,5 +181,4 @@ def document(result: Result, threshold_ns: float | None = None) -> doc.Document:
     if some := ", ".join(page.left_out):
         footer.insert(0, f"This page shows only some {some}. The .json and .xlsx hold all.")
     time = str(result.environment.get("time", "")).replace("T", " ").replace("+00:00", " UTC")
-    title = names.short(opening.sentence(page.latest, statements, page.histories))
-    return doc.Document(blocks, title, [answer.machine(result), time], footer)
+    return doc.Document(blocks, names.short(title), [answer.machine(result), time], footer)

@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from torchbench_native.report.views.benchmarks.choosing import view_of
+from torchbench_native.report.views.layer_rows import shapes
+from torchbench_native.report.views.metric_rows import every_metric, listed_metrics
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.report.views.overviews.overview import NUMBERS
-from torchbench_native.report.views.statistics import every_phase
+from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.layers.rows import Layer
-from torchbench_native.results.model import Benchmark, Comparison, Result, Series
-from torchbench_native.text import nanoseconds_in, shape_text
+from torchbench_native.results.model import Benchmark, Result, Series
+from torchbench_native.text import nanoseconds_in
 
 Cell = str | int | float | bool | None
 
@@ -74,12 +77,16 @@ def summary(result: Result) -> Sheet:
     for each in result.comparisons:
         verdicts[each.candidate, each.phase].append(each)
     rows: list[list[Cell]] = []
+    listed = {b.name: {e.title: e.value for e in listed_metrics(b)} for b in result.benchmarks}
+    titles = [*dict.fromkeys(title for own in listed.values() for title in own)]
 
     def add(cells: list[Cell], benchmark: Benchmark, series: Series | None) -> None:
-        rows.append([*cells, *[None] * (len(header) - len(cells)), *_remarks(benchmark, series)])
+        own = listed[benchmark.name] if series is benchmark.headline else {}
+        cells = [*cells, *[None] * (len(header) - len(cells)), *_remarks(benchmark, series)]
+        rows.append([*cells, *map(own.get, titles)])
 
     for benchmark in result.benchmarks:
-        for row in every_phase(benchmark):
+        for row in view_of(benchmark).summary_rows():
             found, series = row.summary, row.series
             cells: list[Cell] = [benchmark.name, row.phase, found.n if found else 0]
             if found or series.reported:
@@ -97,7 +104,7 @@ def summary(result: Result) -> Sheet:
             add([benchmark.name, "count" if benchmark.counts else None], benchmark, None)
     remarks = ["parameters", "MACs", "uncounted", "peak memory (bytes)"]
     remarks += ["largest batch", "largest length", "info", "error"]
-    return _without_empty_columns(header + remarks, rows)
+    return _without_empty_columns(header + remarks + titles, rows)
 
 
 def overview(result: Result) -> Sheet:
@@ -132,10 +139,6 @@ def samples(result: Result) -> Sheet:
 
     header = ["benchmark", "phase", "process", "index", "warm-up", "mean of calls"]
     return Sheet(header + units.titled("value"), rows())
-
-
-def shapes(row: Layer) -> str | None:
-    return ", ".join(map(shape_text, row.output_shapes or ())) or None
 
 
 _LAYER_COLUMNS: dict[str, str | Callable[[Layer], Cell]] = {
@@ -220,16 +223,21 @@ def flattened(facts: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def facts_of(benchmark: Benchmark) -> dict[str, object]:
+    """The conditions of a benchmark, without its metrics."""
     own = dict(benchmark.origin.environment) if benchmark.origin else {}
     if case := benchmark.case:
         own |= {**case.environment, "host": case.host, "rank": case.rank, "on cores": case.cores}
-    return {**own, **benchmark.model, **benchmark.settings, **benchmark.metrics}
+    return {**own, **benchmark.model, **benchmark.settings}
 
 
 def conditions(result: Result) -> Sheet:
-    groups = [("all", dict(result.environment))]
-    groups += [(each.name, facts_of(each)) for each in result.benchmarks]
-    rows: list[list[Cell]] = [[name, *fact] for name, facts in groups for fact in flattened(facts)]
+    rows: list[list[Cell]] = [["all", *fact] for fact in flattened(result.environment)]
+    for benchmark in result.benchmarks:
+        rows += [[benchmark.name, *fact] for fact in flattened(facts_of(benchmark))]
+        for each in every_metric(benchmark):
+            is_number = isinstance(each.value, int | float)
+            cells = [each.title, each.value] if is_number else [each.label, each.text]
+            rows.append([benchmark.name, *cells])
     return Sheet(["applies to", "condition", "value"], rows)
 
 

@@ -11,6 +11,7 @@ from torchbench_native.text import Writer, counted, span
 _BARS = " \u2581\u2582\u2583\u2584\u2585\u2586\u2587\u2588"
 _TAILS = {"p90": 90, "p99": 99}
 _ONE_RUN = "within this run"
+TOO_FEW = "too few samples for a 95% CI"
 _TEXT_COLUMNS = ("", "benchmark", "phase")
 
 
@@ -35,20 +36,8 @@ def headlines(benchmarks: Iterable[Benchmark]) -> list[SummaryRow]:
     return [SummaryRow(each, series) for each in benchmarks if (series := each.headline)]
 
 
-def every_phase(benchmark: Benchmark) -> list[SummaryRow]:
-    rows = [SummaryRow(benchmark, series) for series in benchmark.series]
-    if benchmark.kind == "load" and rows and (later := rows[0].series.after_first()).samples:
-        rows.insert(1, SummaryRow(benchmark, later, "load, after the first"))
-    return rows
-
-
 def mean_of(series: Series | None) -> float:
     return summary.mean if series and (summary := series.summary) else 0.0
-
-
-def times_plain_calls(benchmark: Benchmark) -> bool:
-    """True of `run`, and of any later workload that calls the model."""
-    return benchmark.kind not in ("load", "cold", "count", "profile")
 
 
 def median_of(benchmark: Benchmark, phase: str | None = None) -> float | None:
@@ -62,14 +51,13 @@ def scope(series: Series, summary: Summary) -> str:
     if summary.interval_scope != "processes":
         return _ONE_RUN
     runs = sum(bool(run.samples) for run in series.runs)
-    allowance = " and drift" if series.wander else ""
-    return counted(runs, "log" if series.observer else "process") + allowance
+    return f"over {counted(runs, 'log' if series.observer else 'process')}"
 
 
 def uncertainty(series: Series, summary: Summary, write: Writer) -> str:
     if summary.interval is None:
-        return "too few for an interval"
-    return f"95%: {span(*summary.interval, write)}, {scope(series, summary)}"
+        return TOO_FEW
+    return f"95% CI: {span(*summary.interval, write)}, {scope(series, summary)}"
 
 
 def median_row(benchmark: Benchmark, phase: str, label: str) -> list[list[str]]:
@@ -104,7 +92,7 @@ def _cell(row: SummaryRow, summary: Summary, title: str, missing: str) -> str:
         "benchmark": lambda: row.benchmark.name,
         "phase": lambda: row.phase,
         "samples": lambda: f"{summary.n:,}",
-        "95% interval": lambda: bounds(summary, write) or "too few",
+        "95% CI": lambda: bounds(summary, write) or "too few",
         "spread": lambda: sparkline(row.series.samples, summary, 20).replace(" ", "\u2003"),
     }
     if title in cells:

@@ -1,4 +1,6 @@
-"""What a command prints: the view that suits each kind of result, in detail."""
+"""What a command prints: an overview, verdicts, or each benchmark's own view."""
+
+import itertools
 
 from torchbench_native.report.document import (
     Answer,
@@ -9,75 +11,53 @@ from torchbench_native.report.document import (
     Table,
     details,
 )
-from torchbench_native.report.views import answer, compilation, devices, layers, timings, workloads
+from torchbench_native.report.views import answer, history
+from torchbench_native.report.views.benchmarks import compilation
+from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.report.views.layer_rows import change_table
+from torchbench_native.report.views.metric_rows import listed_metrics
+from torchbench_native.report.views.names import notices_of
 from torchbench_native.report.views.overviews import overview_of
-from torchbench_native.report.views.statistics import bounds, median_of
+from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results import combined
-from torchbench_native.results.model import TOKEN_PHASES, Benchmark, Result
-from torchbench_native.text import Writer, duration, size, time_writer
+from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.results.notices import ABOUT_THE_INPUTS
+from torchbench_native.text import Writer, size, time_writer
 
-_WITH_LAYERS = {"count": layers.count, "profile": layers.profile, "trace": layers.trace}
-_TIMINGS = {"load": timings.load, "cold": timings.cold_start}  # any other kind is shown as calls
 _LETTERS = 26
 
 
-def _heading(benchmark: Benchmark) -> str:
-    model, settings = benchmark.model, benchmark.settings
-    parts = [model.get("format"), "size_bytes" in model and size(model["size_bytes"])]
-    if model.get("format") != "python":
-        parts.append(settings.get("loader") or settings.get("runtime"))
-    parts += [model.get("random_weights") and "random weights", settings.get("method")]
-    parts += [settings.get("device_name"), settings.get("dtype")]
-    parts += [
-        settings.get("provider"),
-        "autocast" in settings and f"autocast to {settings['autocast']}",
-    ]
-    parts += [settings.get("runtime") == "openvino" and f"openvino in {settings.get('precision')}"]
-    parts += [
-        settings.get("mode") == "train" and "optimizer" not in settings and "train",
-        settings.get("compile") and "compiled",
-    ]
-    parts += [settings.get("compile_mode")]
-    return f"{benchmark.name} ({', '.join(dict.fromkeys(str(part) for part in parts if part))})"
-
-
-def _body(benchmark: Benchmark) -> list[Block]:
-    if benchmark.kind in _WITH_LAYERS:
-        return _WITH_LAYERS[benchmark.kind](benchmark)
-    if workloads.has_own_view(benchmark):
-        return workloads.blocks(benchmark)
-    if not benchmark.series or not benchmark.series[0].samples:
-        return [Paragraph("no samples", detail=True)]
-    return _TIMINGS.get(benchmark.kind, timings.calls)(benchmark)
-
-
 def _on_data(benchmarks: list[Benchmark], labels: dict[str, str], write: Writer) -> list[Block]:
-    """What --data adds to one verdict: each model's preprocessing, and its median by shape."""
+    """With --data, each model's median for each input shape."""
     fed = [each for each in benchmarks if "preprocess_ns" in each.metrics]
-    rows = {"preprocessing, not timed with it": [duration(e.metrics["preprocess_ns"]) for e in fed]}
+    rows: dict[str, list[str]] = {}
     for column, benchmark in enumerate(fed):
         for shape in benchmark.metrics.get("shapes", ()):
             row = rows.setdefault(shape["inputs"].partition(", ")[0], ["-"] * len(fed))
             row[column] = write(shape["p50_ns"]) if shape["p50_ns"] else "-"
     header = ["median", *(labels[each.name] for each in fed)]
     table = Table(header, [[name, *row] for name, row in rows.items()], range(1, len(header)))
-    return [table] if fed else []
+    return [table] if rows else []
 
 
 def _medians(result: Result, labels: dict[str, str]) -> tuple[Table, Writer]:
     """The verdicts' intervals are the ones that count, so these go without."""
     phases = [*dict.fromkeys(each.phase for each in result.comparisons)]
     benchmarks, columns = result.benchmarks, {}
-    if set(phases) <= TOKEN_PHASES.keys() and benchmarks[0].phase("output_token"):
-        for title, phase in (("first token", "first_token"), ("later token", "output_token")):
-            columns[title] = [median_of(each, phase) for each in benchmarks]
+    workload = benchmarks[0].descriptor
+    if phases[0] in dict(workload.verdicts) and benchmarks[0].series[1:]:
+        for _, series in workload.verdicts:
+            columns[workload.label_of(series)] = [median_of(each, series) for each in benchmarks]
     else:
-        columns[f"median {phases[0]}"] = [median_of(each) for each in benchmarks]
+        label = workload.label_of(benchmarks[0].series[0].phase)
+        columns[f"median {label}"] = [median_of(each) for each in benchmarks]
     write = time_writer(min(ns for column in columns.values() for ns in column if ns is not None))
     cells = {k: ["-" if ns is None else write(ns) for ns in own] for k, own in columns.items()}
     if all("memory_parts" in each.metrics for each in benchmarks):
         cells["peak memory"] = [size(each.metrics["peak_bytes"] or 0) for each in benchmarks]
+    listed = [{e.label: e.text for e in listed_metrics(each)} for each in benchmarks]
+    for label in dict.fromkeys(label for own in listed for label in own):
+        cells[label] = [own.get(label, "-") for own in listed]
     cells["samples"] = [f"{len(each.series[0].samples):,}" for each in benchmarks]
     named = zip(benchmarks, *cells.values(), strict=True)
     rows = [[labels[each.name], *figures, each.name] for each, *figures in named]
@@ -105,25 +85,10 @@ def _comparisons(result: Result) -> list[Block]:
     for each in result.benchmarks:
         blocks += details(compilation.lines(each, labels[each.name], rival=None))
     blocks += _on_data(result.benchmarks, labels, write)
-    narrowed = (each for each in result.benchmarks if "view" in each.metrics)
-    return blocks + [Section(layers.profile(each), _heading(each)) for each in narrowed]
-
-
-def _history(history: combined.BenchmarkHistory) -> Section:
-    write, rows = history.points[0].series.writer(history.points[0].summary.p50), []
-    for point in history.points:
-        remark = "incomplete" if point.error else ""
-        remark = f"step: {point.step - 1:+.0%}" if point.step else remark
-        rows.append([point.label, write(point.summary.p50), bounds(point.summary, write), remark])
-    blocks: list[Block] = [Table([], rows, [1, 2, 3])]
-    blocks += [
-        Paragraph(f"The step of {point.step - 1:+.0%} came {point.step_place}.")
-        for point in history.points
-        if point.step and len(set(point.step_range)) > 1
-    ]
-    if history.by_reference:
-        blocks.append(Paragraph(answer.STEPS_BY_REFERENCE, detail=True))
-    return Section(blocks, f"history of {history.title}")
+    if len({each.settings.get("inputs") for each in result.benchmarks}) == 1:
+        blocks += view_of(result.benchmarks[0]).inputs()
+    narrowed = (view_of(each) for each in result.benchmarks if "view" in each.metrics)
+    return blocks + [Section(each.blocks(), each.heading()) for each in narrowed]
 
 
 def _of_one_result(result: Result) -> list[Block]:
@@ -141,15 +106,14 @@ def _of_one_result(result: Result) -> list[Block]:
     else:
         if result.comparisons:
             blocks += _comparisons(result)
-        elif all(each.kind == "log" for each in result.benchmarks):
-            blocks += timings.logs(result.benchmarks)
         else:
-            for each in result.benchmarks:
-                blocks += [Paragraph(_heading(each)), *_body(each)]
-                blocks += details(compilation.lines(each) + devices.conditions(each))
+            for _, group in itertools.groupby(map(view_of, result.benchmarks), type):
+                views = [*group]
+                blocks += views[0].together(views)
         errors = dict.fromkeys(each.error for each in result.benchmarks if each.error)
         remarks = [f"Incomplete: {error}" for error in errors]
-    return blocks + [Paragraph(each, detail=True) for each in [*remarks, answer.machine(result)]]
+    origins = [each.message for each in notices_of(result) if each.code in ABOUT_THE_INPUTS]
+    return blocks + details([*origins, *remarks, answer.machine(result)])
 
 
 def document(result: Result) -> Document:
@@ -159,4 +123,4 @@ def document(result: Result) -> Document:
     blocks: list[Block] = []
     for name, part in combined.parts(result):
         blocks += [Paragraph(f"== {name}", wraps=False), *_of_one_result(part)]
-    return Document(blocks + [_history(each) for each in combined.histories(result)])
+    return Document(blocks + [history.section(each) for each in combined.histories(result)])

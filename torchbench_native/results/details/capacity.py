@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from torchbench_native.text import duration
+
 # `unproven`: it kept the bound, with too few requests to show that it does, or by luck.
 Outcome = Literal["served", "holds", "unproven", "misses", "overloaded"]
 
@@ -39,3 +41,7 @@ class Capacity(Struct, omit_defaults=True):
     bound_ns: float | None = None
     searched: bool = False  # for the highest rate
     too_slow: bool = False  # calls miss the bound even without waiting
+
+    @property
+    def bound_in_words(self) -> str:
+        return f"p{self.percentile:g} within {duration(self.bound_ns or 0, 3)}"

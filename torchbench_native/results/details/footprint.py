@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from torchbench_native.results.contents import Metrics, Settings
+from torchbench_native.results.contents import Settings
+from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.notices import Notice
 
 # Bytes of weights, gradients, optimizer_state, cache, activations and temporaries.

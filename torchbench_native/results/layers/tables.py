@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from torchbench_native.results.contents import Metrics
+from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.notices import Notice
 
 Row = dict[str, Any]  # the fields of a Layer or of Counts, which Benchmark.with_tables checks

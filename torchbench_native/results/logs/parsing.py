@@ -15,6 +15,7 @@ from torchbench_native.results.logs.rows import Row
 from torchbench_native.results.logs.scanning import Damage, Footer, PlainRow, plain_rows, scan
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import LOGGED
 from torchbench_native.text import counted, nanoseconds_in, storable
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ class _Collector:
                 name if own_unit is None else f"{name} ({own_unit})",
                 {"format": "observer_log", "origin": row.origin},
                 [series],
-                kind="log",
+                workload=LOGGED.name,
             )
         return self.benchmarks[key].series[0], scale
 

@@ -1,6 +1,5 @@
 """Finds the records in a piece of log text."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -17,9 +16,6 @@ _FOOTER = re.compile(
 )
 # A literal at the front lets the regex engine skip ahead; the markers are checked by counting.
 _RECORD_TO_LINE_END = re.compile(rb"Observer (\{.*\})")
-# Bytes that are not UTF-8 are read as Latin-1, which keeps a Windows micro sign.
-_AS_LATIN_1 = "torchbench_native.latin-1"
-codecs.register_error(_AS_LATIN_1, lambda bad: (chr(bad.object[bad.start]), bad.start + 1))  # type: ignore[arg-type]
 
 
 class Footer(Struct):
@@ -90,7 +86,7 @@ def scan(piece: bytes, first_line: int) -> Iterator[Row | Footer | Damage]:
     for line_number, raw in enumerate(piece.split(b"\n"), first_line):
         if b"Observer" not in raw and b"Main run" not in raw:
             continue
-        line = raw.decode(errors=_AS_LATIN_1)
+        line = raw.decode(errors="replace")
         yield from _records_in(line, line_number)
         for prefix, *figures in _FOOTER.findall(line):
             try:

@@ -1,12 +1,13 @@
 """Stop after a few cold starts of each model, and sooner for those that are far behind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from torchbench_native.errors import BenchmarkError
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.rules.interface import StoppingRule
+from torchbench_native.sampling.turns import TakeSamples, Turn
 
 _USUAL_ROUNDS, _FAR_BEHIND = 3, 1.5
 
@@ -27,10 +28,10 @@ class Contenders(StoppingRule):
             self._wanted = [each for each in best if best[each] < _FAR_BEHIND * min(best.values())]
         return replicate.rounds < (self.rounds or _USUAL_ROUNDS)
 
-    def take_turn(self, sampler: Sampler, history: History) -> list[float]:
-        try:
-            return sampler.take(1) if sampler in self._wanted else []
-        except BenchmarkError as error:
+    def turns(self, sampler: Sampler, history: History) -> Iterator[Turn]:
+        def on_failure(error: BenchmarkError) -> None:
             self.failed[sampler] = error
             self.after_failure()
-            return []
+
+        if sampler in self._wanted:
+            yield TakeSamples(1, on_failure=on_failure)

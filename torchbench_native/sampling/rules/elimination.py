@@ -1,13 +1,13 @@
 """Time all the forms briefly, and then only those that may still be the fastest."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from torchbench_native.options import COMPARE_SECONDS, StoppingOptions
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.pairings import rounds_of
 from torchbench_native.sampling.rules.interface import StoppingRule
-from torchbench_native.sampling.turns import turn_length, typical_ns
+from torchbench_native.sampling.turns import TakeSamples, Turn, turn_length, typical_ns
 from torchbench_native.stats.intervals import ALPHA
 from torchbench_native.stats.paired import FEWEST_REPLICATES, typical_ratio
 from torchbench_native.stats.ratios import Ratio
@@ -32,16 +32,16 @@ class Elimination(StoppingRule):
         self._first_look = FEWEST_REPLICATES if is_short else _BEFORE_THE_FIRST_LOOK
         self._end = options.max_time  # by default, a whole budget after the first look
 
-    def take_turn(self, sampler: Sampler, history: History) -> list[float]:
+    def turns(self, sampler: Sampler, history: History) -> Iterator[Turn]:
         model = history.current.samplers.index(sampler)
         is_screening = len(history.replicates) <= self._first_look
         is_timed = is_screening or model == 0 or model in self._contenders
         if not is_timed:
-            return []
+            return
         # A process that was stopped starts cold. A lone call would flatter the quick forms, which
         # get several in any case.
         is_cheap = sampler.blocks and typical_ns(sampler) < _LONG_CALL_NS
-        return sampler.take(max(turn_length(sampler), 3 if is_cheap else 1))
+        yield TakeSamples(max(turn_length(sampler), 3 if is_cheap else 1))
 
     def wants_round(self, history: History) -> bool:
         replicate, options = history.current, self._options

@@ -1,11 +1,12 @@
 """Stop after exactly so many samples of each model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.rules.interface import StoppingRule
+from torchbench_native.sampling.turns import TakeSamples, Turn
 
 
 @dataclass
@@ -25,10 +26,10 @@ class FixedCount(StoppingRule):
             return False
         return not history.current.rounds or not self.is_spent(history.current.samplers[0])
 
-    def take_turn(self, sampler: Sampler, history: History) -> list[float]:
+    def turns(self, sampler: Sampler, history: History) -> Iterator[Turn]:
         left = self._left(history)
         count = min(left, self.longest_turn or left)
-        return sampler.take(count, budget_ns=self.block_ns)
+        yield TakeSamples(count, budget_ns=self.block_ns)
 
     def wants_replicate(self, history: History) -> bool:
         return history.samples < sum(self.counts)

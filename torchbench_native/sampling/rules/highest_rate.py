@@ -9,7 +9,7 @@ the chance of holding a bound that is just false from 1% to about 3%.
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from torchbench_native.processes.executors.serving import Server, Traffic
@@ -17,6 +17,8 @@ from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.rates import tidy
+from torchbench_native.sampling.trials import SendRequests
+from torchbench_native.sampling.turns import Turn
 from torchbench_native.stats import tails
 from torchbench_native.syntax.quantities import Bound
 
@@ -69,9 +71,13 @@ class _Search:
 
     def __init__(self, server: Server, bound: Bound, max_time: float | None) -> None:
         self._server, self._bound, self._max_time = server, bound, max_time
-        self._low, self._high, self._spent = 0.0, server.saturation, 0.0
+        self._low, self._high = 0.0, server.saturation
         self._fewest = tails.requests_needed(0, bound.percentile)
         self._has_failed = self.is_over = False
+
+    @property
+    def _spent(self) -> float:
+        return sum(max(each.served.ended, default=0) for each in self._server.trials) / 1e9
 
     @property
     def _left(self) -> float:
@@ -115,30 +121,23 @@ class _Search:
             return best
         return min(middle, self._low * _STEP_UP)
 
-    def _send(self, rate: float, count: int, *limits: int) -> Traffic:
-        traffic = self._server.send(rate, count, *limits)
-        self._spent += max(traffic.served.ended, default=0) / 1e9
-        return traffic
-
-    def _try_to_show(self, rate: float, count: int) -> Traffic:
+    def _try_to_show(self, rate: float, count: int) -> Iterator[Turn]:
         """After a stray miss it sends the further requests that this takes, as LoadGen would."""
         percentile, ns = self._bound.percentile, int(self._bound.ns)
         planned, affordable = (
             tails.misses_allowed(int(n), percentile) for n in (count, rate * self._left)
         )
         most = min(planned + _MORE_MISSES, affordable)
-        traffic = self._send(rate, count, ns, most)
-        while not traffic.served.stopped and not traffic.is_overloaded:
+        yield SendRequests(rate, count, ns, most)
+        while not (traffic := self._server.trials[-1]).served.stopped and not traffic.is_overloaded:
             misses = misses_in(traffic, self._bound)
             if (more := tails.requests_needed(misses, percentile) - len(traffic.responses)) <= 0:
                 break
-            self._send(rate, more, ns, most - misses)
-            traffic = self._server.join_last_trials()
-        return traffic
+            yield SendRequests(rate, more, ns, most - misses, continues=True)
 
-    def _try(self, rate: float, count: int, must_hold: bool) -> None:
-        bound = self._bound
-        traffic = self._try_to_show(rate, count) if must_hold else self._send(rate, count)
+    def _try(self, rate: float, count: int, must_hold: bool) -> Iterator[Turn]:
+        yield from self._try_to_show(rate, count) if must_hold else [SendRequests(rate, count)]
+        bound, traffic = self._bound, self._server.trials[-1]
         counts = misses_in(traffic, bound), len(traffic.responses)
         if holds(traffic, bound):
             self._low = max(self._low, rate)
@@ -149,22 +148,24 @@ class _Search:
         if self._high <= self._low or not self._has_failed:  # a stall there says nothing of this
             self._high = self._server.saturation
 
-    def step(self) -> None:
+    def step(self) -> Iterator[Turn]:
         """One trial at most."""
         server = self._server
         if (done := len(server.trials)) < len(_FIRST_LOADS):
             rate = tidy(_FIRST_LOADS[done] * server.saturation)
             count = min(rate * _SHARE_OF_EACH * (self._max_time or _USUAL_SECONDS), _MOST_REQUESTS)
-            self._try(rate, max(_FEWEST_SLOW_CALLS, int(count)), must_hold=False)
+            yield from self._try(rate, max(_FEWEST_SLOW_CALLS, int(count)), must_hold=False)
         elif self._left <= 0:
             self.is_over = True
         elif (count := self._requests_at(rate := tidy(self._next_rate()))) <= rate * self._left:
-            self._try(rate, count, must_hold=True)
+            yield from self._try(rate, count, must_hold=True)
         else:
             if not self._low:  # to say how much more it would take
                 rate = tidy(min(rate, self._simulated_best() or rate))
                 seconds = min(self._left, _SECONDS_IF_HOPELESS)
-                self._try(rate, max(_FEWEST_SLOW_CALLS, int(rate * seconds)), must_hold=False)
+                yield from self._try(
+                    rate, max(_FEWEST_SLOW_CALLS, int(rate * seconds)), must_hold=False
+                )
             self.is_over = True
         is_known = self._high <= self._low * _RESOLUTION
         self.is_over |= is_known or (not self._low and is_too_slow(server, self._bound))
@@ -182,15 +183,14 @@ class HighestRate(StoppingRule):
     def wants_round(self, history: History) -> bool:
         return not self._searches or not all(each.is_over for each in self._searches.values())
 
-    def take_turn(self, sampler: Sampler, history: History) -> list[float]:
+    def turns(self, sampler: Sampler, history: History) -> Iterator[Turn]:
         assert isinstance(sampler, Server)
         search = self._searches.setdefault(sampler, _Search(sampler, self.bound, self.max_time))
         before = len(sampler.trials)
         if not search.is_over:
-            search.step()
+            yield from search.step()
         if len(sampler.trials) > before:
             self.after_trial(sampler)
-        return []
 
     def progress(self, history: History) -> float:
         return sum(each.progress for each in self._searches.values()) / len(self._searches)

@@ -1,18 +1,21 @@
 """What a stopping rule must decide."""
 
+from collections.abc import Iterator
+
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
-from torchbench_native.sampling.turns import turn_length
+from torchbench_native.sampling.turns import TakeSamples, Turn, turn_length
 
 # With no --max-time, a slow model may take this long to reach the fewest replicates or rounds.
 PATIENCE_SECONDS = 60
 
 
 class StoppingRule:
-    """When a turn, a replicate and the whole measurement end."""
+    """Decides when a turn, a replicate and the whole measurement end. It never measures."""
 
-    def take_turn(self, sampler: Sampler, history: History) -> list[float]:
-        return sampler.take(turn_length(sampler))
+    def turns(self, sampler: Sampler, history: History) -> Iterator[Turn]:
+        """What one model does in this round. Each turn is taken before the next is asked for."""
+        yield TakeSamples(turn_length(sampler))
 
     def wants_round(self, history: History) -> bool:
         """Another in the current replicate."""

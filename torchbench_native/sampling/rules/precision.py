@@ -1,10 +1,12 @@
 """Stop when one model's median is precise, or the time is up."""
 
+from collections.abc import Iterator
+
 from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
-from torchbench_native.sampling.turns import count_for
+from torchbench_native.sampling.turns import TakeSamples, Turn, count_for
 from torchbench_native.stats.summary import WANDER, summarize
 
 FEWEST_PROCESSES = 5
@@ -78,10 +80,10 @@ class Precision(StoppingRule):
         self._start_stretch(history)
         return True
 
-    def take_turn(self, sampler: Sampler, history: History) -> list[float]:
+    def turns(self, sampler: Sampler, history: History) -> Iterator[Turn]:
         span = min(BLOCK_NS, max(self._deadline - history.elapsed(), 0) * 1e9)
         budget = BLOCK_NS * 2 if sampler.cycle == 1 else None
-        return sampler.take(count_for(sampler, span), budget_ns=budget)
+        yield TakeSamples(count_for(sampler, span), budget_ns=budget)
 
     def wants_replicate(self, history: History) -> bool:
         done, after_next = len(history.replicates), history.after_another_replicate()

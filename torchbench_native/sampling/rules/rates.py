@@ -1,6 +1,6 @@
 """Stop when each server has had requests at each of some rates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from torchbench_native.options import StoppingOptions
@@ -8,6 +8,8 @@ from torchbench_native.processes.executors.serving import Server
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.rules.interface import StoppingRule
+from torchbench_native.sampling.trials import SendRequests
+from torchbench_native.sampling.turns import Turn
 from torchbench_native.stats.tails import requests_needed
 from torchbench_native.syntax.quantities import Bound
 
@@ -42,7 +44,7 @@ class GivenRates(StoppingRule):
     def wants_round(self, history: History) -> bool:
         return history.current.rounds < len(self.rates or _USUAL_LOADS)
 
-    def take_turn(self, sampler: Sampler, history: History) -> list[float]:
+    def turns(self, sampler: Sampler, history: History) -> Iterator[Turn]:
         assert isinstance(sampler, Server)
         index = history.current.rounds
         rate = self.rates[index] if self.rates else tidy(_USUAL_LOADS[index] * sampler.saturation)
@@ -50,9 +52,8 @@ class GivenRates(StoppingRule):
         if not self.rates and self.options.iterations is None:
             most = count if self.options.max_time else round(rate * _SECONDS_FOR_EACH)
             count = max(_FEWEST_REQUESTS, min(count, most))
-        sampler.send(rate, count)
+        yield SendRequests(rate, count)
         self.after_trial(sampler)
-        return []
 
     def progress(self, history: History) -> float:
         return history.current.rounds / len(self.rates or _USUAL_LOADS)

@@ -5,6 +5,7 @@ that keeps the interval at 95% when three replicates hide how instances differ.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from torchbench_native.options import COMPARE_SECONDS, StoppingOptions
@@ -12,7 +13,7 @@ from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.pairings import Pairing, in_words, on_data, pairings
 from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
-from torchbench_native.sampling.turns import turn_length
+from torchbench_native.sampling.turns import TakeSamples, Turn, turn_length
 from torchbench_native.stats.intervals import ALPHA
 from torchbench_native.stats.judgement import BEYOND_DOUBT, Judgement
 from torchbench_native.stats.paired import FEWEST_REPLICATES
@@ -52,9 +53,9 @@ class Verdict(StoppingRule):
         """For each interval."""
         return _SHARE_OF_A_LOOK * ALPHA / (verdicts * self._options.family)
 
-    def take_turn(self, sampler: Sampler, history: History) -> list[float]:
+    def turns(self, sampler: Sampler, history: History) -> Iterator[Turn]:
         calls_model = history.executor.specs[0].workload.calls_model
-        return sampler.take(turn_length(sampler) if calls_model and not on_data(history) else 1)
+        yield TakeSamples(turn_length(sampler) if calls_model and not on_data(history) else 1)
 
     def _plan_replicate(self, history: History) -> None:
         """Replicates are as many as can be afforded, and the last ends at the next look."""

@@ -9,8 +9,9 @@ from torchbench_native.models.checkouts.checkout import Checkout
 from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.details.bisection import Commit
-from torchbench_native.results.model import Comparison, Result
+from torchbench_native.results.model import Result
 from torchbench_native.sampling.pairings import in_words
 from torchbench_native.sampling.rules.good_or_bad import GoodOrBad
 from torchbench_native.spec import ModelSpec, in_checkout

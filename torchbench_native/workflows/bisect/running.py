@@ -1,7 +1,6 @@
 """Runs a bisection: checks the request, resumes if it can, searches, and builds the result."""
 
 import contextlib
-import dataclasses
 import hashlib
 import os
 import sysconfig
@@ -48,7 +47,7 @@ def _progress_name(spec: ModelSpec, options: StoppingOptions, *more: object) -> 
     libraries = sorted(
         each.name for each in Path(sysconfig.get_path("purelib")).glob("*.dist-info")
     )
-    identity = Identities().of(spec, options), spec.workload.phase, libraries, *more
+    identity = Identities().of(spec, options), spec.workload.name, libraries, *more
     identity += spec.workload.verdicts
     return hashlib.sha256(ascii(identity).encode()).hexdigest()[:24]
 
@@ -122,7 +121,7 @@ def bisect(
     tell: Callable[[str], None],
 ) -> Result:
     if spec.workload.verdicts[1:]:  # a search follows one figure, which is then the whole sample's
-        spec = spec.changed(workload=dataclasses.replace(spec.workload, verdicts=()))
+        spec = spec.changed(workload=spec.workload.judged_on(None))
     if spec.workload.calls_model:
         spec.require_runnable()
     interleaved.prepared([spec], options)  # so that a bad setting is not taken for a broken commit

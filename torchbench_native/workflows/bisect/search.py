@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Literal, Protocol
 
 from torchbench_native.errors import BenchmarkError
+from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.details.bisection import Bisection, Commit, Slowdown, Trial
-from torchbench_native.results.model import Comparison
 from torchbench_native.sampling.rules.good_or_bad import side_of
 from torchbench_native.stats.ratios import Ratio, Side
 from torchbench_native.stats.ties import tied

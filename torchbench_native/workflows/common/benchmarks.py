@@ -13,14 +13,16 @@ from torchbench_native import system
 from torchbench_native.errors import BenchmarkError, SameCodeError
 from torchbench_native.processes.sampler import Sampler, Samples
 from torchbench_native.protocol import ExplainCalls
-from torchbench_native.results.contents import Environment, Metrics, ShapeTimes
+from torchbench_native.results import rates
+from torchbench_native.results.contents import Environment
+from torchbench_native.results.metrics import Metrics, ShapeTimes
 from torchbench_native.results.model import Benchmark, Reference, Result, Run, Series
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import LOAD
 from torchbench_native.sampling.history import History
-from torchbench_native.spec import FORWARD, LOAD, ModelSpec
+from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.order import median
 from torchbench_native.text import storable
-from torchbench_native.workflows import rates
 from torchbench_native.workflows.common import inspection, notices
 
 # Only these are recorded: the rest of the environment may hold secrets.
@@ -88,7 +90,7 @@ class BenchmarkBuilder:
 
     def explain(self, sampler: Sampler, limits: bool) -> None:
         """After the last samples, while the model is still open."""
-        on_device = limits and self.spec.workload == FORWARD and any(sampler.column("device"))
+        on_device = limits and self.spec.workload.calls_model and any(sampler.column("device"))
         if sampler.blocks and (self.spec.workload.explains or on_device):
             self._explained = sampler.ask(ExplainCalls(limits))
 
@@ -106,8 +108,10 @@ class BenchmarkBuilder:
                 run.warmup, run.samples = [*filter(None, run.warmup)], [*filter(None, run.samples)]
         return Series(phase, "ns", runs)
 
-    def without_samples(self, instances: Sequence[Samples], kind: str) -> Benchmark:
-        benchmark = Benchmark(self.spec.name, self._model, [], kind=kind)
+    def without_samples(self, instances: Sequence[Samples]) -> Benchmark:
+        spec = self.spec
+        workload, observer = spec.workload.name, spec.observer.name if spec.observer else None
+        benchmark = Benchmark(spec.name, self._model, [], workload=workload, observer=observer)
         if first := next(iter(instances), None):
             benchmark.settings = {**first.opened.environment, **first.opened.settings}
             benchmark.settings |= first.findings.settings if first.findings else {}
@@ -120,7 +124,7 @@ class BenchmarkBuilder:
             columns["destroy"] = "release"
         if any(any(each.column("device")) for each in instances):
             columns |= {f"{workload.headline}_{side}": side for side in ("host", "device")}
-        benchmark = self.without_samples(instances, workload.kind)
+        benchmark = self.without_samples(instances)
         benchmark.series = [self._series(instances, *pair) for pair in columns.items()]
         benchmark.metrics = metrics = _usage_metrics(instances, benchmark.series[0])
         if first := next(iter(instances), None):

@@ -10,7 +10,8 @@ from collections import Counter
 from torchbench_native.errors import UsageError
 from torchbench_native.models.files import COPY_AGAIN, ModelFile, members
 from torchbench_native.results.contents import ModelFacts
-from torchbench_native.spec import LOAD, ModelSpec
+from torchbench_native.results.workloads import LOAD
+from torchbench_native.spec import ModelSpec
 from torchbench_native.system import available_bytes
 from torchbench_native.text import size
 

@@ -13,24 +13,26 @@ from torchbench_native.processes.executors.choosing import executor_for, spin_ag
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.live_models import in_temporary_files
 from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.results.comparison import Comparison, OutputFault
 from torchbench_native.results.contents import (
     TOLERANCE,
     OutputDifference,
     outputs_differ,
     tolerance_for,
 )
-from torchbench_native.results.model import Benchmark, Comparison, OutputFault, Result
+from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import FORWARD, LOAD, WORKLOADS, Workload
 from torchbench_native.sampling.history import History, Replicate
-from torchbench_native.sampling.loop import sample
+from torchbench_native.sampling.loop import Hooks, sample
 from torchbench_native.sampling.pairings import Pairing, on_data, pairings, rounds_of
+from torchbench_native.sampling.reference import ReferenceTimer
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.verdict import Verdict
-from torchbench_native.sampling.rules.with_reference import WithReference
 from torchbench_native.sampling.turns import shares
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import FORWARD, LOAD, WORKLOADS, ModelSpec, Workload
+from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.paired import FEWEST_REPLICATES, typical_ratio
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import distinct
@@ -159,10 +161,12 @@ class Interleaving:
         warm_up = WarmUp(options.warmup, limit, batches, stretch=_MOST_STRETCH)
         if options.iterations is None:
             warm_up.starts_over_within = self._budget / 2
-        history, rule, check = self.history, self._rule(), self._look_closer
-        rule = WithReference(rule) if reference else rule
+        history, rule = self.history, self._rule()
+        hooks = Hooks(after_replicate=self._look_closer)
+        if reference:
+            hooks.after_round = ReferenceTimer()
         with keeping_partial(self._result):
-            sample(history, rule, warm_up, options.progress, after_replicate=check, chance=chance)
+            sample(history, rule, warm_up, options.progress, hooks, chance)
         return self._result()
 
     def _note(self, notices: Sequence[Notice], *models: int) -> None:
@@ -262,10 +266,10 @@ class Interleaving:
 
 
 def workload_for(phase: str | None) -> Workload:
-    comparable = {each.phase: each for each in WORKLOADS if each.comparable}
+    comparable = {each.name: each for each in WORKLOADS if each.comparable}
     for each in WORKLOADS:  # one part of a sample, such as the first token
-        comparable |= {one[0]: dataclasses.replace(each, verdicts=(one,)) for one in each.verdicts}
-    if (workload := comparable.get(phase or FORWARD.phase)) is None:
+        comparable |= {part: each.judged_on(part) for part, _ in each.verdicts}
+    if (workload := comparable.get(phase or FORWARD.name)) is None:
         cause = f"Models cannot be compared on {phase!r}."
         raise UsageError(cause, f"Use one of {', '.join(comparable)}.")
     return workload
@@ -304,7 +308,7 @@ def have_layers(specs: Sequence[ModelSpec]) -> bool:
 
 def add_profiles(result: Result, profiles: Result) -> None:
     for benchmark, profiled in zip(result.benchmarks, profiles.benchmarks, strict=True):
-        benchmark.kind = profiled.kind
+        benchmark.observer = profiled.observer
         benchmark.series += profiled.series[-1:]
         benchmark.metrics = profiled.metrics | benchmark.metrics
         for table in ("counts", "layers", "operators", "types"):

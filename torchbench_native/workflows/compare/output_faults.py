@@ -6,8 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from torchbench_native.protocol import Outputs, Rechecked
+from torchbench_native.results.comparison import OutputFault
 from torchbench_native.results.contents import OutputDifference, outputs_differ
-from torchbench_native.results.model import Benchmark, OutputFault, Result
+from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.workflows.common.benchmarks import OUTPUT_NOTICES
 from torchbench_native.workflows.compare import agreement

@@ -12,6 +12,7 @@ from torchbench_native.results import files
 from torchbench_native.results.logs import parsing
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import LOGGED
 from torchbench_native.runtimes.recognition import model_file
 from torchbench_native.spec import source_of
 from torchbench_native.text import distinct, listed, storable
@@ -30,10 +31,10 @@ def _timings(label: str, result: Result, phase: str | None) -> dict[str, Benchma
     found = {}
     for benchmark in result.benchmarks:
         chosen = next(iter(benchmark.series), None)
-        if is_part := phase and benchmark.kind not in ("log", phase):
+        if is_part := phase and benchmark.workload not in (LOGGED.name, phase):
             chosen = benchmark.phase(phase or "")
         if chosen is not None and (series := chosen.in_nanoseconds()) is not None:
-            parts = benchmark.series[1:] if benchmark.kind == "generate" and not is_part else []
+            parts = benchmark.series[1:] if benchmark.descriptor.verdicts and not is_part else []
             found[benchmark.name] = replace(benchmark, series=[series, *parts])
     if not found:
         kind = f"{phase} times" if phase else "times"
@@ -60,7 +61,7 @@ def _has_ratio(row: Sequence[Benchmark]) -> bool:
 
 
 def _check_like_for_like(row: Sequence[Benchmark]) -> None:
-    measured = {b.series[0].phase: b.name for b in row if b.kind != "log"}
+    measured = {b.series[0].phase: b.name for b in row if b.workload != LOGGED.name}
     if len(measured) > 1:
         told = " and ".join(f"{name} holds {phase} times" for phase, name in measured.items())
         raise UsageError(f"{told}.", "Compare like with like, or choose a series with --phase.")
@@ -106,8 +107,6 @@ def _compare(
             outcome.comparisons += comparisons
             outcome.notices += [each for each in about_method if each not in outcome.notices]
     for benchmark in outcome.benchmarks:  # they are no longer one suite's, or one ranking's
-        if benchmark.kind in ("form", "replicas"):
-            benchmark.kind = "run"
         benchmark.case = benchmark.conversion = benchmark.replication = None
     outcome.notices += notices + verdicts.gate_notices(outcome.comparisons)
     return outcome

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from torchbench_native.options import StoppingOptions
 from torchbench_native.results import reference
-from torchbench_native.results.model import Benchmark, Comparison
+from torchbench_native.results.comparison import Comparison
+from torchbench_native.results.model import Benchmark
 from torchbench_native.results.notices import Notice
-from torchbench_native.spec import GENERATE
 from torchbench_native.stats.corrected import ALLOWANCE, corrected_ratio
 from torchbench_native.stats.intervals import ALPHA
 from torchbench_native.stats.judgement import Judgement, total_apart
@@ -22,7 +22,6 @@ from torchbench_native.workflows.compare import output_faults
 
 Conditions = Mapping[str, Any]  # an environment, settings, or both
 _ALWAYS_DIFFER = ("time", "load_average", "logs")
-_OF_CALLS = ("run", "generate", "train")
 _MEASURE_BOTH = "To settle it, give `compare` the two models, so that it can interleave them."
 
 
@@ -94,13 +93,13 @@ def _apart(
     notices = [_unpaired_notice(by_reference=not isinstance(sides, str))]
     if isinstance(sides, str):
         ratio = _measured_ratio(pair, options.family)
-        if any(each.kind in _OF_CALLS for each in pair):
+        if any(each.times_steady_calls for each in pair):
             message = f"The reference workload cannot correct for the machine's speed: {sides}."
             notices.append(Notice("no_reference", message, "Only a large change can show."))
     else:
         ratio = corrected_ratio(sides[0], sides[1], options.family)
     total = ratio  # for loads and logs, where a slow first sample is to be expected
-    if all(each.kind in _OF_CALLS for each in pair):
+    if all(each.times_steady_calls for each in pair):
         runs = [[run.samples for run in each.series[0].runs] for each in pair]
         total = total_apart(ratio, runs, ALPHA / options.family)
     judged = Judgement(ratio, total, options.margin)
@@ -118,13 +117,14 @@ def _apart(
 def compare_apart(
     pair: Sequence[Benchmark], environments: Sequence[Conditions], options: StoppingOptions
 ) -> tuple[list[Comparison], list[Notice]]:
-    """One verdict; for two generations, one on the first token and one on the rest."""
-    sides = [[each.phase(part) for each in pair] for _, part in GENERATE.verdicts]
-    if not all(series and series.samples for both in sides for series in both):
+    """One verdict, or one for each part that the workload has verdicts on."""
+    judged = pair[0].descriptor.verdicts
+    sides = [[each.phase(part) for each in pair] for _, part in judged]
+    if not judged or not all(series and series.samples for both in sides for series in both):
         comparison, notices = _apart(pair, environments, options)
         return [comparison], notices
     options, comparisons = dataclasses.replace(options, family=len(sides) * options.family), []
-    for (phase, _), both in zip(GENERATE.verdicts, sides, strict=True):
+    for (phase, _), both in zip(judged, sides, strict=True):
         cut_down = [replace(each, series=[own]) for each, own in zip(pair, both, strict=True)]
         comparison, notices = _apart(cut_down, environments, options)
         comparisons.append(replace(comparison, phase=phase))

@@ -16,7 +16,7 @@ from torchbench_native.options import METRICS, FormatsOptions
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.results.details.cases import Conversion, HeldBack
 from torchbench_native.results.model import Run, Series
-from torchbench_native.spec import LOAD
+from torchbench_native.results.workloads import LOAD
 from torchbench_native.stats.intervals import Interval, mean_radius
 from torchbench_native.stats.proportions import wilson
 from torchbench_native.text import storable

@@ -21,12 +21,13 @@ from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.worker import Worker
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import COLD_START
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.loop import sample
 from torchbench_native.sampling.rules.contenders import Contenders
 from torchbench_native.sampling.rules.elimination import Elimination, ratio_between
 from torchbench_native.sampling.warmup import WarmUp
-from torchbench_native.spec import COLD_START, ModelSpec
+from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import counted, listed, storable
 from torchbench_native.workflows import cold_start, run
@@ -95,7 +96,7 @@ def _time(sound: Sequence[Candidate], options: StoppingOptions, pool: WorkerPool
             turns = Interleaving(executor, options, Elimination(options, may_win))
             result, history = turns.measure(), turns.history
     for benchmark, candidate in zip(result.benchmarks, sound, strict=True):
-        benchmark.kind, benchmark.conversion = "form", candidate.facts
+        benchmark.conversion = candidate.facts
         benchmark.series += candidate.series
         benchmark.metrics["peak_bytes"] = candidate.peak_bytes
 
@@ -149,7 +150,9 @@ def _notices(sound: Sequence[Candidate], examples: protocol.StoredExamples) -> l
 
 
 def _unranked(candidate: Candidate, original: ModelSpec, why: str) -> Benchmark:
-    benchmark = Benchmark(candidate.name, {"format": "unknown"}, [], kind="form")
+    benchmark = Benchmark(
+        candidate.name, {"format": "unknown"}, [], workload=original.workload.name
+    )
     benchmark.error, benchmark.conversion = storable(why), candidate.facts
     benchmark.settings["original"] = original.name
     return benchmark

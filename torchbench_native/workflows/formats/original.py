@@ -20,7 +20,7 @@ from torchbench_native.spec import ModelSpec, ObserverSpec
 from torchbench_native.syntax.inputs import Inputs
 from torchbench_native.workflows.formats.forms import Family, all_packages, is_lossy
 
-_CONVERTER = ObserverSpec("torchbench_native.host.observers.formats.observer:Converter")
+_CONVERTER = ObserverSpec("formats", "torchbench_native.host.observers.formats.observer:Converter")
 _MOST_TO_CALIBRATE = 64
 _LONGEST_QUOTE = 60
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from torchbench_native.errors import UsageError
-from torchbench_native.results.contents import RealRun
 from torchbench_native.results.details.footprint import Footprint
+from torchbench_native.results.metrics import RealRun
 from torchbench_native.text import size
 from torchbench_native.workflows.memory.footprints import At, RealRuns, Sizes
 from torchbench_native.workflows.memory.overheads import Overheads

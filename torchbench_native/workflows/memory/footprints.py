@@ -22,8 +22,8 @@ from torchbench_native.syntax.inputs import Tensor, leaves
 from torchbench_native.workflows.memory.overheads import Overheads
 
 _OBSERVERS = "torchbench_native.host.observers.memory.footprints"
-_PREDICTION = ObserverSpec(f"{_OBSERVERS}:Prediction", only_counts=True, allocates=False)
-_REAL_RUN = ObserverSpec(f"{_OBSERVERS}:RealRun", only_counts=True)
+_PREDICTION = ObserverSpec("memory", f"{_OBSERVERS}:Prediction", only_counts=True, allocates=False)
+_REAL_RUN = ObserverSpec("memory", f"{_OBSERVERS}:RealRun", only_counts=True)
 SMALL_BATCHES = (2, 4)  # batch norm cannot always train on 1
 
 Sizes = tuple[int | None, int | None]  # of the batch, and of the sequences

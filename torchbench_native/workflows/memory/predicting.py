@@ -11,11 +11,13 @@ from torchbench_native.errors import BenchmarkError, CannotPredictError, UsageEr
 from torchbench_native.options import MOST_ROWS, MemoryOptions, StoppingOptions
 from torchbench_native.processes.downloads import Downloads
 from torchbench_native.processes.pool import WorkerPool
-from torchbench_native.results.contents import Metrics, ModelFacts, Settings, TorchSetup
+from torchbench_native.results.contents import ModelFacts, Settings, TorchSetup
 from torchbench_native.results.details.footprint import Footprint
+from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
-from torchbench_native.spec import FORWARD, GENERATE, TRAIN, ModelSpec
+from torchbench_native.results.workloads import FORWARD, GENERATE, TRAIN
+from torchbench_native.spec import ModelSpec
 from torchbench_native.text import size
 from torchbench_native.workflows.common.benchmarks import machine, once_each
 from torchbench_native.workflows.memory import search
@@ -192,7 +194,10 @@ class _Answer:
         settings: Settings = {**torch, **self._footprint.settings}
         facts: ModelFacts = {"format": source.format.name, **source.facts()}
         facts.pop("random_weights", None)  # which may be our doing, and changes no size
-        benchmark = Benchmark(self._spec.name, facts, [], settings, self._metrics, kind="memory")
+        name, workload = self._spec.name, self._spec.workload.name
+        benchmark = Benchmark(
+            name, facts, [], settings, self._metrics, workload=workload, observer="memory"
+        )
         return Result([benchmark], {**torch, **machine()}, once_each(self.notices))
 
 

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from torchbench_native.errors import UsageError
 from torchbench_native.models.checkouts.checkout import Checkout
 from torchbench_native.results.notices import Notice
-from torchbench_native.spec import COLD_START, WORKLOADS, in_checkout
+from torchbench_native.results.workloads import COLD_START, WORKLOADS
+from torchbench_native.spec import in_checkout
 from torchbench_native.text import listed
 from torchbench_native.workflows.suite.tasks import Task, case_name
 

@@ -15,7 +15,8 @@ from torchbench_native.options import StoppingOptions
 from torchbench_native.redaction import redacted
 from torchbench_native.results.details.cases import Case
 from torchbench_native.results.streams import CutOffError, open_binary, utf8_chunks
-from torchbench_native.spec import FORWARD, WORKLOADS, ModelSpec, make_spec, source_of
+from torchbench_native.results.workloads import FORWARD, WORKLOADS
+from torchbench_native.spec import ModelSpec, make_spec, source_of
 from torchbench_native.syntax.inputs import parse_inputs
 from torchbench_native.text import counted, storable
 from torchbench_native.workflows.compare.saved import MOST_CANDIDATES

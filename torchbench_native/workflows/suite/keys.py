@@ -10,8 +10,8 @@ from typing import Any
 from torchbench_native.errors import UsageError
 from torchbench_native.options import MODEL_GROUPS, Option, StoppingOptions, options_in
 from torchbench_native.processes.worker import interpreter
+from torchbench_native.results.workloads import WORKLOADS
 from torchbench_native.runtimes.shards import weights_file
-from torchbench_native.spec import WORKLOADS
 from torchbench_native.syntax import checks, quantities
 from torchbench_native.syntax.inputs import parse_inputs
 

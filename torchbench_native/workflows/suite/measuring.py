@@ -16,6 +16,7 @@ from torchbench_native.redaction import redacted
 from torchbench_native.results.contents import ModelFacts
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import FORWARD, workload_of_kind
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import storable
 from torchbench_native.workflows import cold_start, layers, load, run
@@ -31,9 +32,11 @@ def unmeasured(task: Task, why: str) -> Benchmark:
     model: ModelFacts = {"format": "unknown"}
     if not isinstance(task.spec, str):
         model["format"] = task.spec.source.format.name
-    case = task.case
+    measure, error = task.case.measure, storable(redacted(why))
+    workload = workload_of_kind(measure)  # or else the measure names an observer
+    name, observer = (workload.name, None) if workload else (FORWARD.name, measure)
     return Benchmark(
-        task.name, model, [], error=storable(redacted(why)), case=case, kind=case.measure
+        task.name, model, [], error=error, case=task.case, workload=name, observer=observer
     )
 
 

@@ -17,7 +17,7 @@ from torchbench_native.errors import UsageError
 from torchbench_native.host.inputs import data_feed
 from torchbench_native.host.observers.formats.agreement import Kind, Metric, metrics_for
 from torchbench_native.host.observers.formats.tensor_names import input_names, output_names
-from torchbench_native.host.workloads.forward import Forward
+from torchbench_native.host.workloads.calls import Calls
 from torchbench_native.models import diagnosis, outputs, trees
 from torchbench_native.options import SourceOptions
 from torchbench_native.sources.factory import Factory
@@ -66,19 +66,21 @@ def shapes_of(tensors: Tensors) -> list[torch.Size]:
     return [each.shape for each in tensors]
 
 
-def _batches(calls: Forward, request: protocol.StoreExamples) -> Iterator[Batch]:
-    spec, given = calls.spec, calls.feed.turns[0]
+def _batches(calls: Calls, request: protocol.StoreExamples) -> Iterator[Batch]:
+    spec, given = calls.model.spec, calls.model.feed.turns[0]
     if spec.work.data is None:
-        for index, turn in enumerate(calls.feed.turns):
+        for index, turn in enumerate(calls.model.feed.turns):
             yield Batch([index], trees.distinct_tensors(turn))
         return
     if request.at_one_shape and spec.examples().kind == "text":
         spec = spec.changed(seq_len=given.kwargs["input_ids"].size(1))
-    make, size = data_feed.batch_maker(spec, calls.model), spec.work.batch_size or 1
+    make, size = data_feed.batch_maker(spec, calls.model.runnable), spec.work.batch_size or 1
     places = request.places
     for start in range(0, len(places), size):
         own = [places[(start + row) % len(places)] for row in range(size)]
-        tensors = trees.distinct_tensors(calls.feed.like_its_own(trees.distinct_tensors(make(own))))
+        tensors = trees.distinct_tensors(
+            calls.model.feed.like_its_own(trees.distinct_tensors(make(own)))
+        )
         if not request.at_one_shape or shapes_of(tensors) == shapes_of(
             trees.distinct_tensors(given)
         ):
@@ -97,11 +99,11 @@ def _structure(value: Any) -> Any:
     return found if trees.tensors(found) else None
 
 
-def _answers(calls: Forward, batch: Batch) -> Tensors:
-    return outputs.results_in(calls.call_once(calls.feed.like_its_own(batch.inputs)))
+def _answers(calls: Calls, batch: Batch) -> Tensors:
+    return outputs.results_in(calls.call_once(calls.model.feed.like_its_own(batch.inputs)))
 
 
-def _first_answers(calls: Forward, request: protocol.StoreExamples) -> list[Tensors]:
+def _first_answers(calls: Calls, request: protocol.StoreExamples) -> list[Tensors]:
     """The outputs of a few examples, one at a time."""
     found, held = list[Tensors](), 0
     for batch in itertools.islice(_batches(calls, request), _LOOKED_AT):
@@ -113,12 +115,12 @@ def _first_answers(calls: Forward, request: protocol.StoreExamples) -> list[Tens
     return found
 
 
-def _start_file(calls: Forward, request: protocol.StoreExamples) -> Examples:
-    given, metric = calls.feed.turns[0], request.metric
-    output, names = calls.call_once(given), input_names(calls.model, given)
+def _start_file(calls: Calls, request: protocol.StoreExamples) -> Examples:
+    given, metric = calls.model.feed.turns[0], request.metric
+    output, names = calls.call_once(given), input_names(calls.model.runnable, given)
     file = Examples(mask=names.index("attention_mask") if "attention_mask" in names else None)
     if metric is None or metric in get_args(Kind):
-        own_names, asked = output_names(calls.model, output), cast(Kind | None, metric)
+        own_names, asked = output_names(calls.model.runnable, output), cast(Kind | None, metric)
         samples = _first_answers(calls, request) or [outputs.results_in(output)]
         file.metrics = metrics_for(samples, own_names, calls.model.module, asked)
     else:
@@ -127,7 +129,7 @@ def _start_file(calls: Forward, request: protocol.StoreExamples) -> Examples:
     return file
 
 
-def store(calls: Forward, request: protocol.StoreExamples) -> protocol.StoredExamples:
+def store(calls: Calls, request: protocol.StoreExamples) -> protocol.StoredExamples:
     file = _start_file(calls, request) if request.with_answers else Examples()
     digest, places, held = hashlib.sha256(), set[int](), 0
     are_shares = [each.kind == "top1" for each in file.metrics] or [False]
@@ -226,7 +228,7 @@ def _users_metric(file: Examples) -> Callable[[Tensors, Tensors, Tensors], float
     return score
 
 
-def score(calls: Forward, request: protocol.Score) -> list[dict[int, float]]:
+def score(calls: Calls, request: protocol.Score) -> list[dict[int, float]]:
     file = read(request.path)
     own = _users_metric(file) if file.metric else None
     scores = [dict[int, float]() for _ in range(len(file.metrics) or 1)]

@@ -1,25 +1,13 @@
 """Turns one model file into another, in a worker's child. The coordinator imports this too."""
 
-import contextlib
-import os
 import time
-from collections.abc import Iterator
 
+from torchbench_native.host.redirection import output_sent_to
 from torchbench_native.runtimes.forms import Form
 
 
-@contextlib.contextmanager
-def silenced() -> Iterator[None]:
-    """Converters and compilers print whole graphs. What fails is raised too, and reported."""
-    with contextlib.ExitStack() as undo, open(os.devnull, "w") as nowhere:
-        for stream in (1, 2):
-            undo.callback(os.close, kept := os.dup(stream))
-            undo.callback(os.dup2, kept, stream)
-            os.dup2(nowhere.fileno(), stream)
-        yield
-
-
-@silenced()
+# Converters and compilers print whole graphs. A failure is also raised, and so reported.
+@output_sent_to()
 def translate(form: Form, source: str, path: str) -> int:
     """Returns the nanoseconds that it took, as `quantize` does."""
     assert form.translate is not None
@@ -28,7 +16,7 @@ def translate(form: Form, source: str, path: str) -> int:
     return time.monotonic_ns() - began
 
 
-@silenced()
+@output_sent_to()
 def quantize(form: Form, source: str, calibration: str | None, path: str) -> int:
     import torch
 

@@ -18,8 +18,9 @@ from torchbench_native import protocol
 from torchbench_native.errors import UsageError
 from torchbench_native.host.counting import weights
 from torchbench_native.host.inputs import data_feed
-from torchbench_native.host.observers.formats import examples, file_conversion, tensor_names
+from torchbench_native.host.observers.formats import examples, tensor_names
 from torchbench_native.host.observers.interface import Observer
+from torchbench_native.host.redirection import output_sent_to
 from torchbench_native.models import outputs, trees
 from torchbench_native.models.inputs import probes
 from torchbench_native.models.inputs.free_sizes import Declared
@@ -92,42 +93,42 @@ class Converter(Observer):
     """Makes more inputs, gets a model's answers on them, and writes its other forms."""
 
     def _acceptable(self, finite: bool) -> Iterator[Arguments]:
-        for probe in probes.others_like(self.calls.feed.turns[0]):
+        for probe in probes.others_like(self.model.feed.turns[0]):
             with contextlib.suppress(Exception):
                 if _is_finite(self.calls.call_once(probe)) or not finite:
                     yield probe
 
     def _fingerprint(self) -> str:
         """Of the weights, the code and the work, so that no other model reuses a kept file."""
-        digest = hashlib.sha256(self.calls.feed.fingerprint.encode())
+        digest = hashlib.sha256(self.model.feed.fingerprint.encode())
         with _Calls(digest.update), contextlib.suppress(Exception):
-            self.calls.call_once(self.calls.feed.turns[0])
-        for weight in outputs.numbers_in(self.calls.model.tensors).values():
+            self.calls.call_once(self.model.feed.turns[0])
+        for weight in outputs.numbers_in(self.model.runnable.tensors).values():
             digest.update(outputs.portable(weight)[2])
-        parts = self.calls.model.module.modules() if self.calls.model.module else ()
-        for code in dict.fromkeys([self.calls.model.function, *map(type, parts)]):
+        parts = self.model.module.modules() if self.model.module else ()
+        for code in dict.fromkeys([self.model.runnable.function, *map(type, parts)]):
             with contextlib.suppress(TypeError, OSError):
                 digest.update(Path(inspect.getfile(code)).read_bytes())  # type: ignore[arg-type]
         return digest.hexdigest()
 
     def _other_lengths_in_data(self) -> list[Arguments]:
-        spec, given = self.spec, trees.distinct_tensors(self.calls.feed.turns[0])
+        spec, given = self.spec, trees.distinct_tensors(self.model.feed.turns[0])
         if spec.work.data is None or (data := spec.examples()).kind == "arrays":
             return []
         places = [*range(len(data.items))][:_IMAGES_LOOKED_AT]
         if data.kind != "images":
             by_length = sorted(range(len(data.items)), key=data.length_of)
             places = [by_length[0], by_length[-1]]
-        make = data_feed.batch_maker(spec, self.calls.model)
+        make = data_feed.batch_maker(spec, self.model.runnable)
         made = (
             trees.distinct_tensors(make([each] * (spec.work.batch_size or 1))) for each in places
         )
         others = [each for each in made if examples.shapes_of(each) != examples.shapes_of(given)]
-        return [self.calls.feed.like_its_own(each) for each in others[:2]]
+        return [self.model.feed.like_its_own(each) for each in others[:2]]
 
     def _store_other_shapes(self, path: str, in_data: list[Arguments]) -> list[protocol.OtherShape]:
         """Those that the model accepts."""
-        given, other = self.calls.feed.turns[0], self.calls.feed.turns[-1]
+        given, other = self.model.feed.turns[0], self.model.feed.turns[-1]
         tried: list[tuple[protocol.OtherShape, Arguments | None]]
         tried = [("length", each) for each in in_data]
         if not in_data:
@@ -142,25 +143,25 @@ class Converter(Observer):
         return [kind for kind, _ in accepted]
 
     def _examine(self, request: protocol.Examine) -> protocol.Examined:
-        given = self.calls.feed.turns[0]
+        given = self.model.feed.turns[0]
         output = self.calls.call_once(given)
         outputs.refuse_unfinished(output, self.spec.name, self.spec.source.code is not None)
         if not outputs.results_in(output):
             cause = f"{self.spec.name} returns no tensor, so its other forms cannot be checked."
             raise UsageError(cause, "Have it return its result.")
-        flat = _is_flat(self.calls.model, given, output)
+        flat = _is_flat(self.model.runnable, given, output)
         fingerprint = self._fingerprint()
         more = itertools.islice(self._acceptable(_is_finite(output)), _MORE_INPUTS)
-        self.calls.feed.turns = [trees.private_copy(each) for each in (given, *more)]
+        self.model.feed.turns = [trees.private_copy(each) for each in (given, *more)]
         installed = [name for name in request.packages if importlib.util.find_spec(name)]
-        model, in_data = self.calls.model, self._other_lengths_in_data()
+        model, in_data = self.model.runnable, self._other_lengths_in_data()
         names = tensor_names.argument_names(model, given)
         input_names = tensor_names.input_names(model, given)
         return protocol.Examined(
             fingerprint,
             flat,
             installed,
-            self.calls.all_notices,
+            self.model.all_notices,
             input_names,
             tensor_names.output_names(model, output),
             names if not given.kwargs else ["*args", "**kwargs"],
@@ -172,24 +173,24 @@ class Converter(Observer):
         )
 
     def _weight_bytes(self) -> int | None:
-        if (module := self.calls.model.module) is None:
+        if (module := self.model.module) is None:
             return None
         sizes = map(weights.sizes, weights.once_each(weights.held_by(module)))
         return sum(each.get("parameter_bytes", 0) + each.get("buffer_bytes", 0) for each in sizes)
 
-    @file_conversion.silenced()
+    @output_sent_to()
     def _answers(self) -> protocol.Answers:
         calls, began = self.calls, time.monotonic_ns()
-        calls.call_once(calls.feed.turns[0])
-        first_call_ns = time.monotonic_ns() - began + calls.converting_ns
+        calls.call_once(calls.model.feed.turns[0])
+        first_call_ns = time.monotonic_ns() - began + calls.model.converting_ns
         if self.spec.runtime.optimises_late:
-            calls.call_once(calls.feed.turns[0])
-        found = [_portable(calls.call_once(turn)) for turn in calls.feed.turns]
+            calls.call_once(calls.model.feed.turns[0])
+        found = [_portable(calls.call_once(turn)) for turn in calls.model.feed.turns]
         return protocol.Answers(found, first_call_ns, self._weight_bytes())
 
     def _free_sizes(self, request: protocol.Convert) -> tuple[Arguments, list[list[int]]]:
         """An example, and the dimensions in which the original has been seen to take others."""
-        example, original, frees = self.calls.feed.turns[0], request.original, request.form.frees
+        example, original, frees = self.model.feed.turns[0], request.original, request.form.frees
         given = trees.distinct_tensors(example)
         free: list[set[int]] = [set() for _ in given]
         for kind, other in zip(
@@ -199,13 +200,13 @@ class Converter(Observer):
                 for dims, ours, theirs in zip(free, given, other, strict=True):
                     dims |= {dim for dim in range(ours.dim()) if ours.size(dim) != theirs.size(dim)}
                 if kind == "batch":  # torch.export takes a size of 1 to be fixed
-                    example = self.calls.feed.like_its_own(other)
+                    example = self.model.feed.like_its_own(other)
         return example, [sorted(dims) for dims in free]
 
     def _write(self, request: protocol.Convert, example: Arguments, free: list[list[int]]) -> None:
-        module, example = self.calls.model.module, trees.private_copy(example)
+        module, example = self.model.module, trees.private_copy(example)
         if request.flatten:
-            module, example = _Flat(self.calls.model, example), _flattened(example)
+            module, example = _Flat(self.model.runnable, example), _flattened(example)
         names = request.original.input_names, request.original.output_names
         assert request.form.convert is not None
         with torch.no_grad(), warnings.catch_warnings():
@@ -214,19 +215,19 @@ class Converter(Observer):
                 Job(module, example, request.path, request.any_threads, free, *names)
             )
 
-    @file_conversion.silenced()
+    @output_sent_to()
     def _answer_on(self, request: protocol.GetAnswerOnShape) -> protocol.Outputs:
         tensors = torch.load(request.other_shapes)[request.index]
-        return _portable(self.calls.call_once(self.calls.feed.like_its_own(tensors)))
+        return _portable(self.calls.call_once(self.model.feed.like_its_own(tensors)))
 
-    @file_conversion.silenced()
+    @output_sent_to()
     def _convert(self, request: protocol.Convert) -> int:
         began, (example, free) = time.monotonic_ns(), self._free_sizes(request)
-        if any(free) and not isinstance(self.calls.model.module, torch.jit.ScriptModule):
+        if any(free) and not isinstance(self.model.module, torch.jit.ScriptModule):
             with contextlib.suppress(Exception):  # then it gets fixed sizes, which the check shows
                 self._write(request, example, free)
                 return time.monotonic_ns() - began
-        self._write(request, self.calls.feed.turns[0], [])
+        self._write(request, self.model.feed.turns[0], [])
         return time.monotonic_ns() - began
 
     def answer(self, request: protocol.Request[Any]) -> object:
@@ -234,11 +235,11 @@ class Converter(Observer):
             case protocol.Examine():
                 return self._examine(request)
             case protocol.StoreInputs():
-                torch.save(self.calls.feed.turns, request.whole)
-                torch.save(list(map(_flattened, self.calls.feed.turns)), request.flat)
+                torch.save(self.model.feed.turns, request.whole)
+                torch.save(list(map(_flattened, self.model.feed.turns)), request.flat)
                 return None
             case protocol.SavePreprocessing():
-                target = data_feed.target_of(self.spec, self.calls.model)
+                target = data_feed.target_of(self.spec, self.model.runnable)
                 saving.save(target, request.folder)
                 return target.image_recipe
             case protocol.GetAnswers():

@@ -17,8 +17,8 @@ from torchbench_native.host.observers.layers.times import Times
 from torchbench_native.models.torch_private import (
     module_internals,
 )
-from torchbench_native.results.contents import Metrics
 from torchbench_native.results.layers.tables import Row, Tables
+from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.notices import Notice
 
 # Why a model has no module paths, and what would give it some.

@@ -21,7 +21,7 @@ from torchbench_native.host.counting.recorders import make_recorder, recording
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.observers.interface import Observer
 from torchbench_native.host.observers.layers.observation import Observation
-from torchbench_native.host.workloads.forward import Forward
+from torchbench_native.host.workloads.calls import Calls
 from torchbench_native.models import diagnosis, meta_device, trees
 from torchbench_native.models.torch_private import (
     compile_internals,
@@ -45,19 +45,19 @@ class _Observed(Instance):
             return self.calls.record(request)
 
 
-def _protector(calls: Forward) -> Callable[[torch.Tensor], None]:
+def _protector(calls: Calls) -> Callable[[torch.Tensor], None]:
     """Saves the weights that share memory with a tensor, before that is written to."""
 
     @functools.cache
     def by_memory() -> dict[int, list[torch.Tensor]]:
         found: dict[int, list[torch.Tensor]] = {}
-        for weight in filter(trees.is_dense, calls.model.tensors):
+        for weight in filter(trees.is_dense, calls.model.runnable.tensors):
             found.setdefault(id(memory_of(weight)), []).append(weight)
         return found
 
     def protect(written: torch.Tensor) -> None:
         for weight in by_memory().get(id(memory_of(written)), ()):
-            calls.state.protect(weight)
+            calls.model.state.protect(weight)
 
     return protect
 
@@ -76,11 +76,11 @@ class Layers(Observer):
         elif spec.only_counts:
             loaded.model = compile_internals.uncompiled(loaded.model)
         super().__init__(spec, context, loaded)
-        self._observed_call = core.python_call(core.observed(0, self.calls.step()))
+        self._observed_call = core.python_call(core.observed(0, self.calls.workload.step()))
         self._recorders: dict[str, core.LayerRecorder] = {}
 
     def _observe(self) -> Observation:
-        spec, module, hidden = self.spec, self.calls.model.module, None
+        spec, module, hidden = self.spec, self.model.module, None
         if spec.runtime.with_source:
             hidden = "lite"
             if self._with_source is not None:
@@ -91,33 +91,33 @@ class Layers(Observer):
             or (module is not None and compile_internals.holds_compiled_code(module))
         ):
             hidden = "compiled"
-        model, on_cpu = self.calls.model, self.calls.feed.device.type == "cpu"
-        marks: Marks = "unless_fusing" if on_cpu and not self.calls.spec.work.train else "never"
+        model, on_cpu = self.model.runnable, self.model.feed.device.type == "cpu"
+        marks: Marks = "unless_fusing" if on_cpu and not self.model.spec.trains else "never"
         return Observation(spec.name, module, model.program, hidden, None, marks, model.method)
 
     @contextlib.contextmanager
     def _under(self, recorder: core.LayerRecorder, outline: Outline) -> Iterator[None]:
-        plain = self.calls.call
+        plain = self.model.inputs.call
         try:
-            self.calls.switch_to(self._observed_call)
+            self.model.inputs.switch_to(self._observed_call)
             # The recorder sees one thread, and a device's backward pass would run on another.
             with recording(recorder), outline.observed(), set_multithreading_enabled(False):
                 yield
         finally:
-            self.calls.switch_to(plain)
+            self.model.inputs.switch_to(plain)
 
     def _note_new_inputs(self) -> None:
         if core.listening():
-            self._observation.counter.data.add(trees.tensors(self.calls.fed))
+            self._observation.counter.data.add(trees.tensors(self.model.inputs.fed))
 
     def _count_call(self) -> bool:
-        device, inputs = self.calls.feed.device, trees.tensors(self.calls.fed)
+        device, inputs = self.model.feed.device, trees.tensors(self.model.inputs.fed)
         observation = self._observation = self._observe()
         recorder = self._recorders["counts"] = make_recorder(observation.outline, False, device)
         with contextlib.ExitStack() as stack:
             # Left in place, it would keep the model alive until the next garbage collection.
-            self.calls.before_each_call = self._note_new_inputs
-            stack.callback(setattr, self.calls, "before_each_call", None)
+            self.calls.after_preparation = self._note_new_inputs
+            stack.callback(setattr, self.calls, "after_preparation", None)
             if device.type == "meta":
                 stack.enter_context(meta_device.without_looking_at_masks())
                 stack.enter_context(dispatch_internals.grouped_products_in_any_dtype())
@@ -128,7 +128,7 @@ class Layers(Observer):
                 observation.listen(recorder, inputs, stack.enter_context(gauge_for(device)))
             stack.enter_context(self._under(recorder, observation.outline))
             try:
-                self.calls.record_in_this_mode(protocol.Record(1, 1, None))
+                self.calls.record_without_retries(protocol.Record(1, 1, None))
             except (RuntimeError, NotImplementedError) as error:
                 if device.type != "meta" or not _LACKS_VALUES.search(str(error)):
                     raise
@@ -140,7 +140,7 @@ class Layers(Observer):
 
     def _observed(self, operators: bool) -> _Observed:
         outline = Outline(None) if operators else self._observation.outline
-        recorder = make_recorder(outline, operators, self.calls.feed.device)
+        recorder = make_recorder(outline, operators, self.model.feed.device)
         self._recorders["operators" if operators else "modules"] = recorder
         return _Observed(self.calls, functools.partial(self._under, recorder, outline))
 
@@ -148,7 +148,7 @@ class Layers(Observer):
         recorders = self._recorders
         match request:
             case protocol.CountCall():
-                return self.calls.in_the_mode_it_needs(self._count_call)
+                return self.calls.with_retries(self._count_call)
             case protocol.OpenObserved():
                 return self._context.add(self._observed(request.operators))
             case protocol.ForgetTimes():
@@ -157,6 +157,6 @@ class Layers(Observer):
                 return None
             case protocol.GetTables():
                 timed = recorders.get("modules"), recorders.get("operators")
-                limits = self.calls.machine_limits() if request.limits else None
+                limits = self.calls.workload.machine_limits() if request.limits else None
                 return self._observation.tables(recorders.values(), *timed, limits=limits)
         return super().answer(request)

@@ -8,8 +8,8 @@ from torchbench_native import protocol
 from torchbench_native._native import sample_buffer
 from torchbench_native.host import opening
 from torchbench_native.host.instance import Context, Instance
-from torchbench_native.host.observers.interface import Observer
-from torchbench_native.host.workloads.forward import Forward
+from torchbench_native.host.observers.interface import Observer, handling_for
+from torchbench_native.host.workloads.calls import Calls
 from torchbench_native.models.diagnosis import explained
 from torchbench_native.results.layers.tables import Row, Tables
 from torchbench_native.results.notices import Notice
@@ -20,7 +20,7 @@ from torchbench_native.spec import ModelSpec
 class _Profiled(Instance):
     """The copy with the profiler on. It adds up its calls, which the rows are shares of."""
 
-    calls: Forward
+    calls: Calls
     buffer: sample_buffer.SampleBuffer
     count: int = 0
     total_ns: float = 0
@@ -49,7 +49,7 @@ class OperatorTimes(Observer):
         with explained(file):
             self._profiler = spec.runtime.own_profiler(file, spec.runtime_options, folder)
         super().__init__(spec, context, opening.Loaded(self._profiler.plain))
-        calls = Forward(spec, context, opening.Loaded(self._profiler.profiled))
+        calls = Calls(spec, context, opening.Loaded(self._profiler.profiled), handling_for(spec))
         self._context, self._profiled = context, _Profiled(calls, context.buffer)
 
     def _tables(self, limits: bool) -> Tables:

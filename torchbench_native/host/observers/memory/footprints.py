@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import pkgutil
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -15,14 +14,15 @@ from torchbench_native.host import opening
 from torchbench_native.host.counting import memory
 from torchbench_native.host.devices import accelerators
 from torchbench_native.host.instance import Context, Instance
+from torchbench_native.host.observers.interface import handling_for
 from torchbench_native.host.observers.memory.fake_memory import FakeMemory
-from torchbench_native.host.workloads.forward import Forward
-from torchbench_native.host.workloads.train.workload import Train
+from torchbench_native.host.workloads.calls import Calls
 from torchbench_native.models import diagnosis, trees
 from torchbench_native.models.inputs.input_values import torch_dtype
 from torchbench_native.models.torch_private import compile_internals
 from torchbench_native.protocol import GetFootprint, GetFreeMemory, Request
 from torchbench_native.results.details.footprint import Footprint
+from torchbench_native.results.workloads import GENERATE
 from torchbench_native.sources.factory import Factory
 from torchbench_native.spec import ModelSpec
 from torchbench_native.text import size
@@ -31,13 +31,13 @@ from torchbench_native.text import size
 _FEWEST_CALLS, _MOST_CALLS, _SECONDS_OF_CALLS = 2, 8, 30
 
 
-def _described(footprint: Footprint, calls: Forward) -> Footprint:
-    work, first = calls.spec.work, calls.feed.turns[0]
-    footprint.settings, footprint.notices = calls.settings, calls.all_notices
+def _described(footprint: Footprint, calls: Calls) -> Footprint:
+    work, first = calls.model.spec.work, calls.model.feed.turns[0]
+    footprint.settings, footprint.notices = calls.settings, calls.model.all_notices
     if "input_ids" in first.kwargs and not work.inputs.given and work.data is None:
         footprint.length, footprint.longest = (
             first.kwargs["input_ids"].size(-1),
-            calls.longest_input,
+            calls.workload.longest_input,
         )
     return footprint
 
@@ -47,7 +47,6 @@ class _Footprints(Instance):
 
     def __init__(self, spec: ModelSpec, context: Context) -> None:
         self._spec, self._context = spec, context
-        self._workload = pkgutil.resolve_name(spec.workload.instance)
 
     def _footprint(self, spec: ModelSpec, context: Context) -> Footprint | None:
         raise NotImplementedError
@@ -68,8 +67,8 @@ class RealRun(_Footprints):
         system.volunteer_for_oom_killer()
         try:
             with memory.gauge_for(torch.device("cpu")) as on_cpu:  # from before the weights exist
-                calls: Forward = self._workload(spec, context)
-                return calls.in_the_mode_it_needs(lambda: self._measured(calls, on_cpu))
+                calls = Calls(spec, context, handling=handling_for(spec))
+                return calls.with_retries(lambda: self._measured(calls, on_cpu))
         except (MemoryError, torch.OutOfMemoryError):
             return None
         except RuntimeError as error:
@@ -77,16 +76,16 @@ class RealRun(_Footprints):
                 return None
             raise
 
-    def _measured(self, calls: Forward, on_cpu: memory.Gauge | None) -> Footprint:
-        device, began = calls.feed.device, time.monotonic()
+    def _measured(self, calls: Calls, on_cpu: memory.Gauge | None) -> Footprint:
+        device, began = calls.model.feed.device, time.monotonic()
         if (gauge := on_cpu if device.type == "cpu" else memory.device_gauge(device)) is None:
             raise UsageError(f"The allocator of {device} cannot be read.", "Use --device cpu.")
-        with calls.conditions():
-            found = [calls.footprint(gauge) for _ in range(_FEWEST_CALLS)]
+        with calls.workload.conditions():
+            found = [calls.workload.footprint(gauge) for _ in range(_FEWEST_CALLS)]
             while len(found) < _MOST_CALLS and time.monotonic() - began < _SECONDS_OF_CALLS:
-                found.append(calls.footprint(gauge))
+                found.append(calls.workload.footprint(gauge))
         footprint = _described(found[1], calls)  # the first call takes libraries' lasting buffers
-        held = max(gauge()[1], calls.weight_bytes)  # mapped weights come from no allocator
+        held = max(gauge()[1], calls.workload.weight_bytes)  # mapped weights come from no allocator
         whole, libraries = _on_cpu(held) if device.type == "cpu" else _on_device(device)
         allocator = max(0, whole - libraries - footprint.peak_bytes)
         footprint.overheads = {"libraries": libraries, "workspaces": 0, "allocator": allocator}
@@ -159,24 +158,22 @@ class Prediction(_Footprints):
 
     def _footprint(self, spec: ModelSpec, context: Context) -> Footprint:
         as_on_gpu = accelerators.is_accelerator(self._device)
-        fake = FakeMemory(as_on_gpu, picks_tokens=spec.workload.kind == "generate")
+        fake = FakeMemory(as_on_gpu, picks_tokens=spec.workload == GENERATE)
         spec = spec.changed(device="cpu")
         if as_on_gpu and spec.runtime_options.autocast is True:
             spec = spec.changed(autocast="float16")
         with self._explained():
             twin = fake.twin_of(self._module, torch_dtype(spec.runtime_options.dtype))
             with fake.running(bool(spec.runtime_options.autocast)):
-                calls: Forward = self._workload(spec, context, opening.Loaded(twin))
-                if as_on_gpu and isinstance(calls, Train):
-                    calls.update_all_at_once()
+                calls = Calls(spec, context, opening.Loaded(twin), handling_for(spec))
                 # In inference mode, a composite operator would hide what its parts allocate.
-                trains = calls.spec.work.train
                 with (
-                    calls.conditions(),
+                    calls.workload.conditions(),
                     torch.inference_mode(False),
-                    torch.set_grad_enabled(trains),
+                    torch.set_grad_enabled(spec.trains),
                 ):
-                    footprint = _described(calls.footprint(fake.gauge), calls)
+                    predicted = calls.workload.predicted_footprint(fake.gauge, as_on_gpu)
+                    footprint = _described(predicted, calls)
         footprint.settings["device"] = str(self._device)
         return footprint
 

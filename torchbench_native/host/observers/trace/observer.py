@@ -26,7 +26,7 @@ from torchbench_native.host.inputs.steady_loader import SteadyLoader, prefetchin
 from torchbench_native.host.instance import Context
 from torchbench_native.host.observers.interface import Observer
 from torchbench_native.host.observers.trace import trace_summary
-from torchbench_native.host.workloads.backward import backward_from
+from torchbench_native.host.workloads.forward import backward_from
 from torchbench_native.models import trees
 from torchbench_native.models.inputs.input_values import Arguments, torch_dtype
 from torchbench_native.models.torch_private import compile_internals
@@ -69,8 +69,8 @@ class Tracer(Observer):
         if self._is_config and spec.runtime_options.device is None and torch.cuda.is_available():
             spec = spec.changed(device="cuda")
         super().__init__(spec, context, loaded, feeds=False)
-        if spec.work.train and self.calls.model.module is not None:
-            self.calls.model.module.zero_grad()  # the caller's are put back, and must not grow
+        if spec.trains and self.model.module is not None:
+            self.model.module.zero_grad()  # the caller's are put back, and must not grow
         self._written: list[str] = []
         self._waits_for = accelerators.in_use()
 
@@ -84,7 +84,7 @@ class Tracer(Observer):
 
     def _batches(self) -> Iterator[Any]:
         if self._loader is None:
-            return map(trees.private_copy, itertools.cycle(self.calls.feed.turns))
+            return map(trees.private_copy, itertools.cycle(self.model.feed.turns))
         length = None
         with contextlib.suppress(TypeError):  # a DataLoader of a stream has none
             length = len(self._loader) if isinstance(self._loader, Sized) else None
@@ -97,14 +97,14 @@ class Tracer(Observer):
             if self._loader is None:
                 images = [image for each in trees.tensors(batch) for image in each]
                 batch = {"inputs": images * (self._batch_size or 1)}
-            model: Any = self.calls.model.module
+            model: Any = self.model.module
             return Arguments((), {**model.data_preprocessor(batch, False), "mode": "predict"})
         if self._loader is None:
             fixed: Arguments = batch
             return fixed
         dtype = torch_dtype(self.spec.runtime_options.dtype)
-        arguments = batches.as_arguments(batch, self.calls.model)
-        return batches.placed(arguments, self.calls.feed.device, dtype)
+        arguments = batches.as_arguments(batch, self.model.runnable)
+        return batches.placed(arguments, self.model.feed.device, dtype)
 
     def _export(self, profiler: torch.profiler.profile) -> None:
         """In the layout of tensorboard_trace_handler, which does not tell the file's name."""
@@ -137,19 +137,19 @@ class Tracer(Observer):
 
     @contextlib.contextmanager
     def _module_ranges(self) -> Iterator[None]:
-        module = self.calls.model.module
+        module = self.model.module
         holds_compiled = module and compile_internals.holds_compiled_code(module)
         compiled = self.spec.runtime_options.compile or holds_compiled
         outline = Outline(
             None if compiled else module,
-            self.calls.model.program,
+            self.model.runnable.program,
             marks="always",
-            method=self.calls.model.method,
+            method=self.model.runnable.method,
         )
         recorder = make_recorder(outline, operators=False, device=torch.device("cpu"))
         root = outline.types[0] or self.spec.name
         recorder.range_names = [_plain(path or root) for path in outline.paths]
-        self.calls.call = core.python_call(core.observed(0, self.calls.forward_pass()))
+        self.model.inputs.call = core.python_call(core.observed(0, self.model.forward_pass()))
         with recording(recorder), outline.observed():
             yield
 
@@ -161,14 +161,14 @@ class Tracer(Observer):
                 torch.accelerator.synchronize(device)
 
     def _run_passes(self) -> None:
-        call, module, trains = self.calls.call, self.calls.model.module, self.spec.work.train
+        call, module, trains = self.model.inputs.call, self.model.module, self.spec.trains
         if trains:
             call.keep_next_output()
         with self._range(trace_summary.FORWARD):
             call.run(1)
         if trains:
             with self._range(trace_summary.BACKWARD):
-                backward_from(call.take_output(), self.spec.name, required=module is not None)
+                backward_from(call.take_output(), self.model)
                 if module is not None:  # so that each step's peak has the gradients in it
                     module.zero_grad()
 
@@ -179,21 +179,21 @@ class Tracer(Observer):
             except StopIteration:
                 raise self._too_short(step) from None
         with record_function(trace_summary.PREPROCESS):
-            self.calls.hand_over(arguments := self._preprocessed(batch))
+            self.model.inputs.hand_over(arguments := self._preprocessed(batch))
         self._run_passes()
         # A batch that outlived its step would be freed in one that never saw it allocated.
         self._last_batch = str(arguments)
-        self.calls.let_go_of_arguments()
+        self.model.inputs.release_arguments()
 
     def _steady_wait(self, tables: Tables, workers: int) -> None:
         """Workers prefetch more batches than a trace has steps, so this takes more, untraced."""
         assert self._loader is not None
-        self.calls.call = core.python_call(self.calls.forward_pass())
+        self.model.inputs.call = core.python_call(self.model.forward_pass())
         loader = SteadyLoader(self._loader, lambda: self._run_step(0, loader.next), 1)
         loader.workers = workers
         del tables.metrics["data_share"]
         try:
-            with self.calls.conditions(), contextlib.closing(loader):
+            with self.calls.workload.conditions(), contextlib.closing(loader):
                 share, steps = loader.share_of_waiting(_STEADY_SECONDS)
         except UsageError:
             if not loader.has_run_out:  # as one does that can be read only once
@@ -211,7 +211,7 @@ class Tracer(Observer):
         with contextlib.ExitStack() as stack:
             stack.callback(setattr, torch.backends.cudnn, "benchmark", autotuning)
             torch.backends.cudnn.benchmark = autotuning and not self._is_config
-            stack.enter_context(self.calls.conditions())
+            stack.enter_context(self.calls.workload.conditions())
             stack.enter_context(self._module_ranges())
             self._step_is_whole = False
             end_step = stack.enter_context(self._profiling())
@@ -237,13 +237,13 @@ class Tracer(Observer):
         if self._is_config and self.spec.source.weights is None:
             message = f"{self.spec.name} ran with random weights."
             tables.notices.append(Notice("no_checkpoint", message, "Name a checkpoint after it."))
-        tables.notices += self.calls.all_notices
+        tables.notices += self.model.all_notices
         return tables
 
     def answer(self, request: Request[Any]) -> object:
         match request:
             case RunTrace():
-                return self.calls.in_the_mode_it_needs(self._trace)
+                return self.calls.with_retries(self._trace)
             case Finish():
                 settings: Settings = {"called_from": "Python", "inputs": self._last_batch}
                 return Findings(settings=settings | {"batch_size": None})

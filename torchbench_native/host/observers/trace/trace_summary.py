@@ -12,8 +12,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from torchbench_native.results.contents import Metrics
 from torchbench_native.results.layers.tables import Tables
+from torchbench_native.results.metrics import Metrics
 
 Event = dict[str, Any]
 # The ranges of a step, and the series that each becomes. A module's range is named by its path.

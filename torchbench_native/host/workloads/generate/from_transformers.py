@@ -17,7 +17,8 @@ from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.models.torch_private import compile_internals
 from torchbench_native.options import USUAL_NEW_TOKENS
-from torchbench_native.results.contents import Metrics, Settings
+from torchbench_native.results.contents import Settings
+from torchbench_native.results.metrics import Metrics
 from torchbench_native.spec import ModelSpec
 
 # These override the caller's own arguments too.

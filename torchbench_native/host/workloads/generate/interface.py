@@ -6,7 +6,8 @@ from typing import Any
 
 from torchbench_native.host.inputs.feeding import Feed
 from torchbench_native.models.inputs.input_values import Arguments
-from torchbench_native.results.contents import Metrics, Settings
+from torchbench_native.results.contents import Settings
+from torchbench_native.results.metrics import Metrics
 
 OnToken = Callable[[Any], None]  # is given a token, or one for each row of the batch
 

@@ -14,14 +14,19 @@ from torchbench_native import protocol
 from torchbench_native.host.counting.memory import Gauge, Meter, tensor_bytes
 from torchbench_native.host.counting.recorders import flops_of
 from torchbench_native.host.inputs import batches, feeding
+from torchbench_native.host.opened_model import OpenedModel
+from torchbench_native.host.outputs.reading import Numbers, OutputReader
+from torchbench_native.host.workloads import explaining
 from torchbench_native.host.workloads.generate import from_transformers
 from torchbench_native.host.workloads.generate.from_function import YieldingFunction
 from torchbench_native.host.workloads.generate.interface import Generator
 from torchbench_native.host.workloads.generate.weight_reads import WeightReads
-from torchbench_native.host.workloads.in_parts import InParts
+from torchbench_native.host.workloads.interface import Implementation, Preparation, TimeBlock
+from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.models.torch_private import compile_internals
-from torchbench_native.results.contents import Metrics, Settings
+from torchbench_native.results.contents import Settings
 from torchbench_native.results.details.footprint import Footprint, Parts
+from torchbench_native.results.metrics import Metrics
 
 _MOST_GAPS = 100_000  # that one process keeps; each request's mean is always kept
 # A prediction makes so many tokens at each end. By the last, nothing of the prompt's pass is held.
@@ -41,28 +46,29 @@ def _as_numbers(token: Any) -> list[int]:
     return [plain if isinstance(plain, int) else zlib.crc32(ascii(plain).encode())]
 
 
-class Generate(InParts):
-    """The stamps are read in Python, from the clock that the native loop uses."""
+class Generate(Implementation):
+    """Times each token in Python, with the clock that the native loop uses."""
 
-    _generator: Generator
-    _after_token: Callable[[int], None] | None = None  # is given the count so far
-    _gaps_kept = _mean_cache_bytes = 0
-
-    def _open_model(self) -> None:
-        super()._open_model()
-        if from_transformers.can_generate(self.model):
-            self._generator = from_transformers.TransformersGenerator(self.spec, self.model)
+    def __init__(self, model: OpenedModel) -> None:
+        super().__init__(model)
+        spec, runnable = model.spec, model.runnable
+        feeding.allow_forwarded_keywords(runnable)
+        self._generator: Generator
+        if from_transformers.can_generate(runnable):
+            self._generator = from_transformers.TransformersGenerator(spec, runnable)
         else:
-            self._generator = YieldingFunction(self.spec, self.model)
-        self.model.checked_signature = None  # which is that of a forward pass
+            self._generator = YieldingFunction(spec, runnable)
+        runnable.checked_signature = None  # it is the signature of a forward pass
+        self._after_token: Callable[[int], None] | None = None  # is given the count so far
+        self._gaps_kept = self._mean_cache_bytes = 0
         self._requests: list[list[int]] = []  # of this block: when each began, and each token came
         self._tokens: dict[int, list[Any]] = {}  # by turn
 
-    def _choose_feed(self) -> feeding.Feed:
+    def choose_feed(self) -> feeding.Feed:
         return self._generator.feed()
 
     def step(self) -> Callable[..., Any]:
-        generate, now = self._with_autocast(self._generator.generate), time.monotonic_ns
+        generate, now = self.model.with_autocast(self._generator.generate), time.monotonic_ns
 
         def request(*args: Any, **kwargs: Any) -> Any:
             stamps, tokens = [now()], []
@@ -75,18 +81,19 @@ class Generate(InParts):
 
             output = generate(on_token, *args, **kwargs)
             self._requests.append(stamps)
-            self._tokens.setdefault(max(self._turn - 1, 0) % len(self.feed.turns), tokens)
+            self._tokens.setdefault(
+                max(self.model.inputs.turn - 1, 0) % len(self.model.feed.turns), tokens
+            )
             return output
 
         return request
 
     @property
     def _prompts(self) -> list[tuple[int, int]]:
-        return [*filter(None, map(self._generator.prompt_shape, self.feed.turns))]
+        return [*filter(None, map(self._generator.prompt_shape, self.model.feed.turns))]
 
-    @property
     def settings(self) -> Settings:
-        found = super().settings | self._generator.settings()
+        found = self._generator.settings()
         found["new_tokens"] = self._generator.new_tokens
         if prompts := self._prompts:
             found["batch_size"], found["prompt_len"] = max(prompts)
@@ -98,15 +105,15 @@ class Generate(InParts):
 
     @contextlib.contextmanager
     def conditions(self) -> Iterator[None]:
-        with super().conditions(), self._generator.conditions():
+        with self.model.conditions(), self._generator.conditions():
             yield
 
-    def _plan_block(self, batch: int) -> tuple[Callable[[], None] | None, int]:
-        return self._before_call, 1
+    def preparation(self) -> Preparation:
+        return self.model.prepare_call
 
-    def record_in_this_mode(self, request: protocol.Record) -> protocol.Usage:
+    def record(self, request: protocol.Record, time_block: TimeBlock) -> protocol.Usage:
         self._requests.clear()
-        usage = super().record_in_this_mode(request)
+        usage = time_block(request)
         first, means, gaps = list[float](), list[float](), list[float]()
         for began, *tokens in self._requests:
             first.append(tokens[0] - began)
@@ -117,20 +124,21 @@ class Generate(InParts):
         usage.parts = {"first_token": first, "next_token": gaps, "output_token": means}
         return usage
 
-    def _steady_output(self, turn: int) -> dict[str, torch.Tensor]:
+    def output(self, turn: int, reader: OutputReader) -> Numbers:
+        """The generated tokens."""
         if turn not in self._tokens:
-            self._turn, kept = turn + 1, self._turn
-            self.call_once(self.feed.turns[turn])
-            self._turn = kept
+            inputs = self.model.inputs
+            inputs.turn, kept = turn + 1, inputs.turn
+            reader.call_on(turn)
+            inputs.turn = kept
         columns = [_as_numbers(each) for each in self._tokens[turn]]
         if len(set(map(len, columns))) > 1:  # each is a piece of one text
             columns = [_as_numbers(ascii(each)) for each in columns]
         return {protocol.TOKENS: torch.tensor(columns, device="cpu").T}
 
-    def finish(self, first: bool) -> protocol.Findings:
+    def finish(self, findings: protocol.Findings) -> None:
         if prompts := self._prompts:
-            self._metrics["prompt_tokens"] = fmean(rows * length for rows, length in prompts)
-        return super().finish(first)
+            findings.metrics["prompt_tokens"] = fmean(rows * length for rows, length in prompts)
 
     def _request_up_to(self, last: int, look: Callable[[int], None] = lambda _: None) -> None:
         def after_token(count: int) -> None:
@@ -141,15 +149,23 @@ class Generate(InParts):
         self._after_token = after_token
         try:
             with contextlib.suppress(_EnoughTokens):
-                self.call.run(1)
+                self.model.inputs.call.run(1)
         finally:
             self._after_token = None
 
     def footprint(self, gauge: Gauge) -> Footprint:
-        generator, whole, ending = self._generator, self.fed, None
-        predicts = self.spec.observer is not None and not self.spec.observer.allocates
-        if predicts and generator.new_tokens > 2 * _PREDICTED_TOKENS:  # each takes it a while
-            ending = generator.request_for_the_last(_PREDICTED_TOKENS, whole)
+        return self._footprint(gauge, None)
+
+    def predicted_footprint(self, gauge: Gauge, as_on_gpu: bool) -> Footprint:
+        """Makes only the first and the last few tokens, since each is slow on fake tensors."""
+        ending, whole = None, self.model.inputs.fed
+        if self._generator.new_tokens > 2 * _PREDICTED_TOKENS:
+            ending = self._generator.request_for_the_last(_PREDICTED_TOKENS, whole)
+        return self._footprint(gauge, ending)
+
+    def _footprint(self, gauge: Gauge, ending: Arguments | None) -> Footprint:
+        """`ending` is a longer prompt that stands in for the request's last few tokens."""
+        generator, whole = self._generator, self.model.inputs.fed
         meter, facts = Meter(gauge), Metrics()
         weights, inputs, moments = self.weight_bytes, tensor_bytes(whole), list[Parts]()
 
@@ -165,11 +181,11 @@ class Generate(InParts):
         rows = batches.rows_in(whole) or 1
         growth = (moments[-1]["cache"] - moments[0]["cache"]) // (rows * (len(moments) - 1))
         if ending:
-            self.hand_over(ending)
+            self.model.inputs.hand_over(ending)
             with generator.watching_the_cache():
                 self._request_up_to(_PREDICTED_TOKENS, look)
             del moments[_PREDICTED_TOKENS:-1]  # which have its longer prompt's pass in them
-            self.hand_over(whole)
+            self.model.inputs.hand_over(whole)
         if growth > facts.get("kv_bytes_per_token", 0):
             facts["kv_bytes_per_token"] = growth
         self._mean_cache_bytes = (moments[0]["cache"] + moments[-1]["cache"]) // 2
@@ -184,14 +200,17 @@ class Generate(InParts):
             self._request_up_to(last, lambda _: counts.append(reads.take()))
         return round(fmean(counts[1:]))
 
+    def explain(self, limits: bool) -> Metrics:
+        return explaining.memory_and_work(self, self._work, limits)
+
     def _work(self) -> Metrics:
         module = compile_internals.uncompiled(self.model.module)
         if module is None or not (weights := self._weights_read(module)):
             return {}
         found: Metrics = {"token_bytes": weights + self._mean_cache_bytes}
         firsts, seconds = [], []
-        for turn in self._turns_of_a_mean():
-            self._feed(turn)
+        for turn in explaining.representative_turns(self.model):
+            self.model.inputs.feed_copy_of(turn)
             firsts.append(flops_of(lambda: self._request_up_to(1)))
             seconds.append(flops_of(lambda: self._request_up_to(2)))
         if all(firsts) and all(seconds):

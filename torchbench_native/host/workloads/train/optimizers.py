@@ -61,6 +61,13 @@ def described(optimizer: torch.optim.Optimizer) -> str:
     return ",".join([type(optimizer).__name__, *given])
 
 
+def update_all_at_once(optimizer: torch.optim.Optimizer) -> None:
+    """Makes it work as on a GPU, with temporaries as large as all the weights."""
+    for group in optimizer.param_groups:
+        if group.get("foreach", False) is None and not group.get("fused"):
+            group["foreach"] = True
+
+
 def state_bytes_to_come(optimizer: torch.optim.Optimizer) -> int:
     """What its state has yet to grow by. L-BFGS fills a history of two vectors for each entry."""
     if not isinstance(optimizer, torch.optim.LBFGS):

@@ -1,6 +1,7 @@
 """One sample is a training step: data, forward, backward and optimiser. The weights do change."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -13,16 +14,17 @@ import torch
 from torchbench_native import protocol
 from torchbench_native._native import sample_buffer
 from torchbench_native.errors import UsageError
-from torchbench_native.host import opening
 from torchbench_native.host.counting import memory
 from torchbench_native.host.counting.recorders import flops_of
 from torchbench_native.host.devices.limits import Limits
 from torchbench_native.host.inputs import batches, feeding
 from torchbench_native.host.inputs.steady_loader import SteadyLoader
-from torchbench_native.host.instance import Context, Instance
+from torchbench_native.host.instance import Instance
 from torchbench_native.host.model_state import ModelState
-from torchbench_native.host.workloads.forward import Outcome
-from torchbench_native.host.workloads.in_parts import InParts
+from torchbench_native.host.opened_model import OpenedModel
+from torchbench_native.host.outputs.reading import Numbers, OutputReader
+from torchbench_native.host.workloads import explaining
+from torchbench_native.host.workloads.interface import Implementation, Preparation, TimeBlock
 from torchbench_native.host.workloads.train import optimizers, ranks
 from torchbench_native.host.workloads.train.clock import StepClock
 from torchbench_native.host.workloads.train.loss_watch import LossWatch
@@ -33,9 +35,9 @@ from torchbench_native.host.workloads.train.steps import NextBatch, OurStep, Own
 from torchbench_native.models import state
 from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.models.torch_private import tensor_internals
-from torchbench_native.results.contents import Metrics, Settings
+from torchbench_native.results.contents import Settings
 from torchbench_native.results.details.footprint import Footprint
-from torchbench_native.spec import ModelSpec
+from torchbench_native.results.metrics import Metrics
 from torchbench_native.syntax.inputs import Inputs
 
 _TOO_FEW_FOR_BATCH_NORM = "Expected more than 1 value per channel"  # torch's error
@@ -46,36 +48,31 @@ def _always(batch: Any) -> NextBatch:
     return lambda: batch
 
 
-class Train(InParts):
-    """With a loader, its arguments are none, and each step fetches its own."""
+class Train(Implementation):
+    """Times training steps. With a loader, a step takes no arguments and fetches its own batch."""
 
     _step: Step
 
-    def __init__(
-        self,
-        spec: ModelSpec,
-        context: Context,
-        loaded: opening.Loaded | None = None,
-        feeds: bool = True,
-    ) -> None:
+    def __init__(self, model: OpenedModel) -> None:
+        super().__init__(model)
+        feeding.allow_forwarded_keywords(model.runnable)
         self._clock, self._is_prepared = StepClock(), False
         self._loader: SteadyLoader | None = None
         self._next_batch: NextBatch = None
-        self._losses = LossWatch(spec.name)
+        self._losses = LossWatch(model.spec.name)
         self._ranks_network: Any = None
         self._meets_ranks = False
         self._pipeline: Pipeline | None = None  # during a block of steps on an accelerator
         self._sample_ns = math.inf  # the latest
         self._is_repeatable = True  # so that its first loss can be compared with another model's
-        super().__init__(spec.changed(train=True), context, loaded, feeds=feeds)
 
-    def _choose_feed(self) -> feeding.Feed:
-        spec, work = self.spec, self.spec.work
+    def choose_feed(self) -> feeding.Feed:
+        spec, work = self.model.spec, self.model.spec.work
         has_own_step = work.step is not None
         if has_own_step or work.loader is not None:
-            self.model.checked_signature = None
+            self.model.runnable.checked_signature = None
         if work.loader is None and (work.inputs.given or work.data or not has_own_step):
-            return super()._choose_feed()
+            return super().choose_feed()
         if work.loader is not None:
             if work.inputs.given or work.seq_len or work.target is not None:
                 cause = "Both a loader and fixed inputs were given."
@@ -83,58 +80,47 @@ class Train(InParts):
             data = batches.open_loader(work.loader, work.batch_size)
             self._loader = SteadyLoader(data, self._step_off_the_clock, work.accumulate or 1)
             self._next_batch = self._loader.next
-            self._context.undo.callback(self._loader.close)
+            self.model.context.undo.callback(self._loader.close)
         unfed = spec.changed(inputs=Inputs(given=True), batch_size=None)
-        return feeding.choose_feed(unfed, self.model)
+        return feeding.choose_feed(unfed, self.model.runnable)
 
-    def _watch_state(self) -> None:
-        spec, model, context = self.spec, self.model, self._context
-        kept = Snapshot(context.undo) if context.callers and spec.source.file is None else None
+    def protect_state(self) -> None:
+        """Steps do change the weights, so only a caller's model is restored, once, at the end."""
+        spec, model = self.model.spec, self.model.runnable
+        kept = Snapshot(self.model.context.undo) if self.model.belongs_to_caller else None
         if model.module is not None:
             if kept:
                 kept.add_module(model.module)
             state.set_mode(model.module, True)
-        self.state = ModelState(model, copies_buffers=False, copies_parameters=False)
+        self.model.state = ModelState(model, copies_buffers=False, copies_parameters=False)
         self._versions = [*map(tensor_internals.version, model.tensors)]
         if spec.work.step is None and model.module is not None:
-            self._step = OurStep(self._clock, spec, model, self.feed, kept)
+            self._step = OurStep(self._clock, spec, model, self.model.feed, kept)
         else:
             self._step = OwnStep(self._clock, spec, model, kept)
 
-    def in_the_mode_it_needs(self, first_call: Callable[[], Outcome]) -> Outcome:
-        """Batch norm cannot train on one value, so our own inputs get a second row if it must."""
-        try:
-            return super().in_the_mode_it_needs(first_call)
-        except ValueError as error:
-            if _TOO_FEW_FOR_BATCH_NORM not in str(error):
-                raise
-            work = self.spec.work
-            if work.inputs.given or work.batch_size or work.loader is not None or work.data:
-                cause = f"{self.spec.name} has a batch norm that cannot train on a batch of one."
-                raise UsageError(cause, "Give a larger batch, as with --batch-size 2.") from error
-        self.spec = self.spec.changed(batch_size=2)
-        self.notices = [each for each in self.notices if each.code != "carried_inputs"]
-        self._choose_inputs_and_device()
-        self._watch_state()
-        self._watch_inputs(self._feed(self.feed.turns[0]))
-        return super().in_the_mode_it_needs(first_call)
+    def recovers_from(self, error: Exception) -> bool:
+        """Batch norm cannot train on one value, so inputs that we chose get a second row."""
+        if not isinstance(error, ValueError) or _TOO_FEW_FOR_BATCH_NORM not in str(error):
+            return False
+        model, work = self.model, self.model.spec.work
+        if work.inputs.given or work.batch_size or work.loader is not None or work.data:
+            cause = f"{model.spec.name} has a batch norm layer that cannot train at batch size 1."
+            raise UsageError(cause, "Give a larger batch, such as --batch-size 2.") from error
+        model.spec = model.spec.changed(batch_size=2)
+        model.notices = [each for each in model.notices if each.code != "carried_inputs"]
+        return True
 
     def step(self) -> Callable[..., Any]:
         def step(*args: Any, **kwargs: Any) -> torch.Tensor:
             if self._pipeline:
-                return self._pipeline.run(lambda: self._step_on(self.fed))
+                return self._pipeline.run(lambda: self._step_on(self.model.inputs.fed))
             return self._step_on(Arguments(args, kwargs))
 
         return step
 
     def _step_on(self, fixed: Arguments) -> torch.Tensor:
         return self._losses.add(self._step.run(fixed, self._next_batch))
-
-    def hand_over(self, arguments: Arguments) -> None:
-        if self._pipeline:  # the native call is running, and its arguments must stay alive
-            self.fed = self.model.adapt(arguments)
-        else:
-            super().hand_over(arguments)
 
     @contextlib.contextmanager
     def _on_network(self, network: Any) -> Iterator[None]:
@@ -151,38 +137,32 @@ class Train(InParts):
     def _step_off_the_clock(self) -> None:
         """Other ranks may take another number of these, so it does not wait for them."""
         self._clock.pause()
-        with self._on_network(self.model.function):
-            self._step_on(self.fed)
+        with self._on_network(self.model.runnable.function):
+            self._step_on(self.model.inputs.fed)
 
-    @property
     def settings(self) -> Settings:
-        found = super().settings | self._step.settings()
+        found = self.model.settings | self._step.settings()
         if self._ranks_network is not None:
             found["find_unused_parameters"] = self._ranks_network.find_unused_parameters
         if self._loader is not None and (batch := self._step.first_batch) is not None:
             found |= {"inputs": str(batch), "workers": self._loader.workers}
             found["batch_size"] = self._loader.batch_size or self._step.usual_rows
-        elif found["batch_size"] is None and not self.spec.work.step:
-            found["batch_size"] = batches.rows_in(self.feed.turns[0])
+        elif found["batch_size"] is None and not self.model.spec.work.step:
+            found["batch_size"] = batches.rows_in(self.model.feed.turns[0])
         return found
 
     @contextlib.contextmanager
     def conditions(self) -> Iterator[None]:
-        with super().conditions(), self._step.conditions():
+        with self.model.conditions(), self._step.conditions():
             if not self._is_prepared:
-                self._step.prepare(self.fed, self._next_batch)
+                self._step.prepare(self.model.inputs.fed, self._next_batch)
                 self._is_prepared = True
             yield
 
-    @property
-    def _peaks_by_call(self) -> bool:
-        """Reading the allocator between queued steps would hold the host up."""
-        return self._pipeline is None
-
     def _prepare_sample(self) -> None:
-        if self._loader is not None and self._blocks:
+        if self._loader is not None and self.model.blocks:
             self._loader.settle()
-        super()._before_call()
+        self.model.prepare_call(drops_gradients=False)  # a step decides when to drop them
 
     def _meet_ranks(self) -> None:
         if self._meets_ranks:
@@ -191,85 +171,91 @@ class Train(InParts):
     def _before_call(self) -> None:
         self._prepare_sample()
         self._meet_ranks()
-        self._clock.start_sample(self.feed.device if self._device else None)
+        self._clock.start_sample(self.model.feed.device if self.model.accelerator else None)
 
     def _before_pipeline(self) -> None:
-        turn = self._turn
+        turn = self.model.inputs.turn
         self._prepare_sample()
-        self._turn = turn  # the step that fills the queue is no sample, so it uses up no input
+        self.model.inputs.turn = (
+            turn  # the step that fills the queue is no sample, so it uses up no input
+        )
         self._meet_ranks()
-
-    def _drop_gradients(self) -> None:
-        """A step does that itself, when it sees fit."""
 
     def _steps_in_sample(self) -> int:
         steps = 1
-        if self._loader is not None and self._blocks and not self.spec.observer:
+        if (
+            self._loader is not None
+            and self.model.blocks
+            and not self.model.handling.keeps_calls_apart
+        ):
             with self.conditions():
                 steps = self._loader.plan(whole_cycles=bool(self._ranks_network))
         return ranks.as_on_rank_0(steps) if self._meets_ranks else steps
 
-    def _plan_block(self, batch: int) -> tuple[Callable[[], None] | None, int]:
-        if self._pipeline:
-            return self._before_pipeline, self._pipeline.steps
-        return self._before_call, self._steps_in_sample()
+    def preparation(self) -> Preparation:
+        return self._before_pipeline if self._pipeline else self._before_call
 
-    def _pipelined_block(self, request: protocol.Record) -> protocol.Usage:
+    def _pipelined_block(self, request: protocol.Record, time_block: TimeBlock) -> protocol.Usage:
         """The host runs ahead of the device, so a budget is turned into a count beforehand."""
-        count, steps, buffer = request.count, self._steps_in_sample(), self._context.buffer
+        count, steps, buffer = request.count, self._steps_in_sample(), self.model.context.buffer
         if request.budget_ns is not None:
             count = min(count, 1 + int(request.budget_ns / self._sample_ns))
-        self._pipeline = Pipeline(self._clock, self.feed.device, count, steps, self._prepare_sample)
+        device, inputs = self.model.feed.device, self.model.inputs
+        self._pipeline = pipeline = Pipeline(
+            self._clock, device, count, steps, self._prepare_sample
+        )
+        inputs.call_is_running = True
         try:
-            usage = super().record_in_this_mode(protocol.Record(1, 1, None, request.warmup))
-            self._pipeline.write_samples(buffer)
+            usage = time_block(protocol.Record(1, pipeline.steps, None, request.warmup))
+            pipeline.write_samples(buffer)
         except BaseException:
             buffer[:8] = bytes(8)  # or the whole block would pass for one step
             raise
         finally:
-            self._pipeline = None
+            self._pipeline, inputs.call_is_running = None, False
         usage.batch = steps
         return usage
 
-    def _first_block(self, request: protocol.Record) -> protocol.Usage:
+    def _first_block(self, request: protocol.Record, time_block: TimeBlock) -> protocol.Usage:
         """A model that a rival has trained, or that compiles its dropout, has a loss of its own."""
-        is_as_opened = self._versions == [*map(tensor_internals.version, self.model.tensors)]
+        is_as_opened = self._versions == [
+            *map(tensor_internals.version, self.model.runnable.tensors)
+        ]
         modules = self.model.module.modules() if self.model.module is not None else ()
         drops_out = any(isinstance(each, torch.nn.Dropout) and each.p for each in modules)
-        usage = super().record_in_this_mode(request)
-        compiles_dropout = drops_out and self._compiles.compiled_in_block
+        usage = time_block(request)
+        compiles_dropout = drops_out and self.model.compiles.compiled_in_block
         self._is_repeatable = is_as_opened and not compiles_dropout
         return usage
 
-    def record_in_this_mode(self, request: protocol.Record) -> protocol.Usage:
-        if not self._blocks:
-            usage = self._first_block(request)
-        elif self._device and not self.spec.observer:
-            usage = self._pipelined_block(request)
+    def record(self, request: protocol.Record, time_block: TimeBlock) -> protocol.Usage:
+        if not self.model.blocks:
+            usage = self._first_block(request, time_block)
+        elif self.model.accelerator and not self.model.handling.keeps_calls_apart:
+            usage = self._pipelined_block(request, time_block)
         else:
-            usage = super().record_in_this_mode(request)
-        elapsed = sample_buffer.read_samples(self._context.buffer, usage.batch)["elapsed"]
+            usage = time_block(dataclasses.replace(request, batch=self._steps_in_sample()))
+        elapsed = sample_buffer.read_samples(self.model.context.buffer, usage.batch)["elapsed"]
         self._sample_ns = max(1, fmean(elapsed) * usage.batch)
         usage.parts = self._clock.parts(elapsed, usage.batch)
         if self._loader is not None:
             self._loader.pause()
             for whole, waiting in zip(elapsed, usage.parts["data"], strict=True):
                 self._loader.saw_step(whole - waiting)
-        self.notices += self._losses.look()
+        self.model.notices += self._losses.look()
         return usage
 
-    def _steady_output(self, turn: int) -> dict[str, torch.Tensor]:
+    def output(self, turn: int, reader: OutputReader) -> Numbers:
+        """The first loss. Later ones come from weights that the steps have changed."""
         if turn or not self._is_repeatable:
             return {protocol.UNREPEATABLE: torch.zeros((), device="cpu")}
-        return self._outputs.first
+        return reader.first
 
-    def finish(self, first: bool) -> protocol.Findings:
-        findings = super().finish(first)
+    def finish(self, findings: protocol.Findings) -> None:
         findings.notices = [each for each in findings.notices if each.code != "nan_output"]
         findings.notices += self._step.notices
         if self._loader is not None:
             findings.notices += self._loader.notices()
-        return findings
 
     @property
     def weight_bytes(self) -> int:
@@ -278,7 +264,7 @@ class Train(InParts):
     def machine_limits(self) -> Limits:
         weights = (each for module in self._step.modules for each in module.parameters())
         with self.conditions():
-            return Limits.for_tensors(self.feed.device, weights, self._step.autocast_dtype)
+            return Limits.for_tensors(self.model.feed.device, weights, self._step.autocast_dtype)
 
     def _fetched_ahead(self) -> list[Any]:
         """A few batches, since a loader's own work is no part of the model's. None is short."""
@@ -291,13 +277,15 @@ class Train(InParts):
 
     def footprint(self, gauge: memory.Gauge) -> Footprint:
         step, next_batch = self._step, None
-        inputs = memory.tensor_bytes([self.fed, self.spec.work.target])
+        inputs = memory.tensor_bytes([self.model.inputs.fed, self.model.spec.work.target])
         if self._next_batch is not None:
             largest = max(self._fetched_ahead(), key=memory.tensor_bytes)
-            is_copied = self._device is not None  # within the step, where the allocator sees it
+            is_copied = (
+                self.model.accelerator is not None
+            )  # within the step, where the allocator sees it
             next_batch, inputs = _always(largest), 0 if is_copied else memory.tensor_bytes(largest)
         if not self._losses.steps:  # the optimiser makes its state in its first step
-            step.run(self.fed, next_batch)
+            step.run(self.model.inputs.fed, next_batch)
         every = (each for module in step.modules for each in module.parameters())
         parameters = [each for each in dict.fromkeys(every) if each.requires_grad]
         for module in step.modules:
@@ -309,70 +297,86 @@ class Train(InParts):
         buckets = memory.tensor_bytes(parameters) if self._ranks_network else 0
         watch = PeakWatch(gauge, parameters)
         with watch.watching(self._clock):
-            step.run(self.fed, next_batch)
+            step.run(self.model.inputs.fed, next_batch)
             if isinstance(step, OwnStep):  # which may keep its gradients into the next forward pass
-                step.run(self.fed, next_batch)
+                step.run(self.model.inputs.fed, next_batch)
         for parts in watch.moments.values():
             parts["activations"] += inputs
             parts["gradients"] += buckets
         return Footprint({name: lasting | parts for name, parts in watch.moments.items()})
 
-    def update_all_at_once(self) -> None:
-        """As torch's optimisers do on a GPU, with temporaries as large as all the weights."""
-        for group in (each for own in self._step.optimizers for each in own.param_groups):
-            if group.get("foreach", False) is None and not group.get("fused"):
-                group["foreach"] = True
+    def predicted_footprint(self, gauge: memory.Gauge, as_on_gpu: bool) -> Footprint:
+        if as_on_gpu:
+            for optimizer in self._step.optimizers:
+                optimizers.update_all_at_once(optimizer)
+        return self.footprint(gauge)
+
+    def explain(self, limits: bool) -> Metrics:
+        return explaining.memory_and_work(self, self._work, limits)
 
     def _work(self) -> Metrics:
         def count(fixed: Arguments, next_batch: NextBatch) -> int | None:
             return flops_of(functools.partial(self._step.run, fixed, next_batch))
 
         if self._next_batch is None:
-            counts = [count(self._feed(turn), None) for turn in self._turns_of_a_mean()]
+            counts = [
+                count(self.model.inputs.feed_copy_of(turn), None)
+                for turn in explaining.representative_turns(self.model)
+            ]
         else:
             fetched = self._fetched_ahead()
             is_uniform = len(set(map(memory.tensor_bytes, fetched))) == 1
-            counts = [count(self.fed, _always(e)) for e in (fetched[:1] if is_uniform else fetched)]
+            counts = [
+                count(self.model.inputs.fed, _always(e))
+                for e in (fetched[:1] if is_uniform else fetched)
+            ]
         return {"flops": round(fmean(filter(None, counts)))} if all(counts) else {}
 
     def _join_ranks(self) -> None:
         if not isinstance(self._step, OurStep) or not isinstance(
-            self.model.function, torch.nn.Module
+            self.model.runnable.function, torch.nn.Module
         ):
-            cause = f"Under torchrun, {self.spec.name} is wrapped in DDP, so it must be a module."
+            cause = (
+                f"Under torchrun, {self.model.spec.name} is wrapped in DDP, so it must be a module."
+            )
             raise UsageError(cause, "Give the module and its loss, with no step or method.")
-        ranks.check_can_run_alone(self.model.function, self.spec.name)
+        ranks.check_can_run_alone(self.model.runnable.function, self.model.spec.name)
         with self.conditions():
-            may_skip = self._step.may_skip_weights(self.fed, self._next_batch)
-        self._ranks_network = ranks.among_ranks(self.model.function, self.feed.device, may_skip)
+            may_skip = self._step.may_skip_weights(self.model.inputs.fed, self._next_batch)
+        self._ranks_network = ranks.among_ranks(
+            self.model.runnable.function, self.model.feed.device, may_skip
+        )
 
     @contextlib.contextmanager
     def among_ranks(self, communicates: bool) -> Iterator[None]:
         self._meets_ranks = True
         try:
-            with self._on_network(self._ranks_network if communicates else self.model.function):
+            with self._on_network(
+                self._ranks_network if communicates else self.model.runnable.function
+            ):
                 yield
         finally:
             self._meets_ranks = False
 
-    def answer(self, request: protocol.Request[Any]) -> object:
+    def answer(self, request: protocol.Request[Any], calls: Instance) -> object:
         if isinstance(request, protocol.OpenAmongRanks):
             if self._ranks_network is None:
                 self._join_ranks()
-            return self._context.add(_AmongRanks(self, request.communicates))
-        return super().answer(request)
+            return self.model.context.add(_AmongRanks(self, calls, request.communicates))
+        return super().answer(request, calls)
 
 
 @dataclass
 class _AmongRanks(Instance):
-    """The same steps, which every rank starts at the same moment."""
+    """The same training steps, started by every rank at the same moment."""
 
-    steps: Train
+    workload: Train
+    calls: Instance
     communicates: bool
 
     def opened(self) -> protocol.Opened:
-        return self.steps.opened()
+        return self.calls.opened()
 
     def answer(self, request: protocol.Request[Any]) -> object:
-        with self.steps.among_ranks(self.communicates):
-            return self.steps.answer(request)
+        with self.workload.among_ranks(self.communicates):
+            return self.calls.answer(request)

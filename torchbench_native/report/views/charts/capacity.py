@@ -6,7 +6,6 @@ from typing import Any
 from torchbench_native.report.document import Section, chart_section
 from torchbench_native.report.palette import SERIES
 from torchbench_native.report.views.charts.axes import Axis, Unit
-from torchbench_native.report.views.overviews.capacity import bound_in_words
 from torchbench_native.results.details.capacity import Trial
 from torchbench_native.results.model import Result
 from torchbench_native.text import counted, duration
@@ -58,9 +57,9 @@ def latency_against_rate(result: Result) -> list[Section]:
     chart |= {"key": lines, "ranges": ranges}
     caption = "Bars are 95% intervals. A rate with too few requests for its tail has only a median."
     if first.bound_ns:
-        chart |= {"limit": up.at(first.bound_ns), "limit_name": bound_in_words(first)}
+        chart |= {"limit": up.at(first.bound_ns), "limit_name": first.bound_in_words}
         caption += (
-            f" The dashed line is the bound, {bound_in_words(first)}: a tick holds it, a cross"
+            f" The dashed line is the bound, {first.bound_in_words}: a tick holds it, a cross"
         )
         caption += " misses it, and a question mark had too few requests to tell."
     return [chart_section("tradeoff", chart, _TITLE, "", caption)]

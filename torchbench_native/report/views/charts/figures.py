@@ -3,20 +3,15 @@
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Section, chart_section
-from torchbench_native.report.views.answer import STEPS_BY_REFERENCE
 from torchbench_native.report.views.charts.axes import Axis, Unit
+from torchbench_native.report.views.history import CORRECTED_FOR_THE_MACHINE
 from torchbench_native.report.views.layer_rows import shown_and_rest
 from torchbench_native.report.views.statistics import bounds, mean_of
-from torchbench_native.report.views.timings import cold_label
 from torchbench_native.results.combined import BenchmarkHistory
+from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.layers.rows import LayerChange
-from torchbench_native.results.model import (
-    COLD_PHASES,
-    TOKEN_PHASES,
-    UNTIL_FIRST_ANSWER,
-    Benchmark,
-    Comparison,
-)
+from torchbench_native.results.model import Benchmark
+from torchbench_native.results.workloads import COLD_PHASES, UNTIL_FIRST_ANSWER
 from torchbench_native.text import counted, duration, span, time_writer
 
 _CHANGES_SHOWN = 15
@@ -31,7 +26,7 @@ def ratios(comparisons: Sequence[Comparison]) -> Section:
     for each, margin in zip(comparisons, margins, strict=True):
         tip = f"{each.sentence(each.candidate)}, against {each.baseline}; "
         tip += f"margin {each.margin * 100:g}%"
-        name = ", ".join(filter(None, [each.candidate, each.shape, TOKEN_PHASES.get(each.phase)]))
+        name = ", ".join(filter(None, [each.candidate, each.scope]))
         words = {"name": name, "value": f"{each.ratio:.3f}", "verdict": each.verdict}
         bar = each.interval and axis.between(*each.interval)
         places = {"at": axis.at(each.ratio), "interval": bar, "margin": axis.between(*margin)}
@@ -49,14 +44,14 @@ def waterfall(benchmark: Benchmark, label: str) -> Section:
     axis = Axis(0, 1.02 * sum(means), Unit.suiting(sum(means), "ns"))
     rows, start, answered = [], 0.0, 0.0
     for series, mean in zip(phases, means, strict=True):
-        name = cold_label(series.phase)
+        name = benchmark.descriptor.label_of(series.phase)
         extent = span(min(series.samples), max(series.samples), time_writer(mean))
         early = series.phase in UNTIL_FIRST_ANSWER
         row = {"name": name, "value": f"{mean / 1e6:,.1f} ms", "early": early}
         rows.append(row | {"bar": axis.between(start, start + mean), "tip": f"{name}: {extent}"})
         start += mean
         answered = start if early else answered
-    what = "first answer" if benchmark.phase("first_forward") else "loaded model"
+    what = "first output" if benchmark.phase("first_forward") else "loaded model"
     starts = counted(len(benchmark.series[0].samples), "cold start")
     caption = f"Means of {starts}. The line marks the {what}, after {duration(answered)}."
     chart = {"axis": axis, "rows": rows, "answer": axis.at(answered)}
@@ -114,7 +109,7 @@ def history(found: BenchmarkHistory) -> Section:
         corners.append(f"{x},{100 - y:.2f}")
     doubt = "These were measured apart, so a step may be the machine's."
     caption = "Medians with 95% intervals, oldest first. "
-    caption += STEPS_BY_REFERENCE if found.by_reference else doubt
+    caption += CORRECTED_FOR_THE_MACHINE if found.by_reference else doubt
     chart = {"name": found.title, "axis": axis, "rows": rows, "line": " ".join(corners)}
     return chart_section(
         "history", chart | {"is_judged": found.judged > 1}, "History", found.title, caption

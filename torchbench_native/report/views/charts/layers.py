@@ -9,8 +9,7 @@ from markupsafe import Markup
 
 from torchbench_native.report.document import Chart, Section, chart_section
 from torchbench_native.report.palette import OTHER, SERIES
-from torchbench_native.report.views.layer_rows import heavy, least_heavy, with_the_rest
-from torchbench_native.report.views.sheets import shapes
+from torchbench_native.report.views.layer_rows import heavy, least_heavy, shapes, with_the_rest
 from torchbench_native.results.layers.rows import Layer, self_time
 from torchbench_native.results.layers.views import own_weights, parents_of
 from torchbench_native.results.model import Benchmark

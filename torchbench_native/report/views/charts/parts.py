@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from torchbench_native.report.document import Section, chart_section
-from torchbench_native.report.views.charts import samples
 from torchbench_native.report.views.charts.axes import Axis, Unit
-from torchbench_native.report.views.statistics import SummaryRow, mean_of
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import duration, size
 
@@ -23,30 +21,23 @@ def _end_to_end(
     return {"axis": axis, "rows": rows, "answer": axis.at(line or whole)}
 
 
-def _times(benchmark: Benchmark) -> dict[str, float]:
-    if benchmark.kind == "train":
-        phases = ("data", "forward", "backward", "optimizer")
-        return {phase: mean_of(benchmark.phase(phase)) for phase in phases}
-    if benchmark.kind == "generate":
-        first, count = mean_of(benchmark.phase("first_token")), benchmark.settings["new_tokens"] - 1
-        later = count * mean_of(benchmark.phase("output_token"))
-        return {"first token": first, f"{count:,} more": later}
-    return {}
+def of_time(means: Mapping[str, float], label: str) -> Iterator[Section]:
+    """The mean time of each part of a sample, by its label. There is no chart without any."""
+    if whole := sum(means.values()):
+        chart = _end_to_end(means, Unit.suiting(whole, "ns"), duration)
+        caption = "The mean time of each part, laid end to end."
+        yield chart_section("waterfall", chart, "Where the time goes", label, caption)
 
 
-def sections(benchmark: Benchmark, label: str) -> Iterator[Section]:
-    if whole := sum((times := _times(benchmark)).values()):
-        chart = _end_to_end(times, Unit.suiting(whole, "ns"), duration)
-        yield chart_section("waterfall", chart, "Where the time goes", label, "Means, end to end.")
-    if (gaps := benchmark.phase("next_token")) and gaps.samples:
-        chart_of_gaps = samples.distribution([SummaryRow(benchmark, gaps)])
-        yield Section([chart_of_gaps], "Gaps between tokens", label, "distributions")
+def of_memory(benchmark: Benchmark, label: str) -> Iterator[Section]:
     held = {
         name: count for name, count in benchmark.metrics.get("memory_parts", {}).items() if count
     }
     if whole := sum(held.values()):
         limit = benchmark.metrics.get("limit_bytes")
         unit = Unit("GB", 1e9) if max(whole, limit or 0) >= 1e9 else Unit("MB", 1e6)
-        caption = "At the peak." + (f" The line is the limit, {size(limit)}." if limit else "")
+        caption = "The tensors at the peak." + (
+            f" The line is the limit, {size(limit)}." if limit else ""
+        )
         chart = _end_to_end(held, unit, size, limit)
         yield chart_section("waterfall", chart, "Where the memory goes", label, caption)

@@ -8,9 +8,10 @@ from typing import Any
 from torchbench_native.report.document import Section, chart_section
 from torchbench_native.report.palette import SERIES, nth_colour
 from torchbench_native.report.views.charts.axes import Axis, Unit
-from torchbench_native.report.views.statistics import median_of, times_plain_calls
+from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.details.cases import Conversion
 from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.results.workloads import FORWARD
 from torchbench_native.text import counted, duration, figure
 
 _SETTING_NAMES = {"batch_size": "batch size", "seq_len": "length", "threads": "threads"}
@@ -73,7 +74,7 @@ def _against_latency(forms: Sequence[Benchmark], phase: str, name: str) -> Secti
 
 
 def of_formats(result: Result) -> list[Section]:
-    forms = [each for each in result.benchmarks if each.kind == "form" and not each.origin]
+    forms = [each for each in result.benchmarks if each.conversion and not each.origin]
     kinds = (("load", "load"), ("after_import", "cold start without import torch")) if forms else ()
     return [chart for phase, name in kinds if (chart := _against_latency(forms, phase, name))]
 
@@ -144,8 +145,8 @@ def of_cases(result: Result) -> list[Section]:
     groups: dict[str, list[Benchmark]] = {}
     for each in result.benchmarks:
         is_sound = not each.error and not each.origin and median_of(each)
-        if (case := each.case) and is_sound and times_plain_calls(each) and each.items_per_second:
-            workload = None if each.kind == "run" else each.kind
+        if (case := each.case) and is_sound and each.times_steady_calls and each.items_per_second:
+            workload = None if each.descriptor == FORWARD else each.workload
             words = case.model, workload, case.input, case.dtype, case.device
             groups.setdefault(", ".join(filter(None, words)), []).append(each)
     charts = []

@@ -8,19 +8,12 @@ from torchbench_native.report.views.overviews.overview import Overview
 from torchbench_native.report.views.overviews.replicas import of_replicas
 from torchbench_native.results.model import Result
 
+# Each gives None for a result that lacks what it shows.
+_OVERVIEWS = (of_bisection, of_formats, of_capacity, of_replicas, of_cases)
+
 
 def overview_of(result: Result) -> Overview | None:
-    """None for any other kind of result, and for several results together."""
-    benchmarks = result.benchmarks
-    if result.bisection:
-        return of_bisection(result.bisection)
-    if not benchmarks or any(each.origin for each in benchmarks):
+    """None for a result that needs no overview, and for several results together."""
+    if any(each.origin for each in result.benchmarks):
         return None
-    if benchmarks[0].kind == "form":
-        return of_formats([(each, each.conversion) for each in benchmarks if each.conversion])
-    if servers := [(each, each.capacity) for each in benchmarks if each.capacity]:
-        return of_capacity(servers)
-    if benchmarks[0].kind == "replicas":
-        return of_replicas(benchmarks[0])
-    cases = [(each, each.case) for each in benchmarks if each.case]
-    return of_cases(result, cases) if cases else None
+    return next(filter(None, (make(result) for make in _OVERVIEWS)), None)

@@ -5,6 +5,7 @@ from typing import Any
 from torchbench_native.report.document import Statement
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.results.details.bisection import Bisection, Slowdown
+from torchbench_native.results.model import Result
 from torchbench_native.text import counted, listed, ratio_bounds
 
 _WHY_A_RANGE = {
@@ -23,7 +24,7 @@ def _subjects(found: Bisection) -> dict[str, str]:
 
 def _slowdown(each: Slowdown, found: Bisection) -> Statement:
     trial, subjects = each.trial, _subjects(found)
-    certainty = f"95%: {ratio_bounds(trial.interval)}"
+    certainty = f"95% CI: {ratio_bounds(trial.interval)}"
     if each.limit != "commit":
         subject = f"The range {trial.baseline[:7]}..{trial.commit[:7]}"
         details = [_WHY_A_RANGE[each.limit]]
@@ -44,7 +45,7 @@ def _statements(found: Bisection) -> list[Statement]:
         return [Statement(found.model, "the search did not finish", "", [advice]), *statements]
     ends = [e for e in found.trials if (e.baseline, e.commit) == (found.good, found.bad)][-1]
     both = f"{found.bad[:7]} against {found.good[:7]}"
-    certainty = f"{ends.ratio:.3f}x the time; 95%: {ratio_bounds(ends.interval)}"
+    certainty = f"{ends.ratio:.3f}x the time; 95% CI: {ratio_bounds(ends.interval)}"
     if not statements:
         figure: str = "no slowdown is shown" if ends.outcome == "inconclusive" else ends.outcome
         details = ["So no commit was searched for."]
@@ -57,7 +58,9 @@ def _statements(found: Bisection) -> list[Statement]:
     return statements
 
 
-def of_bisection(found: Bisection) -> Overview:
+def of_bisection(result: Result) -> Overview | None:
+    if (found := result.bisection) is None:
+        return None
     subjects, rows = _subjects(found), list[dict[str, Any]]()
     for each in found.trials:
         row = {"commit": each.commit[:7], "against": each.baseline[:7], "time ratio": each.ratio}
@@ -68,4 +71,8 @@ def of_bisection(found: Bisection) -> Overview:
     title = (
         f"{found.model}, in the {counted(len(found.commits) - 1, 'commit')} after {found.good[:7]}"
     )
-    return Overview(title, _statements(found), rows, remarks)
+    statements = _statements(found)
+    opening = f"{statements[0].subject}: {statements[0].figure}."
+    if found.first_slow:
+        opening = f"Commit {found.first_slow[:7]} is the first that slowed {found.model}."
+    return Overview(title, opening, statements, rows, remarks)

@@ -7,15 +7,11 @@ from torchbench_native.report.document import Statement
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.details.capacity import Capacity, Trial
-from torchbench_native.results.model import Benchmark
+from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.text import counted, duration, figure, listed, span, time_writer
 
 Servers = Sequence[tuple[Benchmark, Capacity]]
 _CLEAR_LEAD = 1.1
-
-
-def bound_in_words(found: Capacity) -> str:
-    return f"p{found.percentile:g} within {duration(found.bound_ns or 0, 3)}"
 
 
 def _tail_interval(trial: Trial) -> str | None:
@@ -46,7 +42,7 @@ def _latency(found: Capacity, trial: Trial) -> str:
     if trial.tail_ns is None:
         return f"{words}; too few requests for p{found.percentile:g}"
     tail = f"p{found.percentile:g} {duration(trial.tail_ns, 3)}"
-    return f"{words}; {tail}, 95%: {_tail_interval(trial)}"
+    return f"{words}; {tail}, 95% CI: {_tail_interval(trial)}"
 
 
 def _overload(found: Capacity, rate: float) -> str:
@@ -80,7 +76,7 @@ def _held(name: str, found: Capacity, trial: Trial) -> Statement:
     if found.searched and not details and trial.rate < 0.8 * found.saturation:
         details.append("The time ran out before a higher rate could be shown. Raise --max-time.")
     missed = f"{trial.misses:,} of {trial.requests:,} missed"
-    headline = f"{trial.rate:g} requests/s with {bound_in_words(found)}"
+    headline = f"{trial.rate:g} requests/s with {found.bound_in_words}"
     return Statement(name, headline, f"{missed}; {_latency(found, trial)}", details)
 
 
@@ -99,12 +95,12 @@ def _statement(benchmark: Benchmark, found: Capacity) -> Statement:
         call = duration(median_of(benchmark, "call") or 0, 3)
         why = f"too many calls take longer even without waiting; the median is {call}"
         advice = "Loosen the bound, or find a faster form with `formats`."
-        return Statement(name, f"no rate holds {bound_in_words(found)}", why, [advice])
+        return Statement(name, f"no rate holds {found.bound_in_words}", why, [advice])
     at = f"at {trial.rate:g}/s, {trial.misses:,} of {trial.requests:,} missed"
     if trial.outcome == "unproven":
         details.insert(0, _what_it_would_take(found, trial))
-        return Statement(name, f"{bound_in_words(found)} is not yet shown", at, details)
-    return Statement(name, f"{bound_in_words(found)} was not held", at, details)
+        return Statement(name, f"{found.bound_in_words} is not yet shown", at, details)
+    return Statement(name, f"{found.bound_in_words} was not held", at, details)
 
 
 def _best(servers: Servers) -> list[Statement]:
@@ -121,12 +117,31 @@ def _best(servers: Servers) -> list[Statement]:
 
     tied = [each.name for each, found in servers if each is not best and not is_behind(each, found)]
     details = [f"It is not clearly ahead of {listed(tied)}."] if tied else []
-    return [
-        Statement("Best", best.name, f"{rate:g} requests/s with {bound_in_words(its)}", details)
-    ]
+    return [Statement("Best", best.name, f"{rate:g} requests/s with {its.bound_in_words}", details)]
 
 
-def of_capacity(servers: Servers) -> Overview:
+def _opening(servers: Servers) -> str:
+    best, its = max(servers, key=lambda each: each[0].metrics.get("max_rate") or 0)
+    model, rate = best.settings.get("original"), best.metrics.get("max_rate")
+    if rate:
+        held = f"{rate:g} requests/s with {its.bound_in_words}"
+        return (
+            f"The best set-up is {best.name}, at {held}."
+            if servers[1:]
+            else f"{model} serves {held}."
+        )
+    if its.headline is None:
+        return f"{model} is overloaded at every request rate that was tried."
+    if its.bound_ns:
+        return f"No request rate was shown to keep {its.bound_in_words} for {model}."
+    trial = its.trials[its.headline]
+    mean = duration(trial.mean_ns or 0, 3)
+    return f"{model} takes {mean} per response at {trial.rate:g} requests/s."
+
+
+def of_capacity(result: Result) -> Overview | None:
+    if not (servers := [(each, each.capacity) for each in result.benchmarks if each.capacity]):
+        return None
     first, its = servers[0]
     rows = [
         _row(each, found, trial)
@@ -154,5 +169,12 @@ def of_capacity(servers: Servers) -> Overview:
     ]
     remarks += dict.fromkeys(f"Incomplete: {each.error}" for each, _ in servers if each.error)
     if servers[1:]:
-        return Overview(title, _best(servers) + statements, rows, remarks, grouped_by="set-up")
-    return Overview(title, statements, rows, remarks, in_title=["set-up"])
+        return Overview(
+            title,
+            _opening(servers),
+            _best(servers) + statements,
+            rows,
+            remarks,
+            grouped_by="set-up",
+        )
+    return Overview(title, _opening(servers), statements, rows, remarks, in_title=["set-up"])

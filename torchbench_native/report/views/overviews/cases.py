@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torchbench_native.report.document import Statement
-from torchbench_native.report.views import answer, generation
+from torchbench_native.report.views import answer
+from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
-from torchbench_native.report.views.statistics import median_of, times_plain_calls
+from torchbench_native.report.views.statistics import median_of
+from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.details.cases import Case
-from torchbench_native.results.model import Benchmark, Comparison, Result
+from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.text import counted, duration, figure, listed
 
 _SETTINGS = ("model", "measure", "input", "dtype", "device", "batch", "seq len", "threads")
@@ -25,7 +27,6 @@ def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
     if summary and summary.interval:
         error = max(abs(end / summary.p50 - 1) for end in summary.interval)
     uncounted = "Some operators are uncounted." if each.counts and each.counts.uncounted else None
-    counts_items = times_plain_calls(each) and each.kind != "generate"
     place = case.sweep and case.sweep.place
     return {
         "model": case.model,
@@ -39,27 +40,32 @@ def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
         "median": summary and summary.p50,
         "+/-": error,
         "p90": summary.p90 if summary and case.sweep and summary.supports(90) else None,
-        **generation.overview_cells(each),
-        "items/s": each.items_per_second if summary and counts_items else None,
+        **dict.fromkeys(key for keys in _OF_A_GENERATION for key in keys),
+        "items/s": each.items_per_second if summary and each.times_steady_calls else None,
         "memory": each.metrics["peak_bytes"] if "memory_parts" in each.metrics else None,
         "MACs": each.counts and (each.counts.macs or (None if uncounted else 0)),
         "ratio": None,
         "verdict": None if place == "behind" else place,
         "host": case.host,
         NOTE: each.error or uncounted,
-    }
+    } | view_of(each).case_cells()
 
 
 def _setting(case: Case) -> str:
-    parts = [case.batch_size and f"batch {case.batch_size}"]
+    parts = [case.batch_size and f"batch size {case.batch_size}"]
     parts.append(case.threads and counted(case.threads, "thread"))
-    return ", ".join(part for part in parts if part) or "as given"
+    return ", ".join(part for part in parts if part) or "the given settings"
+
+
+def _conditions(cases: Sequence[tuple[Benchmark, Case]]) -> str:
+    """The budget and the length under which a setting is the best, to follow a noun."""
+    budget = next(case.sweep.budget_ns for _, case in cases if case.sweep)
+    words = f" within {duration(budget, 3)}" if budget else ""
+    return words + (f" at sequence length {length}" if (length := cases[0][1].seq_len) else "")
 
 
 def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
-    budget = next(case.sweep.budget_ns for _, case in cases if case.sweep)
-    subject = "Most throughput" + (f" within {duration(budget, 3)}" if budget else "")
-    subject += f" at length {length}" if (length := cases[0][1].seq_len) else ""
+    subject = f"Highest throughput{_conditions(cases)}"
     placed = defaultdict(list)
     for each, case in cases:
         placed[case.sweep and case.sweep.place].append((each, case))
@@ -72,9 +78,9 @@ def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
         return Statement(subject, "none", "no setting is clearly within it", details)
     best, case = placed["best"][0]
     rate, call = figure(best.items_per_second or 0, 3), duration(median_of(best) or 0, 3)
-    figures = f"{rate} items/s, {call} a call"
+    figures = f"{rate} items/s, {call} per call"
     if tokens := best.metrics.get("output_tokens_per_second"):
-        figures = f"{figure(tokens, 3)} output tokens/s, {call} a request"
+        figures = f"{figure(tokens, 3)} output tokens/s, {call} per request"
     return Statement(subject, _setting(case), figures, details)
 
 
@@ -132,14 +138,36 @@ def _split(overview: Overview) -> list[list[str]]:
     return [rest, *([*names, *keys] for keys in _OF_A_GENERATION)]
 
 
-def of_cases(result: Result, cases: Sequence[tuple[Benchmark, Case]]) -> Overview:
+def _sweep_opening(cases: Sequence[tuple[Benchmark, Case]]) -> str:
+    best = next((case for _, case in cases if case.sweep and case.sweep.place == "best"), None)
+    if best is None:
+        return f"No setting is clearly{_conditions(cases) or ' the best'}."
+    return f"{_setting(best).capitalize()} has the highest throughput{_conditions(cases)}."
+
+
+def _suite_opening(result: Result) -> str:
+    cases = result.benchmarks
+    finished = [each for each in cases if not each.error]
+    sentence = f"{len(finished):,} of {counted(len(cases), 'case')} gave a result"
+    if result.comparisons:
+        slower = sum(each.verdict == "slower" for each in result.comparisons)
+        return (
+            f"{sentence}, and {slower or 'none'} {'are' if slower > 1 else 'is'} measurably slower."
+        )
+    if len(times := sorted({median_of(each) or 0 for each in finished} - {0})) > 1:
+        sentence += f", with medians from {duration(times[0], 3)} to {duration(times[-1], 3)}"
+    return f"{sentence}."
+
+
+def of_cases(result: Result) -> Overview | None:
+    if not (cases := [(each, each.case) for each in result.benchmarks if each.case]):
+        return None
     rows = {each.name: _case_row(each, case) for each, case in cases}
     remarks = _add_verdicts(result.comparisons, rows)
     summaries = (each.headline.summary for each, _ in cases if each.headline and not each.error)
     if any(each and each.interval_scope == "samples" for each in summaries):
         remarks.append("Where one process gave all samples, +/- holds only within this run.")
-    for bound in dict.fromkeys(row["bound by"] for row in rows.values() if row["bound by"]):
-        remarks.append(f"For later tokens: {generation.MEANINGS[bound]}")
+    remarks += dict.fromkeys(line for each, _ in cases for line in view_of(each).case_remarks())
     same = {}
     for key in ("model", "measure", "input", "dtype", "device", "host"):
         values = {row[key] for row in rows.values() if row[key] or key != "host"}
@@ -147,13 +175,14 @@ def of_cases(result: Result, cases: Sequence[tuple[Benchmark, Case]]) -> Overvie
             same[key] = f"on {values.pop()}" if key == "host" else values.pop()
     swept = any(case.sweep for _, case in cases)
     lengths = dict.fromkeys(case.seq_len for _, case in cases if case.sweep)
-    by_length = ([each for each in cases if each[1].seq_len == length] for length in lengths)
+    by_length = [[each for each in cases if each[1].seq_len == length] for length in lengths]
     statements = [*map(_best_setting, by_length)] or [_totals(result)]
     if result.comparisons and not swept:
         statements.append(_against_baselines(result.comparisons))
     title = ", ".join(same.values() if "model" in same else ["Several models", *same.values()])
     slowed = {each.candidate for each in result.comparisons if each.verdict == "slower"}
     slower = {index for index, name in enumerate(rows) if name in slowed}
-    overview = Overview(title, statements, list(rows.values()), remarks, same, slower)
+    opening = _sweep_opening(by_length[0]) if swept else _suite_opening(result)
+    overview = Overview(title, opening, statements, list(rows.values()), remarks, same, slower)
     overview.split = _split(overview)
     return overview

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchbench_native.report.document import Block, Code, Paragraph, Statement
-from torchbench_native.report.views import compilation
+from torchbench_native.report.views.benchmarks import compilation
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.details.cases import Conversion
-from torchbench_native.results.model import Benchmark
+from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.text import counted, duration, listed, rounded
 
 Forms = Sequence[tuple[Benchmark, Conversion]]
@@ -114,11 +114,11 @@ def _recommendation(forms: Forms, best: Benchmark, facts: Conversion) -> Stateme
     figures = [f"{duration((median_of(original) or 0) * (facts.time_ratio or 1), 3)} a call"]
     if best is not original:
         speed = f"{1 / (facts.time_ratio or 1):.2f}x the speed of {original.name}"
-        figures.append(f"{speed}, 95%: {_speeds(facts)}" if _speeds(facts) else speed)
+        figures.append(f"{speed}, 95% CI: {_speeds(facts)}" if _speeds(facts) else speed)
     if facts.agreement is not None and _differs(facts):
         agreement = f"agreement {facts.agreement:.4f} on {counted(facts.examples, 'example')}"
         figures.append(
-            f"{agreement}, 95%: {_agreements(facts)}" if _agreements(facts) else agreement
+            f"{agreement}, 95% CI: {_agreements(facts)}" if _agreements(facts) else agreement
         )
     details = _doubts(facts)
     ahead = [
@@ -180,15 +180,21 @@ def _remarks(forms: Forms) -> list[str]:
     return remarks
 
 
-def of_formats(forms: Forms) -> Overview:
+def of_formats(result: Result) -> Overview | None:
+    if not (forms := [(each, each.conversion) for each in result.benchmarks if each.conversion]):
+        return None
     original = forms[0][0]
+    model = str(original.settings.get("original"))
     rows = [_row(each, facts, median_of(original)) for each, facts in _by_speed(forms)]
     if all(each.error for each, _ in forms):  # it was interrupted
-        return Overview(str(original.settings.get("original")), [], rows, split=_TABLES)
-    title = f"{original.settings.get('original')} on {original.settings.get('inputs')}"
-    overview = Overview(title, [], rows, _remarks(forms), split=_TABLES)
+        return Overview(model, f"No form of {model} was timed.", [], rows, split=_TABLES)
+    title = f"{model} on {original.settings.get('inputs')}"
+    overview = Overview(
+        title, f"No form of {model} is accurate enough.", [], rows, _remarks(forms), split=_TABLES
+    )
     if best := next((each for each in forms if "steady state" in each[1].best_for), None):
         overview.statements, overview.how_to = [_recommendation(forms, *best)], _how_to_run(*best)
+        overview.opening = f"Ship {model} as {best[0].name}."
     else:
         advice = "Even the original falls short. The metric must be higher for a closer match."
         overview.statements = [

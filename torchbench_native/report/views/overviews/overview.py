@@ -32,10 +32,32 @@ NUMBERS: dict[str, tuple[Callable[[Any], str], str]] = {
 }
 
 
+# The headings that a reader sees. The keys stay as they are in CSV and Excel, which programs read.
+_HEADINGS = {
+    "first token": "time to first token",
+    "later token": "per output token",
+    "p90 gap": "p90 inter-token",
+    "prompt tokens/s": "prefill tok/s",
+    "tokens/s": "decode tok/s",
+    "cache a token": "KV cache/token",
+    "bandwidth": "bandwidth used",
+    "arithmetic": "compute used",
+    "95% interval": "95% CI",
+    "its 95% interval": "95% CI",
+    "interval": "95% CI",
+    "call": "latency",
+    "speed": "speed-up",
+    "cold": "cold start",
+    "takes": "accepts",
+    "busy": "utilisation",
+}
+
+
 class Overview(Struct):
     """Every row has the same keys, which are the columns. Numbers are still numbers."""
 
     title: str
+    opening: str  # the sentence that a page opens with
     statements: list[Statement]
     rows: list[dict[str, Any]]
     remarks: list[str] = []
@@ -56,7 +78,8 @@ class Overview(Struct):
         numbers = [index for index, key in enumerate(columns) if key in NUMBERS]
         cells = [[cell(key, row[key]) for key in columns] for row in rows]
         sentences = [row[NOTE] or "" for row in rows]
-        return Table(columns, cells, numbers, sentences if notes and any(sentences) else ())
+        headings = [_HEADINGS.get(key, key) for key in columns]
+        return Table(headings, cells, numbers, sentences if notes and any(sentences) else ())
 
     def tables(self, most: int | None = None) -> list[Block]:
         """Where there is no room for all, the rows that need attention come first."""

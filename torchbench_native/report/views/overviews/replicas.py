@@ -8,7 +8,7 @@ from torchbench_native.report.document import Statement
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import SummaryRow
 from torchbench_native.results.details.cases import Replica
-from torchbench_native.results.model import Benchmark
+from torchbench_native.results.model import Result
 from torchbench_native.text import counted, figure
 
 
@@ -25,9 +25,11 @@ def _row(
     return row
 
 
-def of_replicas(benchmark: Benchmark) -> Overview:
-    found, series = benchmark.replication, benchmark.series[0]
-    assert found is not None
+def of_replicas(result: Result) -> Overview | None:
+    benchmark = next(iter(result.benchmarks), None)
+    if benchmark is None or (found := benchmark.replication) is None:
+        return None
+    series = benchmark.series[0]
     rows = [
         _row(
             str(index),
@@ -42,7 +44,7 @@ def of_replicas(benchmark: Benchmark) -> Overview:
     count, batch = len(found.replicas), benchmark.settings.get("batch_size") or 1
     rate, bounds = found.calls_per_second, "too few rounds for an interval"
     if found.scaling_interval:
-        bounds = "95%: {:.2f} to {:.2f}".format(*found.scaling_interval)
+        bounds = "95% CI: {:.2f} to {:.2f}".format(*found.scaling_interval)
     items = f"{figure(rate * batch)} items/s, if {batch} is the batch" if batch > 1 else ""
     statements = [
         Statement("Total throughput", f"{figure(rate)} calls/s", items),
@@ -52,4 +54,6 @@ def of_replicas(benchmark: Benchmark) -> Overview:
     title = f"{benchmark.name}, {counted(count, 'replica')} of {threads}"
     even = count > 1 and not any(each.straggles_by for each in found.replicas)
     remarks = ["No replica is clearly behind the others."] if even else []
-    return Overview(title, statements, rows, remarks)
+    opening = f"The replicas of {benchmark.name} make {figure(rate)} calls/s in total, which is "
+    opening += f"{found.scaling:.2f}x the throughput of one."
+    return Overview(title, opening, statements, rows, remarks)

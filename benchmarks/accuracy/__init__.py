@@ -1,0 +1,1 @@
+"""Benchmarks of whether the tool's figures and verdicts are true."""

@@ -1,0 +1,1 @@
+"""Benchmarks of what measuring costs, in time and memory."""

@@ -1,0 +1,1 @@
+"""Models, inputs and helpers that the benchmarks share."""

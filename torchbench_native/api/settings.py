@@ -1,0 +1,121 @@
+"""The keywords that the API's functions share, and how they become a ModelSpec."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+from torchbench_native.errors import ArgumentError
+from torchbench_native.options import (
+    MODEL_GROUPS,
+    options_in,
+)
+from torchbench_native.processes.downloads import Downloads
+from torchbench_native.results.workloads import FORWARD, TRAIN, Workload
+from torchbench_native.spec import ModelSpec, is_loader, make_spec
+from torchbench_native.syntax import checks
+from torchbench_native.syntax.inputs import Inputs, are_shapes, parse_inputs
+
+if TYPE_CHECKING:
+    import torch
+
+    Model = str | os.PathLike[str] | Callable[..., Any] | torch.export.ExportedProgram
+
+
+class CommonSettings(TypedDict, total=False):
+    """The keywords of options.py, for type checkers, which cannot read that table."""
+
+    name: str
+    kwargs: Mapping[str, Any]
+    arguments: Mapping[str, Any]
+    checkpoint: str | os.PathLike[str]
+    checkpoint_key: str
+    hub_revision: str
+    random_weights: bool
+    trust_remote_code: bool
+    method: str
+    seq_len: int
+    data: str | os.PathLike[str] | Iterable[Any] | torch.utils.data.Dataset[Any]
+    runtime: str
+    device: str | torch.device
+    mmap: bool
+    allow_pickle: bool
+    dtype: str | torch.dtype
+    optimize: bool
+    compile: bool
+    compile_mode: str
+    autocast: bool | str | torch.dtype
+    batch_size: int
+    train: bool
+    flush_l2: bool
+    seed: int
+    imports: Sequence[str]
+    libraries: Sequence[str | os.PathLike[str]]
+    python: str
+
+
+class Settings(CommonSettings, total=False):
+    """compare_formats has its own of these."""
+
+    threads: int
+    provider: str
+    # Of a training step, and of a generation:
+    optimizer: str | torch.optim.Optimizer | Callable[..., torch.optim.Optimizer]
+    loss: str | Callable[..., torch.Tensor]
+    accumulate: int
+    target: object
+    prompt_len: int
+    new_tokens: int
+    cache: Literal["dynamic", "static"]
+
+
+class CompareSettings(Settings, total=False):
+    """benchmark_load has its own `allocator`."""
+
+    allocator: Literal["default", "trim", "keep"]
+
+
+def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
+    checks.keywords("kwargs", {} if kwargs is None else kwargs)
+    texts = (inputs,) if isinstance(inputs, str) else inputs
+    if type(texts) is tuple and (isinstance(inputs, str) or are_shapes(texts)):
+        if kwargs:
+            raise ArgumentError(
+                "kwargs cannot go with a shape.", "Pass inputs as a tuple of values."
+            )
+        return parse_inputs(texts)
+    if inputs is None:
+        return Inputs((), dict(kwargs or {}), given=kwargs is not None)
+    args = inputs if type(inputs) is tuple else (inputs,)
+    return Inputs(args, dict(kwargs or {}), given=True)
+
+
+def described_spec(command: str, model: object, inputs: object, /, **settings: Any) -> ModelSpec:
+    """A function takes the settings that its command has flags for."""
+    options = [each for each in options_in(*MODEL_GROUPS, command=command) if not each.only_a_flag]
+    known = ["name", "kwargs", *(each.name for each in options if each.name != "inputs")]
+    known += ["target"] if "loss" in known else []
+    known += ["prompt_len"] if "new_tokens" in known else []
+    if unknown := sorted(settings.keys() - {*known}):
+        raise ArgumentError(f"unknown setting {unknown[0]!r}; use {', '.join(known)}")
+    given = {name: value for name, value in settings.items() if value is not None}
+    if "prompt_len" in given:
+        if "seq_len" in given:
+            raise ArgumentError("prompt_len and seq_len are one setting.", "Give one of them.")
+        given["seq_len"] = given.pop("prompt_len")
+    checks.text("name", given.get("name", ""))
+    return make_spec(model, inputs=_inputs(inputs, given.pop("kwargs", None)), **given)
+
+
+def downloaded_spec(
+    command: str,
+    model: object,
+    inputs: object,
+    settings: Mapping[str, Any],
+    workload: Workload = FORWARD,
+) -> ModelSpec:
+    if workload is TRAIN and is_loader(inputs):
+        inputs, settings = None, {**settings, "data": inputs}
+    spec = described_spec(command, model, inputs, **settings).changed(workload=workload)
+    return Downloads().for_spec(spec)

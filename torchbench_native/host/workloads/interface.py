@@ -1,0 +1,121 @@
+"""The interface of a workload that calls the model. `calls.py` times any such workload."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from torchbench_native import protocol
+from torchbench_native._native import core
+from torchbench_native.host.counting import memory
+from torchbench_native.host.devices.limits import Limits
+from torchbench_native.host.inputs import feeding
+from torchbench_native.host.instance import Instance
+from torchbench_native.host.opened_model import OpenedModel
+from torchbench_native.host.outputs.reading import Numbers, OutputReader
+from torchbench_native.models import trees
+from torchbench_native.models.inputs import config_inputs
+from torchbench_native.models.torch_private import compile_internals
+from torchbench_native.results.contents import Settings
+from torchbench_native.results.details.footprint import Footprint
+from torchbench_native.results.metrics import Metrics
+
+TimeBlock = Callable[[protocol.Record], protocol.Usage]  # runs the native timing loop
+Preparation = Callable[[], None]
+
+
+class Implementation:
+    """What one sample does with an opened model. Only `step` has to be overridden."""
+
+    is_native = False  # the timing loop calls the model from C++, without Python
+
+    def __init__(self, model: OpenedModel) -> None:
+        self.model = model
+
+    def step(self) -> Callable[..., Any]:
+        """Returns the function that is timed. It is called with the model's inputs."""
+        raise NotImplementedError
+
+    # Opening
+
+    def choose_feed(self) -> feeding.Feed:
+        return feeding.choose_feed(self.model.spec, self.model.runnable)
+
+    def protect_state(self) -> None:
+        """Runs once the inputs are chosen, to save what the samples must not change."""
+        self.model.protect_state()
+
+    def new_call(self) -> core.Call:
+        return core.python_call(self.step())
+
+    def recovers_from(self, error: Exception) -> bool:
+        """Returns whether it changed the spec, so that the failed first call can be tried again."""
+        return False
+
+    # Sampling
+
+    def conditions(self) -> contextlib.AbstractContextManager[None]:
+        """A context manager that every call runs in."""
+        return self.model.conditions()
+
+    def preparation(self) -> Preparation | None:
+        """What runs before each sample, untimed. With one, a sample is a single call."""
+        return self.model.prepare_call if self.model.needs_preparing else None
+
+    def record(self, request: protocol.Record, time_block: TimeBlock) -> protocol.Usage:
+        """Times one block of samples. A workload with parts adds their times to `Usage.parts`."""
+        return time_block(request)
+
+    def answer(self, request: protocol.Request[Any], calls: Instance) -> object:
+        """Handles a request that only this workload has. `calls` is the instance that times it."""
+        raise NotImplementedError(f"{type(self).__name__} cannot answer {request}")
+
+    # Reporting
+
+    def settings(self) -> Settings:
+        """Settings to record besides, or in place of, the model's."""
+        return {}
+
+    def finish(self, findings: protocol.Findings) -> None:
+        """Adds its own metrics and notices."""
+
+    def output(self, turn: int, reader: OutputReader) -> Numbers:
+        """What a comparison checks, for one of the inputs."""
+        return reader.steady(turn)
+
+    def explain(self, limits: bool) -> Metrics:
+        """Metrics that take more calls, after the last sample."""
+        model = self.model
+        with self.conditions():
+            call, before = model.inputs.call, self.preparation()
+            return model.devices.own_time(call, before, model.context.callers)
+
+    def machine_limits(self) -> Limits:
+        model = self.model
+        tensors = [*model.runnable.tensors, *trees.tensors(model.inputs.fed)]
+        with self.conditions():
+            return Limits.for_tensors(model.feed.device, tensors, model.autocast_dtype)
+
+    # Memory
+
+    @property
+    def weight_bytes(self) -> int:
+        runnable = self.model.runnable
+        return memory.weight_bytes(runnable.module) or memory.tensor_bytes(runnable.tensors)
+
+    @property
+    def longest_input(self) -> int | None:
+        """The most tokens that the model takes, if it says."""
+        module = compile_internals.uncompiled(self.model.module)
+        is_known = config_inputs.is_from_transformers(module)
+        return config_inputs.most_tokens(module) if is_known else None
+
+    def footprint(self, gauge: memory.Gauge) -> Footprint:
+        """The memory of one more sample. The caller has entered `conditions`."""
+        meter, inputs = memory.Meter(gauge), self.model.inputs
+        inputs.call.run(1)
+        others = memory.tensor_bytes(inputs.fed) + meter.read().peak
+        return Footprint({"call": {"weights": self.weight_bytes, "activations": others}})
+
+    def predicted_footprint(self, gauge: memory.Gauge, as_on_gpu: bool) -> Footprint:
+        """The same on fake tensors, where work that cannot change the peak may be skipped."""
+        return self.footprint(gauge)

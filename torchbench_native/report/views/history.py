@@ -1,0 +1,47 @@
+"""The words and the table for a benchmark's history over several results."""
+
+import math
+from collections.abc import Sequence
+
+from torchbench_native.report.document import Block, Paragraph, Section, Table, and_more
+from torchbench_native.report.views.statistics import bounds
+from torchbench_native.results.combined import BenchmarkHistory
+from torchbench_native.text import counted
+
+CORRECTED_FOR_THE_MACHINE = (
+    "The changes are corrected for the machine's speed. The times are shown as measured."
+)
+
+
+def opening(histories: Sequence[BenchmarkHistory]) -> str:
+    """A page's opening sentence, which names the worst slowdown if there is one."""
+    if broken := next((each.points[-1] for each in histories if each.points[-1].error), None):
+        return f"The newest measurement of {broken.origin.name} did not finish."
+    steps = [(point.step, point) for each in histories for point in each.points if point.step]
+    if steps:
+        ratio, point = max(steps, key=lambda each: (each[0] > 1, abs(math.log(each[0]))))
+        change = f"{ratio:.2f}x slower" if ratio > 1 else f"{1 / ratio:.2f}x faster"
+        said = f"{point.origin.name} became {change} {point.step_place}."
+        return said + and_more(len(steps) - 1, "change")
+    if not (judged := [each for each in histories if each.judged > 1]):
+        return "These results have too few samples to show a change."
+    name = counted(len(judged), "benchmark") if judged[1:] else judged[0].points[0].origin.name
+    results = counted(max(each.judged for each in judged), "result")
+    return f"Over {results}, no change in {name} stands out from the noise."
+
+
+def section(history: BenchmarkHistory) -> Section:
+    write, rows = history.points[0].series.writer(history.points[0].summary.p50), []
+    for point in history.points:
+        remark = "incomplete" if point.error else ""
+        remark = f"change: {point.step - 1:+.0%}" if point.step else remark
+        rows.append([point.label, write(point.summary.p50), bounds(point.summary, write), remark])
+    blocks: list[Block] = [Table([], rows, [1, 2, 3])]
+    blocks += [
+        Paragraph(f"The change of {point.step - 1:+.0%} came {point.step_place}.")
+        for point in history.points
+        if point.step and len(set(point.step_range)) > 1
+    ]
+    if history.by_reference:
+        blocks.append(Paragraph(CORRECTED_FOR_THE_MACHINE, detail=True))
+    return Section(blocks, f"history of {history.title}")

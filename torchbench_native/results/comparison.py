@@ -1,0 +1,135 @@
+"""A verdict on two benchmarks, the gate that is applied to it, and its wording."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+
+from torchbench_native.results.layers.rows import LayerChange
+from torchbench_native.results.workloads import part_with_verdict
+from torchbench_native.stats.ratios import Verdict
+
+if TYPE_CHECKING:
+    from torchbench_native.results.contents import OutputDifference
+else:  # contents.py says why
+    OutputDifference = dict[str, Any]
+
+Gate = Literal["passed", "failed", "undecided"]
+# What is wrong with a candidate's answers, however fast it is.
+OutputFault = Literal["non_finite", "stale", "cached", "maybe_cached"]
+_FAULTS_IN_WORDS = {
+    "non_finite": "the candidate gives NaN or infinity where the baseline does not",
+    "stale": "the candidate gives its old answer for new input values",
+    "cached": "the candidate remembers its answer, so its time is that of a lookup",
+    "maybe_cached": "the candidate seems to remember its answer, so its time may be a lookup's",
+}
+# Saved measurements that differ in one of these settings are of different work.
+_THE_WORK = ("new_tokens", "mode", "method", "accumulate")
+_SHAPE = re.compile(r"\b(\d+(?:x\d+)*):")
+
+
+class Comparison(Struct):
+    """`ratio` is the candidate's time over the baseline's."""
+
+    baseline: str
+    candidate: str
+    phase: str
+    ratio: float
+    interval: tuple[float, float] | None  # 95%; None where there is too little to tell
+    verdict: Verdict
+    margin: float = 0.01
+    paired: bool = True
+    replicates: int = 0
+    gate: Gate | None = None
+    advice: str = ""
+    output_difference: OutputDifference | None = None
+    differing_conditions: dict[str, list[Any]] = {}
+    layers: list[LayerChange] = []
+    shape: str | None = None  # of a range of inputs, each of which has its own comparison
+    # What `ratio` is of. Where the two disagree, the other's figures follow.
+    statistic: Literal["typical", "total"] = "typical"
+    other_ratio: float | None = None
+    other_interval: tuple[float, float] | None = None
+    seconds: float | None = None  # of the budget, that were spent
+    by_reference: bool = False  # each side's times were divided by the reference workload's
+    reference_ratio: float | None = None  # its time beside the candidate, over that by the baseline
+    output_fault: OutputFault | None = None
+
+    def _has_other_inputs(self) -> bool:
+        if self.paired:
+            return bool((self.output_difference or {}).get("other_inputs"))
+        # By their shapes alone, since a cast or another file format changes the rest of the text.
+        sides = self.differing_conditions.get("inputs", ["", ""])
+        return len({tuple(sorted(_SHAPE.findall(str(each)))) for each in sides}) > 1
+
+    @property
+    def objection(self) -> str | None:
+        """Why no ratio can pass a gate, as a clause. None if it depends on the times alone."""
+        if self.output_fault:
+            return _FAULTS_IN_WORDS[self.output_fault]
+        if self._has_other_inputs():
+            return "the inputs differ, so the two did different work"
+        work = ("new_tokens",) if self.paired else _THE_WORK
+        if other := [key for key in work if key in self.differing_conditions]:
+            return f"the two differ in {' and '.join(other)}, so they did different work"
+        return None
+
+    @property
+    def has_wrong_answers(self) -> bool:
+        return self.output_fault not in (None, "maybe_cached")
+
+    def gate_at(self, slowdown: float) -> Gate:
+        """It passes only if the times do, and they are of the same work with sound answers."""
+        if self.has_wrong_answers:
+            return "failed"
+        gate = self.time_gate_at(slowdown)
+        return "undecided" if gate == "passed" and self.objection else gate
+
+    def time_gate_at(self, slowdown: float) -> Gate:
+        """Where the two ratios disagree, both must pass. A total that is in doubt fails nothing."""
+        low, high = self.interval or (0, math.inf)
+        if self.statistic == "total" and self.other_interval:
+            low, high = max(low, self.other_interval[0]), max(high, self.other_interval[1])
+        high = max(high, self.other_ratio or 0)
+        if low > 1 + slowdown:
+            return "failed"
+        return "passed" if high < 1 + slowdown else "undecided"
+
+    @property
+    def scope(self) -> str:
+        """What tells it from the other verdicts on the same two models, in words."""
+        part = part_with_verdict(self.phase)
+        clauses = [self.shape and f"on {self.shape}", part and (part.clause or f"for {part.label}")]
+        return ", ".join(filter(None, clauses))
+
+    def sentence(self, candidate: str) -> str:
+        subject = f"{candidate}, {self.scope}," if self.scope else candidate
+        return "{} is {} ({})".format(subject, *verdict_and_bounds(self))
+
+
+def verdict_and_bounds(comparison: Comparison) -> tuple[str, str]:
+    """Such as "1.42x faster" and "1.40 to 1.44"."""
+    verdict, ratio = comparison.verdict, comparison.ratio
+    low, high = comparison.interval or (0.0, float("inf"))
+    if verdict == "equivalent":
+        return f"equivalent within {comparison.margin * 100:g}%", f"{low:.3f} to {high:.3f}"
+    if verdict == "inconclusive" and comparison.other_ratio is not None:
+        whose = "in total" if comparison.statistic == "total" else "for a typical call"
+        bounds = f"{low:.3f} to {high:.3f}" if comparison.interval else "no interval"
+        return f"inconclusive: {ratio:.3f}x the time {whose}", bounds
+    if verdict == "inconclusive" and (low > 1 or high < 1):
+        side, least, most = ("slower", low, high) if low > 1 else ("faster", 1 / high, 1 / low)
+        margin = f"perhaps within the {comparison.margin * 100:g}% margin"
+        words = f"{side}, by {least - 1:.1%} to {most - 1:.1%}".replace("by 0.0% to", "by up to")
+        return words, f"{low:.3f} to {high:.3f}, {margin}"
+    if verdict == "faster":
+        ratio, low, high = 1 / ratio, 1 / high, 1 / low
+    digits = 3 if high < 1.1 else 2
+    bounds = f"{low:.{digits}f} to {high:.{digits}f}" if comparison.interval else "no interval"
+    if verdict == "inconclusive":
+        return f"inconclusive: {ratio:.{digits}f}x the time", bounds
+    in_total = " in total time" if comparison.statistic == "total" else ""
+    return f"{ratio:.{digits}f}x {verdict}{in_total}", bounds

@@ -1,0 +1,172 @@
+"""One descriptor for each workload and each observer: all that other code needs to know of it.
+
+Code is named as `module:attribute`, so that reading a result imports neither torch nor any view.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+_HOST = "torchbench_native.host.workloads"
+_VIEWS = "torchbench_native.report.views.benchmarks"
+_RATES = "torchbench_native.results.rates"
+
+
+class Part(NamedTuple):
+    """A part of a sample, which a workload records as a series of its own."""
+
+    series: str
+    label: str
+    # If set, comparisons give a verdict on this part, under this phase, and none on the whole.
+    verdict: str = ""
+    clause: str = ""  # how a verdict names it, if "for LABEL" would not do
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What one sample is."""
+
+    name: str  # as results store it, and as --phase takes it
+    label: str  # of one sample
+    implementation: str  # an `Implementation` if it calls the model, or else an `Instance`
+    parts: tuple[Part, ...] = ()
+    rates: str | None = None  # a function from a Benchmark to the metrics that follow from it
+    view: str = f"{_VIEWS}.calls:CallsView"
+    command: str = ""  # that measures it, if that is not its name
+    series: str = ""  # the name of its headline series, if that is not its name
+    calls_model: bool = True  # so it needs code and inputs, has outputs, and may be batched
+    trains: bool = False  # the model is in training mode, with gradients
+    comparable: bool = True  # its samples can be interleaved within long-lived processes
+    explains: bool = False  # on any device, extra calls after the samples add metrics
+
+    @property
+    def kind(self) -> str:
+        """The `kind` of its benchmarks, and its word for a suite's `measure`."""
+        return self.command or self.name
+
+    @property
+    def headline(self) -> str:
+        return self.series or self.name
+
+    @property
+    def verdicts(self) -> tuple[tuple[str, str], ...]:
+        """The phase of each verdict on a part, and the series that decides it."""
+        return tuple((each.verdict, each.series) for each in self.parts if each.verdict)
+
+    def judged_on(self, phase: str | None) -> Workload:
+        """A copy that gets only that part's verdict; with None, one on the whole sample."""
+        parts = (e if e.verdict == phase else e._replace(verdict="") for e in self.parts)
+        return replace(self, parts=tuple(parts))
+
+    def label_of(self, series: str) -> str:
+        labels = {self.headline: self.label} | {each.series: each.label for each in self.parts}
+        return labels.get(series, series.replace("_", " "))
+
+
+FORWARD = Workload("forward", "forward pass", f"{_HOST}.forward:forward_workload", command="run")
+LOAD = Workload(
+    "load",
+    "load",
+    f"{_HOST}.load:Load",
+    parts=(Part("destroy", "freeing the model"),),
+    view=f"{_VIEWS}.loads:LoadView",
+    calls_model=False,
+)
+COLD_START = Workload(
+    "cold_start",
+    "cold start",
+    f"{_HOST}.cold_start:ColdStart",
+    # In order. They add up to the process's wall time.
+    parts=(
+        Part("interpreter", "interpreter start"),
+        Part("import", "import torch"),
+        Part("format_import", "other imports"),
+        Part("device_start", "device start"),
+        Part("load", "load"),
+        Part("first_forward", "first call"),
+        Part("second_forward", "second call"),
+        Part("steady", "later calls"),
+        Part("harness", "benchmark overhead"),
+        Part("exit", "exit"),
+    ),
+    view=f"{_VIEWS}.cold_starts:ColdStartView",
+    command="cold",
+    calls_model=False,
+    comparable=False,
+)
+COLD_PHASES = tuple(each.series for each in COLD_START.parts)
+# These add up to the cold start itself.
+UNTIL_FIRST_ANSWER = COLD_PHASES[: COLD_PHASES.index("first_forward") + 1]
+GENERATE = Workload(
+    "generate",
+    "request",
+    f"{_HOST}.generate.workload:Generate",
+    parts=(
+        Part("first_token", "time to first token", "first_token", "for the first token"),
+        Part("output_token", "time per output token", "next_token", "for each later token"),
+        Part("next_token", "inter-token latency"),
+    ),
+    rates=f"{_RATES}:of_generation",
+    view=f"{_VIEWS}.generation:GenerationView",
+    series="request",
+    explains=True,
+)
+TRAIN = Workload(
+    "train",
+    "training step",
+    f"{_HOST}.train.workload:Train",
+    parts=(
+        Part("data", "data"),
+        Part("forward", "forward"),
+        Part("backward", "backward"),
+        Part("optimizer", "optimiser"),
+    ),
+    rates=f"{_RATES}:of_training",
+    view=f"{_VIEWS}.training:TrainingView",
+    series="step",
+    trains=True,
+    explains=True,
+)
+# These are the choices of --phase, and of a suite's `measure`.
+WORKLOADS = [FORWARD, LOAD, COLD_START, GENERATE, TRAIN]
+
+# Its samples need a request rate, which only `capacity` gives.
+REQUEST = Workload(
+    "request",
+    "response",
+    f"{_HOST}.request:Requests",
+    command="capacity",
+    series="response",
+    comparable=False,
+)
+# Another program measured it, and `parse` read its log.
+LOGGED = Workload("log", "value", "", view=f"{_VIEWS}.logs:LogView", calls_model=False)
+
+# The view of a benchmark that was measured under each observer.
+OBSERVER_VIEWS = {
+    "count": f"{_VIEWS}.layers:CountView",
+    "profile": f"{_VIEWS}.layers:ProfileView",
+    "trace": f"{_VIEWS}.traces:TraceView",
+    "memory": f"{_VIEWS}.memory:MemoryView",
+}
+
+
+def every_workload() -> list[Workload]:
+    return [*WORKLOADS, REQUEST, LOGGED]
+
+
+def workload_named(name: str) -> Workload:
+    """One that this release does not know is taken to be calls of the model, without parts."""
+    known = (each for each in every_workload() if each.name == name)
+    return next(known, None) or Workload(name, name.replace("_", " "), "")
+
+
+def workload_of_kind(kind: str) -> Workload | None:
+    return next((each for each in every_workload() if each.kind == kind), None)
+
+
+def part_with_verdict(phase: str) -> Part | None:
+    """The part of a sample that a comparison of that phase is about, if it is not the whole."""
+    parts = (part for each in WORKLOADS for part in each.parts)
+    return next((part for part in parts if part.verdict == phase), None)
