@@ -34,8 +34,7 @@ def _flags() -> dict[str, tuple[str, bool, tuple[str, ...]]]:
     names = (*_SWITCHES, *_WITH_VALUES)
     found = {name: (name.replace("-", "_"), name in _SWITCHES, tuple[str, ...]()) for name in names}
     for each in options.options_in(*options.Options.__subclasses__()):
-        if not each.only_a_flag:
-            found[each.flag] = each.name, isinstance(each.default, bool), tuple(each.choices or ())
+        found[each.flag] = each.name, isinstance(each.default, bool), tuple(each.choices or ())
     return found | {"prompt-len": ("prompt_len", False, ())}
 
 
