@@ -58,7 +58,7 @@ def gate_notices(comparisons: Sequence[Comparison]) -> list[Notice]:
     if not (names := [each.candidate for each in comparisons if each.gate == "undecided"]):
         return []
     message = f"--fail-if-slower is not settled for {listed([*dict.fromkeys(names)])}."
-    return [Notice("gate_undecided", message, "That is status 4, unless --allow-undecided.")]
+    return [Notice("gate_undecided", message, "An undecided gate does not pass.")]
 
 
 def _unpaired_notice(by_reference: bool) -> Notice:
