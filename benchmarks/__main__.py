@@ -22,7 +22,7 @@ HEADER = ["figure", "result", "peer", "ratio", "target", ""]
 
 
 def measure(name: str) -> tuple[list[list[str]], bool]:
-    """In a process of its own. Returns its rows, and whether it ran to its end."""
+    """Runs a benchmark in a new process. Returns its rows, and whether it finished."""
     (build := ROOT / "build").mkdir(exist_ok=True)  # on a disk, unlike some /tmp
     with tempfile.TemporaryDirectory(dir=build) as folder:
         (rows := Path(folder, "rows")).touch()

@@ -101,7 +101,7 @@ def _environment(device: str) -> dict[str, str]:
 
 
 def _run(step: Step, device: str, seconds: float) -> tuple[str, str]:
-    """Its outcome, and what it printed."""
+    """Runs a step, and returns its outcome and its output."""
     with (WORK / "log").open("w+", errors="replace") as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         process = subprocess.Popen(

@@ -69,7 +69,7 @@ def history(folder: Path, culprit: int, broken: Sequence[int]) -> Iterator[list[
 
 
 def score(figure: str, outcomes: Sequence[tuple[str | None, str, int]]) -> None:
-    """Each has the commit that was blamed, the culprit, and the number of comparisons."""
+    """Returns each search's blamed commit, true culprit and number of comparisons."""
     total, counts = len(outcomes), [count for _, _, count in outcomes]
     right = sum(blamed == true and n <= MOST_COMPARISONS for blamed, true, n in outcomes)
     wrong = sum(blamed not in (None, true) for blamed, true, _ in outcomes)
@@ -118,7 +118,7 @@ def live(folder: Path) -> None:
 
 
 def overhead(folder: Path) -> None:
-    """With a fixed number of calls, since a verdict may come after any time."""
+    """Measures the overhead at a fixed number of calls, since verdicts take varying times."""
     shutil.copytree(".", folder / "ready", ignore=shutil.ignore_patterns(".git"))
     compare = *TOOL, "compare", "--iter=120"
     ours = wall(*compare, *MODEL, "--against=HEAD~1")

@@ -1,4 +1,4 @@
-"""Whether a profile puts a known delay and known memory in the right rows, and how it scales."""
+"""Checks that a profile puts known delays and memory in the right rows, and how it scales."""
 
 import contextlib
 import statistics

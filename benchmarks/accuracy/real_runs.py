@@ -30,7 +30,7 @@ def coverage(case: Case, condition: str, paths: list[Path]) -> None:
 
 
 def saved_results(case: Case, same: list[Path], slowed: list[Path]) -> None:
-    """Each baseline is half the benchmark's length away from what it is compared with."""
+    """Compares saved runs, each with one from half the benchmark's duration earlier."""
     baselines = same[len(same) // 2 :] + same[: len(same) // 2]
     unchanged, planted = (
         [

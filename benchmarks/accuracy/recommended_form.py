@@ -1,4 +1,4 @@
-"""Whether the form that `formats` recommends keeps its promises, when its own lines run it."""
+"""Checks the stated speed and agreement of a recommended form, by running the printed code."""
 
 import contextlib
 import functools

@@ -97,7 +97,7 @@ def _against_plain_calls() -> None:
 
 
 class Sleeper(torch.nn.Linear):
-    """Its step takes a known time, and leaves the cores to the workers."""
+    """A model whose step takes a known time, and leaves the cores to the loader's workers."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         time.sleep(STEP)
@@ -105,7 +105,7 @@ class Sleeper(torch.nn.Linear):
 
 
 class Slow(Dataset[torch.Tensor]):
-    """Each example takes so many seconds."""
+    """A dataset in which each example takes a given number of seconds."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds

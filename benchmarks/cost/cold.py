@@ -1,4 +1,4 @@
-"""Whether a cold start's phases add up, and what a sample costs beside a hand-written script."""
+"""Checks that a cold start's phases add up, and times it beside a hand-written script."""
 
 import sys
 from pathlib import Path

@@ -10,7 +10,7 @@ TORCHS_OWN = "traced,frozen,lite,flatbuffer,export,compile,aoti,aoti-frozen"
 
 
 def seconds_compiling(forms: list[Any]) -> float:
-    """Every build. torch.compile does its work again, from its cache, in every new process."""
+    """The time of all builds. torch.compile repeats its work, from its cache, in each process."""
     total = sum(each["conversion"].get("build_ns", 0) for each in forms)
     for each in forms:
         if each["settings"].get("compile") and "error" not in each:

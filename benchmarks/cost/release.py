@@ -34,7 +34,7 @@ TIMER = {
 
 
 def report_both(figure: str, took: dict[str, list[float]], unit: str) -> None:
-    """It is worse only if the sign test's 95% interval for the ratio lies wholly above 1."""
+    """Reports a ratio, which is a miss only if its 95% confidence interval is all above 1."""
     ours, theirs = (took[tree] for tree in TREES)
     low, high = order_interval([a / b for a, b in zip(ours, theirs, strict=True)])
     mine, peer = (f"{statistics.median(each):,.4g} {unit}" for each in (ours, theirs))

@@ -29,7 +29,7 @@ def _onnxruntime(path: Path, arrays: list[Any]) -> Callable[[], object]:
 
 
 def _openvino(path: Path, arrays: list[Any]) -> Callable[[], object]:
-    """As its benchmark_app does, it sets the inputs once and leaves the outputs where they are."""
+    """A bare loop that, like OpenVINO's benchmark_app, sets inputs once and copies no outputs."""
     import openvino
 
     config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}

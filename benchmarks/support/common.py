@@ -41,7 +41,7 @@ def report(
 def report_paired(
     figure: str, took: dict[str, list[float]], peer: str, unit: str, most: float | None
 ) -> None:
-    """For sides that took turns: "ours" against `peer`, by the median of the rounds' ratios."""
+    """Reports "ours" against an interleaved `peer`, by the median of the rounds' ratios."""
     share = ratio(took["ours"], took[peer])
     ours, theirs = (f"{statistics.median(took[side]):,.4g} {unit}" for side in ("ours", peer))
     target, met = ("", None) if most is None else (f"at most {most:g}", share <= most)
@@ -67,7 +67,7 @@ def wall(*command: Word) -> Callable[[], float]:
 
 
 def rounds(count: int, **sides: Callable[[], float]) -> dict[str, list[float]]:
-    """Every side once a round, in random order, so that all meet the same noise."""
+    """Runs every side once per round, in random order, so that all see the same noise."""
     values: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(count):
         for name in random.sample(list(sides), len(sides)):

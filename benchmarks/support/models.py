@@ -152,7 +152,7 @@ def minilm() -> nn.Module:
 
 
 def pretrained_resnet18() -> nn.Module:
-    """With the weights of timm's resnet18.a1_in1k, which needs no torchvision this way."""
+    """ResNet-18 with the weights of timm's resnet18.a1_in1k, built without torchvision."""
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 

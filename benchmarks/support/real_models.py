@@ -55,7 +55,7 @@ class Case:
 
     @property
     def flags(self) -> list[str]:
-        """Only what says which model this is."""
+        """Returns only the facts that identify the model."""
         flags = [f"--arg=name={self.name}", f"--arg=folder={self.folder}"]
         flags.append(f"--input={_INPUTS[self.name]}")
         return [*flags, f"--threads={self.threads}"] if self.threads else flags

@@ -15,7 +15,7 @@ Process = list[list[float]]  # each side's calls in one process, warm-up first
 
 
 class Replay(SimulatedMachine):
-    """Each replicate is a recorded process, whose two instances take either side by chance."""
+    """Replays recorded processes, assigning their two instances to the sides at random."""
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class Replay(SimulatedMachine):
         seed: int,
         levels: Sequence[float] = (1, 1),
     ) -> None:
-        """Each side's times are multiplied by its level."""
+        """Replays a comparison, with each side's times multiplied by its level."""
         super().__init__(self._side(0, levels[0]), self._side(1, levels[1]), seed=seed)
         self._processes, self._set_up_ns = processes, set_up_ns
 
