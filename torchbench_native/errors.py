@@ -1,4 +1,4 @@
-"""Every failure that we can explain. The class decides the command's exit status."""
+"""The package's exceptions. An exception's class decides the command's exit status."""
 
 import os
 from collections.abc import Sequence
@@ -8,12 +8,12 @@ from torchbench_native.redaction import redacted
 
 
 class BenchmarkError(Exception):
-    """A cause, and the next step."""
+    """Base class for expected failures. Each has a cause, and advice on the next step."""
 
     exit_status = 2
     # A Result with the samples that were finished before the failure, if there were any.
     result: Any = None
-    # Of a failure in another process: which model was at work, and the signal that ended it.
+    # For a failure in another process: the model that was running, and the signal that killed it.
     model_name: str | None = None
     signal: int | None = None
 
@@ -45,7 +45,7 @@ class NoInputsError(UsageError):
 
 
 class CannotPredictError(UsageError):
-    """Only a real run can show a model's memory. Its cause is the reason, as a clause."""
+    """A model's memory cannot be predicted without a real run. `cause` is the reason, as a clause."""
 
 
 class SameCodeError(UsageError):
@@ -69,7 +69,7 @@ class CheckError(BenchmarkError, AssertionError):
 
 
 def require(name: str, value: object, kinds: Any, wanted: str) -> None:
-    """For the arguments of the API's functions."""
+    """Raises ArgumentError unless an argument of an API function is an instance of `kinds`."""
     if not isinstance(value, kinds):
         raise ArgumentError(f"{name} is {value!r:.80}.", f"Give {wanted}.")
 

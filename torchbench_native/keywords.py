@@ -30,7 +30,7 @@ _VALUE = (
 
 @functools.cache
 def _flags() -> dict[str, tuple[str, bool, tuple[str, ...]]]:
-    """For each flag: its keyword, whether it is a switch, and the words that it takes."""
+    """Maps each flag to its keyword, whether it is a switch, and its choices."""
     names = (*_SWITCHES, *_WITH_VALUES)
     found = {name: (name.replace("-", "_"), name in _SWITCHES, tuple[str, ...]()) for name in names}
     for each in options.options_in(*options.Options.__subclasses__()):
@@ -61,7 +61,7 @@ def _keyword(found: re.Match[str]) -> str:
 
 
 def as_keywords(text: str, names: Iterable[str] = ()) -> str:
-    """`names` are the user's own, which stay as they are. So do commands in backticks."""
+    """Rewrites the flags in `text` as keywords, except in `names` and in commands in backticks."""
     kept = "".join(f"{re.escape(name)}|" for name in names if "--" in name)
     flag = r"(?<![\w-])--(?P<flag>[a-z][a-z\d-]*)(?: (?P<word>\w(?:[\w:.-]*[\w%])?))?"
     return re.sub(f"{kept}`[^`]*`|{flag}", _keyword, text)
@@ -78,7 +78,7 @@ def _reword_result(result: Result) -> None:
 
 
 def _reword_error(error: BenchmarkError) -> None:
-    if not isinstance(error, ModelError):  # whose cause quotes the model's own error
+    if not isinstance(error, ModelError):  # a ModelError's cause quotes the model's own error
         error.cause = as_keywords(error.cause)
     error.advice = as_keywords(error.advice)
     error.args = error.cause, error.advice, error.details

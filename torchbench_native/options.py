@@ -1,6 +1,6 @@
-"""Each setting, once. Flags, `@flag=`, keywords, suite keys and stored settings derive from here.
+"""Declares every setting. Flags, `@flag=`, keywords, suite keys and stored settings derive from it.
 
-A group is a dataclass, and a field made by `option` is a setting. Other fields are ours to set.
+A group is a dataclass. A field made by `option` is a user setting; other fields are internal.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -15,7 +15,7 @@ from torchbench_native.syntax.inputs import Inputs, dtype_named, parse_inputs
 DEFAULT_LOADS = 10
 MOST_PROCESSES, MOST_ROWS = 1000, 1 << 24
 RUN_SECONDS, COMPARE_SECONDS, PROFILE_SECONDS = 4, 10, 3
-# Where its memory happens to lie can make one instance of a model this much slower than another.
+# Memory placement alone can make one instance of a model this much slower than another.
 INSTANCE_MARGIN = 0.05
 USUAL_OPTIMIZER, USUAL_NEW_TOKENS = "adamw", 32
 MIN_AGREEMENT, METRICS = 0.99, ("cosine", "top1", "relative")
@@ -29,42 +29,42 @@ _HALF_PRECISIONS = ("bfloat16", "float16", "bf16", "fp16")
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
-# Is given the share that is done, and the answer so far. It is called only between samples.
+# A callback that receives the fraction done and the result so far. It runs only between samples.
 Progress = Callable[[float, str], None]
 
 
 @dataclass(frozen=True)
 class Option:
-    """What is known of one setting. One whose default is True or False is a switch."""
+    """The declaration of one setting. A setting whose default is True or False is a switch."""
 
     default: Any
     help: str
-    commands: str = _MODEL_COMMANDS  # that take it, as do their functions in Python
+    commands: str = _MODEL_COMMANDS  # the commands (and their Python functions) that accept it
     metavar: str | None = None
-    read: Callable[[str], Any] = str  # from a flag's or a suite's text
+    read: Callable[[str], Any] = str  # parses the text of a flag or a suite key
     check: checks.Check | None = None
     choices: Sequence[str] | None = None
-    words: Collection[str] = ()  # that a switch takes besides true and false
-    flag: str = ""  # if it is not the name
-    gather: Callable[[list[str]], Any] | None = None  # the texts of a flag that may be repeated
+    words: Collection[str] = ()  # values that a switch accepts besides true and false
+    flag: str = ""  # the flag, if it differs from the name
+    gather: Callable[[list[str]], Any] | None = None  # combines the values of a repeatable flag
     only_for: Literal["calls", "loads"] | None = None
-    unused_by: Collection[str] = ()  # more of a suite's measures that have no use for it
-    workload: str | None = None  # the one that has a use for it, by its kind
+    unused_by: Collection[str] = ()  # further suite measures that ignore it
+    workload: str | None = None  # the kind of workload that uses it, if only one does
     alias: str | None = None  # another name for it
     swept_by: Collection[str] = ()  # commands that take a list of its values
-    only_a_flag: bool = False  # and neither a keyword nor a suite's key
-    stored: bool = False  # among the settings of a benchmark of calls
-    differs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by command
+    only_a_flag: bool = False  # True if it is neither a Python keyword nor a suite key
+    stored: bool = False  # True if a benchmark of calls stores it in its settings
+    differs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # overrides, by command
     name: str = ""
 
     def suits(self, kind: str) -> bool:
-        """Whether that workload, or that measure of a suite, has a use for it."""
+        """Whether the given workload kind or suite measure uses this setting."""
         return kind not in self.unused_by and self.workload in (None, kind)
 
 
 def option(default: Any, help: str, commands: str = _MODEL_COMMANDS, /, **facts: Any) -> Any:
     described = {"option": Option(default, help, commands, **facts)}
-    if isinstance(default, dict | Inputs):  # which a dataclass will not share
+    if isinstance(default, dict | Inputs):  # a dataclass rejects mutable defaults
         return field(default_factory=type(default), metadata=described)
     return field(default=default, metadata=described)
 
@@ -103,13 +103,13 @@ _SWEPT = {"read": quantities.integers, "default": [None], "metavar": "N[,N...]"}
 
 @dataclass(frozen=True)
 class Options:
-    """Settings that belong to one choice. Making one checks them."""
+    """Base class for a group of related settings, which are validated on construction."""
 
     def __post_init__(self) -> None:
         for each in (each for each in fields(self) if each.metadata):
             name, known, value = each.name, each.metadata["option"], getattr(self, each.name)
             if known.choices and value not in (*known.choices, known.default):
-                cause = f"{value!r} is no {name.removesuffix('_mode')} mode."
+                cause = f"{value!r} is not a valid {name.removesuffix('_mode')} mode."
                 raise UsageError(cause, f"Use one of {known.choices}.")
             if isinstance(known.default, bool) and value not in (True, False) and not known.words:
                 raise UsageError(f"{name} is {value!r}.", "Give True or False.")
@@ -122,7 +122,7 @@ class Options:
 class SourceOptions(Options):
     """How the model is built, and where its weights come from."""
 
-    arguments: Mapping[str, Any] = option({}, "for what builds the model; repeatable",
+    arguments: Mapping[str, Any] = option({}, "an argument for the callable that builds the model; repeatable",
         metavar="NAME=VALUE", flag="arg", gather=quantities.keyword_arguments, check=_arguments)
     checkpoint: str | None = option(None, "weights for the model that the callable builds",
         metavar="FILE", check=checks.path)
@@ -139,16 +139,16 @@ class RuntimeOptions(Options):
     """What executes the model, and in which form."""
 
     runtime: str | None = option(None,
-        "force the runtime: also openvino, for an ONNX file (default: by the file's content)",
+        "force a runtime, or openvino for an ONNX file (default: chosen by the file's content)",
         metavar="jit|lite")
     device: str | None = option(None, "cpu, cuda, cuda:1, ... (default: where the model was saved)",
         check=lambda _, device: str(device))
-    mmap: bool = option(False, "map a torch.save file instead of reading it")
-    allow_pickle: bool = option(False, "let a torch.save file run the code that it names")
+    mmap: bool = option(False, "memory-map a torch.save file instead of reading it")
+    allow_pickle: bool = option(False, "allow a torch.save file to run arbitrary code")
     dtype: str | None = option(None, "cast the model and its inputs: float16, bfloat16, ...",
         f"count memory {_CONVERTING}", only_for="calls", stored=True,
         check=lambda _, dtype: dtype_named(str(dtype), floating=True))
-    optimize: bool = option(True, "TorchScript's graph optimiser (default: true)",
+    optimize: bool = option(True, "use TorchScript's graph optimiser (default: true)",
         "run compare bisect profile trace capacity", only_for="calls", unused_by=["count"],
         stored=True)
     compile: bool = option(False, "apply torch.compile",
@@ -164,7 +164,7 @@ class RuntimeOptions(Options):
         metavar="NAME", only_for="calls", check=checks.text)
     channels_last: bool = False
     int8: bool = False  # quantised by torchao
-    dynamic: bool = False  # compiled for any lengths
+    dynamic: bool = False  # compiled with dynamic shapes
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -177,48 +177,48 @@ class WorkloadOptions(Options):
     """What one sample does, and what the model is fed."""
 
     inputs: Inputs = option(Inputs(),
-        "an argument: 1x3x224x224, ids=1x128:int64:0..30521, cat.jpg, ...; repeatable",
+        "a model input: 1x3x224x224, ids=1x128:int64:0..30521, cat.jpg, ...; repeatable",
         metavar="SPEC", flag="input", gather=parse_inputs, only_for="calls")
     batch_size: int | None = option(None, "the first dimension of the inputs",
         only_for="calls", swept_by=["run", "compare"], **_count(1, MOST_ROWS))
-    seq_len: int | None = option(None, "tokens in the inputs that are made (default: 128)",
+    seq_len: int | None = option(None, "sequence length of generated inputs (default: 128)",
         only_for="calls", swept_by=["run", "compare"], alias="prompt_len", **_count(1, 1 << 24),
         differs={"generate": {"flag": "prompt-len", "alias": "seq_len", "help":
-            "tokens in a prompt (default: 128); several are each measured"}})
+            "prompt length in tokens (default: 128); give a list to measure each"}})
     data: str | None = option(None, "real examples: text, JSON, a folder of images or sounds, .npz",
         metavar="PATH", only_for="calls", check=checks.path, differs={"trace": {
             "metavar": "MODULE:CALLABLE", "help":
-            "gives a DataLoader, a Dataset or an iterable; or a PATH of examples, as for run"},
+            "a callable that returns a DataLoader, Dataset or iterable; or a PATH of examples"},
             "train": {"metavar": "FILE.py:NAME", "help":
-            "gives a DataLoader, a Dataset or an iterable; or a PATH of examples, as for run"},
+            "a callable that returns a DataLoader, Dataset or iterable; or a PATH of examples"},
             "generate": {"help": "prompts: lines of text, or JSONL"}})
-    loader: object = None  # a Factory or the caller's own, where `data` was that and not a path
+    loader: object = None  # a Factory or the caller's loader, if `data` was not a path
     train: bool = option(False, "forward plus backward, in train mode, with no optimiser",
         "run compare bisect count profile trace memory", only_for="calls", unused_by=_LIKE_RUN,
-        differs={"memory": {"help": "of a whole training step"}})
+        differs={"memory": {"help": "predict for a whole training step"}})
     optimizer: Any = option(None,
-        f"torch's, as in sgd,momentum=0.9; or FILE.py:NAME (default: {USUAL_OPTIMIZER})",
+        f"a torch optimiser, as in sgd,momentum=0.9, or FILE.py:NAME (default: {USUAL_OPTIMIZER})",
         _ANY_WORKLOAD, metavar="NAME", only_for="calls", workload="train")
     loss: Any = option(None,
-        "torch's, as in cross_entropy or mse; or FILE.py:NAME (default: the model's own)",
+        "a torch loss, as in cross_entropy or mse, or FILE.py:NAME (default: the model's own)",
         _ANY_WORKLOAD, metavar="NAME", only_for="calls", workload="train",
         check=checks.text_or_function)
-    accumulate: int | None = option(None, "batches whose gradients make one step (default: 1)",
+    accumulate: int | None = option(None, "gradient accumulation: batches per step (default: 1)",
         _ANY_WORKLOAD, only_for="calls", workload="train", **_count(1, 10_000))
-    target: object = None  # of the loss, for the caller's own inputs
+    target: object = None  # the loss target for the caller's own inputs
     step: Callable[..., Any] | None = None  # the caller's own training step
     new_tokens: int | None = option(None,
-        f"tokens that each request generates (default: {USUAL_NEW_TOKENS})",
+        f"tokens to generate per request (default: {USUAL_NEW_TOKENS})",
         _ANY_WORKLOAD, only_for="calls", workload="generate", **_count(2, 1 << 20))
     cache: str | None = option(None,
-        "the key-value cache (default: dynamic, or static with --compile)",
+        "the kind of KV cache (default: dynamic, or static with --compile)",
         _ANY_WORKLOAD, only_for="calls", workload="generate", choices=("dynamic", "static"))
     flush_l2: bool = option(False, "empty the accelerator's L2 cache before each call",
         "run compare bisect profile", only_for="calls", unused_by=["count", "cold"], stored=True)
-    seed: int = option(0, "for random inputs and weights", stored=True, **_count(0, 2**63 - 1))
+    seed: int = option(0, "seed for random inputs and weights", stored=True, **_count(0, 2**63 - 1))
     print_output: bool = option(False, "print the first call's output", "run", only_a_flag=True)
     allocator: str = option("default",
-        "hold malloc steady between loads: trim is like a first load, keep is the best case",
+        "fix malloc's behaviour between loads: trim resembles a first load, keep is the best case",
         "load compare bisect", choices=("default", "trim", "keep"), only_for="loads")
 
 
@@ -228,13 +228,13 @@ class ExecutorOptions(Options):
 
     threads: int | None = option(None, "the threads that one call may use",
         unused_by=["load", "count"], swept_by=["run", "formats"], **_count(1, 4096))
-    imports: tuple[str, ...] = option((), "import this first, for its custom operators; repeatable",
+    imports: tuple[str, ...] = option((), "import this module first, for custom operators; repeatable",
         metavar="MODULE", flag="import", **_REPEATED)
     libraries: tuple[str, ...] = option((), "load custom operators from this library; repeatable",
         metavar="FILE.so", flag="library", **_REPEATED)
     python: str | None = option(None, "measure in this other interpreter or environment",
         metavar="PATH", check=checks.path)
-    folder: str | None = None  # the worker's working folder, if not ours
+    folder: str | None = None  # the worker's working folder, if it differs from the caller's
     search_path: tuple[str, ...] = ()  # the caller's sys.path, for a model that it pickled
 
 
@@ -242,26 +242,26 @@ class ExecutorOptions(Options):
 class StoppingOptions(Options):
     """How much to measure, and what counts as an answer."""
 
-    iterations: int | None = option(None, "exactly this many timed calls of each thing measured",
+    iterations: int | None = option(None, "make exactly this many timed calls per benchmark",
         f"load {_TIMING} capacity", flag="iter", metavar="N", read=quantities.integer,
         check=checks.runs("main"),
-        differs={"load": {"default": DEFAULT_LOADS, "help": "loads (default: {default})"},
-            "capacity": {"help": "exactly this many requests at each --rate"}})
+        differs={"load": {"default": DEFAULT_LOADS, "help": "number of loads (default: {default})"},
+            "capacity": {"help": "send exactly this many requests at each --rate"}})
     warmup: int | None = option(None,
-        "exactly this many warm-up calls in each process (default: until steady)",
+        "make exactly this many warm-up calls per process (default: until times are steady)",
         f"{_TIMING} capacity", metavar="N", read=quantities.integer, check=checks.runs("warm up"))
-    processes: int | None = option(None, "exactly this many processes",
+    processes: int | None = option(None, "measure in exactly this many processes",
         "run compare bisect formats", unused_by=["profile"], **_count(1, MOST_PROCESSES))
     max_time: float | None = option(None,
         "stop timing after this long (default: {budget}, more for a slow model)",
         f"{_TIMING} capacity", **_SECONDS, differs={"compare": {"help":
             "stop timing after this long (default: {budget}, or 60 if a verdict is within reach)"},
-            "capacity": {"help": "for each --rate, or for the whole search of each set-up"},
-            "bisect": {"help": "for each comparison (default: {budget}, or 60 if it is unclear)"}})
+            "capacity": {"help": "time limit per --rate, or for the whole search of each set-up"},
+            "bisect": {"help": "time limit per comparison (default: {budget}, or 60 if unclear)"}})
     precision: float = option(0.01,
-        "stop once the interval is this narrow (default: {default:.0%})",
+        "stop once the confidence interval is this narrow (default: {default:.0%})",
         "run compare formats", check=checks.share, **_PERCENT)
-    margin: float = option(0.01, "a smaller difference counts as none (default: {default:.0%})",
+    margin: float = option(0.01, "treat smaller differences as equal (default: {default:.0%})",
         "compare bisect formats", check=checks.share,
         differs={"formats": {"default": INSTANCE_MARGIN}}, **_PERCENT)
     fail_if_slower: float | None = option(None,
@@ -271,13 +271,13 @@ class StoppingOptions(Options):
         "give up on a load, call, build or trace that takes this long (default: {default:g})",
         **_SECONDS)
     progress: Progress | None = None
-    family: int = 1  # how many verdicts, here and elsewhere, share the 5% chance of an error
+    family: int = 1  # the number of verdicts that share the 5% false-positive rate
 
     def __post_init__(self) -> None:
         super().__post_init__()
         least = min(self.margin, StoppingOptions.margin)
         if self.fail_if_slower is not None and self.fail_if_slower < least:
-            cause = f"A limit of {self.fail_if_slower * 100:g}% is under the margin of "
+            cause = f"A limit of {self.fail_if_slower * 100:g}% is below the margin of "
             cause += f"{least * 100:g}%, so two copies of one model could fail it."
             raise UsageError(cause, f"Give at least {least * 100:g}%, or lower the margin too.")
 
@@ -291,7 +291,7 @@ class RevisionOptions(Options):
         "compare suite", metavar="REV", check=checks.text)
     good: str | None = option(None, "a revision in which the model was still fast",
         "bisect", metavar="REV", check=checks.text)
-    bad: str = option("HEAD", "one in which it is slow (default: {default})",
+    bad: str = option("HEAD", "a revision in which the model is slow (default: {default})",
         "bisect", metavar="REV", check=checks.text)
     setup: str | None = option(None, "a shell command that builds each revision, in its own folder",
         "compare suite bisect", metavar="CMD", check=checks.text)
@@ -309,10 +309,10 @@ class TraceOptions(Options):
         metavar="DIR", flag="tb-log-dir", check=checks.path)
     data: object = None  # a Factory, or the caller's own loader
     wait: int = _steps(1, 0, "steps before the profiler starts")
-    warmup: int = _steps(1, 0, "steps with it running, which are thrown away")
+    warmup: int = _steps(1, 0, "profiler warm-up steps, which are discarded")
     active: int = _steps(3, 1, "steps that are recorded")
-    repeat: int = _steps(1, 1, "cycles of those, with a file for each")
-    nvtx: bool = option(False, "emit the ranges for Nsight, in place of a trace", "trace")
+    repeat: int = _steps(1, 1, "wait/warm-up/active cycles, each with its own file")
+    nvtx: bool = option(False, "emit NVTX ranges for Nsight instead of a trace", "trace")
 
     @property
     def steps(self) -> int:
@@ -323,26 +323,26 @@ class TraceOptions(Options):
 class FormatsOptions(Options):
     """Which forms `formats` builds, and how it checks them."""
 
-    only: Sequence[str] = option((), "try only these, of {forms}",
+    only: Sequence[str] = option((), "try only these forms: {forms}",
         "formats", metavar="A[,B...]", **_REPEATED)
-    also: Sequence[str] = option((), "try each in these, of {extras}",
+    also: Sequence[str] = option((), "also try each form in these variants: {extras}",
         "formats", metavar="A[,B...]", **_REPEATED)
     keep: str | None = option(None, "save the built files here, and reuse them",
         "formats", metavar="DIR", check=checks.path)
     tolerance: float | None = option(None,
         "how far outputs may differ (default: 0.1% in float32, 1% with TF32 or float16)",
         "formats", **_PERCENT)
-    starts: int | None = option(None, "cold starts of each (default: 1 to 3)",
+    starts: int | None = option(None, "cold starts per form (default: 1 to 3)",
         "formats", **_count(1, 1000))
     min_agreement: float = option(MIN_AGREEMENT,
         "never recommend a form whose agreement is lower (default: {default})", "formats",
         metavar="NUMBER", read=quantities.fraction, check=checks.number)
     metric: str | Callable[..., Any] | None = option(None,
-        "the agreement: cosine, top1, relative, or your own function of two outputs", "formats",
+        "agreement metric: cosine, top1, relative, or your own function of two outputs", "formats",
         metavar="FILE.py:NAME", check=checks.text_or_function)
-    examples: int | None = option(None, "examples of --data to check on (default: 32 to 1,000)",
+    examples: int | None = option(None, "number of --data examples to check (default: 32 to 1,000)",
         "formats", **_count(1, 10_000))
-    provider: str | None = option(None, "for the forms that ONNX Runtime runs (default: cpu)",
+    provider: str | None = option(None, "execution provider for ONNX Runtime forms (default: cpu)",
         "formats", metavar="NAME", check=checks.text)
 
 
@@ -353,25 +353,25 @@ def _several(most: int) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class MemoryOptions(Options):
-    """What `memory` is asked besides the peak."""
+    """What `memory` should report besides the peak."""
 
-    generate: bool = option(False, "of a generation, which --new-tokens also asks for", "memory")
-    limit: float | None = option(None, "find the largest batch and length within this, as in 8GiB",
+    generate: bool = option(False, "predict for generation (implied by --new-tokens)", "memory")
+    limit: float | None = option(None, "find the largest batch size and length that fit, as in 8GiB",
         "memory", metavar="SIZE", read=quantities.byte_count, check=_memory_size)
-    verify: bool = option(True, "confirm it with real runs, where this machine has room", "memory")
+    verify: bool = option(True, "confirm the prediction with real runs, if they fit here", "memory")
 
 
 @dataclass(frozen=True)
 class CapacityOptions(Options):
-    """How requests arrive, what they are held to, and how they are served."""
+    """The arrival rate, latency bound and serving set-up for `capacity`."""
 
-    rate: Sequence[float] = option((), "requests a second, which arrive at random", "capacity",
+    rate: Sequence[float] = option((), "mean requests per second, arriving at random", "capacity",
         metavar="R[,R...]", read=quantities.rates,
         check=checks.one_or_several(lambda name, rate: checks.share(name, rate, 10_000_000)))
-    within: str | None = option(None, "find the highest rate that holds this bound, as in p99=50ms",
+    within: str | None = option(None, "find the highest rate within a latency bound, as in p99=50ms",
         "capacity", metavar="pNN=TIME",
         check=checks.written(quantities.bound, "p99=50ms"))
-    replicas: Sequence[int] = option((), "copies that share the cores; several are each measured",
+    replicas: Sequence[int] = option((), "model copies that share the cores; give a list to measure each",
         "capacity", **_several(MOST_PROCESSES))
     max_batch: Sequence[int] = option((), "serve up to this many waiting requests in one call",
         "capacity", **_several(64))
@@ -395,13 +395,13 @@ AnyGroup = TypeVar("AnyGroup", bound=Options)
 
 
 def options_in(*groups: type[Options], command: str = "") -> list[Option]:
-    """All of them; or those that a command takes, as it takes them."""
+    """Returns the groups' options, or only those that `command` takes, with its overrides applied."""
     found, like = [], "run" if command in _LIKE_RUN else command
     for each in (each for group in groups for each in fields(group) if each.metadata):
         known = each.metadata["option"]
         own = {"name": each.name, "flag": known.flag or each.name.replace("_", "-")}
         if like in known.swept_by:
-            own |= {**_SWEPT, "help": f"{known.help}; several are each measured"}
+            own |= {**_SWEPT, "help": f"{known.help}; give a list to measure each"}
         is_idle = command in _LIKE_RUN and not known.suits(command)
         if not command or (like in known.commands.split() and not is_idle):
             found.append(replace(known, **own | known.differs.get(command, {})))
@@ -409,6 +409,6 @@ def options_in(*groups: type[Options], command: str = "") -> list[Option]:
 
 
 def take(group: type[AnyGroup], values: dict[str, Any]) -> AnyGroup:
-    """Makes a group of those values that belong to it, and removes them."""
+    """Builds a group from the entries of `values` that belong to it, and removes those entries."""
     own = [each.name for each in fields(group) if each.name in values]
     return group(**{name: values.pop(name) for name in own})

@@ -1,8 +1,9 @@
-"""A profile of the calls that the user's own code makes.
+"""Profiles the model calls that the user's own code makes.
 
-Work that grows with a module's own state is not noticed. If parts of the model are called directly,
-figures are totals for the whole block. The root's own hooks are not timed. On a device, it waits
-before and after each call. It keeps 4 million times, one for each row in each call.
+Work that grows with a module's internal state is not detected. If submodules are called directly,
+figures are totals for the whole block. The root module's hooks are not timed. On an accelerator,
+the profiler synchronises before and after each call. It keeps up to 4 million timings, one per row
+per call.
 """
 
 from __future__ import annotations
@@ -30,7 +31,10 @@ from torchbench_native.workflows.common.benchmarks import machine, once_each
 
 
 def _outline_of(value: Any) -> object:
-    """Equal for inputs that mean the same work. An opaque object, a cache say, equals nothing."""
+    """Returns a key that is equal for inputs that cause the same work.
+
+    An opaque object, such as a cache, never compares equal.
+    """
     if isinstance(value, torch.Tensor):
         return value.numel() if value.is_nested else value.shape
     if type(value) in trees.SCALARS:
@@ -53,7 +57,7 @@ class Profiler:
     def __init__(self, model: torch.nn.Module, *, operators: bool = False) -> None:
         if not isinstance(model, torch.nn.Module):
             cause = f"Profiler takes a module, not {type(model).__name__}."
-            raise UsageError(cause, "Give anything else to profile(model, inputs).")
+            raise UsageError(cause, "For anything else, use profile(model, inputs).")
         self._model, self._operators = model, operators
         self._result: Result | None = None
         self._finished = False
@@ -61,7 +65,7 @@ class Profiler:
     def __enter__(self) -> Profiler:
         model = self._model
         if compile_internals.holds_compiled_code(model):
-            cause = "Observing the modules inside torch.compile would make it compile other code."
+            cause = "Observing the modules inside torch.compile would change the compiled code."
             advice = "Profile the eager model, or call profile(model, inputs) for its operators."
             raise UsageError(cause, advice)
         devices = (tensor.device for tensor in [*model.parameters(), *model.buffers()])
@@ -129,16 +133,20 @@ class Profiler:
                 f"Parts of {name} were called from outside it, so times and calls are totals for "
                 "the whole block, and arithmetic is left out."
             )
-            notices.append(Notice("whole_block", message, "Call the model itself for its means."))
+            notices.append(
+                Notice("whole_block", message, "Call the model itself to get per-call means.")
+            )
         elif not later:
-            message = f"The times of {name} are of one call, with no warm-up."
+            message = f"The times of {name} come from a single call, with no warm-up."
             notices.append(Notice("single_call", message, "Call it more often inside the block."))
         if not alike and not in_parts:
             message = (
-                f"The calls of {name} may have differed, so times are means over all, arithmetic "
-                "is left out, and shapes and memory are those of the first call."
+                f"The calls of {name} may have differed, so times are means over all calls, "
+                "arithmetic is left out, and shapes and memory are those of the first call."
             )
-            notices.append(Notice("calls_differ", message, "`count` gives it for one input."))
+            notices.append(
+                Notice("calls_differ", message, "Use `count` to get the arithmetic for one input.")
+            )
         if self._compiled:
             message = "torch.compile compiled inside the block, and may have split its graphs."
             notices.append(Notice("recompiled", message, "Profile the eager model."))

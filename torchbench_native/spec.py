@@ -1,6 +1,6 @@
-"""What to measure: a source, a runtime and a workload, with their options.
+"""Describes what to measure: a source, a runtime and a workload, with their options.
 
-A worker in any environment can act on one. The executor and the stopping rule are the workflow's.
+A worker in any environment can run a spec. The workflow chooses the executor and the stopping rule.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ from torchbench_native.sources.transformers_model import TransformersModel
 from torchbench_native.syntax.inputs import File, leaves, with_files_in
 from torchbench_native.text import storable
 
-# The first to recognise MODEL has it.
+# The first source that recognises MODEL is used.
 SOURCES: list[type[Source]] = [
     *(TransformersModel, TimmModel, TorchvisionModel),
     *(Factory, Config, FileSource, Live),
@@ -44,13 +44,13 @@ MANY_MODULES = 50  # enough for their import to take a noticeable time
 
 @dataclass(frozen=True)
 class ObserverSpec:
-    """It wraps a workload that calls the model, and looks inside those calls."""
+    """Describes an observer, which wraps a workload and inspects its calls of the model."""
 
     name: str  # as results store it
-    instance: str  # `module:Class`, of an Instance
-    only_counts: bool = False  # it makes one call, whose values do not matter
+    instance: str  # an Instance subclass, as `module:Class`
+    only_counts: bool = False  # the observer makes one call, and tensor values do not matter
     trace: options.TraceOptions | None = None
-    allocates: bool = True  # if not, inputs may be larger than the memory
+    allocates: bool = True  # if False, inputs may be larger than the available memory
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class ModelSpec:
     process: options.ExecutorOptions
     workload: Workload = FORWARD
     observer: ObserverSpec | None = None
-    carriers: tuple[Source, ...] = ()  # whose inputs to use if none are given, before its own
+    carriers: tuple[Source, ...] = ()  # sources of default inputs, tried before the model's own
     checkout: Checkout | None = None  # the version of the project's code that it is to import
 
     def changed(self, **changes: Any) -> ModelSpec:
@@ -75,7 +75,7 @@ class ModelSpec:
             group = getattr(self, name)
             if keys := changes.keys() & vars(group).keys():
                 own[name] = replace(group, **{key: changes.pop(key) for key in keys})
-        return replace(self, **own, **changes)  # any change that is left is refused
+        return replace(self, **own, **changes)  # raises on any unknown key that is left
 
     @property
     def option_values(self) -> dict[str, Any]:
@@ -99,7 +99,7 @@ class ModelSpec:
 
     @property
     def live_part(self) -> str | None:
-        """What of it exists only in the caller's process, in words."""
+        """Names the part of the spec that exists only in the caller's process, if there is one."""
         if self.source.is_live:
             return self.name
         given = ((name, getattr(self.work, name)) for name in (*_MAY_NAME_CODE, "step", "target"))
@@ -108,7 +108,7 @@ class ModelSpec:
 
     @property
     def other_code(self) -> dict[str, Factory]:
-        """What it names as file.py:NAME besides the model, by option."""
+        """The code that is named as file.py:NAME besides the model, by option."""
         given = {name: getattr(self.work, name) for name in _MAY_NAME_CODE}
         return {name: value for name, value in given.items() if isinstance(value, Factory)}
 
@@ -118,18 +118,18 @@ class ModelSpec:
 
     @property
     def dependencies(self) -> tuple[object, ...]:
-        """Equal for models that need the same imports."""
+        """A key that is equal for models that need the same imports."""
         if self.checkout:  # a worker imports only the libraries, which all revisions share
             return self.checkout.working_tree, self.source.name
         source, process, compiles = self.source, self.process, self.runtime_options.compile
         checkpoint_format = source.weights and source.weights.format
-        # Not just its module, since a factory may import more when it is called.
+        # The key includes the factory's name, because a factory may import more when called.
         factory = source.code and (source.code, source.name, checkpoint_format)
         return factory, self.runtime.imports, compiles, process.imports, process.libraries
 
     @property
     def files(self) -> list[str]:
-        """Those that were named for it: its weights, its code, its libraries and its inputs."""
+        """The files that the spec names: weights, code, libraries and inputs."""
         source, inputs = self.source, self.work.inputs
         paths = [each.path for each in source.weights.parts] if source.weights else []
         paths += [self.work.data] if self.work.data else []
@@ -142,11 +142,11 @@ class ModelSpec:
 
     @property
     def turns(self) -> int:
-        """How many different inputs its calls take in turn."""
+        """The number of different inputs that the calls cycle through."""
         if self.work.data is None:
             return self.work.inputs.turns
         if self.observer is not None and self.observer.trace is None:
-            return 1  # its rows are those of one call
+            return 1  # an observer's rows describe a single call
         return len(self.examples().batches(self.work.batch_size or 1))
 
     def examples(self) -> data_files.Examples:
@@ -157,7 +157,7 @@ class ModelSpec:
         return self.source.loader(self.runtime, self.runtime_options, self.work)
 
     def flag_given_for(self, use: str) -> str | None:
-        """The first that was given, of those that are only for "calls" or only for "loads"."""
+        """Returns the first given flag that applies only to `use` ("calls" or "loads")."""
         values = self.option_values
         if not self.work.inputs.given and self.work.inputs.bundled is None:
             values["inputs"] = None
@@ -205,19 +205,19 @@ def _runtime(source: Source, name: str, asked: str | None) -> Runtime:
 def _check(spec: ModelSpec, given: options.SourceOptions) -> None:
     source = spec.source
     if source.code is None and (given.arguments or given.checkpoint is not None):
-        advice = "They go with a model named as package.module:callable or file.py:callable."
+        advice = "They apply to a model named as package.module:callable or file.py:callable."
         raise UsageError(f"--arg and --checkpoint do not apply to {spec.name}.", advice)
     if given.checkpoint_key is not None and given.checkpoint is None:
         raise UsageError("--checkpoint-key needs --checkpoint.", "Add it, or leave the key out.")
     if not isinstance(source, Published) and (given.random_weights or given.hub_revision):
         flag = "--random-weights" if given.random_weights else "--hub-revision"
-        advice = "It goes with a model named as hf://, timm:// or torchvision://."
+        advice = "It applies to a model named as hf://, timm:// or torchvision://."
         raise UsageError(f"{flag} does not apply to {spec.name}.", advice)
     if spec.work.data is not None:
         spec.examples()
     if source.format.runs_code and not spec.runtime_options.allow_pickle:
         raise UsageError(
-            f"{spec.name} is a whole pickled module, and loading it runs whatever code it names.",
+            f"{spec.name} is a whole pickled module, and loading it can run arbitrary code.",
             "If you trust it, add --allow-pickle.",
         )
     if spec.runtime_options.provider is not None and not spec.runtime.takes_provider:
@@ -234,7 +234,7 @@ def _check(spec: ModelSpec, given: options.SourceOptions) -> None:
 
 
 def _with_code_recognised(settings: dict[str, Any]) -> dict[str, Any]:
-    """`data` may be a path, or else a loader."""
+    """Replaces settings that name code with a Factory, and moves a loader from `data` to `loader`."""
     found = dict(settings)
     for name in {"data", *_MAY_NAME_CODE} & found.keys():
         if isinstance(text := found[name], str):
@@ -245,7 +245,7 @@ def _with_code_recognised(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_loader(value: object) -> bool:
-    """Not a list, which many models take as their input."""
+    """Whether `value` is a data loader. A list is not, because many models take one as input."""
     if isinstance(value, str | bytes | list | tuple | Mapping) or hasattr(value, "__array__"):
         return False
     torch = sys.modules.get("torch")
@@ -268,7 +268,7 @@ def make_spec(model: object, name: str | None = None, **settings: Any) -> ModelS
 
 
 def in_checkout(spec: ModelSpec, checkout: Checkout) -> ModelSpec:
-    """The same model in another version of its project. Its inputs stay the working tree's."""
+    """Returns the same model in another revision of its project, with the working tree's inputs."""
     folder = os.path.abspath(spec.process.folder or os.curdir)
 
     def move(path: str) -> str:
@@ -276,7 +276,10 @@ def in_checkout(spec: ModelSpec, checkout: Checkout) -> ModelSpec:
         checkout_files.supply_named(checkout, [moved])
         if not os.path.exists(moved):
             name = storable(os.path.relpath(moved, checkout.root))
-            advice = "Name a later revision, or a file that git does not track, which all share."
+            advice = (
+                "Name a later revision, or a file that git does not track, which all revisions "
+                "share."
+            )
             raise UsageError(f"{name} does not exist {checkout.label}.", advice)
         return moved
 

@@ -1,4 +1,4 @@
-"""Numbers and users' text, made fit to read."""
+"""Formats numbers and user-supplied text for display."""
 
 import math
 import os
@@ -19,7 +19,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069
 
 
 def nanoseconds_in(unit: str) -> float | None:
-    """None for a unit that is not a time."""
+    """Returns the length of a time unit in nanoseconds, or None if `unit` is not a time unit."""
     return _TIME_UNITS.get(unit.strip().lower())
 
 
@@ -66,7 +66,7 @@ def size(count: float) -> str:
 
 
 def shape_text(sizes: Sequence[int]) -> str:
-    """As --input takes it."""
+    """Formats a shape in the syntax of --input."""
     return "x".join(map(str, sizes)) or "()"
 
 
@@ -76,7 +76,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def rounded(count: float) -> int:
-    """To two digits, for a count that is only an estimate."""
+    """Rounds an estimated count to two significant digits."""
     return int(float(f"{count:.2g}"))
 
 
@@ -97,10 +97,10 @@ def distinct(names: Sequence[str]) -> list[str]:
 
 
 def storable(text: str | os.PathLike[str]) -> str:
-    """A file name may hold bytes that are not text, which JSON cannot carry."""
+    """Escapes the bytes of a file name that are not valid text, which JSON cannot store."""
     return os.fspath(text).encode("utf-8", "backslashreplace").decode()
 
 
 def inert(text: str) -> str:
-    """Spells out the characters that a terminal would obey."""
+    """Escapes control characters, so that a terminal prints them instead of obeying them."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

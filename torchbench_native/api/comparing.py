@@ -39,7 +39,7 @@ def _check_share(fail_if_slower: float | None) -> None:
     if fail_if_slower is not None and not (
         isinstance(fail_if_slower, Real) and 0 <= fail_if_slower < 1
     ):
-        raise UsageError(f"fail_if_slower is {fail_if_slower!r}.", "Give a share: 0.05 is 5%.")
+        raise UsageError(f"fail_if_slower is {fail_if_slower!r}.", "Give a fraction: 0.05 is 5%.")
 
 
 def _checked(result: Result, strict: bool) -> Result:
@@ -80,7 +80,7 @@ def compare(
     """Says whether each later candidate is faster than the first: see `Result.comparisons`.
 
     Models are interleaved. Results, result files and observer logs are compared unpaired.
-    One model is compared `against` its own code in a git revision.
+    With `against`, a single model is compared with its own code in that git revision.
     With `strict`, it raises as `Result.check` does.
     """
     _check_share(fail_if_slower)
@@ -97,8 +97,8 @@ def compare(
         for_models |= {"max_time": max_time, "processes": processes}
         idle = [name for name, value in for_models.items() if value is not None]
         if idle and (strict or fail_if_slower is not None):
-            cause = f"{', '.join(idle)}: no effect on saved measurements."
-            raise ArgumentError(cause, "The gate cannot apply that, so leave it out.")
+            cause = f"Saved measurements are not affected by {', '.join(idle)}."
+            raise ArgumentError(cause, "The gate cannot take that into account, so leave it out.")
         return _checked(result, strict)
     variants = [each if isinstance(each, Variant) else Variant(each) for each in candidates]  # type: ignore[arg-type]
     specs, workload = [], interleaved.workload_for(phase)
@@ -175,7 +175,9 @@ def compare_formats(
     timeout: float | None = StoppingOptions.timeout,
     **settings: Unpack[CommonSettings],
 ) -> Result:
-    """Builds the model in every runtime, checks it, and ranks: see `Benchmark.conversion`."""
+    """Builds the model in every runtime, then checks and ranks the forms: see
+    `Benchmark.conversion`.
+    """
     from torchbench_native.workflows.formats import choosing
 
     several = threads if isinstance(threads, Sequence) else [threads]
@@ -204,7 +206,7 @@ def run_suite(
     against: str | None = None,
     setup: str | None = None,
 ) -> Result:
-    """Measures every case of a suite file. Under torchrun, only rank 0's result is whole."""
+    """Measures every case of a suite file. Under torchrun, only rank 0's result is complete."""
     from torchbench_native.workflows.suite import running
 
     _check_share(fail_if_slower)

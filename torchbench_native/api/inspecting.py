@@ -45,10 +45,11 @@ def predict_memory(
     timeout: float | None = StoppingOptions.timeout,
     **settings: Unpack[Settings],
 ) -> Result:
-    """Predicts `metrics["peak_bytes"]` of a forward pass, or with `train` or `generate` of those.
+    """Predicts the peak memory of a forward pass, a training step (`train`) or a generation.
 
-    With a `limit`, such as "8GiB", on `metrics["process_bytes"]`, it also gives
-    `metrics["largest_batch"]`. With `verify`, real runs confirm it where there is room.
+    The prediction is in `metrics["peak_bytes"]`. `limit`, such as "8GiB", is a bound on
+    `metrics["process_bytes"]`, and adds `metrics["largest_batch"]`. With `verify`, real runs
+    confirm the prediction if they fit in memory.
     """
     from torchbench_native.workflows.memory import predicting
 
@@ -100,7 +101,8 @@ def trace(
 ) -> Result:
     """Writes a torch.profiler trace under `log_dir`, and returns its summary.
 
-    A Dataset or an iterable gives a batch for each step, but a list is an input: use iter(batches).
+    A Dataset or an iterable supplies one batch per step. A list counts as a single input, so pass
+    iter(batches) for a list of batches.
     """
     data = inputs_or_loader if is_loader(inputs_or_loader) else None
     tracing = TraceOptions(

@@ -56,11 +56,11 @@ class CommonSettings(TypedDict, total=False):
 
 
 class Settings(CommonSettings, total=False):
-    """compare_formats has its own of these."""
+    """The common keywords, plus those that compare_formats defines itself or does not take."""
 
     threads: int
     provider: str
-    # Of a training step, and of a generation:
+    # For training and generation:
     optimizer: str | torch.optim.Optimizer | Callable[..., torch.optim.Optimizer]
     loss: str | Callable[..., torch.Tensor]
     accumulate: int
@@ -71,7 +71,7 @@ class Settings(CommonSettings, total=False):
 
 
 class CompareSettings(Settings, total=False):
-    """benchmark_load has its own `allocator`."""
+    """The keywords of a comparison. They add `allocator`, which benchmark_load defines itself."""
 
     allocator: Literal["default", "trim", "keep"]
 
@@ -82,7 +82,7 @@ def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
     if type(texts) is tuple and (isinstance(inputs, str) or are_shapes(texts)):
         if kwargs:
             raise ArgumentError(
-                "kwargs cannot go with a shape.", "Pass inputs as a tuple of values."
+                "kwargs cannot be combined with a shape.", "Pass inputs as a tuple of values."
             )
         return parse_inputs(texts)
     if inputs is None:
@@ -92,7 +92,7 @@ def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
 
 
 def described_spec(command: str, model: object, inputs: object, /, **settings: Any) -> ModelSpec:
-    """A function takes the settings that its command has flags for."""
+    """Returns the spec for an API call, which accepts the settings that its command has flags for."""
     options = [each for each in options_in(*MODEL_GROUPS, command=command) if not each.only_a_flag]
     known = ["name", "kwargs", *(each.name for each in options if each.name != "inputs")]
     known += ["target"] if "loss" in known else []
@@ -102,7 +102,7 @@ def described_spec(command: str, model: object, inputs: object, /, **settings: A
     given = {name: value for name, value in settings.items() if value is not None}
     if "prompt_len" in given:
         if "seq_len" in given:
-            raise ArgumentError("prompt_len and seq_len are one setting.", "Give one of them.")
+            raise ArgumentError("prompt_len and seq_len are the same setting.", "Give one of them.")
         given["seq_len"] = given.pop("prompt_len")
     checks.text("name", given.get("name", ""))
     return make_spec(model, inputs=_inputs(inputs, given.pop("kwargs", None)), **given)

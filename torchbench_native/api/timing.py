@@ -86,9 +86,9 @@ def benchmark_generation(
     timeout: float | None = StoppingOptions.timeout,
     **settings: Unpack[Settings],
 ) -> Result:
-    """Times a model of transformers, or a function that yields tokens, token by token.
+    """Measures time to first token and decode speed of a transformers model or a token generator.
 
-    Give `prompt_len` and `new_tokens`; or the prompt itself, as `inputs`, `kwargs` or `data`.
+    Give `prompt_len` and `new_tokens`, or pass the prompt itself as `inputs`, `kwargs` or `data`.
     """
     options = StoppingOptions(iterations, warmup, processes, max_time, precision, timeout=timeout)
     return run.run(downloaded_spec("generate", model, inputs, settings, GENERATE), options)
@@ -138,7 +138,8 @@ def capacity(
 ) -> Result:
     """Times requests that arrive at random, in new processes: see `Benchmark.capacity`.
 
-    With `within`, such as "p99=50ms", `metrics["max_rate"]` is the highest rate shown to hold it.
+    With `within`, such as "p99=50ms", `metrics["max_rate"]` is the highest rate that was confirmed
+    to meet that bound.
     """
     from torchbench_native.workflows import capacity as workflow
 

@@ -1,6 +1,6 @@
-"""Finds the commit that slowed a model, by paired comparisons. Your tree is left as it is.
+"""Finds the commit that slowed a model, by paired comparisons. Your working tree is not changed.
 
-After a kill, the same command goes on from where it was.
+If the search is interrupted, run the same command again to resume it.
 """
 
 import argparse
@@ -13,8 +13,8 @@ from torchbench_native.options import COMPARE_SECONDS, RevisionOptions
 def add_flags(parser: Parser) -> None:
     measuring.add_one_model(parser)
     measuring.add_phase(parser)
-    parser.add_switch("--resume", "go on with an interrupted search (default: true)", default=True)
-    help = "where each comparison is saved until the end (default: in the cache)"
+    parser.add_switch("--resume", "resume an interrupted search (default: true)", default=True)
+    help = "folder for the comparisons finished so far (default: in the cache)"
     parser.add_argument("--progress-dir", metavar="DIR", help=help)
     measuring.add_options(parser, "bisect", budget=COMPARE_SECONDS)
     delivery.add_flags(parser)

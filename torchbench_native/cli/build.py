@@ -1,4 +1,4 @@
-"""Compiles the native timer for the installed torch, unless that is done already."""
+"""Compiles the native timer for the installed torch, unless it is already compiled."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Times requests that arrive at random, and finds the highest rate that holds a latency bound.
+"""Times requests that arrive at random, and finds the highest rate that meets a latency bound.
 
 With neither --rate nor --within, it tries four rates, up to near saturation.
 """

@@ -11,7 +11,10 @@ _INPUT = "--input 1x3x224x224"
 
 
 class Command(NamedTuple):
-    """Its module in this folder has `execute`, and `add_flags` if it has any."""
+    """The help entry of a command.
+
+    The command's module in this folder defines `execute`, and `add_flags` if it has flags.
+    """
 
     question: str
     examples: tuple[str, ...]
@@ -64,7 +67,7 @@ COMMANDS = {
         "demo phase input by top depth device output",
     ),
     "count": Command(
-        "How many parameters and multiply-adds has it?",
+        "How many parameters and multiply-adds does it have?",
         (f"model.pt {_INPUT}", "hf://distilbert/distilgpt2 --by operator"),
         "demo input by top depth device output",
     ),
@@ -84,7 +87,7 @@ COMMANDS = {
         "demo within rate replicas max-batch input max-time output",
     ),
     "suite": Command(
-        "How do many models and settings fare?",
+        "How do many models and settings perform?",
         ("suite.toml -o tonight.json", "suite.toml --baseline old.json --fail-if-slower 10%"),
         "resume baseline against fail-if-slower output",
     ),
@@ -99,7 +102,7 @@ COMMANDS = {
         "by top format output",
     ),
     "doctor": Command("Does it work on this machine?", ("", "--device cuda"), "device"),
-    "build": Command("Can the timer be compiled now, ahead of its first use?", ("",)),
+    "build": Command("How do I compile the timer before its first use?", ("",)),
 }
 
 

@@ -48,7 +48,7 @@ def add_flags(parser: Parser) -> None:
 
 
 def _without_secrets(flag: str) -> str:
-    """One of a candidate's own flags, for its name."""
+    """Returns one of a candidate's flags with secrets redacted, for use in its name."""
     if not flag.startswith("arg="):
         return flag
     ((name, value),) = keyword_arguments([flag.removeprefix("arg=")]).items()
@@ -64,14 +64,14 @@ def _candidate(
     measuring.add_options(parser, "compare", *MODEL_GROUPS)
     parser.add_argument("--name")
     name = redacted("@".join([model, *map(_without_secrets, own)]), is_a_name=True)
-    # Its own flags go on top of the common ones, except that its own inputs replace theirs.
+    # A candidate's flags override the common ones. Its inputs replace the common inputs entirely.
     start = {**vars(common), "inputs": [], "name": storable(name) if own else None}
     start |= {"batch_size": [batch_size], "seq_len": [seq_len]}
     flags = parser.read([f"--{flag}" for flag in own], argparse.Namespace(**start))
     flags.inputs = flags.inputs or common.inputs
     if flags.batch_size[1:] or flags.seq_len[1:]:
         cause = f"{storable(name)} has several batch sizes or lengths."
-        raise UsageError(cause, "Use --batch-size or --seq-len for all.")
+        raise UsageError(cause, "To sweep them for all candidates, use --batch-size or --seq-len.")
     sizes = {"batch_size": flags.batch_size[0], "seq_len": flags.seq_len[0]}
     return measuring.described_by(flags, model, name=flags.name, **sizes)
 
@@ -108,9 +108,9 @@ def _compare(
             {k: specs[0] for k, specs in groups.items()}, revisions, *how
         )
     if idle := _given_for_models(flags):
-        message = f"{listed(idle)}: no effect on saved measurements."
+        message = f"Saved measurements are not affected by {listed(idle)}."
         if flags.fail_if_slower is not None or flags.strict:
-            raise UsageError(message, "The gate cannot apply that, so leave it out.")
+            raise UsageError(message, "The gate cannot take that into account, so leave it out.")
         result.notices.append(Notice("ignored_flag", message, "Leave that out."))
     return result
 
@@ -120,7 +120,9 @@ def execute(flags: argparse.Namespace) -> int:
 
     delivery.check_gate_flags(flags)
     if flags.demo and flags.candidates:
-        raise UsageError("--demo takes the place of the candidates.", "Leave one or the other out.")
+        raise UsageError(
+            "--demo cannot be combined with candidates.", "Leave one or the other out."
+        )
     candidates = [str(DEMO)] * 2 if flags.demo else flags.candidates
     holds = {"samples", "profile"} if flags.layers else {"samples"}
     with measuring.session(flags, holds, candidates) as (options, pool):

@@ -1,4 +1,4 @@
-"""Counts a model's parameters, multiply-adds and activations, in all and by module or operator.
+"""Counts a model's parameters, multiply-adds and activations, in total and by module or operator.
 
 With --device meta, a model is built without memory for its weights.
 """

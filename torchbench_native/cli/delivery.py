@@ -25,14 +25,17 @@ if TYPE_CHECKING:
 
 def add_flags(parser: Parser) -> None:
     add, printable = parser.add_argument, [name for name in outputs.OUTPUTS if name != "xlsx"]
-    help = f"of standard output: {', '.join(printable)}"
+    help = f"format of standard output: {', '.join(printable)}"
     add("--format", choices=printable, default="table", metavar="FORMAT", help=help)
     help = f"also save to FILE, in the format of its suffix: {outputs.SUFFIXES}; repeatable"
     add("-o", "--output", action="append", default=[], metavar="FILE", help=help)
 
 
 def guard_of(flags: argparse.Namespace) -> OutputGuard:
-    """The one that watches the -o files, from the first call until the flags are dropped."""
+    """Returns the guard for the -o files.
+
+    The first call creates it, and it lives as long as `flags`.
+    """
     from torchbench_native.workflows.common.overwriting import OutputGuard
 
     if "guard" not in flags:
@@ -47,7 +50,7 @@ def check_files(
     inputs: Sequence[str | int] = (),
     holds: Collection[str] = ("samples",),
 ) -> None:
-    """Before measuring, so that a mistyped -o does not cost a measurement."""
+    """Validates the outputs before measuring, so that a mistyped -o does not waste a measurement."""
     for name in (flags.format, *map(outputs.format_of, flags.output)):
         outputs.check_holds(name, holds)
     for path in flags.output:
@@ -67,7 +70,9 @@ def check_model(flags: argparse.Namespace, spec: ModelSpec) -> ModelSpec:
 
 
 def _rescue(result: Result) -> str:
-    """Says where the measurement is, after an output has failed."""
+    """Saves the result to a temporary file after an output failed, and returns a sentence naming
+    it.
+    """
     try:
         descriptor, path = tempfile.mkstemp(".json", "torchbench-result-")
         os.close(descriptor)
@@ -112,10 +117,11 @@ def deliver(
     view: View | None = None,
     saved: bool = False,
 ) -> None:
-    """Under --report_pep, `lines` take the summary's place on standard output.
+    """Writes the result to the -o files and prints it.
 
-    Files are written first, so that a closed pipe cannot cost them. `view` never narrows a
-    .json file. `saved` says that the result is in a file already.
+    Files are written first, so that a closed pipe cannot lose them. With --report_pep, `lines`
+    replace the summary on standard output. `view` never filters a .json file. `saved` says that the
+    result is already in a file.
     """
     failures = []
     for path in flags.output:
@@ -142,26 +148,28 @@ def deliver(
 
 
 def add_gate_flags(parser: Parser) -> None:
-    help = "also exit with 1 if the outputs differ; by itself, the margin is its limit"
+    help = (
+        "also exit with 1 if the outputs differ; without --fail-if-slower, the limit is the margin"
+    )
     parser.add_switch("--strict", help)
-    help = "exit with 0, not 4, if a slowdown is neither shown nor ruled out"
+    help = "exit with 0 instead of 4 if a slowdown can be neither confirmed nor ruled out"
     parser.add_switch("--allow-undecided", help)
 
 
 def check_gate_flags(flags: argparse.Namespace) -> None:
     if flags.allow_undecided and flags.fail_if_slower is None and not flags.strict:
         advice = "Add --fail-if-slower or --strict, or leave it out."
-        raise UsageError("--allow-undecided is for a gate, and there is none.", advice)
+        raise UsageError("--allow-undecided has no effect without a gate.", advice)
 
 
 def exit_status(result: Result) -> int:
-    """Of a command that has no gate."""
+    """Returns the exit status for a command that has no gate."""
     status, _ = checking.failure(result, strict=False) or (0, "")
     return status
 
 
 def gate_status(result: Result, flags: argparse.Namespace) -> int:
-    """The exit status of a command that takes the gate's flags. It prints the reason."""
+    """Returns the exit status for a command with gate flags, and prints the reason for a failure."""
     gated = flags.fail_if_slower is not None
     status, reason = checking.failure(result, flags.strict, gated, flags.allow_undecided) or (0, "")
     if status and (flags.strict or gated):
@@ -170,7 +178,7 @@ def gate_status(result: Result, flags: argparse.Namespace) -> int:
 
 
 def tell(line: str) -> None:
-    sys.stderr.write(f"{inert(line)}\n")  # in one piece, since ranks share a terminal
+    sys.stderr.write(f"{inert(line)}\n")  # a single write, because ranks share a terminal
     sys.stderr.flush()
 
 

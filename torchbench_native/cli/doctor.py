@@ -14,11 +14,13 @@ from torchbench_native.text import duration
 
 
 def add_flags(parser: Parser) -> None:
-    parser.add_argument("--device", help="also time a kernel of known length there, as in cuda")
+    parser.add_argument(
+        "--device", help="also time a kernel of known duration on this device, as in cuda"
+    )
 
 
 def _time_a_kernel(device: str, facts: dict[str, str]) -> tuple[list[str], list[str]]:
-    """Adds to the facts. Returns the problems, and the other findings."""
+    """Times a kernel of known duration, adds to `facts`, and returns (problems, other findings)."""
     from torchbench_native.report.views.benchmarks.devices import conditions
     from torchbench_native.workflows.device_check import ALLOWED_ERROR, KNOWN_NS, check_device
 
@@ -34,8 +36,8 @@ def _time_a_kernel(device: str, facts: dict[str, str]) -> tuple[list[str], list[
     about_it = (each for each in check.result.notices if each.code.startswith("gpu_"))
     findings = [*conditions(benchmark), *(f"{each.message} {each.advice}" for each in about_it)]
     if not check.wrong:
-        return [], [*findings, f"Times on {device} are right, within {ALLOWED_ERROR:.0%}."]
-    problem = f"On {device}, the kernel is timed wrongly by over {ALLOWED_ERROR:.0%}: "
+        return [], [*findings, f"Times on {device} are accurate to within {ALLOWED_ERROR:.0%}."]
+    problem = f"On {device}, these timings of the kernel are off by more than {ALLOWED_ERROR:.0%}: "
     problem += f"{', '.join(check.wrong)}. If nothing else is running there, please report it."
     return [problem], findings
 
@@ -55,7 +57,7 @@ def execute(flags: argparse.Namespace) -> int:
         problems.append(str(error))
     cache = loader.cache_folder()
     if "extension" not in facts:
-        facts["extension"] = "not compiled yet; the first use or `build` does that"
+        facts["extension"] = "not compiled yet; it is compiled on first use, or by `build`"
         problems += toolchain.problems()
         try:
             cache = loader.writable_cache()

@@ -1,4 +1,4 @@
-"""Builds a model in every runtime that it can reach, checks the outputs, and says which to ship.
+"""Builds a model in every available runtime, checks the outputs, and says which to ship.
 
 MODEL is an eager model, an export, or a TorchScript, ONNX or OpenVINO file.
 """

@@ -1,6 +1,6 @@
-"""Times a language model's first token and each later one, and says what limits them.
+"""Measures a language model's time to first token and decode speed, and says what limits them.
 
-MODEL is a model of transformers, or a function that yields tokens.
+MODEL is a transformers model, or a function that yields tokens.
 """
 
 import argparse

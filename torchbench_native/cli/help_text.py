@@ -22,7 +22,7 @@ _GROUPS = {
 
 
 class Flag(NamedTuple):
-    """One without names is a positional argument."""
+    """A flag as the help shows it. A flag without names is a positional argument."""
 
     names: Sequence[str]
     value: str
@@ -34,7 +34,7 @@ class Flag(NamedTuple):
         return next((each[2:] for each in self.names if each.startswith("--")), "")
 
     def written(self, in_full: bool) -> str:
-        if not in_full:  # a switch is simply named, and an alias left out
+        if not in_full:  # the short help omits aliases and a switch's values
             name = self.names[0] if self.names else ""
             return f"{name} {'' if self.is_switch else self.value}".strip()
         return ", ".join(f"{name} {self.value}".strip() for name in self.names) or self.value
@@ -65,7 +65,7 @@ def text(
     flags: Sequence[Flag],
     only: Collection[str] | None,
 ) -> str:
-    """With `only` those flags, and the arguments; or with all."""
+    """Returns the help text. If `only` is given, it lists just those flags and the arguments."""
     arguments = [each.value for each in flags if not each.names]
     summary, _, more = description.strip().partition("\n\n")
     lines = [

@@ -9,13 +9,18 @@ from torchbench_native.syntax.quantities import integer, nanoseconds
 
 def add(parser: Parser, timed: bool) -> None:
     flag = parser.add_argument
-    flag("--by", choices=GROUPINGS, default="module", help="what a row is (default: module)")
-    help = "only these modules and what is below them; repeatable"
+    flag("--by", choices=GROUPINGS, default="module", help="how rows are grouped (default: module)")
+    help = "show only these modules and their submodules; repeatable"
     flag("--path", action="append", dest="paths", metavar="GLOB", help=help)
-    flag("--depth", type=integer, metavar="N", help="only this many levels below the root")
-    flag("--top", type=integer, metavar="N", help="only the N heaviest rows")
+    flag("--depth", type=integer, metavar="N", help="show only N levels below the root")
+    flag("--top", type=integer, metavar="N", help="show only the N most expensive rows")
     if timed:
-        flag("--threshold", type=nanoseconds, metavar="TIME", help="only rows that take 1ms, say")
+        flag(
+            "--threshold",
+            type=nanoseconds,
+            metavar="TIME",
+            help="show only rows that take at least this long, as in 1ms",
+        )
 
 
 def view(flags: argparse.Namespace) -> View | None:

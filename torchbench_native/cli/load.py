@@ -10,7 +10,10 @@ from torchbench_native.report.exports import observer_lines
 def add_flags(parser: Parser) -> None:
     measuring.add_one_model(parser)
     parser.add_switch("--report-pep", "print a PyTorchObserver line per load (default: true)", True)
-    parser.add_switch("--cold", "a new process and an uncached file for each sample")
+    parser.add_switch(
+        "--cold",
+        "time cold starts: a new process and an empty page cache for the file in each sample",
+    )
     measuring.add_options(parser, "load")
     delivery.add_flags(parser)
 

@@ -45,7 +45,7 @@ def _dispatch(words: Sequence[str]) -> int:
     if words[0] not in COMMANDS:
         near = nearest(words[0], COMMANDS)
         advice = f"Did you mean {near}?" if near else f"Use one of {', '.join(COMMANDS)}."
-        raise UsageError(f"{words[0]!r} is no command.", advice)
+        raise UsageError(f"{words[0]!r} is not a command.", advice)
     status: int = module_of(words[0]).execute(parser_of(words[0]).read(words[1:]))
     return status
 
@@ -56,11 +56,15 @@ def _interrupt(number: int, _frame: object) -> None:
 
 @contextlib.contextmanager
 def _stopping_like_ctrl_c(*names: str) -> Iterator[None]:
-    """So that a job's time limit, too, keeps the finished samples and ends the workers."""
+    """Context manager that treats the named signals like Ctrl-C.
+
+    A job that reaches its time limit then keeps its finished samples and stops its workers.
+    """
     with contextlib.ExitStack() as undo:
         for name in names:
             number = getattr(signal, name, None)  # Windows has no SIGHUP
-            if number and signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores one, say
+            # Respect nohup, which ignores SIGHUP.
+            if number and signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, _interrupt)
                 undo.callback(signal.signal, number, signal.SIG_DFL)
         yield
@@ -68,10 +72,13 @@ def _stopping_like_ctrl_c(*names: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _collecting_rarely() -> Iterator[None]:
-    """Imports make many objects and no garbage. Scanning them took a sixth of a short command."""
+    """Context manager that makes garbage collection rare.
+
+    Imports create many objects and no garbage, and scanning them costs a sixth of a short command.
+    """
     usual = gc.get_threshold()
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)  # or the interpreter would scan them once more as it ends
+    atexit.register(gc.freeze)  # avoids a last scan when the interpreter exits
     try:
         yield
     finally:
@@ -79,7 +86,7 @@ def _collecting_rarely() -> Iterator[None]:
 
 
 def _fail(message: str, status: int, details: Sequence[str] = ()) -> int:
-    with contextlib.suppress(OSError):  # the status must then say it alone
+    with contextlib.suppress(OSError):  # if stderr is unwritable, only the status reports it
         lines = (inert(redacted(each)) for each in (message, *details))
         print(*lines, sep="\n  ", file=sys.stderr)
     return status
@@ -95,7 +102,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return status
     except KeyboardInterrupt as stop:
         return _fail("Interrupted.", 128 + int(stop.args[0] if stop.args else signal.SIGINT))
-    except BrokenPipeError:  # the reader, `head` say, has all that it wants
+    except BrokenPipeError:  # the reader, such as `head`, closed the pipe
         return _BROKEN_PIPE
     except Exception as error:
         if "--debug" in words:
@@ -105,7 +112,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(error, BenchmarkError):
             return _fail(f"error: {error.headline}", error.exit_status, error.details)
         if isinstance(error, MemoryError):
-            return _fail("error: Memory ran out. Free some, or use fewer samples or results.", 2)
+            return _fail("error: Out of memory. Free some, or use fewer samples or results.", 2)
         if isinstance(error, OSError):
             return _fail(f"error: {error}. Check the disk and the permissions.", 2)
         fault = f"{type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""What the commands that measure share: flags made of the table of options, and the session."""
+"""Shared code of the measuring commands: flags derived from options.py, and the session."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _REDRAW_SECONDS = 0.2
 
 
 def add_options(parser: Parser, command: str, *groups: type[Options], **words: object) -> None:
-    """Of those groups, or of all. `words` fill the gaps in their help."""
+    """Adds the flags of `groups` (default: all). `words` fill the placeholders in their help."""
     for each in options_in(*groups or GROUPS, command=command):
         help = each.help.format(default=each.default, **words).replace("%", "%%")
         if isinstance(each.default, bool):
@@ -51,7 +51,9 @@ def add_phase(parser: Parser, shown: str = "forward|load|generate|train") -> Non
 def add_one_model(parser: Parser) -> None:
     kinds = "a file, a saved folder, hf://ORG/NAME, timm://NAME, torchvision://NAME or file.py:NAME"
     parser.add_argument("path", nargs="?", metavar="MODEL", help=kinds)
-    parser.add_argument("--model", help="MODEL, as PyTorch's benchmark binaries take it")
+    parser.add_argument(
+        "--model", help="the same as MODEL, for compatibility with PyTorch's benchmark binaries"
+    )
     parser.add_switch("--demo", "use the sample model that ships in the package")
 
 
@@ -62,7 +64,7 @@ def _the_model(flags: argparse.Namespace) -> str:
     if not given:
         raise UsageError("No model was named.", "Give a model file, or try --demo.")
     if len(set(given)) > 1:
-        advice = "Name one. A switch takes true or false, and two models go to `compare`."
+        advice = "Name one model, or use `compare` for two. A switch accepts only true or false."
         raise UsageError(f"Two models were named: {given[0]} and {given[1]}.", advice)
     return str(given[0])
 
@@ -80,14 +82,14 @@ def options_from(flags: argparse.Namespace, group: type[AnyGroup], **own: Any) -
 
 
 def spec_from(flags: argparse.Namespace, model: str | None = None, **own: Any) -> ModelSpec:
-    """With all that it needs downloaded."""
+    """Returns the spec that the flags describe, after downloading what it needs."""
     from torchbench_native.processes.downloads import Downloads
 
     return delivery.check_model(flags, Downloads().for_spec(described_by(flags, model, **own)))
 
 
 def described_by(flags: argparse.Namespace, model: str | None = None, **own: Any) -> ModelSpec:
-    """`own` settings take the place of the flags'."""
+    """Returns the spec that the flags describe. Settings in `own` override the flags."""
     from torchbench_native.spec import make_spec
 
     model = _the_model(flags) if model is None else model
@@ -96,7 +98,10 @@ def described_by(flags: argparse.Namespace, model: str | None = None, **own: Any
 
 @contextlib.contextmanager
 def _progress_bar() -> Iterator[Progress | None]:
-    """It has no thread: it draws only when called, and the coordinator calls between samples."""
+    """Context manager that yields a progress callback, or None if stderr is not a terminal.
+
+    The bar has no thread and draws only when called, which the coordinator does between samples.
+    """
     if not sys.stderr.isatty():
         yield None
         return

@@ -1,7 +1,7 @@
 """Predicts the peak memory of a forward pass, a training step or a generation.
 
-Real runs confirm it where there is room. The model may be larger than this machine, and --device
-a GPU that is not here.
+Real runs confirm the prediction if they fit in memory. The model may be too
+large for this machine, and --device may name a GPU that it does not have.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""argparse, taught the spellings that c10 flags and gflags accept."""
+"""An argparse parser that also accepts the spellings of c10 flags and gflags."""
 
 import argparse
 import difflib
@@ -12,18 +12,18 @@ from torchbench_native.errors import UsageError
 from torchbench_native.syntax.quantities import TRUTH, switch
 from torchbench_native.text import listed
 
-_LIKE_ENOUGH = 0.75  # as itre is like iter
+_LIKE_ENOUGH = 0.75  # low enough for "itre" to match "iter"
 
 
 def nearest(word: str, known: Collection[str]) -> str | None:
-    """One that it is a slip for, a longer form of, or the start of."""
+    """Returns the known word that `word` misspells, extends or abbreviates, if there is one."""
     alike = difflib.get_close_matches(word, known, 1, _LIKE_ENOUGH)
     related = (each for each in known if each.startswith(word) or word.startswith(each))
     return next(iter(alike), None) or (min(related, key=len, default=None) if word[2:] else None)
 
 
 class _Help(argparse.Action):
-    """--help, or --help-all."""
+    """The action behind --help and --help-all."""
 
     def __call__(self, parser: Any, _flags: Any, _values: Any, name: str | None = None) -> None:
         print(parser.shown_help(name == "--help-all"), end="", flush=True)
@@ -31,7 +31,7 @@ class _Help(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    """A mistake raises UsageError, and a switch may stand alone or take a value."""
+    """Argument parser that raises UsageError, and whose switches take an optional value."""
 
     def __init__(self, prog: str, description: str | None) -> None:
         self._booleans: dict[str, Collection[str]] = {}  # with the values that each takes
@@ -91,7 +91,8 @@ class Parser(argparse.ArgumentParser):
             elif equals:
                 result.append(f"{flag}={value}")
             elif flag in self._booleans:
-                # A word that follows is its value only if it is a truth value, not a path.
+                # The next word is the switch's value only if it is a truth value. It could be a
+                # path.
                 has_value = rest and rest[0].lower() in self._booleans[flag]
                 result.append(f"{flag}={rest.pop(0) if has_value else 1}")
             else:

@@ -12,7 +12,10 @@ def add_flags(parser: Parser) -> None:
     measuring.add_options(parser, "profile", budget=PROFILE_SECONDS)
     measuring.add_phase(parser, "forward|generate|train")
     layer_flags.add(parser, timed=True)
-    parser.add_switch("--limits", "measure this machine's limits, and how near each layer comes")
+    parser.add_switch(
+        "--limits",
+        "measure this machine's peak compute and bandwidth, and how close each layer gets",
+    )
     delivery.add_flags(parser)
 
 

@@ -1,6 +1,6 @@
 """Shows or converts saved results. It needs no torch.
 
-Several results make one report, with the history of what they share.
+Several results make one report, with the history of their common benchmarks.
 """
 
 import argparse
@@ -13,7 +13,9 @@ from torchbench_native.text import storable
 
 
 def add_flags(parser: Parser) -> None:
-    parser.add_argument("results", nargs="*", metavar="RESULT", help="saved with -o FILE.json")
+    parser.add_argument(
+        "results", nargs="*", metavar="RESULT", help="a result saved with -o FILE.json"
+    )
     layer_flags.add(parser, timed=True)
     delivery.add_flags(parser)
 
@@ -26,7 +28,7 @@ def execute(flags: argparse.Namespace) -> int:
     view = layer_flags.view(flags)
     result = combined.combine([(storable(path), files.read(path)) for path in flags.results])
     if view and not any(each.layers for each in result.benchmarks):
-        raise UsageError("These results have no layers to choose from.", "Leave those flags out.")
+        raise UsageError("These results have no layers to filter.", "Leave those flags out.")
     delivery.check_files(flags, flags.results, outputs.held_by(result))
     delivery.deliver(result, flags, view=view, saved=True)
     return 0

@@ -24,7 +24,11 @@ def add_flags(parser: Parser) -> None:
     add("--phase", choices=phases, default=phases[0], help="what to time (default: forward)")
     timing.add_flags(parser)
     parser.add_switch("--report-pep", "print speed_benchmark_torch's lines (--iter defaults to 10)")
-    add("--input-dims", metavar="1,3,224,224;...", help="tensors of ones, as in that program")
+    add(
+        "--input-dims",
+        metavar="1,3,224,224;...",
+        help="shapes of input tensors, which are filled with ones",
+    )
     add("--input-type", metavar="float;...", help="float, uint8_t or int64, for each tensor")
     add("--input-memory-format", metavar="FORMAT;...", help="contiguous_format or channels_last")
     add("--use-bundled-input", type=integer, metavar="INDEX", help="an input bundled in the file")
@@ -41,7 +45,7 @@ def _per_tensor(flag: str, text: str | None, count: int, default: str) -> list[s
 
 
 def _inputs(flags: argparse.Namespace) -> Inputs | None:
-    """From speed_benchmark_torch's flags, where -1 means no bundled input."""
+    """Returns the inputs from speed_benchmark_torch's flags, where -1 means no bundled input."""
     bundled = flags.use_bundled_input is not None and flags.use_bundled_input >= 0
     if sum(map(bool, (flags.inputs, flags.input_dims, flags.no_inputs, bundled))) > 1:
         advice = "Keep one of --input, --input_dims, --no_inputs and --use_bundled_input."

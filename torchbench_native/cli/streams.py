@@ -1,4 +1,4 @@
-"""Standard output and standard error, when they are closed or cannot be written."""
+"""Handles a standard output or standard error that is closed or cannot be written."""
 
 import contextlib
 import io
@@ -7,7 +7,10 @@ import sys
 
 
 def _stand_in(descriptor: int, mode: int) -> io.TextIOWrapper:
-    """Otherwise the next file or socket to be opened would get that number, and the output."""
+    """Opens /dev/null on a closed descriptor.
+
+    Otherwise the next file or socket would get that descriptor, and receive the output.
+    """
     if (opened := os.open(os.devnull, mode)) != descriptor:
         os.dup2(opened, descriptor)
         os.close(opened)
@@ -16,7 +19,10 @@ def _stand_in(descriptor: int, mode: int) -> io.TextIOWrapper:
 
 
 def prepare() -> None:
-    """Writing to a closed standard output then fails as a full disk does, after -o is saved."""
+    """Replaces closed standard streams.
+
+    Writing to a closed standard output then fails like a full disk, after the -o files are saved.
+    """
     if sys.stdout is None:
         sys.stdout = _stand_in(1, os.O_RDONLY)
     if sys.stderr is None:
@@ -26,7 +32,10 @@ def prepare() -> None:
 
 
 def drop_what_cannot_be_written() -> None:
-    """The interpreter would try again as it ends, and change the exit status to 120."""
+    """Discards output that cannot be flushed.
+
+    Otherwise the interpreter would retry on exit, and change the exit status to 120.
+    """
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

@@ -1,7 +1,8 @@
-"""Measures every case of a suite file. Under torchrun, the ranks share the cases out.
+"""Measures every case of a suite file. Under torchrun, the cases are split across ranks.
 
 The file has [[model]] tables, each with a path. Its keys are named after the
-flags. Lists multiply, and keys above the first table apply to all:
+flags. Every combination of listed values is measured, and keys above the
+first table apply to all models:
 
   measure = ["run", "load"]   # and cold, count, profile
   batch_size = [1, 8]
@@ -34,7 +35,9 @@ def add_flags(parser: Parser) -> None:
     add("path", metavar="FILE.toml", help="the models, and the settings to try")
     parser.add_switch("--resume", "measure only the cases that the last run did not finish")
     add("--progress-dir", metavar="DIR", help="where each case is saved (default: FILE.progress)")
-    add("--baseline", metavar="OLD.json", help="compare each case with the same one there")
+    add(
+        "--baseline", metavar="OLD.json", help="compare each case with the same case in this result"
+    )
     measuring.add_options(parser, "suite")
     delivery.add_gate_flags(parser)
     delivery.add_flags(parser)
@@ -54,7 +57,7 @@ def execute(flags: argparse.Namespace) -> int:
         guard = delivery.guard_of(flags)
         for path in flags.output:
             if outputs.format_of(path) == "json" and not guard.may_be_an_input(path):
-                with contextlib.suppress(UsageError):  # the last write will say so
+                with contextlib.suppress(UsageError):  # the final write reports the error
                     outputs.write(so_far, path)
 
     delivery.check_gate_flags(flags)

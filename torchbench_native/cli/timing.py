@@ -1,4 +1,4 @@
-"""What `run`, `generate` and `train` share: one model, a sweep or replicas, on any workload."""
+"""Shared code of `run`, `generate` and `train`: measures one model, a sweep or replicas."""
 
 from __future__ import annotations
 
@@ -22,13 +22,18 @@ if TYPE_CHECKING:
 
 def add_flags(parser: Parser) -> None:
     add = parser.add_argument
-    add("--latency-budget", type=nanoseconds, metavar="TIME", help="for a sweep's best, as in 20ms")
+    add(
+        "--latency-budget",
+        type=nanoseconds,
+        metavar="TIME",
+        help="pick a sweep's best case within this latency, as in 20ms",
+    )
     add("--replicas", type=integer, metavar="N", help="run this many pinned copies at once")
     delivery.add_flags(parser)
 
 
 def add_flags_of_workload(parser: Parser, phase: str) -> None:
-    """For the command of that name."""
+    """Adds the flags of the command that is named after `phase`."""
     measuring.add_one_model(parser)
     measuring.add_options(parser, phase, budget=RUN_SECONDS)
     add_flags(parser)
@@ -53,7 +58,7 @@ def measure(
     sizes, lengths, counts = flags.batch_size, flags.seq_len, flags.threads
     sweeps = len(sizes) * len(lengths) * len(counts) > 1 or flags.latency_budget is not None
     if sum((sweeps, flags.replicas is not None, flags.report_pep or flags.print_output)) > 1:
-        cause = "A sweep, --replicas, and --report-pep or --print-output do not go together."
+        cause = "A sweep, --replicas, and --report-pep or --print-output cannot be combined."
         raise UsageError(cause, "Keep one of them.")
     if _is_among_ranks(flags) and (sweeps or flags.replicas is not None):
         cause = "Under torchrun, the ranks train one model together."

@@ -1,6 +1,6 @@
-"""Times a training step: data, forward, backward and optimiser, with its memory in parts.
+"""Times a training step (data, forward, backward and optimiser), and breaks down its memory.
 
-Under torchrun, it also gives the time lost to communication, and the scaling.
+Under torchrun, it also reports communication overhead and scaling efficiency.
 """
 
 import argparse

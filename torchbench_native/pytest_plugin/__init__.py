@@ -1,6 +1,6 @@
 """The `torchbench` fixture and its options. docs/ci.md describes them.
 
-pytest imports this file at every start, so all the rest is imported only once it is needed.
+pytest imports this file at every start, so everything else is imported lazily.
 """
 
 from __future__ import annotations
@@ -21,14 +21,18 @@ _SUMMARY = "torchbench-summary"
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("torchbench", "timing PyTorch models").addoption
     for name, help in {
-        "disable": "call each model once, and time and assert nothing",
+        "disable": "call each model once, without timing or assertions",
         "enable": "override --torchbench-disable",
         "skip": "skip the tests that use the torchbench fixture",
         "only": "skip all other tests; overrides --torchbench-skip",
     }.items():
         add(f"--torchbench-{name}", action="store_true", help=help)
     add("--torchbench-json", metavar="FILE.json", help="save all results as one file")
-    add("--torchbench-max-time", metavar="SECONDS", help="for each measurement that sets none")
+    add(
+        "--torchbench-max-time",
+        metavar="SECONDS",
+        help="time limit for measurements that do not set max_time",
+    )
 
 
 def _summary(config: pytest.Config) -> Summary:
@@ -41,7 +45,7 @@ def _summary(config: pytest.Config) -> Summary:
 
 
 class _Controller:
-    """The hooks of the process that shows the results. Under xdist, others run the tests."""
+    """Hooks for the process that shows the results. Under xdist, worker processes run the tests."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._locks = config, ""
@@ -64,7 +68,7 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     config.pluginmanager.register(_Controller(config))
     if config.getoption("torchbench_json") or config.getoption("torchbench_max_time"):
-        _summary(config)  # which checks them, before any test runs
+        _summary(config)  # validates these options before any test runs
 
 
 def _uses_fixture(item: pytest.Item) -> bool:
@@ -107,8 +111,8 @@ def torchbench(request: pytest.FixtureRequest) -> Torchbench:
 
     config, item = request.config, request.node
     if hasattr(config, "workerinput") and not _uses_fixture(item) and not _is_disabled(config):
-        cause = "Under xdist, other tests wait only for one that names `torchbench` as an argument."
-        pytest.fail(f"{cause} Do that, or add -n 0.", pytrace=False)
-    item.torchbench_entries = []  # not in its stash, which would break every run of pytest 6
+        cause = "Under xdist, a test runs alone only if it takes `torchbench` as an argument."
+        pytest.fail(f"{cause} Add the argument, or pass -n 0.", pytrace=False)
+    item.torchbench_entries = []  # item.stash would break every run under pytest 6
     max_time = config.getoption("torchbench_max_time")
     return Torchbench(item.nodeid, item.torchbench_entries, _is_disabled(config), max_time)

@@ -1,4 +1,4 @@
-"""Under xdist, a test that measures runs while no other test does."""
+"""Makes a timed test run alone under xdist."""
 
 import contextlib
 from collections.abc import Generator, Iterator, Sequence
@@ -10,7 +10,7 @@ from torchbench_native import system
 
 
 class Exclusion:
-    """Ordinary tests share a lock, and a timed one holds it alone."""
+    """Plugin in which ordinary tests share a lock, and a timed test holds it exclusively."""
 
     def __init__(self, folder: str, timed: Sequence[pytest.Item]) -> None:
         self._folder, self._timed = Path(folder), set(timed)
@@ -23,9 +23,9 @@ class Exclusion:
             try:
                 yield
             finally:
-                system.unlock(file)  # closing would not, if the test left a forked process behind
+                system.unlock(file)  # closing is not enough if the test left a forked process
 
-    # First, so that a plugin's timeout does not count the wait.
+    # This hook runs first, so that a timeout plugin does not count the wait.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, None]:
         with contextlib.ExitStack() as running:

@@ -1,4 +1,4 @@
-"""What a test gets as `torchbench`."""
+"""The object behind the `torchbench` fixture."""
 
 from __future__ import annotations
 
@@ -31,13 +31,13 @@ from torchbench_native.text import distinct, listed, storable
 if TYPE_CHECKING:
     from torchbench_native.api.settings import Model
 
-# A saved time was taken at another moment, so its interval alone is wider than 10%.
+# A saved baseline is unpaired, so its confidence interval alone is wider than 10%.
 _ALLOWED_WHEN_PAIRED, _ALLOWED_WHEN_SAVED = 0.05, 0.25
 _HEAVIEST = View(top=8)
-# Keywords that say how long to measure, or what a comparison is of. The rest describe the model.
+# Keywords that set how long to measure or how to compare. All others describe the model.
 _EFFORT = ("iterations", "warmup", "max_time", "precision", "processes", "replicas", "timeout")
 _OF_A_COMPARISON = ("phase", "setup", "isolate", "allocator", "margin", "layers")
-# A saved time with other values of these is of other work.
+# A saved baseline that differs in any of these settings measured different work.
 _THE_WORK = ("inputs", "dtype", "device", "threads", "mode", "method", "data", "new_tokens")
 
 
@@ -50,7 +50,7 @@ def _allowed(by: float | str) -> float:
         share = quantities.percentage(by) if isinstance(by, str) and by.endswith("%") else by
         if isinstance(share, float) and 0 < share < 1:
             return share
-    raise UsageError(f"by is {by!r}.", 'Give a share under 100%, such as 0.05 or "5%".')
+    raise UsageError(f"by is {by!r}.", 'Give a fraction under 100%, such as 0.05 or "5%".')
 
 
 def _outcome(findings: Sequence[Finding]) -> str:
@@ -66,21 +66,23 @@ def _of_comparison(result: Result, comparison: Comparison, by: float) -> Finding
     other = [key for key in _THE_WORK if key in comparison.differing_conditions]
     if other and not comparison.paired:
         return Finding(
-            "undecided", words, f"The baseline has other {listed(other)}: save it again."
+            "undecided", words, f"The baseline differs in {listed(other)}. Save it again."
         )
     words += f", but {comparison.objection}" if comparison.objection else ""
     if comparison.gate == "passed" and any(each.code == "shared_build" for each in result.notices):
-        return Finding("undecided", words, "Both sides ran one build: give setup=.")
+        return Finding(
+            "undecided", words, "Both revisions ran the same build. Pass setup= to build each."
+        )
     return Finding(comparison.gate or "undecided", words)
 
 
 def _heaviest_layers(model: Model, inputs: object, settings: dict[str, Any]) -> str:
-    """To go with a failure, which stands whether or not the model can be profiled."""
+    """Returns the slowest layers for a failure message, or "" if the model cannot be profiled."""
     with contextlib.suppress(BenchmarkError):
         own = _of_the_model(settings)
         profiled = inspecting.profile(model, inputs, max_time=1, phase=settings.get("phase"), **own)
         table = short_table(profiled.narrowed(_HEAVIEST).benchmarks[0])
-        return render(Document([Paragraph("Its heaviest layers:"), table]))
+        return render(Document([Paragraph("The slowest layers:"), table]))
     return ""
 
 
@@ -114,7 +116,7 @@ def _memory(
 
 
 class Torchbench:
-    """Each method takes the settings of `benchmark`, and returns what it measured."""
+    """The `torchbench` fixture. Each method takes the settings of `benchmark` and returns a Result."""
 
     def __init__(self, test: str, entries: list[str], disabled: bool, max_time: str | None) -> None:
         self._test, self._entries, self.disabled = storable(test), entries, disabled
@@ -127,7 +129,10 @@ class Torchbench:
     def _record(
         self, result: Result, outcome: str = "", baseline: str | os.PathLike[str] | None = None
     ) -> None:
-        """The last benchmark is the model under test, and takes the test's name."""
+        """Records a result.
+
+        Its last benchmark is the model under test, and is named after the test.
+        """
         name, (*others, own) = self._next_name, result.benchmarks
         names = {own.name: name} | {each.name: f"{name}, baseline" for each in others}
         named = replace(
@@ -157,7 +162,7 @@ class Torchbench:
         __tracebackhide__ = True
         lines = []
         for each in (each for each in findings if each.gate != "passed"):
-            lead = "Over the limit" if each.gate == "failed" else "Not shown to be within the limit"
+            lead = "Over the limit" if each.gate == "failed" else "Possibly over the limit"
             lines.append(f"{lead}: {each.words}. {each.advice}".rstrip())
         message = "\n".join([*lines, "", details]).rstrip()
         if strict or any(each.gate == "failed" for each in findings):
@@ -172,7 +177,7 @@ class Torchbench:
         by: float,
         settings: dict[str, Any],
     ) -> tuple[Result, Result]:
-        """The new measurement, and the comparison."""
+        """Returns the new measurement and its comparison with the saved baseline."""
         timed = _timed(model, inputs, settings)
         try:
             saved = saved_file.baseline_of(path, self._next_name)
@@ -181,7 +186,7 @@ class Torchbench:
             self._record(timed, "no baseline", path)  # this run can become one
             if not os.path.exists(path):
                 error.advice = (
-                    f"A run with --torchbench-json {storable(path)} saves it for the next."
+                    f"Run with --torchbench-json {storable(path)} to create the baseline."
                 )
             raise
 
@@ -197,13 +202,18 @@ class Torchbench:
         strict: bool = True,
         **settings: Any,
     ) -> Result:
-        """`than` another model, `against` a git revision, or than it was in a saved `baseline`.
+        """Asserts that the model is no slower than a reference.
 
-        `by` is the slowdown that is allowed: 0.05, or "5%". Without `strict`, doubt only warns.
+        The reference is another model (`than`), a git revision (`against`) or a saved result
+        (`baseline`). `by` is the allowed slowdown, such as 0.05 or "5%". If `strict` is False, an
+        undecided comparison only warns.
         """
         __tracebackhide__ = True
         if sum(each is not None for each in (than, against, baseline)) != 1:
-            raise UsageError("No slower than what?", "Give one of than=, against= and baseline=.")
+            raise UsageError(
+                "assert_no_slower needs exactly one reference.",
+                "Give one of than=, against= and baseline=.",
+            )
         if self.disabled:
             if isinstance(than, comparing.Variant):
                 fed = inputs if than.inputs is None else than.inputs
@@ -217,7 +227,7 @@ class Torchbench:
         if baseline is not None:
             kept, result = self._against_saved(model, inputs, baseline, by, settings)
         else:
-            # With that margin, it stops as soon as the assertion is decided.
+            # With this margin, the comparison stops as soon as the assertion is decided.
             settings = {"margin": by, "layers": "on_failure", **settings}
             candidates = [model] if than is None else [than, model]
             kept = result = comparing.compare(
@@ -242,7 +252,11 @@ class Torchbench:
         strict: bool = True,
         **settings: Any,
     ) -> Result:
-        """Such as latency="20ms", memory="500MB" or macs=2e9. `strict` is as above."""
+        """Asserts that the model is within budgets such as latency="20ms", memory="500MB" or
+        macs=2e9.
+
+        If `strict` is False, an undecided result only warns.
+        """
         __tracebackhide__ = True
         limits, findings = budgets.Budgets(latency, memory, macs), []
         limits.refuse_unapplied(settings)

@@ -25,7 +25,7 @@ class Entry(msgspec.Struct):
 
 def _baselines_for(saved: Result, name: str) -> list[Benchmark]:
     own = [each for each in saved.benchmarks if each.name == name]
-    # A lone one that no test saved is from `run -o`, and serves any test.
+    # A single benchmark that no test saved comes from `run -o`, and is the baseline of any test.
     foreign = [each for each in saved.benchmarks if "::" not in each.name]
     return own or (foreign if len(foreign) == 1 else [])
 
@@ -37,12 +37,16 @@ def baseline_of(path: str | os.PathLike[str], name: str) -> Result:
     if not (own := _baselines_for(saved, name)):
         names = listed([each.name for each in saved.benchmarks])
         cause = f"{storable(path)} has no {name}, only {names}."
-        raise UsageError(cause, f"A run with --torchbench-json {storable(path)} adds it.")
+        raise UsageError(cause, f"Run with --torchbench-json {storable(path)} to add it.")
     return Result(own, saved.environment)
 
 
 def to_save(entries: Sequence[Entry], path: str | os.PathLike[str], saved: Result) -> list[Entry]:
-    """A file that is a baseline only gains tests, or a regression would pass on the next run."""
+    """Returns the entries to write to the file.
+
+    A baseline file only gains new tests. If its entries were replaced, a regression would pass on
+    the next run.
+    """
     target = os.path.realpath(path)
     if not any(each.baseline == target for each in entries):
         return [*entries]
@@ -55,7 +59,7 @@ def to_save(entries: Sequence[Entry], path: str | os.PathLike[str], saved: Resul
 
 
 def merged(entries: Sequence[Entry], saved: Result) -> Result:
-    """The entries, and all that the file has of other tests, which this run may have left out."""
+    """Merges the entries with the file's results of other tests, which this run may have skipped."""
     new = joined([each.result for each in entries])
     replaced = {name for each in entries for name in (each.name, f"{each.name}, baseline")}
     kept = [

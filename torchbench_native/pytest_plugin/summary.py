@@ -50,17 +50,17 @@ class Summary:
 
     def add(self, entry: str) -> None:
         self._entries.append(msgspec.json.decode(entry, type=Entry))
-        self._entries.sort(key=lambda each: each.name)  # xdist's order is one of chance
+        self._entries.sort(key=lambda each: each.name)  # xdist reports in arbitrary order
 
     def _saved(self) -> Result:
-        """What the file holds from earlier runs. Any other JSON file is refused."""
+        """Returns the file's results from earlier runs. Raises if it is some other JSON file."""
         is_json = outputs.format_of(self._path) == "json"
         if not (is_json and os.path.exists(self._path) and os.path.getsize(self._path)):
             return Result([])
         try:
             return files.read(self._path)
         except UsageError as error:
-            advice = "It is left as it is: delete it, or give --torchbench-json another name."
+            advice = "The file was not changed. Delete it, or give --torchbench-json another name."
             raise UsageError(error.cause, advice) from None
 
     def _save(self) -> str:

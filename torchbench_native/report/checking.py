@@ -15,26 +15,30 @@ _FAILED, _UNDECIDED = CheckError.exit_status, 4
 
 
 def _doubt(result: Result, gates: set[Gate | None], codes: set[str]) -> str | None:
-    """Why a gate that nothing has failed is still not passed."""
+    """Returns the reason why a gate is undecided, if it is. No comparison has failed."""
     if not gates:
         return "Nothing was compared, so a slowdown is not ruled out."
     if objection := next(filter(None, (each.objection for each in result.comparisons)), None):
         return f"A slowdown is not ruled out: {objection}."
     if "undecided" in gates:
-        return "A slowdown is neither shown nor ruled out."
+        return "A slowdown is neither confirmed nor ruled out."
     if "not_compared" in codes:
         return "Some benchmarks were not compared, so a slowdown is not ruled out."
     if "shared_build" in codes:
-        return "Both sides ran one build, so a slowdown in it is not ruled out."
+        return (
+            "Both revisions ran the same native build, so a slowdown in native code is not ruled "
+            "out."
+        )
     return None
 
 
 def failure(
     result: Result, strict: bool, gated: bool = False, allow_undecided: bool = False
 ) -> tuple[int, str] | None:
-    """The exit status, and its reason. `gated` says that --fail-if-slower was given.
+    """Returns the exit status and the reason for a failure, or None if the result passes.
 
-    `strict` also requires equal outputs. Where it finds no gate, the margin is the gate.
+    `gated` says that --fail-if-slower was given. `strict` also requires equal outputs, and uses the
+    margin as the limit if there is no gate.
     """
     gates = {e.gate or (e.gate_at(e.margin) if strict else None) for e in result.comparisons}
     cases = [each.case for each in result.benchmarks if each.case]
@@ -42,8 +46,8 @@ def failure(
     codes = {notice.code for notice in notices}
     if "failed" in gates:
         if faulty := next((e for e in result.comparisons if e.has_wrong_answers), None):
-            return _FAILED, f"The outputs of {faulty.candidate} are at fault: {faulty.objection}."
-        return _FAILED, "A candidate is slower than is allowed."
+            return _FAILED, f"The outputs of {faulty.candidate} are invalid: {faulty.objection}."
+        return _FAILED, "A candidate is slower than allowed."
     differences = [each.output_difference or {} for each in result.comparisons]
     wrong = any(outputs_differ(each) and not each.get("other_inputs") for each in differences)
     if strict and (wrong or codes & {"nan_output", "nan_loss"}):

@@ -13,12 +13,12 @@ from torchbench_native.text import counted
 
 
 class Paragraph(Struct):
-    """A `detail` explains what stands above it."""
+    """A paragraph of text. A `detail` paragraph explains the block above it."""
 
     text: str
     detail: bool = False
-    lead: str = ""  # the words before the text, which stand out
-    wraps: bool = True  # a path must stay in one piece
+    lead: str = ""  # emphasised words before the text
+    wraps: bool = True  # False for text that must stay on one line, such as a path
 
 
 class Code(Struct):
@@ -28,7 +28,7 @@ class Code(Struct):
 
 
 class Statement(Struct):
-    """An answer, and how sure it is."""
+    """A headline figure and its uncertainty."""
 
     subject: str  # the user's own name for it
     figure: str
@@ -42,7 +42,7 @@ class Statement(Struct):
 
 
 class Answer(Struct):
-    """The statements that a reader came for."""
+    """The headline statements of a report."""
 
     statements: Sequence[Statement]
 
@@ -54,13 +54,13 @@ class Notes(Struct):
 
 
 class Table(Struct):
-    """Cells that are text already. A row may leave its last ones out."""
+    """A table of formatted cells. A row may omit its trailing cells."""
 
-    header: Sequence[str]  # or none
+    header: Sequence[str]  # may be empty
     rows: Sequence[Sequence[str]]
     numbers: Collection[int] = ()  # the columns that are aligned to the right
     notes: Sequence[str] = ()  # a sentence for each row, if any has one
-    detail: bool = True  # it belongs to the heading above it
+    detail: bool = True  # the table belongs to the heading above it
 
     def filled(self) -> list[list[str]]:
         """The header, if there is one, and the rows, all of one length."""
@@ -76,7 +76,7 @@ class Table(Struct):
 
 
 class Facts(Struct):
-    """Names and values, under a title that folds them away."""
+    """Name-value pairs under a collapsible title."""
 
     title: str
     pairs: Sequence[tuple[str, str]]
@@ -84,7 +84,7 @@ class Facts(Struct):
 
 
 class Chart(Struct):
-    """`macro` is the name of one in renderers/assets/charts.html. Only the HTML page draws it."""
+    """A chart, drawn only in HTML. `macro` names a macro in renderers/assets/charts.html."""
 
     macro: str
     data: dict[str, Any]
@@ -108,7 +108,7 @@ def details(lines: Iterable[str]) -> list[Block]:
 
 
 def and_more(count: int, noun: str) -> str:
-    """A sentence to follow an opening that mentions only some things; empty if it has all."""
+    """Returns a sentence such as " 3 more rows are below.", or "" if `count` is 0."""
     verb = "are" if count > 1 else "is"
     return f" {counted(count, f'more {noun}')} {verb} below." if count else ""
 
@@ -118,7 +118,7 @@ def chart_section(macro: str, data: dict[str, Any], title: str, name: str, capti
 
 
 class Document(Struct):
-    """The title, the byline and the footer are for a medium that has a frame round its text."""
+    """A whole report. Only page-like formats show the title, the byline and the footer."""
 
     blocks: Sequence[Block]
     title: str = "Result"

@@ -1,1 +1,1 @@
-"""One file or folder for each job. Each makes the five choices, and hands them to the loop."""
+"""One file or folder per job. Each configures a measurement and runs the sampling loop."""

@@ -1,4 +1,4 @@
-"""`capacity`: latency when requests arrive on their own, and the highest rate within a bound."""
+"""`capacity`: latency under random arrivals, and the highest rate within a latency bound."""
 
 import itertools
 from collections.abc import Callable
@@ -31,7 +31,7 @@ from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder, keep
 _USUAL_PERCENTILE = 99
 _WARM_UP_SECONDS = 2
 _CLEARLY_SLOWER = 1.25
-_STRAY_MISSES = 2  # which one stall of the machine explains, however few the requests
+_STRAY_MISSES = 2  # one machine stall can cause this many, however few the requests
 
 
 def _judged(traffic: Traffic, bound: Bound | None) -> Trial:
@@ -65,7 +65,11 @@ def _judged(traffic: Traffic, bound: Bound | None) -> Trial:
 
 
 def _headline(trials: list[Trial], searched: bool) -> int | None:
-    """The highest rate that holds. Failing that, the one nearest to being shown, or the highest."""
+    """Returns the index of the trial to report: the highest rate that meets the bound.
+
+    If none does, it is the unproven trial that needs the fewest extra requests. Failing that, it is
+    the lowest rate of a search, or the highest of the given rates.
+    """
     places = [index for index, each in enumerate(trials) if each.outcome != "overloaded"]
     if held := [index for index in places if trials[index].outcome == "holds"]:
         return max(held, key=lambda index: trials[index].rate)
@@ -100,9 +104,12 @@ def _benchmark(
         found.too_slow = not held and highest_rate.is_too_slow(server, bound)
     call_ns = server.queue.call_ns
     if call_ns[-1] > _CLEARLY_SLOWER * len(call_ns) * call_ns[0]:
-        message = f"A batch of {len(call_ns)} takes longer than as many single requests."
+        message = (
+            f"A batch of {len(call_ns)} takes longer than the same requests served one by one."
+        )
         advice = (
-            "Batching then lowers the capacity. Texts are padded to the longest in their batch."
+            "Batching lowers this model's capacity. Note that texts are padded to the longest in "
+            "their batch."
         )
         notices.append(Notice("slow_batches", message, advice))
     usages = [usage for each in server.trials for usage in each.usage]
@@ -138,19 +145,23 @@ def _set_ups(spec: ModelSpec, asked: CapacityOptions) -> tuple[list[SetUp], list
 def _check(options: StoppingOptions, asked: CapacityOptions, bound: Bound | None) -> None:
     wait = quantities.nanoseconds(asked.max_wait or "0s")
     if wait and max(asked.max_batch, default=1) == 1:
-        raise UsageError("--max-wait is the wait for a batch to fill.", "Add --max-batch.")
+        raise UsageError(
+            "--max-wait is the time to wait for a batch to fill, so it needs batching.",
+            "Add --max-batch.",
+        )
     if bound and wait >= bound.ns:
         raise UsageError("--max-wait alone would use up the bound of --within.", "Shorten it.")
     if options.iterations is not None and bound and not asked.rate:
         raise UsageError(
-            "A search chooses how many requests to send.", "Use --max-time, or --rate."
+            "--iter does not apply to a search, which chooses how many requests to send.",
+            "Use --max-time, or --rate.",
         )
     if options.iterations is not None and not 0 < options.iterations <= rates.MOST_REQUESTS:
         advice = f"Give a number from 1 to {rates.MOST_REQUESTS:,}."
         raise UsageError(f"--iter is {options.iterations:,}.", advice)
     for rate in asked.rate:
         if rates.requests_at(rate, options, bound) < 1:
-            cause = f"At {rate:g} a second, no request would arrive in the time allowed."
+            cause = f"At {rate:g} requests per second, no request would arrive in the time allowed."
             raise UsageError(cause, "Raise --rate, or give --iter or --max-time.")
 
 

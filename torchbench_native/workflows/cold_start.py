@@ -46,12 +46,14 @@ def eviction_notices(sampler: ColdSampler) -> list[Notice]:
         name = named.name if named and named.path == path else storable(path)
         worst = _worst([each.still_cached.get(path, 0) for each in sampler.starts])
         if worst is None:
-            message = f"The kernel would not say whether {name} left the page cache."
+            message = f"The kernel did not report whether {name} left the page cache."
             advice = "Use a copy of the file that you own."
             notices.append(Notice("eviction_unverified", message, advice))
         elif worst > 0.01:
             message = f"{worst:.0%} of {name} stayed in the page cache, so the load is not cold."
-            advice = "Put it on a disk, not on tmpfs, and stop any process that has it mapped."
+            advice = (
+                "Put the file on a disk, not on tmpfs, and stop any process that has it mapped."
+            )
             notices.append(Notice("not_evicted", message, advice))
     return notices
 
@@ -61,16 +63,20 @@ def _notices(sampler: ColdSampler) -> Iterator[Notice]:
     known = [each.path for each in named.parts] if named else []
     if found := [path for path in sampler.files if path not in known]:
         names = listed([*map(storable, found)])
-        message = f"{name} reads {names}, so a cold start evicts that too."
+        message = (
+            f"{name} also reads {names}, which each cold start evicts from the page cache too."
+        )
         yield Notice("own_files", message)
     elif not named and not sampler.spec.source.random_weights:
-        message = f"{name} was not seen to read any weights, so no file left the page cache."
-        advice = "If it does read some, they were warm: give them with --checkpoint."
+        message = (
+            f"No weight file was detected for {name}, so nothing was evicted from the page cache."
+        )
+        advice = "If the model does read weights, they were cached. Name them with --checkpoint."
         yield Notice("nothing_evicted", message, advice)
     if not all(each.exited for each in sampler.starts):
-        message = f"A process with {name} had not ended after {LONGEST_EXIT_SECONDS} s, so `exit` "
-        message += "is only that limit."
-        yield Notice("exit_hangs", message, "Look for a thread that it leaves running.")
+        message = f"A process with {name} had not exited after {LONGEST_EXIT_SECONDS} s, so the "
+        message += "`exit` time is just that limit."
+        yield Notice("exit_hangs", message, "Look for a thread that the model leaves running.")
 
 
 def _result(builder: BenchmarkBuilder, sampler: ColdSampler, read_limit_ns: int | None) -> Result:
@@ -89,7 +95,9 @@ def _result(builder: BenchmarkBuilder, sampler: ColdSampler, read_limit_ns: int 
         ratio = median(series_of(sampler, "load").samples) / read_limit_ns
         benchmark.metrics |= {"read_limit_ns": read_limit_ns, "ratio_to_limit": ratio}
         if spec.mapped and "first_forward" in present:
-            notices.append(lazy_load(spec, "", "Read the load and the first forward together."))
+            notices.append(
+                lazy_load(spec, "", "Add the load and the first forward pass to get the full cost.")
+            )
         elif spec.mapped:
             detail = f"Reading them from disk takes {duration(read_limit_ns)}."
             notices.append(lazy_load(spec, detail, "Expect that on top of the load."))

@@ -1,6 +1,7 @@
-"""`train` under torchrun. Three kinds of step take turns: in DDP, on all ranks without it, alone.
+"""`train` under torchrun: measures communication overhead and scaling.
 
-The first two differ by the communication, and the first and the last by the scaling.
+Three kinds of step are interleaved: with DDP, on all ranks without DDP, and on one rank alone. The
+first two differ by the communication time. The first and the last give the scaling.
 """
 
 from torchbench_native.options import COMPARE_SECONDS, StoppingOptions
@@ -23,7 +24,7 @@ _WARMUP_SHARE = 0.1
 
 
 def _over_ddp(history: History, side: int) -> Ratio:
-    """That side's mean time, over the mean of the steps in DDP."""
+    """Returns the ratio of one side's mean step time to the mean step time with DDP."""
     estimate = total_ratio(rounds_of(history.complete, 0, side))
     return Ratio(estimate.log, estimate.radius_of_rounds(ALPHA))
 

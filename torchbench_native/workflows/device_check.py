@@ -9,14 +9,14 @@ from torchbench_native.spec import make_spec
 from torchbench_native.stats.order import median
 from torchbench_native.workflows.run import run
 
-KNOWN_NS = 5_000_000  # launching and waiting, some 20 us, are then well within what is allowed
+KNOWN_NS = 5_000_000  # long enough that launch overhead, about 20 us, is within the tolerance
 ALLOWED_ERROR = 0.02
 _CALLS = 50
 
 
 @dataclass
 class DeviceCheck:
-    """`times` are medians, by what was timed. One that should be there and is not is None."""
+    """The outcome of a device check. `times` has each timing's median, or None if it is missing."""
 
     result: Result
     times: dict[str, float | None]

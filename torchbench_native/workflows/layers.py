@@ -1,10 +1,10 @@
-"""`count` and `profile`. Plain and observed calls take turns, which measures the overhead too.
+"""`count` and `profile`. Plain and profiled calls are interleaved, which gives the overhead too.
 
-Operators are timed in separate calls, which cost more, so their sum differs a little from the
-modules'. A module under two names has one row. Files show sharing only through weights, so there a
-shared module without any has a row for each name. An export cannot say whether a module without
-operators ran. Where TorchScript might fuse across modules, call stacks take the place of marks,
-which costs several times more, and a fused kernel is billed to the root.
+Operators are timed in separate calls with more overhead, so their sum differs a little from the
+modules' sum. A module with two names has one row. Files reveal sharing only through weights, so in
+a file a shared module without weights has one row per name. An export does not show whether a
+module without operators ran. Where TorchScript might fuse across modules, call stacks replace
+marks, which costs several times more, and a fused kernel is attributed to the root.
 """
 
 import dataclasses
@@ -52,12 +52,14 @@ def observed(spec: ModelSpec, command: str) -> ModelSpec:
     is_own = command == "profile" and spec.runtime.has_own_profiler
     if spec.runtime.has_own_profiler and not is_own:
         cause = f"{spec.name} is an {spec.source.format.title} file, whose work cannot be counted."
-        raise UsageError(cause, "Count the model that it was made from. `profile` times its parts.")
+        raise UsageError(
+            cause, "Count the model that it was made from, or use `profile` to time its parts."
+        )
     if not (spec.runtime.reports_operators or is_own):
-        cause = f"Nothing can be seen inside {spec.name}: the kernels of an "
+        cause = f"The layers of {spec.name} cannot be inspected: the kernels of an "
         cause += f"{spec.source.format.title} file are compiled, and report no operators."
         advice = f"Give `{command}` the exported program that it was made from."
-        raise UsageError(cause, f"{advice} `run` times it whole.")
+        raise UsageError(cause, f"{advice} `run` can time it as a whole.")
     if spec.work.inputs.turns > 1:
         raise UsageError(f"`{command}` takes one shape, not a range.", "Choose one size.")
     observer = _OWN_PROFILER if is_own else _LAYERS
@@ -81,7 +83,7 @@ def count(spec: ModelSpec, options: StoppingOptions, pool: WorkerPool | None = N
 
 @dataclass
 class _Profile:
-    """One model: its plain calls, those with layers timed, and the rows that came of them."""
+    """One model's profile: its plain calls, its profiled calls, and the resulting tables."""
 
     builder: BenchmarkBuilder
     observed: list[Sampler] = field(default_factory=list)  # operators, then modules if it has any
@@ -101,7 +103,7 @@ class _Profile:
         plain = history.samplers_of(model)
         benchmark = self.builder.benchmark(plain)
         notices = self.builder.notices(plain, benchmark)
-        if self.tables is None:  # it broke off, and only its plain calls are kept
+        if self.tables is None:  # the run was cut short, so only the plain calls are kept
             benchmark.observer = None
             return benchmark, notices
         observed, turns = self.observed[-1], history.current.samples
@@ -114,7 +116,10 @@ class _Profile:
         benchmark.metrics |= {"overhead": overhead, "overhead_interval": interval and [*interval]}
         if overhead > _NOTABLE_OVERHEAD and interval and interval[0] > 0:
             message = f"Profiling made {benchmark.name} {overhead:.0%} slower."
-            advice = "Rows with many short calls are overstated; the plain calls give its latency."
+            advice = (
+                "Rows with many short calls are overstated. The reported latency comes from "
+                "unprofiled calls."
+            )
             notices.append(Notice("profile_overhead", message, advice))
         return benchmark.with_tables(self.tables), notices + self.tables.notices
 
@@ -126,7 +131,7 @@ def profile(
     limits: bool = False,
     isolate: bool = False,
 ) -> Result:
-    """Several models take turns too, so that their layers can be compared."""
+    """Profiles the models, interleaved so that their layers can be compared."""
     if options.iterations == 0:
         raise UsageError("A profile needs calls.", "Raise --iter, or leave it out.")
     specs = [observed(spec, "profile") for spec in specs]

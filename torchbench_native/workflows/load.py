@@ -32,7 +32,7 @@ _FAULT_SWING = 1000
 
 
 def _has_grown_too_much(file_size: int, sampler: Sampler) -> bool:
-    """The allocator alone can hold on to a model or two."""
+    """Whether the worker's memory has grown by more than the allocator alone could retain."""
     first, last = sampler.blocks[0].usage, sampler.blocks[-1].usage
     assert first is not None and last is not None
     room = min(_MOST_GROWTH_BYTES + 2 * file_size, system.available_bytes() / 2)
@@ -63,14 +63,14 @@ def _notices(benchmark: Benchmark, spec: ModelSpec) -> Iterator[Notice]:
     later = [count for process in metrics["page_faults"] for count in process[1:]]
     if spec.work.allocator == "default" and later and max(later) - 2 * min(later) >= _FAULT_SWING:
         message = f"Later loads took from {min(later):,} to {max(later):,} page faults, as malloc "
-        message += "kept memory or gave it back."
+        message += "kept or released memory."
         advice = "For steady figures use --allocator trim (like a first load) "
         advice += "or keep (the best case)."
         yield Notice("allocator_state", message, advice)
     limit, read = metrics.get("read_limit_ns"), metrics.get("bytes_read") or 0
     if spec.mapped and limit and read < benchmark.model["size_bytes"] / 2:
         detail = f"Reading them takes {duration(limit)} or more."
-        yield lazy_load(spec, detail, "Use --cold for the time to a first answer.")
+        yield lazy_load(spec, detail, "Use --cold for the time to the first output.")
     share = metrics.get("reading_share")
     if share is not None and share < 0.5 and summary.p50 > _SLOW_ENOUGH_TO_MATTER_NS:
         kind = spec.source.format
@@ -92,7 +92,7 @@ def load(
     pool: WorkerPool | None = None,
     on_start: Callable[[], None] = lambda: None,
 ) -> Result:
-    """`on_start` is called once the file has been accepted."""
+    """Times repeated loads of a model. `on_start` is called once the file has been accepted."""
     refuse_live([spec], "Timing a load")
     if flag := spec.flag_given_for("calls"):
         raise UsageError(f"{flag} is used only by a cold start.", "Add --cold, or leave it out.")

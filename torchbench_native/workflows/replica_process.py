@@ -1,4 +1,4 @@
-"""What each replica does, in a worker's child. As host code does, it needs only torch."""
+"""The code that each replica runs, in a worker's child. Like host code, it needs only torch."""
 
 import functools
 import os
@@ -22,16 +22,16 @@ from torchbench_native.spec import ModelSpec
 
 @dataclass
 class ReplicaSamples:
-    """`samples` has the warm-up, and the rounds with all copies at work."""
+    """One replica's samples. `samples` has the warm-up and the rounds in which all replicas ran."""
 
     samples: Samples
     together: list[list[Block]]  # for each round
-    alone: dict[int, list[Block]]  # for the rounds that were its own
+    alone: dict[int, list[Block]]  # for the rounds in which this replica also ran alone
 
 
 @dataclass
 class ReplicaJob:
-    """Calling it runs all replicas. Its process has no thread pool or device, so it can fork."""
+    """A callable that runs all replicas. Its process can fork, having no thread pool or device."""
 
     spec: ModelSpec
     cores: list[list[int]]  # for each replica
@@ -72,5 +72,6 @@ class ReplicaJob:
             launch_replicas(how, functools.partial(self._replica, folder), self.spec.name)
             outcomes = [pickle.loads(Path(folder, str(i)).read_bytes()) for i in range(count)]
         for outcome in sorted(outcomes, key=lambda each: isinstance(each.error, LostTouchError)):
-            outcome.unwrap()  # the first cause, and not what it did to the others
+            # Raise the root cause, not the failures that it caused in other replicas.
+            outcome.unwrap()
         return [each.value for each in outcomes]

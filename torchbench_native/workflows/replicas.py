@@ -35,7 +35,7 @@ def _rate(blocks: Sequence[Block]) -> float:
 
 
 def replication(logs: Sequence[ReplicaSamples], cores: Sequence[list[int]]) -> Replication:
-    """Means over the rounds. Each round's ratio to its own lone copy cancels drift."""
+    """Returns mean throughput and scaling. Ratios are taken within each round, to cancel drift."""
     rates = [[_rate(blocks) for blocks in log.together] for log in logs]
     totals = [sum(round_) for round_ in zip(*rates, strict=True)]
     alone = {index: _rate(blocks) for log in logs for index, blocks in log.alone.items()}
@@ -69,7 +69,9 @@ def _result(builder: BenchmarkBuilder, logs: Sequence[ReplicaSamples], job: Repl
     notices = builder.notices(instances, benchmark, paired=True)
     for index, replica in enumerate(benchmark.replication.replicas):
         if replica.straggles_by:
-            message = f"Replica {index} takes {replica.straggles_by:.2f}x the others' time."
+            message = (
+                f"Replica {index} takes {replica.straggles_by:.2f}x as long as the other replicas."
+            )
             notices.append(Notice("straggler", message, "See what else uses its cores or device."))
     return builder.result(instances, [benchmark], notices)
 
@@ -80,9 +82,11 @@ def replicas(
     refuse_live([spec], "A replica")
     whole(1, MOST_PROCESSES)("replicas", count)
     if options.processes is not None or options.iterations == 0:
-        raise UsageError("--replicas goes with neither --processes nor --iter 0.", "Leave it out.")
+        raise UsageError(
+            "--replicas cannot be combined with --processes or --iter 0.", "Leave it out."
+        )
     if options.precision != StoppingOptions.precision:
-        cause = "Replicas run a fixed number of rounds, whatever --precision is."
+        cause = "--precision has no effect on replicas, which run a fixed number of rounds."
         raise UsageError(cause, "Use --max-time.")
     spec.require_runnable()
     cores, threads, notices = placement.for_replicas(count, spec.process.threads)

@@ -31,7 +31,7 @@ def _rule(spec: ModelSpec, options: StoppingOptions, new_processes: bool) -> Sto
     if (count := options.iterations) is None:
         return Precision(options, options.max_time or RUN_SECONDS)
     cycle = spec.turns
-    # A few processes give no interval either, so short of enough for all there is one.
+    # Too few processes give no confidence interval, so use one unless there are calls for enough.
     worthwhile = new_processes and count >= FEWEST_PROCESSES * max(2, cycle)
     processes = options.processes or (FEWEST_PROCESSES if worthwhile else 1)
     return FixedCount(turns.shares(count, processes, cycle), block_ns=BLOCK_NS)
@@ -52,7 +52,7 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
         has_compiled = sampler.findings and "compile_ns" in sampler.findings.metrics
         if last and has_compiled and history.samples:
             over_eager.append(compile_payoff.over_eager(spec, sampler))
-        if last:  # after all timing, since it may leave a GPU's launches slower
+        if last:  # after all timing, because it can slow later GPU launches
             builder.explain(sampler, limits=True)
 
     def result() -> Result:
@@ -65,9 +65,11 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
         is_our_choice = options.processes is None and options.iterations is None
         is_narrow = summary and summary.interval_scope != "processes"
         if executor.new_processes and is_our_choice and is_narrow:
-            message = f"With {counted(len(instances), 'process')}, there is no telling how far the "
-            message += "next process will differ; that is often 10% or more."
-            advice = "Allow more with --max-time or --processes."
+            message = (
+                f"With only {counted(len(instances), 'process')}, the variation between processes "
+            )
+            message += "is unknown. It is often 10% or more."
+            advice = "Raise --max-time or --processes."
             notices.append(Notice("few_processes", message, advice))
         return builder.result(instances, [benchmark], notices)
 
@@ -79,7 +81,7 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
 
 
 def run(spec: ModelSpec, options: StoppingOptions, pool: WorkerPool | None = None) -> Result:
-    """Without a pool it runs in the caller's own process, unless a setting needs another."""
+    """Times a model. Without a pool it runs in this process, unless a setting needs a worker."""
     with executor_for([spec], options, pool, among_ranks=True) as executor:
         if executor.ranks > 1:
             from torchbench_native.workflows import data_parallel

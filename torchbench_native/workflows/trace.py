@@ -25,7 +25,7 @@ def _check(spec: ModelSpec, tracing: TraceOptions) -> None:
     if tracing.data is not None and (spec.work.inputs.given or spec.work.data):
         raise UsageError("Both a loader and fixed inputs were given.", "Leave one of them out.")
     if is_config and (spec.work.train or spec.runtime_options.dtype):
-        cause = "A config is traced as its test loop runs."
+        cause = "An mmengine config is traced with the settings of its test loop."
         raise UsageError(cause, "Leave --train and --dtype out.")
     # The folder is made only when there is a trace to put in it.
     existing = os.path.abspath(os.path.expanduser(tracing.log_dir))

@@ -1,7 +1,7 @@
-"""The formats that other benchmark tools read. Each takes every benchmark's headline times.
+"""Exports every benchmark's headline times in the formats of other benchmark tools.
 
-Of a plain load, those are the loads after the first. They refuse an incomplete measurement, and
-leave out a suite's failed cases.
+For a plain load, the headline excludes the first load. These formats reject an incomplete
+measurement, and omit a suite's failed cases.
 """
 
 from collections import Counter
@@ -41,18 +41,22 @@ def _timings(result: Result) -> list[_Timing]:
     own_names = Counter(map(_identity, result.benchmarks))
     for each in result.benchmarks:
         if each.error and (each.case or each.conversion):
-            continue  # one among many, whose absence says enough
+            continue  # a failed case or form is simply omitted
         if each.error:
-            cause = f"The measurement of {each.name} is incomplete, which this format cannot say."
+            cause = (
+                f"The measurement of {each.name} is incomplete, which this format cannot record."
+            )
             raise UsageError(cause, "Measure it again, or use .json.")
-        # A tracker follows a benchmark by its name, so the file's is added only if it must be.
+        # Trackers identify benchmarks by name, so add the file's name only to avoid a clash.
         base = (each.origin or each).name if own_names[_identity(each)] == 1 else each.name
         for own in each.tracked:
             if (series := own.in_nanoseconds()) and (summary := series.summary):
                 name = base + ("" if own.observer else f" {series.phase}")
                 found.append(_Timing(inert(name).strip() or "unnamed", each, series, summary))
     if not found:
-        raise UsageError("This format is for times, and the result has none.", "Use another.")
+        raise UsageError(
+            "This format is for times, and the result has none.", "Use another format."
+        )
     for timing, name in zip(found, distinct([each.name for each in found]), strict=True):
         timing.name = name
     return found
@@ -96,7 +100,10 @@ def google_benchmark(result: Result) -> dict[str, Any]:
 
 
 def github_action(result: Result) -> list[dict[str, Any]]:
-    """For `tool: customSmallerIsBetter`. One unit always, since it compares values as they are."""
+    """Returns rows for github-action-benchmark's `tool: customSmallerIsBetter`.
+
+    The unit is always microseconds, because that tool compares raw values.
+    """
     rows = []
     for each in _timings(result):
         middle, bounds = each.summary.p50, each.summary.interval
@@ -112,7 +119,7 @@ def github_action(result: Result) -> list[dict[str, Any]]:
 
 
 def bencher(result: Result) -> dict[str, Any]:
-    """It has no place for a remark, so an interval that holds only within one run is left out."""
+    """Returns Bencher's format. It cannot hold a caveat, so within-run intervals are omitted."""
     document = {}
     for each in _timings(result):
         interval = each.summary.interval if each.summary.interval_scope == "processes" else None

@@ -25,7 +25,10 @@ from torchbench_native.workflows.revisions.git import Repository
 
 
 def line_between(repository: Repository, good: str, bad: str) -> list[Commit]:
-    """Along first parents, so that each commit's neighbour is the state just before it."""
+    """Returns the commits from `good` to `bad`, oldest first.
+
+    The line follows first parents, so that each commit's predecessor is the state just before it.
+    """
     line = repository.commits("--first-parent", bad, f"^{good}")
     if line and line[0].parents and line[0].parents[0] != good:  # `good` is on another branch
         line.insert(0, repository.commit(line[0].parents[0]))
@@ -33,7 +36,10 @@ def line_between(repository: Repository, good: str, bad: str) -> list[Commit]:
 
 
 def with_effort(options: StoppingOptions, family: int, effort: int) -> StoppingOptions:
-    """With no limit set, a comparison goes on by itself for as long as that is worth it."""
+    """Returns the options with their limits multiplied by `effort`.
+
+    Unset limits stay unset, because such a comparison already extends itself while that helps.
+    """
     limits = ("iterations", "max_time", "processes")
     more = {name: value * effort for name in limits if (value := getattr(options, name))}
     return dataclasses.replace(options, family=family, **more)
@@ -41,14 +47,14 @@ def with_effort(options: StoppingOptions, family: int, effort: int) -> StoppingO
 
 @dataclasses.dataclass
 class GitHistory:
-    """It keeps only the two checkouts that are in use."""
+    """A History that checks out and measures git commits, keeping only two checkouts at a time."""
 
     spec: ModelSpec
     options: StoppingOptions
     checkouts: Checkouts
     pool: WorkerPool
     journal: Journal
-    saved: dict[str, FinishedGroup]  # by an earlier run
+    saved: dict[str, FinishedGroup]  # comparisons saved by an earlier run
     tell: Callable[[str], None]
     # The latest verdict on each pair of commits.
     results: dict[tuple[str, str], Result] = dataclasses.field(default_factory=dict)
@@ -60,7 +66,7 @@ class GitHistory:
         repository = self.checkouts.repository
         try:
             start = repository.merge_base(*merge.parents[:2])
-        except UsageError:  # it joined two separate histories
+        except UsageError:  # the merge joined two unrelated histories
             return []
         return line_between(repository, start, merge.parents[1])
 
@@ -80,7 +86,10 @@ class GitHistory:
 
     @contextlib.contextmanager
     def _blaming(self, *commits: str) -> Iterator[None]:
-        """A failure is the last commit's, unless it names another."""
+        """Context manager that turns a failure into BrokenCommit.
+
+        It blames the commit that the error names, or else the last one.
+        """
         try:
             yield
         except (ModelError, UsageError) as error:

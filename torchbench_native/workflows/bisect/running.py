@@ -43,7 +43,7 @@ def _line(repository: Repository, revisions: RevisionOptions) -> list[Commit]:
 
 
 def _progress_name(spec: ModelSpec, options: StoppingOptions, *more: object) -> str:
-    """Another model, setting, range or environment is another search."""
+    """Returns a hash that identifies a search by its model, settings, range and environment."""
     libraries = sorted(
         each.name for each in Path(sysconfig.get_path("purelib")).glob("*.dist-info")
     )
@@ -53,28 +53,31 @@ def _progress_name(spec: ModelSpec, options: StoppingOptions, *more: object) -> 
 
 
 def _why_stale(saved: Iterable[journal.FinishedGroup]) -> str | None:
-    """Why an interrupted run's comparisons may be of another model."""
+    """Returns the reason why an interrupted run's comparisons cannot be reused, if there is one."""
     for group in saved:
         if group.files_read is None:
             return "the interrupted run did not record which files the model read"
         for path, version in group.files_read.items():
             if version_of(path) != version:
-                return f"{storable(path)} has changed after the interrupted run read it"
+                return f"{storable(path)} changed after the interrupted run read it"
     return None
 
 
 def _notices(found: Bisection, history: GitHistory) -> Iterator[Notice]:
     if history.reused:
-        message = f"An interrupted run had made {counted(history.reused, 'comparison')} of these."
-        yield Notice("resumed", message, "Add --resume false to measure all again.")
+        message = f"Reused {counted(history.reused, 'comparison')} from an interrupted run."
+        yield Notice("resumed", message, "Add --resume false to measure everything again.")
     if found.first_slow:
         whole = history.results[found.good, found.bad].comparisons[0]
         if not tied(whole.interval, found.slowdowns[0].trial.interval):
-            message = f"The ends differ by {whole.ratio - 1:.1%}, and {found.first_slow[:7]} by "
-            message += (
-                f"{found.slowdowns[0].trial.ratio - 1:.1%}: other commits moved the time too."
+            message = (
+                f"The whole range is {whole.ratio - 1:.1%} slower, but {found.first_slow[:7]} "
             )
-            yield Notice("other_changes", message, "Search the commits before it, and after it.")
+            message += (
+                f"accounts for {found.slowdowns[0].trial.ratio - 1:.1%}, so other commits changed "
+                "the time too."
+            )
+            yield Notice("other_changes", message, "Search the commits before and after it.")
     repository = history.checkouts.repository
     if found.bad == repository.find("HEAD") and repository.changed():
         advice = "`compare --against HEAD` measures them."
@@ -82,7 +85,7 @@ def _notices(found: Bisection, history: GitHistory) -> Iterator[Notice]:
 
 
 def _result(found: Bisection, history: GitHistory) -> Result:
-    """It has the samples of each slowdown, and of the two ends."""
+    """Builds the result, with the samples of each slowdown and of the range's two ends."""
     pairs = [(each.trial.baseline, each.trial.commit) for each in found.slowdowns]
     pairs = list(dict.fromkeys([*pairs, (found.good, found.bad)]))
     parts = [history.results[pair] for pair in pairs if pair in history.results]
@@ -108,7 +111,7 @@ def _search(found: Bisection, history: GitHistory) -> None:
             error.cause = f"The model must run at {ends[broken.commit]}. {error.cause}"
         raise error from error.__cause__
     for each in found.slowdowns:
-        with contextlib.suppress(BrokenCommit):  # it has been told, and the answer stands
+        with contextlib.suppress(BrokenCommit):  # already reported; the answer is still valid
             history.add_layers(each.trial.baseline, each.trial.commit)
 
 
@@ -120,13 +123,16 @@ def bisect(
     progress_dir: str | os.PathLike[str] | None,
     tell: Callable[[str], None],
 ) -> Result:
-    if spec.workload.verdicts[1:]:  # a search follows one figure, which is then the whole sample's
+    if spec.workload.verdicts[1:]:  # a search needs one figure, so use the whole sample's time
         spec = spec.changed(workload=spec.workload.judged_on(None))
     if spec.workload.calls_model:
         spec.require_runnable()
-    interleaved.prepared([spec], options)  # so that a bad setting is not taken for a broken commit
+    # Validate the settings first, so that a bad one is not mistaken for a broken commit.
+    interleaved.prepared([spec], options)
     if spec.work.inputs.turns > 1:
-        raise UsageError("`bisect` takes one shape, not a range.", "Choose the size that slowed.")
+        raise UsageError(
+            "`bisect` takes one shape, not a range.", "Choose the size that became slower."
+        )
     repository = repository_of(spec)
     line = _line(repository, revisions)
     found = Bisection(spec.name, line[0].hash, line[-1].hash, commits=line)

@@ -1,4 +1,4 @@
-"""Decides which commits to compare, and what follows from it. It knows nothing of git or models."""
+"""The search algorithm: picks the commits to compare. It is independent of git and of models."""
 
 import math
 from collections.abc import Sequence
@@ -13,15 +13,15 @@ from torchbench_native.stats.ties import tied
 from torchbench_native.text import storable
 
 MOST_SLOWDOWNS = 5
-_SPARE_COMPARISONS = 6  # besides the halvings: the ends, the confirmation, and second tries
+_SPARE_COMPARISONS = 6  # besides the halvings: the ends, the confirmation and retries
 _SECOND_EFFORT = 3
-# Once a slowdown leaves this share of the whole unexplained, the commits round it are searched too.
+# If a slowdown leaves this share of the total unexplained, the commits around it are searched too.
 _WORTH_EXPLAINING = 0.25
 Line = Sequence[Commit]  # oldest first
 
 
 class BrokenCommit(Exception):
-    """The model cannot be built or run there."""
+    """The model cannot be built or run at a commit."""
 
     def __init__(self, commit: str, error: BenchmarkError) -> None:
         super().__init__(commit, error)
@@ -34,10 +34,13 @@ class History(Protocol):
     def compare(
         self, baseline: str, commit: str, family: int, effort: int, slow: float | None
     ) -> Comparison:
-        """Its chance of an error is 5% over `family`. With `slow`, it need only find the side."""
+        """Compares two commits, with a false-positive rate of 5% divided by `family`.
+
+        If the ratio `slow` is given, the comparison only has to classify the commit as good or bad.
+        """
 
     def branch_of(self, merge: Commit) -> Line:
-        """From where the branch that it merged began, to that branch's tip."""
+        """Returns the commits of the merged branch, from its fork point to its tip."""
 
 
 def _side(comparison: Comparison, slow: float) -> Side:
@@ -47,7 +50,7 @@ def _side(comparison: Comparison, slow: float) -> Side:
 
 
 class Search:
-    """It writes each finding into `found` at once, so that an interruption loses none."""
+    """A bisection. Findings go into `found` at once, so that an interruption loses none."""
 
     def __init__(self, history: History, found: Bisection) -> None:
         self._history, self._found = history, found
@@ -56,7 +59,10 @@ class Search:
         self._margin, self._confirmed = 0.0, 0
 
     def _next_family(self) -> int:
-        """The shares p / ((p + k) (p + k + 1)) add up to 1, however long the search goes on."""
+        """Returns the divisor of the false-positive rate for the next comparison.
+
+        The shares p / ((p + k) (p + k + 1)) add up to 1, however long the search runs.
+        """
         place = self._planned + len(self._found.trials)
         return math.ceil(place * (place + 1) / self._planned)
 
@@ -69,7 +75,7 @@ class Search:
         return self._found.trials[-1]
 
     def _verdict(self, line: Line) -> Trial:
-        """On its two ends."""
+        """Compares the two ends of a line, and caches the verdict."""
         if (pair := (line[0].hash, line[-1].hash)) not in self._verdicts:
             trial = self._trial(line[0], line[-1], 1, None)
             if trial.outcome == "inconclusive" and trial.ratio > 1 + 2 * self._margin:
@@ -78,7 +84,7 @@ class Search:
         return self._verdicts[pair]
 
     def _narrow(self, line: Line, slow: float) -> Line:
-        """From the last good commit to the first bad one."""
+        """Bisects a line, and returns the part from the last good commit to the first bad one."""
         good, bad, skipped = 0, len(line) - 1, self._found.skipped
         while left := [i for i in range(good + 1, bad) if line[i].hash not in skipped]:
             middle = min(left, key=lambda index: abs(2 * index - good - bad))
@@ -97,7 +103,7 @@ class Search:
         return line[good : bad + 1]
 
     def _add(self, line: Line, limit: Literal["unconfirmed", "enough"] | None = None) -> None:
-        """A range whose ends were shown to differ."""
+        """Records a slowdown for a range whose ends differ significantly."""
         suspects = [each.hash for each in line[1:]]
         slowdown = Slowdown(self._verdict(line), suspects, limit or "commit")
         if limit is None and suspects[1:]:
@@ -127,7 +133,7 @@ class Search:
         return True
 
     def _search(self, line: Line) -> None:
-        """Adds the slowdowns within it, oldest first."""
+        """Finds and records the slowdowns within a line, oldest first."""
         whole = self._verdict(line) if line[1:] else None
         if whole is None or whole.outcome != "slower":
             return
@@ -135,7 +141,7 @@ class Search:
             self._add(line, "enough")
             return
         narrowed = self._narrow(line, whole.ratio)
-        # Measured anew, since the steps that led here chose it for looking slow.
+        # Measure again to avoid selection bias: the search chose this range because it looked slow.
         confirmed = self._verdict(narrowed)
         if confirmed.outcome != "slower":
             self._add(line, "unconfirmed")

@@ -66,7 +66,7 @@ def _usage_metrics(instances: Sequence[Samples], headline: Series) -> Metrics:
 
 
 def _by_shape(instances: Sequence[Samples]) -> Iterator[ShapeTimes]:
-    """Calls take their inputs in turn, from a process's first call on."""
+    """Yields the times for each input shape. Each process cycles through the shapes in order."""
     shapes = instances[0].opened.shapes
     for shape in sorted(set(shapes), key=lambda text: [*map(int, re.findall(r"\d+", text))]):
         turns = [turn for turn, own in enumerate(shapes) if own == shape]
@@ -81,7 +81,10 @@ def _by_shape(instances: Sequence[Samples]) -> Iterator[ShapeTimes]:
 
 
 class BenchmarkBuilder:
-    """Make it before measuring: it checks the model's file, and notes the machine's state."""
+    """Builds one model's Benchmark from its samples.
+
+    Create it before measuring, because it checks the model's file and records the machine's state.
+    """
 
     def __init__(self, spec: ModelSpec, new_processes: bool = True) -> None:
         self.spec, self._new_processes = spec, new_processes
@@ -89,7 +92,7 @@ class BenchmarkBuilder:
         self._explained: Metrics = {}
 
     def explain(self, sampler: Sampler, limits: bool) -> None:
-        """After the last samples, while the model is still open."""
+        """Collects explanatory metrics. Call it after sampling, while the model is still open."""
         on_device = limits and self.spec.workload.calls_model and any(sampler.column("device"))
         if sampler.blocks and (self.spec.workload.explains or on_device):
             self._explained = sampler.ask(ExplainCalls(limits))
@@ -100,10 +103,12 @@ class BenchmarkBuilder:
             for index, each in enumerate(instances)
             if each.blocks
         ]
-        if not self._new_processes and runs[1:]:  # instances in one process say nothing of the next
+        # Instances within one process do not show the variation between processes, so they count as
+        # one run.
+        if not self._new_processes and runs[1:]:
             samples = [sample for run in runs for sample in run.samples]
             runs = [Run(0, runs[0].warmup, samples, min(run.batch for run in runs))]
-        if column == "device":  # without the calls from before the device was seen
+        if column == "device":  # drop the calls made before the device was detected
             for run in runs:
                 run.warmup, run.samples = [*filter(None, run.warmup)], [*filter(None, run.samples)]
         return Series(phase, "ns", runs)
@@ -173,7 +178,7 @@ def once_each(notices: Sequence[Notice]) -> list[Notice]:
 
 
 def joined(results: Sequence[Result]) -> Result:
-    """For parts of one measurement, whose benchmarks all have different names."""
+    """Joins the parts of one measurement. Their benchmarks must all have different names."""
     benchmarks = [each for result in results for each in result.benchmarks]
     notices = once_each([each for result in results for each in result.notices])
     comparisons = [each for result in results for each in result.comparisons]
@@ -182,11 +187,11 @@ def joined(results: Sequence[Result]) -> Result:
 
 @contextlib.contextmanager
 def keeping_partial(build: Callable[[], Result]) -> Iterator[None]:
-    """Hands the samples that were finished to whoever catches the error, as its `result`."""
+    """Context manager that attaches the finished samples to an escaping error, as its `result`."""
     try:
         yield
     except SameCodeError:
-        raise  # the samples are not of what they claim to be
+        raise  # the samples measured the wrong revision's code
     except (BenchmarkError, KeyboardInterrupt) as error:
         result = build()
         runs = [run for each in result.benchmarks for s in each.series for run in s.runs]

@@ -1,4 +1,4 @@
-"""After how many calls torch.compile has won its own time back."""
+"""Computes the break-even point of torch.compile: the calls needed to repay the compile time."""
 
 import math
 
@@ -20,7 +20,7 @@ _SECONDS, _WARM_UP_CALLS = 2, 2
 
 
 def over_eager(spec: ModelSpec, sampler: Sampler) -> Ratio:
-    """The compiled calls' time over the same instance's uncompiled ones, in turns."""
+    """Returns the ratio of compiled to eager time, from interleaved calls of one instance."""
     sides = [sampler.open_beside(protocol.OpenEagerOrCompiled(eager)) for eager in (True, False)]
     for side in sides:
         side.opened.shapes, side.batch = sampler.opened.shapes, sampler.batch
@@ -33,7 +33,7 @@ def over_eager(spec: ModelSpec, sampler: Sampler) -> Ratio:
 def note(
     compiled: Benchmark, ratio: float, interval: Interval | None, others_compile_ns: float = 0
 ) -> None:
-    """`ratio` is its time over that of what it is to beat."""
+    """Records the break-even metrics. `ratio` is the compiled time over the baseline's time."""
     summary, metrics = compiled.series[0].summary, compiled.metrics
     if summary is None or "compile_ns" not in metrics:
         return

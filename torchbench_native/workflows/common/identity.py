@@ -1,4 +1,4 @@
-"""What a measurement depends on, so that resuming takes nothing stale."""
+"""Identifies what a measurement depends on, so that resuming never reuses a stale result."""
 
 import ast
 import contextlib
@@ -12,8 +12,8 @@ from torchbench_native.spec import ModelSpec
 from torchbench_native.syntax.inputs import File, leaves
 from torchbench_native.workflows.common import inspection
 
-# Progress folders hold a hash of these values, in this order. A change would make every finished
-# case in them stale, so an option that came later counts only when it is given.
+# Progress folders hold a hash of these values, in this order. Changing the lists would invalidate
+# every saved case, so options outside them count only when they are given.
 _EFFORT = ("iterations", "warmup", "processes", "max_time", "precision", "margin", "timeout")
 _SETTINGS = (
     *("name", "inputs", "carriers", "arguments", "runtime", "device", "dtype", "threads"),
@@ -21,15 +21,15 @@ _SETTINGS = (
     *("seed", "mmap", "allow_pickle", "allocator", "imports", "libraries", "search_path", "job"),
     "tracing",
 )
-# Paths differ between hosts, so those two count by content and by relative path. A gate is applied
-# again on resuming.
+# Paths differ between hosts, so the checkpoint is identified by content and the interpreter by
+# relative path. The gate is applied again on resuming.
 _OTHERWISE = ("checkpoint", "python", "fail_if_slower")
 _FIXED = {"carriers": (), "job": "time", "tracing": None}  # the same for every case
 _OPTIONS = options_in(*MODEL_GROUPS, StoppingOptions)
 
 
 def _local_code(path: Path, home: Path, found: dict[Path, None]) -> None:
-    """A Python file, and the files under `home` that it imports."""
+    """Adds a Python file to `found`, with the files under `home` that it imports."""
     if path in found or not path.is_file():
         return
     found[path] = None
@@ -59,7 +59,7 @@ def _code_of(module: str, folder: str) -> list[Path]:
 
 
 class Identities:
-    """It reads each file once."""
+    """Computes the identities of measurements, reading each file only once."""
 
     def __init__(self) -> None:
         self._code_of = functools.cache(_code_of)

@@ -1,4 +1,4 @@
-"""What a model file is made of, and whether it is whole. All of it happens off the clock."""
+"""Inspects a model file's contents and checks its integrity. None of this is timed."""
 
 import functools
 import hashlib
@@ -35,7 +35,7 @@ def sha256(path: str) -> str:
 
 
 def _composition(archive: zipfile.ZipFile) -> dict[str, int]:
-    """Bytes as stored."""
+    """Returns the stored (compressed) bytes of each part of an archive."""
     parts: Counter[str] = Counter()
     for name, entry in members(archive).items():
         part = next(part for part, pattern in _PARTS if re.fullmatch(pattern, name, re.DOTALL))
@@ -44,22 +44,22 @@ def _composition(archive: zipfile.ZipFile) -> dict[str, int]:
 
 
 def _check_crcs(archive: zipfile.ZipFile, name: str) -> None:
-    """No loader does, so damaged weights would load and compute."""
+    """Verifies an archive's checksums. No loader does, so damaged weights would go unnoticed."""
     for entry in archive.infolist():
-        if entry.CRC == 0:  # torch can be told to write none
+        if entry.CRC == 0:  # torch can be configured to omit checksums
             continue
         try:
             with archive.open(entry) as member:
                 while member.read(_CHUNK):
                     pass
-        except Exception as error:  # zipfile has a dozen ways to say that it is damaged
+        except Exception as error:  # zipfile raises many exception types for a damaged file
             raise UsageError(f"{name} is damaged ({error}).", COPY_AGAIN) from None
 
 
 def _check_fits(spec: ModelSpec, name: str, needed: int) -> None:
     if not spec.mapped and needed > (available := available_bytes()):
         cause = f"{name} holds {size(needed)}, and only {size(available)} of memory is available."
-        advice = "Use a larger machine, or a format that is mapped: safetensors, or --mmap."
+        advice = "Use a larger machine, or a memory-mapped format: safetensors, or --mmap."
         raise UsageError(cause, advice)
 
 
@@ -87,8 +87,10 @@ def _facts_of(file: ModelFile, read_again: bool) -> ModelFacts:
 
 
 def inspect(spec: ModelSpec) -> ModelFacts:
-    """The result's `model` entry. A file that has not changed is read again only for a load, which
-    must find it in the page cache."""
+    """Returns the result's `model` entry.
+
+    An unchanged file is read again only for a load benchmark, which needs it in the page cache.
+    """
     facts: ModelFacts = {"format": spec.source.format.name, **spec.source.facts()}
     if checkout := spec.checkout:
         facts |= {"git_commit": checkout.commit, "uncommitted_changes": bool(checkout.uncommitted)}

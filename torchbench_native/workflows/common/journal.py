@@ -1,6 +1,6 @@
-"""Finished cases on disk, a line each, so that saving one costs the same however many there are.
+"""Saves finished cases to disk, one line each, so that saving a case takes constant time.
 
-A file is named SUITE.RUN.WRITER.jsonl. Each process writes its own, and locks it meanwhile.
+Files are named SUITE.RUN.WRITER.jsonl. Each process writes its own file and holds a lock on it.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ class FinishedGroup(msgspec.Struct):
 
     key: str
     result: Result
-    # Of a bisection: the size and date of each file that it read, or None for a missing one.
+    # For a bisection: the size and date of each file that was read, or None for a missing file.
     files_read: dict[str, tuple[int, int] | None] | None = None
 
 
@@ -55,7 +55,7 @@ class Journal(contextlib.ExitStack):
         self.folder = Path(os.path.expanduser(folder))
 
     def _files(self) -> dict[Path, str]:
-        """With the run that each belongs to."""
+        """Maps each journal file to the run that it belongs to."""
         paths = sorted(self.folder.iterdir()) if self.folder.is_dir() else []
         name = re.compile(re.escape(self.suite) + _NAME)
         return {path: found[1] for path in paths if (found := name.fullmatch(path.name))}
@@ -64,7 +64,7 @@ class Journal(contextlib.ExitStack):
         return max(self._files().values(), default=None)
 
     def is_unfinished(self, run: str) -> bool:
-        """Whether it stopped with something worth resuming."""
+        """Whether the run was interrupted and saved something worth resuming."""
         own = [path for path, its_run in self._files().items() if its_run == run]
         if any(map(_in_use, own)):
             return False
@@ -75,11 +75,11 @@ class Journal(contextlib.ExitStack):
         records = {}
         for path in (path for path, its_run in self._files().items() if its_run == run):
             if _in_use(path):
-                cause = f"The run in {storable(self.folder)} is still going on."
+                cause = f"The run in {storable(self.folder)} is still in progress."
                 raise UsageError(cause, "Wait for it, or stop it, before you resume it.")
             with path.open("rb") as lines:
                 for line in lines:
-                    with contextlib.suppress(ValueError, msgspec.DecodeError):  # cut by a kill
+                    with contextlib.suppress(ValueError, msgspec.DecodeError):  # a truncated line
                         record = msgspec.json.decode(line, type=FinishedGroup)
                         records[record.key] = record
         return records
@@ -95,7 +95,7 @@ class Journal(contextlib.ExitStack):
         system.lock(self._stream, wait=True)
 
     def _append(self, line: bytes) -> None:
-        """Unbuffered, or closing the file would fail once more."""
+        """Appends a line. The file is unbuffered, so that a failed write does not recur on close."""
         try:
             while line:
                 line = line[self._stream.write(line) :]
@@ -117,11 +117,14 @@ class Journal(contextlib.ExitStack):
                 path.unlink(missing_ok=True)
 
     def finish(self) -> None:
-        """Older runs are kept until now, in case a --resume was forgotten."""
+        """Marks the run as finished, and deletes older runs.
+
+        They are kept until this point in case the user forgot --resume.
+        """
         self._append(_FINISHED)
         self._delete_older_runs(and_this_one=False)
 
     def delete(self) -> None:
-        """In place of `finish`, where a finished run is of no more use."""
+        """Deletes this run and older ones. Use it instead of `finish` if the run is not needed."""
         self.close()
         self._delete_older_runs(and_this_one=True)

@@ -27,7 +27,7 @@ _GUARDS: weakref.WeakSet[OutputGuard] = weakref.WeakSet()
 
 
 def _is_same(first: PathLike | int, second: PathLike | int) -> bool:
-    """Through symbolic and hard links."""
+    """Whether both name the same file, through symbolic or hard links too."""
     try:
         return os.path.samestat(os.stat(first), os.stat(second))
     except (OSError, ValueError):
@@ -35,7 +35,7 @@ def _is_same(first: PathLike | int, second: PathLike | int) -> bool:
 
 
 def _is_in_folder(path: str, folder: str) -> bool:
-    """A model's folder may hold only links, as one in a hub's cache does."""
+    """Whether a file is in a folder, or is the target of a link there, as in a hub's cache."""
     parents = (*Path(os.path.abspath(path)).parents, *Path(os.path.realpath(path)).parents)
     return any(_is_same(each, folder) for each in parents) or any(
         _is_same(path, os.path.join(folder, name)) for name in os.listdir(folder)
@@ -57,7 +57,7 @@ def paths_read_for(spec: ModelSpec) -> list[str]:
     source, start = spec.source, spec.process.folder or ""
     paths = [*spec.process.imports, *(each.code for each in spec.other_code.values())]
     paths += filter(None, [getattr(source, "folder", None)])
-    if weights := source.weights:  # its name may be that of a folder, and its path an index
+    if weights := source.weights:  # the name may be a folder, and the path an index file
         paths += [weights.name, weights.path]
         home = Path(weights.path).parent
         paths += [str(each) for pattern in _BESIDE_A_MODEL for each in home.glob(pattern)]
@@ -67,7 +67,10 @@ def paths_read_for(spec: ModelSpec) -> list[str]:
 
 
 class OutputGuard(contextlib.ExitStack):
-    """Make it before anything is read. Closing it ends the watch."""
+    """Context manager that stops output files from overwriting the command's inputs.
+
+    Create it before anything is read. It watches existing output files until it is closed.
+    """
 
     def __init__(self, outputs: Iterable[PathLike], flag: str = "-o") -> None:
         super().__init__()
@@ -87,7 +90,10 @@ class OutputGuard(contextlib.ExitStack):
         return UsageError(f"{storable(path)} {why}.", f"Give {self._flag} another name.")
 
     def refuse(self, inputs: Iterable[PathLike | int]) -> None:
-        """`inputs` are files, folders or descriptors. A folder may hold our earlier outputs."""
+        """Raises if an output would overwrite one of `inputs` (files, folders or descriptors).
+
+        Our own earlier outputs inside an input folder may be overwritten.
+        """
         for given in inputs:
             source = given if isinstance(given, int) else os.path.expanduser(given)
             for path in self._existing:
@@ -104,11 +110,11 @@ class OutputGuard(contextlib.ExitStack):
         self._opened |= self.newly_opened()
 
     def may_be_an_input(self, path: PathLike) -> bool:
-        """Until the command is over, something may yet read it."""
+        """Whether `path` is a file of the user's, which the command may still read."""
         return os.path.expanduser(path) in self._users_own
 
     def check(self, path: PathLike) -> None:
-        """Just before it is written."""
+        """Raises if `path` was read during the command. Call it just before writing the file."""
         self.note_openings()
         if (name := os.path.expanduser(path)) in self._opened:
             raise self._refusal(name, "was read while the command ran, so it is not replaced")
@@ -116,7 +122,7 @@ class OutputGuard(contextlib.ExitStack):
 
 @contextlib.contextmanager
 def unwatched() -> Iterator[None]:
-    """For our own copying and hashing of a project's files, during which no model runs."""
+    """Context manager that ignores file opens while we copy or hash a project. No model may run."""
     for guard in _GUARDS:
         guard.note_openings()
     try:

@@ -1,1 +1,1 @@
-"""Verdicts: on models that take turns, and on measurements that were saved."""
+"""Verdicts on interleaved models and on saved measurements."""

@@ -14,10 +14,15 @@ from torchbench_native.workflows.revisions.checkouts import Checkouts, repositor
 
 def check_request(revisions: RevisionOptions, candidates: int) -> None:
     if revisions.against is None and revisions.setup is not None:
-        raise UsageError("--setup builds a revision.", "Add --against REV, or leave it out.")
+        raise UsageError(
+            "--setup builds a git revision, but none was named.",
+            "Add --against REV, or leave it out.",
+        )
     if revisions.against is not None and candidates != 1:
         cause = f"--against takes one model, not {candidates}."
-        raise UsageError(cause, "For several, put them in a suite, which takes --against too.")
+        raise UsageError(
+            cause, "To compare several models, put them in a suite, which also takes --against."
+        )
 
 
 def compare_against(
@@ -28,7 +33,7 @@ def compare_against(
     isolate: bool,
     layers: Layers,
 ) -> Result:
-    """`models` has the one model at each batch size and length."""
+    """Compares a model across two revisions. `models` has its spec at each batch size and length."""
     assert revisions.against is not None
     repository = repository_of(next(iter(models.values())))
     with Checkouts(repository, revisions.setup, options.timeout) as checkouts:

@@ -1,4 +1,4 @@
-"""How far two models' outputs differ. A faster model that is wrong is no win."""
+"""Measures how far two models' outputs differ, because a faster model must also be correct."""
 
 import math
 from typing import Any
@@ -12,7 +12,10 @@ _SMALLEST_SENTINEL = 9e3  # -1e4, with a logit added
 
 
 def _without_and_with_sentinels(sizes: Any) -> list[Any]:
-    """Logits that are masked with -1e9 would make any error in the others look small."""
+    """Returns masks that separate ordinary values from huge sentinel values.
+
+    Logits that are masked with -1e9 would otherwise make any error in the rest look small.
+    """
     top = sizes.max(initial=0)
     far_below = sizes < top / 100
     if top < _SMALLEST_SENTINEL or not (far_below | (sizes > top / 4)).all():
@@ -21,7 +24,7 @@ def _without_and_with_sentinels(sizes: Any) -> list[Any]:
 
 
 def _of_tokens(*sides: Outputs) -> OutputDifference:
-    """Once one token differs, all later ones may, so only the first says anything."""
+    """Finds the first token at which two generations diverge. Later tokens are not comparable."""
     import numpy as np
 
     stored = (each[TOKENS] for each in sides)
@@ -33,14 +36,17 @@ def _of_tokens(*sides: Outputs) -> OutputDifference:
 
 
 def difference(baseline: Outputs, candidate: Outputs, same_inputs: bool) -> OutputDifference | None:
-    """`max_rel` is taken against the scale of each channel. None without outputs."""
+    """Returns how far two outputs differ, or None if there are no repeatable outputs.
+
+    `max_rel` is relative to the scale of each channel.
+    """
     if (not baseline and not candidate) or UNREPEATABLE in baseline | candidate:
         return None
     if not same_inputs:
         return {"incomparable": "the inputs differ", "other_inputs": True}
     if TOKENS in baseline and TOKENS in candidate:
         return _of_tokens(baseline, candidate)
-    # By name where the names agree. A compiled package returns only a flat list.
+    # Match outputs by name if the names agree. A compiled package returns only a flat list.
     paths = baseline if baseline.keys() == candidate.keys() else candidate
     matched = [candidate[path] for path in paths]
     shapes = [[shape for shape, _, _ in side] for side in (baseline.values(), matched)]
@@ -53,8 +59,8 @@ def difference(baseline: Outputs, candidate: Outputs, same_inputs: bool) -> Outp
         ours, theirs = (np.frombuffer(data, dtype).reshape(shape) for shape, dtype, data in pair)
         finite = np.isfinite(ours) & np.isfinite(theirs)
         if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
-            return {"incomparable": "one has NaN or infinity where the other has not"}
-        whole = ours.dtype.kind == "i"  # token 30,001 is not nearly token 30,000
+            return {"incomparable": "one has NaN or infinity where the other does not"}
+        whole = ours.dtype.kind == "i"  # integers, such as token ids, must match exactly
         ours, theirs = (np.where(finite, each, 0).astype(np.float64) for each in (ours, theirs))
         if not (gap := float(np.abs(ours - theirs).max(initial=0))):
             continue
@@ -81,7 +87,7 @@ def notices(found: OutputDifference | None, baseline: str, candidate: str) -> li
     if "incomparable" in found:
         message = f"{both} cannot be matched: {found['incomparable']}."
     elif "tokens" in found:
-        message = f"{both} part at token {found['first_different_token'] + 1}."
+        message = f"{both} diverge at token {found['first_different_token'] + 1}."
     else:
         message = f"{both} differ by up to {found['max_abs']:.3g}."
     return [Notice("outputs_differ", message, "Check that the two are meant to do the same work.")]

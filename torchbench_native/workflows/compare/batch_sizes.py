@@ -12,7 +12,7 @@ from torchbench_native.text import distinct
 from torchbench_native.workflows.common.benchmarks import joined
 from torchbench_native.workflows.compare import interleaved
 
-Sizes = tuple[int | None, int | None]  # of the batch, and of the sequences
+Sizes = tuple[int | None, int | None]  # batch size and sequence length
 
 
 def compare_each(
@@ -22,7 +22,7 @@ def compare_each(
     isolate: bool,
     layers: interleaved.Layers,
 ) -> Result:
-    """The groups have the candidates at each size and length. They share the chance of an error."""
+    """Runs one comparison per batch size and length. They share one 5% false-positive rate."""
     options, results = dataclasses.replace(options, family=len(groups)), []
     for (size, length), specs in groups.items():
         if len(groups) > 1:

@@ -1,4 +1,4 @@
-"""Logs of generation. A run that made fewer tokens ends sooner, and is no faster for that."""
+"""Compares generation logs per token, because a run with fewer tokens is shorter, not faster."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ def _derived(result: Result, phase: str) -> Benchmark | None:
 
 
 def _token_counts(result: Result, stage: str) -> set[int] | None:
-    """A result holds times and rates, whose products are the counts."""
+    """Returns a stage's token counts, recovered by multiplying its times and rates."""
     times, rates = _derived(result, f"{stage}_ms"), _derived(result, f"{stage}_tokens_per_s")
     if times is None or rates is None:
         return None
@@ -43,7 +43,7 @@ def _time_per_token(result: Result, stage: str) -> Benchmark:
 
 
 def by_token(results: Sequence[Result]) -> tuple[list[Result], list[Notice]]:
-    """Where the numbers of tokens differ, times for each token take the place of whole times."""
+    """Replaces total times with per-token times where the results' token counts differ."""
     counts = {stage: [_token_counts(each, stage) for each in results] for stage in _GROW_WITH}
     stages = [
         stage
@@ -60,7 +60,7 @@ def by_token(results: Sequence[Result]) -> tuple[list[Result], list[Notice]]:
         added = [_time_per_token(result, stage) for stage in stages]
         changed.append(replace(result, benchmarks=kept + added))
     kinds = " and ".join(_TOKENS[stage] for stage in stages)
-    message = f"The numbers of {kinds} tokens differ, so the time for each token is compared, "
-    message += f"and not {listed(unfair, len(unfair))}."
-    advice = "A token costs more in a longer text. For an exact answer, use equal lengths."
+    message = f"The numbers of {kinds} tokens differ, so the time per token is compared, "
+    message += f"instead of {listed(unfair, len(unfair))}."
+    advice = "Each token takes longer in a longer sequence. For an exact answer, use equal lengths."
     return changed, [Notice("token_counts_differ", message, advice)]

@@ -1,4 +1,4 @@
-"""`compare` on models: short rounds in random order, so that all sides meet the same noise."""
+"""`compare` on models: short interleaved rounds in random order, so all see the same noise."""
 
 import dataclasses
 import math
@@ -52,12 +52,13 @@ _LOAD_WARMUP = 2
 _MOST_STRETCH = 4
 _ROUGH_RADIUS = 0.05
 _USUAL_REPLICATES = range(6, 11)  # for a fixed count
-# Whether to profile too. "on_failure" does so where a gate is not passed, and the models allow it.
+# Whether to profile too. "on_failure" profiles only if a gate is not passed and the models can be
+# profiled.
 Layers = bool | Literal["on_failure"]
 
 
 class Interleaving:
-    """Models taking turns in one executor, and the verdicts that come of it."""
+    """Measures interleaved models in one executor, and derives the verdicts."""
 
     def __init__(
         self,
@@ -66,7 +67,7 @@ class Interleaving:
         ranking: StoppingRule | None = None,
         verdict: Verdict | None = None,
     ) -> None:
-        """`ranking` is the rule for forms, whose outputs have been checked already."""
+        """Sets up the measurement. `ranking` is the rule for forms, whose outputs are checked."""
         self.history, self._options = History(executor), options
         self._specs, self._workload = executor.specs, executor.specs[0].workload
         self._builders = [BenchmarkBuilder(spec, executor.new_processes) for spec in self._specs]
@@ -89,7 +90,7 @@ class Interleaving:
         return FixedCount(shares(options.iterations, parts, cycle), longest_turn=longest)
 
     def alpha(self, verdicts: int) -> float:
-        """The chance of an error that each of so many intervals is allowed."""
+        """Returns the false-positive rate allowed for each of `verdicts` intervals."""
         return self._verdict.alpha(verdicts)
 
     def _look_closer(self, replicate: Replicate, last: bool) -> None:
@@ -112,12 +113,16 @@ class Interleaving:
         )
 
     def _recheck_outputs(self, replicate: Replicate) -> None:
-        """After the timing, and on new values too: a first call shows no cache and no decay."""
+        """Checks the outputs again after timing, on the timed values and on new ones.
+
+        A first call cannot reveal a cache, or outputs that degrade over time.
+        """
         first, *others = replicate.samplers[: len(self._specs)]
         shape = None if on_data(self.history) else next(iter(first.opened.shapes), None)
         if not (baseline := first.ask(protocol.Recheck())):
             return
-        # If its answers depend on the calls so far, another model cannot be held to the late ones.
+        # If the baseline's outputs depend on earlier calls, its late outputs are not a valid
+        # reference.
         is_repeatable = not output_faults.differ(self._first_output, baseline.on_timed_values)
         for model, sampler in enumerate(others, start=1):
             alike = sampler.opened.fingerprint == first.opened.fingerprint
@@ -126,7 +131,7 @@ class Interleaving:
             fault = self._faults.get(model) or output_faults.from_recheck(baseline, candidate)
             if fault or candidate.on_new_values is not None:
                 self._faults[model] = fault
-            # The first call's figure stands, unless only these calls show a difference.
+            # Keep the first call's difference, unless only the later calls exceed the tolerance.
             first_found = self._differences.get((model, shape))
             if is_repeatable and not outputs_differ(first_found or {}):
                 for found in output_faults.differences(baseline, candidate):
@@ -154,10 +159,13 @@ class Interleaving:
                     self._differences[model, None] = self._differences[model, shape] = found
 
     def measure(self, chance: random.Random | None = None, reference: bool = False) -> Result:
-        """`reference` is for a result that will be compared with later ones too."""
+        """Runs the comparison.
+
+        `reference` also times the reference workload, for later comparisons.
+        """
         options, limit = self._options, _WARMUP_SHARE * self._budget / min(len(self._specs), 3)
         batches = options.iterations is None and self._workload.calls_model
-        # Noise can keep a steady model from seeming so, which pairing does not mind.
+        # Noise can stop a steady model from looking settled, but pairing tolerates that.
         warm_up = WarmUp(options.warmup, limit, batches, stretch=_MOST_STRETCH)
         if options.iterations is None:
             warm_up.starts_over_within = self._budget / 2
@@ -179,7 +187,7 @@ class Interleaving:
         benchmark.reference = reference_of(self.history)
         self._note(builder.notices(instances, benchmark, paired=True), model)
         if self._workload is LOAD and builder.spec.mapped:
-            advice = "Its load is not the whole cost: see `load --cold` for each."
+            advice = "The load time is not the full cost. Run `load --cold` on each model."
             self._note([lazy_load(builder.spec, "", advice)], model)
         return benchmark
 
@@ -195,7 +203,8 @@ class Interleaving:
         comparison.output_difference = self._differences.get((model, pairing.shape))
         settings = baseline.settings, candidate.settings
         comparison.differing_conditions = verdicts.differing_conditions(*settings)
-        if comparison.output_fault != "non_finite":  # new values settle a suspicion of a cache
+        # The recheck on new values confirms or clears a suspected cache.
+        if comparison.output_fault != "non_finite":
             comparison.output_fault = self._faults.get(model, comparison.output_fault)
         verdicts.apply_gate(comparison, options.fail_if_slower)
         if verdicts.is_open(comparison):
@@ -203,19 +212,24 @@ class Interleaving:
         differs = comparison.verdict in ("faster", "slower")
         slight = differs and abs(ratio.log) < math.log1p(INSTANCE_MARGIN)
         if slight and not self.history.executor.new_instances:
-            message = f"Only one instance of {candidate.name} was timed, and where its memory "
-            message += "happens to lie can make a difference this small."
-            advice = "Confirm it on saved files, which are loaded anew for each replicate."
+            message = f"Only one instance of {candidate.name} was timed, and memory placement "
+            message += "alone can cause a difference this small."
+            advice = "Confirm it with saved model files, which are loaded again for each replicate."
             self._note([Notice("one_instance", message, advice)], model)
         if "threads" in comparison.differing_conditions and not self.history.executor.new_processes:
-            message = f"{candidate.name} shares a process with another thread count, and "
-            message += "switching between them can slow either down."
-            advice = "Name files or package.module:callable, which get a process for each count."
+            message = (
+                f"{candidate.name} shares a process with a model of another thread count, and "
+            )
+            message += "switching counts can slow either one down."
+            advice = (
+                "Name the models as files or package.module:callable, so that each thread count "
+                "gets its own process."
+            )
             self._note([Notice("shared_process", message, advice)], model)
-        if self._workload.verdicts:  # compiling is paid for by whole requests
+        if self._workload.verdicts:  # the break-even point is counted in whole requests
             whole = typical_ratio(rounds_of(self.history.complete, 0, model)).ratio(alpha)
             compile_payoff.note_against(baseline, candidate, whole.value, whole.interval)
-        elif pairing.shape is None:  # else it depends on the mix of shapes
+        elif pairing.shape is None:  # with several shapes, break-even depends on their mix
             compile_payoff.note_against(baseline, candidate, comparison.ratio, comparison.interval)
         self._note(same_code(baseline, candidate), model)
         explained = comparison.other_ratio is not None or pairing.shape is not None
@@ -249,9 +263,12 @@ class Interleaving:
         near = gate is None and ratio.radius < 0.2
         accept = f", or accept a coarser answer with {wider}" if near else ""
         if effort > 100 and ratio.radius > _ROUGH_RADIUS:
-            effort = 16  # so rough an estimate may lie near the edge by chance
+            effort = 16  # an estimate this rough may be near the limit by chance
         if effort > 100:
-            return f"It is too near {edge * 100:g}% to settle here. Use a quieter machine{accept}."
+            return (
+                f"The difference is too close to {edge * 100:g}% to decide here. Use a quieter "
+                f"machine{accept}."
+            )
         if options.processes and options.processes < FEWEST_REPLICATES:
             return f"Try --processes {_USUAL_REPLICATES[0]}, or leave that flag out."
         seconds = math.ceil(max(self._seconds, self._budget) * effort)
@@ -261,7 +278,7 @@ class Interleaving:
             more = f"--processes {math.ceil(options.processes * effort)}"
             return f"Try {more} --max-time {seconds}{accept}."
         if not ratio.interval:
-            return f"An interval needs more repeats than had time to run. Try --max-time {seconds}."
+            return f"Too few repeats ran to give a confidence interval. Try --max-time {seconds}."
         return f"Try --max-time {seconds}{accept}."
 
 
@@ -276,24 +293,26 @@ def workload_for(phase: str | None) -> Workload:
 
 
 def _refuse_idle_settings(spec: ModelSpec) -> None:
-    """Two candidates that differ only in one of these would be called equivalent."""
+    """Rejects settings without effect, which would make different candidates look equivalent."""
     if spec.workload.calls_model and (flag := spec.flag_given_for("loads")):
-        raise UsageError(f"{flag} is for loads.", "Add --phase load, or leave it out.")
+        raise UsageError(f"{flag} applies only to loads.", "Add --phase load, or leave it out.")
     if not spec.workload.calls_model and (flag := spec.flag_given_for("calls")):
-        raise UsageError(f"{flag} has no effect on a load.", "Leave it or --phase load out.")
+        raise UsageError(
+            f"{flag} has no effect on a load.", "Leave out either that flag or --phase load."
+        )
 
 
 def prepared(
     specs: Sequence[ModelSpec], options: StoppingOptions
 ) -> tuple[list[ModelSpec], StoppingOptions]:
-    """Checked, and with what follows from their being candidates."""
+    """Validates the candidates, and gives them distinct names and shared default inputs."""
     if options.iterations == 0:
         raise UsageError("A comparison needs samples.", "Raise --iter, or leave it out.")
     for spec in specs:
         _refuse_idle_settings(spec)
     if not specs[0].workload.calls_model and options.warmup is None:
         options = dataclasses.replace(options, warmup=_LOAD_WARMUP)
-    # Where none are given, all take the inputs of the first file that carries some.
+    # Without given inputs, all candidates use those of the first file that has example inputs.
     carriers = tuple(spec.source for spec in specs if spec.source.file)
     named = zip(specs, distinct([spec.name for spec in specs]), strict=True)
     return [spec.changed(name=name, carriers=carriers) for spec, name in named], options
@@ -313,7 +332,7 @@ def add_profiles(result: Result, profiles: Result) -> None:
         benchmark.metrics = profiled.metrics | benchmark.metrics
         for table in ("counts", "layers", "operators", "types"):
             setattr(benchmark, table, getattr(profiled, table))
-    # The times that are shown come from the pairing, which those two do not affect.
+    # The reported times come from the paired measurement, which drift and bimodality do not affect.
     told = {"drift", "two_modes", *(notice.code for notice in result.notices)}
     result.notices += [notice for notice in profiles.notices if notice.code not in told]
     layer_changes.add_layer_changes(result)

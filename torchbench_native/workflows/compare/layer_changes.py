@@ -10,7 +10,7 @@ from torchbench_native.stats.ties import tied
 
 
 def _change(before: Layer | None, after: Layer | None, scale: float) -> LayerChange:
-    """Self times, so that the changes add up to the whole difference."""
+    """Returns one layer's change in self time. Self times add up to the total difference."""
     row = after or before
     assert row is not None
     old, old_span = before.time("self") if before else (None, (0.0, 0.0))
@@ -25,9 +25,9 @@ def _change(before: Layer | None, after: Layer | None, scale: float) -> LayerCha
 def _changes(
     baseline: Sequence[Layer], candidate: Sequence[Layer], baseline_ns: float, ratio: float
 ) -> list[LayerChange]:
-    """They add up to the verdict's difference. Those beyond the noise come first."""
+    """Returns the layers' changes, significant ones first. They sum to the verdict's difference."""
     before, after = ({row.path: row for row in side} for side in (baseline, candidate))
-    # The profiles were taken at another moment, when the machine had another speed.
+    # Rescale the profiles, because the machine's speed may have changed since the verdict.
     scale = baseline_ns / (sum(map(self_time, baseline)) or baseline_ns)
     found = (_change(before.get(path), after.get(path), scale) for path in before | after)
     changes = [each for each in found if each.baseline_ns or each.candidate_ns]
@@ -47,16 +47,16 @@ def _by_operator(benchmark: Benchmark) -> list[Layer]:
 
 def _require_profile(benchmark: Benchmark) -> None:
     if not benchmark.layers or benchmark.layers[0].total_ns is None:
-        cause = f"{benchmark.name} holds no profile."
+        cause = f"{benchmark.name} has no profile."
         raise UsageError(cause, "Save one with `profile MODEL -o FILE.json`.")
     if "view" in benchmark.metrics:
-        cause = f"{benchmark.name} holds only some of its layers."
-        raise UsageError(cause, "Save it whole, with -o FILE.json.")
+        cause = f"{benchmark.name} was saved with only some of its layers."
+        raise UsageError(cause, "Save the full profile with -o FILE.json.")
 
 
 def add_layer_changes(result: Result) -> None:
     by_name = {benchmark.name: benchmark for benchmark in result.benchmarks}
-    # A profile pools shapes, and a request's tokens, so its changes go under the last verdict.
+    # A profile pools all shapes and tokens, so its changes are attached to the last verdict.
     for comparison in {each.candidate: each for each in result.comparisons}.values():
         sides = [by_name[comparison.baseline], by_name[comparison.candidate]]
         for side in sides:

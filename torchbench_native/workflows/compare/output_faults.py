@@ -1,4 +1,4 @@
-"""Finds answers that make a candidate's time meaningless: new NaN, stale values, or a cache."""
+"""Detects outputs that invalidate a candidate's time: new NaN, stale values or a cache."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +13,7 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.workflows.common.benchmarks import OUTPUT_NOTICES
 from torchbench_native.workflows.compare import agreement
 
-_MASKED = -9e3  # logits are masked with -1e4 or less, and just as well with minus infinity
+_MASKED = -9e3  # masking logits with -1e4 or less is equivalent to minus infinity
 _NOTICES: dict[OutputFault, tuple[str, str, str]] = {
     "non_finite": (
         "nan_output",
@@ -22,18 +22,18 @@ _NOTICES: dict[OutputFault, tuple[str, str, str]] = {
     ),
     "stale": (
         "cached_output",
-        "For new input values, {candidate} gave its old answer, and {baseline} did not.",
+        "For new input values, {candidate} returned its old output, but {baseline} did not.",
         "Look for a cache, or for inputs that a trace or a CUDA graph froze.",
     ),
     "cached": (
         "cached_output",
         "{candidate} is much quicker on input values that it has seen before.",
-        "The timed calls repeat theirs, so this is the time of a lookup. Turn the cache off.",
+        "The timed calls reuse their inputs, so this measures a cache lookup. Turn the cache off.",
     ),
     "maybe_cached": (
         "cached_output",
         "{baseline} and {candidate} are much quicker on input values that they have seen before.",
-        "The timed calls repeat theirs, so these are the times of lookups. Turn the cache off.",
+        "The timed calls reuse their inputs, so these measure cache lookups. Turn the cache off.",
     ),
 }
 
@@ -44,7 +44,7 @@ def _output_notices(benchmark: Benchmark) -> set[str]:
 
 
 def from_notices(baseline: Benchmark, candidate: Benchmark) -> OutputFault | None:
-    """From what each measurement noticed by itself, which is all that a saved result has."""
+    """Infers a fault from each benchmark's own notices, which are all that a saved result has."""
     before, now = _output_notices(baseline), _output_notices(candidate)
     if (now - before) & {"nan_output", "nan_loss"}:
         return "non_finite"
@@ -52,7 +52,7 @@ def from_notices(baseline: Benchmark, candidate: Benchmark) -> OutputFault | Non
 
 
 def with_output_notices(result: Result) -> Result:
-    """In an older file, only the result as a whole has them."""
+    """Copies output notices to the benchmarks of an older file, which has them only on the result."""
     if any(each.output_notices or each.case for each in result.benchmarks):
         return result
     codes = sorted({each.code for each in result.notices} & OUTPUT_NOTICES)
@@ -85,14 +85,14 @@ def _is_stale(baseline: Rechecked, candidate: Rechecked) -> bool:
     timed = candidate.on_timed_values
     if baseline.on_new_values is None or candidate.on_new_values != timed:
         return False
-    # Another model may rightly choose the same class or token for both inputs.
+    # A different model may correctly return the same class or token for both inputs.
     has_floats = any(dtype.startswith("float") for _, dtype, _ in timed.values())
     is_telling = has_floats or not differ(baseline.on_timed_values, timed)
     return is_telling and differ(baseline.on_timed_values, baseline.on_new_values)
 
 
 def from_recheck(baseline: Rechecked, candidate: Rechecked) -> OutputFault | None:
-    """From the calls that follow the timing."""
+    """Infers a fault from the extra calls made after timing."""
     pairs = [(baseline.on_timed_values, candidate.on_timed_values)]
     if baseline.on_new_values is not None and candidate.on_new_values is not None:
         pairs.append((baseline.on_new_values, candidate.on_new_values))

@@ -1,4 +1,4 @@
-"""`compare` on result files and logs, which were measured apart."""
+"""`compare` on result files and logs, which were measured separately (unpaired)."""
 
 import dataclasses
 import os
@@ -45,7 +45,7 @@ def _timings(label: str, result: Result, phase: str | None) -> dict[str, Benchma
 def _pairs(
     labels: Sequence[str], sides: Sequence[dict[str, Benchmark]], by_name: bool
 ) -> list[list[Benchmark]]:
-    """A row for each thing measured, with that thing from every side."""
+    """Matches benchmarks across the sides, and returns one row per match."""
     if not by_name and all(len(side) == 1 for side in sides):
         return [[next(iter(side.values())) for side in sides]]
     if shared := [name for name in sides[0] if all(name in side for side in sides)]:
@@ -53,7 +53,7 @@ def _pairs(
     if not by_name and all(len(side) == 1 or "NET latency" in side for side in sides):
         return [[side.get("NET latency") or next(iter(side.values())) for side in sides]]
     advice = "Compare results of the same benchmarks, or ones that hold one benchmark each."
-    raise UsageError(f"{' and '.join(labels)} have no benchmark's name in common.", advice)
+    raise UsageError(f"{' and '.join(labels)} have no benchmark name in common.", advice)
 
 
 def _has_ratio(row: Sequence[Benchmark]) -> bool:
@@ -106,7 +106,7 @@ def _compare(
             comparisons, about_method = verdicts.compare_apart(pair, environments, options)
             outcome.comparisons += comparisons
             outcome.notices += [each for each in about_method if each not in outcome.notices]
-    for benchmark in outcome.benchmarks:  # they are no longer one suite's, or one ranking's
+    for benchmark in outcome.benchmarks:  # they are not part of a suite or a ranking here
         benchmark.case = benchmark.conversion = benchmark.replication = None
     outcome.notices += notices + verdicts.gate_notices(outcome.comparisons)
     return outcome
@@ -144,8 +144,8 @@ def compare_if_saved(
     if not results:
         return None
     if len(results) < len(candidates):
-        source_of(candidates[saved.index(None)])  # a mistyped path has a plainer cause
-        advice = "Save the model's own with `run MODEL -o FILE.json`, and compare the two files."
+        source_of(candidates[saved.index(None)])  # raises a clearer error for a mistyped path
+        advice = "Measure the model with `run MODEL -o FILE.json`, and compare the two files."
         raise UsageError("A saved measurement cannot be compared with a model.", advice)
     labels = [
         storable(each) if isinstance(each, str | os.PathLike) else chr(ord("A") + index)

@@ -22,7 +22,7 @@ from torchbench_native.workflows.compare import output_faults
 
 Conditions = Mapping[str, Any]  # an environment, settings, or both
 _ALWAYS_DIFFER = ("time", "load_average", "logs")
-_MEASURE_BOTH = "To settle it, give `compare` the two models, so that it can interleave them."
+_MEASURE_BOTH = "To decide it, give `compare` the two models, so that it can interleave them."
 
 
 def differing_conditions(first: Conditions, second: Conditions) -> dict[str, list[Any]]:
@@ -33,7 +33,7 @@ def differing_conditions(first: Conditions, second: Conditions) -> dict[str, lis
 def make_comparison(
     pair: Sequence[Benchmark], phase: str, judged: Judgement, options: StoppingOptions
 ) -> Comparison:
-    """The caller adds what it knows of the inputs and outputs, and then applies the gate."""
+    """Builds a Comparison. The caller adds details of inputs and outputs, then applies the gate."""
     names, ratio = (pair[0].name, pair[1].name), judged.headline
     made = Comparison(*names, phase, ratio.value, ratio.interval, judged.verdict, options.margin)
     made.output_fault = output_faults.from_notices(*pair)
@@ -48,7 +48,7 @@ def apply_gate(comparison: Comparison, slowdown: float | None) -> None:
 
 
 def is_open(comparison: Comparison) -> bool:
-    """Whether more measuring could settle it. With a gate, that is the question."""
+    """Whether more samples could decide the gate, or the verdict if there is no gate."""
     if comparison.gate:
         return comparison.gate == "undecided" and not comparison.objection
     return comparison.verdict == "inconclusive"
@@ -57,19 +57,21 @@ def is_open(comparison: Comparison) -> bool:
 def gate_notices(comparisons: Sequence[Comparison]) -> list[Notice]:
     if not (names := [each.candidate for each in comparisons if each.gate == "undecided"]):
         return []
-    message = f"--fail-if-slower is not settled for {listed([*dict.fromkeys(names)])}."
+    message = f"--fail-if-slower is undecided for {listed([*dict.fromkeys(names)])}."
     return [Notice("gate_undecided", message, "An undecided gate does not pass.")]
 
 
 def _unpaired_notice(by_reference: bool) -> Notice:
-    message = "These were measured apart, so the machine may have changed in between. "
+    message = "These were measured separately, so the machine may have changed in between. "
     if by_reference:
         message += "Each time is divided by that of a reference workload which ran beside it, "
-        message += f"and the intervals allow an assumed {ALLOWANCE:.0%} or more for what it misses."
+        message += (
+            f"and the intervals include an assumed {ALLOWANCE:.0%} or more for remaining error."
+        )
     else:
         allowances = " to ".join(f"{share:.0%}" for share in sorted(UNPAIRED_ALLOWANCE.values()))
-        message += f"The intervals are widened by an assumed {allowances} for that, "
-        message += "and more where there are several."
+        message += f"The confidence intervals are widened by an assumed {allowances}, "
+        message += "and by more for multiple comparisons."
     return Notice("unpaired", message, "Interleaved models need no such allowance.")
 
 
@@ -84,7 +86,10 @@ def _measured_ratio(pair: Sequence[Benchmark], family: int) -> Ratio:
 def _apart(
     pair: Sequence[Benchmark], environments: Sequence[Conditions], options: StoppingOptions
 ) -> tuple[Comparison, list[Notice]]:
-    """By the first series of each. The notices say how the machine was allowed for."""
+    """Compares the first series of two unpaired benchmarks.
+
+    The notices say how changes in the machine's speed were accounted for.
+    """
     conditions = [
         {**shared, **(each.case.environment if each.case else each.environment), **each.settings}
         for shared, each in zip(environments, pair, strict=True)
@@ -95,7 +100,7 @@ def _apart(
         ratio = _measured_ratio(pair, options.family)
         if any(each.times_steady_calls for each in pair):
             message = f"The reference workload cannot correct for the machine's speed: {sides}."
-            notices.append(Notice("no_reference", message, "Only a large change can show."))
+            notices.append(Notice("no_reference", message, "Only a large change can be detected."))
     else:
         ratio = corrected_ratio(sides[0], sides[1], options.family)
     total = ratio  # for loads and logs, where a slow first sample is to be expected
@@ -117,7 +122,7 @@ def _apart(
 def compare_apart(
     pair: Sequence[Benchmark], environments: Sequence[Conditions], options: StoppingOptions
 ) -> tuple[list[Comparison], list[Notice]]:
-    """One verdict, or one for each part that the workload has verdicts on."""
+    """Compares unpaired benchmarks, giving one verdict, or one per judged part of the workload."""
     judged = pair[0].descriptor.verdicts
     sides = [[each.phase(part) for each in pair] for _, part in judged]
     if not judged or not all(series and series.samples for both in sides for series in both):

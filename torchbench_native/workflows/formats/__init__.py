@@ -1,1 +1,1 @@
-"""Builds a model in every runtime that it can reach, checks each, and ranks them."""
+"""Builds a model in every available runtime, checks each form, and ranks them."""

@@ -19,16 +19,16 @@ _INDEX, _ARRIVING = "torchbench-formats.json", ".torchbench-arriving"
 
 
 class _Entry(msgspec.Struct):
-    """One built file. `key` stands for all that it was built from."""
+    """The record of one built file. `key` is a hash of everything that it was built from."""
 
     key: str
     sha256: str
     build_ns: int
-    weights: list[str] = []  # the names of files that came with it, which have entries too
+    weights: list[str] = []  # companion weight files, which have their own entries
 
 
 class BuildFolder(contextlib.ExitStack):
-    """Locked while it is open. Only one that `lasts` keeps the record."""
+    """The folder of built files, locked while open. It keeps an index only if `lasts` is true."""
 
     def __init__(self, folder: str | os.PathLike[str], scratch: str, lasts: bool = True) -> None:
         super().__init__()
@@ -73,11 +73,14 @@ class BuildFolder(contextlib.ExitStack):
         for name in names:
             if not self._may_replace(name):
                 cause = f"{self._shown} holds a {name} that would be overwritten."
-                why = "It is the original, or not as it was built here."
+                why = "It is the original model, or was not built here, or has been changed since."
                 raise UsageError(cause, f"{why} Move it, or give --keep another folder.")
 
     def get(self, name: str, key: str, build: Callable[[str], int]) -> tuple[Path, int, bool]:
-        """Follows refuse_to_overwrite. The file, its build's time, and whether it was reused."""
+        """Builds or reuses a file, and returns (path, build time, whether it was reused).
+
+        Call refuse_to_overwrite first.
+        """
         path, entry = self.folder / name, self._entries.get(name)
         if (
             entry
@@ -85,21 +88,23 @@ class BuildFolder(contextlib.ExitStack):
             and all((self.folder / e).is_file() for e in (name, *entry.weights))
         ):
             return path, entry.build_ns, True
-        self.discard(name)  # it would pass for this model's if the build failed
+        self.discard(name)  # if the build fails, a stale file must not look like this model's
         with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
             took = build(os.path.join(scratch, name))
             stem = os.path.splitext(name)[0]
             weights = [
                 each for each in os.listdir(scratch) if each != name and each.startswith(stem)
             ]
-            self.refuse_to_overwrite(weights, self._originals)  # only the build tells their names
+            # Their names are known only after the build.
+            self.refuse_to_overwrite(weights, self._originals)
             for each in (*weights, name):
                 digest = sha256(os.path.join(scratch, each)) if self._lasts else ""
                 self._entries[each] = _Entry(key, digest, took, weights if each == name else [])
             if self._lasts:
                 write_atomically(self.folder / _INDEX, as_json(self._entries).encode())
             for each in (*weights, name):
-                # From another disk it is copied, which must not leave half a file under its name.
+                # A move across disks is a copy, so use a temporary name to avoid leaving a partial
+                # file.
                 arrived = shutil.move(os.path.join(scratch, each), self.folder / _ARRIVING)
                 os.replace(arrived, self.folder / each)
         return path, took, False

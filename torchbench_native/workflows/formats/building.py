@@ -23,8 +23,8 @@ from torchbench_native.workflows.formats.forms import Family
 from torchbench_native.workflows.formats.original import Original, Processes
 
 _SHARED_OPTIONS = ("device", "threads", "seed", "imports", "libraries", "python", "search_path")
-_RECIPE = 2  # rises when files are built differently, so that older ones are not reused
-Build = Callable[[str], int]  # writes a file at that path, and gives the nanoseconds that it took
+_RECIPE = 2  # increase it when builds change, so that older files are not reused
+Build = Callable[[str], int]  # writes a file at the path, and returns the nanoseconds taken
 
 
 def _stem(form: Form, family: Family) -> str:
@@ -32,7 +32,7 @@ def _stem(form: Form, family: Family) -> str:
 
 
 def file_names(options: FormatsOptions, own_form: str) -> list[str]:
-    """All that may be written."""
+    """Returns the names of all files that the build may write."""
     wanted = forms.with_their_sources([own_form, *options.only] if options.only else ())
     return [
         _stem(form, family) + suffix
@@ -45,7 +45,7 @@ def file_names(options: FormatsOptions, own_form: str) -> list[str]:
 
 
 class Builder:
-    """`any_threads` says that several counts will be tried."""
+    """Builds the forms of one model. `any_threads` says that several thread counts will be tried."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class Builder:
 
     @property
     def identity(self) -> str:
-        """Of the original, and of all that its forms depend on."""
+        """A hash of the original model and of everything that its forms depend on."""
         return self._identity.hexdigest()
 
     def _source_of(self, parent: Candidate) -> ModelSpec:
@@ -118,7 +118,7 @@ class Builder:
         return build
 
     def _in_own_precision(self, candidate: Candidate) -> None:
-        """For a runtime that is not torch's, from its own plain form."""
+        """Builds a lower-precision form for a non-torch runtime, from that runtime's plain form."""
         plain, facts = self.make(candidate.form.name, ()), candidate.facts
         source, facts.flat = self._source_of(plain), plain.facts.flat
         if "autocast" in candidate.family:
@@ -159,7 +159,7 @@ class Builder:
             self._write(candidate, convert)
 
     def make(self, form: str, family: Family) -> Candidate:
-        """Once. One that could not be built has an error, and no spec."""
+        """Builds a form, or returns the one already built. A failed build has an error and no spec."""
         if (form, family) not in self._made:
             label = "torchscript" if form == self._original.form == "traced" else form
             candidate = Candidate(" ".join([label, *family]), self._forms[form], family)
@@ -176,7 +176,7 @@ class Builder:
         return self._made[form, family]
 
     def discard_unsound(self, candidates: Sequence[Candidate]) -> None:
-        """A file stays only if it passed, or a form that was made from it did."""
+        """Deletes each built file unless it, or a form made from it, passed the checks."""
         passed = {each.facts.file for each in candidates if each.error is None}
         failed = {each.facts.file for each in candidates} - passed
         vouched_for = {

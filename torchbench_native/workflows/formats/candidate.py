@@ -11,7 +11,7 @@ from torchbench_native.workflows.formats.forms import Family
 
 @dataclass
 class Candidate:
-    """One form, with what has been measured of it, or why it is out."""
+    """One form, with its measurements or the reason why it was excluded."""
 
     name: str
     form: Form

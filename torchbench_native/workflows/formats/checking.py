@@ -1,8 +1,8 @@
-"""Checks a form against the original: on like inputs, on other shapes, and on the examples.
+"""Checks a form against the original: on similar inputs, on other shapes, and on the examples.
 
-Like inputs are the timed one with its floats mirrored, which takes the other side of most branches;
-with values drawn again from its own, so that ids stay valid; and with half of any all-ones mask
-cleared. A model whose output is random differs from its compiled forms.
+Similar inputs are derived from the timed input in three ways. Its floats are mirrored, which takes
+the other side of most branches. Its values are resampled from its own, so that ids stay valid. Half
+of any all-ones mask is cleared. A model with random output will not match its compiled forms.
 """
 
 import contextlib
@@ -38,7 +38,11 @@ def _interval(scores: list[float], is_share: bool, most: float | None) -> Interv
 
 
 def reason_to_hold_back(facts: Conversion) -> HeldBack | None:
-    """A form in full precision has matched within a tolerance too. A lossy one has only this."""
+    """Returns the reason why a form must not be recommended, if there is one.
+
+    A full-precision form has also passed a tolerance check. A lossy form is judged on agreement
+    alone, so it needs real data and a confidence interval above the minimum.
+    """
     least = facts.min_agreement or 0
     if facts.agreement is not None and facts.agreement < least:
         return "agreement"
@@ -51,7 +55,7 @@ def reason_to_hold_back(facts: Conversion) -> HeldBack | None:
 
 
 class Checker:
-    """It fills a candidate's facts in, or gives it an error."""
+    """Checks candidates against the original, and fills in their facts. A failed check raises."""
 
     def __init__(
         self,
@@ -65,7 +69,7 @@ class Checker:
         self._checked: dict[tuple[str, Family], Conversion] = {}
 
     def _tolerance(self, candidate: Candidate) -> float | None:
-        """None where its agreement decides."""
+        """Returns the allowed output error, or None if the form is judged by agreement instead."""
         if self._options.tolerance or not candidate.facts.lossy:
             return self._options.tolerance or self._original.tolerance
         stated = (EXTRAS[extra].tolerance for extra in candidate.family)
@@ -88,10 +92,14 @@ class Checker:
     def _is_right_on(
         self, model: Sampler, candidate: Candidate, kind: protocol.OtherShape
     ) -> bool | None:
-        """None if the original takes no such shape. A crash is raised."""
+        """Whether the form is correct on other shapes of this kind. A crash is raised.
+
+        Returns None if the original accepts no such shape.
+        """
         original, allowed = self._original, self._options.tolerance or self._original.tolerance
         if candidate.facts.lossy:
-            # No tolerance can tell its rounding from a wrong graph, but it shares its graph.
+            # A tolerance cannot separate rounding from a wrong graph, so rely on the full-precision
+            # form, which has the same graph.
             exact = tuple(each for each in candidate.family if not EXTRAS[each].lossy)
             sibling = self._checked.get((candidate.form.name, exact), Conversion())
             if {"batch": sibling.other_batches, "length": sibling.other_lengths}[kind] is False:
@@ -111,7 +119,7 @@ class Checker:
         return True if indices else None
 
     def _try_shapes(self, model: Sampler, candidate: Candidate, batches: bool = True) -> None:
-        """A crash leaves False."""
+        """Records whether the form accepts other lengths and batch sizes. A crash leaves False."""
         facts = candidate.facts
         if facts.other_lengths is None:
             facts.other_lengths = False
@@ -121,7 +129,7 @@ class Checker:
             facts.other_batches = self._is_right_on(model, candidate, "batch")
 
     def check_shapes(self, candidate: Candidate) -> None:
-        """Those that `check` left out."""
+        """Checks the shapes that `check` skipped."""
         assert candidate.spec is not None
         with (
             contextlib.suppress(BenchmarkError),
@@ -132,7 +140,7 @@ class Checker:
     def _note_scores(
         self, facts: Conversion, by_metric: Sequence[Mapping[int, float]], shares: Sequence[bool]
     ) -> None:
-        """Those of the metric that is least well shown: for a lossy form, by its interval."""
+        """Records the scores of the weakest metric. A lossy form is ranked by its lower bound."""
         most = None if self._options.metric not in (None, *METRICS) else 1
         judged = [
             (scores, _interval([*scores.values()], is_share, most))
@@ -148,7 +156,7 @@ class Checker:
         facts.worst_agreement = scores[worst]
 
     def _needs_one_shape(self, facts: Conversion) -> bool:
-        """Then the examples are padded or cut to fit it."""
+        """Whether the form takes one length only, so that the examples must be padded or cut."""
         return self._original.examined.data_varies and facts.other_lengths is False
 
     def _score(self, candidate: Candidate, model: Sampler, examples: ExampleFile) -> None:
@@ -170,11 +178,12 @@ class Checker:
         file = spec.source.file
         facts.size_bytes = file.size if file and is_its_file else answers.weight_bytes
         if not candidate.series:
-            with contextlib.suppress(UsageError):  # a module that its import builds has no load
+            # A module built at import time has no load to time.
+            with contextlib.suppress(UsageError):
                 loads = model.open_beside(protocol.Open(spec.changed(workload=LOAD)))
                 first, later = loads.take(1), loads.take(_LOADS, budget_ns=_LOADS_NS)
                 candidate.series.append(Series("load", "ns", [Run(0, first, later)]))
-        # torch.compile would compile again for each, so that waits until it is recommended.
+        # torch.compile recompiles for each shape, so this waits until the form is recommended.
         if not compiles or self._original.examined.data_varies:
             self._try_shapes(model, candidate, batches=not compiles)
 
@@ -194,7 +203,8 @@ class Checker:
                         return self._score(candidate, model, examples)
                 break
             except BenchmarkError as error:
-                # A crash on another shape only marks it, and the check starts again without that.
+                # A crash on another shape only marks that shape as unsupported. The check restarts
+                # without it.
                 if error.signal is None or known == (facts.other_lengths, facts.other_batches):
                     raise
         examples = self._original.to_check_on(at_one_shape=True)

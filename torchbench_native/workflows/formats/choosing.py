@@ -1,4 +1,4 @@
-"""The whole of `formats`: build, check, start cold, time in turns, recommend."""
+"""The `formats` workflow: build, check, time cold starts, time interleaved calls, recommend."""
 
 import contextlib
 import copy
@@ -42,10 +42,10 @@ from torchbench_native.workflows.formats.checking import Checker
 from torchbench_native.workflows.formats.code_lines import code_for
 from torchbench_native.workflows.formats.original import Original, Processes
 
-# Assumed, for the next instance and the next minute. Two runtimes do not feel a busy neighbour
-# alike: ResNet-18's speeds moved by 7% and 13% from one measurement to the next.
+# The assumed variation between instances and over time. Other load affects runtimes differently:
+# ResNet-18's speeds changed by 7% and 13% from one measurement to the next.
 _ALLOWANCE = 0.1
-_NOT_RANKED = "Its outputs are right. The command was interrupted before it was ranked."
+_NOT_RANKED = "Its outputs are correct, but the command was interrupted before it was ranked."
 
 
 def _with_threads(candidates: Sequence[Candidate], counts: Sequence[int | None]) -> list[Candidate]:
@@ -63,10 +63,10 @@ def _with_threads(candidates: Sequence[Candidate], counts: Sequence[int | None])
 
 
 def _start_cold(sound: Sequence[Candidate], worker: Worker, count: int | None) -> list[Notice]:
-    """Adds its series and the peak memory to each candidate, or else an error.
+    """Times cold starts, and adds the series and peak memory (or an error) to each candidate.
 
-    From the end of `import torch`: what comes before is the same for all, and its noise would
-    drown their differences.
+    Timing starts after `import torch`. Everything before that is the same for all forms, and its
+    noise would hide their differences.
     """
     specs = [each.spec.changed(workload=COLD_START) for each in sound if each.spec]
     executor, rule = Cold(specs, worker, after_import=True), Contenders(count, worker.tidy)
@@ -110,7 +110,7 @@ def _time(sound: Sequence[Candidate], options: StoppingOptions, pool: WorkerPool
 
 
 def _sound(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Those without an error, of which the original must be one."""
+    """Returns the candidates without an error. Raises if the original has one."""
     if candidates[0].error is not None:
         raise ModelError(f"The original cannot serve as the baseline. {candidates[0].error}")
     return [each for each in candidates if each.error is None]
@@ -123,14 +123,17 @@ def _time_survivors(sound: list[Candidate], options: StoppingOptions, pool: Work
         except BenchmarkError as error:
             if not (culprit := next((e for e in sound[1:] if e.name == error.model_name), None)):
                 raise
-            culprit.error = f"It fails while it takes turns with the others: {error}"
+            culprit.error = f"It fails when interleaved with the other forms: {error}"
             sound = _sound(sound)
 
 
 def _notices(sound: Sequence[Candidate], examples: protocol.StoredExamples) -> list[Notice]:
     notices = []
     if examples.is_one_class and any(each.facts.lossy for each in sound):
-        message = "The original gave the same top class for every example, so top-1 says little."
+        message = (
+            "The original gave the same top class for every example, so top-1 agreement means "
+            "little."
+        )
         advice = "Give more varied --data, or leave --metric out."
         notices.append(Notice("one_class", message, advice))
     if sound[0].facts.inputs_checked < 2:
@@ -142,9 +145,9 @@ def _notices(sound: Sequence[Candidate], examples: protocol.StoredExamples) -> l
         notices.append(Notice("flat_interface", message, advice))
     if lossy := [each.name for each in sound if each.facts.lossy and not each.facts.on_data]:
         message = (
-            f"These lose precision, and were checked on random inputs alone: {listed(lossy, 10)}."
+            f"These lower-precision forms were checked only on random inputs: {listed(lossy, 10)}."
         )
-        advice = "That says little about real inputs, so none is recommended. Give --data."
+        advice = "Their accuracy on real inputs is unknown, so none is recommended. Give --data."
         notices.append(Notice("no_real_data", message, advice))
     return notices
 
@@ -162,7 +165,7 @@ def _unranked(candidate: Candidate, original: ModelSpec, why: str) -> Benchmark:
 def _keeping_finished(
     checked: Sequence[Candidate], original: ModelSpec, keep: str | None
 ) -> Iterator[None]:
-    """After an interruption, the result has the forms that were built and checked."""
+    """Context manager that attaches the forms checked so far to an interruption, as its result."""
     try:
         yield
     except KeyboardInterrupt as stop:
@@ -222,16 +225,17 @@ def _choose(
     tell: Callable[[str], None],
     notices: list[Notice],
 ) -> Result:
-    """Where no thread count was given, it raises Collapse if the usual one proves too many."""
+    """Runs the workflow. Raises Collapse if the default thread count turns out to be too high."""
     spec, keep, may_use_fewer = spec.changed(threads=threads[0]), asked.keep, [*threads] == [None]
     with contextlib.ExitStack() as undo:
         pool = WorkerPool(shares_imports=True)
-        # A worker deletes its folder even when this process is killed, so an idle one holds ours.
+        # An idle worker owns the scratch folder, because it cleans up even if this process is
+        # killed.
         scratch = os.path.join(undo.enter_context(pool.bare(spec, None)).folder, "formats")
         os.mkdir(scratch)
         folder = undo.enter_context(BuildFolder(keep or scratch, scratch, lasts=bool(keep)))
         spec = in_files(spec, scratch)
-        if callable(asked.metric):  # which may be pickled as its module's name
+        if callable(asked.metric):  # the function may be pickled by reference to its module
             spec = spec.changed(search_path=tuple(map(os.path.abspath, sys.path)))
         folder.refuse_to_overwrite(file_names(asked, str(spec.source.format.form)), spec.files)
         undo.enter_context(pool)

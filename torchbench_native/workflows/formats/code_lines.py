@@ -10,12 +10,12 @@ from torchbench_native.workflows.formats.original import Original
 
 
 def _path(candidate: Candidate, original: Original, keep: str | None) -> str | None:
-    """Empty if it is made of the user's own `model`. None if its file does not outlive us."""
+    """Returns the path to load: "" for the user's own `model`, or None if the file is not kept."""
     if candidate.facts.file:
         return keep and os.path.join(keep, candidate.facts.file)
     if original.form == "eager":
         return ""
-    written = original.spec.source.name  # of a live model, that is no path
+    written = original.spec.source.name  # for a live model, this is not a path
     return written if os.path.exists(os.path.expanduser(written)) else None
 
 

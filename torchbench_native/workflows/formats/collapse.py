@@ -1,6 +1,6 @@
-"""Detects an original whose threads wait for each other, which would flatter every other form.
+"""Detects an original that is slowed by too many threads, which would inflate every speed-up.
 
-On busy cores, each of torch's operators waits for its slowest thread, and other runtimes suffer far
+On busy cores, each torch operator waits for its slowest thread, while other runtimes suffer far
 less. One encoder took 277 ms with two threads, and 60 ms with one.
 """
 
@@ -16,7 +16,7 @@ from torchbench_native.stats.order import median
 from torchbench_native.text import counted, duration
 from torchbench_native.workflows import run
 
-_COLLAPSED = 1.25  # times the time that it takes with fewer threads
+_COLLAPSED = 1.25  # the slowdown, relative to fewer threads, that counts as a collapse
 _SECONDS = 1
 
 
@@ -42,7 +42,10 @@ def _timed(spec: ModelSpec, timeout: float | None, pool: WorkerPool) -> Benchmar
 def check(
     spec: ModelSpec, timeout: float | None, pool: WorkerPool, timed: Benchmark | None = None
 ) -> None:
-    """Raises Collapse. `timed` is the original at its usual count, if that is timed already."""
+    """Raises Collapse if fewer threads are clearly faster.
+
+    `timed` is the original's benchmark at its default thread count, if there is one already.
+    """
     timed = timed or _timed(spec, timeout, pool)
     threads, took = timed.settings["threads"], _typical_ns(timed)
     if threads == 1 or timed.settings["device"] != "cpu":
@@ -55,5 +58,8 @@ def check(
     message = f"{spec.name} took {duration(took)} with {threads} threads, and "
     message += f"{duration(times[best])} with {best}. So every form was timed with "
     message += f"{counted(best, 'thread')}."
-    advice = f"That happens on busy cores. To time them with more, add --threads {threads}."
+    advice = (
+        "This happens when the cores are busy. To use more threads anyway, add --threads "
+        f"{threads}."
+    )
     raise Collapse(best, Notice("fewer_threads", message, advice))

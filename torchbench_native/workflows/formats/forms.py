@@ -1,4 +1,4 @@
-"""Which forms `formats` is to try. Each runtime's file describes its own."""
+"""Selects the forms that `formats` tries. Each runtime's module describes its own forms."""
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
@@ -14,11 +14,11 @@ Family = tuple[str, ...]  # the extras that some forms have in common
 
 @dataclass(frozen=True)
 class Extra:
-    """Something that `--also` may add."""
+    """A variant that `--also` can add."""
 
     settings: Mapping[str, object]  # for a model that torch runs
-    lossy: bool = False  # a lower precision, of which a form has at most one
-    tolerance: float | None = None  # for a lossy one without --data; else its agreement decides
+    lossy: bool = False  # a lower precision; a form has at most one
+    tolerance: float | None = None  # used for a lossy variant without --data
 
 
 EXTRAS = {
@@ -38,7 +38,9 @@ def chosen(words: Sequence[str], known: Collection[str], flag: str) -> list[str]
     text = text.replace("bf16", "bfloat16").replace("torchscript", "traced")
     names = text.replace(",", " ").split()
     if unknown := [name for name in names if name not in known]:
-        raise UsageError(f"{flag} does not know {unknown[0]!r}.", f"Use {', '.join(known)}.")
+        raise UsageError(
+            f"{unknown[0]!r} is not a valid value for {flag}.", f"Use {', '.join(known)}."
+        )
     return [name for name in known if name in names]
 
 
@@ -47,13 +49,13 @@ def is_lossy(family: Family) -> bool:
 
 
 def families(also: Sequence[str]) -> list[Family]:
-    """The empty one first."""
+    """Returns every valid combination of the extras, starting with the empty one."""
     every = (f for size in range(len(also) + 1) for f in itertools.combinations(also, size))
     return [family for family in every if sum(EXTRAS[each].lossy for each in family) <= 1]
 
 
 def is_torchs(form: str) -> bool:
-    """Whether torch runs it, so that every other form can be made from it."""
+    """Whether torch runs the form, so that other forms can be made from it."""
     return all_forms()[form].by_torch
 
 
@@ -79,7 +81,7 @@ def all_packages() -> list[str]:
 
 
 def with_their_sources(only: Sequence[str]) -> list[Form]:
-    """All forms, if none is named."""
+    """Returns the named forms and those that they are made from, or all forms if none is named."""
     forms = all_forms()
     needed = {*only, *(forms[name].made_from for name in only)}
     return [form for name, form in forms.items() if not only or name in needed]

@@ -1,4 +1,4 @@
-"""Notes beside the kept files how their inputs are made, so that `--data` works with them."""
+"""Records how the inputs of kept files are made, so that `--data` works with those files."""
 
 import dataclasses
 import json
@@ -16,7 +16,7 @@ from torchbench_native.workflows.formats.original import Original
 
 
 def _as_it_takes(declared: Declared, candidate: Candidate) -> Declared:
-    """The timed input, with the sizes left free that the form was shown to take others of."""
+    """Returns an input's declaration, with free sizes where the form accepts other sizes."""
     dims, dtype = [*declared.dims], declared.dtype
     if candidate.facts.other_lengths:
         roles = map(declared.role, range(len(dims)))
@@ -35,7 +35,10 @@ def _entry(candidate: Candidate, original: Original) -> dict[str, Any]:
 
 
 def keep(folder: Path, sound: Sequence[Candidate], original: Original, model: str) -> None:
-    """`model` identifies the original. What an earlier run noted of the same one stays."""
+    """Writes the index of kept files.
+
+    `model` identifies the original. Earlier entries for the same original are preserved.
+    """
     earlier = kept_index(folder)
     files = earlier["files"] if earlier.get("model") == model else {}
     for each in sound:

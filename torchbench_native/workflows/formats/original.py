@@ -61,7 +61,7 @@ def _sendable(metric: str | Callable[..., Any] | None) -> str | bytes | None:
 
 
 class Original:
-    """Making it examines the model, and saves its inputs for all the forms."""
+    """The model to convert. Construction examines it and saves its inputs for all the forms."""
 
     def __init__(
         self, given: ModelSpec, options: FormatsOptions, processes: Processes, scratch: str
@@ -98,7 +98,7 @@ class Original:
 
     @functools.cached_property
     def _places(self) -> tuple[Sequence[int], Sequence[int]]:
-        """To calibrate on, and to check on. A line that is there twice must not be in both."""
+        """The indices of the calibration and check examples. A repeated line is never in both."""
         if not self.has_data:
             return [], []
         data = self._given.examples()

@@ -14,11 +14,13 @@ from torchbench_native.workflows.formats.original import Original
 def check_request(spec: ModelSpec, options: StoppingOptions, asked: FormatsOptions) -> None:
     spec.require_runnable()
     if (kind := spec.source.format).form is None:
-        cause = f"{spec.name} cannot be turned into anything else: its format is {kind.name}."
+        cause = f"{spec.name} cannot be converted, because its format is {kind.name}."
         advice = "Name the eager model, the export or the TorchScript file that it was made from."
         raise UsageError(cause, advice)
     if spec.runtime_options.method and kind.form != "eager":
-        raise UsageError("`formats` takes --method only for an eager model.", "Name that one.")
+        raise UsageError(
+            "`formats` takes --method only for an eager model.", "Name the eager model."
+        )
     if spec.work.inputs.turns > 1:
         raise UsageError("`formats` takes one shape, not a range.", "Choose one size.")
     if options.iterations == 0:
@@ -28,21 +30,27 @@ def check_request(spec: ModelSpec, options: StoppingOptions, asked: FormatsOptio
     if not forms.is_torchs(kind.form) and spec.runtime.name != kind.form:
         raise UsageError("`formats` tries every runtime that it can.", "Leave --runtime out.")
     if asked.examples and spec.work.data is None:
-        raise UsageError("--examples counts those of --data.", "Add that, or leave it out.")
+        raise UsageError(
+            "--examples selects examples from --data, which was not given.",
+            "Add --data, or leave --examples out.",
+        )
     if asked.metric not in (None, *METRICS):
         if (
             isinstance(asked.metric, str)
             and Factory.recognise(asked.metric, SourceOptions()) is None
         ):
             advice = f"Use {', '.join(METRICS)}, or name your own function as file.py:NAME."
-            raise UsageError(f"{asked.metric!r} is no metric.", advice)
+            raise UsageError(f"{asked.metric!r} is not a known metric.", advice)
     elif asked.min_agreement > 1:
-        cause = f"--min-agreement is {asked.min_agreement:g}, and no agreement is above 1."
+        cause = f"--min-agreement is {asked.min_agreement:g}, but agreement is at most 1."
         raise UsageError(cause, "Write it as 0.99 or 99%.")
 
 
 def plan(original: Original, asked: FormatsOptions) -> tuple[list[Candidate], list[Notice]]:
-    """The forms to try, the original first. One that was asked for and lacks a package is out."""
+    """Returns the forms to try, the original first.
+
+    A form that was requested but lacks a package is included with an error.
+    """
     every, own, planned = forms.all_forms(), original.form, list[Candidate]()
     not_installed: dict[str, str] = {}
     for family in forms.families(asked.also):
@@ -62,7 +70,10 @@ def plan(original: Original, asked: FormatsOptions) -> tuple[list[Candidate], li
             planned.append(candidate)
     notices = []
     if not_installed:
-        message = f"Not installed, and so not tried: {', '.join(not_installed.values())}."
+        message = (
+            "These forms were skipped because their packages are not installed: "
+            f"{', '.join(not_installed.values())}."
+        )
         notices.append(Notice("not_installed", message))
     tried = {word for each in planned for word in (each.form.name, *each.family)}
     if idle := [each for each in (*asked.only, *asked.also) if each not in (*tried, "eager")]:

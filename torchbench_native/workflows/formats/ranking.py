@@ -1,4 +1,4 @@
-"""Which form to ship, which others no form beats, and which starts quickest."""
+"""Ranks the forms: the recommendation, the Pareto front and the fastest cold start."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,9 +9,9 @@ from torchbench_native.stats.order import median
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.stats.ties import tied
 
-# Assumed: a few cold starts cannot tell apart two that are closer than this.
+# The assumed resolution: a few cold starts cannot separate two forms that are closer than this.
 _COLD_RESOLUTION = 1.1
-# Smaller differences do not make a form worth naming.
+# Smaller differences in size or agreement do not put a form on the Pareto front.
 _SIZE_RESOLUTION, _AGREEMENT_RESOLUTION = 1.05, 1e-4
 
 
@@ -26,13 +26,16 @@ def _samples(benchmark: Benchmark, phase: str) -> list[float]:
 
 
 def calls_to_overtake(behind: Sequence[float], ahead: Sequence[float]) -> int:
-    """Each is the time to the first answer, of the second call, and of every later call."""
+    """Returns the number of calls after which `behind` has used less total time than `ahead`.
+
+    Each argument holds the times to the first output, of the second call, and of each later call.
+    """
     gap = behind[0] + behind[1] - ahead[0] - ahead[1]
     return 2 + max(0, math.ceil(gap / (ahead[2] - behind[2])))
 
 
 def _beats(first: Conversion, second: Conversion, margin: float) -> bool:
-    """It is no worse in anything, and better in something."""
+    """Whether `first` Pareto-dominates `second` on time, size and agreement."""
 
     def lead(ours: float, theirs: float, resolution: float) -> int:
         return 0 if abs(theirs - ours) <= resolution else 1 if ours < theirs else -1
@@ -55,14 +58,15 @@ def rank_steady(
     margin: float,
     allowance: float = 0,
 ) -> None:
-    """`ratio_of` gives one form's time over another's, by their places in `timed`.
+    """Ranks the forms by steady-state latency, and marks the recommended one.
 
-    `allowance` is the share by which another instance of a form is assumed to differ.
+    `ratio_of` gives one form's time over another's, by their indices in `timed`. `allowance` is the
+    fraction by which another instance of a form is assumed to differ.
     """
     fit = {index: _facts(each) for index, each in enumerate(timed) if not _facts(each).held_back}
     leader = min(fit, key=lambda one: max(ratio_of(one, other).log for other in fit), default=0)
     for index, facts in enumerate(map(_facts, timed)):
-        # By way of the leader, so that one which was dropped early stays behind it.
+        # Go through the leader's ratio, so that a form that was eliminated early stays behind it.
         log = ratio_of(index, leader).log + ratio_of(leader, 0).log if index else 0
         ratio = Ratio(log, math.hypot(ratio_of(index, 0).radius, math.log1p(allowance)))
         facts.time_ratio, facts.time_ratio_interval = ratio.value, ratio.interval if index else None
@@ -78,7 +82,7 @@ def rank_steady(
 
 
 def rank_cold(timed: Sequence[Benchmark]) -> None:
-    """Follows rank_steady."""
+    """Ranks the forms by cold start. Call rank_steady first."""
     starts = {each.name: _samples(each, "after_import") for each in timed}
     for each in timed:
         _facts(each).cold_ns = median(starts[each.name])

@@ -1,1 +1,1 @@
-"""`memory`: the peak of a call before it is made, and the largest sizes within a limit."""
+"""`memory`: predicts a call's peak memory, and finds the largest sizes within a limit."""

@@ -18,7 +18,7 @@ class NoRoomError(UsageError):
 
 
 class Estimator:
-    """`predicted` gives the tensors at any sizes, and `real` runs the model."""
+    """Estimates process memory from tensor predictions (`predicted`) and real runs (`real`)."""
 
     def __init__(self, predicted: At, real: RealRuns, tell: Callable[[str], None]) -> None:
         self._predicted, self._real, self._tell = predicted, real, tell
@@ -30,7 +30,7 @@ class Estimator:
         if sizes in self._known:
             return self._known[sizes]
         footprint = self._predicted(*sizes)
-        if footprint.overheads and self._latest is None:  # it comes from small real runs
+        if footprint.overheads and self._latest is None:  # it was extrapolated from small real runs
             return footprint
         overheads = self._latest or Overheads.assumed(footprint.settings["device"])
         return overheads.added_to(footprint)
@@ -44,15 +44,15 @@ class Estimator:
         return _MOST_OF_WHAT_IS_FREE * self._real.free_bytes(device)
 
     def run(self, sizes: Sizes) -> int | None:
-        """The process's real peak. None if it ran out of memory."""
+        """Runs the model, and returns the process's peak memory, or None if it ran out of memory."""
         if sizes in self._known:
             return self._known[sizes].process_bytes
         predicted, needed = self._predicted(*sizes), self.at(sizes).process_bytes
         if needed > (room := self.room(sizes)):
             cause = f"A run would take {size(needed)}, and there is room for {size(room)} here."
-            raise NoRoomError(cause, "Confirm it on the machine that it is for.")
+            raise NoRoomError(cause, "Confirm it on the target machine.")
         batch_size, length = predicted.settings["batch_size"], predicted.length
-        words = f" at batch {batch_size:,}" if batch_size else ""
+        words = f" at batch size {batch_size:,}" if batch_size else ""
         words += f", length {length:,}" if length else ""
         self._tell(f"Confirming with a real run{words}, of about {size(needed)}")
         real = self._real.at(*sizes)

@@ -1,4 +1,4 @@
-"""Where footprints come from: a prediction, real runs in a child, or a line through small ones."""
+"""The sources of footprints: predictions, real runs, and extrapolation from small real runs."""
 
 import contextlib
 import functools
@@ -26,8 +26,8 @@ _PREDICTION = ObserverSpec("memory", f"{_OBSERVERS}:Prediction", only_counts=Tru
 _REAL_RUN = ObserverSpec("memory", f"{_OBSERVERS}:RealRun", only_counts=True)
 SMALL_BATCHES = (2, 4)  # batch norm cannot always train on 1
 
-Sizes = tuple[int | None, int | None]  # of the batch, and of the sequences
-At = Callable[[int | None, int | None], Footprint]  # of those sizes
+Sizes = tuple[int | None, int | None]  # batch size and sequence length
+At = Callable[[int | None, int | None], Footprint]  # returns the footprint at those sizes
 
 
 @contextlib.contextmanager
@@ -49,9 +49,9 @@ def predictions(
 
 
 class RealRuns(contextlib.ExitStack):
-    """Each is in a new interpreter, so that running out of memory costs only that run.
+    """Runs the model in a new interpreter each time, so that running out of memory loses one run.
 
-    A fork would not do: its resident size leaves out the libraries' pages that it has not touched.
+    A fork would not work, because its resident size omits library pages that it has not touched.
     """
 
     def __init__(self, spec: ModelSpec, options: StoppingOptions) -> None:
@@ -87,7 +87,7 @@ class RealRuns(contextlib.ExitStack):
             return None
 
     def _own_batch(self) -> int:
-        """Inputs that a model carries, or that its config gives, have few rows."""
+        """Returns the batch size of the given inputs. Inputs from a model or its config count as 1."""
         inputs = self._spec.work.inputs
         for each in leaves([inputs.args, inputs.kwargs]):
             shape = each.shape(0) if isinstance(each, Tensor) else getattr(each, "shape", ())
@@ -109,11 +109,11 @@ class RealRuns(contextlib.ExitStack):
             return self._small(batch_size, seq_len)
         rows, (a, b) = batch_size or self._own_batch(), SMALL_BATCHES
         found = self._small(a, seq_len).towards(self._small(b, seq_len), (rows - a) / (b - a))
-        # How far a small run's heap fragments says nothing of a large one's.
+        # Heap fragmentation in a small run does not predict that of a large run.
         seen = replace(
             Overheads.assumed(found.settings["device"]), libraries=found.overheads["libraries"]
         )
         found = seen.added_to(found)
         found.settings = found.settings | {"batch_size": rows}
-        del found.settings["inputs"]  # which were those of the small batch
+        del found.settings["inputs"]  # they describe the small batch
         return found

@@ -8,14 +8,17 @@ _FREED_IN_EACH_CALL = ("gradients", "cache", "activations", "temporaries")
 
 
 def turnover(footprint: Footprint) -> int:
-    """Bytes that each call allocates anew. Workspaces and fragmentation grow with them."""
+    """Returns the bytes allocated anew per call. Workspaces and fragmentation grow with them."""
     moments = footprint.moments.values()
     return max(1, *(sum(each.get(name, 0) for name in _FREED_IN_EACH_CALL) for each in moments))
 
 
 @dataclass(frozen=True)
 class Overheads:
-    """`libraries` is in bytes, and has a GPU's context in it. The others are shares of turnover."""
+    """Process memory besides tensors.
+
+    `libraries` is in bytes, and includes a GPU's context. The others are fractions of `turnover`.
+    """
 
     libraries: int
     workspaces: float
@@ -23,12 +26,12 @@ class Overheads:
 
     @classmethod
     def assumed(cls, device: str | None) -> "Overheads":
-        """Until a real run tells. docs/figures.md has the real ones, which these are above."""
+        """Returns conservative defaults for use before a real run (see docs/figures.md)."""
         return cls(700_000_000, 0.05, 0.5) if device == "cpu" else cls(900_000_000, 0.1, 0.25)
 
     @classmethod
     def seen_in(cls, real: Footprint, predicted: Footprint) -> "Overheads":
-        """Whatever the allocator handed out beyond the prediction counts as workspaces."""
+        """Derives overheads from a real run. Allocations beyond the prediction are workspaces."""
         whole, beyond = turnover(predicted), real.peak_bytes - predicted.peak_bytes
         workspaces = max(0, beyond)
         allocator = max(0, real.overheads["allocator"] + min(0, beyond))

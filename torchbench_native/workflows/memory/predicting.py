@@ -31,12 +31,12 @@ from torchbench_native.workflows.memory.footprints import (
 
 _LONGEST_TRIED = 1 << 20  # tokens, for a model that sets no limit
 _MOST_TO_LEARN_FROM = 2 << 30  # bytes of a smaller run, beyond those of its smallest size
-Describe = Callable[..., ModelSpec]  # makes the spec, with any settings in place of the user's
+Describe = Callable[..., ModelSpec]  # makes the spec; keywords override the user's settings
 Method = Literal["predicted", "extrapolated", "measured"]
 
 
 def _maker_of(optimizer: Any) -> Callable[..., Any]:
-    """It is a twin or a copy of the model that is trained, which needs its own."""
+    """Returns a factory for an equivalent optimiser, because a copy of the model is trained."""
     kind: Callable[..., Any] = type(optimizer)
     takes = inspect.signature(kind).parameters
     settings = {name: value for name, value in optimizer.defaults.items() if name in takes}
@@ -49,9 +49,9 @@ def _with_workload(spec: ModelSpec, asked: MemoryOptions) -> ModelSpec:
     trains = work.train or work.optimizer or work.loss or work.accumulate
     if generates and trains:
         cause = "Both a training step and a generation were asked for."
-        raise UsageError(cause, "Keep the flags of one.")
+        raise UsageError(cause, "Keep the flags for only one of them.")
     if work.inputs.turns > 1 or work.loader is not None:
-        cause = "`memory` takes one shape, and neither a range nor a loader."
+        cause = "`memory` takes one shape, not a range or a data loader."
         raise UsageError(cause, "Give the largest with --input.")
     spec = spec.changed(workload=GENERATE if generates else TRAIN if trains else FORWARD)
     if hasattr(work.optimizer, "param_groups"):
@@ -59,15 +59,16 @@ def _with_workload(spec: ModelSpec, asked: MemoryOptions) -> ModelSpec:
     spec.require_runnable()
     if not spec.runtime.reports_operators:
         cause = (
-            f"The memory of {spec.name} cannot be seen: its format is {spec.source.format.name}."
+            f"The memory of {spec.name} cannot be inspected, because its format is "
+            f"{spec.source.format.name}."
         )
         raise UsageError(cause, "Name the model that it was made from, or use `load --cold`.")
     return Downloads().for_spec(spec)
 
 
 def _without_weights(describe: Describe) -> ModelSpec:
-    """A named model's config is enough, so its weights are not even downloaded."""
-    with contextlib.suppress(UsageError):  # it is not one, or has a checkpoint
+    """Returns the spec with random weights if possible, so that no weights are downloaded."""
+    with contextlib.suppress(UsageError):  # not a published model, or it has a checkpoint
         return describe(random_weights=True)
     return describe()
 
@@ -88,7 +89,7 @@ class _Dimension:
 
 
 class _Answer:
-    """Fills the metrics and the notices in."""
+    """Builds the result of `memory`, with its metrics and notices."""
 
     def __init__(
         self, spec: ModelSpec, estimator: Estimator, method: Method, tell: Callable[[str], None]
@@ -140,7 +141,7 @@ class _Answer:
 
     @contextlib.contextmanager
     def _confirming(self) -> Iterator[None]:
-        """Whatever goes wrong in a real run, the prediction is not lost."""
+        """Context manager that turns a failed real run into a notice, and keeps the prediction."""
         try:
             yield
         except BenchmarkError as error:
@@ -168,7 +169,7 @@ class _Answer:
             message += "workspaces are estimates, since no real run measured them."
             if self._footprint.settings["device"] != "cpu":
                 message += " The device's kernels are modelled, not run."
-            self.notices.append(Notice("memory_left_out", message, "Leave some room."))
+            self.notices.append(Notice("memory_left_out", message, "Leave some headroom."))
         if ran_out := next((each for each in runs if each["peak_bytes"] is None), None):
             message = "A real run ran out of memory, where tensors of "
             message += f"{size(ran_out['predicted_bytes'])} were predicted."
@@ -218,15 +219,15 @@ def predict_memory(
     spec = _with_workload(describe(), asked)  # its shapes may depend on its weights' values too
     with RealRuns(spec, options) as real:
         is_measured = asked.limit is None and real.is_small(spec.work.batch_size)
-        tell("Measuring it, since it cannot be predicted")
+        tell("Measuring the memory, because it cannot be predicted")
         estimator = Estimator(functools.cache(real.extrapolated), real, tell)
         answer = _Answer(spec, estimator, "measured" if is_measured else "extrapolated", tell)
         message = f"The memory of {spec.name} cannot be predicted, since {reason}. "
         if is_measured:
-            message += "So it was measured."
+            message += "It was measured instead."
         else:
-            message += "So it is extrapolated from real batches of {} and {}.".format(
+            message += "It was extrapolated from real runs at batch sizes {} and {}.".format(
                 *SMALL_BATCHES
             )
-        answer.notices.append(Notice("extrapolated", message, "Other data may take more."))
+        answer.notices.append(Notice("extrapolated", message, "Other inputs may need more memory."))
         return answer.result(asked, real.environment)

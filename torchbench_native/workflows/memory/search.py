@@ -5,16 +5,16 @@ from collections.abc import Callable
 
 from torchbench_native.results.details.footprint import Footprint
 
-_MOST_GUESSES = 10  # after which it halves what is left
+_MOST_GUESSES = 10  # after this many, the search bisects the remaining range
 _MOST_REAL_RUNS = 5
-_IF_IT_RAN_OUT = 0.7  # of the size, which is tried next
-# Shares of the limit. A process's peak differs from run to run, with how its heap fragments, so
-# a real run must leave some room. The search aims below that, and stops once it is near enough.
+_IF_IT_RAN_OUT = 0.7  # after running out of memory, try this fraction of the size
+# Fractions of the limit. Heap fragmentation makes a process's peak vary between runs, so a real run
+# must leave headroom. The search aims below that, and stops once it is close enough.
 _MOST, AIM, _NEAR_ENOUGH = 0.94, 0.9, 0.86
 
 
 def _on_the_line(known: list[tuple[int, Footprint]], limit: float, sizes: range) -> int:
-    """The last of those sizes that fits if memory grows as between the last two, or the first."""
+    """Returns the largest of `sizes` that fits by linear extrapolation, or the first if none does."""
     (a, first), (b, second) = known[-2:]
 
     def is_over(size: int) -> bool:
@@ -24,7 +24,7 @@ def _on_the_line(known: list[tuple[int, Footprint]], limit: float, sizes: range)
 
 
 def largest_within(limit: float, at: Callable[[int], Footprint], start: int, most: int) -> int:
-    """0 if none fits. Both it and the size after it have been tried."""
+    """Returns the largest size that fits, or 0. Both that size and the next have been tried."""
     fits, too_large, size = 0, most + 1, min(start, most)
     known: list[tuple[int, Footprint]] = []
     while True:
@@ -47,7 +47,7 @@ def confirmed(
     size: int,
     most: int,
 ) -> int | None:
-    """A size that a real run showed to fit, and to come near the limit. None if none did in time.
+    """Returns a size near the limit that a real run confirmed, or None if no run fitted.
 
     `run` gives the process's peak, or None if memory ran out. Each run corrects `estimated`.
     """

@@ -50,7 +50,7 @@ def build(command: str, checkout: Checkout, folder: Path, timeout: float | None)
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            start_new_session=True,  # so that all it starts can be ended, and disturbs no timing
+            start_new_session=True,  # so that its children can be killed before timing starts
         )
         try:
             status = process.wait(timeout)
@@ -64,6 +64,6 @@ def build(command: str, checkout: Checkout, folder: Path, timeout: float | None)
         if status:
             log.seek(0)
             lines = log.read().decode(errors="replace").splitlines()[-_LINES_SHOWN:]
-            advice = "It runs in a copy of that revision, which has no .git and no large untracked "
+            advice = "The command runs in a copy of that revision, without .git or large untracked "
             advice += "files. Those are in $TORCHBENCH_WORKING_TREE."
             raise ModelError(f"--setup failed {label}, with status {status}.", advice, lines)

@@ -28,7 +28,7 @@ _OPENED_NATIVELY = (".pt", ".ptl", ".pt2", ".pte", ".safetensors", ".onnx", ".xm
 
 
 def repository_of(spec: ModelSpec) -> Repository:
-    """The one that holds the model's code or file; or else that of the working folder."""
+    """Returns the repository that holds the model's code or file, or else the working folder."""
     refuse_live([spec], "A revision")
     source, here = spec.source, Path(spec.process.folder or os.curdir).resolve()
     path = source.file.path if source.file else source.code
@@ -39,7 +39,7 @@ def repository_of(spec: ModelSpec) -> Repository:
 
 
 def _delete_abandoned() -> None:
-    """A process that was killed could not delete its own."""
+    """Deletes the checkouts that killed processes left behind."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError), (folder / "lock").open("rb") as lock:
             age = time.time() - os.fstat(lock.fileno()).st_mtime
@@ -57,7 +57,7 @@ def _export(repository: Repository, commit: str, root: Path, bare: Checkout) -> 
     for path, its_commit in submodules.items():
         inner = Repository(repository.root / path)
         if not (inner.root / ".git").exists():
-            continue  # the working tree does without it too
+            continue  # the submodule is not checked out in the working tree either
         if inner.find(its_commit) is None:
             cause = f"The submodule {storable(path)} lacks {its_commit[:7]}, its commit {label}."
             raise UsageError(cause, "Run `git fetch` in it, with --unshallow if it is shallow.")
@@ -66,19 +66,22 @@ def _export(repository: Repository, commit: str, root: Path, bare: Checkout) -> 
 
 
 def _fetch_models_that_code_names(bare: Checkout, held_back: HeldBack) -> None:
-    """Native code opens these kinds of file, so no hook could fetch them at that moment."""
+    """Fetches the Git LFS model files that the code mentions.
+
+    Native code opens such files, so no Python hook could fetch them on demand.
+    """
     if not (models := [each for each in held_back.in_lfs if each.endswith(_OPENED_NATIVELY)]):
         return
     files = (each for kind in ("*.py", "*.y*ml") for each in Path(bare.root).rglob(kind))
     code = b"\n".join(each.read_bytes() for each in files if each.is_file())
     for path in models:
         if os.fsencode(os.path.basename(path)) in code:
-            with contextlib.suppress(UsageError):  # that code may not be the model's
+            with contextlib.suppress(UsageError):  # the file may be unrelated to the model
                 replace(held_back, in_lfs=dict(held_back.in_lfs)).supply(bare, path)
 
 
 class Checkouts(contextlib.ExitStack):
-    """Leaving it deletes all that it made."""
+    """Context manager that creates temporary git checkouts and deletes them on exit."""
 
     def __init__(self, repository: Repository, setup: str | None, timeout: float | None) -> None:
         super().__init__()
@@ -104,7 +107,7 @@ class Checkouts(contextlib.ExitStack):
         return replace(bare, uncommitted=changes, untracked_stamp=self.untracked_stamp)
 
     def _is_temporary(self, path: Path) -> bool:
-        """Whether it is one of our own, or torch.compile's, in a TMPDIR inside the project."""
+        """Whether `path` is our or torch.compile's temporary folder. TMPDIR may be in the project."""
         is_ours = path.name.startswith(("torchbench-", "torchinductor_"))
         return is_ours and path.parent == self._folder.parent
 
@@ -129,12 +132,12 @@ class Checkouts(contextlib.ExitStack):
             raise failure
 
     def _complete(self, bare: Checkout, held_back: HeldBack) -> frozenset[Path]:
-        """Builds it, and adds the untracked files. Returns those that the build did not make."""
+        """Builds a checkout and adds untracked files. Returns those that the build did not make."""
         root, tree, shared = Path(bare.root), self.repository.root, []
         mirror = self._mirrors[bare.root] = untracked.Mirror(tree, root, self._is_temporary)
 
         def missing() -> list[Path]:
-            """A cache stays held back, and its folder is the revision's own."""
+            """Returns the untracked entries still to add. Caches are never shared with a revision."""
             entries = untracked.missing(self._untracked, tree, root)
             return [e for e in entries if not any(map((root / e).is_relative_to, mirror.caches))]
 
@@ -156,7 +159,7 @@ class Checkouts(contextlib.ExitStack):
         return frozenset([*shared, *rest])
 
     def revision(self, commit: str, written: str = "") -> Checkout:
-        """`written` is the user's name for it."""
+        """Checks out and builds a commit. `written` is the name that the user gave it."""
         short, tree = commit[:7], self.repository.root
         is_hash = commit.startswith(written)
         label = f"at {short}" if is_hash else f"at {storable(written)} ({short})"
@@ -168,7 +171,7 @@ class Checkouts(contextlib.ExitStack):
             differ = building.native_sources_differ(root, tree)
             _fetch_models_that_code_names(bare, held_back)
             shared = self._complete(bare, held_back)
-            _fetch_models_that_code_names(bare, held_back)  # now with the untracked code
+            _fetch_models_that_code_names(bare, held_back)  # again, including the untracked code
         except BaseException:
             shutil.rmtree(own, ignore_errors=True)
             raise
@@ -176,11 +179,11 @@ class Checkouts(contextlib.ExitStack):
         return replace(bare, untracked=shared, untracked_stamp=stamp, native_sources_differ=differ)
 
     def files_read_by(self, checkout: Checkout) -> dict[str, untracked.Version]:
-        """What a revision has read so far, besides its commit and the installed libraries."""
+        """Returns the files that a revision has read, besides its commit and installed libraries."""
         tree, found = self.repository.root, {}
         for path in (each for each in files_read(checkout) if not is_installed(each)):
             if (relative := relative_to(checkout.root, path)) is not None:
-                # A file that was looked for in vain matters too, once it appears.
+                # A missing file that was looked for counts too, because it may appear later.
                 is_shared = checkout.is_untracked(relative) or not os.path.lexists(path)
                 path = str(tree / relative) if is_shared else ""
             elif (beside := relative_to(os.path.dirname(checkout.root), path)) is not None:
@@ -191,7 +194,7 @@ class Checkouts(contextlib.ExitStack):
         return found | self._mirrors[checkout.root].read_so_far()
 
     def delete(self, checkout: Checkout) -> None:
-        """A revision, ahead of the rest."""
+        """Deletes one checkout early."""
         assert Path(checkout.root).is_relative_to(self._folder)
         del self._mirrors[checkout.root]
         shutil.rmtree(checkout.record(""), ignore_errors=True)

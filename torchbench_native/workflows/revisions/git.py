@@ -1,4 +1,4 @@
-"""Questions to the `git` program."""
+"""A wrapper around the `git` program."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from torchbench_native.results.details.bisection import Commit
 from torchbench_native.text import storable
 from torchbench_native.workflows.common.overwriting import unwatched
 
-# A git hook sets these, and they would lead every call to its repository and index.
+# Git hooks set these variables, which would point every git call at the hook's repository.
 _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
 # With any of these on, a call would write to .git, or leave files out.
 _SWITCHED_OFF = ("core.fsmonitor", "core.splitIndex", "core.sparseCheckout", "index.sparse")
@@ -30,7 +30,7 @@ FETCH_HISTORY = "Run `git fetch --unshallow`, or in CI raise the checkout's fetc
 
 
 class GitError(UsageError):
-    """git refused, in its own words."""
+    """A git command failed. The message quotes git's error."""
 
 
 def environment() -> dict[str, str]:
@@ -45,11 +45,14 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path, working_folder: Path) -> Repository:
-        """A submodule counts as part of its parent, unless the user works inside it."""
+        """Returns the repository that contains `folder`.
+
+        A submodule counts as part of its parent, unless the user works inside it.
+        """
         try:
             root = Path(cls(folder).ask("rev-parse", "--show-toplevel"))
         except GitError as error:
-            cause = f"{storable(folder)} is in no git working tree that can be read. {error.cause}"
+            cause = f"{storable(folder)} is not in a readable git working tree. {error.cause}"
             advice = "Run this inside the project's checkout, or give `compare` two models."
             raise UsageError(cause, advice) from None
         parent = cls(root).ask("rev-parse", "--show-superproject-working-tree")
@@ -88,7 +91,7 @@ class Repository:
         return self.ask("rev-parse", "--is-shallow-repository") == "true"
 
     def find(self, revision: str) -> str | None:
-        """The commit's full hash."""
+        """Returns the commit's full hash, or None if there is no such revision."""
         try:
             # In two steps, since a suffix would become part of a search such as :/fix.
             named = self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", revision)
@@ -116,7 +119,7 @@ class Repository:
             raise UsageError(f"{cause}.", "Name two commits of one history.") from None
 
     def commits(self, *selection: str) -> list[Commit]:
-        """Oldest first."""
+        """Returns the commits that `git log` selects, oldest first."""
         how = "--reverse", "--no-show-signature", "--encoding=UTF-8", "--format=%H%n%P%n%as%n%s"
         fields = (each.split("\n", 3) for each in self._entries("log", *how, *selection, "--"))
         return [
@@ -128,7 +131,7 @@ class Repository:
         return self.commits("--no-walk", name)[0]
 
     def untracked(self) -> list[Path]:
-        """Ignored ones too. A folder that holds nothing tracked is one entry."""
+        """Returns the untracked and ignored paths. A folder with nothing tracked is one entry."""
         found = [*map(Path, self._entries("ls-files", "--others", "--directory"))]
         for path in (self.root / each for each in self.submodules()):
             if (path / ".git").exists():
@@ -136,7 +139,9 @@ class Repository:
         return found
 
     def changed(self) -> list[Path]:
-        """The tracked files that differ from HEAD. A submodule's commit is given as one."""
+        """Returns the tracked files that differ from HEAD, and changed submodules' commits as
+        paths.
+        """
         how = "--porcelain", "--untracked-files=no", "--no-renames"
         with unwatched():
             found = [Path(each[3:]) for each in self._entries("status", *how)]
@@ -146,7 +151,7 @@ class Repository:
         return found
 
     def submodules(self, **variables: str) -> dict[Path, str]:
-        """With the commit that the index has for each."""
+        """Maps each submodule to the commit that the index records for it."""
         entries = (
             each.split("\t", 1) for each in self._entries("ls-files", "--stage", **variables)
         )

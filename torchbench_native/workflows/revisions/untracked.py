@@ -19,7 +19,7 @@ _MOST_FILES = 10_000  # in one untracked folder
 _CACHE_NAME = re.compile(r"(?i)(^|[^a-z])cache[sd]?([^a-z]|$)")
 _DOWNLOADS = ("huggingface", "hub", "models--*")
 _SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
-# A build would take these for its own work, or follow their paths back to the working tree.
+# A build would mistake these for its own output, or follow their paths to the working tree.
 _BUILT_SUFFIXES = (".so", ".o", ".a")
 _STAMPED = (".py", ".so", ".yaml", ".yml", ".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 _MOST_STAMPED = 1000  # in one folder
@@ -27,16 +27,16 @@ _SIGNS_OF_A_BUILD = ("CMakeCache.txt", "build.ninja")
 
 
 def missing(entries: Iterable[Path], working_tree: Path, root: Path) -> Iterator[Path]:
-    """Those that the revision lacks. Where it has the folder, what it lacks inside that."""
+    """Yields the entries that the revision lacks, descending into folders that it already has."""
     for entry in entries:
         source, target = working_tree / entry, root / entry
-        # Bytecode is of the working tree's code, and a new package would hide an old module.
+        # Bytecode belongs to the working tree's code, and a new package would shadow an old module.
         hides_module = os.path.exists(f"{target}.py") and os.path.exists(source / "__init__.py")
         if entry.name in ("__pycache__", ".git") or hides_module:
             continue
         if not target.parent.resolve().is_relative_to(root) or target.parent.is_file():
             continue  # the revision has a link or a file where the working tree has a folder
-        # A script may look for the project's files from its own real path, so its folder is real.
+        # A script may locate project files from its real path, so its folder must not be a link.
         holds_code = not source.is_symlink() and any(source.glob("*.py"))
         holds_code = holds_code and not _is_a_cache(source)
         if not os.path.lexists(target) and not holds_code:
@@ -46,7 +46,9 @@ def missing(entries: Iterable[Path], working_tree: Path, root: Path) -> Iterator
 
 
 def stamp(entries: Iterable[Path], working_tree: Path) -> str:
-    """It changes with code, configs and weights, and not with logs or results."""
+    """Returns a hash that changes with untracked code, configs and weights, but not logs or
+    results.
+    """
     paths = (working_tree / each for each in entries)
     files = (
         each for path in paths for each in (path, *itertools.islice(path.glob("*"), _MOST_STAMPED))
@@ -65,12 +67,12 @@ def version_of(path: str | os.PathLike[str]) -> Version:
 
 
 def _is_a_cache(path: Path) -> bool:
-    """By its name. A package called `cache` is code."""
+    """Whether a path is named like a cache. A package called `cache` counts as code."""
     return bool(_CACHE_NAME.search(path.name)) and not os.path.exists(path / "__init__.py")
 
 
 def _is_empty(path: Path) -> bool:
-    """Bytecode does not count."""
+    """Whether `path` is a folder that holds nothing but bytecode."""
     is_folder = path.is_dir() and not path.is_symlink() and os.access(path, os.R_OK)
     return is_folder and set(os.listdir(path)) <= {"__pycache__"}
 
@@ -86,12 +88,12 @@ class Mirror:
     working_tree: Path
     root: Path
     left_out: Callable[[Path], bool]  # our temporary files, which may lie in the working tree
-    caches: list[Path] = field(default_factory=list)  # that it did not get
+    caches: list[Path] = field(default_factory=list)  # caches that were withheld from the revision
     _copied: dict[Path, Version] = field(default_factory=dict)
     _linked: dict[Path, Version] = field(default_factory=dict)
 
     def _is_in_a_cache(self, entry: Path) -> bool:
-        """Downloaded weights do not depend on the code, so they count as no cache."""
+        """Whether an entry is in a cache. Downloaded weights are not: they do not depend on code."""
         if entry.suffix == ".py" or any(Path(p).match(e) for p in entry.parts for e in _DOWNLOADS):
             return False
         return any(_is_a_cache(self.working_tree / e) for e in (entry, *entry.parents[:-1]))
@@ -113,12 +115,18 @@ class Mirror:
             yield from self._below(each.relative_to(self.working_tree))
 
     def _listed(self, entry: Path) -> list[Path]:
-        """A folder with too many files is listed alone, and so becomes one link."""
+        """Lists an entry and its contents.
+
+        A folder with too many files is listed alone, as one link.
+        """
         found = [*itertools.islice(self._below(entry), _MOST_FILES + 1)]
         return found[:1] if len(found) > _MOST_FILES else found
 
     def _size_to_copy(self, entry: Path) -> float:
-        """Infinite for what must not be copied. A library finds others by its own real path."""
+        """Returns the bytes to copy, or infinity if the entry must not be copied.
+
+        A library is never copied, because it finds other libraries relative to its real path.
+        """
         source = self.working_tree / entry
         is_plain = source.is_file() and not source.is_symlink() and os.access(source, os.R_OK)
         if not is_plain or entry.suffix in _BUILT_SUFFIXES:
@@ -129,7 +137,7 @@ class Mirror:
         source, target = self.working_tree / entry, self.root / entry
         version = self._copied[entry] = version_of(source)
         shutil.copy2(source, target)
-        if version:  # an old access time is renewed by any read, even one from native code
+        if version:  # any read, even from native code, updates an old access time
             os.utime(target, ns=(0, version[1]))
 
     def _link(self, entry: Path) -> None:
@@ -161,11 +169,11 @@ class Mirror:
                     self._link(entry)
 
     def add(self, entries: Iterable[Path]) -> None:
-        """The smallest files are copied, so that nothing can write through to them."""
+        """Adds the entries. The smallest files are copied, to protect the originals from writes."""
         self._add([each for entry in entries for each in self._listed(entry)], _MOST_COPIED_BYTES)
 
     def add_for_a_build(self, entries: Iterable[Path]) -> None:
-        """Only what can be copied whole, since a build could write through any link."""
+        """Adds only entries that can be copied in full, because a build could write through a link."""
         sized, room = [], float(_MOST_BYTES_FOR_A_BUILD)
         for entry in (each for each in entries if each.name != "build"):
             listed = self._listed(entry)
@@ -182,9 +190,9 @@ class Mirror:
             self._add(listed, size)
 
     def read_so_far(self) -> dict[str, Version]:
-        """The working tree's files that may have been read, as they were when it got them.
+        """Returns the working tree's files that may have been read, with their mirrored versions.
 
-        A link does not show whether it was followed, so all of those count.
+        A link does not show whether it was followed, so all linked files count.
         """
 
         def was_read(entry: Path) -> bool:
@@ -207,7 +215,7 @@ def is_unchanged_copy(entry: Path, working_tree: Path, root: Path) -> bool:
 
 
 def link_neighbours(working_tree: Path, root: Path) -> None:
-    """So that a path such as ../weights leads to the same place."""
+    """Links the working tree's siblings beside a checkout, so that paths like ../weights work."""
     if os.access(working_tree.parent, os.R_OK):
         for name in set(os.listdir(working_tree.parent)) - set(os.listdir(root.parent)):
             (root.parent / name).symlink_to(working_tree.parent / name)

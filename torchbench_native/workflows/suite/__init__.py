@@ -1,1 +1,1 @@
-"""Many cases, on one machine or under torchrun, into one Result."""
+"""Measures many cases, on one machine or under torchrun, into one Result."""

@@ -1,4 +1,4 @@
-"""`suite --against REV`: each case takes turns with itself in that revision."""
+"""`suite --against REV`: each case is interleaved with its own version in that revision."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,10 @@ def _in(task: Task, checkout: Checkout, model: str, against: str | None) -> Task
 
 
 def paired(tasks: Sequence[Task], baseline: Checkout, candidate: Checkout) -> Iterator[Task]:
-    """The candidate keeps the case's name, so that the result still compares with others."""
+    """Yields each task for both revisions.
+
+    The candidate keeps the case's name, so that the result can be compared with other results.
+    """
     for task in tasks:
         before = None
         if can_take_turns(task):
@@ -42,11 +45,14 @@ def paired(tasks: Sequence[Task], baseline: Checkout, candidate: Checkout) -> It
 
 def notices(tasks: Sequence[Task]) -> Iterator[Notice]:
     if names := [task.name for task in tasks if not can_take_turns(task)]:
-        message = f"--against compares only {' and '.join(_COMPARABLE)}, so not {listed(names)}."
-        # A cold start's time is what its case is for, so a gate cannot pass without it.
+        message = (
+            f"--against compares only {' and '.join(_COMPARABLE)}, so it did not compare "
+            f"{listed(names)}."
+        )
+        # A cold-start case exists for its time, so a gate cannot pass without comparing it.
         is_missed = any(task.case.measure == COLD_START.kind for task in tasks)
         code = "not_compared" if is_missed else "ignored_flag"
         yield Notice(code, message, "Those were measured in the newer version alone.")
     if any(task.against for task in tasks):
-        message = "--against takes the place of the file's `against` keys."
+        message = "--against overrides the file's `against` keys."
         yield Notice("ignored_flag", message, "Each model is compared with its own older version.")

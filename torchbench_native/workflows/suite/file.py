@@ -1,4 +1,4 @@
-"""Reads a suite file into its tasks, or says all that is wrong with it."""
+"""Reads a suite file into its tasks, or reports all of its mistakes."""
 
 import contextlib
 import itertools
@@ -33,7 +33,7 @@ _MISTAKES_SHOWN = 20
 
 
 class _PathError(UsageError):
-    """A model's `path` names nothing."""
+    """A model's `path` does not name a model."""
 
 
 def _document(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -66,13 +66,16 @@ def _within(folder: str) -> Iterator[None]:
 
 
 def _opened(model: Mapping[str, Any], name: str) -> ModelSpec | str:
-    """A file that is there but unusable is a failure of its cases, and no mistake in the suite."""
+    """Returns a model's spec, or the error message if its file exists but is unusable.
+
+    An unusable file fails only its own cases. It is not a mistake in the suite file.
+    """
     try:
         source_of(model["path"])
     except UsageError as error:
         if os.path.isfile(os.path.expanduser(model["path"])):
             return str(error)
-        raise _PathError(error.cause, "Paths start at the suite file's folder.") from None
+        raise _PathError(error.cause, "Paths are relative to the suite file's folder.") from None
     given = (key for key in keys.MODEL_OPTIONS if key in model and key not in keys.AXES)
     settings = {keys.MODEL_OPTIONS[key].name: model[key] for key in given}
     return make_spec(model["path"], name, folder=os.getcwd(), **settings)
@@ -108,14 +111,14 @@ def _tasks(model: Mapping[str, Any]) -> Iterator[Task]:
 
 
 def _models(document: dict[str, Any], mistakes: list[str]) -> dict[str, dict[str, Any]]:
-    """By where each is in the file."""
+    """Returns the models' settings, keyed by their position in the file."""
     tables = document.get("model")
     tables = [tables] if isinstance(tables, dict) and "path" in tables else tables
     if isinstance(tables, list) and tables and all(isinstance(each, dict) for each in tables):
         del document["model"]
     else:
         if tables is None:
-            mistakes.append("model: There is none. Add a [[model]] line, with a path.")
+            mistakes.append("model: The file has no models. Add a [[model]] line, with a path.")
         tables = []
     shared = {"measure": ["run"]} | keys.read_table(document, keys.SHARED, "", mistakes)
     models: dict[str, dict[str, Any]] = {}
@@ -124,10 +127,12 @@ def _models(document: dict[str, Any], mistakes: list[str]) -> dict[str, dict[str
         place, before = f"model[{number}].", len(mistakes)
         model = shared | keys.read_table(table, keys.OF_A_MODEL, place, mistakes)
         if "path" not in model:
-            if len(mistakes) == before:  # or else a mistyped key explains it
+            if len(mistakes) == before:  # otherwise a mistyped key probably explains it
                 mistakes.append(f"{place}path: It is missing. Name a MODEL.")
         elif model.setdefault("name", model["path"]) in names:
-            mistakes.append(f"{place}name: {model['name']!r} is taken. Give each model its own.")
+            mistakes.append(
+                f"{place}name: {model['name']!r} is taken. Give each model a unique name."
+            )
         else:
             models[place] = model
             names.add(model["name"])
@@ -139,13 +144,13 @@ def _baseline_mistake(own: Sequence[Task], every: Mapping[str, Task]) -> str | N
         return "Only run, load, generate and train can be compared. Measure one of them."
     for name, options in ((task.against, task.options) for task in own if task.against):
         if name not in every:
-            return f"There is no case {name!r}. Name another model, that has the same settings."
+            return f"There is no case {name!r}. Name another model that has the same settings."
         if every[name].against:
             return f"{every[name].case.model!r} has a baseline itself. Name one that has none."
         if every[name].options != options:
-            return f"Models that take turns need the same {', '.join(keys.EFFORT)}."
+            return f"Models that are compared need the same {', '.join(keys.EFFORT)}."
     if sum(task.against == name for task in every.values()) >= MOST_CANDIDATES:
-        return f"At most {MOST_CANDIDATES} models can take turns. Use several baselines."
+        return f"At most {MOST_CANDIDATES} models can be compared at once. Use several baselines."
     return None
 
 

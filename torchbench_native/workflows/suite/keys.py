@@ -50,7 +50,9 @@ def _measure(value: Any) -> str:
 
 def _device(value: Any) -> str:
     if not _DEVICE.fullmatch(name := _text(value).lower()):
-        raise UsageError(f"{value!r} is no device.", "Use cpu, cuda or cuda:1, say.")
+        raise UsageError(
+            f"{value!r} is not a known device.", "Use a name such as cpu, cuda or cuda:1."
+        )
     return name
 
 
@@ -64,7 +66,7 @@ def _calls(value: Any) -> list[tuple[str, ...]]:
     calls: list[tuple[str, ...]] = _each(_call)(value)
     flat = isinstance(value, list) and not any(isinstance(item, list) for item in value)
     if flat and len({tuple(parse_inputs(call).kwargs) for call in calls}) > 1:
-        cause = "These could be the arguments of one call, or a case each."
+        cause = "These could be the arguments of one call, or separate cases."
         raise UsageError(cause, 'Write [["a", "b"]] for one call, or [["a"], ["b"]] for two cases.')
     return calls
 
@@ -81,7 +83,7 @@ def _table(value: Any) -> dict[str, Any]:
 
 
 def _as_its_flag(option: Option, value: Any) -> Any:
-    """8 and "8" are the same."""
+    """Parses and checks a value as its flag would, so that 8 and "8" are the same."""
     if option.choices:
         return _one_of(option.choices, value)
     read = option.read
@@ -98,8 +100,9 @@ def _key(option: Option) -> str:
 MODEL_OPTIONS = {_key(each): each for each in options_in(*MODEL_GROUPS) if not each.only_a_flag}
 EFFORT = {_key(each): each for each in options_in(StoppingOptions) if not each.only_a_flag}
 _ALIASES = {each.alias: key for key, each in MODEL_OPTIONS.items() if each.alias}
-AXES = ("input", "batch_size", "seq_len", "threads", "dtype", "device")  # lists multiply, in order
-# Where a file says it otherwise than a flag does, or can be checked sooner.
+# The keys whose listed values are combined into cases, in this order.
+AXES = ("input", "batch_size", "seq_len", "threads", "dtype", "device")
+# Readers for keys whose syntax differs from the flag's, or that can be checked earlier.
 _OWN_READERS: dict[str, Reader] = {
     "arg": _table,
     "checkpoint": _checkpoint,
@@ -123,14 +126,14 @@ OF_A_MODEL = SHARED | dict.fromkeys(("path", "name", "against"), _text)
 
 
 def is_used(key: str, measure: str) -> bool:
-    """A measure's cases are not multiplied by a key that it has no use for."""
+    """Whether a measure uses a key. Unused keys do not multiply its cases."""
     option = (MODEL_OPTIONS | EFFORT)[key]
     idle = option.only_for == ("calls" if measure == "load" else "loads")
     return not idle and option.suits(measure)
 
 
 def _hint(key: str, value: Any, known: Collection[str]) -> str:
-    """For a key that is not known."""
+    """Returns advice for an unknown key."""
     if key in OF_A_MODEL:
         return "Put it under a [[model]] line."
     near = difflib.get_close_matches(key, [*known, "model"], 1)

@@ -1,4 +1,4 @@
-"""Measures one group of cases. Whatever goes wrong with a model becomes its row."""
+"""Measures one group of cases. A model's failure is recorded in its row."""
 
 import dataclasses
 import signal
@@ -24,7 +24,7 @@ from torchbench_native.workflows.common.benchmarks import machine
 from torchbench_native.workflows.compare import interleaved, verdicts
 from torchbench_native.workflows.suite.tasks import Task
 
-# A job that is being ended may lose its models a moment before it hears so itself.
+# When a job is killed, its workers may die just before this process receives the signal.
 _SIGNAL_SECONDS = 0.2
 
 
@@ -43,7 +43,7 @@ def unmeasured(task: Task, why: str) -> Benchmark:
 def _as_cases(
     result: Result, tasks: Sequence[Task], notices: Callable[[str], list[Notice]]
 ) -> Result:
-    """Each benchmark then carries its own conditions, and the notices for its name."""
+    """Attaches a case to each benchmark, with its environment and its own notices."""
     cases, environment = {task.name: task.case for task in tasks}, result.environment
     for each in result.benchmarks:
         each.case = replace(cases[each.name], environment=environment, notices=notices(each.name))
@@ -62,7 +62,7 @@ def _measure(measure: str, spec: ModelSpec, options: StoppingOptions, pool: Work
 
 
 def _attempt(task: Task, pool: WorkerPool) -> Result | str:
-    """Its result, or why there is none."""
+    """Measures a task, and returns its result or the error message."""
     if isinstance(task.spec, str):
         return task.spec
     try:
@@ -94,7 +94,7 @@ def _in_turns(tasks: Sequence[Task], pool: WorkerPool) -> Result | None:
         with executor_for(specs, options, pool) as executor:
             result = (turns := interleaved.Interleaving(executor, options)).measure(reference=True)
     except BenchmarkError:
-        return None  # trying each alone will show whose fault it is
+        return None  # measuring each alone shows which one fails
     return _as_cases(result, tasks, lambda name: [n for n, about in turns.notices if name in about])
 
 
@@ -116,15 +116,17 @@ def _results(tasks: Sequence[Task], pool: WorkerPool) -> list[Result]:
         comparisons, about_method = verdicts.compare_apart(pair, environments, task.options)
         own.comparisons += comparisons
         message = f"{task.name} fails in one process with its baseline, "
-        message += "so they were measured apart."
+        message += "so they were measured separately."
         assert pair[1].case is not None
-        pair[1].case.notices.append(Notice("unpaired", message, "Together they may lack memory."))
+        pair[1].case.notices.append(
+            Notice("unpaired", message, "There may not be enough memory for both.")
+        )
         pair[1].case.notices += [each for each in about_method if each.code != "unpaired"]
     return list(apart.values())
 
 
 def measure_group(tasks: Sequence[Task], pool: WorkerPool, **where: Any) -> Result:
-    """`where` goes into each benchmark's case."""
+    """Measures a group of tasks. The values in `where` are stored in each benchmark's case."""
     whole = Result([])
     for result in _results(tasks, pool):
         whole.benchmarks += result.benchmarks

@@ -1,4 +1,4 @@
-"""Finished cases into one Result, and that against an earlier one."""
+"""Merges finished cases into one Result, and compares it with an earlier one."""
 
 from collections.abc import Iterable, Sequence
 
@@ -15,11 +15,11 @@ from torchbench_native.workflows.compare import verdicts
 from torchbench_native.workflows.suite.measuring import unmeasured
 from torchbench_native.workflows.suite.tasks import Task
 
-NOT_REACHED = "The run had not come to this case."
+NOT_REACHED = "The run did not reach this case."
 
 
 def _notices(benchmarks: Sequence[Benchmark]) -> list[Notice]:
-    """One of each kind; a case keeps its own."""
+    """Returns one notice per code for the whole suite. Each case also keeps its own."""
     by_code: dict[str, dict[str, Notice]] = {}
     for each in benchmarks:
         assert each.case is not None
@@ -53,7 +53,9 @@ def merge(tasks: Sequence[Task], finished: Iterable[Result]) -> Result:
         mixed.append("threads")
     if mixed:
         message = f"The cases were not all measured with the same {' and '.join(mixed)}."
-        notices.append(Notice("mixed_conditions", message, "Compare only those that were."))
+        notices.append(
+            Notice("mixed_conditions", message, "Compare only cases with the same conditions.")
+        )
     return Result(benchmarks, shared, notices, comparisons)
 
 

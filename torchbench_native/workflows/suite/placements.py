@@ -17,7 +17,7 @@ class Resources:
     """What one rank may use."""
 
     host: str
-    kernel: str  # containers have names of their own, and yet share their host's cores
+    kernel: str  # identifies the machine: containers have their own host names but share cores
     cores: Mapping[int, str]
     accelerators: Sequence[tuple[str, str | None]] = ()
 
@@ -32,7 +32,7 @@ class Placement:
 
 @dataclass
 class Placements:
-    """Of every rank."""
+    """The placements of all ranks."""
 
     resources: Sequence[Resources]
     shared: dict[int, Placement]  # by rank, while all work at once

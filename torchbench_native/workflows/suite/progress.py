@@ -16,14 +16,14 @@ def _roughly(seconds: float) -> str:
 
 
 class ProgressLines:
-    """`total` includes the cases that an earlier run finished."""
+    """Prints a line per finished case. `total` includes the cases that an earlier run finished."""
 
     def __init__(self, total: int, pending: int, tell: Tell) -> None:
         self._total, self._pending, self._tell = total, pending, tell
         self._began = time.monotonic()
 
     def add(self, benchmark: Benchmark, finished: int) -> None:
-        """`finished` counts the cases of this run, on every rank."""
+        """Prints a case's line. `finished` counts the cases of this run, on all ranks."""
         left = self._pending - finished
         summary = benchmark.headline and benchmark.headline.summary
         outcome = duration(summary.p50) if summary else "done"

@@ -1,4 +1,4 @@
-"""Runs a suite: shares its cases out, saves each as it ends, and merges them.
+"""Runs a suite: distributes its cases, saves each as it ends, and merges them.
 
 --resume does not notice changes to installed packages, or to a config's _base_ files. Without it a
 new run starts, and the older runs' files are deleted once that ends.
@@ -38,7 +38,7 @@ from torchbench_native.workflows.suite.placements import Placement, place_ranks,
 from torchbench_native.workflows.suite.progress import ProgressLines, Tell
 from torchbench_native.workflows.suite.tasks import Group, Task, downloaded, grouped
 
-# The whole result is rewritten as often as this share of the time allows.
+# The largest fraction of the run's time that is spent on rewriting the partial result.
 _SAVING_SHARE = 0.02
 
 
@@ -59,7 +59,7 @@ class SuiteRequest:
 
 
 class _Run:
-    """One rank's part in a run of a suite. Making it reads the file, with all the other ranks."""
+    """One rank's part in a suite run. All ranks must construct it together, which reads the file."""
 
     def __init__(
         self, request: SuiteRequest, ranks: Ranks, saved: Journal, undo: contextlib.ExitStack
@@ -95,7 +95,7 @@ class _Run:
         return list(against.paired(self.tasks, *checkouts.sides(revision)))
 
     def _read(self) -> int:
-        """Returns the number of verdicts. Only rank 0 needs the baseline, and knows."""
+        """Reads the suite, and returns the number of verdicts. Only rank 0's count is valid."""
         request = self.request
         self.tasks = read_suite(request.path)
         if self.ranks.rank:
@@ -138,14 +138,16 @@ class _Run:
             message = f"{count:,} of the cases come from the run of {journal.began(run)}."
             if count == len(self.tasks):
                 message += " Nothing was left to measure."
-            self.notices.append(Notice("resumed", message, "Leave --resume out to measure all."))
+            self.notices.append(
+                Notice("resumed", message, "Leave --resume out to measure all of them.")
+            )
         elif self.request.resume and ranks.rank == 0:
             self.request.tell(f"Nothing to resume in {storable(saved.folder)}; starting afresh.")
         self.lines = ProgressLines(len(self.tasks), len(self.tasks) - count, self.request.tell)
         return [group for group in self.groups if group.key not in finished]
 
     def _keep(self, record: FinishedGroup) -> None:
-        self.records[record.key] = record  # first, so that a full disk does not cost it
+        self.records[record.key] = record  # first, so that a full disk does not lose it
         self.journal.add(record)
 
     def collect(self) -> None:
@@ -158,7 +160,7 @@ class _Run:
             self.next_save = began + (time.monotonic() - began) / _SAVING_SHARE
 
     def _queues(self, groups: Sequence[Group], hosts: set[str]) -> dict[str | None, list[Group]]:
-        """A case goes back to the host that measured its baseline, if that host is here."""
+        """Assigns each group to the host that measured its baseline, if that host is in this run."""
         queues: dict[str | None, list[Group]] = {}
         for group in groups:
             before = self.hosts_before.get(group.tasks[0].name)
@@ -216,7 +218,7 @@ def _ranks() -> Ranks:
 
 
 def run_suite(request: SuiteRequest) -> Result:
-    """Under torchrun, only rank 0's result is whole."""
+    """Runs a suite. Under torchrun, only rank 0's result is complete."""
     system.require_linux()
     folder = request.progress_dir or f"{os.path.splitext(request.path)[0]}.progress"
     check_request(request.revisions, candidates=1)

@@ -23,7 +23,7 @@ _FEWEST_SAMPLES = 3
 
 
 def _bounds(summary: Summary) -> tuple[float, float]:
-    """The settings were measured one after another, so each needs the allowance for drift."""
+    """Returns bounds on a median, widened for drift because settings are measured in sequence."""
     if summary.n < _FEWEST_SAMPLES:
         return summary.p0 / 2, math.inf  # a noisy machine can double a time
     low, high = summary.interval or (summary.p0, summary.p100)
@@ -31,7 +31,7 @@ def _bounds(summary: Summary) -> tuple[float, float]:
 
 
 def rank_settings(benchmarks: Sequence[Benchmark], budget_ns: float | None) -> None:
-    """A setting is within the budget only if the whole interval of its median is."""
+    """Ranks settings by throughput. One meets the budget only if its whole interval does."""
     rates = []
     for each in benchmarks:
         if each.error or not each.case or not (summary := each.series[0].summary):
@@ -58,7 +58,7 @@ def run_sweep(
     tell: Tell,
 ) -> Result:
     if (count := len(batch_sizes) * len(lengths) * len(thread_counts)) > MOST_CASES:
-        raise UsageError(f"The sweep has {count:,} cases.", f"Keep to {MOST_CASES:,}.")
+        raise UsageError(f"The sweep has {count:,} cases.", f"Use at most {MOST_CASES:,}.")
     spec.require_runnable()
     tasks = []
     for length, threads, size in itertools.product(lengths, thread_counts, batch_sizes):
@@ -72,7 +72,7 @@ def run_sweep(
                 finished.append(measuring.measure_group([task], pool, host=socket.gethostname()))
                 lines.add(finished[-1].benchmarks[0], len(finished))
             if not any(each.benchmarks[0].series for each in finished):
-                finished.clear()  # the fault is not a setting's, so it is reported as `run` would
+                finished.clear()  # every setting failed, so report the error as `run` would
                 assert not isinstance(tasks[0].spec, str)
                 return run(tasks[0].spec, options, pool)
     except (BenchmarkError, KeyboardInterrupt) as error:
@@ -80,7 +80,7 @@ def run_sweep(
         raise
     result = merging.merge(tasks, finished)
     if count > len(lengths) or budget_ns is not None:
-        for length in lengths:  # a shorter text is another job, and no better way to do this one
+        for length in lengths:  # different lengths are different work, so rank each separately
             alike = [e for e in result.benchmarks if e.case and e.case.seq_len == length]
             rank_settings(alike, budget_ns)
     return result

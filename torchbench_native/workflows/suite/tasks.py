@@ -27,14 +27,14 @@ class Task:
 
 @dataclass(frozen=True)
 class Group:
-    """Tasks that take turns, with the baseline first; most often just one."""
+    """Tasks that are interleaved, with the baseline first. Most groups have one task."""
 
     tasks: Sequence[Task]
-    key: str  # it changes with the settings and the files
+    key: str  # a hash of the settings and the files
 
 
 def case_name(case: Case) -> str:
-    """It has every setting that was given, so that it still means the same when a suite grows."""
+    """Returns a name with every given setting, which stays valid when the suite grows."""
     given = {"input": case.input, "batch": case.batch_size, "seq_len": case.seq_len}
     given |= {"threads": case.threads, "dtype": case.dtype, "device": case.device}
     settings = (f"{name}={value}" for name, value in given.items() if value is not None)
@@ -42,7 +42,7 @@ def case_name(case: Case) -> str:
 
 
 def downloaded(tasks: Sequence[Task]) -> list[Task]:
-    """A model that cannot be had is a failure of its cases."""
+    """Downloads the tasks' models. A failed download fails only that model's cases."""
     downloads, ready, failed = Downloads(), [], dict[str, str]()
     for task in tasks:
         spec = failed.get(task.case.model, task.spec)
