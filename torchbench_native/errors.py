@@ -45,7 +45,7 @@ class NoInputsError(UsageError):
 
 
 class CannotPredictError(UsageError):
-    """A model's memory cannot be predicted without a real run. `cause` is the reason, as a clause."""
+    """Memory cannot be predicted without a real run. `cause` is the reason, as a clause."""
 
 
 class SameCodeError(UsageError):

@@ -122,7 +122,8 @@ class Options:
 class SourceOptions(Options):
     """How the model is built, and where its weights come from."""
 
-    arguments: Mapping[str, Any] = option({}, "an argument for the callable that builds the model; repeatable",
+    arguments: Mapping[str, Any] = option({},
+        "an argument for the callable that builds the model; repeatable",
         metavar="NAME=VALUE", flag="arg", gather=quantities.keyword_arguments, check=_arguments)
     checkpoint: str | None = option(None, "weights for the model that the callable builds",
         metavar="FILE", check=checks.path)
@@ -228,7 +229,8 @@ class ExecutorOptions(Options):
 
     threads: int | None = option(None, "the threads that one call may use",
         unused_by=["load", "count"], swept_by=["run", "formats"], **_count(1, 4096))
-    imports: tuple[str, ...] = option((), "import this module first, for custom operators; repeatable",
+    imports: tuple[str, ...] = option((),
+        "import this module first, for custom operators; repeatable",
         metavar="MODULE", flag="import", **_REPEATED)
     libraries: tuple[str, ...] = option((), "load custom operators from this library; repeatable",
         metavar="FILE.so", flag="library", **_REPEATED)
@@ -356,7 +358,8 @@ class MemoryOptions(Options):
     """What `memory` should report besides the peak."""
 
     generate: bool = option(False, "predict for generation (implied by --new-tokens)", "memory")
-    limit: float | None = option(None, "find the largest batch size and length that fit, as in 8GiB",
+    limit: float | None = option(None,
+        "find the largest batch size and length that fit, as in 8GiB",
         "memory", metavar="SIZE", read=quantities.byte_count, check=_memory_size)
     verify: bool = option(True, "confirm the prediction with real runs, if they fit here", "memory")
 
@@ -368,10 +371,12 @@ class CapacityOptions(Options):
     rate: Sequence[float] = option((), "mean requests per second, arriving at random", "capacity",
         metavar="R[,R...]", read=quantities.rates,
         check=checks.one_or_several(lambda name, rate: checks.share(name, rate, 10_000_000)))
-    within: str | None = option(None, "find the highest rate within a latency bound, as in p99=50ms",
+    within: str | None = option(None,
+        "find the highest rate within a latency bound, as in p99=50ms",
         "capacity", metavar="pNN=TIME",
         check=checks.written(quantities.bound, "p99=50ms"))
-    replicas: Sequence[int] = option((), "model copies that share the cores; give a list to measure each",
+    replicas: Sequence[int] = option((),
+        "model copies that share the cores; give a list to measure each",
         "capacity", **_several(MOST_PROCESSES))
     max_batch: Sequence[int] = option((), "serve up to this many waiting requests in one call",
         "capacity", **_several(64))
@@ -395,7 +400,7 @@ AnyGroup = TypeVar("AnyGroup", bound=Options)
 
 
 def options_in(*groups: type[Options], command: str = "") -> list[Option]:
-    """Returns the groups' options, or only those that `command` takes, with its overrides applied."""
+    """Returns the groups' options, or only those that `command` takes, with its overrides."""
     found, like = [], "run" if command in _LIKE_RUN else command
     for each in (each for group in groups for each in fields(group) if each.metadata):
         known = each.metadata["option"]

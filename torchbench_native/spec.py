@@ -234,7 +234,7 @@ def _check(spec: ModelSpec, given: options.SourceOptions) -> None:
 
 
 def _with_code_recognised(settings: dict[str, Any]) -> dict[str, Any]:
-    """Replaces settings that name code with a Factory, and moves a loader from `data` to `loader`."""
+    """Turns settings that name code into a Factory, and moves a loader to `loader`."""
     found = dict(settings)
     for name in {"data", *_MAY_NAME_CODE} & found.keys():
         if isinstance(text := found[name], str):

@@ -92,7 +92,7 @@ def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
 
 
 def described_spec(command: str, model: object, inputs: object, /, **settings: Any) -> ModelSpec:
-    """Returns the spec for an API call, which accepts the settings that its command has flags for."""
+    """Returns the spec for an API call, which takes the settings of its command's flags."""
     options = [each for each in options_in(*MODEL_GROUPS, command=command) if not each.only_a_flag]
     known = ["name", "kwargs", *(each.name for each in options if each.name != "inputs")]
     known += ["target"] if "loss" in known else []

@@ -50,7 +50,7 @@ def check_files(
     inputs: Sequence[str | int] = (),
     holds: Collection[str] = ("samples",),
 ) -> None:
-    """Validates the outputs before measuring, so that a mistyped -o does not waste a measurement."""
+    """Validates the outputs before measuring, so that a mistyped -o wastes no time."""
     for name in (flags.format, *map(outputs.format_of, flags.output)):
         outputs.check_holds(name, holds)
     for path in flags.output:
@@ -169,7 +169,7 @@ def exit_status(result: Result) -> int:
 
 
 def gate_status(result: Result, flags: argparse.Namespace) -> int:
-    """Returns the exit status for a command with gate flags, and prints the reason for a failure."""
+    """Returns the exit status for a command with gate flags, and prints why it failed."""
     gated = flags.fail_if_slower is not None
     status, reason = checking.failure(result, flags.strict, gated, flags.allow_undecided) or (0, "")
     if status and (flags.strict or gated):

@@ -51,7 +51,7 @@ class Budgets:
         self.macs = None if macs is None else checks.share("macs", macs, math.inf)
 
     def refuse_unapplied(self, settings: Mapping[str, object]) -> None:
-        """Rejects settings that a budget would ignore, because it would then judge the wrong work."""
+        """Rejects settings that a budget would ignore, since it would judge the wrong work."""
         given = {name for name, value in settings.items() if value is not None}
         if idle := [name for name in _OF_A_COMPARISON if name in given]:
             raise ArgumentError(f"Only assert_no_slower accepts {listed(idle)}.", "Leave that out.")

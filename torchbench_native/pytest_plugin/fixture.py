@@ -116,7 +116,7 @@ def _memory(
 
 
 class Torchbench:
-    """The `torchbench` fixture. Each method takes the settings of `benchmark` and returns a Result."""
+    """The fixture. Each method takes the settings of `benchmark` and returns a Result."""
 
     def __init__(self, test: str, entries: list[str], disabled: bool, max_time: str | None) -> None:
         self._test, self._entries, self.disabled = storable(test), entries, disabled

@@ -59,7 +59,7 @@ def to_save(entries: Sequence[Entry], path: str | os.PathLike[str], saved: Resul
 
 
 def merged(entries: Sequence[Entry], saved: Result) -> Result:
-    """Merges the entries with the file's results of other tests, which this run may have skipped."""
+    """Merges the entries with the file's results of tests that this run did not measure."""
     new = joined([each.result for each in entries])
     replaced = {name for each in entries for name in (each.name, f"{each.name}, baseline")}
     kept = [

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 
 class Output(NamedTuple):
-    """A format. Its functions are named as `module:function`, within the package."""
+    """An output format. Its function is named as `module:function`, within the package."""
 
     suffix: str
     function: str  # from a Result to the file's content, its JSON data, or `renderer`'s Document
     needs: Literal["samples", "profile"] | None = None
     takes_threshold: bool = False
-    narrows: bool = False  # it holds only the rows that the flags ask for
+    narrows: bool = False  # the output holds only the rows that the layer flags select
     renderer: str | None = None  # a module in renderers/
 
 
@@ -70,7 +70,10 @@ def held_by(result: Result) -> set[str]:
 
 @contextlib.contextmanager
 def explaining(name: str) -> Iterator[None]:
-    """A file can pass the schema, and still hold figures that make no sense together."""
+    """Context manager that turns a rendering failure into a UsageError.
+
+    A result file can match the schema and still hold inconsistent figures.
+    """
     try:
         yield
     except (UsageError, MemoryError):

@@ -5,5 +5,8 @@ OTHER = "#B3B9C2"
 
 
 def nth_colour(index: int) -> str:
-    """Past those six, hues a golden angle apart. Whatever has them is numbered too."""
+    """Returns a series colour. Beyond the palette, hues are a golden angle apart.
+
+    Such hues may be hard to tell apart, so charts that use them also number their marks.
+    """
     return SERIES[index] if index < len(SERIES) else f"hsl({137.5 * index % 360:.0f} 55% 72%)"

@@ -19,7 +19,7 @@ def render(result: Result, stream: TextIO | None = None) -> str:
 
 
 def _notes(result: Result) -> Notes:
-    """Without the notices about the inputs, which the summary has."""
+    """Returns the notices, except those about the inputs, which the summary already shows."""
     return Notes([each for each in notices_of(result) if each.code not in ABOUT_THE_INPUTS])
 
 
@@ -47,7 +47,7 @@ def show(
     top: int | None = None,
     threshold_ns: float | None = None,
 ) -> None:
-    """Prints a result, or several, as the commands do. The rest is as for `Result.layers`."""
+    """Prints one or more results as the commands do. See `Result.layers` for the filters."""
     result = combined.as_one(result)
     view = View(by, path, depth, top, threshold_ns)
     print(for_python(result if view == View() else result.narrowed(view)), end="")

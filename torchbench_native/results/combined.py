@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from torchbench_native.results.contents import Environment
 
 MOST_RESULTS = 1000
-_FEWEST_SAMPLES = 3  # fewer say nothing of their own spread
-# A change in one of these makes another benchmark, not a step in the same one.
+_FEWEST_SAMPLES = 3  # fewer give no estimate of the spread
+# Benchmarks that differ in one of these settings get separate histories.
 _IDENTITY = ("inputs", "device", "dtype", "mode", "threads", "arguments", "compile")
 _OF_A_WORKLOAD = ("new_tokens", "cache", "optimizer", "accumulate", "ranks")
 _NOT_CONDITIONS = ("time", "load_average")
@@ -40,9 +40,12 @@ def shared_by(environments: Sequence[Environment]) -> Environment:
 
 
 def combine(labelled: Sequence[tuple[str, Result]]) -> Result:
-    """Each benchmark keeps its own name and conditions in `origin`."""
+    """Combines labelled results. Each benchmark keeps its own name and conditions in `origin`."""
     if not 1 <= len(labelled) <= MOST_RESULTS:
-        raise UsageError(f"A report takes 1 to {MOST_RESULTS:,} results.", "Name fewer, or some.")
+        raise UsageError(
+            f"A report takes 1 to {MOST_RESULTS:,} results.",
+            "Name a number of results in that range.",
+        )
     if len(labelled) == 1:
         return labelled[0][1]
     whole = Result([], shared_by([result.environment for _, result in labelled]))
@@ -61,7 +64,7 @@ def combine(labelled: Sequence[tuple[str, Result]]) -> Result:
 
 
 def as_one(given: Result | Sequence[Result]) -> Result:
-    """For the API's functions that take a result or a list of them."""
+    """Combines an API argument that is a result or a list of results."""
     is_list = isinstance(given, Sequence) and not isinstance(given, str)
     results = cast("Sequence[Result]", given if is_list else [given])
     for each in results:
@@ -117,8 +120,8 @@ class BenchmarkHistory(Struct):
 
     title: str
     points: list[Point]
-    by_reference: bool = False  # its steps are in times divided by the reference workload's
-    judged: int = 0  # how many of the points were fit to show a step
+    by_reference: bool = False  # changes were detected in times divided by the reference workload's
+    judged: int = 0  # how many points were usable for detecting a change
 
 
 def _conditions(benchmark: Benchmark, origin: Origin) -> dict[str, object]:
@@ -134,7 +137,7 @@ def _error(point: Point) -> float:
 
 
 def _corrected(points: Sequence[Point]) -> tuple[list[float], list[float]] | None:
-    """Levels and errors, where dividing by the reference workload makes the history smoother."""
+    """Returns levels and errors corrected by the reference workload, if that reduces the noise."""
     cpus = [point.conditions.get("cpu") for point in points]
     if not points or isinstance(
         sides := reference.corrected([p.benchmark for p in points], cpus), str
@@ -155,20 +158,20 @@ def _history(title: str, points: list[Point]) -> BenchmarkHistory:
     sound = (point for point in points if not point.error and point.summary.p50 > 0)
     judged = [point for point in sound if point.summary.n >= _FEWEST_SAMPLES]
     levels, errors = [point.summary.p50 for point in judged], [*map(_error, judged)]
-    # One result without the reference's times must not cost all the others their correction.
+    # One result without reference times must not disable the correction for all the others.
     fit = [p for p in judged if not isinstance(reference.corrected([p.benchmark], [None]), str)]
     if corrected := _corrected(fit) if 2 * len(fit) > len(judged) else None:
         judged, (levels, errors) = fit, corrected
     found, places = steps(levels, errors), {id(point): at for at, point in enumerate(points)}
     for index, (first, last) in ranges_of(found, levels, errors).items():
-        # The change may have come with a result that was not fit to be judged.
+        # The change may have started at an earlier result that was not usable.
         ends = points[places[id(judged[first - 1])] + 1], judged[last]
         judged[index].step, judged[index].step_range = found[index], (ends[0].label, ends[1].label)
     return BenchmarkHistory(title, points, corrected is not None, len(judged))
 
 
 def histories(whole: Result) -> list[BenchmarkHistory]:
-    """In the order of the results' own times, or as given where some have none."""
+    """Returns each benchmark's history, ordered by time, or as given if some times are missing."""
     groups = defaultdict(list)
     for each in whole.benchmarks:
         if each.origin and (series := each.headline) and (summary := series.summary):
@@ -180,7 +183,7 @@ def histories(whole: Result) -> list[BenchmarkHistory]:
 
 
 def present_first(whole: Result, found: Sequence[BenchmarkHistory]) -> tuple[Result, Result]:
-    """All of it with the newest first, for a view with room for only some; and the newest alone."""
+    """Returns the whole result sorted newest first, and its newest benchmarks alone."""
     ages = {id(p.origin): age for each in found for age, p in enumerate(reversed(each.points))}
     age_of = {each.name: ages.get(id(each.origin), 0) for each in whole.benchmarks}
     benchmarks = sorted(whole.benchmarks, key=lambda each: age_of[each.name])

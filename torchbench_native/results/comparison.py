@@ -14,60 +14,62 @@ from torchbench_native.stats.ratios import Verdict
 
 if TYPE_CHECKING:
     from torchbench_native.results.contents import OutputDifference
-else:  # contents.py says why
+else:  # see contents.py
     OutputDifference = dict[str, Any]
 
 Gate = Literal["passed", "failed", "undecided"]
-# What is wrong with a candidate's answers, however fast it is.
+# A fault in a candidate's outputs, which invalidates its time.
 OutputFault = Literal["non_finite", "stale", "cached", "maybe_cached"]
 _FAULTS_IN_WORDS = {
     "non_finite": "the candidate gives NaN or infinity where the baseline does not",
-    "stale": "the candidate gives its old answer for new input values",
-    "cached": "the candidate remembers its answer, so its time is that of a lookup",
-    "maybe_cached": "the candidate seems to remember its answer, so its time may be a lookup's",
+    "stale": "the candidate returns its old output for new input values",
+    "cached": "the candidate caches its output, so its time is that of a lookup",
+    "maybe_cached": "the candidate seems to cache its output, so its time may be that of a lookup",
 }
-# Saved measurements that differ in one of these settings are of different work.
+# Saved measurements that differ in one of these settings measured different work.
 _THE_WORK = ("new_tokens", "mode", "method", "accumulate")
 _SHAPE = re.compile(r"\b(\d+(?:x\d+)*):")
 
 
 class Comparison(Struct):
-    """`ratio` is the candidate's time over the baseline's."""
+    """The verdict on one candidate against its baseline."""
 
     baseline: str
     candidate: str
     phase: str
-    ratio: float
-    interval: tuple[float, float] | None  # 95%; None where there is too little to tell
+    ratio: float  # the candidate's time divided by the baseline's
+    interval: tuple[float, float] | None  # the ratio's 95% CI; None with too few samples
     verdict: Verdict
-    margin: float = 0.01
-    paired: bool = True
+    margin: float = 0.01  # the relative difference below which the two count as equivalent
+    paired: bool = True  # whether the two were measured interleaved
     replicates: int = 0
-    gate: Gate | None = None
+    gate: Gate | None = None  # the outcome of --fail-if-slower
     advice: str = ""
     output_difference: OutputDifference | None = None
     differing_conditions: dict[str, list[Any]] = {}
     layers: list[LayerChange] = []
-    shape: str | None = None  # of a range of inputs, each of which has its own comparison
-    # What `ratio` is of. Where the two disagree, the other's figures follow.
+    shape: str | None = None  # the input shape, if each shape has its own comparison
+    # Whether `ratio` compares typical calls or total time.
     statistic: Literal["typical", "total"] = "typical"
-    other_ratio: float | None = None
+    other_ratio: float | None = None  # the ratio of the other statistic, if the two disagree
     other_interval: tuple[float, float] | None = None
-    seconds: float | None = None  # of the budget, that were spent
+    seconds: float | None = None  # the time spent measuring
     by_reference: bool = False  # each side's times were divided by the reference workload's
-    reference_ratio: float | None = None  # its time beside the candidate, over that by the baseline
+    # The reference workload's time beside the candidate, divided by its time beside the baseline.
+    reference_ratio: float | None = None
     output_fault: OutputFault | None = None
 
     def _has_other_inputs(self) -> bool:
         if self.paired:
             return bool((self.output_difference or {}).get("other_inputs"))
-        # By their shapes alone, since a cast or another file format changes the rest of the text.
+        # Compare only the shapes, because a cast or another file format changes the rest of the
+        # text.
         sides = self.differing_conditions.get("inputs", ["", ""])
         return len({tuple(sorted(_SHAPE.findall(str(each)))) for each in sides}) > 1
 
     @property
     def objection(self) -> str | None:
-        """Why no ratio can pass a gate, as a clause. None if it depends on the times alone."""
+        """The reason why the gate cannot pass whatever the times, as a clause, or None."""
         if self.output_fault:
             return _FAULTS_IN_WORDS[self.output_fault]
         if self._has_other_inputs():
@@ -82,14 +84,17 @@ class Comparison(Struct):
         return self.output_fault not in (None, "maybe_cached")
 
     def gate_at(self, slowdown: float) -> Gate:
-        """It passes only if the times do, and they are of the same work with sound answers."""
+        """Returns the gate's outcome. Passing also requires the same work and valid outputs."""
         if self.has_wrong_answers:
             return "failed"
         gate = self.time_gate_at(slowdown)
         return "undecided" if gate == "passed" and self.objection else gate
 
     def time_gate_at(self, slowdown: float) -> Gate:
-        """Where the two ratios disagree, both must pass. A total that is in doubt fails nothing."""
+        """Returns the gate's outcome from the times alone.
+
+        If the typical and total ratios disagree, both must pass. An uncertain total cannot fail it.
+        """
         low, high = self.interval or (0, math.inf)
         if self.statistic == "total" and self.other_interval:
             low, high = max(low, self.other_interval[0]), max(high, self.other_interval[1])
@@ -100,7 +105,7 @@ class Comparison(Struct):
 
     @property
     def scope(self) -> str:
-        """What tells it from the other verdicts on the same two models, in words."""
+        """The shape or part that distinguishes this verdict from others on the same models."""
         part = part_with_verdict(self.phase)
         clauses = [self.shape and f"on {self.shape}", part and (part.clause or f"for {part.label}")]
         return ", ".join(filter(None, clauses))
@@ -111,7 +116,7 @@ class Comparison(Struct):
 
 
 def verdict_and_bounds(comparison: Comparison) -> tuple[str, str]:
-    """Such as "1.42x faster" and "1.40 to 1.44"."""
+    """Returns a verdict and its interval in words, such as "1.42x faster" and "1.40 to 1.44"."""
     verdict, ratio = comparison.verdict, comparison.ratio
     low, high = comparison.interval or (0.0, float("inf"))
     if verdict == "equivalent":

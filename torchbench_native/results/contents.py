@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 
 
 class TorchSetup(TypedDict, total=False):
-    """What the process that ran the model had."""
+    """The versions and thread count of the process that ran the model."""
 
     torch: str
     python: str
@@ -44,12 +44,12 @@ class ModelFacts(TypedDict, total=False):
     size_bytes: int
     sha256: str
     revision: str  # a commit on the Hub, or the name of torchvision's weights
-    git_commit: str  # of the project's code
-    uncommitted_changes: bool  # on top of that
+    git_commit: str  # the commit of the project's code
+    uncommitted_changes: bool  # whether the working tree differed from that commit
     random_weights: bool
     checkpoint_key: str
-    composition: dict[str, int]
-    origin: str  # of a log's key: a record, the footer, or derived from time stamps
+    composition: dict[str, int]  # the bytes of each part of the archive
+    origin: str  # where a log's key came from: a record, the footer, or derived from time stamps
 
 
 class AllocatorState(TypedDict):
@@ -73,14 +73,14 @@ class Settings(TorchSetup, total=False):
     mode: Literal["train", "inference"]
     device: str | None
     device_name: str | None
-    dtype: str | None  # that it was cast to
+    dtype: str | None  # the dtype that the model was cast to
     optimize: bool
     compile: bool
     compile_mode: str
-    autocast: str  # its dtype
-    runtime_version: str  # of a runtime that is not torch's
+    autocast: str  # the dtype used by autocast
+    runtime_version: str  # the version of a runtime other than torch
     provider: str
-    precision: str  # that such a runtime computes in
+    precision: str  # the precision in which that runtime computes
     flush_l2: bool
     seed: int
     inputs: str
@@ -88,28 +88,28 @@ class Settings(TorchSetup, total=False):
     seq_len: int
     data: str
     method: str
-    autograd: Literal["no_grad", "enable_grad"]  # where inference mode would not do
+    autograd: Literal["no_grad", "enable_grad"]  # set if the model cannot use inference mode
     replicas: int
-    rate: float  # of requests, a second
+    rate: float  # requests per second
     original: str
-    computes_in: str  # where that is coarser than float32
-    # Of a GPU:
+    computes_in: str  # the compute precision, if it is lower than float32
+    # For a GPU:
     driver: str
     max_sm_clock_mhz: int
     max_memory_clock_mhz: int
     power_limit_watts: float
-    tf32: str  # the kinds of kernel that may use it, or "off"
+    tf32: str  # the kinds of kernel that may use TF32, or "off"
     cudnn_benchmark: bool
-    other_device_processes: int  # the most that the first process saw at once
-    # Of a generation:
-    prompt_len: int  # the longest, where they differ
+    other_device_processes: int  # the most other processes seen on the device at once
+    # For generation:
+    prompt_len: int  # the prompt length in tokens; the longest, if prompts differ
     new_tokens: int
     cache: str
-    # Of a training step:
+    # For training:
     optimizer: str
     loss: str
     accumulate: int
-    workers: int  # of its data loader
+    workers: int  # the number of data loader workers
     ranks: int
     find_unused_parameters: bool  # DDP's option, which is on if the model may skip layers
 
@@ -128,24 +128,23 @@ class ObserverFields(TypedDict, total=False):
 class OutputDifference(TypedDict, total=False):
     """How far two models' outputs differ, or why they cannot be matched."""
 
-    max_abs: float
-    max_rel: float  # against the tensor's largest value
-    tolerance: float  # for max_rel, where both compute in less than float32
-    incomparable: str
-    other_inputs: bool  # they were fed differently
-    # Of two generations: how many tokens were compared, and where one first differs, from 0.
-    tokens: int
-    first_different_token: int
+    max_abs: float  # the largest absolute difference
+    max_rel: float  # the largest difference relative to its channel's scale
+    tolerance: float  # the limit for max_rel, if both models compute in less than float32
+    incomparable: str  # why the outputs cannot be matched
+    other_inputs: bool  # whether the models were given different inputs
+    tokens: int  # for generation: how many tokens were compared
+    first_different_token: int  # the index at which the outputs diverge, from 0
 
 
-# Well above what reordering float32 sums does, and below what half precision does.
+# Well above the error from reordering float32 sums, and below that of half precision.
 TOLERANCE = 1e-3
-# TF32 and float16 keep 10 bits, with which right forms of ResNet-50 differ by up to 0.24%.
+# TF32 and float16 keep 10 mantissa bits. Correct forms of ResNet-50 then differ by up to 0.24%.
 TOLERANCES = {"tf32": 0.01, "float16": 0.01, "bfloat16": 0.05}
 
 
 def tolerance_for(*sides: Settings) -> float:
-    """That of the most precise."""
+    """Returns the output tolerance of the most precise side."""
     return min(TOLERANCES.get(each.get("computes_in", ""), TOLERANCE) for each in sides)
 
 
@@ -155,4 +154,4 @@ def outputs_differ(found: OutputDifference) -> bool:
     return "incomparable" in found or found.get("max_rel", 0) > found.get("tolerance", TOLERANCE)
 
 
-NOTABLE_WAIT = 0.05  # of a step. Handing a batch over takes less, however ready it is.
+NOTABLE_WAIT = 0.05  # a share of a step; fetching a batch that is ready takes less

@@ -39,7 +39,7 @@ def read(path: str | os.PathLike[str]) -> Result:
         if not text.strip():
             raise UsageError(f"{name} is empty.", again)
         if not text.lstrip().startswith(b"{") and b"Observer {" in text:
-            raise UsageError(f"{name} is a log, not a result.", "Give it to `parse`.")
+            raise UsageError(f"{name} is a log, not a result.", "Read it with `parse`.")
         header = msgspec.json.decode(text, type=_Header, strict=False)
         if header.schema is None:
             kind = "a PEP report, which cannot be read back" if header.data else "not a result"

@@ -41,7 +41,7 @@ class Metric(NamedTuple):
     label: str
     unit: Unit
     meaning: str = ""
-    # Every output gives it a row. Without this, it appears where a view chooses to put it.
+    # If True, every output gives it a row. Otherwise it appears only where a view places it.
     listed: bool = False
     # A function of a Benchmark that derives it, or gives None where it does not apply.
     derive: Callable[[Any], float | None] | None = None
@@ -92,7 +92,10 @@ class RealRun(_WholeProcess):
 
 
 def _graph_gain(benchmark: Any) -> float | None:
-    """A CUDA graph removes the device's waits between kernels, but not the wait for its end."""
+    """Returns the possible speed-up from a CUDA graph.
+
+    A graph removes the device's idle time between kernels, but not the final synchronisation.
+    """
     between, own = benchmark.phase("forward_device"), benchmark.metrics.get("kernel_ns")
     if not (own and between and between.samples):
         return None
@@ -133,7 +136,7 @@ class CallMetrics(TypedDict, total=False):
         "peak memory", BYTES, "of the tensors; for a load or a cold start, the rise in resident "
         "memory")]
     max_rate: Annotated[float | None, Metric(
-        "highest request rate", per_second("requests"), "that was shown to meet --within")]
+        "highest request rate", per_second("requests"), "that was confirmed to meet --within")]
 
 
 class DeviceMetrics(TypedDict, total=False):

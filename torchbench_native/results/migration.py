@@ -7,7 +7,7 @@ from torchbench_native.results import workloads
 
 
 def _kind_in_first_release(benchmark: Any) -> str:
-    """Files of 3a73ee9 have no kind either."""
+    """Infers the kind for the oldest files (commit 3a73ee9), which store none."""
     phase = benchmark.series[0].phase if benchmark.series else None
     signs = {
         "log": benchmark.model.get("format") == "observer_log",
@@ -28,7 +28,10 @@ def _workload_by_settings(settings: Mapping[str, Any]) -> str:
 
 
 def workload_and_observer(benchmark: Any, kind: str) -> tuple[str, str | None]:
-    """Files up to 1c1fb8b have only a `kind`, which may name either, or the command."""
+    """Infers both from `kind`, which is all that files up to commit 1c1fb8b store.
+
+    A kind may name a workload, an observer or a command.
+    """
     kind = kind or _kind_in_first_release(benchmark)
     if kind in workloads.OBSERVER_VIEWS:
         return _workload_by_settings(benchmark.settings), kind

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from torchbench_native.results.contents import Environment, ModelFacts, ObserverFields, Settings
     from torchbench_native.results.layers.tables import Row, Tables
     from torchbench_native.results.metrics import Metrics
-else:  # contents.py says why
+else:  # see contents.py
     Environment = Metrics = ModelFacts = dict[str, Any]
     ObserverFields = Settings = dict[str, Any]
 
@@ -38,7 +38,7 @@ SCHEMA = 1
 
 
 class Run(Struct):
-    """One process's samples, in order. Each is per call, and the mean of `batch` calls."""
+    """One process's samples, in order. Each sample is the mean time per call of `batch` calls."""
 
     process: int
     warmup: list[int | float] = []
@@ -60,12 +60,12 @@ class Series(Struct, omit_defaults=True):
 
     @property
     def summary(self) -> Summary | None:
-        """Computed from the samples; None when there are none."""
+        """The statistics of the samples, or None if there are no samples."""
         return summarize([run.samples for run in self.runs], self.wander)
 
     @property
     def true_unit(self) -> str:
-        """`unit`, unless the log showed that label to be wrong."""
+        """The values' real unit: `unit`, unless the log showed that label to be wrong."""
         return str((self.observer or {}).get("true_unit", self.unit))
 
     @property
@@ -76,7 +76,7 @@ class Series(Struct, omit_defaults=True):
 
     @property
     def wander(self) -> float:
-        """A log's values need not be times, and so get no allowance for the machine."""
+        """The allowance for machine drift. It is 0 for a log, whose values need not be times."""
         return 0 if self.observer else WANDER
 
     def writer(self, typical: float) -> Callable[[float], str]:
@@ -87,7 +87,7 @@ class Series(Struct, omit_defaults=True):
         return lambda value: write(value * scale)
 
     def in_nanoseconds(self) -> Series | None:
-        """None unless it holds times."""
+        """Returns a copy in nanoseconds, or None if the series holds no times."""
         scale = nanoseconds_in(self.true_unit)
         if scale is None or not any(run.samples for run in self.runs):
             return None
@@ -98,7 +98,7 @@ class Series(Struct, omit_defaults=True):
         return Series(self.phase, "ns", runs)
 
     def after_first(self) -> Series:
-        """With each process's first sample as warm-up: a first load is several times the rest."""
+        """Returns a copy that treats each process's first sample (a slow load) as warm-up."""
         runs = [Run(run.process, run.samples[:1], run.samples[1:]) for run in self.runs]
         return Series(self.phase, self.unit, runs)
 
@@ -116,7 +116,7 @@ class Series(Struct, omit_defaults=True):
 
 
 class Reference(Struct):
-    """Nanoseconds that fixed work took beside the model. Only times under one name compare."""
+    """The times in ns of a fixed workload run beside the model. Only equal names are comparable."""
 
     name: str
     runs: list[Run]
@@ -138,24 +138,24 @@ class Benchmark(Struct, omit_defaults=True):
     series: list[Series]
     settings: Settings = {}
     metrics: Metrics = {}
-    error: str | None = None  # why it is incomplete
+    error: str | None = None  # why the measurement is incomplete
     counts: Counts | None = None
-    layers: list[Layer] = []  # for one call, with the root first as ""
-    operators: list[Layer] = []  # the outermost ones
-    types: list[Layer] = []  # each type's own work
+    layers: list[Layer] = []  # the rows for one call; the first is the root, whose path is ""
+    operators: list[Layer] = []  # a row for each outermost operator
+    types: list[Layer] = []  # a row for each module type, excluding submodules
     origin: Origin | None = None
     case: Case | None = None
     conversion: Conversion | None = None
     replication: Replication | None = None
     # What one sample is: forward, load, cold_start, generate, train, request or log.
     workload: str = ""
-    observer: str | None = None  # what looked inside the calls: count, profile, trace or memory
-    # Derived from those two. It is read only from the files of earlier releases, which lack them.
+    observer: str | None = None  # what inspected the calls: count, profile, trace or memory
+    # Derived from `workload` and `observer`. It is read only from older files that lack those.
     stored_kind: str = msgspec.field(default="", name="kind")
     reference: Reference | None = None
     capacity: Capacity | None = None
     output_notices: list[str] = []  # which of nan_output, nan_loss and cached_output it got
-    environment: Environment = {}  # its own, if it was kept from an earlier run than the result's
+    environment: Environment = {}  # set if the benchmark was kept from an earlier run
 
     def __post_init__(self) -> None:
         if not self.workload:
@@ -268,7 +268,7 @@ class Result(Struct):
         timed = any(each.layers and each.layers[0].total_ns is not None for each in self.benchmarks)
 
         def narrow(each: Benchmark) -> Benchmark:
-            # Beside profiles, a count is not held to a threshold of time.
+            # Among profiles, a count has no times, so the time threshold does not apply to it.
             own = view if each.series or not timed else dataclasses.replace(view, threshold_ns=None)
             note: Metrics = {"view": dataclasses.asdict(own)}
             return replace(each, layers=_rows_in_view(each, own), metrics=each.metrics | note)
@@ -290,8 +290,8 @@ class Result(Struct):
         plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(document))
         return plain
 
-    # Tests, Python and Jupyter ask the object itself for text. The views lie above the data model,
-    # so these look theirs up by name, as the table of outputs does.
+    # Tests, Python and Jupyter ask the object itself for text. The data model must not import the
+    # views, so these methods look them up by name.
     def check(self) -> None:
         """Raises CheckError, with the table as its message, wherever --strict would fail."""
         pkgutil.resolve_name("torchbench_native.report.checking:check")(self)

@@ -1,4 +1,4 @@
-"""Apart from the other result types because workers make notices, and workers lack msgspec."""
+"""The Notice type. It is separate because workers make notices, and workers lack msgspec."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ ABOUT_THE_INPUTS = ("carried_inputs", "data_inputs")
 
 @dataclass(frozen=True)
 class Notice:
-    """Something that bears on how far the numbers can be trusted. notice_codes.py lists codes."""
+    """A caveat about how far the numbers can be trusted. notice_codes.py lists the codes."""
 
     code: str
     message: str

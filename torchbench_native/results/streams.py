@@ -1,4 +1,4 @@
-"""Opens text as people save it, and streams it as UTF-8 in pieces that end at a line's end."""
+"""Opens text in any common encoding or compression, and streams it as whole UTF-8 lines."""
 
 import bz2
 import codecs

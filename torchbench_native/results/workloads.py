@@ -20,7 +20,7 @@ class Part(NamedTuple):
     label: str
     # If set, comparisons give a verdict on this part, under this phase, and none on the whole.
     verdict: str = ""
-    clause: str = ""  # how a verdict names it, if "for LABEL" would not do
+    clause: str = ""  # how a verdict names the part, if not "for LABEL"
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,14 @@ class Workload:
     """What one sample is."""
 
     name: str  # as results store it, and as --phase takes it
-    label: str  # of one sample
+    label: str  # what reports call one sample
     implementation: str  # an `Implementation` if it calls the model, or else an `Instance`
     parts: tuple[Part, ...] = ()
     rates: str | None = None  # a function from a Benchmark to the metrics that follow from it
     view: str = f"{_VIEWS}.calls:CallsView"
-    command: str = ""  # that measures it, if that is not its name
-    series: str = ""  # the name of its headline series, if that is not its name
-    calls_model: bool = True  # so it needs code and inputs, has outputs, and may be batched
+    command: str = ""  # the command that measures it, if different from `name`
+    series: str = ""  # the name of its headline series, if different from `name`
+    calls_model: bool = True  # if so, it needs code and inputs, has outputs, and may be batched
     trains: bool = False  # the model is in training mode, with gradients
     comparable: bool = True  # its samples can be interleaved within long-lived processes
     explains: bool = False  # on any device, extra calls after the samples add metrics
@@ -157,7 +157,7 @@ def every_workload() -> list[Workload]:
 
 
 def workload_named(name: str) -> Workload:
-    """One that this release does not know is taken to be calls of the model, without parts."""
+    """Returns the named workload. An unknown name is treated as plain calls without parts."""
     known = (each for each in every_workload() if each.name == name)
     return next(known, None) or Workload(name, name.replace("_", " "), "")
 

@@ -12,7 +12,9 @@ _DETAILS = ("type", "calls", "parameters", "macs", "output_shapes", "allocated_b
 
 def _events(benchmark: Benchmark, process: int) -> list[dict[str, Any]]:
     if "view" in benchmark.metrics:
-        raise UsageError(f"{benchmark.name} holds only some of its layers.", "Use the whole one.")
+        raise UsageError(
+            f"{benchmark.name} was saved with only some of its layers.", "Use the full profile."
+        )
     rows, parents = benchmark.layers, parents_of(benchmark.layers)
     # In whole nanoseconds, so that no rounding lets a child stick out of its parent.
     totals = [round(self_time(row)) for row in rows]

@@ -1,4 +1,4 @@
-"""CSV, which holds one table."""
+"""CSV exports. Each file holds one table."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ from torchbench_native.text import inert
 
 
 def _text(cell: sheets.Cell) -> sheets.Cell:
-    """A spreadsheet would run text that starts like a formula."""
+    """Escapes text that a spreadsheet would run as a formula."""
     if not isinstance(cell, str):
         return cell
     text = inert(cell)

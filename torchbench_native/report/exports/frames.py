@@ -1,4 +1,4 @@
-"""A result as pandas' tidy tables. Their columns are named as in the JSON, and do not vary."""
+"""Converts a result to tidy pandas tables, with fixed columns that are named as in the JSON."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _BOUNDS = ("interval", "other_interval")
 
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
-    """An interval, or a pair of quartiles, becomes two columns."""
+    """Splits each interval or pair of quartiles into two columns."""
     flat = {}
     for key, value in row.items():
         if key in _BOUNDS or "quartiles" in key:

@@ -17,7 +17,7 @@ def load_rows(samples_ns: Sequence[float]) -> str:
 
 
 def forward_rows(samples_ns: Sequence[float]) -> str:
-    """With the fraction, since a whole number would turn a quick call into 0."""
+    """Returns a row per sample, with fractional microseconds so that a fast call is not 0."""
     return "".join(_ROW.format(f"{ns / 1000:g}") for ns in samples_ns)
 
 

@@ -10,7 +10,7 @@ _STATISTICS = ("mean", "p0", "p10", "p50", "p90", "p100", "stdev", "MAD", "cv")
 
 
 def _entry(series: Series, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Like FAI-PEP, a summary or a count that the log gave wins over a computed one."""
+    """Returns one entry. As in FAI-PEP, a logged summary or count overrides a computed one."""
     entry = {"type": fields["type"], "metric": fields["metric"], "unit": series.unit}
     if summary := series.summary:
         statistics = {name: getattr(summary, name) for name in _STATISTICS}
@@ -52,7 +52,7 @@ def document(result: Result) -> dict[str, Any]:
         elif origin == "record":
             data[benchmark.name] = _entry(series, series.observer)
         elif summary := series.summary:
-            # FAI-PEP makes no data of these, so they stay out of its table.
+            # FAI-PEP does not treat these as data, so they go into `meta`.
             meta.setdefault(origin, {})[series.phase] = summary.p50
     if result.comparisons:
         meta["comparisons"] = result.comparisons

@@ -48,7 +48,7 @@ class _Book:
         ]
 
     def sheet(self, name: str, table: sheets.Sheet, length: int | None = None) -> Any:
-        """`length` is for rows that come one at a time. A table without rows gets no sheet."""
+        """Adds a sheet, unless the table has no rows. Give `length` if the rows are an iterator."""
         rows = iter(table.rows if length is not None else (listed := list(table.rows)))
         length = len(listed) if length is None else length
         if not length:
@@ -60,7 +60,9 @@ class _Book:
             sheet.set_column(column, column, min(70, max(len(title) + 4, *texts) + 2))
             sheet.write_string(0, column, title, self._header)
         if (kept := min(length, MOST_ROWS - 1)) < length:
-            left = f"{length - kept:,} of {length:,} rows are left out: Excel holds no more."
+            left = (
+                f"{length - kept:,} of {length:,} rows are left out, because of Excel's row limit."
+            )
             advice = "All are in the result's .json, and in -o FILE.samples.csv."
             sheet.write_string(0, len(table.header) + 1, f"{left} {advice}", self._warning)
         for index, row in enumerate(itertools.islice(itertools.chain(first, rows), kept), start=1):

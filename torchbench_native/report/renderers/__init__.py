@@ -1,1 +1,1 @@
-"""Each draws any Document, and escapes the users' text in it for its own medium."""
+"""Renderers. Each draws any Document in one medium, and escapes user text for that medium."""

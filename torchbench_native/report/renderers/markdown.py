@@ -17,7 +17,8 @@ def _text(text: str) -> str:
     text = re.sub(
         r"[\\`*\[\]<>|~&$!#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text
     )
-    # Mentions, issue numbers and :emoji: are found after escapes are read; a joiner parts them.
+    # GitHub finds mentions, issue numbers and :emoji: after unescaping, so break them with a word
+    # joiner.
     return re.sub(r"[@#](?=\w)|(?<![\w:]):(?=[\w+-]+:)", rf"\g<0>{_JOINER}", text)
 
 

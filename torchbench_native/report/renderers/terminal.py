@@ -26,7 +26,7 @@ def _wrapped(text: str, first: str = "", rest: str = "  ", style: str = "") -> l
 
 
 def _table(table: doc.Table) -> Iterator[Line]:
-    """A cell is never cut short. A name too long for the screen gets a line above its numbers."""
+    """Yields a table's lines. Cells are never truncated: a long name gets a line of its own."""
     rows = [[inert(cell) for cell in row] for row in table.filled()]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     indent, last = "  " if table.detail else "", max(table.numbers, default=0)
@@ -70,7 +70,7 @@ def _lines(blocks: Sequence[doc.Block]) -> Iterator[Line]:
 
 
 def render(document: doc.Document, stream: TextIO | None = None) -> str:
-    """With styles only if it is for a stream, and that is a terminal."""
+    """Returns the document as text, with styles only if `stream` is a terminal."""
     if stream is None or not stream.isatty():
         return "".join(f"{text}\n" for text, _ in _lines(document.blocks))
     from rich.console import Console

@@ -1,1 +1,1 @@
-"""What is said of a result. No view knows how it will be drawn."""
+"""Views decide what a report says about a result. Renderers decide how it is drawn."""

@@ -1,4 +1,4 @@
-"""What a result says, in the words that every view of it uses."""
+"""The headline statements of a result, shared by every output format."""
 
 from torchbench_native.report.document import Statement, and_more
 from torchbench_native.report.views.benchmarks import compilation
@@ -27,7 +27,7 @@ def changed_conditions(comparison: Comparison) -> list[str]:
 
 
 def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[str]:
-    """Without `of_the_models`, only what is particular to this shape."""
+    """Returns the lines under a verdict. If not `of_the_models`, only those about this shape."""
     details = [comparison.advice] if comparison.advice else []
     if comparison.other_ratio is not None:
         other = (

@@ -1,4 +1,4 @@
-"""Which rows of a count or a profile are shown unasked, and the short tables of them."""
+"""Which rows of a count or a profile are shown by default, and their short tables."""
 
 from collections.abc import Sequence
 
@@ -40,7 +40,7 @@ def least_heavy(whole_ns: float, threshold_ns: float | None) -> float:
 
 def heavy(benchmark: Benchmark, threshold_ns: float | None) -> tuple[list[Layer], float, float]:
     """The rows whose self time reaches a threshold, the time of all others, and the threshold."""
-    # The rows that a view lacks may have been heavy.
+    # A filtered result may lack slow rows, so it gets none.
     rows = [] if "view" in benchmark.metrics else [*filter(self_time, benchmark.layers)]
     whole = sum(map(self_time, rows))
     least = least_heavy(whole, threshold_ns)
@@ -49,13 +49,13 @@ def heavy(benchmark: Benchmark, threshold_ns: float | None) -> tuple[list[Layer]
 
 
 def share_outside(operators: Sequence[Layer]) -> float:
-    """Of a call: what none of its operators accounts for, if that is worth a mention."""
+    """Returns the share of a call that is spent outside operators, or 0 if it is negligible."""
     shares = [row.share for row in operators if row.path and row.share and row.total_ns]
     return rest if shares and (rest := 1 - sum(shares)) >= 0.0005 else 0
 
 
 def with_the_rest(benchmark: Benchmark, operators: list[Layer]) -> list[Layer]:
-    """So that their shares add up to the whole call."""
+    """Adds a row for the time between operators, so that the shares add up to the whole call."""
     if "view" in benchmark.metrics or not (share := share_outside(operators)):
         return operators
     took = share * total_time(benchmark.layers[0])
@@ -72,7 +72,7 @@ def macs_of(row: Layer) -> str:
 
 
 def short_table(benchmark: Benchmark) -> Table:
-    """For a notebook or a pull request."""
+    """Returns a compact layer table for a notebook or a pull request."""
     rows, left_out = unasked(benchmark)
     timed = any(row.total_ns is not None for row in rows)
     write = time_writer(max(map(total_time, rows), default=0))

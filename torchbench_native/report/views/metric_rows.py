@@ -34,7 +34,7 @@ class Labelled(NamedTuple):
 
 
 def _undeclared(key: str) -> Metric:
-    """For a key that the user's own program added."""
+    """Returns a declaration for a metric that the user's own program added."""
     return Metric(key, TEXT)
 
 
@@ -58,7 +58,7 @@ def every_metric(benchmark: Benchmark) -> Iterator[Labelled]:
 
 
 def listed_metrics(benchmark: Benchmark) -> list[Labelled]:
-    """Those that every output shows, without a view having to place them."""
+    """Returns the metrics that every output shows, whether or not a view places them."""
     return [each for each in every_metric(benchmark) if each.metric.listed]
 
 

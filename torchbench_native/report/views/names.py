@@ -10,13 +10,13 @@ from torchbench_native.text import listed
 
 
 def _tail(name: str, parts: int) -> str:
-    """Only the path that it starts with is cut: a revision or a test's id may hold slashes too."""
+    """Shortens the path at the start of a name. A revision or test id after it is kept whole."""
     path, *rest = re.split(r"(@|::|\[| at | in the )", name, maxsplit=1)
     return "/".join(path.rstrip("/").split("/")[-parts:]) + "".join(rest)
 
 
 def _shortened(names: Iterable[str]) -> dict[str, str]:
-    """Each keeps as many of its last folders as tell it from the others."""
+    """Maps each name to its shortest path suffix that is unique."""
     left, found, parts = set(filter(None, names)), dict[str, str](), 1
     while left:
         tails = {name: _tail(name, parts) for name in left}
@@ -28,7 +28,7 @@ def _shortened(names: Iterable[str]) -> dict[str, str]:
 
 
 class Names:
-    """A model in several results has one name, and each of those results a label."""
+    """Shortens the names of models and result files, and merges repeated notices."""
 
     def __init__(self, result: Result) -> None:
         benchmarks = result.benchmarks
@@ -38,7 +38,7 @@ class Names:
         self._labels = _shortened(each.origin.result for each in benchmarks if each.origin)
         self._short = _shortened(models) | self._labels
         longest_first = sorted(self._short, key=len, reverse=True)
-        # Not within a longer path or word, such as a command that the advice quotes.
+        # Do not match inside a longer path or word, such as a command that the advice quotes.
         self._any = re.compile(
             rf"(?<![\w/.])({'|'.join(map(re.escape, longest_first)) or '$^'})(?![\w/])"
         )
@@ -47,7 +47,7 @@ class Names:
         return self._any.sub(lambda found: self._short.get(found[0], ""), text)
 
     def _likeness(self, notice: Notice) -> tuple[str, str, str]:
-        """Equal for notices that say the same of other models, or in other results."""
+        """Returns a key that is equal for notices that differ only in the model or the result."""
         general = self._any.sub("", notice.message)
         if notice.message.partition(": ")[0] in self._labels:
             general = re.sub(r"[-+]?[\d.,]+", "", general)

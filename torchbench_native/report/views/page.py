@@ -1,4 +1,4 @@
-"""All of a result, for the HTML page: the answer, the notices, then whatever it holds."""
+"""The HTML report of a result: the answer, the notices, then every chart and table."""
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,14 +30,14 @@ from torchbench_native.text import size
 _MOST_ANSWERS, _MOST_CHARTS, _MOST_TREES, _MOST_ROWS = 6, 12, 4, 300
 _STATISTICS = ("phase", "samples", "median", "95% CI", "mean", "min", "p90", "p99", "max")
 _WHAT_COUNTS_MEAN = (
-    "For one call. MACs are the multiply-adds of convolutions and matrix products, FLOPs twice "
-    "that, and activations the elements of their outputs."
+    "Counts are for one call. MACs are the multiply-adds of convolutions and matrix products, "
+    "FLOPs are twice the MACs, and activations are those operators' output elements."
 )
 Item = TypeVar("Item")
 
 
 class _SummarisedOnce(Series, dict=True):
-    """A page asks for a summary many times, and one of a million samples takes a while."""
+    """A Series that caches its summary, which is slow to compute for a million samples."""
 
     @functools.cached_property
     def summary(self) -> Summary | None:
@@ -62,7 +62,7 @@ def _fact_pairs(facts: Mapping[str, object]) -> list[tuple[str, str]]:
 
 
 def _as_the_table_has_them(result: Result) -> list[Comparison]:
-    """The interval of a form also allows for other instances of it."""
+    """Returns the comparisons with each form's wider interval, as the overview shows it."""
     forms = {each.name: each.conversion for each in result.benchmarks if each.conversion}
     return [
         replace(each, ratio=facts.time_ratio, interval=facts.time_ratio_interval)
@@ -73,7 +73,7 @@ def _as_the_table_has_them(result: Result) -> list[Comparison]:
 
 
 class _Page:
-    """Keeps track of what there was no room for."""
+    """Builds a page's sections, and records what is left out for lack of room."""
 
     def __init__(self, result: Result) -> None:
         benchmarks = [
@@ -179,6 +179,8 @@ def document(result: Result, threshold_ns: float | None = None) -> doc.Document:
     blocks += [*page.charts(threshold_ns), *page.statistics(), *page.counts(), page.conditions()]
     footer = [f"Made by torchbench_native {__version__}"]
     if some := ", ".join(page.left_out):
-        footer.insert(0, f"This page shows only some {some}. The .json and .xlsx hold all.")
+        footer.insert(
+            0, f"This page shows only some {some}. The .json and .xlsx outputs have everything."
+        )
     time = str(result.environment.get("time", "")).replace("T", " ").replace("+00:00", " UTC")
     return doc.Document(blocks, names.short(title), [answer.machine(result), time], footer)

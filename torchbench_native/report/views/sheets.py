@@ -36,7 +36,7 @@ def _without_empty_columns(header: list[str], rows: list[list[Cell]]) -> Sheet:
 
 
 class _Units:
-    """Milliseconds, unless a log holds other things: then each row names its own unit."""
+    """Converts values to milliseconds. If a log has other units, each row names its unit."""
 
     def __init__(self, result: Result) -> None:
         every = (series for each in result.benchmarks for series in each.series)
@@ -108,7 +108,7 @@ def summary(result: Result) -> Sheet:
 
 
 def overview(result: Result) -> Sheet:
-    """It has no rows for a result that has no overview."""
+    """Returns the overview as a sheet, which is empty if the result has no overview."""
     if (found := overview_of(result)) is None:
         return Sheet([], [])
     units = {key: NUMBERS[key][1] if key in NUMBERS else "" for key in found.rows[0]}

@@ -23,7 +23,7 @@ class SummaryRow:
         self.summary = series.summary
 
     def figure(self, name: str) -> float | None:
-        """A field of the summary, or else what a log reported. None for too thin a tail."""
+        """A field of the summary, or else what a log reported. None with too few samples."""
         if self.summary is None:
             return self.series.reported.get(name)
         if name in _TAILS and not self.summary.supports(_TAILS[name]):
@@ -41,7 +41,7 @@ def mean_of(series: Series | None) -> float:
 
 
 def median_of(benchmark: Benchmark, phase: str | None = None) -> float | None:
-    """By default, of its headline."""
+    """Returns the median of a phase, by default of the headline series."""
     series = benchmark.phase(phase) if phase else benchmark.headline
     return summary.p50 if series and (summary := series.summary) else None
 
@@ -61,7 +61,7 @@ def uncertainty(series: Series, summary: Summary, write: Writer) -> str:
 
 
 def median_row(benchmark: Benchmark, phase: str, label: str) -> list[list[str]]:
-    """One row, with the interval; or none."""
+    """Returns a row with a phase's median and interval, or no row if it has no samples."""
     if not (series := benchmark.phase(phase)) or not (summary := series.summary):
         return []
     write = series.writer(summary.p50)
@@ -69,7 +69,7 @@ def median_row(benchmark: Benchmark, phase: str, label: str) -> list[list[str]]:
 
 
 def bounds(summary: Summary, write: Writer) -> str:
-    """For a table, where an interval is taken to hold for the next run unless it says otherwise."""
+    """Formats an interval for a table, marking it if it holds only within this run."""
     if summary.interval is None:
         return ""
     remark = "" if summary.interval_scope == "processes" else f", {_ONE_RUN}"
@@ -102,6 +102,6 @@ def _cell(row: SummaryRow, summary: Summary, title: str, missing: str) -> str:
 
 
 def table(rows: Iterable[SummaryRow], titles: Sequence[str], missing: str = "") -> Table:
-    """Of the rows that have samples. Each is written in the unit that suits its median."""
+    """Returns a table of the rows that have samples, each in a unit that suits its median."""
     cells = [[_cell(row, row.summary, t, missing) for t in titles] for row in rows if row.summary]
     return Table(titles, cells, [i for i, title in enumerate(titles) if title not in _TEXT_COLUMNS])

@@ -28,7 +28,7 @@ _LETTERS = 26
 
 
 def _on_data(benchmarks: list[Benchmark], labels: dict[str, str], write: Writer) -> list[Block]:
-    """With --data, each model's median for each input shape."""
+    """Returns a table of each model's median per input shape, for runs with --data."""
     fed = [each for each in benchmarks if "preprocess_ns" in each.metrics]
     rows: dict[str, list[str]] = {}
     for column, benchmark in enumerate(fed):
@@ -41,7 +41,7 @@ def _on_data(benchmarks: list[Benchmark], labels: dict[str, str], write: Writer)
 
 
 def _medians(result: Result, labels: dict[str, str]) -> tuple[Table, Writer]:
-    """The verdicts' intervals are the ones that count, so these go without."""
+    """Returns the table of medians, without intervals, because the verdicts have those."""
     phases = [*dict.fromkeys(each.phase for each in result.comparisons)]
     benchmarks, columns = result.benchmarks, {}
     workload = benchmarks[0].descriptor
@@ -72,7 +72,7 @@ def _comparisons(result: Result) -> list[Block]:
     medians, write = _medians(result, labels)
     blocks: list[Block] = [medians]
     several_baselines = len({each.baseline for each in result.comparisons}) > 1
-    last = {each.candidate: each for each in result.comparisons}  # of its shapes and phases
+    last = {each.candidate: each for each in result.comparisons}  # each candidate's last verdict
     for comparison in result.comparisons:
         text = comparison.sentence(labels[comparison.candidate])
         if several_baselines:
@@ -117,7 +117,7 @@ def _of_one_result(result: Result) -> list[Block]:
 
 
 def document(result: Result) -> Document:
-    """Without the notices, which a command sends to standard error."""
+    """Returns a command's summary, without the notices, which go to standard error."""
     if not any(each.origin for each in result.benchmarks):
         return Document(_of_one_result(result))
     blocks: list[Block] = []

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Commit(Struct):
-    """As git describes it."""
+    """A git commit."""
 
     hash: str
     subject: str
@@ -21,29 +21,29 @@ class Trial(Struct):
     commit: str
     ratio: float
     interval: tuple[float, float] | None
-    # A verdict, or for a commit within a range, the side that it was put on.
+    # The verdict, or how a commit inside a range was classified.
     outcome: Literal["slower", "faster", "equivalent", "inconclusive", "good", "bad", "unclear"]
 
 
 class Slowdown(Struct):
-    """It came after `trial.baseline`, and with `trial.commit` at the latest."""
+    """A slowdown that came after `trial.baseline`, and no later than `trial.commit`."""
 
     trial: Trial
-    suspects: list[str]  # the commits in between, the last included
-    # Why it was narrowed down no further: it is one commit's, or else what stood in the way.
+    suspects: list[str]  # the commits that may have caused it, including `trial.commit`
+    # Why the search ended, where `commit` means that it found a single commit.
     limit: Literal["commit", "skipped", "unclear", "unconfirmed", "branch", "enough"]
 
 
 class Bisection(Struct):
-    """`first_slow` is set only where one commit was confirmed, and no other slowdown found."""
+    """The outcome of a bisection."""
 
     model: str
     good: str
     bad: str
-    first_slow: str | None = None
+    first_slow: str | None = None  # set only if one commit was confirmed as the only slowdown
     finished: bool = False
     slowdowns: list[Slowdown] = []
-    trials: list[Trial] = []  # in the order of measuring
+    trials: list[Trial] = []  # the comparisons, in the order measured
     skipped: dict[str, str] = {}  # why each of these commits failed
-    commits: list[Commit] = []  # from the good end to the bad, along first parents
-    merged: list[Commit] = []  # those of the branches that were searched too
+    commits: list[Commit] = []  # the commits from good to bad, along first parents
+    merged: list[Commit] = []  # the commits of merged branches that were also searched

@@ -10,14 +10,14 @@ from torchbench_native.results.notices import Notice
 
 if TYPE_CHECKING:
     from torchbench_native.results.contents import Environment
-else:  # contents.py says why
+else:  # see contents.py
     Environment = dict[str, Any]
 
 HeldBack = Literal["agreement", "lengths", "no data", "too few examples"]
 
 
 class Case(Struct, omit_defaults=True):
-    """The settings are those that were asked for; `settings` has those that came of it."""
+    """The requested settings of a suite or sweep case. `Benchmark.settings` has the actual ones."""
 
     model: str
     measure: str
@@ -36,46 +36,45 @@ class Case(Struct, omit_defaults=True):
 
 
 class Standing(Struct):
-    """A case's place in a sweep. A tied one cannot be told from the best."""
+    """A case's rank in a sweep. A tied case is within the noise of the best."""
 
     place: Literal["best", "tied", "behind", "over budget", "near budget"]
     budget_ns: float | None = None
 
 
 class Conversion(Struct, omit_defaults=True):
-    """One of the forms that `formats` tried. Its benchmark's `error` says why it is out."""
+    """A form that `formats` tried. If it was excluded, its benchmark's `error` says why."""
 
-    file: str | None = None  # within --keep's folder
+    file: str | None = None  # the built file, within the --keep folder
     build_ns: float | None = None
     reused: bool = False
-    flat: bool = False  # it takes and returns plain tensors, unlike the original
+    flat: bool = False  # whether it takes and returns plain tensors, unlike the original
     inputs_checked: int = 0
     max_rel: float | None = None
-    time_ratio: float | None = None  # over the first benchmark's, from the interleaved calls
-    cold_ns: float | None = None  # from the end of `import torch` to the first answer
+    time_ratio: float | None = None  # latency relative to the original, from interleaved calls
+    cold_ns: float | None = None  # the time from the end of `import torch` to the first output
     best_for: list[Literal["cold start", "steady state"]] = []
     tied_for: list[Literal["cold start", "steady state"]] = []
-    overtakes_after: int | None = None
+    overtakes_after: int | None = None  # calls needed to catch up with the fastest cold start
     time_ratio_interval: tuple[float, float] | None = None
-    size_bytes: int | None = None  # of its files; of its weights if it has none
-    lossy: bool = False  # it computes in a lower precision
-    # How well its outputs match the original's, where higher is better: a mean over the examples.
+    size_bytes: int | None = None  # the size of its files, or of its weights if it has no file
+    lossy: bool = False  # whether it computes in a lower precision
+    # How well its outputs match the original's, averaged over the examples; higher is better.
     agreement: float | None = None
     agreement_interval: tuple[float, float] | None = None
-    agreement_metric: str | None = None  # in words
+    agreement_metric: str | None = None  # a description of the metric
     min_agreement: float | None = None
-    on_data: bool = False  # the examples are those of --data, and not random
+    on_data: bool = False  # whether the examples came from --data instead of being random
     examples: int = 0
-    calibration_examples: int = 0  # other ones
+    calibration_examples: int = 0  # separate examples used for int8 calibration
     worst_example: str | None = None
     worst_agreement: float | None = None
-    # Whether it is right on them too. None where that was not tried.
-    other_batches: bool | None = None
-    other_lengths: bool | None = None
-    held_back: HeldBack | None = None  # why it is never recommended
+    other_batches: bool | None = None  # whether it is correct at other batch sizes; None if untried
+    other_lengths: bool | None = None  # whether it is correct at other lengths; None if untried
+    held_back: HeldBack | None = None  # why it cannot be recommended
     recommended: bool = False
-    unbeaten: bool = False  # by any that may be recommended, on speed, agreement and size together
-    code: str | None = None  # that loads it, and defines `run`
+    unbeaten: bool = False  # whether it is on the Pareto front of speed, agreement and size
+    code: str | None = None  # Python code that loads the form and defines `run`
 
 
 class Replica(Struct):
@@ -84,14 +83,14 @@ class Replica(Struct):
     cores: list[int]
     device: str
     calls_per_second: float
-    straggles_by: float | None  # its time over the other replicas', where that is clearly above 1
+    straggles_by: float | None  # its time relative to the other replicas, if clearly above 1
 
 
 class Replication(Struct):
-    """`scaling` is the total throughput over that of one copy alone, on the same cores."""
+    """The throughput of replicas that ran at once."""
 
     replicas: list[Replica]
     calls_per_second: float
     alone_calls_per_second: float
-    scaling: float
+    scaling: float  # the total throughput divided by that of one replica running alone
     scaling_interval: tuple[float, float] | None

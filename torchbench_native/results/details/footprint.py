@@ -14,21 +14,24 @@ _SAME_AT_ANY_SIZE = ("weights", "optimizer_state", "libraries")
 
 
 def _along_line(first: Parts, second: Parts, steps: float) -> Parts:
-    """So many steps beyond `first`, where `second` is one step."""
+    """Extrapolates linearly to `steps` beyond `first`, where `second` is one step."""
     moved = {k: max(0, round(first[k] + steps * (second[k] - first[k]))) for k in first}
     return moved | {k: max(first[k], second[k]) for k in _SAME_AT_ANY_SIZE if k in first}
 
 
 @dataclass
 class Footprint:
-    """Which moment is highest depends on the batch: the optimiser's step, if that is small."""
+    """The memory of one call, by part, at each moment that may be its peak.
+
+    The peak's moment depends on the batch size. For small batches it is the optimiser's step.
+    """
 
     moments: dict[str, Parts]
-    metrics: Metrics = field(default_factory=Metrics)  # that came with it
+    metrics: Metrics = field(default_factory=Metrics)  # other metrics from the same call
     settings: Settings = field(default_factory=Settings)
     notices: list[Notice] = field(default_factory=list)
-    length: int | None = None  # of its inputs in tokens, where --seq-len sets that
-    longest: int | None = None  # that the model takes
+    length: int | None = None  # the input length in tokens, if --seq-len can set it
+    longest: int | None = None  # the model's maximum length
     overheads: Parts = field(default_factory=dict)  # libraries, workspaces and allocator
 
     @property
@@ -52,7 +55,7 @@ class Footprint:
         return own | {"memory_parts_at_most": most} | self.metrics
 
     def towards(self, other: Footprint, steps: float) -> Footprint:
-        """Each moment on its own straight line."""
+        """Extrapolates each moment linearly towards `other`, which is one step away."""
         shared = (name for name in self.moments if name in other.moments)
         moments = {n: _along_line(self.moments[n], other.moments[n], steps) for n in shared}
         overheads = _along_line(self.overheads, other.overheads, steps)

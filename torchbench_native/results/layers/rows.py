@@ -10,7 +10,7 @@ Quartiles = tuple[float, float]
 
 
 class Counts(Struct):
-    """For one call. The weights are None where a file does not show them."""
+    """A model's size and its work per call. Weight counts are None if its file hides them."""
 
     parameters: int | None
     trainable_parameters: int | None
@@ -20,7 +20,7 @@ class Counts(Struct):
     macs: int
     flops: int
     activations: int
-    uncounted: list[str]
+    uncounted: list[str]  # operators that have no formula, and are left out of the counts
     data_dependent: list[str]
 
     def __str__(self) -> str:
@@ -31,12 +31,12 @@ class Counts(Struct):
 
 
 class Layer(Struct, omit_defaults=True):
-    """A module with all below it, an operator, or a type. None means not measured or not known."""
+    """A module (with its submodules), an operator or a type. None means unknown or not measured."""
 
     path: str
     type: str
     calls: int | float | None
-    self_ns: float | None = None  # unlike most figures, without the rows below
+    self_ns: float | None = None  # the time excluding submodules; most other figures include them
     total_ns: float | None = None
     self_quartiles_ns: Quartiles | None = None
     total_quartiles_ns: Quartiles | None = None
@@ -61,7 +61,7 @@ class Layer(Struct, omit_defaults=True):
     peak_bytes: int | None = None
     bound: Literal["compute", "memory"] | None = None
     share_of_limit: float | None = None
-    # The part of its time that its backward pass took.
+    # The part of the self time that the backward pass took.
     backward_self_ns: float | None = None
     backward_total_ns: float | None = None
 
@@ -74,7 +74,7 @@ class Layer(Struct, omit_defaults=True):
         return self.path.count(".") + bool(self.path)
 
     def time(self, part: Literal["self", "total"]) -> tuple[float | None, Quartiles | None]:
-        """The device's time where there is one, since the host's is then only that of launching."""
+        """Returns a time and its quartiles. Device time is preferred, as the host only launches."""
         side = "" if self.device_total_ns is None else "device_"
         return getattr(self, f"{side}{part}_ns"), getattr(self, f"{side}{part}_quartiles_ns")
 
@@ -88,16 +88,16 @@ def total_time(row: Layer) -> float:
 
 
 class LayerChange(Struct, omit_defaults=True):
-    """A row's self time in two profiles: None in one that lacks the row."""
+    """A layer's self time in two profiles. It is None for a profile that lacks the layer."""
 
     path: str
     type: str
     baseline_ns: float | None
     candidate_ns: float | None
     difference_ns: float
-    # Whether the middle halves of the two sides' calls lie apart; None with too few calls.
+    # Whether the two sides' interquartile ranges are disjoint; None with too few calls.
     clear: bool | None
-    baseline_type: str | None = None  # if the layer was replaced by one of another type
+    baseline_type: str | None = None  # the old type, if the layer was replaced by another type
 
     @property
     def types(self) -> str:
@@ -110,5 +110,5 @@ class LayerChange(Struct, omit_defaults=True):
     @property
     def doubt(self) -> str:
         if self.path == UNEXPLAINED:
-            return "not seen by the profiles"
+            return "not explained by the profiles"
         return {True: "", False: "within the noise", None: "too few calls"}[self.clear]

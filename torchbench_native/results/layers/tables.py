@@ -1,4 +1,4 @@
-"""What a worker, which lacks msgspec, hands over of a count, a profile or a trace."""
+"""A count, profile or trace as plain data, which a worker without msgspec can send."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -12,14 +12,14 @@ GROUPINGS = ("module", "type", "operator")
 
 
 def _matches(path: str, pattern: str) -> bool:
-    """A match brings all that lies below it."""
+    """Whether `path` or one of its ancestors matches the pattern."""
     if f"{path}.".startswith(f"{pattern}."):
         return True
     return fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"{pattern}.*")
 
 
 def parents_of(rows: Sequence[Layer]) -> list[int]:
-    """The index of the nearest row above each; -1 for one that has none."""
+    """Returns the index of each row's nearest ancestor, or -1 if it has none."""
     seen: dict[str, int] = {}
     found = []
     for index, row in enumerate(rows):
@@ -32,7 +32,7 @@ def parents_of(rows: Sequence[Layer]) -> list[int]:
 
 
 def own_weights(rows: Sequence[Layer], nested: bool) -> dict[str, float]:
-    """Self time, or in a count the multiply-adds that are not those of a child."""
+    """Returns each row's self time or, for a count, its multiply-adds excluding children."""
     if rows and rows[0].total_ns is not None:
         return {row.path: self_time(row) for row in rows}
     own: dict[str, float] = {row.path: row.macs or 0 for row in rows}
@@ -69,7 +69,7 @@ class View:
         return self.by == "module" and self.top is None
 
     def rows(self, table: list[Layer]) -> list[Layer]:
-        """Modules come in the model's order; groups and the top N, heaviest first."""
+        """Returns the selected rows: modules in model order, and groups or the top N by cost."""
         rows = table
         if self.paths:
             rows = [row for row in rows if any(_matches(row.path, each) for each in self.paths)]

@@ -51,14 +51,16 @@ class _Collector:
                 line += piece.count(b"\n")
         except streams.CutOffError as error:
             message = f"{name} is cut off or damaged after line {line - 1} ({error})."
-            self._notice("cut_off_log", message, "What came before was read. Copy it again.")
+            self._notice(
+                "cut_off_log", message, "The lines before that were read. Copy the log again."
+            )
         self._finish_log(name, lines=line - 1)
 
     def _notice(self, code: str, message: str, advice: str) -> None:
         self.notices[Notice(code, message, advice)] = None
 
     def _add_plain(self, rows: list[PlainRow]) -> bool:
-        """Declines what needs a closer look: values that are not finite, and mixed units."""
+        """Adds rows in bulk. Returns False, adding none, for non-finite values or mixed units."""
         grouped: defaultdict[tuple[str, str, str], list[float]] = defaultdict(list)
         for row in rows:
             grouped[row.type, row.metric, row.unit].append(row.value)
@@ -129,7 +131,10 @@ class _Collector:
             self._notice("conflicting_rows", message, f"The {kept} was kept.")
 
     def _check_unit(self, footer: Footer, log: str) -> None:
-        """speed_benchmark_torch once labelled milliseconds as us; only its last line tells."""
+        """Detects rows that an old speed_benchmark_torch labelled us although they hold ms.
+
+        Only the log's last line reveals the true unit.
+        """
         benchmark = self.benchmarks.get(("NET", "latency", None))
         series = benchmark and benchmark.series[0]
         if not series or not series.runs or series.runs[-1].process != len(self.logs):
@@ -142,7 +147,7 @@ class _Collector:
             self._mislabelled.append((log, samples, len(samples) - len(fresh), len(samples)))
 
     def settle_mislabelled(self) -> None:
-        """The values stay as logged, unless they are pooled with ones in true microseconds."""
+        """Handles mislabelled rows. They are converted only if pooled with true microseconds."""
         if not self._mislabelled:
             return
         series = self.benchmarks["NET", "latency", None].series[0]
@@ -155,7 +160,10 @@ class _Collector:
                 samples[start:end] = [1000 * value for value in samples[start:end]]
             else:
                 series.observer["true_unit"] = "ms"
-            message = f"Rows of {log} say us, but the line after them shows that they hold ms."
+            message = (
+                f"The rows of {log} are labelled us, but the summary line shows that they are in "
+                "ms."
+            )
             self._notice("mislabelled_unit", message, advice)
 
     def _finish_log(self, name: str, lines: int) -> None:
@@ -181,7 +189,7 @@ class _Collector:
             self._add_row(Row("footer", "us_per_iter", "us", microseconds, origin="footer"))
             rate = Row("footer", "iters_per_second", "1/s", footer.per_second, origin="footer")
             self._add_row(rate)
-        self._notice("no_samples", f"{name} has no samples, only its last line's mean.", rerun)
+        self._notice("no_samples", f"{name} has no samples, only the mean in its last line.", rerun)
 
 
 def parse_logs(logs: Iterable[Log]) -> Result:

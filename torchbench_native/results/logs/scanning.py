@@ -47,7 +47,7 @@ _decode_one = json.JSONDecoder(strict=False).raw_decode
 
 
 def plain_rows(piece: bytes) -> list[PlainRow] | None:
-    """The fast way, for a piece in which every record is a clean value row. Otherwise None."""
+    """The fast path: returns the rows if every record is a clean value row, or else None."""
     markers = piece.count(b"Observer")
     if markers != piece.count(b"PyTorchObserver {") and markers != piece.count(b"Caffe2Observer {"):
         return None
@@ -82,7 +82,7 @@ def _records_in(line: str, line_number: int) -> Iterator[Row | Damage]:
 
 
 def scan(piece: bytes, first_line: int) -> Iterator[Row | Footer | Damage]:
-    """The thorough way, line by line."""
+    """The slow path: parses a piece line by line, and reports damaged records."""
     for line_number, raw in enumerate(piece.split(b"\n"), first_line):
         if b"Observer" not in raw and b"Main run" not in raw:
             continue

@@ -95,7 +95,7 @@ class Journal(contextlib.ExitStack):
         system.lock(self._stream, wait=True)
 
     def _append(self, line: bytes) -> None:
-        """Appends a line. The file is unbuffered, so that a failed write does not recur on close."""
+        """Appends a line. Writes are unbuffered, so that a failed write does not recur on close."""
         try:
             while line:
                 line = line[self._stream.write(line) :]

@@ -47,7 +47,7 @@ def lazy_load(spec: ModelSpec, detail: str, advice: str) -> Notice:
 
 
 def unsettled(benchmark: Benchmark) -> list[Notice]:
-    """Reports an unsettled warm-up, unless steady samples afterwards show that it was only noise."""
+    """Reports an unsettled warm-up, unless steady samples afterwards show it was just noise."""
     runs = [run.samples for run in benchmark.series[0].runs]
     if any(len(each) >= patterns.FEWEST_FOR_DRIFT for each in runs) and not patterns.drift(runs):
         return []

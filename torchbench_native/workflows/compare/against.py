@@ -33,7 +33,7 @@ def compare_against(
     isolate: bool,
     layers: Layers,
 ) -> Result:
-    """Compares a model across two revisions. `models` has its spec at each batch size and length."""
+    """Compares a model across two revisions. `models` has its spec per batch size and length."""
     assert revisions.against is not None
     repository = repository_of(next(iter(models.values())))
     with Checkouts(repository, revisions.setup, options.timeout) as checkouts:

@@ -52,7 +52,7 @@ def from_notices(baseline: Benchmark, candidate: Benchmark) -> OutputFault | Non
 
 
 def with_output_notices(result: Result) -> Result:
-    """Copies output notices to the benchmarks of an older file, which has them only on the result."""
+    """Copies output notices to the benchmarks, since older files have them only on the result."""
     if any(each.output_notices or each.case for each in result.benchmarks):
         return result
     codes = sorted({each.code for each in result.notices} & OUTPUT_NOTICES)

@@ -45,7 +45,7 @@ def file_names(options: FormatsOptions, own_form: str) -> list[str]:
 
 
 class Builder:
-    """Builds the forms of one model. `any_threads` says that several thread counts will be tried."""
+    """Builds the forms of one model. `any_threads` says that several thread counts are tried."""
 
     def __init__(
         self,
@@ -159,7 +159,7 @@ class Builder:
             self._write(candidate, convert)
 
     def make(self, form: str, family: Family) -> Candidate:
-        """Builds a form, or returns the one already built. A failed build has an error and no spec."""
+        """Builds a form, or returns the cached one. A failed build has an error and no spec."""
         if (form, family) not in self._made:
             label = "torchscript" if form == self._original.form == "traced" else form
             candidate = Candidate(" ".join([label, *family]), self._forms[form], family)

@@ -44,7 +44,7 @@ class Estimator:
         return _MOST_OF_WHAT_IS_FREE * self._real.free_bytes(device)
 
     def run(self, sizes: Sizes) -> int | None:
-        """Runs the model, and returns the process's peak memory, or None if it ran out of memory."""
+        """Runs the model, and returns the process's peak memory, or None if memory ran out."""
         if sizes in self._known:
             return self._known[sizes].process_bytes
         predicted, needed = self._predicted(*sizes), self.at(sizes).process_bytes

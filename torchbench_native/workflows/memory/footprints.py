@@ -87,7 +87,7 @@ class RealRuns(contextlib.ExitStack):
             return None
 
     def _own_batch(self) -> int:
-        """Returns the batch size of the given inputs. Inputs from a model or its config count as 1."""
+        """Returns the batch size of the given inputs. A model's own example inputs count as 1."""
         inputs = self._spec.work.inputs
         for each in leaves([inputs.args, inputs.kwargs]):
             shape = each.shape(0) if isinstance(each, Tensor) else getattr(each, "shape", ())

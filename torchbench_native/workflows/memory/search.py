@@ -14,7 +14,7 @@ _MOST, AIM, _NEAR_ENOUGH = 0.94, 0.9, 0.86
 
 
 def _on_the_line(known: list[tuple[int, Footprint]], limit: float, sizes: range) -> int:
-    """Returns the largest of `sizes` that fits by linear extrapolation, or the first if none does."""
+    """Returns the largest of `sizes` that fits by linear extrapolation, or else the first."""
     (a, first), (b, second) = known[-2:]
 
     def is_over(size: int) -> bool:

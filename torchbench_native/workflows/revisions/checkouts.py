@@ -107,7 +107,7 @@ class Checkouts(contextlib.ExitStack):
         return replace(bare, uncommitted=changes, untracked_stamp=self.untracked_stamp)
 
     def _is_temporary(self, path: Path) -> bool:
-        """Whether `path` is our or torch.compile's temporary folder. TMPDIR may be in the project."""
+        """Whether `path` is our or torch.compile's temporary folder, in a project's TMPDIR."""
         is_ours = path.name.startswith(("torchbench-", "torchinductor_"))
         return is_ours and path.parent == self._folder.parent
 
@@ -137,7 +137,7 @@ class Checkouts(contextlib.ExitStack):
         mirror = self._mirrors[bare.root] = untracked.Mirror(tree, root, self._is_temporary)
 
         def missing() -> list[Path]:
-            """Returns the untracked entries still to add. Caches are never shared with a revision."""
+            """Returns the untracked entries still to add. A revision never gets shared caches."""
             entries = untracked.missing(self._untracked, tree, root)
             return [e for e in entries if not any(map((root / e).is_relative_to, mirror.caches))]
 
@@ -179,7 +179,7 @@ class Checkouts(contextlib.ExitStack):
         return replace(bare, untracked=shared, untracked_stamp=stamp, native_sources_differ=differ)
 
     def files_read_by(self, checkout: Checkout) -> dict[str, untracked.Version]:
-        """Returns the files that a revision has read, besides its commit and installed libraries."""
+        """Returns the files that a revision read, besides its commit and installed libraries."""
         tree, found = self.repository.root, {}
         for path in (each for each in files_read(checkout) if not is_installed(each)):
             if (relative := relative_to(checkout.root, path)) is not None:

@@ -93,7 +93,7 @@ class Mirror:
     _linked: dict[Path, Version] = field(default_factory=dict)
 
     def _is_in_a_cache(self, entry: Path) -> bool:
-        """Whether an entry is in a cache. Downloaded weights are not: they do not depend on code."""
+        """Whether an entry is in a cache. Downloads do not count: no code affects them."""
         if entry.suffix == ".py" or any(Path(p).match(e) for p in entry.parts for e in _DOWNLOADS):
             return False
         return any(_is_a_cache(self.working_tree / e) for e in (entry, *entry.parents[:-1]))
@@ -173,7 +173,7 @@ class Mirror:
         self._add([each for entry in entries for each in self._listed(entry)], _MOST_COPIED_BYTES)
 
     def add_for_a_build(self, entries: Iterable[Path]) -> None:
-        """Adds only entries that can be copied in full, because a build could write through a link."""
+        """Adds only entries that can be copied in full, since a build may write through a link."""
         sized, room = [], float(_MOST_BYTES_FOR_A_BUILD)
         for entry in (each for each in entries if each.name != "build"):
             listed = self._listed(entry)

@@ -59,7 +59,7 @@ class SuiteRequest:
 
 
 class _Run:
-    """One rank's part in a suite run. All ranks must construct it together, which reads the file."""
+    """One rank's part in a suite run. All ranks construct it together, reading the file."""
 
     def __init__(
         self, request: SuiteRequest, ranks: Ranks, saved: Journal, undo: contextlib.ExitStack
@@ -160,7 +160,7 @@ class _Run:
             self.next_save = began + (time.monotonic() - began) / _SAVING_SHARE
 
     def _queues(self, groups: Sequence[Group], hosts: set[str]) -> dict[str | None, list[Group]]:
-        """Assigns each group to the host that measured its baseline, if that host is in this run."""
+        """Assigns each group to the host that measured its baseline, if that host is present."""
         queues: dict[str | None, list[Group]] = {}
         for group in groups:
             before = self.hosts_before.get(group.tasks[0].name)

@@ -25,7 +25,7 @@
     const columns = [
       ["total", `total ${unit}`, time],
       ["share", "share", percent, "the total, as a share of the whole call"],
-      ["spread", "\u00b1", time, "half the distance between the quartiles of the total"],
+      ["spread", "\u00b1", time, "half the interquartile range of the total time"],
       ["self", `self ${unit}`, time],
       ["backward", `backward ${unit}`, time, "the part of the total that its backward pass took"],
       ["host", `host ${unit}`, time],
@@ -36,7 +36,7 @@
       ["activations", "activations", (count) => scaled(count)],
       ["rate", "GFLOP/s", (rate) => (rate ? String(+rate.toPrecision(3)) : "")],
       ["allocated", "allocated", (bytes) => scaled(bytes, "B")],
-      ["peak", "peak", (bytes) => scaled(bytes, "B"), "the most held above what was there on entry"],
+      ["peak", "peak", (bytes) => scaled(bytes, "B"), "peak memory, above the level when the layer was entered"],
       ["limit", "of limit", (share, row) => (row.bound ? `${Math.round(100 * share)}% ${row.bound}` : "")],
     ];
     const timed = rows.some((row) => row.total);
@@ -120,7 +120,7 @@
       }));
       const count = (n) => n.toLocaleString("en");
       const isTree = tree.rows.some((row) => row.level > 1);
-      const why = isTree && !query && leavesOutParents() ? ": those with no module inside them. Sort by self time to rank all." : "";
+      const why = isTree && !query && leavesOutParents() ? " (leaf modules only). Sort by self time to rank all modules." : "";
       part(".tally").textContent = `${count(Math.min(most, rows.length))} of ${count(tree.rows.length)} rows${why}`;
       part(".more").hidden = rows.length <= most;
     }
@@ -131,7 +131,7 @@
         if (tip) button.dataset.tip = tip;
         const cell = element("th", { scope: "col", className: key === "path" ? "text" : "" }, button);
         if (sort?.key === key) cell.ariaSort = "descending";
-        // The useful way round, the other way, then the model's own order again.
+        // Clicks cycle through the most useful direction, its reverse, and the model's own order.
         const first = key === "path" ? 1 : -1;
         button.onclick = () => {
           sort = sort?.key !== key ? { key, sign: first } : sort.sign === first ? { key, sign: -first } : null;

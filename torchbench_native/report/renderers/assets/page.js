@@ -51,7 +51,7 @@ function element(tag, properties = {}, ...children) {
     e.preventDefault();
   });
 
-  // A browser may deny a local file its storage. The choice then lasts until a reload.
+  // A browser may block localStorage for a local file. The theme then lasts until a reload.
   function remembered(theme) {
     try {
       if (theme) localStorage.setItem("torchbench-theme", theme);

@@ -6,7 +6,7 @@ from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import Writer, time_writer
 
-_LAUNCH_BOUND_FROM = 1.25  # what a CUDA graph would gain
+_LAUNCH_BOUND_FROM = 1.25  # the possible speed-up from a CUDA graph
 
 
 def time_rows(benchmark: Benchmark, write: Writer) -> list[list[str]]:

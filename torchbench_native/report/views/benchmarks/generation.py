@@ -12,7 +12,8 @@ from torchbench_native.report.views.statistics import SummaryRow, mean_of, media
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, duration, figure, size
 
-_BOUND_FROM = 0.35  # of a limit. Real kernels seldom reach much more than twice that.
+# Utilisation from which a limit counts as the bottleneck. Real kernels seldom double it.
+_BOUND_FROM = 0.35
 _ADVICE = {
     "bandwidth": "Decoding is memory-bound, so smaller weights or a larger batch would help.",
     "arithmetic": "Decoding is compute-bound, so a larger batch would not help.",
@@ -83,7 +84,7 @@ def bottleneck(benchmark: Benchmark) -> list[str]:
 
 
 class GenerationView(BenchmarkView):
-    """Shows prefill and decode apart, since different things limit them."""
+    """Shows prefill and decode separately, because they have different bottlenecks."""
 
     title = "Generation"
     has_own_statement = True

@@ -17,7 +17,7 @@ class BenchmarkView:
     """Everything that the outputs say about one benchmark."""
 
     tabulates_layers = False  # its main table, in CSV, is that of its layers
-    has_own_statement = False  # which says more than the median of its headline series
+    has_own_statement = False  # the statement says more than the headline median
     sample = "per call"  # completes "It takes 5 ms ..."
 
     def __init__(self, benchmark: Benchmark) -> None:
@@ -25,7 +25,7 @@ class BenchmarkView:
 
     @property
     def is_complete(self) -> bool:
-        """False if it broke off early or was cut down to one series. Then it is shown as calls."""
+        """Whether the view's data is all there. If not, the benchmark is shown as plain calls."""
         return True
 
     @property
@@ -33,7 +33,7 @@ class BenchmarkView:
         return self.workload.label.capitalize()
 
     def heading(self) -> str:
-        """Its name, and the settings that tell it from another measurement of the same model."""
+        """The benchmark's name, and the settings that distinguish it from others of that model."""
         model, settings = self.benchmark.model, self.benchmark.settings
         parts = [model.get("format"), "size_bytes" in model and size(model["size_bytes"])]
         if model.get("format") != "python":
@@ -52,11 +52,11 @@ class BenchmarkView:
         return f"{self.benchmark.name} ({', '.join(shown)})"
 
     def remarks(self) -> list[str]:
-        """The sentences under its headline figure."""
+        """The sentences under the headline figure."""
         return []
 
     def statement(self) -> Statement:
-        """Its headline figure, and how certain that is."""
+        """The headline figure and its uncertainty."""
         name, series = self.benchmark.name, self.benchmark.headline
         if series is None or (summary := series.summary) is None:
             return Statement(name, "no samples", "")
@@ -75,7 +75,7 @@ class BenchmarkView:
         )
 
     def blocks(self) -> list[Block]:
-        """All of it, as the terminal shows it under the heading."""
+        """The full report, as the terminal shows it under the heading."""
         raise NotImplementedError
 
     @classmethod
@@ -104,15 +104,15 @@ class BenchmarkView:
         return [Table([], rows, [1])] if rows else []
 
     def charts(self, label: str) -> Iterator[Section]:
-        """Its own sections of the page. `label` names it among several benchmarks."""
+        """The view's own sections of the HTML page. `label` names it among several benchmarks."""
         return iter(())
 
     def summary_rows(self) -> list[SummaryRow]:
-        """Its rows in a table of statistics."""
+        """The benchmark's rows in a table of statistics."""
         return [SummaryRow(self.benchmark, series) for series in self.benchmark.series]
 
     def case_cells(self) -> dict[str, Any]:
-        """Its own columns in the table of a sweep or a suite."""
+        """The view's extra columns in the table of a sweep or a suite."""
         return {}
 
     def case_remarks(self) -> list[str]:

@@ -40,7 +40,7 @@ def _output(row: Layer) -> str:
 
 
 def _labels(rows: Sequence[Layer], tree: bool) -> list[str]:
-    """A row is indented under the nearest row above it that is shown."""
+    """Returns the row labels, each indented under its nearest visible ancestor."""
     levels: list[int] = []
     labels = []
     for row, parent in zip(rows, parents_of(rows), strict=True):
@@ -117,7 +117,7 @@ def _headline(benchmark: Benchmark) -> Table:
 
 
 def time_columns(rows: Sequence[Layer], with_self: bool = True) -> list[Column]:
-    # No unit above the millisecond, in which a slow model's layers would all read 0.000.
+    # The largest unit is ms, because in seconds a slow model's layers would all read 0.000.
     unit, scale = time_unit(min(1e6, max(map(total_time, rows))))
 
     def write(ns: float | None) -> str:

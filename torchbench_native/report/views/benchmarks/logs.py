@@ -9,7 +9,7 @@ from torchbench_native.text import figure
 
 
 class LogView(BenchmarkView):
-    """A key may hold samples, a summary without samples, or only a text."""
+    """Shows one key of a log, which has samples, a summary without samples, or only text."""
 
     @property
     def is_complete(self) -> bool:

@@ -1,1 +1,1 @@
-"""The data of each Chart. Places are percentages, so that a chart fits any width."""
+"""The data of each Chart. Positions are percentages, so that a chart fits any width."""

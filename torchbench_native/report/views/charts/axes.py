@@ -16,7 +16,7 @@ _LOGARITHMIC_FROM = 8
 
 @dataclass(frozen=True)
 class Unit:
-    """What an axis is labelled in, and how many of the values' own unit that is."""
+    """An axis's display unit, and its size in the values' own unit."""
 
     name: str
     size: float
@@ -41,7 +41,7 @@ class Axis:
 
     @classmethod
     def over(cls, low: float, high: float, unit: Unit, logarithmic: bool = False) -> Axis:
-        """With a margin; logarithmic too where the values are far apart."""
+        """Returns an axis over a range plus a margin. It is logarithmic if the range is wide."""
         if low > 0 and (logarithmic or high > _LOGARITHMIC_FROM * low):
             margin = max((high / low) ** 0.04, 1.001)
             return cls(low / margin, high * margin, unit, True)
@@ -49,7 +49,7 @@ class Axis:
         return cls(max(low - margin, 0) if low >= 0 else low - margin, high + margin, unit)
 
     def places(self, values: Any) -> Any:
-        """Values beyond the axis lie on its end."""
+        """Returns the values' positions in per cent, clipped to the axis."""
         scale = numpy.log if self.logarithmic else numpy.asarray
         low, high = scale(self.low), scale(self.high)
         return 100 * (scale(numpy.clip(values, self.low, self.high)) - low) / (high - low)

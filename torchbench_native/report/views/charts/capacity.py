@@ -55,11 +55,16 @@ def latency_against_rate(result: Result) -> list[Section]:
             lines.append({"path": path, "colour": colour, "name": name, "mark": ""})
     chart = {"title": _TITLE, "across": across, "up": up, "points": points, "lines": lines}
     chart |= {"key": lines, "ranges": ranges}
-    caption = "Bars are 95% intervals. A rate with too few requests for its tail has only a median."
+    caption = (
+        "Bars are 95% confidence intervals. A rate with too few requests for the tail percentile "
+        "shows only its median."
+    )
     if first.bound_ns:
         chart |= {"limit": up.at(first.bound_ns), "limit_name": first.bound_in_words}
         caption += (
-            f" The dashed line is the bound, {first.bound_in_words}: a tick holds it, a cross"
+            f" The dashed line is the bound, {first.bound_in_words}. A tick means that it was met,"
         )
-        caption += " misses it, and a question mark had too few requests to tell."
+        caption += (
+            " a cross that it was missed, and a question mark that the trial was inconclusive."
+        )
     return [chart_section("tradeoff", chart, _TITLE, "", caption)]

@@ -10,7 +10,7 @@ from torchbench_native.text import ratio_bounds
 
 
 def _over_the_good_end(found: Bisection) -> dict[str, Ratio]:
-    """A commit that was compared with another gets the product of the two ratios."""
+    """Returns each commit's time relative to the good end, chaining ratios where needed."""
     known, baselines = {found.good: Ratio(0, 0)}, dict[str, str]()
     for trial in found.trials:
         is_direct = baselines.setdefault(trial.commit, trial.baseline) == trial.baseline
@@ -23,7 +23,7 @@ def _over_the_good_end(found: Bisection) -> dict[str, Ratio]:
 def along_commits(found: Bisection) -> Section:
     ratios = _over_the_good_end(found)
     ends = [end for each in ratios.values() for end in (each.value, *(each.interval or ()))]
-    axis = Axis.over(min(ends), max(ends), Unit(f"time over that at {found.good[:7]}", 1))
+    axis = Axis.over(min(ends), max(ends), Unit(f"time relative to {found.good[:7]}", 1))
     steps = {each.trial.commit: each.trial for each in found.slowdowns if each.limit == "commit"}
     width, points, failures = 100 / len(found.commits), [], []
     for index, commit in enumerate(found.commits):
@@ -38,7 +38,10 @@ def along_commits(found: Bisection) -> Section:
             point = {"x": x, "y": axis.at(ratio.value), "edge": round(width * index, 2)}
             bar = f"bottom:{low}%;height:{high - low:.2f}%"
             points.append(point | {"interval": bar, "step": step, "tip": tip})
-    caption = "Each measured commit with its interval, oldest first. A cross marks one that failed."
+    caption = (
+        "Each measured commit with its confidence interval, oldest first. A cross marks a commit "
+        "that failed."
+    )
     chart = {"axis": axis, "points": points, "failures": failures, "one": axis.at(1)}
     chart |= {"first": found.good[:7], "last": found.bad[:7]}
-    return chart_section("commits", chart, "Along the commits", "", caption)
+    return chart_section("commits", chart, "Time by commit", "", caption)

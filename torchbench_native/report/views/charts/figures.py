@@ -21,7 +21,9 @@ def ratios(comparisons: Sequence[Comparison]) -> Section:
     margins = [(1 / (1 + each.margin), 1 + each.margin) for each in comparisons]
     ends = [end for each in comparisons for end in (each.ratio, *(each.interval or ()))]
     ends += [end**2 for pair in margins for end in pair]
-    axis = Axis.over(min(ends), max(ends), Unit("candidate's time over the baseline's", 1), True)
+    axis = Axis.over(
+        min(ends), max(ends), Unit("candidate's time relative to the baseline", 1), True
+    )
     rows = []
     for each, margin in zip(comparisons, margins, strict=True):
         tip = f"{each.sentence(each.candidate)}, against {each.baseline}; "
@@ -31,14 +33,17 @@ def ratios(comparisons: Sequence[Comparison]) -> Section:
         bar = each.interval and axis.between(*each.interval)
         places = {"at": axis.at(each.ratio), "interval": bar, "margin": axis.between(*margin)}
         rows.append({**words, **places, "tip": tip})
-    caption = "Each bar is a 95% interval. A difference counts only if all of it lies outside the "
+    caption = (
+        "Each bar is a 95% confidence interval. A difference counts only if the whole bar is "
+        "outside the "
+    )
     caption += "shaded margin."
     chart = {"axis": axis, "rows": rows, "one": axis.at(1)}
     return chart_section("ratios", chart, "Ratios", "", caption)
 
 
 def waterfall(benchmark: Benchmark, label: str) -> Section:
-    """Means, since those add up."""
+    """Returns the chart of a cold start's phases. It shows means, because those add up."""
     phases = [s for name in COLD_PHASES if (s := benchmark.phase(name)) and s.samples]
     means = [mean_of(series) for series in phases]
     axis = Axis(0, 1.02 * sum(means), Unit.suiting(sum(means), "ns"))
@@ -99,7 +104,7 @@ def history(found: BenchmarkHistory) -> Section:
         interval = f" ({bounds(summary, write)})" if summary.interval else ""
         when = str(point.origin.environment.get("time", ""))
         step = f"{point.step - 1:+.0%}" if point.step else ""
-        lines = [point.label, when, write(summary.p50) + interval, step and f"step of {step}"]
+        lines = [point.label, when, write(summary.p50) + interval, step and f"change of {step}"]
         lines += [point.step_place] if step else []
         lines += [f"Incomplete: {point.error}"] if point.error else []
         x, y = round(width * (index + 0.5), 2), axis.at(summary.p50)
@@ -107,8 +112,8 @@ def history(found: BenchmarkHistory) -> Section:
         row = {"point": point, "step": step, "tip": tip, "edge": round(width * index, 2)}
         rows.append(row | {"x": x, "y": y, "interval": f"bottom:{low}%;height:{high - low:.2f}%"})
         corners.append(f"{x},{100 - y:.2f}")
-    doubt = "These were measured apart, so a step may be the machine's."
-    caption = "Medians with 95% intervals, oldest first. "
+    doubt = "These were measured separately, so a change may come from the machine."
+    caption = "Medians with 95% confidence intervals, oldest first. "
     caption += CORRECTED_FOR_THE_MACHINE if found.by_reference else doubt
     chart = {"name": found.title, "axis": axis, "rows": rows, "line": " ".join(corners)}
     return chart_section(

@@ -17,7 +17,7 @@ from torchbench_native.text import inert
 
 
 def colours_for(benchmarks: Sequence[Benchmark]) -> dict[str, str]:
-    """For the types that weigh most. A type has one colour on the whole page."""
+    """Assigns colours to the most expensive layer types, consistently across the page."""
     weights: defaultdict[str, float] = defaultdict(float)
     for benchmark in benchmarks:
         own = own_weights(benchmark.layers, nested=True)
@@ -33,7 +33,7 @@ def _kind(row: Layer) -> str:
 
 
 def _as_json(data: object) -> Markup:
-    """Nothing in a name can then end the script element that holds it."""
+    """Returns JSON with `<` escaped, so that no name can close the enclosing script element."""
     return Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c"))
 
 
@@ -49,11 +49,11 @@ def _pie(
     ]
     data = {"rows": rows, "whole": whole, "threshold": least_heavy(whole, threshold_ns)}
     caption = "By self time, coloured by type."
-    return [chart_section("pie", {"data": _as_json(data)}, "Heaviest layers", label, caption)]
+    return [chart_section("pie", {"data": _as_json(data)}, "Slowest layers", label, caption)]
 
 
 def _rows(rows: Sequence[Layer], nested: bool) -> list[list[Any]]:
-    """In the order of FIELDS in layers.js."""
+    """Returns each layer's values as a list, in the order of FIELDS in layers.js."""
     found = []
     for row, parent in zip(rows, parents_of(rows) if nested else [-1] * len(rows), strict=True):
         own, (total, quartiles) = row.time("self")[0], row.time("total")

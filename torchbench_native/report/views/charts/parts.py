@@ -22,7 +22,7 @@ def _end_to_end(
 
 
 def of_time(means: Mapping[str, float], label: str) -> Iterator[Section]:
-    """The mean time of each part of a sample, by its label. There is no chart without any."""
+    """Yields the chart of a sample's parts from their mean times, unless all are zero."""
     if whole := sum(means.values()):
         chart = _end_to_end(means, Unit.suiting(whole, "ns"), duration)
         caption = "The mean time of each part, laid end to end."

@@ -22,7 +22,7 @@ def _array(samples: Sequence[float]) -> Any:
 
 
 def _reach(summary: Summary) -> float:
-    """A few stragglers must not squeeze all the rest into a corner."""
+    """Returns a histogram's upper limit, which excludes outliers so that the rest stay legible."""
     return min(summary.p100, summary.p99 if summary.n >= 100 else 3 * abs(summary.p90))
 
 
@@ -105,7 +105,7 @@ def _timeline(row: SummaryRow, named: bool) -> Chart:
     if bands:
         caption += f" and {warming.sum():,} of warm-up"
     if len(parts) > 1 and not series.observer:
-        caption += f", from {counted(len(parts), 'process')} in turn"
+        caption += f", from {counted(len(parts), 'process')}, one after another"
     if summary.n > _MOST_DOTS:
         caption += "; thinned evenly, keeping the slowest of each stretch"
     chart = {
@@ -124,12 +124,17 @@ def _timeline(row: SummaryRow, named: bool) -> Chart:
 
 
 def sections(rows: Sequence[SummaryRow], named: bool) -> list[Section]:
-    """Measurements of the same kind share an axis; a log's keys have nothing in common."""
+    """Returns the distribution and timeline sections.
+
+    Measurements of the same kind share an axis. Each key of a log gets its own.
+    """
     groups: dict[object, list[SummaryRow]] = {}
     for row in rows:
         own = row.series.observer and (row.benchmark.origin or row.benchmark).name
         groups.setdefault((row.series.phase, row.series.true_unit, own), []).append(row)
-    caption = Paragraph("The line is the median, and the band its 95% interval.", detail=True)
+    caption = Paragraph(
+        "The line is the median, and the band is its 95% confidence interval.", detail=True
+    )
     histograms = map(distribution, groups.values())
     timelines = [Chart("timeline_key", {}), *(_timeline(row, named) for row in rows)]
     return [

@@ -29,7 +29,7 @@ def _upright(axis: Axis, ends: Sequence[float]) -> str:
 
 
 def _calls_of(form: Benchmark, originals_ns: float) -> list[float]:
-    """Its time, then any interval. As in the table, those follow from its ratio to the original."""
+    """Returns a form's latency, then any interval, derived from its ratio to the original."""
     facts = form.conversion or Conversion()
     if facts.time_ratio is None:
         return [median_of(form, "forward") or 0]
@@ -40,11 +40,11 @@ def _standing(form: Benchmark) -> str:
     facts = form.conversion or Conversion()
     if "steady state" in facts.best_for:
         return " (recommended)"
-    return " (tied with it)" if "steady state" in facts.tied_for else ""
+    return " (tied with the recommended form)" if "steady state" in facts.tied_for else ""
 
 
 def _against_latency(forms: Sequence[Benchmark], phase: str, name: str) -> Section | None:
-    """A form has the same number and colour in every chart."""
+    """Plots latency against `phase`. A form has the same number and colour in every chart."""
     originals_ns, known = median_of(forms[0], "forward") or 0, []
     for index, each in enumerate(forms):
         series, calls = each.phase(phase), _calls_of(each, originals_ns)
@@ -54,19 +54,25 @@ def _against_latency(forms: Sequence[Benchmark], phase: str, name: str) -> Secti
     if not known:
         return None
     times = [ns for _, _, xs, _ in known for ns in xs]
-    across = _time_axis(name, [*times, max(times) / 4])  # or a slight lead would fill the chart
-    up = _time_axis("a call", [ns for _, _, _, ys in known for ns in ys])
+    # Widen the axis so that a slight lead does not fill it.
+    across = _time_axis(name, [*times, max(times) / 4])
+    up = _time_axis("latency", [ns for _, _, _, ys in known for ns in ys])
     points, ranges, extents = [], [], []
     for index, each, (x, *ends), (y, *interval) in known:
         label, place = each.name + _standing(each), {"x": across.at(x), "y": up.at(y)}
         point = place | {"colour": nth_colour(index), "mark": index + 1, "name": label}
-        points.append(point | {"tip": f"{label}\n{name}: {duration(x)}\na call: {duration(y)}"})
+        points.append(point | {"tip": f"{label}\n{name}: {duration(x)}\nlatency: {duration(y)}"})
         ranges += [point | {"style": _upright(up, interval)}] if interval else []
         extents.append(point | {"style": across.between(*ends)})
-    caption = "Lower and further left is better. An upright bar is a 95% interval, and a level one "
-    caption += "spans all samples. Forms whose bars overlap may be tied."
+    caption = (
+        "Lower and further left is better. Vertical bars are 95% confidence intervals, and "
+        "horizontal bars "
+    )
+    caption += "span all samples. Forms whose bars overlap may be tied."
     if phase == "load":
-        caption += " A mapped file loads at once, and pays for its weights in the first call."
+        caption += (
+            " A memory-mapped file loads at once, and its weights are read in the first call."
+        )
     title = f"Latency against {name}"
     chart = {"title": title, "across": across, "up": up, "points": points, "lines": []}
     chart |= {"key": points, "ranges": ranges, "extents": extents}
@@ -107,7 +113,7 @@ class _Sweep:
                 place = each.case.sweep.place if each.case and each.case.sweep else ""
                 rate, call = figure(each.items_per_second or 0), duration(median_of(each) or 0)
                 point = {"x": self._across.at(self._size(each)), "y": up.at(value(each))}
-                tip = f"{each.name}\n{rate} items/s, {call} a call\n{place}".strip()
+                tip = f"{each.name}\n{rate} items/s, {call} per call\n{place}".strip()
                 words = {"mark": _MARKS.get(place, ""), "colour": colour, "tip": tip}
                 points.append(point | words | {"case": each})
             path = " ".join(f"{each['x']},{100 - each['y']:.2f}" for each in points[-len(own) :])
@@ -121,7 +127,8 @@ class _Sweep:
         chart, caption = self._chart("Throughput", up, lambda each: each.items_per_second or 0), ""
         if any(point["mark"] for point in chart["points"]):
             caption = (
-                "A star is the best, a cross is over the budget, and a question mark too near it."
+                "A star marks the best setting, a cross one over the budget, and a question mark "
+                "one too close to the budget to tell."
             )
         return chart_section("tradeoff", chart, "Throughput", self._name, caption)
 
@@ -130,14 +137,14 @@ class _Sweep:
         budget = next((each.budget_ns for each in sweeps), None)
         summaries = {id(e): s for e in self._cases if e.headline and (s := e.headline.summary)}
         times = [ns for each in summaries.values() for ns in (each.p50, *(each.interval or ()))]
-        up = _time_axis("a call", [*times, *filter(None, [budget])])
+        up = _time_axis("latency", [*times, *filter(None, [budget])])
         chart = self._chart("Latency", up, lambda each: median_of(each) or 0)
         intervals = ((point, summaries[id(point["case"])].interval) for point in chart["points"])
         chart["ranges"] = [each | {"style": _upright(up, ends)} for each, ends in intervals if ends]
         if budget:
             chart |= {"limit": up.at(budget), "limit_name": f"budget, {duration(budget, 3)}"}
         return chart_section(
-            "tradeoff", chart, "Latency", self._name, "Medians, with 95% intervals."
+            "tradeoff", chart, "Latency", self._name, "Medians, with 95% confidence intervals."
         )
 
 

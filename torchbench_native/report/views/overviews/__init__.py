@@ -13,7 +13,7 @@ _OVERVIEWS = (of_bisection, of_formats, of_capacity, of_replicas, of_cases)
 
 
 def overview_of(result: Result) -> Overview | None:
-    """None for a result that needs no overview, and for several results together."""
+    """Returns the result's overview, or None if it needs none or combines several results."""
     if any(each.origin for each in result.benchmarks):
         return None
     return next(filter(None, (make(result) for make in _OVERVIEWS)), None)

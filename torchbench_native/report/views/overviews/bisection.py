@@ -9,12 +9,16 @@ from torchbench_native.results.model import Result
 from torchbench_native.text import counted, listed, ratio_bounds
 
 _WHY_A_RANGE = {
-    "skipped": "The model fails in the commits between, so any of them may be the one.",
+    "skipped": "The model fails at the commits in between, so any of them may be the cause.",
     "unclear": "The times were too noisy to narrow it down. Try a larger --max-time.",
-    "unconfirmed": "The commit that the search led to was not shown to be slower than its parent. "
-    "Either the time built up little by little, or a larger --max-time is needed.",
-    "branch": "The first is no parent of the second, but on another branch.",
-    "enough": "The search stopped here. Run it again on this range.",
+    "unconfirmed": (
+        "The commit that the search found was not measurably slower than its parent. Either the "
+        "slowdown built up gradually, or a larger --max-time is needed."
+    ),
+    "branch": "The first commit is on another branch, so it is not the parent of the second.",
+    "enough": (
+        "The search reached its limit on the number of slowdowns. Run it again on this range."
+    ),
 }
 
 
@@ -30,7 +34,7 @@ def _slowdown(each: Slowdown, found: Bisection) -> Statement:
         details = [_WHY_A_RANGE[each.limit]]
         if each.limit != "branch":
             suspects = listed([commit[:7] for commit in each.suspects])
-            details.append(f"It holds {counted(len(each.suspects), 'commit')}: {suspects}.")
+            details.append(f"The range has {counted(len(each.suspects), 'commit')}: {suspects}.")
         return Statement(subject, f"{trial.ratio:.3f}x slower", certainty, details, "slower")
     subject = "First slow commit" if found.first_slow else "Slow commit"
     figure = f"{trial.ratio:.3f}x slower than its parent"
@@ -41,16 +45,16 @@ def _slowdown(each: Slowdown, found: Bisection) -> Statement:
 def _statements(found: Bisection) -> list[Statement]:
     statements = [_slowdown(each, found) for each in found.slowdowns]
     if not found.finished:
-        advice = "The same command goes on from here."
+        advice = "Run the same command again to resume."
         return [Statement(found.model, "the search did not finish", "", [advice]), *statements]
     ends = [e for e in found.trials if (e.baseline, e.commit) == (found.good, found.bad)][-1]
     both = f"{found.bad[:7]} against {found.good[:7]}"
     certainty = f"{ends.ratio:.3f}x the time; 95% CI: {ratio_bounds(ends.interval)}"
     if not statements:
-        figure: str = "no slowdown is shown" if ends.outcome == "inconclusive" else ends.outcome
-        details = ["So no commit was searched for."]
+        figure: str = "no measurable slowdown" if ends.outcome == "inconclusive" else ends.outcome
+        details = ["No commits were searched."]
         if ends.outcome == "inconclusive":
-            details.append("One within that interval would need a larger --max-time.")
+            details.append("To detect a slowdown within that interval, raise --max-time.")
         return [Statement(both, figure, certainty, details, ends.outcome)]
     if statements[1:]:
         figure = f"slower, in {len(statements)} steps"
@@ -67,7 +71,7 @@ def of_bisection(result: Result) -> Overview | None:
         row |= {"interval": ratio_bounds(each.interval), "outcome": each.outcome}
         rows.append(row | {"subject": subjects.get(each.commit), NOTE: None})
     remarks = [f"Skipped {commit[:7]}: {why}" for commit, why in found.skipped.items()]
-    remarks.append("All the intervals share one 5% chance of an error.")
+    remarks.append("The confidence intervals are adjusted to share one 5% false-positive rate.")
     title = (
         f"{found.model}, in the {counted(len(found.commits) - 1, 'commit')} after {found.good[:7]}"
     )

@@ -1,4 +1,4 @@
-"""Latency at each rate of requests, and the highest rate that held the bound."""
+"""Latency at each request rate, and the highest rate that met the bound."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -48,21 +48,30 @@ def _latency(found: Capacity, trial: Trial) -> str:
 def _overload(found: Capacity, rate: float) -> str:
     most = figure(found.saturation, 3)
     if rate <= found.saturation:
-        stalled = f"At {rate:g} requests/s it fell seconds behind, though it can serve {most}."
+        stalled = (
+            f"At {rate:g} requests/s the queue fell seconds behind, although the model can serve "
+            f"{most} requests/s."
+        )
         return f"{stalled} The model or the machine stalled."
-    overloaded = f"At {rate:g} requests/s it is overloaded, and the queue grows without end."
-    return f"{overloaded} It serves about {most} a second at most."
+    overloaded = (
+        f"At {rate:g} requests/s the model is overloaded, and the queue grows without limit."
+    )
+    return f"{overloaded} Its maximum throughput is about {most} requests/s."
 
 
 def _what_it_would_take(found: Capacity, trial: Trial) -> str:
     if trial.replayed_misses is not None:
         replay = (
-            f"replayed on more arrivals, its calls miss {trial.replayed_misses:.1%} of the time"
+            f"in a longer simulation with the same call times, {trial.replayed_misses:.1%} of "
+            "requests miss the bound"
         )
-        return f"At {trial.rate:g}/s it met no burst of arrivals; {replay}."
+        return f"At {trial.rate:g}/s no burst of requests happened to arrive; {replay}."
     more = trial.more_requests or 0
     seconds = round(2 * (trial.requests + more) / trial.rate) + 1
-    needed = f"At {trial.rate:g}/s, {counted(more, 'more request')} without a miss would show it."
+    needed = (
+        f"At {trial.rate:g}/s, {counted(more, 'more request')} without a miss would confirm the "
+        "bound."
+    )
     return f"{needed} Try --rate {trial.rate:g} --max-time {seconds}."
 
 
@@ -70,11 +79,13 @@ def _held(name: str, found: Capacity, trial: Trial) -> Statement:
     details = []
     above = [each for each in found.trials if each.rate > trial.rate]
     if failed := [each.rate for each in above if each.outcome in ("misses", "overloaded")]:
-        details.append(f"At {min(failed):g}/s it did not hold.")
+        details.append(f"At {min(failed):g}/s the bound was missed.")
     if unproven := [each for each in above if each.outcome == "unproven" and each.tail_ns]:
         details.append(_what_it_would_take(found, min(unproven, key=lambda each: each.rate)))
     if found.searched and not details and trial.rate < 0.8 * found.saturation:
-        details.append("The time ran out before a higher rate could be shown. Raise --max-time.")
+        details.append(
+            "The time ran out before a higher rate could be confirmed. Raise --max-time."
+        )
     missed = f"{trial.misses:,} of {trial.requests:,} missed"
     headline = f"{trial.rate:g} requests/s with {found.bound_in_words}"
     return Statement(name, headline, f"{missed}; {_latency(found, trial)}", details)
@@ -89,22 +100,25 @@ def _statement(benchmark: Benchmark, found: Capacity) -> Statement:
     if trial.outcome == "holds":
         return _held(name, found, trial)
     if trial.outcome == "served":
-        headline = f"{duration(trial.mean_ns or 0, 3)} a response at {trial.rate:g} requests/s"
+        headline = f"{duration(trial.mean_ns or 0, 3)} per response at {trial.rate:g} requests/s"
         return Statement(name, headline, f"the mean; {_latency(found, trial)}", details)
     if found.too_slow:
         call = duration(median_of(benchmark, "call") or 0, 3)
-        why = f"too many calls take longer even without waiting; the median is {call}"
+        why = f"too many calls exceed it even without queueing; the median call takes {call}"
         advice = "Loosen the bound, or find a faster form with `formats`."
-        return Statement(name, f"no rate holds {found.bound_in_words}", why, [advice])
+        return Statement(name, f"no rate achieves {found.bound_in_words}", why, [advice])
     at = f"at {trial.rate:g}/s, {trial.misses:,} of {trial.requests:,} missed"
     if trial.outcome == "unproven":
         details.insert(0, _what_it_would_take(found, trial))
-        return Statement(name, f"{found.bound_in_words} is not yet shown", at, details)
-    return Statement(name, f"{found.bound_in_words} was not held", at, details)
+        return Statement(name, f"{found.bound_in_words} is not yet confirmed", at, details)
+    return Statement(name, f"{found.bound_in_words} was not met", at, details)
 
 
 def _best(servers: Servers) -> list[Statement]:
-    """Another is behind only if it failed, or is saturated, well below what the best held."""
+    """Returns the statement that names the best set-up.
+
+    Another set-up is clearly behind only if it failed or saturated well below the best one's rate.
+    """
     best, its = max(servers, key=lambda each: each[0].metrics.get("max_rate") or 0)
     if not (rate := best.metrics.get("max_rate")):
         return []
@@ -133,7 +147,7 @@ def _opening(servers: Servers) -> str:
     if its.headline is None:
         return f"{model} is overloaded at every request rate that was tried."
     if its.bound_ns:
-        return f"No request rate was shown to keep {its.bound_in_words} for {model}."
+        return f"No request rate was confirmed to achieve {its.bound_in_words} for {model}."
     trial = its.trials[its.headline]
     mean = duration(trial.mean_ns or 0, 3)
     return f"{model} takes {mean} per response at {trial.rate:g} requests/s."
@@ -164,8 +178,8 @@ def of_capacity(result: Result) -> Overview | None:
         for each, found in servers
     )
     remarks = [
-        f"A response counts from its scheduled arrival.{tail}",
-        f"With the queue never empty, it serves {', '.join(most)}.",
+        f"Response times are measured from each request's scheduled arrival.{tail}",
+        f"Throughput at saturation: {', '.join(most)}.",
     ]
     remarks += dict.fromkeys(f"Incomplete: {each.error}" for each, _ in servers if each.error)
     if servers[1:]:

@@ -71,11 +71,11 @@ def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
         placed[case.sweep and case.sweep.place].append((each, case))
     details = []
     if tied := [_setting(case) for _, case in placed["tied"]]:
-        details.append(f"Too close to tell from {'; '.join(tied)}.")
+        details.append(f"Within the noise, it is tied with {'; '.join(tied)}.")
     if near := [_setting(case) for _, case in placed["near budget"]]:
-        details.append(f"Too near the budget to tell: {'; '.join(near)}.")
+        details.append(f"Too close to the budget to tell: {'; '.join(near)}.")
     if not placed["best"]:
-        return Statement(subject, "none", "no setting is clearly within it", details)
+        return Statement(subject, "none", "no setting is clearly within the budget", details)
     best, case = placed["best"][0]
     rate, call = figure(best.items_per_second or 0, 3), duration(median_of(best) or 0, 3)
     figures = f"{rate} items/s, {call} per call"
@@ -107,15 +107,18 @@ def _against_baselines(comparisons: Sequence[Comparison]) -> Statement:
 
 
 def _add_verdicts(comparisons: Sequence[Comparison], rows: dict[str, dict[str, Any]]) -> list[str]:
-    """The column holds one kind: those against an earlier result, if there is one."""
+    """Fills in the verdict column, and returns remarks.
+
+    The column holds one kind of verdict. Verdicts against an earlier result take priority.
+    """
     earlier = [each for each in comparisons if each.baseline not in rows]
     remarks = []
     if earlier:
         label = earlier[0].baseline.removesuffix(f": {earlier[0].candidate}")
-        remarks.append(f"A ratio is the time over that in {label}.")
+        remarks.append(f"Ratios are times relative to {label}.")
     elif comparisons:
         models = [*dict.fromkeys(rows[each.baseline]["model"] for each in comparisons)]
-        remarks.append(f"A ratio is the time over that of its baseline: {listed(models)}.")
+        remarks.append(f"Ratios are times relative to each case's baseline: {listed(models)}.")
     for each in comparisons:
         outside = each.baseline not in rows
         if in_column := (outside or not earlier) and not each.scope:
@@ -129,7 +132,7 @@ def _add_verdicts(comparisons: Sequence[Comparison], rows: dict[str, dict[str, A
 
 
 def _split(overview: Overview) -> list[list[str]]:
-    """Generations have too many figures for one table."""
+    """Returns the columns of each table, if generation figures make one table too wide."""
     if not any(row["first token"] for row in overview.rows):
         return []
     columns = [key for key in overview.rows[0] if key not in (*overview.in_title, NOTE)]
@@ -166,7 +169,7 @@ def of_cases(result: Result) -> Overview | None:
     remarks = _add_verdicts(result.comparisons, rows)
     summaries = (each.headline.summary for each, _ in cases if each.headline and not each.error)
     if any(each and each.interval_scope == "samples" for each in summaries):
-        remarks.append("Where one process gave all samples, +/- holds only within this run.")
+        remarks.append("For cases measured in a single process, +/- holds only within this run.")
     remarks += dict.fromkeys(line for each, _ in cases for line in view_of(each).case_remarks())
     same = {}
     for key in ("model", "measure", "input", "dtype", "device", "host"):

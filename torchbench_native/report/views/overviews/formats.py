@@ -38,7 +38,7 @@ def _differs(facts: Conversion) -> bool:
 
 
 def _takes(benchmark: Benchmark, facts: Conversion) -> str | None:
-    """Which shapes it was right on."""
+    """Describes the input shapes on which the form was correct."""
     tried = {"batch size": facts.other_batches, "length": facts.other_lengths}
     if set(tried.values()) == {None}:
         return "recompiles" if benchmark.settings.get("compile") and facts.examples else None
@@ -51,18 +51,24 @@ def _note(benchmark: Benchmark, facts: Conversion) -> str | None:
     if facts.held_back == "agreement":
         return f"Not recommended: its agreement is under {facts.min_agreement:g}."
     if facts.held_back == "lengths":
-        return "Not recommended: it takes one size only, and the examples differ in theirs."
+        return "Not recommended: it accepts only one input size, and the examples vary in size."
     if facts.held_back == "no data":
-        return "Not recommended: it loses precision, and saw only random inputs. Add --data."
+        return (
+            "Not recommended: it loses precision, and was checked only on random inputs. Add "
+            "--data."
+        )
     if facts.held_back == "too few examples":
-        more = f"Give more in --data, with --examples {max(1000, 2 * facts.examples)}."
-        shown = f"{counted(facts.examples, 'example')} cannot show an agreement"
+        more = f"Add examples to --data, and pass --examples {max(1000, 2 * facts.examples)}."
+        shown = f"{counted(facts.examples, 'example')} cannot confirm an agreement"
         return f"Not recommended: {shown} of {facts.min_agreement:g}. {more}"
     return benchmark.error
 
 
 def _row(benchmark: Benchmark, facts: Conversion, originals_ns: float | None) -> dict[str, Any]:
-    """A call is the original's over the speed. Its own median may come from other rounds."""
+    """Returns a form's row.
+
+    Its latency is the original's times its ratio, because its own median may be from other rounds.
+    """
     is_ranked, ratio = not benchmark.error, facts.time_ratio
     is_detailed = is_ranked and _differs(facts)
     file = benchmark.model.get("size_bytes")
@@ -87,15 +93,15 @@ def _row(benchmark: Benchmark, facts: Conversion, originals_ns: float | None) ->
 
 
 def _doubts(facts: Conversion) -> list[str]:
-    """Only a stored result of an earlier release can recommend a form that has any."""
+    """Returns caveats about a recommended form. Only results of earlier releases have any."""
     if not facts.lossy:
         return []
     if not facts.on_data:
         return ["It loses precision, and was checked on random inputs alone. Add --data."]
     least = facts.min_agreement or 0
     if facts.agreement_interval is None or facts.agreement_interval[0] < least:
-        more = f"Try --examples {max(400, 2 * facts.examples)}, if there are so many."
-        return [f"Its agreement is not shown to be above {least:g}. {more}"]
+        more = f"Try --examples {max(400, 2 * facts.examples)}, if --data has that many."
+        return [f"Its agreement is not confirmed to be above {least:g}. {more}"]
     return []
 
 
@@ -103,7 +109,7 @@ def _cold_start(forms: Forms, best: Benchmark, facts: Conversion) -> list[str]:
     quickest, its = next(each for each in forms if "cold start" in each[1].best_for)
     if quickest is best or "cold start" in facts.tied_for:
         return []
-    line = f"{quickest.name} gives a first answer sooner, in {duration(its.cold_ns or 0, 3)}"
+    line = f"{quickest.name} gives its first output sooner, in {duration(its.cold_ns or 0, 3)}"
     if facts.overtakes_after:
         line += f", and is ahead for about {counted(rounded(facts.overtakes_after), 'call')}"
     return [f"{line}."]
@@ -111,7 +117,7 @@ def _cold_start(forms: Forms, best: Benchmark, facts: Conversion) -> list[str]:
 
 def _recommendation(forms: Forms, best: Benchmark, facts: Conversion) -> Statement:
     original = forms[0][0]
-    figures = [f"{duration((median_of(original) or 0) * (facts.time_ratio or 1), 3)} a call"]
+    figures = [f"{duration((median_of(original) or 0) * (facts.time_ratio or 1), 3)} per call"]
     if best is not original:
         speed = f"{1 / (facts.time_ratio or 1):.2f}x the speed of {original.name}"
         figures.append(f"{speed}, 95% CI: {_speeds(facts)}" if _speeds(facts) else speed)
@@ -133,7 +139,7 @@ def _recommendation(forms: Forms, best: Benchmark, facts: Conversion) -> Stateme
     if tied := [other.name for other, its in forms if "steady state" in its.tied_for]:
         details.append(f"Within the noise, it is not clearly ahead of {listed(tied)}.")
     if len(others := [each.name for each, its in _by_speed(forms) if its.unbeaten]) > 1:
-        details.append(f"No form beats these on speed, agreement and size: {listed(others, 10)}.")
+        details.append(f"The Pareto front of speed, agreement and size: {listed(others, 10)}.")
     details += _cold_start(forms, best, facts)
     return Statement("Recommended", best.name, "; ".join(figures), details)
 
@@ -155,7 +161,9 @@ def _remarks(forms: Forms) -> list[str]:
     first, remarks = forms[0][1], []
     if first.agreement_metric:
         seen = (
-            " that calibration did not see" if any(f.calibration_examples for _, f in sound) else ""
+            " that were not used for calibration"
+            if any(f.calibration_examples for _, f in sound)
+            else ""
         )
         counts = sorted({facts.examples for _, facts in sound})
         count = f"{counts[0]:,} to {counts[-1]:,}" if counts[1:] else f"{counts[0]:,}"
@@ -168,10 +176,10 @@ def _remarks(forms: Forms) -> list[str]:
     remarks += [f"The worst example for {listed(names)}: {name}" for name, names in worst.items()]
     gap = max(facts.max_rel or 0 for _, facts in sound if not facts.lossy)
     agree = f"differ by at most {gap:.1g} of a channel's scale" if gap else "are identical"
-    which = "in full precision" if any(facts.lossy for _, facts in sound) else "ranked"
+    which = "in full precision" if any(facts.lossy for _, facts in sound) else "that were ranked"
     remarks += [
         f"On {counted(first.inputs_checked, 'input')}, the outputs of the forms {which} {agree}.",
-        "Cold starts and memory leave out import torch.",
+        "Cold starts and memory exclude `import torch`.",
     ]
     if broken := next((each for each, _ in sound if each.metrics.get("graph_breaks")), None):
         remarks += compilation.lines(broken, broken.name, rival=None)
@@ -196,7 +204,9 @@ def of_formats(result: Result) -> Overview | None:
         overview.statements, overview.how_to = [_recommendation(forms, *best)], _how_to_run(*best)
         overview.opening = f"Ship {model} as {best[0].name}."
     else:
-        advice = "Even the original falls short. The metric must be higher for a closer match."
+        advice = (
+            "Even the original falls short. Check that your metric is higher for a closer match."
+        )
         overview.statements = [
             Statement("Recommended", "none", "no form reaches --min-agreement", [advice])
         ]

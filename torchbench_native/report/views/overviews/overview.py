@@ -54,7 +54,10 @@ _HEADINGS = {
 
 
 class Overview(Struct):
-    """Every row has the same keys, which are the columns. Numbers are still numbers."""
+    """A summary table with its headline statements.
+
+    Every row has the same keys, which are the columns. Numbers are not yet formatted.
+    """
 
     title: str
     opening: str  # the sentence that a page opens with
@@ -62,11 +65,11 @@ class Overview(Struct):
     rows: list[dict[str, Any]]
     remarks: list[str] = []
     in_title: Collection[str] = ()  # columns that are the same in every row
-    slower: Collection[int] = ()  # rows with that verdict
+    slower: Collection[int] = ()  # indices of the rows whose verdict is "slower"
     # The columns of each table, where one would be too wide. The first has every row, and notes.
     split: Sequence[Sequence[str]] = ()
     grouped_by: str | None = None  # a column, each of whose values gets a table of its own
-    how_to: list[Block] = []  # act on the statements
+    how_to: list[Block] = []  # how to act on the statements
 
     def _table(self, keys: Sequence[str], rows: Sequence[dict[str, Any]], notes: bool) -> Table:
         def cell(key: str, value: Any) -> str:
@@ -82,7 +85,7 @@ class Overview(Struct):
         return Table(headings, cells, numbers, sentences if notes and any(sentences) else ())
 
     def tables(self, most: int | None = None) -> list[Block]:
-        """Where there is no room for all, the rows that need attention come first."""
+        """Returns the tables. Beyond `most` rows, failed and slower rows take priority."""
         rows = self.rows
         if most is not None and len(rows) > most:
             calm = [not row[NOTE] and index not in self.slower for index, row in enumerate(rows)]
@@ -96,7 +99,7 @@ class Overview(Struct):
             return blocks
         first, *others = self.split or [every]
         tables: list[Block] = [self._table(first, rows, notes=True)]
-        for keys in others:  # each is about the first column that is its own
+        for keys in others:  # a later table has only the rows with a value in its first new column
             about = next((key for key in keys if key not in first), keys[1])
             if own := [row for row in rows if row[about] is not None]:
                 tables.append(self._table(keys, own, notes=False))

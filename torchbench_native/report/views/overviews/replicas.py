@@ -1,4 +1,4 @@
-"""Replicas, beside one copy alone."""
+"""The overview of replicas, compared with one copy running alone."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def _row(
         cores, lag = replica.cores, replica.straggles_by
         row["cores"] = f"{cores[0]} to {cores[-1]}" if len(cores) > 4 else ",".join(map(str, cores))
         row["device"] = None if replica.device == "cpu" else replica.device
-        row[NOTE] = lag and f"A straggler: {lag:.2f}x the others' time."
+        row[NOTE] = lag and f"A straggler: it takes {lag:.2f}x as long as the others."
     return row
 
 
@@ -45,7 +45,7 @@ def of_replicas(result: Result) -> Overview | None:
     rate, bounds = found.calls_per_second, "too few rounds for an interval"
     if found.scaling_interval:
         bounds = "95% CI: {:.2f} to {:.2f}".format(*found.scaling_interval)
-    items = f"{figure(rate * batch)} items/s, if {batch} is the batch" if batch > 1 else ""
+    items = f"{figure(rate * batch)} items/s, at batch size {batch}" if batch > 1 else ""
     statements = [
         Statement("Total throughput", f"{figure(rate)} calls/s", items),
         Statement("Scaling", f"{found.scaling:.2f}x one copy", f"{bounds}; the ideal is {count}"),
