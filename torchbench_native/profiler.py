@@ -46,10 +46,10 @@ def _outline_of(value: Any) -> object:
 
 
 class Profiler:
-    """`with Profiler(model) as profiler:` records every call of the model, or of a part of it.
+    """Context manager that records every call of a model, or of its submodules.
 
-    The first call gives counts, shapes and memory, and the later ones give times. With
-    `operators`, operators are timed too, which costs more.
+    Use it as `with Profiler(model) as profiler:`. The first call gives counts, shapes and memory,
+    and later calls give times. With `operators`, operators are timed too, which adds overhead.
     """
 
     _keeps_spans = False

@@ -175,9 +175,7 @@ def compare_formats(
     timeout: float | None = StoppingOptions.timeout,
     **settings: Unpack[CommonSettings],
 ) -> Result:
-    """Builds the model in every runtime, then checks and ranks the forms: see
-    `Benchmark.conversion`.
-    """
+    """Builds, checks and ranks the model in every runtime: see `Benchmark.conversion`."""
     from torchbench_native.workflows.formats import choosing
 
     several = threads if isinstance(threads, Sequence) else [threads]

@@ -70,9 +70,7 @@ def check_model(flags: argparse.Namespace, spec: ModelSpec) -> ModelSpec:
 
 
 def _rescue(result: Result) -> str:
-    """Saves the result to a temporary file after an output failed, and returns a sentence naming
-    it.
-    """
+    """Saves the result to a temporary file after an output failed, and says where."""
     try:
         descriptor, path = tempfile.mkstemp(".json", "torchbench-result-")
         os.close(descriptor)

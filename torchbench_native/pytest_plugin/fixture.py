@@ -252,10 +252,10 @@ class Torchbench:
         strict: bool = True,
         **settings: Any,
     ) -> Result:
-        """Asserts that the model is within budgets such as latency="20ms", memory="500MB" or
-        macs=2e9.
+        """Asserts that the model is within budgets of latency, memory or arithmetic.
 
-        If `strict` is False, an undecided result only warns.
+        Examples are latency="20ms", memory="500MB" and macs=2e9. If `strict` is False, an undecided
+        result only warns.
         """
         __tracebackhide__ = True
         limits, findings = budgets.Budgets(latency, memory, macs), []

@@ -27,7 +27,7 @@ MOST_CANDIDATES = 26
 
 
 def _timings(label: str, result: Result, phase: str | None) -> dict[str, Benchmark]:
-    """Each benchmark that has times, cut down to the series that are to be compared."""
+    """Returns the benchmarks that have times, reduced to the series that are to be compared."""
     found = {}
     for benchmark in result.benchmarks:
         chosen = next(iter(benchmark.series), None)

@@ -139,8 +139,9 @@ class Repository:
         return found
 
     def changed(self) -> list[Path]:
-        """Returns the tracked files that differ from HEAD, and changed submodules' commits as
-        paths.
+        """Returns the tracked files that differ from HEAD.
+
+        A changed submodule's commit is included as a path inside that submodule.
         """
         how = "--porcelain", "--untracked-files=no", "--no-renames"
         with unwatched():

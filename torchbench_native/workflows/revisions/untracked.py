@@ -46,9 +46,7 @@ def missing(entries: Iterable[Path], working_tree: Path, root: Path) -> Iterator
 
 
 def stamp(entries: Iterable[Path], working_tree: Path) -> str:
-    """Returns a hash that changes with untracked code, configs and weights, but not logs or
-    results.
-    """
+    """Returns a hash of untracked code, configs and weights. Logs and results do not count."""
     paths = (working_tree / each for each in entries)
     files = (
         each for path in paths for each in (path, *itertools.islice(path.glob("*"), _MOST_STAMPED))
