@@ -1,6 +1,6 @@
-"""What the coordinator asks of a worker or a host, and what they reply.
+"""The requests that the coordinator sends to a worker or a host, and their replies.
 
-A request's type names its reply's. All are plain dataclasses, which go by pickle.
+Each request's type parameter is the type of its reply. All are plain classes, sent by pickle.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,8 +20,8 @@ from torchbench_native.spec import ModelSpec
 Reply = TypeVar("Reply")
 # By path, each tensor's shape, NumPy's name for its dtype, and its values.
 Outputs = dict[str, tuple[tuple[int, ...], str, bytes]]
-TOKENS = "/tokens"  # the path of what a generation made, with a row for each prompt
-UNREPEATABLE = "/unrepeatable"  # stands in for an output that no other model can be held to
+TOKENS = "/tokens"  # the path of generated tokens, with a row for each prompt
+UNREPEATABLE = "/unrepeatable"  # marks an output that cannot be compared between models
 OtherShape = Literal["batch", "length"]
 
 
@@ -30,7 +30,7 @@ class Request(Generic[Reply]):
 
 
 class Ask(Protocol):
-    """Sends a request to a host, or to the instance there that has the handle."""
+    """Sends a request to a host, or to the host's instance with the given handle."""
 
     def __call__(self, request: Request[Reply], handle: int | None = None) -> Reply: ...
 
@@ -47,7 +47,8 @@ class Opened:
     settings: Settings = field(default_factory=Settings)
     clock_ns: int = 0
     notices: list[Notice] = field(default_factory=list)
-    shapes: list[str] = field(default_factory=list)  # the inputs that take turns, if any do
+    # The inputs that calls cycle through, if there are several.
+    shapes: list[str] = field(default_factory=list)
     fingerprint: str = ""
     imported: list[str] = field(default_factory=list)  # the modules that building it imported
 
@@ -64,29 +65,29 @@ class Usage:
     instructions: int | None = None
     cycles: int | None = None
     resident_bytes: int = 0
-    batch: int = 1  # calls in a sample: 1, whatever was asked, if something must be done in between
-    # Nanoseconds, by phase. There is one for each sample, except in `next_token`.
+    batch: int = 1  # calls per sample; always 1 if each call needs preparation
+    # Nanoseconds, by phase. Each list has one value per sample, except for `next_token`.
     parts: dict[str, list[float]] = field(default_factory=dict)
 
 
 @dataclass
 class Findings:
-    """What an instance learnt besides its samples."""
+    """What an instance reports besides its samples."""
 
     metrics: Metrics = field(default_factory=Metrics)
     notices: list[Notice] = field(default_factory=list)
     settings: Settings = field(default_factory=Settings)  # as they were at the end
     page_faults: list[int] = field(default_factory=list)  # for each load
-    held_bytes: list[tuple[int, int]] = field(default_factory=list)  # after so many loads
+    held_bytes: list[tuple[int, int]] = field(default_factory=list)  # (loads so far, bytes held)
 
 
 @dataclass
 class Rechecked:
-    """What a model answers once its timing is over."""
+    """A model's outputs after its timing is over."""
 
     on_timed_values: Outputs
-    on_new_values: Outputs | None  # None if the inputs have none to change, or the call raised
-    remembers: bool  # a call is much quicker when it repeats the values of the one before
+    on_new_values: Outputs | None  # None if no input can be changed, or the call raised
+    remembers: bool  # whether a call is much faster when it repeats the previous call's values
 
 
 @dataclass
@@ -100,19 +101,19 @@ class ColdPhases:
 
 @dataclass
 class Examined:
-    """The original of `formats`."""
+    """What `formats` needs to know about the original model."""
 
     fingerprint: str
     flat: bool
     installed: list[str]
     notices: list[Notice]
-    input_names: list[str]  # of its tensors
+    input_names: list[str]  # one for each input tensor
     output_names: list[str]
     parameters: list[str]  # of a Python function that passes its arguments on
-    other_shapes: list[OtherShape]  # what each of those that it accepts changes
-    data_varies: bool  # in its lengths
+    other_shapes: list[OtherShape]  # what differs in each other input shape that it accepts
+    data_varies: bool  # whether the examples of --data differ in length
     is_module: bool
-    signature: list[Declared]  # its tensors, at the timed sizes
+    signature: list[Declared]  # its input tensors, at the timed sizes
 
 
 @dataclass
@@ -129,18 +130,18 @@ class StoredExamples:
     """What was saved of the examples."""
 
     count: int
-    usual_count: int  # which is enough for a form in full precision
-    digest: str  # of their values
-    metric: str  # in words
-    are_shares: list[bool]  # for each metric: its score is a share of answers that are equal
-    is_one_class: bool  # all the answers are the same
+    usual_count: int  # enough examples for a form in full precision
+    digest: str  # a hash of their values
+    metric: str  # the metric, described in words
+    are_shares: list[bool]  # for each metric, whether its score is a share of equal answers
+    is_one_class: bool  # whether the top class is always the same
 
 
 # To a worker.
 
 
 class Ready(Request[None]):
-    """Its reply shows that the interpreter has started."""
+    """Check that the worker's interpreter has started."""
 
 
 @dataclass
@@ -160,20 +161,20 @@ class Preload(Request[bool]):
 
 @dataclass
 class Spawn(Request[int]):
-    """Start a child on the socket that follows. A `fresh` one is a new interpreter."""
+    """Start a child on the socket that is sent next. A `fresh` child is a new interpreter."""
 
     fresh: bool
 
 
 @dataclass
 class Reap(Request[int]):
-    """Wait for a child, and give its exit status."""
+    """Wait for a child, and return its exit status."""
 
     child: int
 
 
 class Tidy(Request[bool]):
-    """Delete what children left. The reply says whether nothing that they started still runs."""
+    """Delete the children's files. The reply says whether all their processes have ended."""
 
 
 # To a worker's child.
@@ -181,22 +182,22 @@ class Tidy(Request[bool]):
 
 @dataclass
 class Start(Request[dict[str, int]]):
-    """Become a host, and import these instances. A fresh child replies with its time stamps."""
+    """Become a host, and import these instance classes. A fresh child returns time stamps."""
 
-    instances: Sequence[str]  # one for each model that will take turns here
+    instances: Sequence[str]  # one for each model that this process will hold
 
 
 class OpenedFiles(Request[set[str]]):
-    """The paths that Python code has opened, since this was first asked."""
+    """Return the paths that Python code has opened since this was first requested."""
 
 
 class Exit(Request[None]):
-    """Reply, and then end as a program does, with all of the interpreter's clean-up."""
+    """Reply, and then exit normally, with all of the interpreter's clean-up."""
 
 
 @dataclass
 class CallFunction(Request[Reply]):
-    """Call a function there."""
+    """Call a function in the child."""
 
     function: Callable[[], Reply]
 
@@ -209,7 +210,7 @@ class Open(Request[Opened]):
     """Make an instance of the spec's workload, or of its observer."""
 
     spec: ModelSpec
-    log: str | None = None  # a file for whatever is printed meanwhile, if it is not to be shown
+    log: str | None = None  # a file for anything printed while opening, to keep it off the terminal
 
 
 class OpenReference(Request[Opened]):
@@ -228,46 +229,46 @@ class Record(Request[Usage]):
 
 @dataclass
 class Finish(Request[Findings]):
-    """`first` adds the checks that are worth making only once for a model."""
+    """Return the findings. `first` adds the checks that are needed only once per model."""
 
     first: bool
 
 
 @dataclass
 class GetOutput(Request[Outputs]):
-    """What the model returns for one of its shapes, from the code that was timed."""
+    """Return the model's output for one of its input shapes, from the code that was timed."""
 
     turn: int = 0
 
 
 class Recheck(Request[Rechecked | None]):
-    """Call the model on its first inputs, and on new values. None if its calls do not repeat."""
+    """Call the model on its first inputs, and on new values. Returns None if unrepeatable."""
 
 
 # To one workload or observer.
 
 
 class ExplainLoad(Request[Metrics]):
-    """Find out, from more loads, where a load's time and memory go."""
+    """Break down a load's time and memory, with extra loads."""
 
 
 @dataclass
 class ExplainCalls(Request[Metrics]):
-    """Find out, from more calls, where their memory goes; with `limits`, what binds them too."""
+    """Break down a call's memory, with extra calls. `limits` adds the roofline limits."""
 
     limits: bool
 
 
 @dataclass
 class OpenAmongRanks(Request[Opened]):
-    """The same training steps, with their gradients averaged over the ranks or not."""
+    """Open the same training steps on all ranks, with or without averaging their gradients."""
 
     communicates: bool
 
 
 @dataclass
 class GetFootprint(Request[Footprint | None]):
-    """The memory of one call at these sizes. None if it ran out."""
+    """Measure the memory of one call at these sizes. Returns None if memory ran out."""
 
     batch_size: int | None
     seq_len: int | None
@@ -282,14 +283,14 @@ class GetFreeMemory(Request[int]):
 
 @dataclass
 class OpenEagerOrCompiled(Request[Opened]):
-    """The same compiled model, with torch.compile's work set aside or not."""
+    """Open the same compiled model, to run either eagerly or compiled."""
 
     eager: bool
 
 
 @dataclass
 class PrepareBatches(Request[list[float]]):
-    """Warm a call of each batch size up. The reply is the nanoseconds that each takes."""
+    """Warm up a call of each batch size. The reply is the nanoseconds that each takes."""
 
     max_batch: int
 
@@ -307,11 +308,11 @@ class Serve(Request[Usage]):
 
 
 class OpenCalls(Request[Opened | None]):
-    """Make the model of a cold start ready to be called. None if it cannot be."""
+    """Make a cold start's model ready to be called. Returns None if that is not possible."""
 
 
 class GetColdPhases(Request[ColdPhases]):
-    """Once its calls are over."""
+    """Return the phases of a cold start, once its calls are over."""
 
 
 class CountCall(Request[bool]):
@@ -320,24 +321,24 @@ class CountCall(Request[bool]):
 
 @dataclass
 class OpenObserved(Request[Opened]):
-    """The same model, with its operators or else its modules timed."""
+    """Open the same model, with either its operators or its modules timed."""
 
     operators: bool
 
 
 class ForgetTimes(Request[None]):
-    """Drop the layer times so far, which were the warm-up's."""
+    """Discard the layer times so far, which are from the warm-up."""
 
 
 @dataclass
 class GetTables(Request[Tables]):
-    """The rows of a count or a profile. With `limits`, measure the machine's too."""
+    """Return the rows of a count or a profile. With `limits`, measure the machine's limits."""
 
     limits: bool = False
 
 
 class RunTrace(Request[Tables]):
-    """Run torch.profiler's schedule. The count of samples in the buffer follows the steps."""
+    """Run torch.profiler's schedule. The buffer's sample count reports the finished steps."""
 
 
 @dataclass
@@ -345,12 +346,12 @@ class Examine(Request[Examined]):
     """Add more inputs that the model accepts, and say which of these packages are installed."""
 
     packages: Sequence[str]
-    other_shapes: str  # where to save those that have other shapes
+    other_shapes: str  # where to save the inputs that have other shapes
 
 
 @dataclass
 class StoreInputs(Request[None]):
-    """Save the inputs as this model is fed them, cast and laid out; and as plain tensors."""
+    """Save the inputs exactly as this model receives them, and also as plain tensors."""
 
     whole: str
     flat: str
@@ -358,7 +359,7 @@ class StoreInputs(Request[None]):
 
 @dataclass
 class SavePreprocessing(Request[ImageRecipe | None]):
-    """Save the model's tokeniser or processor there. The reply names its transform, if any."""
+    """Save the model's tokeniser or processor in `folder`. Returns its transform, if any."""
 
     folder: str
 
@@ -380,17 +381,17 @@ class StoreExamples(Request[StoredExamples]):
     """Save examples of --data, or else the model's own inputs."""
 
     path: str
-    places: Sequence[int]  # in --data
-    at_one_shape: bool  # that of the timed input, for a form that takes no other
+    places: Sequence[int]  # indices of examples in --data
+    at_one_shape: bool  # use only the timed input's shape, for a form that takes no other
     with_answers: bool
     metric: str | bytes | None = None  # a name, or a pickled function
-    may_stop: bool = False  # before the last place, once there are enough
+    may_stop: bool = False  # whether to stop early once there are enough examples
     for_lossy_forms: bool = False
 
 
 @dataclass
 class Score(Request[list[dict[int, float]]]):
-    """For each metric, the agreement with the stored answers, by place, on this many examples."""
+    """Score `count` examples against the stored outputs, by metric and by example index."""
 
     path: str
     count: int
@@ -410,7 +411,7 @@ class Convert(Request[int]):
 
 @dataclass
 class Message:
-    """A request on its way. Errors name `subject`."""
+    """A request, with the instance that it is for. Errors name `subject`."""
 
     request: Request[Any]
     subject: str

@@ -1,7 +1,7 @@
-"""Hides secrets. Results and error messages get posted, and models are opened with tokens.
+"""Hides secrets, because models are opened with tokens, and results and errors get shared.
 
-An argument's value is hidden by its name, at any depth. Those values, and the values of environment
-variables with such names, are then also hidden wherever a text repeats them.
+An argument's value is hidden if its name suggests a secret, at any depth. Those values, and the
+values of environment variables with such names, are also hidden wherever a text repeats them.
 """
 
 import os
@@ -16,7 +16,8 @@ _CREDENTIAL = (
     r"|(api|access|account|private|license)[_-]?key"
 )
 _SPECIAL_TOKEN = re.compile(r"(?i)(pad|bos|eos|unk|sep|cls|mask|class)_?token$")
-# In running text, a bare `key` is more often attention's input or a state dict's.
+# A bare `key` is not included, because in running text it usually refers to attention or a state
+# dict.
 _SURELY_SECRET = re.compile(rf"(?i){_CREDENTIAL}|(token|auth)$")
 _MAY_BE_SECRET = re.compile(
     rf"{_SURELY_SECRET.pattern}|key$|(^|[_.-])(pass|pwd|sig|signature|jwt)$"
@@ -25,7 +26,8 @@ _URL_USER = re.compile(r"(?<=://)[^\s/]+(?=@)")
 _URL_QUERY = re.compile(r"(?<=[?&;])([\w.-]+)=([^\s&;#'\"]+)")
 _NAME = re.compile(r"""(?<![\w.-])([\w.-]+)(['"]?: ?|=)""")
 _VALUE = re.compile(r"""\(hidden\)|'[^']*'|"[^"]*"|((?i:bearer|basic) )?[^\s,;&@'")}\]]+""")
-_NO_SECRET = re.compile(r"True|False|None|\d[\d.]*(x\d[\d.]*)+(:\S*)?")  # or an input's shape
+# Also matches an input's shape.
+_NO_SECRET = re.compile(r"True|False|None|\d[\d.]*(x\d[\d.]*)+(:\S*)?")
 _WELL_KNOWN = re.compile(
     r"\b(hf_[A-Za-z]{30,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|sk-[\w-]{32,}"
     r"|AKIA[A-Z0-9]{16})|(?<=Bearer )[\w.~+/=-]{8,}"
@@ -41,12 +43,12 @@ def _is_secret(name: object, pattern: re.Pattern[str] = _MAY_BE_SECRET) -> bool:
 
 
 def _is_a_switch(value: object) -> bool:
-    """`token=True` only says where to look for one."""
+    """Whether a value is a switch such as `token=True`, which is not itself a secret."""
     return value is None or isinstance(value, bool)
 
 
 def _named_parts(value: object) -> list[tuple[object, object]]:
-    """In a sequence, an item names the next one: ("Authorization", ...) or ["--token", ...]."""
+    """Returns (name, value) pairs. In a sequence such as ["--token", x], an item names the next."""
     if isinstance(value, Mapping):
         return [*value.items()]
     if isinstance(value, list | tuple | set | frozenset):
@@ -84,7 +86,7 @@ def _secrets_in(value: object, is_secret: bool, depth: int = 0) -> Iterator[str]
 
 
 def remember(arguments: Mapping[str, object]) -> None:
-    """From now on, this process hides the secrets among these in any text."""
+    """Records the secrets among these arguments, so that this process hides them in any text."""
     _known.update(each for each in _secrets_in(arguments, False) if len(each) >= _SHORTEST)
 
 
@@ -107,7 +109,10 @@ def _without_evident_secrets(text: str, in_an_argument: bool) -> str:
 
 
 def redacted(text: str, is_a_name: bool = False) -> str:
-    """A name must stay the same from run to run, so no short value is looked for in one."""
+    """Returns a text with its secrets hidden.
+
+    Short secrets are not searched for in a name, which must stay the same from run to run.
+    """
     for secret in sorted({*_known, *_of_the_environment()}, key=len, reverse=True):
         if len(secret) >= _SHORTEST_WITHIN_A_WORD:
             text = text.replace(secret, HIDDEN)
@@ -117,7 +122,7 @@ def redacted(text: str, is_a_name: bool = False) -> str:
 
 
 class _Text(str):
-    """It is shown as it is, without quotes."""
+    """A string whose repr has no quotes."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -131,7 +136,7 @@ def _masked(name: object, value: object, depth: int = 0) -> object:
     parts = _named_parts(value)
     masked = [_masked(key, part, depth + 1) for key, part in parts]
     if [*map(repr, masked)] == [repr(part) for _, part in parts]:
-        # An object's own text may still show a field that is secret.
+        # An object's repr may still show a secret field.
         text = redacted(repr(value), is_a_name=True)
         return _Text(text if parts else _without_evident_secrets(text, in_an_argument=True))
     if isinstance(value, Mapping):
@@ -141,6 +146,7 @@ def _masked(name: object, value: object, depth: int = 0) -> object:
 
 def shown_value(name: object, value: object) -> str:
     """The repr of an argument, with its secrets hidden."""
-    if isinstance(value, int | float) and not _is_secret(name):  # an input may hold thousands
+    # Fast path, because an input may hold thousands of numbers.
+    if isinstance(value, int | float) and not _is_secret(name):
         return repr(value)
     return redacted(repr(_masked(name, value)), is_a_name=True)

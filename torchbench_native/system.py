@@ -1,4 +1,4 @@
-"""Every call that only Linux answers. Importing this works on any system."""
+"""All the Linux-only system calls. The module itself can be imported on any system."""
 
 import contextlib
 import ctypes
@@ -17,7 +17,7 @@ from torchbench_native.errors import BuildError
 _PROC = Path("/proc")
 _CGROUPS = Path("/sys/fs/cgroup")
 _CPUS = Path("/sys/devices/system/cpu")
-# User, nice and system time, not idle and waiting, then interrupts of both kinds and stolen time.
+# Captures a core's user, nice, system, irq, softirq and steal time, skipping idle and iowait.
 _CORE_LINE = re.compile(rb"\ncpu(\d+) (\d+) (\d+) (\d+) \d+ \d+ (\d+) (\d+) (\d+)")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _PR_SET_CHILD_SUBREAPER = 36
@@ -59,7 +59,7 @@ def cpu_name() -> str | None:
 
 
 def kernel_id() -> str:
-    """The same in every container on one host. Empty where it is not known."""
+    """An id that is the same in every container on one host, or empty if it is unknown."""
     return _text(_PROC / "sys/kernel/random/boot_id")
 
 
@@ -77,7 +77,7 @@ def usable_cpus() -> set[int]:
 
 
 def physical_cores() -> dict[int, str]:
-    """For each CPU that we may use, a name that its hyperthreads share."""
+    """Maps each CPU that we may use to a name that it shares with its hyperthreads."""
     siblings = "cpu{}/topology/thread_siblings_list".format
     return {cpu: _text(_CPUS / siblings(cpu)).strip() or str(cpu) for cpu in sorted(usable_cpus())}
 
@@ -85,7 +85,8 @@ def physical_cores() -> dict[int, str]:
 def busy_ns() -> float:
     """Time that our cores have spent on anything, including what a hypervisor stole."""
     try:
-        with open("/proc/stat", "rb", buffering=0) as stream:  # twice a block, so it must be quick
+        # Read twice per block, so it must be fast.
+        with open("/proc/stat", "rb", buffering=0) as stream:
             cores = _CORE_LINE.findall(stream.readall().partition(b"\nintr")[0])
     except OSError:
         return 0
@@ -99,7 +100,7 @@ def machine_memory(name: str) -> int:
 
 
 def _groups(controller: str, proc: Path, root: Path) -> Iterator[Path]:
-    """This process's groups and those above them, in either cgroup version."""
+    """Yields this process's cgroups and their ancestors, in either cgroup version."""
     for line in _text(proc / "self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
@@ -109,7 +110,7 @@ def _groups(controller: str, proc: Path, root: Path) -> Iterator[Path]:
 
 
 def cpu_quota(proc: Path = _PROC, root: Path = _CGROUPS) -> float | None:
-    """In cores; None without a limit."""
+    """The cgroup's CPU quota in cores, or None if there is no limit."""
     quotas = []
     for group in _groups("cpu", proc, root):
         version_1 = (_text(group / f"cpu.cfs_{name}_us") for name in ("quota", "period"))
@@ -124,9 +125,11 @@ def available_bytes(proc: Path = _PROC, root: Path = _CGROUPS) -> float:
     kibibytes = _number(proc / "meminfo", "MemAvailable")
     available = math.inf if kibibytes is None else 1024 * kibibytes
     for group in _groups("memory", proc, root):
-        # Above memory.high nothing is killed, but everything crawls.
+        # memory.high counts as a limit too: above it nothing is killed, but everything is
+        # throttled.
         limits = (_text(group / f"memory.{name}") for name in ("max", "high", "limit_in_bytes"))
-        # The page cache counts as used, but gives way, so only anonymous memory is subtracted.
+        # The page cache counts as used but can be reclaimed, so only anonymous memory is
+        # subtracted.
         used = re.search(r"^(?:anon|total_rss) (\d+)", _text(group / "memory.stat"), re.MULTILINE)
         for limit in filter(str.isdigit, map(str.strip, limits)):
             available = min(available, int(limit) - (int(used[1]) if used else 0))
@@ -141,7 +144,7 @@ def status_bytes(name: str) -> int:
 
 
 def bytes_read() -> int | None:
-    """Through read calls, whether from the disk or the page cache. Mapped pages do not count."""
+    """The bytes read by read calls, from the disk or the page cache. Mapped pages do not count."""
     return _number(_PROC / "self/io", "rchar")
 
 
@@ -165,12 +168,12 @@ def reset_peak_memory() -> bool:
 
 
 def threads() -> list[int]:
-    """Their ids. Empty where the kernel will not say."""
+    """The ids of this process's threads, or an empty list if the kernel does not report them."""
     return [int(each.name) for each in (_PROC / "self/task").glob("*")]
 
 
 def related_processes() -> set[int]:
-    """The command or program that is measuring, and all that it has started."""
+    """The ids of the command or program that is measuring, and of all its descendants."""
     parents = {}
     for folder in _PROC.glob("[0-9]*"):
         if (parent := _number(folder / "status", "PPid")) is not None:
@@ -187,13 +190,13 @@ def related_processes() -> set[int]:
 
 
 def pin(cpus: Collection[int], thread: int = 0) -> None:
-    """A thread, by default this one, and every thread and process that it starts from now on."""
+    """Pins a thread, by default this one, and the threads and processes that it starts later."""
     with contextlib.suppress(ProcessLookupError):
         os.sched_setaffinity(thread, cpus)
 
 
 def volunteer_for_oom_killer() -> None:
-    """If memory runs out, the kernel then ends this process and no other."""
+    """Asks the kernel to kill this process first if memory runs out."""
     with contextlib.suppress(OSError):
         (_PROC / "self/oom_score_adj").write_text("1000")
 
@@ -202,7 +205,8 @@ def adopt_orphans() -> None:
     _libc().prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
-# malloc. Its state moves a load by 2 to 4 times: what it gave back must be faulted in again.
+# malloc. Its state changes a load's time by 2 to 4 times, because memory that it returned to the
+# kernel must be faulted in again.
 
 
 class _MallocInfo(ctypes.Structure):
@@ -241,7 +245,8 @@ def held_bytes() -> int:
     if hasattr(libc := _libc(), "mallinfo2"):
         libc.mallinfo2.restype = _MallocInfo
         info = libc.mallinfo2()
-        if (in_use := int(info.uordblks + info.hblkhd)) > 1 << 20:  # else another malloc serves
+        # Otherwise another malloc is in use.
+        if (in_use := int(info.uordblks + info.hblkhd)) > 1 << 20:
             return in_use + mapped
     return status_bytes("RssAnon") + mapped
 
@@ -250,7 +255,7 @@ def held_bytes() -> int:
 
 
 def is_virtual(path: str) -> bool:
-    """Whether it is the kernel's, and no file on a disk."""
+    """Whether a path is one of the kernel's virtual files, and not a file on a disk."""
     return path.startswith(("/proc/", "/sys/", "/dev/"))
 
 
@@ -259,7 +264,7 @@ def path_of_open(stream: IO[bytes]) -> str:
 
 
 def lock(file: int | IO[bytes], shared: bool = False, wait: bool = False) -> bool:
-    """Until it is closed. False if another process holds it."""
+    """Locks a file until it is closed. Returns False if another process holds the lock."""
     import fcntl
 
     kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
@@ -277,7 +282,7 @@ def unlock(file: IO[bytes]) -> None:
 
 
 def files_in_use(process: int) -> set[str]:
-    """Those that a process has open or mapped at this moment."""
+    """The files that a process has open or mapped at this moment."""
     folder = _PROC / str(process)
     paths = set()
     with contextlib.suppress(OSError):
@@ -298,7 +303,10 @@ def write_to_disk(stream: IO[bytes]) -> None:
 
 
 def cached_share(path: str) -> float | None:
-    """None where the kernel will not say. To one who may not write a file, it claims all of it."""
+    """The share of a file that is in the page cache, or None if the kernel does not report it.
+
+    For a user who may not write to the file, the kernel always claims that all of it is cached.
+    """
     if not (status := os.stat(path)).st_size:
         return 0
     if status.st_uid != os.geteuid() and not os.access(path, os.W_OK):
@@ -317,7 +325,7 @@ def evict(path: str) -> float | None:
     """
     with open(path, "rb") as file, contextlib.suppress(OSError):
         with contextlib.suppress(OSError):
-            os.fdatasync(file)  # and for pages not yet written
+            os.fdatasync(file)  # dirty pages cannot be evicted until they are written
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     return cached_share(path)
 
@@ -328,7 +336,7 @@ def _mark_of(path: str) -> bytes:
 
 
 def mark_as_output(path: str) -> None:
-    """In an extended attribute, where the file system has them. A later edit voids the mark."""
+    """Marks a file as our output, in an extended attribute. A later edit voids the mark."""
     with contextlib.suppress(OSError, AttributeError):
         os.setxattr(path, _OUTPUT_ATTRIBUTE, _mark_of(path))
 
@@ -340,9 +348,9 @@ def is_marked_as_output(path: str) -> bool:
 
 
 def watch_for_opening(path: str) -> IO[bytes] | None:
-    """A stream that has bytes to read once any process has opened the file, by any of its names.
+    """Returns a stream that becomes readable once any process opens the file, by any name.
 
-    None where the system has no inotify, or none to spare.
+    Returns None if the system has no inotify, or no inotify instance to spare.
     """
     if sys.platform != "linux":
         return None

@@ -1,1 +1,1 @@
-"""Finds or builds the C++ extension. Importing `core` from here is what opens it."""
+"""Finds or builds the C++ extension. The extension is loaded when `core` is imported."""

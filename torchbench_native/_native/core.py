@@ -1,4 +1,4 @@
-"""The extension, under a name that does not change. core.pyi describes it."""
+"""The C++ extension under a stable module name. Its types are in core.pyi."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Opens the extension that matches this torch: from the package, the cache or a new build."""
+"""Loads the extension that matches this torch: from the package, the cache or a new build."""
 
 import contextlib
 import importlib.util
@@ -21,7 +21,10 @@ OLDEST_TORCH = (2, 9)
 
 
 def _is_ours_alone(folder: Path) -> bool:
-    """Anyone may make a folder of that name among the temporary files, and we run what is in it."""
+    """Whether the folder belongs to this user, and nobody else can write to it.
+
+    Any user can create a folder with this name in the temporary directory, and we run code from it.
+    """
     try:
         status = folder.lstat()
     except OSError:
@@ -31,13 +34,19 @@ def _is_ours_alone(folder: Path) -> bool:
 
 
 def cache_variables() -> dict[str, str]:
-    """For a worker, which has a TMPDIR of its own and may lack platformdirs."""
+    """Returns the environment variables that tell a worker where the build cache is.
+
+    A worker cannot work this out itself: it has its own TMPDIR, and may lack platformdirs.
+    """
     chosen, spare = _folders()
     return {CACHE_VARIABLE: str(chosen), _SPARE_VARIABLE: str(spare or "")}
 
 
 def _folders() -> tuple[Path, Path | None]:
-    """The cache, and where to build if it is read-only. A folder that was chosen has no spare."""
+    """Returns the cache folder, and a fallback to build in if the cache is read-only.
+
+    A cache folder that the user chose has no fallback.
+    """
     if chosen := os.environ.get(CACHE_VARIABLE):
         spare = os.environ.get(_SPARE_VARIABLE)
         return Path(chosen).expanduser().absolute(), Path(spare) if spare else None
@@ -57,7 +66,7 @@ def require_torch() -> None:
         import torch
     except ImportError as error:
         cause = f"torch cannot be imported by {sys.executable} ({error})."
-        raise BuildError(cause, "Run `pip install torch` there.") from error
+        raise BuildError(cause, "Run `pip install torch` in that environment.") from error
     if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < OLDEST_TORCH:
         advice = "Install torch {}.{} or newer.".format(*OLDEST_TORCH)
         raise BuildError(f"torch {torch.__version__} is too old.", advice)
@@ -66,7 +75,7 @@ def require_torch() -> None:
 def find() -> Path | None:
     require_torch()
     name = recipe.file_name(recipe.module_name())
-    # os.path.isfile, unlike Path.is_file, also answers for a folder that we may not enter.
+    # os.path.isfile, unlike Path.is_file, does not raise if we may not enter the folder.
     cache, spare = _folders()
     candidates = [Path(__file__).with_name(name), cache / name]
     candidates += [spare / name] if spare and _is_ours_alone(spare) else []
@@ -74,7 +83,7 @@ def find() -> Path | None:
 
 
 def build() -> Path:
-    """Compiles into the cache. Safe to kill, and to run twice at once."""
+    """Compiles the extension into the cache. It is safe to kill, and to run concurrently."""
     from filelock import FileLock
 
     require_torch()
@@ -103,7 +112,7 @@ def writable_cache() -> Path:
             if _is_ours_alone(spare):
                 return spare
         cause = f"The build cache {folder} cannot be written ({error.strerror})."
-        raise BuildError(cause, f"Set {CACHE_VARIABLE} to a folder that can.") from error
+        raise BuildError(cause, f"Set {CACHE_VARIABLE} to a writable folder.") from error
     return folder
 
 
@@ -122,7 +131,7 @@ def _compile(folder: Path, log: Path) -> None:
         return
     lines = log.read_text(errors="replace").splitlines() or ["no output"]
     cause = next((line for line in lines if "error:" in line), lines[-1]).strip()
-    advice = f"It needs a C++20 compiler (GCC 11 or newer); the whole output is in {log}."
+    advice = f"Building needs a C++20 compiler (GCC 11 or newer). The full output is in {log}."
     raise BuildError(f"The native timer did not compile: {cause[:300]}.", advice)
 
 
@@ -135,5 +144,5 @@ def open_extension() -> ModuleType:
         spec.loader.exec_module(module)
     except ImportError as error:
         cause = f"The native timer cannot be opened: {error}."
-        raise BuildError(cause, f"Delete {path} to have it built again.") from error
+        raise BuildError(cause, f"Delete {path} to rebuild it.") from error
     return module

@@ -1,12 +1,15 @@
-"""core/request_loop.h's queue, as a file that every replica maps: a head, then the requests."""
+"""The queue of core/request_loop.h, as a file that every replica maps into memory.
+
+The file holds a header, followed by the requests.
+"""
 
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-_HEAD, _REQUEST = 3, 4  # in words
-_ENDED = 2  # its place in a request, before the size of the batch
+_HEAD, _REQUEST = 3, 4  # sizes, in 64-bit words
+_ENDED = 2  # index of a request's end time, which is followed by its batch size
 
 
 @dataclass
@@ -16,12 +19,12 @@ class Served:
     arrival: list[int]
     began: list[int]
     ended: list[int]
-    batch: list[int]  # the size of the one that it was in
-    stopped: bool  # before all were
+    batch: list[int]  # the size of the batch that each request was served in
+    stopped: bool  # whether the trial stopped before all requests were served
 
     @property
     def working_ns(self) -> float:
-        """The time of all the calls."""
+        """The total time spent in calls of the model."""
         calls = zip(self.began, self.ended, self.batch, strict=True)
         return sum((ended - began) / size for began, ended, size in calls)
 

@@ -1,4 +1,4 @@
-"""core/timing_loop.h's Recording: a count, then one Sample after another, all int64."""
+"""Reads the Recording of core/timing_loop.h: a count, followed by the Samples, all as int64."""
 
 import mmap
 import sys

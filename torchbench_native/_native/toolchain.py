@@ -1,4 +1,7 @@
-"""What a build needs from the machine. setup.py runs this file too, so it stands alone."""
+"""Finds the tools that a build needs.
+
+setup.py also runs this file, so it imports nothing from the package.
+"""
 
 import contextlib
 import os
@@ -8,7 +11,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-# How the process that starts a worker lends its tools to a Python environment that lacks them.
+# The parent process sets this for a worker, whose Python environment may not have ninja.
 NINJA_FOLDER_VARIABLE = "TORCHBENCH_NATIVE_NINJA_FOLDER"
 
 
@@ -25,29 +28,32 @@ def python_header() -> Path:
 
 
 def ninja_folder() -> str | None:
-    """pip's ninja is not on PATH unless its environment is activated."""
+    """Returns the folder that holds ninja.
+
+    The ninja that pip installs is not on PATH unless its environment is activated.
+    """
     with contextlib.suppress(ImportError):
         import ninja
 
-        if ninja.BIN_DIR:  # it is empty in pip's isolated build, which has ninja on PATH
+        if ninja.BIN_DIR:  # empty in pip's isolated build, which has ninja on PATH
             return str(ninja.BIN_DIR)
     on_path = shutil.which("ninja")
     return os.environ.get(NINJA_FOLDER_VARIABLE) or (on_path and os.path.dirname(on_path))
 
 
 def problems() -> list[str]:
-    """One sentence, with its fix, for each thing that is missing."""
+    """Returns a sentence for each missing tool, saying how to install it."""
     found = []
     if compiler() is None:
         found.append(
-            f"No C++ compiler was found (looked for {_compiler_name()}): install one, "
-            "as with `apt install g++`, or set CXX to its path."
+            f"No C++ compiler was found (looked for {_compiler_name()}): install one, for example "
+            "with `apt install g++`, or set CXX to its path."
         )
     if not python_header().is_file():
         version = f"{sys.version_info.major}.{sys.version_info.minor}"
         found.append(
-            f"Python.h is missing from {python_header().parent}: install Python's headers, "
-            f"as with `apt install python{version}-dev`."
+            f"Python.h is missing from {python_header().parent}: install Python's headers, for "
+            f"example with `apt install python{version}-dev`."
         )
     if not ninja_folder():
         found.append("ninja was not found: run `pip install ninja`.")

@@ -1,1 +1,1 @@
-"""Thin adapters under the names that people already use."""
+"""Thin adapters that offer the APIs of other tools under their original names."""

@@ -19,7 +19,10 @@ def profile_time(
     stream: torch.Stream | None = None,
     end_stream: torch.Stream | None = None,
 ) -> Iterator[None]:
-    """Prints the body's time on the host and, with an accelerator, between the streams' events."""
+    """Context manager that prints the host time of its body.
+
+    With an accelerator, it also prints the time between events recorded on the two streams.
+    """
     if not enabled:
         yield
         return
@@ -35,14 +38,17 @@ def profile_time(
         line = f"{trace_name} {name} cpu_time {(time.monotonic_ns() - began) / 1e6:.2f} ms"
         if on_device:
             end.record(end_stream or stream)
-            start.synchronize()  # on another stream, it may come after the end
+            start.synchronize()  # on a different stream, the start event may finish after the end
             end.synchronize()
             line += f" gpu_time {start.elapsed_time(end):.2f} ms stream {stream}"
         print(line)
 
 
 def benchmark_torch_function(iters: int, f: Callable[..., Any], *args: Any) -> float:
-    """Seconds per call after one warm-up call; by device events where there is an accelerator."""
+    """Returns the seconds per call, after one warm-up call.
+
+    If there is an accelerator, the calls are timed with device events.
+    """
     from torchbench_native._native import core
     from torchbench_native.host import tracers
 
@@ -59,7 +65,7 @@ def benchmark_torch_function(iters: int, f: Callable[..., Any], *args: Any) -> f
 
 
 def time_synchronized() -> float:
-    """Waits for the device, then gives wall-clock seconds."""
+    """Waits for the device, then returns the wall-clock time in seconds."""
     if torch.accelerator.is_available():
         torch.accelerator.synchronize()
     return time.time()

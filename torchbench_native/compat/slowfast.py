@@ -1,13 +1,16 @@
-"""The helpers of SlowFast's slowfast.utils.misc.
+"""Replacements for the helpers in SlowFast's slowfast.utils.misc.
 
-- Flops are our MACs. They include fused attention, and leave out the normalisation and pooling that
-  fvcore adds. An uncounted operator gives a warning.
+They differ from the originals in these ways:
+
+- "Flops" are multiply-adds (MACs). They include fused attention, and leave out the normalisation
+  and pooling that fvcore adds. An operator that cannot be counted causes a warning.
 - `log_model_info` prints, labels GiB as GiB and not as MB, and does not run nvidia-smi.
-- Every submodule gets its own mode back after counting.
-- `plot_input` needs the extra `plots`. It takes a batch of one, one channel and a constant image.
+- Every submodule's training or eval mode is restored after counting.
+- `plot_input` needs the `plots` extra. It also accepts a batch of one image, single-channel
+  images and constant images.
 - `launch_job` sets RANK, LOCAL_RANK and WORLD_SIZE, as torchrun does.
-- `check_nan_losses` takes a tensor of several losses.
-- `get_class_names` takes files with a BOM or CRLF, and raises on one that it cannot read.
+- `check_nan_losses` also accepts a tensor of several losses.
+- `get_class_names` accepts files with a BOM or CRLF, and raises an error for an unreadable file.
 """
 
 import functools
@@ -36,7 +39,7 @@ def params_count(model: torch.nn.Module) -> int:
 
 
 def gpu_mem_usage() -> float:
-    """The peak allocated, in GiB."""
+    """The peak allocated GPU memory, in GiB."""
     return torch.cuda.max_memory_allocated() / _GIB if torch.cuda.is_available() else 0.0
 
 
@@ -68,9 +71,9 @@ def _counts(model: torch.nn.Module, cfg: Any, use_train_input: bool) -> Counts:
 
 
 def get_model_stats(model: torch.nn.Module, cfg: Any, mode: str, use_train_input: bool) -> float:
-    """For "flop", billions of multiply-adds; for "activation", millions of their outputs."""
+    """Returns billions of multiply-adds (mode "flop") or millions of activations ("activation")."""
     if mode not in ("flop", "activation"):
-        raise UsageError(f"{mode!r} is no mode.", 'Use "flop" or "activation".')
+        raise UsageError(f"{mode!r} is not a valid mode.", 'Use "flop" or "activation".')
     counts = _counts(model, cfg, use_train_input)
     return counts.macs / 1e9 if mode == "flop" else counts.activations / 1e6
 
@@ -99,7 +102,10 @@ def frozen_bn_stats(model: torch.nn.Module) -> None:
 
 
 def aggregate_sub_bn_stats(module: torch.nn.Module) -> int:
-    """Knows SubBatchNorm3d by its name, so that SlowFast need not be installed."""
+    """Aggregates the statistics of each SubBatchNorm3d, and returns how many there are.
+
+    The layers are recognised by class name, so SlowFast need not be installed.
+    """
     below: list[Any] = list(module.modules())[1:]
     found = [m for m in below if "SubBatchNorm3d" in (kind.__name__ for kind in type(m).__mro__)]
     for layer in found:
@@ -159,16 +165,18 @@ def _mapping(path: File) -> dict[str, Any]:
     try:
         return dict(json.loads(_text(path)).items())
     except (json.JSONDecodeError, AttributeError) as error:
-        raise UsageError(f"{path} is no JSON object ({error}).", "Check the file.") from None
+        raise UsageError(f"{path} is not a JSON object ({error}).", "Check the file.") from None
 
 
 def get_class_names(
     path: File, parent_path: File | None = None, subset_path: File | None = None
 ) -> tuple[list[str | None], dict[str, list[int]] | None, list[int] | None]:
-    """The names by index, each parent's children's ids, and the ids of a subset."""
+    """Returns the class names by index, the child ids of each parent, and the subset's ids."""
     ids = _mapping(path)
     if not all(isinstance(index, int) and index >= 0 for index in ids.values()):
-        raise UsageError(f"{path} has an index that is no count.", 'Write {"name": 0, ...}.')
+        raise UsageError(
+            f"{path} has an index that is not a non-negative integer.", 'Write {"name": 0, ...}.'
+        )
     by_index = {index: name for name, index in ids.items()}
     names = [by_index.get(index) for index in range(max(by_index, default=-1) + 1)]
 
@@ -186,7 +194,7 @@ def get_class_names(
 def launch_job(
     cfg: Any, init_method: str, func: Callable[..., object], daemon: bool = False
 ) -> None:
-    """Calls `func` here, or in a process for each of this machine's `cfg.NUM_GPUS` devices."""
+    """Calls `func` in this process, or in one process per GPU if `cfg.NUM_GPUS` is above 1."""
     if cfg.NUM_GPUS > 1:
         shards = cfg.NUM_SHARDS, cfg.SHARD_ID
         how = Launch(cfg.NUM_GPUS, cfg.DIST_BACKEND, init_method, *shards, daemon=daemon)

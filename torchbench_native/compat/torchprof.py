@@ -1,13 +1,15 @@
-"""torchprof's Profile, over our own recorder.
+"""A replacement for torchprof's Profile, built on our layer recorder.
 
-- torchprof's "CPU total" counts an operator again for each one nested in it. Ours is the module's
+It differs from the original in these ways:
+
+- torchprof's "CPU total" counts nested operators more than once. Here it is the module's
   elapsed time, so there is one time column, and events are the outermost operators.
-- An item of `events[path]` is a list of (name, self_cpu_time_total), not torch's EventList. Its own
-  `self_cpu_time_total` is the whole call, in microseconds.
+- An item of `events[path]` is a list of (name, self_cpu_time_total), not torch's EventList. The
+  item's own `self_cpu_time_total` is the time of the whole call, in microseconds.
 - Modules with children show their times too, so a residual add is not lost.
-- Memory is what the first call allocated, and its peak. `use_cuda` adds the device's time.
-- A path that the model lacks is an error.
-- `prof.result` is a Result, for the reports.
+- The memory columns show the first call's allocations and peak. `use_cuda` adds the device time.
+- A path that is not in the model is an error.
+- `prof.result` is a Result, which can be turned into any report.
 """
 
 from __future__ import annotations
@@ -46,7 +48,7 @@ class Event(NamedTuple):
 class Call(list[Event]):
     """One call of a module, and the operators that ran in it."""
 
-    self_cpu_time_total: float  # the whole call's, in microseconds
+    self_cpu_time_total: float  # the time of the whole call, in microseconds
 
 
 def _traces(module: torch.nn.Module, path: Path) -> Iterator[Trace]:
@@ -57,7 +59,7 @@ def _traces(module: torch.nn.Module, path: Path) -> Iterator[Trace]:
 
 
 class Profile(Profiler):
-    """`with Profile(model) as prof:` round your own calls; then `print(prof)`."""
+    """Context manager that profiles the model calls inside it. Print it to see the table."""
 
     _keeps_spans = True
 
@@ -90,7 +92,7 @@ class Profile(Profiler):
         return self._model(*args, **kwargs)
 
     def _calls(self) -> dict[Path, list[Call]]:
-        """Of every module that ran."""
+        """Returns the calls of every module that ran, by module path."""
         spans, names = self._recorder.spans, self._recorder.operator_names
         paths, root = self._observation.outline.paths, self.traces[0].path
         found = defaultdict(list)

@@ -1,4 +1,5 @@
-"""All that runs beside the model, in a worker or in the caller's process.
+"""The code that runs in the model's process, which is a worker or the caller's process.
 
-It imports only torch and the standard library, so it runs in an environment without this package.
+It imports only torch and the standard library, so it works in an environment where this package is
+not installed.
 """

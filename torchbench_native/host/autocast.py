@@ -1,4 +1,4 @@
-"""--autocast, for a model that torch runs."""
+"""Implements --autocast for models that torch runs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,10 @@ def dtype_for(asked: bool | str, device: torch.device) -> torch.dtype:
 def with_autocast(
     function: Callable[..., Any], dtype: torch.dtype, device: torch.device
 ) -> Callable[..., Any]:
-    """Entered for each call, as a server does, so each call casts the weights again."""
+    """Wraps a function so that it runs under autocast.
+
+    Autocast is entered for each call, as in a server, so each call casts the weights again.
+    """
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with torch.autocast(device.type, dtype):

@@ -1,4 +1,4 @@
-"""Inference mode, unless the model shows that it needs more of autograd than that leaves."""
+"""Chooses the autograd mode: inference mode, unless the model turns out to need more."""
 
 import contextlib
 import re
@@ -12,16 +12,17 @@ from torchbench_native.models.torch_private import compile_internals
 from torchbench_native.results.notices import Notice
 
 Mode = Literal["no_grad", "enable_grad"]
-# A gradient or a tangent that was never made is None, and fails only where it is used.
+# Matches errors that the autograd mode may have caused. NoneType is included because a gradient or
+# tangent that was never computed is None, and fails only where it is used.
 _AUTOGRADS_DOING = re.compile(r"(?i)inference.?(mode|tensor)|requires?.grad|grad_fn|NoneType")
 _REASONS = {
     "no_grad": "cannot run in inference mode, so it runs under torch.no_grad()",
-    "enable_grad": "differentiates inside its call, so it runs with gradients enabled",
+    "enable_grad": "computes gradients inside its call, so it runs with gradients enabled",
 }
 
 
 class AutogradMode:
-    """It only ever gets more lenient."""
+    """The autograd mode that a model runs in. It can be relaxed, but is never tightened again."""
 
     def __init__(self, trains: bool) -> None:
         self.trains = trains
@@ -43,7 +44,11 @@ class AutogradMode:
 
     @contextlib.contextmanager
     def refusing_to_enable_gradients(self) -> Iterator[None]:
-        """For a first call. Inference mode ignores enable_grad, and a Jacobian is then zeros."""
+        """Context manager that raises an error if the model enables gradients in inference mode.
+
+        It is used for the first call. Inference mode silently ignores enable_grad, so a Jacobian,
+        for example, would be all zeros.
+        """
         enter = torch.enable_grad.__enter__
 
         def checked(manager: torch.enable_grad) -> None:
@@ -63,7 +68,7 @@ class AutogradMode:
             torch.enable_grad.__enter__ = enter  # type: ignore[method-assign]
 
     def relax(self, error: Exception) -> bool:
-        """Returns whether another mode may cure that error."""
+        """Relaxes the mode if that may fix the error, and returns whether it did."""
         if self.has_gradients or not _AUTOGRADS_DOING.search(str(error)):
             return False
         # A model that enables gradients for itself needs only to be out of inference mode.

@@ -1,4 +1,4 @@
-"""What torch.compile did during a model's calls: for how long, and at which lines it stumbled."""
+"""Records what torch.compile did during a model's calls: time, graph breaks and recompiles."""
 
 import contextlib
 import os
@@ -29,7 +29,7 @@ def _place(file: str, line: int | None, reason: str) -> CodePlace:
 
 
 def _users_frame(stack: Sequence[FrameSummary]) -> FrameSummary:
-    """The innermost in the user's own code, or else in a library other than torch."""
+    """Returns the innermost frame in the user's code, or else in a library other than torch."""
     outside_torch = [each for each in stack if not each.filename.startswith(_TORCH)]
     return (
         [each for each in outside_torch if not is_installed(each.filename)]
@@ -39,7 +39,10 @@ def _users_frame(stack: Sequence[FrameSummary]) -> FrameSummary:
 
 
 class CompileWatch:
-    """It is told of each block of calls. Other models may compile in the same process meanwhile."""
+    """Tracks the compilation that happens during each block of one model's calls.
+
+    It looks only at those blocks, because other models may compile in the same process.
+    """
 
     def __init__(self) -> None:
         self._graphs = self._later_graphs = self._blocks = self._cache_hits = 0
@@ -76,7 +79,8 @@ class CompileWatch:
             self._compiling_ns += elapsed_ns
             self._compiling_calls += calls
             self._breaks += self._new_breaks()
-            if self._blocks:  # before that, a failed guard may be that of another copy of the model
+            # In the first block, a failed guard may belong to another copy of the model.
+            if self._blocks:
                 self._later_graphs += graphs
                 self._recompiles += self._new_recompiles()
         elif calls:
@@ -100,14 +104,17 @@ class CompileWatch:
         if not self._later_graphs:
             return []
         again = counted(self._later_graphs, "time")
-        message = f"{name} was compiled {again} more after its first call."
-        advice = "Each new shape may cost that in service too; try torch.compile(dynamic=True)."
+        message = f"{name} was recompiled {again} after its first call."
+        advice = (
+            "Each new input shape may also cause a recompile in production. Try "
+            "torch.compile(dynamic=True)."
+        )
         return [Notice("recompiled", message, advice)]
 
 
 @dataclass
 class EagerOrCompiled(Instance):
-    """Calls of a compiled model, which with `eager` run its own Python code."""
+    """Calls a compiled model. If `eager` is set, the calls run its Python code uncompiled."""
 
     calls: Instance
     eager: bool

@@ -1,4 +1,4 @@
-"""Holds the models of one process, and passes each request on to the one that it is for."""
+"""Holds the models of one process, and routes each request to its model."""
 
 import pkgutil
 from typing import cast
@@ -14,7 +14,10 @@ from torchbench_native.spec import ModelSpec
 
 
 class Host:
-    """Closing it puts models and global state back as they were."""
+    """Answers requests for the models in this process.
+
+    Closing it restores them and global state.
+    """
 
     def __init__(self, buffer: SampleBuffer, shared: bool = False, callers: bool = False) -> None:
         self._context = Context(buffer, shared, callers)
@@ -23,7 +26,7 @@ class Host:
         self._own_code: OwnCode | None = None
 
     def _open(self, spec: ModelSpec) -> Opened:
-        # Imported only when it is needed: a plain timing would otherwise wait for all.
+        # The class is imported by name, so that a plain timing does not import every workload.
         kind = pkgutil.resolve_name(spec.instance)
         if spec.checkout:
             self._own_code = OwnCode(spec, spec.checkout)

@@ -1,4 +1,4 @@
-"""What a workload or an observer must do, and what its host lends it."""
+"""The interface of workloads and observers, and the context that their host gives them."""
 
 import contextlib
 import platform
@@ -31,7 +31,7 @@ class Instance:
     """One model, opened in a host. It is made from a ModelSpec and a Context."""
 
     def opened(self) -> Opened:
-        """The host adds the handle, and the facts about its process."""
+        """Describes the opened model. The host adds the handle and facts about the process."""
         return Opened()
 
     def record(self, request: Record) -> Usage:
@@ -41,7 +41,7 @@ class Instance:
         return Findings()
 
     def answer(self, request: Request[Any]) -> object:
-        """One with requests of its own answers those, and passes the rest on to this."""
+        """Handles a request. A subclass handles its own requests, and passes the rest here."""
         match request:
             case Record():
                 return self.record(request)
@@ -59,10 +59,11 @@ class Context:
     """What the instances in one process share."""
 
     buffer: SampleBuffer
-    shared: bool  # several models will take turns here
+    shared: bool  # several models are interleaved in this process
     callers: bool  # this is the user's own process
     usual_threads: int = field(default_factory=torch.get_num_threads)
-    undo: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # run when it closes
+    # Run when the host closes.
+    undo: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     instances: list[Instance] = field(default_factory=list)
 
     def add(self, instance: Instance) -> Opened:

@@ -1,4 +1,4 @@
-"""What the kernel knows about this process. Read around a block, never inside a sample."""
+"""Reads this process's CPU time and context switches around a block, never inside a sample."""
 
 import contextlib
 import time
@@ -12,7 +12,7 @@ from torchbench_native.protocol import Usage
 
 @contextlib.contextmanager
 def metered(count_events: bool) -> Iterator[Usage]:
-    """The Usage is filled in on the way out. Python's tracers are paused meanwhile."""
+    """Context manager that yields a Usage and fills it in on exit. It pauses Python's tracers."""
     usage = Usage()
     busy, all_cpu = system.busy_ns(), time.process_time_ns()
     counters = []

@@ -13,7 +13,10 @@ def _is_parameter(tensor: torch.Tensor) -> bool:
 
 
 class ModelState:
-    """Few models write to their parameters, so those are copied only to protect the caller's."""
+    """Saves and restores a model's buffers and parameters.
+
+    Few models write to their parameters, so those are copied only for a model that the caller owns.
+    """
 
     def __init__(self, model: Runnable, copies_buffers: bool, copies_parameters: bool) -> None:
         buffers = [each for each in model.tensors if not _is_parameter(each)]
@@ -24,7 +27,7 @@ class ModelState:
         self._reset = model.reset
 
     def protect(self, weight: torch.Tensor) -> None:
-        """One that is about to be written to."""
+        """Saves a parameter that is about to be written to."""
         if _is_parameter(weight):
             self._parameters.add(weight)
 
@@ -32,7 +35,7 @@ class ModelState:
         return self._buffers.changed(thorough) | self._bindings.changed() | bool(self._reset)
 
     def restore(self, look_again: bool = False) -> None:
-        """Between calls: what has been seen to change."""
+        """Restores, between calls, the tensors that are known to change."""
         self._bindings.restore()
         if look_again:
             self._buffers.changed(thorough=True)

@@ -35,10 +35,10 @@ _STORED_OPTIONS = [each.name for each in options_in(*MODEL_GROUPS) if each.store
 
 @dataclass(frozen=True)
 class Handling:
-    """What the opener of a model needs from it. The defaults suit a plain timing."""
+    """What a workload or observer needs from its model. The defaults suit a plain timing."""
 
-    feeds: bool = True  # if False, the opener hands over each call's arguments
-    protects_state: bool = True  # copying the state would page in a mapped file
+    feeds: bool = True  # if False, the workload passes each call's arguments itself
+    protects_state: bool = True  # False avoids a copy that would page in a memory-mapped file
     is_called_again: bool = True  # if False, nothing has to be restored between calls
     keeps_calls_apart: bool = False  # each sample is one call, which finishes before the next
     looks_for_a_cache: bool = True
@@ -62,8 +62,8 @@ class OpenedModel:
         self.converting_ns = time.monotonic_ns() - began if converts else 0
         self.notices = [*self.runnable.notices, *self._training_graph_notices()]
         self.autograd, self.compiles = AutogradMode(spec.trains), CompileWatch()
-        self.blocks = 0  # of samples, so far
-        self.restores_state = False  # before each call
+        self.blocks = 0  # blocks of samples so far
+        self.restores_state = False  # whether the state is restored before each call
         for name in self.runnable.variables.keys() - os.environ.keys():
             os.environ[name] = self.runnable.variables[name]
             context.undo.callback(os.environ.pop, name, None)
@@ -108,7 +108,7 @@ class OpenedModel:
         if self.module is not None:
             undo.enter_context(state.module_kept(self.module))
             state.set_mode(self.module, self.autograd.trains)
-        # For a single call, the opener saves a parameter only when it is about to be written to.
+        # If there is only one call, a parameter is saved only just before it is written to.
         copies_parameters = self.belongs_to_caller and handling.is_called_again
         self.state = ModelState(self.runnable, handling.protects_state, copies_parameters)
         self.restores_state = self.runnable.reset is not None and handling.protects_state
@@ -153,9 +153,9 @@ class OpenedModel:
 
     @property
     def measures_peak_by_call(self) -> bool:
-        """Whether each call gets its own memory peak, without new inputs or old gradients in it.
+        """Whether peak memory is read per call, which excludes new inputs and old gradients.
 
-        Reading the allocator between calls that are queued together would hold the host up.
+        It is not read between calls that are queued together, because that would delay the host.
         """
         return (self.inputs.renews or self.autograd.is_on) and not self.inputs.call_is_running
 
@@ -176,7 +176,7 @@ class OpenedModel:
             device.end_calls()
         if self.restores_state:
             self.state.restore()
-        if self.inputs.renews or self.autograd.relaxed_to:  # the inputs' gradients would pile up
+        if self.inputs.renews or self.autograd.relaxed_to:  # the inputs' gradients would accumulate
             self.inputs.feed_next_turn()
         if drops_gradients:
             self.drop_gradients()
@@ -186,7 +186,7 @@ class OpenedModel:
             device.flush_l2()
 
     def start_afresh(self, arguments: Arguments) -> None:
-        """Returns to the state that the model was opened in, with these arguments."""
+        """Restores the state that the model was opened in, and sets these arguments."""
         self.state.restore(look_again=True)
         self.inputs.feed_copy_of(arguments)
 

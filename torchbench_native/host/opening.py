@@ -1,4 +1,4 @@
-"""From a spec to a model that can be called: imports, the device, the load and conversions."""
+"""Turns a spec into a callable model: imports, starts the device, loads and converts."""
 
 import importlib
 import sys
@@ -20,7 +20,7 @@ from torchbench_native.spec import MANY_MODULES, ModelSpec
 
 @dataclass
 class Loaded:
-    """What a loader gave, and what happened meanwhile."""
+    """A loaded model, with the notices and imports that loading it caused."""
 
     model: Any
     notices: list[Notice] = field(default_factory=list)
@@ -28,7 +28,7 @@ class Loaded:
 
 
 def import_dependencies(spec: ModelSpec) -> None:
-    """All the imports that loading would otherwise do along the way."""
+    """Imports in advance everything that loading the model would import."""
     sys.path += [folder for folder in spec.process.search_path if folder not in sys.path]
     checkpoint = None if spec.source.file else spec.source.weights
     parts = checkpoint.parts if checkpoint else ()
@@ -38,7 +38,9 @@ def import_dependencies(spec: ModelSpec) -> None:
             runtime.import_library()
         except ImportError as error:
             cause = f"{spec.name} needs a package that cannot be imported ({error})."
-            release = ", in a release that matches your torch" if runtime.follows_torch else ""
+            release = (
+                (", choosing a release that matches your torch") if runtime.follows_torch else ""
+            )
             raise UsageError(cause, f"Run `pip install {runtime.package}`{release}.") from error
     if spec.runtime_options.compile:
         for module in torch_modules.COMPILE_IMPORTS:
@@ -56,7 +58,9 @@ def start_device(spec: ModelSpec, context: Context) -> None:
     try:
         device = torch.device(name)
     except RuntimeError:
-        raise UsageError(f"{name!r} is no device.", "Use cpu, cuda or cuda:1, say.") from None
+        raise UsageError(
+            f"{name!r} is not a valid device.", "Use a device such as cpu, cuda or cuda:1."
+        ) from None
     if device.type == "cpu":
         return
     if not spec.source.format.takes_device:
@@ -71,7 +75,7 @@ def start_device(spec: ModelSpec, context: Context) -> None:
         cause = f"The device {name} is not available: torch {torch.__version__} sees {found}."
         raise UsageError(cause, "Use --device cpu, or a build of torch for that device.")
     context.undo.enter_context(accelerators.as_current(device))
-    torch.empty(1, device=device)  # now, off the clock
+    torch.empty(1, device=device)  # initialises the device before any timing
 
 
 def prepare(spec: ModelSpec, context: Context) -> None:
@@ -85,12 +89,12 @@ def first_load_notices(spec: ModelSpec, modules_before: int, had_device: bool) -
     notices = []
     if (count := len(sys.modules) - modules_before) >= MANY_MODULES:
         message = f"The first load of {spec.name} also imported {count:,} Python modules."
-        advice = "That is in its time, and in no later load's."
+        advice = "The first load's time includes these imports, and later loads do not."
         notices.append(Notice("load_imports", message, advice))
     if not had_device and accelerators.started():
         message = f"{spec.name} loads onto an accelerator, "
-        message += "so its first load includes starting that."
-        advice = "Name it with --device, which also waits for it after each load."
+        message += "so its first load includes initialising the device."
+        advice = "Name the device with --device, which also makes each load wait for it."
         notices.append(Notice("load_starts_device", message, advice))
     return notices
 
@@ -108,10 +112,10 @@ def _global_switches() -> dict[str, object]:
 
 
 def load(spec: ModelSpec, context: Context) -> Loaded:
-    """Once, off the clock."""
+    """Loads the model once, untimed."""
     prepare(spec, context)
     switches, known = _global_switches(), set(sys.modules)
-    if not context.callers:  # for weights that a factory draws on the device
+    if not context.callers:  # for weights that a factory initialises on the device
         accelerators.seed_all(spec.work.seed)
     loader = spec.loader()
     with diagnosis.explained(spec.source.file):
@@ -136,7 +140,7 @@ def make_runnable(loaded: Any, spec: ModelSpec) -> Runnable:
         ("--autocast", options.autocast, is_compiled and not spec.runtime.takes_autocast),
     ):
         if asked and impossible:
-            cause = f"{flag} cannot be applied to {spec.name}, which is compiled already."
+            cause = f"{flag} cannot be applied to {spec.name}, which is already compiled."
             advice = "Use it with the eager model."
             if flag == "--autocast" and "openvino" in spec.source.format.runtimes:
                 advice = "Add --runtime openvino, which can compute in bfloat16."

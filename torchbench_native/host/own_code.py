@@ -21,7 +21,7 @@ from torchbench_native.text import listed
 
 def _module_files() -> Iterator[tuple[str, str]]:
     for name, module in list(sys.modules.items()):
-        # Not getattr, which a lazy module would answer with an import.
+        # getattr is avoided, because it would make a lazy module import its contents.
         file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
         is_ours = name.partition(".")[0] in (OURSELVES, "__main__", "__mp_main__")
         if isinstance(file, str) and os.path.isabs(file) and not is_ours:
@@ -34,18 +34,24 @@ def has_imported_from(working_tree: str) -> bool:
 
 
 class OwnCode:
-    """Making one enters the checkout for good, so it needs a process of its own."""
+    """Switches this process to a checkout's code, and checks where modules came from.
+
+    The switch is permanent, so it needs a process of its own.
+    """
 
     def __init__(self, spec: ModelSpec, checkout: Checkout) -> None:
         self._spec, self._checkout, self._known = spec, checkout, set(sys.modules)
-        sys.dont_write_bytecode = True  # which would land in the user's tree
+        sys.dont_write_bytecode = True  # bytecode files would end up in the user's tree
         os.makedirs(working_folder := checkout.counterpart(os.getcwd()), exist_ok=True)
         os.chdir(working_folder)
         self._others = checkout_imports.enter(checkout, spec.files)
         os.environ |= checkout_imports.variables_for(checkout)
 
     def libraries_imported(self) -> list[str]:
-        """They are the same for every revision, so a worker may import them before it forks."""
+        """Returns the installed libraries that the model imported.
+
+        They are the same for every revision, so a worker may import them before it forks.
+        """
         new = (each for each in _module_files() if each[0] not in self._known)
         return [name for name, file in new if is_installed(file)]
 
@@ -69,14 +75,16 @@ class OwnCode:
         for name, file in _module_files():
             astray = self._is_package_of_project(name, file) or self._comes_from_working_tree(file)
             if astray and not self._is_own(file):
-                cause = f"{self._spec.name} got the module {name} from {file}, which is not its "
+                cause = (
+                    f"{self._spec.name} imported the module {name} from {file}, which is not its "
+                )
                 cause += "own copy, so both sides would run the same code."
-                advice = "Install the project with `pip install -e .`, take other copies off "
-                advice += "PYTHONPATH, and do not import it as Python starts."
+                advice = "Install the project with `pip install -e .`, remove other copies from "
+                advice += "PYTHONPATH, and do not import the project during Python's start-up."
                 raise SameCodeError(cause, advice)
 
     def finish(self, findings: Findings) -> None:
-        """By now, code that imports late has done so."""
+        """Checks again, now that late imports have happened, and records a hash of the code."""
         self.check()
         spec, checkout = self._spec, self._checkout
         files = sorted({file for _, file in _module_files() if not is_installed(file)})
@@ -95,12 +103,12 @@ class OwnCode:
             message = f"{spec.name} runs the working tree's build of {listed(shared)}, "
             message += "though its C, C++ or CUDA sources differ."
             if checkout.setup is not None:
-                raise SameCodeError(message, "Have --setup build that in place.")
-            advice = "A change in them cannot show. Build each revision with --setup."
+                raise SameCodeError(message, "Have --setup build that library in place.")
+            advice = "Changes to those sources are not measured. Build each revision with --setup."
             findings.notices.append(Notice("shared_build", message, advice))
 
     def _shared_builds(self) -> list[str]:
-        """The project's compiled libraries that this process has loaded, however it did so."""
+        """Returns the project's compiled libraries that were loaded from outside the checkout."""
 
         def is_shared(file: str) -> bool:
             in_working_tree = relative_to(self._checkout.working_tree, file) is not None

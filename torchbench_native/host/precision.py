@@ -1,4 +1,4 @@
-"""The coarsest arithmetic that a model uses, which sets how far its outputs may differ."""
+"""Finds the lowest precision that a model computes in, which sets its output tolerance."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _NAMES = {"bf16": "bfloat16"}
 
 
 def _for_float32(device: torch.device) -> dict[str, str]:
-    """What torch's switches let each kind of kernel compute in."""
+    """Returns the precision that torch's settings allow for each kind of float32 kernel."""
     backends: Any = torch.backends
     if device.type == "cpu":
         kinds = {"convolutions": backends.mkldnn.conv, "matrix products": backends.mkldnn.matmul}

@@ -6,7 +6,7 @@ from torchbench_native.protocol import Opened, Record, Usage
 
 
 class ReferenceWork(Instance):
-    """It is timed by the same loop and clock as a model."""
+    """Times the reference workload with the same loop and clock as a model."""
 
     def __init__(self, context: Context) -> None:
         self._work, self._buffer = core.Reference(), context.buffer

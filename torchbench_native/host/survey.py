@@ -1,10 +1,10 @@
-"""What `doctor` shows of torch and the extension. It runs in a worker."""
+"""Collects the facts about torch and the extension that `doctor` shows. It runs in a worker."""
 
 
 def survey(build: bool) -> dict[str, str]:
     from torchbench_native._native import loader
 
-    built = loader.find()  # first, since it explains a missing torch
+    built = loader.find()  # called first, because it gives a clear error if torch is missing
     import torch
 
     accelerator = torch.accelerator.current_accelerator(check_available=True)
@@ -14,6 +14,6 @@ def survey(build: bool) -> dict[str, str]:
 
         counts = core.EventCounter("instructions").read() is not None
         facts["extension"] = str(core.__file__)
-        facts["clock"] = f"monotonic, {core.clock_granularity_ns()} ns a reading"
+        facts["clock"] = f"monotonic, {core.clock_granularity_ns()} ns per reading"
         facts["counters"] = "instructions and cycles" if counts else "not offered by the kernel"
     return facts

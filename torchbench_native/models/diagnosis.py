@@ -1,4 +1,4 @@
-"""Turns a loader's complaint into a cause and a next step."""
+"""Turns a loader's error message into a cause and a next step."""
 
 import contextlib
 import logging
@@ -16,12 +16,12 @@ _MISSING_OPERATOR = re.compile(
     r"|Missing operator: \[\d+\] )(\w+)(?:::|\.)(\w+)"
 )
 _UNREGISTERED = re.compile(r"Deserializing ([\w.]+)\.(\w+) in pytree .{0,60}not registered")
-# What ONNX Runtime and OpenVINO put before a cause: error codes, and lines of their own source.
+# Matches the error codes and source locations that ONNX Runtime and OpenVINO put before a cause.
 _SOURCE_PLACES = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |(Exception from|Check '.*' failed at) \S+:\d+:"
     r"|/onnxruntime_src/\S+:\d+ .*?\) (?=[A-Z\[])"
 )
-_NEWER = "Upgrade torch, or save it again with this one."
+_NEWER = "Upgrade torch, or save the model again with this version."
 _KNOWN = (
     (
         r"maximum supported version|model version must be|[Ss]chema version|archive version"
@@ -32,29 +32,29 @@ _KNOWN = (
     (
         r"'(CUDA|MPS|XPU)' backend|on a CUDA device|NVIDIA driver|No CUDA GPUs|with CUDA enabled"
         r"|not linked with support for|CUDA driver|without ATen_cuda|Unsupported device key",
-        "was saved for a device that is not here",
-        "Add --device cpu; a compiled package must be built again for this device.",
+        "was saved for a device that this machine does not have",
+        "Add --device cpu. A compiled package must be rebuilt for this machine's device.",
     ),
     (
         r"undefined symbol|dlopen|dlsym|GLIBCX?X?_",
-        "was compiled against another torch or system than this one (torch {torch})",
+        "was compiled for a different torch or system than this one (torch {torch})",
         "Compile it again here.",
     ),
     (
         r"No module named|Can't get attribute",
-        "names Python code that cannot be imported",
+        "refers to Python code that cannot be imported",
         "Install it, or name its module with --import.",
     ),
     (
         r"can't allocate memory|Cannot allocate memory|out of memory|MemoryError",
-        "needs more memory than there is, or a size in it is damaged",
+        "needs more memory than is available, or has a corrupt size field",
         "Free some memory, or copy the file again.",
     ),
 )
 
 
 def gist(error: BaseException | str, limit: int = 300) -> str:
-    """One line: TorchScript puts a traceback first and the cause last."""
+    """Reduces an error to one line. From a traceback it keeps the last line, the cause."""
     text = redacted(str(error)).partition("Exception raised from")[0].strip()
     if "Traceback of TorchScript" in text or "Traceback (most recent" in text:
         text = text.splitlines()[-1]
@@ -75,7 +75,7 @@ def missing_operator(name: str, complaint: str, torch_version: str) -> UsageErro
 def explain(file: ModelFile, complaint: str, torch_version: str) -> UsageError:
     if (library := file.format.library) != "torch":
         complaint = _SOURCE_PLACES.sub("", complaint)
-        advice = f"It may be cut off, damaged, or too new for this release of {library}. "
+        advice = f"It may be truncated, damaged, or too new for this release of {library}. "
         return UsageError(f"{file.name} cannot be loaded ({gist(complaint)}).", advice + COPY_AGAIN)
     if error := missing_operator(file.name, complaint, torch_version):
         return error
@@ -86,16 +86,18 @@ def explain(file: ModelFile, complaint: str, torch_version: str) -> UsageError:
         if re.search(pattern, complaint):
             told = cause.format(torch=torch_version)
             return UsageError(f"{file.name} {told} ({gist(complaint, 160)}).", advice)
-    advice = f"It may be cut off, damaged or from another torch than {torch_version}. {COPY_AGAIN}"
+    advice = (
+        f"It may be truncated, damaged, or from a torch other than {torch_version}. {COPY_AGAIN}"
+    )
     if file.has_right_checksums():
-        advice = f"The file is whole. It may need another torch than {torch_version}, or the "
-        advice += "module that defines its types: name that with --import."
+        advice = f"The file is intact. It may need a torch other than {torch_version}, or the "
+        advice += "module that defines its types, which you can name with --import."
     return UsageError(f"{file.name} cannot be loaded ({gist(complaint)}).", advice)
 
 
 @contextlib.contextmanager
 def explained(file: ModelFile | None) -> Iterator[None]:
-    """Makes a file loader's failure an error about the file."""
+    """Context manager that turns a loader's failure into a UsageError about the file."""
     if file is None:
         yield
         return
@@ -111,7 +113,7 @@ def explained(file: ModelFile | None) -> Iterator[None]:
         return not causes
 
     def is_news(record: logging.LogRecord) -> bool:
-        return "frombuffer" not in str(record.msg)  # torch 2.9 says that of every empty tensor
+        return "frombuffer" not in str(record.msg)  # torch 2.9 logs this for every empty tensor
 
     log, reader = map(logging.getLogger, ("torch.export", EXPORT_IMPORTS[0]))
     log.addFilter(divert)

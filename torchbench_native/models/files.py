@@ -17,18 +17,18 @@ _READ_BUFFER_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class FileFormat:
-    """The runtime that recognises it describes it."""
+    """A kind of model file, as described by the runtime that recognises it."""
 
     name: str
     title: str
-    runtimes: tuple[str, ...]  # that can open it; the first is the default
+    runtimes: tuple[str, ...]  # the runtimes that can open it; the first is the default
     weights_only: bool = False
-    runs_code: bool = False  # so it needs --allow-pickle
+    runs_code: bool = False  # if so, it needs --allow-pickle
     mapped: bool = False  # the loader maps the file, and weights are read when first used
-    takes_device: bool = True  # some loaders take no notice of one
-    form: str | None = None  # which form of `formats` it is, if others can be made from it
-    library: str = "torch"  # that reads it
-    quicker: str = "A faster disk would not help much."  # when most of a load is not I/O
+    takes_device: bool = True  # some loaders ignore the device
+    form: str | None = None  # its form in `formats`, if other forms can be made from it
+    library: str = "torch"  # the library that reads it
+    quicker: str = "A faster disk would not help much."  # the advice when most of a load is not I/O
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class ModelFile:
     format: FileFormat
     size: int
     is_zip: bool
-    shards: tuple["ModelFile", ...] = ()  # all its files, if there are several; `size` is theirs
+    # All the files, if there are several; `size` is their total.
+    shards: tuple["ModelFile", ...] = ()
 
     @property
     def parts(self) -> tuple["ModelFile", ...]:
@@ -49,7 +50,7 @@ class ModelFile:
 
     @contextlib.contextmanager
     def plain_path(self) -> Iterator[str]:
-        """A path for loaders that need UTF-8, or that go by the suffix."""
+        """Context manager that yields a path for loaders that need UTF-8, or go by the suffix."""
         misleads = self.path.endswith(".safetensors") and self.format.name != "safetensors"
         if storable(self.path) == self.path and not misleads:
             yield self.path
@@ -58,7 +59,7 @@ class ModelFile:
                 yield system.path_of_open(stream)
 
     def member(self, name: str) -> bytes:
-        """Empty if it has none of that name."""
+        """Returns the contents of an archive member, or empty bytes if there is no such member."""
         if not self.is_zip:
             return b""
         with zipfile.ZipFile(self.path) as archive:
@@ -66,15 +67,15 @@ class ModelFile:
             return archive.read(entry) if entry else b""
 
     def has_right_checksums(self) -> bool:
-        """False where it has none."""
+        """Whether the file is a zip archive whose checksums are all correct."""
         try:
             with zipfile.ZipFile(self.path) as archive:
                 return archive.testzip() is None
-        except Exception:  # zipfile has a dozen ways to say that it is damaged
+        except Exception:  # zipfile raises many different errors for a damaged file
             return False
 
     def time_reading(self) -> int:
-        """The limit for any loader: the nanoseconds that merely reading the bytes takes."""
+        """Times a plain read of the file, in nanoseconds. This is the lower bound for a load."""
         buffer = bytearray(_READ_BUFFER_BYTES)
         start = time.monotonic_ns()
         for part in self.parts:
@@ -85,7 +86,7 @@ class ModelFile:
 
 
 def with_weights(graph: ModelFile, paths: Sequence[str]) -> ModelFile:
-    """A model whose graph names other files, beside it, that hold its weights."""
+    """Returns the model file together with the external files that hold its weights."""
     parts = [graph]
     for path in paths:
         if not os.path.isfile(path):
@@ -96,5 +97,5 @@ def with_weights(graph: ModelFile, paths: Sequence[str]) -> ModelFile:
 
 
 def members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
-    """By name, without the top folder, which torch names after the file."""
+    """Returns the members by name, without the top folder, which torch names after the file."""
     return {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}

@@ -13,11 +13,11 @@ from types import ModuleType
 
 from torchbench_native.errors import UsageError
 
-_IMPORTED: dict[Path, ModuleType] = {}  # or each load would parse its file again
+_IMPORTED: dict[Path, ModuleType] = {}  # a cache, so that each load does not parse the file again
 
 
 def _import_file(path: Path) -> ModuleType:
-    # Its own name if that is free, since pickles refer to it by that name.
+    # The module gets the file's own name if that is free, because pickles refer to it by that name.
     name = path.stem
     while (known := sys.modules.get(name)) is not None:
         if getattr(known, "__file__", None) == str(path):
@@ -35,7 +35,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _relative_levels(path: Path) -> int:
-    """The most dots in any of its imports."""
+    """The highest level (number of leading dots) among the file's relative imports."""
     nodes = ast.walk(ast.parse(path.read_bytes()))
     return max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
 
@@ -52,18 +52,18 @@ def _import_from_its_package(path: Path, depth: int) -> ModuleType:
     name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
     module = importlib.import_module(name)
     if not path.samefile(module.__file__ or os.curdir):
-        raise ImportError(f"another module {name} is imported already, from {module.__file__}")
+        raise ImportError(f"another module {name} is already imported, from {module.__file__}")
     return module
 
 
 def _import_either_way(path: Path) -> ModuleType:
-    """On its own if it can be, so that a package's __init__.py runs only where it is needed."""
+    """Imports a file on its own if possible, so that its package runs only when it is needed."""
     if not _relative_levels(path):
         return _import_file(path)
     try:
         return _import_from_its_package(path, _package_depth(path))
     except ImportError:
-        with contextlib.suppress(ImportError):  # it may be written to run either way
+        with contextlib.suppress(ImportError):  # the file may also work outside its package
             return _import_file(path)
         raise
 
@@ -73,7 +73,7 @@ def _import_path(path: Path) -> ModuleType:
     try:
         return _import_either_way(path)
     except ModuleNotFoundError as error:
-        # It may import from the top of its project, as it could when that is the working folder.
+        # The file may import from its project's root, expecting that to be the working directory.
         top = (error.name or "").partition(".")[0]
         roots = [*path.parents[1 : _package_depth(path) + 1], Path.cwd()]
         root = next((e for e in roots if (e / top).is_dir() or (e / f"{top}.py").exists()), None)
@@ -90,7 +90,7 @@ def _search(folder: Path) -> None:
 
 @contextlib.contextmanager
 def without_our_arguments(name: str) -> Iterator[None]:
-    """Research code often parses the command line on import. It then gets its defaults."""
+    """Context manager that hides our command line from code that parses sys.argv on import."""
     ours, sys.argv = sys.argv, [name]
     try:
         yield
@@ -98,14 +98,14 @@ def without_our_arguments(name: str) -> Iterator[None]:
         cause = (
             f"{name} ended the program (status {stop.code}); it may need command-line arguments."
         )
-        advice = 'Give those defaults, or parse them under `if __name__ == "__main__":`.'
+        advice = 'Give its arguments defaults, or parse them under `if __name__ == "__main__":`.'
         raise UsageError(cause, advice) from stop
     finally:
         sys.argv = ours
 
 
 def import_module(name: str) -> ModuleType:
-    """Finds the module as `python file.py` or `python -m module` would."""
+    """Imports a file or a module, finding it as `python file.py` or `python -m module` would."""
     try:
         with without_our_arguments(name):
             if name.endswith(".py"):
@@ -116,7 +116,7 @@ def import_module(name: str) -> ModuleType:
             _search(Path.cwd())
             return importlib.import_module(name)
     except (ImportError, SyntaxError, FileNotFoundError) as error:
-        advice = f"Check the name, and that what it needs is installed for {sys.executable}."
+        advice = f"Check the name, and that its dependencies are installed for {sys.executable}."
         raise UsageError(f"{name} cannot be imported: {error}.", advice) from error
 
 

@@ -1,4 +1,4 @@
-"""Lets a model of transformers run on the meta device, where tensors have no values."""
+"""Lets a transformers model run on the meta device, where tensors have no values."""
 
 import contextlib
 import sys
@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def without_looking_at_masks() -> Iterator[None]:
-    """It looks at a mask's values to see whether it may skip it, unless it is being traced.
+    """Context manager that stops transformers from reading the values of attention masks.
 
-    Masked attention has the same count, so it is told that it is being traced.
+    transformers reads a mask to see whether it can be skipped, unless the model is being traced.
+    Masked attention has the same count, so this pretends that the model is being traced.
     """
     loaded = [each for name, each in [*sys.modules.items()] if name.startswith("transformers.")]
     with contextlib.ExitStack() as undo:

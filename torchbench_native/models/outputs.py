@@ -1,4 +1,4 @@
-"""Looks at what a model returned."""
+"""Extracts the tensors from a model's output, and checks them."""
 
 import ctypes
 import inspect
@@ -15,7 +15,8 @@ from torchbench_native.results.notices import Notice
 _LEAVES_SCANNED = 10_000
 _VALUES_SCANNED = 1 << 16
 _DENORMAL_SHARE = 0.01
-# By name, since concurrent.futures, torch and multiprocessing share no base class for them.
+# These are matched by name, because concurrent.futures, torch and multiprocessing share no base
+# class.
 _PENDING_TYPES = ("Future", "ApplyResult", "Thread")
 
 
@@ -50,9 +51,10 @@ def _as_tensor(leaf: Any) -> torch.Tensor | None:
 
 
 def numbers_in(output: Any) -> dict[str, torch.Tensor]:
-    """Copies on the CPU: the output may be a view of something that the next call overwrites."""
+    """Returns an output's numbers as CPU copies, because the next call may overwrite them."""
     leaves = [*itertools.islice(_by_path(output), _LEAVES_SCANNED)]
-    if not any(isinstance(leaf, torch.Tensor) for _, leaf in leaves):  # a cache alone, say
+    # For example, the output is only a cache.
+    if not any(isinstance(leaf, torch.Tensor) for _, leaf in leaves):
         leaves += [(f"/held/{i}", each) for i, each in enumerate(trees.tensors_within(output))]
     return {path: tensor for path, leaf in leaves if (tensor := _as_tensor(leaf)) is not None}
 
@@ -62,7 +64,7 @@ def tensors_in(output: Any) -> list[torch.Tensor]:
 
 
 def results_by_path(output: Any) -> dict[str, torch.Tensor]:
-    """Its tensors. Where it has none, its arrays: other runtimes return those."""
+    """Returns an output's tensors by path, or else its arrays, which other runtimes return."""
     leaves = dict(_by_path(output))
     if tensors := {path: each for path, each in leaves.items() if isinstance(each, torch.Tensor)}:
         return tensors
@@ -75,13 +77,13 @@ def results_in(output: Any) -> list[torch.Tensor]:
 
 
 def _is_pending(value: Any) -> bool:
-    """Work that another thread, process or event loop is to finish."""
+    """Whether a value stands for work that another thread, process or event loop will finish."""
     kinds = {kind.__name__ for kind in type(value).__mro__}
     return inspect.isawaitable(value) or not kinds.isdisjoint(_PENDING_TYPES)
 
 
 def refuse_unfinished(output: Any, name: str, from_factory: bool) -> None:
-    """A call that only sets its work up would look very fast."""
+    """Raises an error if the call only set up its work, which would make it look very fast."""
     for leaf in itertools.islice(trees.leaves(output), _LEAVES_SCANNED):
         if isinstance(leaf, Iterator | AsyncIterator) or inspect.iscoroutine(leaf):
             if inspect.isgenerator(leaf) or inspect.iscoroutine(leaf):
@@ -90,7 +92,10 @@ def refuse_unfinished(output: Any, name: str, from_factory: bool) -> None:
             advice = "Time a function that runs it to the end, with list() or asyncio.run()."
             raise UsageError(cause, advice)
         if _is_pending(leaf):
-            cause = f"{name} returned a {type(leaf).__name__}, so the call may end before its work."
+            cause = (
+                f"{name} returned a {type(leaf).__name__}, so the call may end before its work "
+                "does."
+            )
             advice = "Time a function that waits for it, and returns its result."
             raise UsageError(cause, advice)
     if isinstance(output, torch.nn.Module) and from_factory:
@@ -117,7 +122,7 @@ def _has_denormals(tensor: torch.Tensor) -> bool:
 
 
 def _is_broken(tensor: torch.Tensor) -> bool:
-    """Minus infinity beside other values is how logits are masked."""
+    """Whether a tensor holds NaN or infinity, other than the minus infinity of masked logits."""
     finite = tensor.isfinite()
     return not bool(finite.all() or (finite.any() and (finite | tensor.isneginf()).all()))
 
@@ -128,7 +133,9 @@ def value_notices(
     notices = []
     floats = [t for t in output if t.is_floating_point() and t.element_size() > 1]
     if any(map(_is_broken, floats)):
-        advice = "A broken model may run at another speed. Check its weights, and use real inputs."
+        advice = (
+            "A broken model may run at a different speed. Check its weights, and use real inputs."
+        )
         notices.append(Notice("nan_output", f"The output of {name} holds NaN or infinity.", advice))
     places = {"inputs": inputs, "weights": weights, "output": output}
     if found := [place for place, held in places.items() if any(map(_has_denormals, held))]:

@@ -1,4 +1,4 @@
-"""Whatever a loader returned, behind one interface that the native loop can call."""
+"""Wraps whatever a loader returned in one interface that the native loop can call."""
 
 import functools
 import inspect
@@ -37,7 +37,7 @@ class Runnable:
     runner: core.Runner | None = None
     module: torch.nn.Module | None = None
     program: torch.export.ExportedProgram | None = None
-    # Puts arguments into the form that the runtime takes, or says why they do not fit.
+    # Converts arguments to what the runtime takes, or raises an error if they do not fit.
     adapt: Callable[[Arguments], Arguments] = field(default=lambda arguments: arguments)
     checked_signature: inspect.Signature | None = None
     # Kept alive because it owns the memory of a mapped file.
@@ -45,18 +45,19 @@ class Runnable:
     # Matches the error of a runtime that checks its inputs itself, when it is called.
     rejection: str | None = None
     keyword_only: Sequence[str] = ()
-    variables: Mapping[str, str] = field(default_factory=dict)  # for the environment of its calls
-    method: str = "forward"  # of `module` or `runner`
+    # Environment variables for its calls.
+    variables: Mapping[str, str] = field(default_factory=dict)
+    method: str = "forward"  # the method of `module` or `runner` to call
     compiled_for: torch.device | None = None
-    # Of a file that another library runs:
+    # The remaining fields are for a file that another library runs.
     declared: Sequence[Declared] | None = None
     output_names: Sequence[str] = ()
-    reset: Callable[[], object] | None = None  # clears a state that each call adds to
+    reset: Callable[[], object] | None = None  # clears state that accumulates over calls
     settings: Settings = field(default_factory=Settings)
     notices: Sequence[Notice] = ()
 
     def in_its_order(self, given: Arguments) -> Arguments:
-        """Keywords in the order that a file declares, since its other forms go by position."""
+        """Sorts keywords into the file's declared order, because its other forms go by position."""
         if self.declared is None:
             return given
         known = {name: given.kwargs[name] for name in self.parameters if name in given.kwargs}
@@ -64,16 +65,16 @@ class Runnable:
 
     @property
     def execution_device(self) -> torch.device | None:
-        """Of a model whose weights accelerate has offloaded, and keeps on the meta device."""
+        """The device that runs a model whose weights accelerate has offloaded, or else None."""
         modules = self.module.modules() if self.module is not None else ()
         found = next(filter(None, map(module_internals.execution_device, modules)), None)
         return found if any(each.is_meta for each in self.tensors) else None
 
     @functools.cached_property
     def made_for(self) -> torch.device | None:
-        """The device other than the CPU that a model is tied to, though it shows no weights."""
+        """The non-CPU device that a compiled or frozen model is tied to, if any."""
         places = [self.compiled_for] if self.compiled_for else []
-        if isinstance(self.module, torch.jit.ScriptModule) and not self.tensors:  # a frozen one
+        if isinstance(self.module, torch.jit.ScriptModule) and not self.tensors:  # a frozen module
             constants = jit_internals.unpacked(jit_internals.script_constants(self.module))
             places += [each.device for each in constants]
         return next((each for each in places if each.type != "cpu"), None)
@@ -101,7 +102,7 @@ def _python(function: Callable[..., Any], module: torch.nn.Module | None) -> Run
     required = [name for name, parameter in named.items() if parameter.default is parameter.empty]
     shown = ", ".join(name if name in required else f"{name}=..." for name in named)
     text = f"{'forward' if is_module else getattr(target, '__name__', '')}({shown})"
-    # A decorator or a pre-hook may take other arguments than the signature shows.
+    # A decorator or a pre-hook may take different arguments from those in the signature.
     misleads = hasattr(called, "__wrapped__") or (is_module and module_internals.has_hooks(target))
     checked = None if misleads else signature
     return Runnable(function, text, list(named), required, module=module, checked_signature=checked)
@@ -125,7 +126,8 @@ def from_schema(runner: core.Runner, module: torch.nn.Module | None, asked: str 
     names = [argument.name for argument in arguments]
 
     def call_method(*args: Any, **kwargs: Any) -> Any:
-        return getattr(module, method)(*args, **kwargs)  # which a profile replaces meanwhile
+        # Looked up on each call, because profiling replaces the method.
+        return getattr(module, method)(*args, **kwargs)
 
     function = module if module is None or method == "forward" else call_method
     model = Runnable(function, f"{method}({shown})", names, required, calling, module)
@@ -136,7 +138,7 @@ def from_schema(runner: core.Runner, module: torch.nn.Module | None, asked: str 
 def from_declared(
     function: Callable[[dict[str, Any]], Any], declared: Sequence[Declared], name: str
 ) -> Runnable:
-    """`function` takes NumPy's arrays by name. They are made off the clock."""
+    """Makes a Runnable of a function that takes NumPy arrays by name. Conversion is untimed."""
     names = [each.name for each in declared]
     model = Runnable(function, ", ".join(map(str, declared)), names, names, declared=declared)
     model.adapt = lambda given: Arguments((signatures.arrays_for(declared, given, name),), {})
@@ -157,7 +159,7 @@ def _python_method(owner: Any, name: str, module: torch.nn.Module | None) -> Run
 
 
 def _quantize(module: torch.nn.Module) -> None:
-    """Activations are scaled in each call, so this needs no calibration."""
+    """Applies dynamic int8 quantisation, which needs no calibration."""
     from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
 
     linear = (each for each in module.modules() if isinstance(each, torch.nn.Linear))
@@ -167,12 +169,14 @@ def _quantize(module: torch.nn.Module) -> None:
         for layers in (linear, convolutions)
     )
     if reached <= missed:
-        raise UsageError("torchao quantises linear layers, which are not most of this model.")
+        raise UsageError(
+            "torchao quantises only linear layers, which do not hold most of this model's weights."
+        )
     quantize_(module, Int8DynamicActivationInt8WeightConfig())
 
 
 def _converted(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -> torch.nn.Module:
-    """On a copy, where the module would change and others may hold it."""
+    """Moves, casts or quantises a module. A shared module is copied before it is changed."""
     tables = (table for each in module.modules() for table in module_internals.own_weights(each))
     state = [tensor for table in tables for tensor in table]
     dtype = torch_dtype(options.dtype)
@@ -189,7 +193,7 @@ def _converted(module: torch.nn.Module, options: RuntimeOptions, shared: bool) -
         for weight in (weight for weight in module.parameters() if weight.dim() == 4):
             weight.data = weight.data.contiguous(memory_format=torch.channels_last)
     module = converted(module, device, dtype) if moves or casts else module
-    if options.int8:  # likewise
+    if options.int8:  # also only for `formats`
         _quantize(module)
     return module
 
@@ -228,7 +232,7 @@ def from_callable(function: Callable[..., Any], options: RuntimeOptions) -> Runn
 
 
 def trains_whatever_its_mode(runnable: Runnable) -> bool:
-    """Tracing and exporting write the mode into the graph, where eval() cannot reach it."""
+    """Whether the graph was traced or exported in training mode, which eval() cannot undo."""
     if runnable.program is not None:
         return any(map(compile_internals.runs_in_training_mode, runnable.program.graph.nodes))
     return runnable.module is not None and jit_internals.traced_in_training_mode(runnable.module)

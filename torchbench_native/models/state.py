@@ -1,4 +1,4 @@
-"""Notes a model's state, sees when a call changes it, and puts it back."""
+"""Saves a model's state, detects when a call changes it, and restores it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _NEVER_CACHES = trees.SCALARS | {set, torch.nn.Parameter}
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
-    """As integers, so that NaN equals itself."""
+    """Views a tensor's bits as integers, so that NaN equals itself."""
     flat = tensor.detach().resolve_conj().resolve_neg().contiguous().reshape(-1)
     return flat.view({8: torch.int64, 4: torch.int32}.get(flat.element_size(), torch.uint8))
 
@@ -34,7 +34,7 @@ def same_values(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 class TensorWatch:
-    """Tensors that a call may write to, each beside its original values."""
+    """Tensors that a call may write to, each paired with a copy of its original values."""
 
     def __init__(self, pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> None:
         self._watched = [(live, kept, tensor_internals.version(live)) for live, kept in pairs]
@@ -42,7 +42,7 @@ class TensorWatch:
 
     @classmethod
     def copying(cls, tensors: Iterable[torch.Tensor]) -> TensorWatch:
-        """Watches as many as a quarter of the free memory can hold copies of, smallest first."""
+        """Copies and watches tensors, smallest first, using up to a quarter of the free memory."""
         dense, pairs = list(filter(trees.is_dense, tensors)), []
         room = available_bytes() / 4 if dense else 0
         for tensor in sorted(dense, key=lambda each: each.nbytes):
@@ -52,12 +52,15 @@ class TensorWatch:
         return cls(pairs)
 
     def add(self, live: torch.Tensor) -> None:
-        """For a tensor that is about to be written to."""
+        """Saves a tensor that is about to be written to."""
         if id(live) not in self._written:
             self._written[id(live)] = live, live.detach().to("cpu", copy=True)
 
     def changed(self, thorough: bool) -> bool:
-        """Compiled code writes without raising a tensor's version; only `thorough` sees that."""
+        """Whether any tensor has been written to.
+
+        Compiled code writes without raising a tensor's version, which only `thorough` detects.
+        """
         for live, kept, version in self._watched:
             if id(live) not in self._written and (
                 tensor_internals.version(live) != version
@@ -90,14 +93,17 @@ class _Binding:
 
     @property
     def replaced_in_kind(self) -> bool:
-        """One of another shape is a cache that grew, which real traffic would keep."""
+        """Whether a tensor of the same shape replaced it.
+
+        A tensor of another shape is a cache that grew, which a deployed model would keep.
+        """
         if self.kept is None or self.name not in self.table or not self.replaced:
             return False
         return bool(getattr(self.table[self.name], "shape", None) == self.kept.shape)
 
 
 class TensorBindings:
-    """Catches `self.state = ...`, which changes no tensor but puts a new one in its place."""
+    """Detects and undoes assignments such as `self.state = ...`, which replace a tensor."""
 
     def __init__(self, root: torch.nn.Module | None) -> None:
         modules = [] if root is None else list(root.modules())
@@ -113,13 +119,13 @@ class TensorBindings:
         return any(binding.replaced_in_kind for binding in self._bindings)
 
     def restore(self) -> None:
-        """Between calls."""
+        """Undoes same-shape replacements. It is called between calls."""
         for binding in self._bindings:
             if binding.replaced_in_kind:
                 binding.table[binding.name] = binding.kept
 
     def restore_all(self) -> None:
-        """Caches go too, and with them the attributes in which a module notes their length."""
+        """Undoes all replacements, including caches and the attributes that hold their lengths."""
         self.restore()
         for binding in [binding for binding in self._bindings if binding.replaced]:
             binding.table[binding.name] = binding.kept
@@ -131,7 +137,7 @@ class TensorBindings:
 
 
 def _make_trainable(holder: Any, depth: int = 3) -> None:
-    """What a module cached in inference mode could not be used in training afterwards."""
+    """Clones the tensors that a module cached in inference mode, which training cannot use."""
     for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
         if type(value) in _NEVER_CACHES:
             continue
@@ -151,10 +157,10 @@ def forget_inference_mode(root: torch.nn.Module) -> None:
 
 
 def independent_copy(module: torch.nn.Module) -> torch.nn.Module:
-    """A module that is ours to cast, move or load weights into."""
+    """Returns a copy of a module that we can cast, move or load weights into."""
     try:
         if isinstance(module, torch.jit.ScriptModule):
-            # A deep copy would share the executor, and so the plan that it has settled on.
+            # A deep copy would share the graph executor, and so its optimised plan.
             return jit_internals.reloaded(module)
         # weight_norm leaves computed tensors on a module, which deepcopy refuses.
         computed = {
@@ -163,19 +169,22 @@ def independent_copy(module: torch.nn.Module) -> torch.nn.Module:
             for value in vars(each).values()
             if isinstance(value, torch.Tensor) and not value.is_leaf
         }
-        for lazy in filter(torch.nn.parameter.is_lazy, module.buffers()):  # it refuses these too
+        # Deepcopy refuses lazy buffers too.
+        for lazy in filter(torch.nn.parameter.is_lazy, module.buffers()):
             kind: Any = type(lazy)
             computed[id(lazy)] = kind(device=lazy.data.device, dtype=lazy.data.dtype)
         return copy.deepcopy(module, computed)
     except Exception as error:
         cause = f"These settings need a copy of the model, which failed ({diagnosis.gist(error)})."
-        raise UsageError(cause, "Convert it yourself, and leave the settings out.") from error
+        raise UsageError(
+            cause, "Convert the model yourself, and leave those settings out."
+        ) from error
 
 
 def converted(
     module: torch.nn.Module, device: torch.device | str | None, dtype: torch.dtype | None = None
 ) -> torch.nn.Module:
-    """In place. Moving to the meta device makes new parameters, which must be tied again."""
+    """Moves and casts a module in place, re-tying parameters that a move to meta has untied."""
     first: dict[int, str] = {}
     named = module.named_parameters(remove_duplicate=False)
     ties = {name: first.setdefault(id(parameter), name) for name, parameter in named}
@@ -197,7 +206,7 @@ def set_mode(module: torch.nn.Module, training: bool) -> None:
 
 @contextlib.contextmanager
 def module_kept(root: torch.nn.Module) -> Iterator[None]:
-    """Puts back the mode of every submodule, and the gradients."""
+    """Context manager that restores every submodule's mode, and the gradients, on exit."""
     modules = list(root.modules())
     modes = [(module, module.training) for module in modules if hasattr(module, "training")]
     parameters = (p for module in modules for p in module_internals.own_weights(module)[0])
@@ -216,7 +225,7 @@ def module_kept(root: torch.nn.Module) -> Iterator[None]:
 
 @contextlib.contextmanager
 def globals_kept() -> Iterator[None]:
-    """Puts back the thread count and the state of every random generator."""
+    """Context manager that restores the thread count and the CPU's random states on exit."""
     threads = torch.get_num_threads()
     python_state, torch_state = random.getstate(), torch.get_rng_state()
     numpy = sys.modules.get("numpy.random")  # importing it would cost every replicate 25 ms

@@ -17,7 +17,7 @@ from torchbench_native.redaction import shown_value
 from torchbench_native.text import shape_text
 
 Tree = TypeVar("Tree")
-_MAPPINGS = (dict, UserDict)  # a tokenizer's output is a UserDict
+_MAPPINGS = (dict, UserDict)  # a tokeniser's output is a UserDict
 SCALARS = frozenset((bool, int, float, str, type(None)))
 
 
@@ -31,21 +31,21 @@ def _is_record(value: object) -> bool:
 
 
 def is_plain_object(value: object) -> bool:
-    """An instance of a class that we know nothing of, such as a key-value cache."""
+    """Whether a value is an instance of a class that we know nothing about, such as a KV cache."""
     known = isinstance(value, torch.Tensor | enum.Enum | types.ModuleType) or callable(value)
     has_state = hasattr(value, "__dict__") or bool(getattr(value, "__slots__", ()))
     return not known and has_state and children(value) is None
 
 
 def attributes(value: object) -> dict[str, Any]:
-    """Of a plain object."""
+    """Returns the attributes of a plain object, including its slots."""
     slots = (name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()))
     names = (name for name in slots if not name.startswith("__") and hasattr(value, name))
     return {name: getattr(value, name) for name in names} | getattr(value, "__dict__", {})
 
 
 def tensors_within(value: Any, depth: int = 4) -> Iterator[torch.Tensor]:
-    """Also those that plain objects hold, as a cache does in its layers."""
+    """Yields a value's tensors, including those inside plain objects such as a cache's layers."""
     for leaf in leaves(value):
         if isinstance(leaf, torch.Tensor):
             yield leaf
@@ -54,7 +54,7 @@ def tensors_within(value: Any, depth: int = 4) -> Iterator[torch.Tensor]:
 
 
 def batch_sizes_in(value: Any) -> Iterator[torch.Tensor]:
-    """Those of packed sequences, which must stay on the CPU."""
+    """Yields the `batch_sizes` tensors of packed sequences, which must stay on the CPU."""
     if isinstance(value, torch.nn.utils.rnn.PackedSequence):
         yield value.batch_sizes
     for child in (children(value) or {}).values():
@@ -63,7 +63,7 @@ def batch_sizes_in(value: Any) -> Iterator[torch.Tensor]:
 
 
 def children(value: Any) -> dict[Any, Any] | None:
-    """None for a leaf."""
+    """Returns a container's items by key or index, or None for a leaf."""
     if isinstance(value, _MAPPINGS):
         return dict(value.items())
     if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
@@ -90,7 +90,7 @@ def structure(value: Any) -> Any:
 
 
 def in_order_of(template: Any, value: Any) -> list[Any]:
-    """The leaves of `value`, which has the structure of `template`."""
+    """The leaves of `value`, in the order of `template`, which has the same structure."""
     if (inside := children(template)) is None:
         return [value]
     given = children(value) or {}
@@ -98,7 +98,8 @@ def in_order_of(template: Any, value: Any) -> list[Any]:
 
 
 def tensors(value: Any) -> list[torch.Tensor]:
-    if type(value) in (tuple, list):  # an operator's arguments, of which a count meets thousands
+    # Fast path for operator arguments, of which a count sees thousands.
+    if type(value) in (tuple, list):
         found = []
         for each in value:
             if type(each) is torch.Tensor:
@@ -112,7 +113,7 @@ def tensors(value: Any) -> list[torch.Tensor]:
 
 
 def tensor_attributes(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """Those that are neither parameters nor buffers."""
+    """Returns a module's tensor attributes that are neither parameters nor buffers."""
     return {name: value for name, value in vars(module).items() if _is_tensor_type(type(value))}  # type: ignore[arg-type]
 
 
@@ -122,14 +123,14 @@ def _is_tensor_type(kind: type) -> bool:
 
 
 def has_mutable_parts(value: Any) -> bool:
-    """Whether a model could change it in a way that watching its tensors would miss."""
+    """Whether a model could change a value in a way that watching its tensors would miss."""
     if isinstance(value, tuple):
         return any(map(has_mutable_parts, value))
     return is_array(value) or is_plain_object(value) or children(value) is not None
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    """Rebuilds every container, with its own type. Long lists of scalars are only copied."""
+    """Maps a function over the leaves, keeping container types. Long scalar lists are skipped."""
     if type(value) is list and len(value) > 64 and set(map(type, value)) <= {int, float, str}:
         return value.copy()
     if (inside := children(value)) is None:
@@ -147,7 +148,11 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Tree) -> Tree:
-    """One tensor passed twice stays one tensor: attention takes a faster path when it is."""
+    """Maps a function over the tensors in a value.
+
+    A tensor that appears twice is mapped to one tensor, because attention has a faster path for
+    that.
+    """
     done: dict[int, Any] = {}
 
     def once(leaf: Any) -> Any:
@@ -159,12 +164,12 @@ def map_tensors(function: Callable[[torch.Tensor], torch.Tensor], value: Tree) -
 
 
 def distinct_tensors(value: Any) -> list[torch.Tensor]:
-    """In the order in which map_tensors meets them."""
+    """Returns each tensor once, in the order in which map_tensors visits them."""
     return list({id(each): each for each in tensors(value)}.values())
 
 
 def with_tensors(template: Tree, replacements: Iterable[torch.Tensor]) -> Tree:
-    """Others in the place of its distinct tensors."""
+    """Returns the template with its distinct tensors replaced, in order."""
     given = iter(replacements)
     return map_tensors(lambda _: next(given), template)
 
@@ -175,7 +180,7 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 
 def _clone(tensor: torch.Tensor) -> torch.Tensor:
-    """Keeps the strides, which decide the speed; clone() would make a slice contiguous."""
+    """Clones a tensor with its strides, which affect speed. clone() makes a slice contiguous."""
     source = tensor.detach()
     if is_dense(source) and source.numel():
         steps = zip(source.shape, source.stride(), strict=True)
@@ -187,12 +192,15 @@ def _clone(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def map_within_objects(function: Callable[[torch.Tensor], torch.Tensor], value: Tree) -> Tree:
-    """Copies each plain object, with its tensors mapped. deepcopy alone refuses a computed one."""
+    """Copies each plain object in a value, mapping a function over the tensors inside it.
+
+    deepcopy alone would reject tensors that were computed with autograd.
+    """
 
     def copied(leaf: Any) -> Any:
         if is_plain_object(leaf):
             mapped = {id(each): function(each) for each in tensors_within(leaf)}
-            with contextlib.suppress(Exception):  # a file or a lock has no copy
+            with contextlib.suppress(Exception):  # a file or a lock cannot be copied
                 return copy.deepcopy(leaf, mapped)
         return leaf
 
@@ -206,7 +214,7 @@ def private_copy(value: Any) -> Any:
 
 
 def describe(value: Any, name: object = None) -> str:
-    """In the language of --input, as far as that goes. `name` may show that it is a secret."""
+    """Describes a value in --input syntax where possible. `name` is used to hide secrets."""
     if isinstance(value, torch.Tensor) or is_array(value):
         if getattr(value, "is_nested", False):
             return "nested tensor"

@@ -9,7 +9,7 @@ from torchbench_native.spec import ModelSpec
 
 
 class Downloads:
-    """Each model is looked up once, so all that is measured of it is of one revision."""
+    """Downloads each model once, so that all its measurements use the same revision."""
 
     def __init__(self) -> None:
         self._done: dict[tuple[str, str | None, bool], Source] = {}

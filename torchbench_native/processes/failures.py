@@ -1,4 +1,4 @@
-"""What became of another process, as an error that names the cause."""
+"""Turns a failure in another process into an error that names the cause."""
 
 import signal
 import traceback
@@ -10,12 +10,12 @@ from torchbench_native.errors import BenchmarkError, ModelError
 from torchbench_native.models.diagnosis import gist
 from torchbench_native.redaction import redacted
 
-_DAMAGE = "The inputs may not fit it, or it may be built for another torch."
-_LESS = "Free some, or use a smaller model or input."
+_DAMAGE = "The inputs may not fit the model, or the model may be built for a different torch."
+_LESS = "Free some memory, or use a smaller model or input."
 
 
 class WorkerTraceback(Exception):
-    """Carries a worker's traceback as the cause of the error that is raised here."""
+    """A worker's traceback, attached as the cause of the error that is raised here."""
 
 
 def death(subject: str, status: int) -> ModelError:
@@ -35,7 +35,7 @@ def death(subject: str, status: int) -> ModelError:
 
 @dataclass
 class Outcome:
-    """A reply on its way back: the value, or else the error and its traceback."""
+    """A reply from another process: a value, or else an error and its traceback."""
 
     value: Any = None
     error: BenchmarkError | None = None

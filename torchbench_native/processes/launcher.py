@@ -29,7 +29,8 @@ class Launch:
 
 def _join(index: int, how: Launch, job: Callable[[], object]) -> None:
     rank, world = how.machine * how.count + index, how.machines * how.count
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(index), WORLD_SIZE=str(world))  # as torchrun
+    # As torchrun does.
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(index), WORLD_SIZE=str(world))
     if how.cores is not None:
         system.pin(how.cores[index])
     if torch.accelerator.is_available():
@@ -42,7 +43,10 @@ def _join(index: int, how: Launch, job: Callable[[], object]) -> None:
 
 
 def launch(how: Launch, job: Callable[[], object]) -> None:
-    """Waits for all. If one fails the rest are ended, and a ProcessException says which."""
+    """Runs `job` on every rank, and waits for them all.
+
+    If one fails, the rest are ended, and a ProcessException says which one failed.
+    """
     torch.multiprocessing.start_processes(  # type: ignore[attr-defined,no-untyped-call]
         _join, (how, job), how.count, daemon=how.daemon, start_method=how.start_method
     )
@@ -56,7 +60,7 @@ def launch_replicas(how: Launch, job: Callable[[], object], name: str) -> None:
 
 
 class LostTouchError(ModelError):
-    """Another rank has failed, and its own error says why."""
+    """Raised when another rank has failed. That rank's own error gives the cause."""
 
 
 def meet(meanwhile: Callable[[], object] | None = None) -> None:
@@ -66,4 +70,4 @@ def meet(meanwhile: Callable[[], object] | None = None) -> None:
     try:
         arrival.wait()
     except RuntimeError as error:
-        raise LostTouchError("A replica lost touch with the others.") from error
+        raise LostTouchError("A replica lost its connection to the others.") from error

@@ -1,4 +1,4 @@
-"""Sends the caller's own model to new processes, where a measurement cannot do without them."""
+"""Sends the caller's own model to new processes, for measurements that need them."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from torchbench_native.spec import ModelSpec
 
 
 def in_files(spec: ModelSpec, folder: str) -> ModelSpec:
-    """The caller's own model and inputs, where new processes can open them."""
+    """Saves the caller's model and inputs in files, and returns a spec that refers to those."""
     inputs, changes = spec.work.inputs, dict[str, Any]()
     try:
         if isinstance(spec.source, Live):
@@ -24,7 +24,9 @@ def in_files(spec: ModelSpec, folder: str) -> ModelSpec:
             changes["inputs"] = inputs_saved_in(folder, inputs)
     except Exception as error:
         cause = f"{spec.name} or its inputs cannot be sent to a new process ({gist(error)})."
-        advice = "Name what builds it: file.py:callable or package.module:callable."
+        advice = (
+            "Name the function that builds it instead: file.py:callable or package.module:callable."
+        )
         raise UsageError(cause, advice) from error
     if changes:
         changes["search_path"] = tuple(map(os.path.abspath, sys.path))

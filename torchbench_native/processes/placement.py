@@ -1,4 +1,4 @@
-"""Shares a host's cores and devices out, so that no two measurements use the same one."""
+"""Divides a host's cores and devices, so that no two measurements use the same one."""
 
 import contextlib
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
@@ -13,9 +13,10 @@ Thing = TypeVar("Thing", bound=Hashable)
 
 
 def share_out(allowed: Sequence[Sequence[Thing]]) -> list[list[Thing]]:
-    """Each thing goes to one of those who may use it, in equal runs, which keeps a socket whole.
+    """Divides resources equally among the processes that are allowed to use them.
 
-    What does not divide equally goes to whoever has none, and otherwise stays idle.
+    Each process gets a contiguous run, which keeps a socket together. Leftovers go to processes
+    that have none, and otherwise stay idle.
     """
     groups: dict[tuple[int, ...], list[Thing]] = {}
     sets = [set(things) for things in allowed]
@@ -35,7 +36,7 @@ def share_out(allowed: Sequence[Sequence[Thing]]) -> list[list[Thing]]:
 def share_cores(
     allowed: Sequence[Mapping[int, str]], who: str
 ) -> tuple[list[list[int]], list[Notice]]:
-    """`allowed` has physical_cores() of each `who` on one host."""
+    """Divides a host's cores. `allowed` holds physical_cores() for each replica or rank."""
     whole = share_out([list(dict.fromkeys(cores.values())) for cores in allowed])
     if all(whole):
         pairs = zip(allowed, whole, strict=True)
@@ -44,7 +45,8 @@ def share_cores(
     if not all(threads):
         count = len({cpu for cores in allowed for cpu in cores})
         raise UsageError(
-            f"{counted(len(allowed), who)} cannot each have their own of {counted(count, 'core')}.",
+            f"{counted(len(allowed), who)} cannot each have their own core, with only "
+            f"{counted(count, 'core')} available.",
             f"Start at most {count} on this host.",
         )
     message = f"There are too few physical cores, so {who}s share them as hyperthreads."
@@ -52,7 +54,7 @@ def share_cores(
 
 
 def for_replicas(count: int, threads: int | None) -> tuple[list[list[int]], int, list[Notice]]:
-    """The cores of each, and their thread count: by default, one for each physical core."""
+    """Returns each replica's cores, the thread count (one per physical core), and notices."""
     physical = system.physical_cores()
     cores, notices = share_cores([physical] * count, "replica")
     if (threads or 1) > (fewest := min(map(len, cores))):
@@ -63,7 +65,7 @@ def for_replicas(count: int, threads: int | None) -> tuple[list[list[int]], int,
 
 @contextlib.contextmanager
 def pinned(cores: Collection[int]) -> Iterator[None]:
-    """This thread, and every thread and process that it starts meanwhile."""
+    """Context manager that pins this thread, and the threads and processes that it starts."""
     before = system.usable_cpus()
     system.pin(cores)
     try:

@@ -1,4 +1,4 @@
-"""Keeps workers between measurements, so that a suite imports torch once and not once a case."""
+"""Keeps workers between measurements, so that a suite imports torch once, not once per case."""
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -13,16 +13,16 @@ class ForkServer:
 
     def __init__(self, start: Callable[[], Worker]) -> None:
         self._start, self.worker = start, start()
-        self.specs: Sequence[ModelSpec] = ()  # those that it serves now
+        self.specs: Sequence[ModelSpec] = ()  # the models that it currently serves
         self.has_imported = False
-        self._wanted: list[str] = []  # modules that the next preload is to import as well
+        self._wanted: list[str] = []  # extra modules for the next preload to import
         self._stays_bare = False
 
     def ready(self) -> Worker:
         if (self._wanted or not self.has_imported) and not self._stays_bare:
             modules, self._wanted = self._wanted, []
             if not self.worker.preload(self.specs, modules):
-                # Children cannot share these imports, so each must do them for itself.
+                # Forking is unsafe after these imports, so each child must do them itself.
                 self.worker.close()
                 replacement = self._start()
                 replacement.timeout = self.worker.timeout
@@ -31,7 +31,7 @@ class ForkServer:
         return self.worker
 
     def learn(self, opened: Opened) -> None:
-        """A factory may import for many seconds, as transformers does. Later children need not."""
+        """Notes the modules that a factory imported, so that later children get them preloaded."""
         if len(opened.imported) >= MANY_MODULES:
             self._wanted += opened.imported
 
@@ -41,7 +41,11 @@ class ForkServer:
 
 
 class WorkerPool(contextlib.ExitStack):
-    """Models with different imports share no worker unless told to: imports change global state."""
+    """A pool of idle workers.
+
+    Imports change global state, so models with different imports get separate workers unless
+    `shares_imports` is set.
+    """
 
     def __init__(
         self,
@@ -57,7 +61,7 @@ class WorkerPool(contextlib.ExitStack):
         self.callback(self._keep, 0)
 
     def bare(self, spec: ModelSpec, timeout: float | None) -> Worker:
-        """A worker that has imported no model. The caller closes it."""
+        """Returns a worker that has imported no model. The caller must close it."""
         python, folder = spec.process.python, spec.process.folder
         ahead = self._ahead.pop((python, folder), None)
         worker = ahead or Worker(python, timeout, folder, self._variables)
@@ -65,9 +69,9 @@ class WorkerPool(contextlib.ExitStack):
         return worker
 
     def start_ahead(self, spec: ModelSpec) -> Worker:
-        """The next worker then starts while the command is still importing its own code."""
+        """Starts the next worker early, while the command is still importing its own code."""
         worker = self._ahead[spec.process.python, spec.process.folder] = self.bare(spec, None)
-        return self.enter_context(worker)  # in case nobody takes it
+        return self.enter_context(worker)  # closed with the pool if it is never used
 
     def _keep(self, count: int) -> None:
         while len(self._idle) > count:
@@ -83,7 +87,7 @@ class WorkerPool(contextlib.ExitStack):
     def fork_server(
         self, specs: Sequence[ModelSpec], timeout: float | None
     ) -> Iterator[ForkServer]:
-        """It may still be importing torch."""
+        """Context manager that yields a fork server, which may still be importing torch."""
 
         def start() -> Worker:
             worker = self.bare(specs[0], timeout)

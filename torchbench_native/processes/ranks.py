@@ -1,4 +1,4 @@
-"""Who measures a suite. This is a process on its own; torchrun.py has the other kind."""
+"""The processes that measure a suite: here a single one. torchrun.py has the multi-rank kind."""
 
 import itertools
 import os
@@ -13,7 +13,7 @@ Value = TypeVar("Value")
 
 
 class Ranks:
-    """The processes that share a suite's cases out."""
+    """The processes that divide a suite's cases among themselves."""
 
     rank, size = 0, 1
 
@@ -21,25 +21,25 @@ class Ranks:
         self._counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
     def gather(self, value: Value, meanwhile: Callable[[], None] = lambda: None) -> list[Value]:
-        """Every rank's value, once all have come here."""
+        """Returns every rank's value, once all ranks have called this."""
         return [value]
 
     def draw(self, counter: str) -> int:
-        """0, 1, 2 and so on; no two ranks get the same."""
+        """Returns the next value of a shared counter, from 0. No two ranks get the same value."""
         return next(self._counters[counter])
 
     def send(self, message: bytes) -> None:
-        """To rank 0, from another."""
+        """Sends a message from another rank to rank 0."""
 
     def received(self) -> Iterator[bytes]:
         return iter(())
 
     def accelerators(self) -> list[tuple[str, str | None]]:
-        """Each one's identity, and the CUDA_VISIBLE_DEVICES that selects it, if any does."""
+        """Returns each device's id, and the CUDA_VISIBLE_DEVICES value that selects it, if any."""
         return []
 
     def together(self, action: Callable[[], Value]) -> Value:
-        """If it fails on one rank it fails on all, so that none is left waiting."""
+        """Runs an action on every rank. If it fails on one it fails on all, so none hangs."""
         try:
             value = action()
         except BenchmarkError as error:

@@ -21,11 +21,11 @@ class Block:
 
 @dataclass(eq=False)
 class Samples:
-    """All that one instance gave."""
+    """The samples and findings of one instance."""
 
     opened: Opened
     blocks: list[Block] = field(default_factory=list)
-    settled: bool = True  # in its warm-up
+    settled: bool = True  # whether its time became steady during warm-up
     findings: Findings | None = None
 
     @property
@@ -43,7 +43,7 @@ class Samples:
 
 
 class Sampler(Samples):
-    """One model in one process. It keeps every sample, even those of a request that failed."""
+    """Samples one model in one process, keeping even the samples of a request that failed."""
 
     def __init__(self, ask: Ask, buffer: SampleBuffer, opened: Opened) -> None:
         super().__init__(opened)
@@ -54,7 +54,7 @@ class Sampler(Samples):
         return self._ask(request, self.opened.handle)
 
     def open_beside(self, request: Request[Opened]) -> Sampler:
-        """Another instance in the same host."""
+        """Opens another instance in the same host."""
         return Sampler(self._ask, self._buffer, self.ask(request))
 
     @property
@@ -63,10 +63,11 @@ class Sampler(Samples):
         return sample_buffer.count(self._buffer)
 
     def take(self, count: int, warmup: bool = False, budget_ns: float | None = None) -> list[float]:
-        """Exactly `count` samples, or as many as start within the budget."""
+        """Takes exactly `count` samples, or as many as start within the budget."""
         taken: list[float] = []
         while len(taken) < count:
-            # The first call goes alone, so the host sees what it wrote to before a second runs.
+            # The first call is a block of its own, so that the host can see what it wrote to before
+            # the second call runs.
             wanted = min(count - len(taken), BUFFER_SAMPLES if self.blocks else 1)
             block = self._record(wanted, warmup, None if budget_ns is None else int(budget_ns))
             taken += block.columns["elapsed"]

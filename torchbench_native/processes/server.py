@@ -33,7 +33,7 @@ LONGEST_EXIT_SECONDS = 10
 
 
 def send(channel: Connection, message: object) -> None:
-    """Not Connection.send, whose pickler would move the caller's tensors into shared memory."""
+    """Sends a message. Connection.send would move the caller's tensors into shared memory."""
     channel.send_bytes(pickle.dumps(message, protocol=5))
 
 
@@ -51,7 +51,7 @@ def _answer(channel: Connection, answer: Callable[[protocol.Message], object]) -
 
 @functools.cache
 def opened_files() -> set[str]:
-    """It grows from the first call on."""
+    """Returns the set of files that Python code opens, tracked from the first call onwards."""
     paths: set[str] = set()
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
@@ -64,7 +64,8 @@ def opened_files() -> set[str]:
 
 def host_models(descriptor: int, folder: str, stamps: dict[str, int]) -> NoReturn:
     channel = Connection(descriptor)
-    # A process that the model starts must not hold this open, or a crash would go unseen.
+    # Processes that the model starts must not inherit this channel, because a crash would then go
+    # unnoticed.
     os.set_inheritable(descriptor, False)
     os.register_at_fork(after_in_child=channel.close)
     with open(os.path.join(folder, BUFFER_NAME), "r+b") as file:
@@ -109,7 +110,10 @@ def _fork() -> int:
 
 @contextlib.contextmanager
 def _collecting_once() -> Iterator[None]:
-    """Imports make many objects and little garbage. The collector would scan them over and over."""
+    """Context manager that defers garbage collection to the end of a batch of imports.
+
+    Imports create many objects and little garbage, so repeated collections would be wasted.
+    """
     known = len(sys.modules)
     gc.disable()
     try:
@@ -117,7 +121,7 @@ def _collecting_once() -> Iterator[None]:
     finally:
         gc.enable()
         if len(sys.modules) > known + MANY_MODULES:
-            gc.collect()  # or each child would
+            gc.collect()  # otherwise every child would have to
 
 
 class _Server:
@@ -126,7 +130,8 @@ class _Server:
     def __init__(self, control: Connection, folder: str) -> None:
         self._control, self._folder = control, folder
         self._own_files: set[str] = {BUFFER_NAME}
-        # What a model starts and leaves behind then becomes our child, where _tidy can see it.
+        # Processes that a model starts and leaves behind become our children, so that _tidy can see
+        # them.
         system.adopt_orphans()
 
     def answer(self, message: protocol.Message) -> object:
@@ -154,15 +159,17 @@ class _Server:
             for spec in specs:
                 pkgutil.resolve_name(spec.workload.implementation)
                 pkgutil.resolve_name(spec.instance)
-                if spec.checkout is None:  # else each child imports its own revision's code
+                # With a checkout, each child imports its own revision's code.
+                if spec.checkout is None:
                     opening.import_dependencies(spec)
             for name in request.modules:
-                # A child has shown its warnings. If it fails here, each child imports it itself.
+                # Output is hidden because a child has already shown this module's warnings. If the
+                # import fails here, each child does it itself.
                 with contextlib.suppress(Exception), output_sent_to():
                     importlib.import_module(name)
         self._own_files = set(os.listdir(self._folder))
         if any(own_code.has_imported_from(e.checkout.working_tree) for e in specs if e.checkout):
-            return False  # a library imported it, and every child would inherit that copy
+            return False  # a library imported the project, and every child would inherit that copy
         if not specs or not system.threads():
             return not specs
         from torchbench_native.models.torch_private import device_internals
@@ -173,7 +180,8 @@ class _Server:
             finally:
                 os._exit(1)
         can_use_gpu = os.waitpid(child, 0)[1] == 0
-        # Libraries that can survive a fork stop their threads for it. Any that remain cannot.
+        # Fork-safe libraries stop their threads for a fork. Any thread that remains makes forking
+        # unsafe.
         return can_use_gpu and len(system.threads()) == 1
 
     def _spawn(self, fresh: bool) -> int:
@@ -209,7 +217,7 @@ def serve(descriptor: int, folder: str) -> NoReturn:
     control = Connection(descriptor)
     os.set_inheritable(descriptor, False)
     _answer(control, _Server(control, folder).answer)
-    # The coordinator was killed before it could end us.
+    # This point is reached only if the coordinator was killed before it could end this worker.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.killpg(0, signal.SIGTERM)
     shutil.rmtree(folder, ignore_errors=True)

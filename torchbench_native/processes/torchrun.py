@@ -1,6 +1,7 @@
-"""Ranks under torchrun. Its store hands out the cases, and gloo notices a rank that has died.
+"""Ranks under torchrun. Its store hands out the cases, and gloo detects a rank that has died.
 
-Always gloo: little is exchanged, and NCCL would take memory on the devices that are being measured.
+The backend is always gloo: little data is exchanged, and NCCL would use memory on the devices that
+are being measured.
 """
 
 import contextlib
@@ -22,7 +23,8 @@ from torchbench_native.processes.ranks import Ranks, Value
 dist: Any = torch.distributed  # its stubs leave out most of what is used here
 _PART_BYTES = 1 << 22  # the store takes 8 MB at most
 _GLANCE_SECONDS = 0.05
-_LONGEST_WAIT = datetime.timedelta(days=7)  # for the others' last cases, which have a --timeout
+# For the other ranks' last cases, each of which has its own --timeout.
+_LONGEST_WAIT = datetime.timedelta(days=7)
 _suites = itertools.count()
 
 
@@ -45,7 +47,7 @@ class TorchrunRanks(Ranks):
         # The store outlives a restart of the ranks.
         attempt = f"{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_suites)}"
         self._store = dist.PrefixStore(f"torchbench/{attempt}", store)
-        # Not the default group, which is the caller's to make.
+        # This is a private group, because the default group is the caller's to create.
         self._group = dist.ProcessGroupGloo(self._store, self.rank, self.size, _LONGEST_WAIT)
         self._gatherings, self._sent = itertools.count(), itertools.count()
         self._read = [0] * self.size
@@ -66,7 +68,7 @@ class TorchrunRanks(Ranks):
         name = f"gathering/{next(self._gatherings)}"
         self._put(f"{name}/{self.rank}", pickle.dumps(value))
         barrier = self._group.barrier()
-        while not barrier.is_completed():  # wait() is deaf to signals
+        while not barrier.is_completed():  # wait() cannot be interrupted by signals
             meanwhile()
             time.sleep(_GLANCE_SECONDS)
         meanwhile()
@@ -82,7 +84,7 @@ class TorchrunRanks(Ranks):
         self._put(f"message/{self.rank}/{next(self._sent)}", message)
 
     def received(self) -> Iterator[bytes]:
-        """Only rank 0 is sent anything."""
+        """Yields the messages that other ranks have sent. Only rank 0 receives any."""
         if self.rank:
             return
         with _explaining_a_loss():
@@ -99,5 +101,5 @@ class TorchrunRanks(Ranks):
             return [(f"{accelerator.type}:{index}", None) for index in indices]
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         selectors = visible.split(",") if visible else list(map(str, indices))
-        # Under Slurm, every rank may call its own device 0.
+        # UUIDs are used because, under Slurm, every rank may number its own device 0.
         return [(str(torch.cuda.get_device_properties(i).uuid), selectors[i]) for i in indices]

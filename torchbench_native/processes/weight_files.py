@@ -22,7 +22,10 @@ def _holds_data(path: str) -> bool:
 
 
 def find(spec: ModelSpec, worker: Worker) -> list[str]:
-    """Python tells of each file that it opens. Native code does not, so its files are polled."""
+    """Returns the data files that one load of the model opens.
+
+    Python reports each file that it opens. Native code does not, so open files are also polled.
+    """
     child = worker.spawn(fresh=True)
     child.start(spec)
     ask, loaded = child.asker(spec.name, f"Loading {spec.name}"), threading.Event()

@@ -31,7 +31,8 @@ from torchbench_native.protocol import Ask, Message, Reply, Request
 from torchbench_native.spec import ModelSpec
 
 _GLANCE_SECONDS = 0.2
-# A worker is no rank. A model that read these would pick a GPU that it cannot see, or join a group.
+# torchrun's variables, which a worker must not inherit because it is not a rank. A model that read
+# them would pick a GPU that it cannot see, or join a process group.
 _OF_TORCHRUN = re.compile(
     r"((LOCAL|GROUP|ROLE)_)?(RANK|WORLD_SIZE)|ROLE_NAME|MASTER_(ADDR|PORT)|TORCHELASTIC_.*"
 )
@@ -43,7 +44,7 @@ def _reply(
     deadline = time.monotonic() + (timeout or math.inf)
     while not channel.poll(_GLANCE_SECONDS if meanwhile else timeout):
         if meanwhile is None or time.monotonic() > deadline:
-            cause = f"{subject} gave no answer in {timeout:g} s, and was stopped."
+            cause = f"{subject} did not respond within {timeout:g} s, and was stopped."
             raise ModelError(cause, "If it is only slow, raise --timeout.")
         meanwhile()
     outcome: Outcome = channel.recv()
@@ -63,15 +64,19 @@ def interpreter(python: str | None) -> str:
     path = os.path.expanduser(python)
     found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
     if found is None:
-        raise UsageError(f"{python} is no Python.", "Name an interpreter, or its environment.")
+        raise UsageError(
+            f"{python} is not a Python interpreter.",
+            "Name an interpreter, or the folder of its environment.",
+        )
     return os.path.abspath(found)
 
 
 def _environment(folder: str) -> dict[str, str]:
     defaults = {toolchain.NINJA_FOLDER_VARIABLE: toolchain.ninja_folder() or ""}
-    # Or torch.profiler logs every start and stop, and an error for each machine without a GPU.
+    # Without this, torch.profiler logs every start and stop, and an error on machines without a
+    # GPU.
     defaults["KINETO_LOG_LEVEL"] = "6"
-    # torch.compile's cache would otherwise follow TMPDIR, and be lost with our folder.
+    # torch.compile's cache would otherwise be under TMPDIR, and be deleted with our folder.
     with contextlib.suppress(KeyError, OSError):
         cache = os.path.join(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
         defaults["TORCHINDUCTOR_CACHE_DIR"] = cache
@@ -83,7 +88,7 @@ def _environment(folder: str) -> dict[str, str]:
 
 
 class Worker(contextlib.ExitStack):
-    """A process group and a temporary folder, both of which end with close()."""
+    """A worker's process group and temporary folder, both of which close() removes."""
 
     def __init__(
         self,
@@ -115,8 +120,8 @@ class Worker(contextlib.ExitStack):
                     cwd=working_folder,
                     env={**_environment(self.folder), **(variables or {})},
                     stdin=subprocess.DEVNULL,
-                    stdout=2,  # what a model prints must not land in a JSON document
-                    start_new_session=True,  # Ctrl-C is the coordinator's to handle
+                    stdout=2,  # the model's prints must not end up in JSON on stdout
+                    start_new_session=True,  # only the coordinator handles Ctrl-C
                 )
             undo.callback(self._end_processes)
             self.push(undo.pop_all())
@@ -133,7 +138,7 @@ class Worker(contextlib.ExitStack):
             channel.close()
 
     def tidy(self) -> bool:
-        """Ends its children and deletes their files. Returns whether it can serve again."""
+        """Ends the worker's children and deletes their files. Returns whether it is reusable."""
         if self._owed_reply:
             return False
         try:
@@ -149,7 +154,8 @@ class Worker(contextlib.ExitStack):
 
     def _send(self, request: Request[Any], subject: str = "The worker") -> None:
         self._owed_reply, self._subject = True, subject
-        with contextlib.suppress(ConnectionError):  # the reply will say what became of it
+        # A dead worker is reported when the reply is read.
+        with contextlib.suppress(ConnectionError):
             send(self._control, Message(request, subject))
 
     def _receive(self, timeout: float | None = None) -> Any:
@@ -168,24 +174,24 @@ class Worker(contextlib.ExitStack):
         return reply
 
     def start_torch(self) -> None:
-        """Returns at once, so that the coordinator can work while the worker imports."""
-        if not self._owed_reply:  # else it has been started already
+        """Starts importing torch in the worker, without waiting for that to finish."""
+        if not self._owed_reply:  # otherwise the import has already started
             self._send(protocol.Preload())
 
     def preload(self, specs: Sequence[ModelSpec], modules: Sequence[str]) -> bool:
-        """Follows start_torch. Returns whether forking is safe after the models' imports."""
+        """Imports what the models need, after start_torch. Returns whether forking is safe."""
         try:
             if self._owed_reply:
                 self._receive()
         except ModelError as error:
             cause = f"{self._python} could not start torch: {error.cause}"
-            advice = "It must be Python 3.10 or newer, with a torch that imports."
+            advice = "It must be Python 3.10 or newer, with a working torch."
             raise BuildError(cause, advice) from error
         subject = f"Importing what {specs[0].name} needs"
         return self.ask(protocol.Preload(specs, modules), subject, self.timeout)
 
     def spawn(self, fresh: bool = False) -> Child:
-        """With `fresh`, the child is a new interpreter, and inherits nothing."""
+        """Starts a child. With `fresh`, it is a new interpreter that inherits no imports."""
         if self._owed_reply:
             self._receive()
         channel, theirs = _channel()
@@ -197,13 +203,13 @@ class Worker(contextlib.ExitStack):
         return Child(self, pid, channel)
 
     def wait(self, child: int) -> int:
-        """For one that ends by itself. Returns its exit status."""
+        """Waits for a child that ends by itself, and returns its exit status."""
         status = self.ask(protocol.Reap(child))
         self._children.pop(child).close()
         return status
 
     def end(self, child: int) -> int:
-        """Returns the exit status, which is the child's own if it had died already."""
+        """Kills a child, and returns its exit status, which is its own if it had already died."""
         with self._children.pop(child), contextlib.suppress(ProcessLookupError):
             os.kill(child, signal.SIGKILL)
         return self.ask(protocol.Reap(child))
@@ -220,7 +226,8 @@ class Child:
     def _send(self, message: Message) -> None:
         if self.sleeps_between_calls:
             os.kill(self.pid, signal.SIGCONT)
-        with contextlib.suppress(ConnectionError):  # the reply will say what became of it
+        # A dead child is reported when the reply is read.
+        with contextlib.suppress(ConnectionError):
             send(self._channel, message)
 
     def _receive(self, subject: str, timeout: float | None) -> Any:
@@ -229,7 +236,7 @@ class Child:
         except (EOFError, ConnectionError):
             raise death(subject, self._worker.end(self.pid)) from None
         if self.sleeps_between_calls:
-            os.kill(self.pid, signal.SIGSTOP)  # OpenMP's threads would spin on
+            os.kill(self.pid, signal.SIGSTOP)  # OpenMP's threads would keep spinning
         return value
 
     def _exchange(self, message: Message, timeout: float | None) -> Any:
@@ -238,7 +245,7 @@ class Child:
 
     @staticmethod
     def ask_at_once(children: Sequence[Child], message: Message, seconds: float) -> list[Any]:
-        """For a request that takes about that long, which comes on top of the timeout."""
+        """Sends a request to all the children. Its expected `seconds` extend the timeout."""
         for child in children:
             child._send(message)
         timeout = children[0]._worker.timeout
@@ -248,14 +255,15 @@ class Child:
         ]
 
     def start(self, *specs: ModelSpec) -> dict[str, int]:
-        """For the models that it is to hold. Returns the time stamps of a fresh process."""
+        """Prepares the child for these models. Returns a fresh process's time stamps."""
         request = protocol.Start([spec.instance for spec in specs])
-        # With no timeout: it may compile the extension, which no model is to blame for.
+        # There is no timeout, because this may compile the extension, which is not the model's
+        # fault.
         stamps: dict[str, int] = self._exchange(Message(request, "Importing torch"), None)
         return stamps
 
     def asker(self, name: str, subject: str | None = None) -> Ask:
-        """For requests about the model of that name. Errors name it, or else `subject`."""
+        """Returns a function for requests about a model. Errors name `subject`, or the model."""
 
         def ask(request: Request[Reply], handle: int | None = None) -> Reply:
             message = Message(request, subject or name, handle)
@@ -269,7 +277,7 @@ class Child:
         return ask
 
     def load(self, spec: ModelSpec, subject: str | None = None) -> protocol.Opened:
-        """Opens a model. What that prints is shown the first time, and later only on a failure."""
+        """Opens a model. Its output is shown the first time, and later only on a failure."""
         worker, log = self._worker, Path(self._worker.folder, "opening.log")
         is_a_repeat = spec.name in worker.models_opened
         worker.models_opened.add(spec.name)
@@ -287,10 +295,10 @@ class Child:
         return Sampler(self.asker(spec.name, subject), self._worker.buffer, opened)
 
     def exit(self) -> bool:
-        """Lets a fresh child end as a program does. Returns whether it did so in time."""
+        """Lets a fresh child exit normally, and returns whether it did so in time."""
         self._exchange(Message(protocol.Exit(), "The worker"), self._worker.timeout)
         return self._worker.wait(self.pid) != -signal.SIGALRM
 
     def end(self) -> None:
-        if not self._channel.closed:  # else it has been ended already
+        if not self._channel.closed:  # otherwise it has already been ended
             self._worker.end(self.pid)

@@ -1,7 +1,7 @@
 """A worker's script: worker_main.py serve|fresh DESCRIPTOR FOLDER.
 
-It loads the package from beside itself, so any Python that has torch can be a worker. Nothing is
-imported ahead of the first time stamp but what an interpreter has at its start.
+It loads the package from its own location, so any Python that has torch can be a worker. Before the
+first time stamp, it imports only modules that an interpreter has already loaded.
 """
 
 import sys
@@ -23,7 +23,7 @@ def main() -> None:
     stamps = {"started": time.monotonic_ns()}
     role, descriptor, folder = sys.argv[1:]
     if not getattr(sys.flags, "safe_path", False):
-        del sys.path[0]  # this folder, whose files would hide modules of the same names
+        del sys.path[0]  # this folder, whose files would shadow modules of the same names
     if role == "fresh":
         try:  # noqa: SIM105
             import torch  # noqa: F401

@@ -1,1 +1,1 @@
-"""Runtimes: what executes a model? registry.py lists them."""
+"""Runtimes, which execute models. They are listed in registry.py."""

@@ -28,13 +28,14 @@ FORMAT = FileFormat("aotinductor", "AOTInductor", ("aoti",))
 
 
 def _hide_local_folders(path: str) -> None:
-    """The compiler notes its command in the sources, and their paths in the library."""
+    """Removes local paths, which the compiler writes into the package's sources and library."""
     from torchbench_native.models.torch_private import archive_internals, compile_internals
 
     folders = {compile_internals.compile_cache_folder(), tempfile.gettempdir(), os.getcwd()}
     folders |= {sys.prefix, sys.base_prefix, os.path.expanduser("~"), *sys.path}
     whole = (os.fsencode(each) for each in folders if os.path.isabs(each))
-    # A short one might occur among the weights. No offset in the library may move.
+    # Short paths are skipped, because they might occur by chance in the weights. Replacements keep
+    # the same length, so that no offset in the library moves.
     hidden = sorted((each for each in whole if len(each) >= 8), key=len, reverse=True)
 
     def change(name: str, content: bytes) -> bytes:
@@ -49,10 +50,11 @@ def _hide_local_folders(path: str) -> None:
 
 
 def _compile(job: Job, freezing: bool = False) -> None:
-    """The thread count is fixed in the code, unless `any_threads` is set."""
+    """Compiles a package. Its thread count is fixed in the code, unless `any_threads` is set."""
     from torchbench_native.models.torch_private import compile_internals
 
-    # Exported again: its weights may have been cast since, and it may carry other inputs, or none.
+    # The model is exported again, because its weights may have been cast since, and its stored
+    # inputs may be different or missing.
     settings = {"freezing": freezing, "cpp.dynamic_threads": job.any_threads}
     compile_internals.compile_package(program_of(job), job.path, settings)
     _hide_local_folders(job.path)
@@ -66,7 +68,7 @@ _compile_frozen = functools.partial(_compile, freezing=True)
 
 
 def _compiled_tensor_count(file: ModelFile) -> int | None:
-    """Only the package's source says how many of the inputs are tensors."""
+    """The number of tensor inputs, which is recorded only in the package's source."""
     with zipfile.ZipFile(file.path) as archive:
         for name in (name for name in archive.namelist() if name.endswith("wrapper.cpp")):
             if found := re.search(rb"raii_handles\(input_handles, (\d+)\)", archive.read(name)):
@@ -83,18 +85,20 @@ def _device_type(file: ModelFile) -> str:
 
 
 def _check_device(file: ModelFile, asked: str | None) -> None:
-    """Its code would read another device's memory as its own."""
+    """Rejects another device, whose memory the compiled code would misread as its own."""
     import torch
 
     own, advice = _device_type(file), "Compile it again, for the device that it is to run on."
     if asked and asked.partition(":")[0] != own:
         raise UsageError(f"{file.name} was compiled for {own}, and cannot run on {asked}.", advice)
     if own != "cpu" and not torch.get_device_module(own).is_available():
-        raise UsageError(f"{file.name} was compiled for {own}, and torch sees none here.", advice)
+        raise UsageError(
+            f"{file.name} was compiled for {own}, and torch sees no such device here.", advice
+        )
 
 
 class AOTInductor(Runtime):
-    """Its kernels are compiled, so nothing can be seen inside a call."""
+    """Runs AOTInductor packages. Their kernels are compiled, so operators cannot be observed."""
 
     name, reports_operators = "aoti", False
     forms = (
@@ -117,11 +121,11 @@ class AOTInductor(Runtime):
     def loader(self, file: ModelFile, options: RuntimeOptions) -> Loader:
         _check_device(file, options.device)
         loader = native_loader("AOTIModelPackageLoader", self.name, file, options.device)
-        loader.split = None  # it takes no reader of ours
+        loader.split = None  # this loader cannot read through our timed reader
         return loader
 
     def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:
-        """The compiled code reads as many tensors as it expects, however many it was given."""
+        """Wraps the package with an input check, since the compiled code does not count inputs."""
         import torch
 
         from torchbench_native.models import trees
@@ -150,6 +154,7 @@ class AOTInductor(Runtime):
         model.adapt, model.keyword_only = flatten, [*kwargs]
         model.compiled_for = torch.device(_device_type(file))
         model.rejection = r"input_handles\[|run_func_.*API call failed"
-        # Unchecked, a wrong shape segfaults or gives wrong output. Read at the first call.
+        # Without this check, a wrong shape segfaults or gives wrong output. The variable is read at
+        # the first call.
         model.variables = {"AOTI_RUNTIME_CHECK_INPUTS": "1"}
         return model

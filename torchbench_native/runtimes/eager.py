@@ -23,9 +23,9 @@ def _usage(how: Deployment) -> list[str]:
 
 
 class Eager(Runtime):
-    """For what a factory built or the caller passed. It has no files."""
+    """Runs a model that a factory built or the caller passed. It has no file format."""
 
-    name, takes_mmap = "python", True  # for a checkpoint
+    name, takes_mmap = "python", True  # --mmap applies to a checkpoint
     forms: tuple[Form, ...] = (
         Form("eager", usage=_usage, extras=IN_PROCESS_EXTRAS, int8_needs=("torchao",)),
     )

@@ -22,7 +22,7 @@ FORMAT = FileFormat("executorch", "ExecuTorch", ("executorch",), mapped=True, ta
 
 
 def _lower(job: Job) -> None:
-    """With XNNPACK, as it is deployed. Its portable kernels are many times slower."""
+    """Lowers a model with XNNPACK, as in deployment. The portable kernels are far slower."""
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
@@ -42,7 +42,10 @@ def _usage(how: Deployment) -> list[str]:
 
 
 class ExecuTorch(Runtime):
-    """Its loader gives a method and the program, which the method does not keep alive."""
+    """Runs ExecuTorch programs.
+
+    The loader returns the program as well as the method, because the method does not keep it alive.
+    """
 
     name, imports, package = "executorch", ("executorch.runtime",), "executorch"
     forms = (Form("executorch", "export", ".pte", _lower, _usage, needs=("executorch",)),)

@@ -41,7 +41,7 @@ def _exported(job: Job) -> Any:
 
 
 def program_of(job: Job) -> Any:
-    """Without its nodes' stack traces, which hold local paths and lines of source."""
+    """Exports the job's module, without the stack traces that hold local paths and source code."""
     program = _exported(job)
     for module in program.graph_module.modules():
         if hasattr(module, "graph"):
@@ -77,10 +77,10 @@ def with_its_module(program: Any, device: str | None) -> tuple[Any, Any]:
 
 
 class Export(Runtime):
-    """Its loader gives a program and that program's module."""
+    """Runs torch.export programs. The loader returns a program and that program's module."""
 
     name, imports = "export", EXPORT_IMPORTS
-    # torch.compile takes the eager model instead, where there is one.
+    # The compile form uses the eager model instead of the export, where there is one.
     forms = (
         Form("export", None, ".pt2", _save, _usage, tensors_only=True, frees="data"),
         Form(

@@ -1,4 +1,4 @@
-"""What a runtime says of each form that `formats` can turn a model into."""
+"""Describes the forms that `formats` can turn a model into."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     from torchbench_native.models.inputs.input_values import Arguments
 
-# For each example, NumPy's arrays in the order of the inputs.
+# For each example, its NumPy arrays in the order of the inputs.
 Calibration = Sequence[Sequence[Any]]
 
 
@@ -21,27 +21,27 @@ class Job:
     example: Arguments
     path: str
     any_threads: bool  # the thread count may change later
-    free_dims: Sequence[Sequence[int]]  # for each of the example's tensors, those of any size
+    free_dims: Sequence[Sequence[int]]  # the dynamic dimensions of each example tensor
     input_names: Sequence[str]
     output_names: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """How a form was run, for the lines of code that run it in the same way."""
+    """How a form was run, from which code that runs it the same way is generated."""
 
     path: str
     threads: int
-    torch: str  # its release
-    parameters: Sequence[str]  # of `run`
-    extras: Sequence[str] = ()  # of --also
-    is_converted: bool = False  # its file has those extras already
+    torch: str  # the torch version
+    parameters: Sequence[str]  # the parameters of the generated `run`
+    extras: Sequence[str] = ()  # the options of --also that were applied
+    is_converted: bool = False  # whether the file already has those extras applied
     device: str = "cpu"
     provider: str | None = None
     any_lengths: bool = False
     imports: Sequence[str] = ()  # modules that define its operators
     libraries: Sequence[str] = ()
-    # Of a `model` that is the user's own:
+    # The remaining fields apply when `model` is the user's own object.
     is_module: bool = True
     method: str | None = None
 
@@ -59,14 +59,14 @@ _OF_INPUTS = {"channels-last": "in channels_last", "bfloat16": "in bfloat16"}
 
 
 def own_model(how: Deployment) -> list[str]:
-    """For a form that has no file."""
+    """Returns the lines that set up the user's own model, for a form that has no file."""
     if not how.is_module:
         return ["# `model` is your own."]
     return [f"model = model.to({how.device!r}).eval()  # your own"]
 
 
 def torch_usage(how: Deployment, *loading: str, compiles: bool = False) -> list[str]:
-    """`loading` makes `model`."""
+    """Returns the code that runs a torch form. `loading` holds the lines that define `model`."""
     lines = ["import torch", *(f"import {each}" for each in how.imports)]
     lines += [f"torch.ops.load_library({each!r})" for each in how.libraries]
     lines += [f"torch.set_num_threads({how.threads})", *loading]
@@ -87,22 +87,26 @@ def torch_usage(how: Deployment, *loading: str, compiles: bool = False) -> list[
 
 @dataclass(frozen=True)
 class Form:
-    """It is made by `convert`, by `translate`, or else in the process that runs it."""
+    """One build of a model.
+
+    It is made by `convert`, by `translate`, or by the process running it.
+    """
 
     name: str
-    made_from: str | None = None  # None is the original, if torch runs that
+    made_from: str | None = None  # None means the original, if torch runs that
     suffix: str | None = None
     convert: Callable[[Job], object] | None = None
     usage: Callable[[Deployment], list[str]] | None = None  # lines that define `run`
-    # These take the path of a file, and the path to write.
+    # These two take the source file's path and the path to write.
     translate: Callable[[str, str], None] | None = None
     quantize: Callable[[str, str, Calibration], None] | None = None
-    weights_suffix: str | None = None  # in place of `suffix`, of a second file that it may have
-    tensors_only: bool = False  # in and out
-    # Which sizes `convert` leaves free: none, the lengths that vary in --data, or all that can be.
+    weights_suffix: str | None = None  # the suffix of its separate weights file, if it may have one
+    tensors_only: bool = False  # whether it takes and returns only tensors
+    # Which sizes `convert` leaves dynamic: none, the lengths that vary in --data, or all that can
+    # be.
     frees: Literal["nothing", "data", "all"] = "nothing"
-    extras: tuple[str, ...] = ("channels-last", "bfloat16")  # of --also, that apply to it
+    extras: tuple[str, ...] = ("channels-last", "bfloat16")  # the options of --also that apply
     for_this_machine: bool = False
     by_torch: bool = True  # torch runs it
-    needs: tuple[str, ...] = ()  # packages, without which it is tried only on request
+    needs: tuple[str, ...] = ()  # required packages; if any is missing, it is tried only on request
     int8_needs: tuple[str, ...] = ()

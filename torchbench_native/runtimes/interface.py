@@ -1,7 +1,7 @@
-"""What a runtime must say and do.
+"""The interface of a runtime.
 
-The coordinator imports every runtime's file to recognise models, and it has no torch. So each file
-imports torch, and whatever needs it, inside the functions that run beside the model.
+The coordinator, which has no torch, imports every runtime's module to recognise models. Each module
+therefore imports torch only inside the functions that run in the model's process.
 """
 
 from __future__ import annotations
@@ -41,22 +41,23 @@ class UnknownFile:
 
 @dataclass
 class Loader:
-    """What `load` times, and how `run` opens a model. Its imports are done before it is made."""
+    """A way to load a model, which `load` times and `run` uses. Imports are already done."""
 
-    call: str  # as a result names it
+    call: str  # the name of the call, as shown in results
     load: Callable[[], Any]
     # The same load through an open file, where the runtime can do that.
     load_stream: Callable[[IO[bytes]], Any] | None = None
     notices: Callable[[], list[Notice]] = list
-    # Where C++ does the loading: work for the native loop, and one load's whole and reading time.
+    # For C++ loaders: the work for the native loop, and a function that times one load, returning
+    # its total time and its reading time.
     native: Callable[[], core.Work] | None = None
     split: Callable[[], tuple[int, int]] | None = None
-    settings: Settings = field(default_factory=Settings)  # that the loader was given
+    settings: Settings = field(default_factory=Settings)  # the settings that the loader was given
 
 
 @dataclass(frozen=True)
 class OperatorTime:
-    """All the calls of one kind of operator within a call of the model, as a mean."""
+    """The mean count and total time of one kind of operator, per call of the model."""
 
     name: str
     calls: float
@@ -66,15 +67,15 @@ class OperatorTime:
 class OwnProfiler:
     """A runtime's own profiler, on a second copy of the model."""
 
-    plain: Any  # both as the loader gives them
+    plain: Any  # both copies are as the loader returns them
     profiled: Any
 
     def forget(self, calls: int) -> None:
-        """The profiled copy's calls so far, which were the warm-up's."""
+        """Discards the profiled copy's calls so far, which are from the warm-up."""
         raise NotImplementedError
 
     def operators(self, calls: int) -> list[OperatorTime]:
-        """Over the calls since then. It is asked once."""
+        """Returns the operator times of the calls since `forget`. It is called only once."""
         raise NotImplementedError
 
 
@@ -83,16 +84,16 @@ class Runtime:
 
     name = ""  # for --runtime, and in a result's settings
     aliases: tuple[str, ...] = ()
-    imports: tuple[str, ...] = ()  # all that loading would otherwise import along the way
-    package = "torch"  # which provides those
-    follows_torch = True  # in its releases
+    imports: tuple[str, ...] = ()  # everything that loading would otherwise import
+    package = "torch"  # the package that provides those imports
+    follows_torch = True  # whether the package's release must match torch's
     forms: tuple[Form, ...] = ()
-    reports_operators = True  # so that it can be counted and profiled
+    reports_operators = True  # if so, it can be counted and profiled
     optimises_late = False  # it runs its optimised code only from its third call
-    has_own_threads = False  # they spin between calls, so it shares no process with a rival
+    has_own_threads = False  # its threads spin between calls, so it needs its own process
     has_own_profiler = False
     takes_mmap = takes_provider = takes_autocast = False
-    with_source: Runtime | None = None  # one that can see the modules in the same file
+    with_source: Runtime | None = None  # a runtime that can see the modules in the same file
 
     def import_library(self) -> None:
         for module in self.imports:
@@ -102,24 +103,24 @@ class Runtime:
         return None
 
     def weight_files(self, file: ModelFile) -> list[str]:
-        """The paths of any that the file names."""
+        """Returns the paths of any external weight files that the file refers to."""
         return []
 
     def loader(self, file: ModelFile, options: RuntimeOptions) -> Loader:
         raise NotImplementedError
 
     def runnable(self, loaded: Any, file: ModelFile | None, options: RuntimeOptions) -> Runnable:
-        """Of what its loader gave. Without a `file`, others may hold it, so it must not change."""
+        """Wraps a loaded model. Without a `file`, the model may be shared, and must not change."""
         raise NotImplementedError
 
     def carried_inputs(self, file: ModelFile, runner: core.Runner | None) -> Carried | None:
-        """`runner` is this file's, if it is open already."""
+        """Returns the file's own example inputs. `runner` is its runner, if it is already open."""
         return None
 
     def declared_inputs(self, file: ModelFile) -> Sequence[Declared] | None:
-        """For a rival of that file, which is to be fed the same."""
+        """Returns the file's input signature, so that another candidate gets the same inputs."""
         return None
 
     def own_profiler(self, file: ModelFile, options: RuntimeOptions, folder: str) -> OwnProfiler:
-        """It may write in the folder."""
+        """Starts the runtime's own profiler, which may write files in `folder`."""
         raise NotImplementedError

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from torchbench_native.models.runnable import Runnable
 
 
-_QUICKER = "A flatbuffer file has less to parse, though its first forward then reads the weights."
+_QUICKER = (
+    "A flatbuffer file has less to parse, though its first forward pass then reads the weights."
+)
 FORMAT = FileFormat("lite", "lite interpreter", ("lite", "jit"), quicker=_QUICKER)
 FLATBUFFER = FileFormat(
     "flatbuffer", "flatbuffer", ("lite", "jit"), mapped=True, takes_device=False
@@ -37,7 +39,10 @@ def _usage(how: Deployment) -> list[str]:
 
 
 class Lite(TorchScript):
-    """Its files also hold their source, which tells parameters from buffers and has paths."""
+    """Runs lite and flatbuffer files.
+
+    The files also hold their source, which gives module paths and tells parameters from buffers.
+    """
 
     name, call, aliases = "lite", "torch::jit::_load_for_mobile", ("mobile",)
     forms = (

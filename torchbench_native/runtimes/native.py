@@ -1,4 +1,4 @@
-"""What the runtimes share whose files csrc/runtime opens and calls, without Python."""
+"""The loader for runtimes whose files csrc/runtime opens and calls without Python."""
 
 import functools
 import os

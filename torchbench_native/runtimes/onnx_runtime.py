@@ -42,16 +42,16 @@ FORMAT = FileFormat(
     library="its runtime",
 )
 EXPORTER = ("onnx", "onnxscript")  # the packages that torch.onnx.export needs
-# Its official builds send usage events unless this is set before they are imported.
+# Official ONNX Runtime builds send usage events unless this is set before they are imported.
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _CPU = "CPUExecutionProvider"
 # A ModelProto starts with its IR version, and then the tag of one of its next fields.
 _HEAD = re.compile(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]")
-# An entry of a tensor's external_data, which is its field 13, up to the length of the file's name.
+# Matches a location entry in a tensor's external_data (field 13), up to the file name's length.
 _LOCATION = re.compile(rb"\x6a[\x80-\xff]?[\x00-\x7f]\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 _DTYPES = {"float": "float32", "double": "float64"}
 _LARGEST_SINGLE_FILE = 1 << 31
-# Operators that every provider leaves to the CPU on purpose where they work on a tensor's shape.
+# Operators that providers deliberately leave to the CPU when they compute a tensor's shape.
 _ON_SHAPES = frozenset(
     {
         "Shape",
@@ -80,7 +80,7 @@ def _library() -> Any:
 
 
 def _provider(asked: str | None) -> str:
-    # Azure's runs nothing here. It is for operators that call a remote service.
+    # The Azure provider is left out: it only runs operators that call a remote service.
     available = [each for each in _library().get_available_providers() if _short(each) != "azure"]
     for name in available:
         if (asked or _CPU).strip().lower() in (name.lower(), _short(name)):
@@ -99,7 +99,7 @@ def _session_options() -> Any:
 
     options = _library().SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()  # which --threads has set
-    options.log_severity_level = 4  # what it would log of a failure, it raises too
+    options.log_severity_level = 4  # the failures that it would log are also raised
     return options
 
 
@@ -108,7 +108,7 @@ def _session(file: ModelFile, options: Any, provider: str) -> Any:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     with file.plain_path() as path:
         session = _library().InferenceSession(path, options, [provider])
-    if provider not in session.get_providers():  # it would quietly run on the CPU
+    if provider not in session.get_providers():  # the session would silently run on the CPU
         cause = f"ONNX Runtime could not start {provider} for {file.name}."
         raise UsageError(cause, "Check that provider's libraries and its device.")
     session.disable_fallback()
@@ -116,24 +116,33 @@ def _session(file: ModelFile, options: Any, provider: str) -> Any:
 
 
 def _placement_notices(session: Any, name: str) -> list[Notice]:
-    """A provider leaves the nodes that it has no kernel for to the CPU, without a word."""
+    """Reports nodes that silently run on the CPU because the provider has no kernel for them."""
     if (provider := session.get_providers()[0]) == _CPU:
         return []
     if not hasattr(session, "get_provider_graph_assignment_info"):
-        message = f"This ONNX Runtime does not tell which nodes of {name} run on the CPU."
+        message = (
+            f"This version of ONNX Runtime does not report which nodes of {name} run on the CPU."
+        )
         return [Notice("cpu_fallback", message, "Upgrade it to 1.24 or later.")]
     parts = session.get_provider_graph_assignment_info()
     nodes = [(part.ep_name, node.op_type) for part in parts for node in part.get_nodes()]
     if all(where == _CPU for where, _ in nodes):
         cause = f"{provider} runs no node of {name}, so this would time the CPU."
-        raise UsageError(cause, "Use --provider cpu, or export it with operators that it has.")
+        raise UsageError(
+            cause,
+            "Use --provider cpu, or export the model with operators that the provider supports.",
+        )
     left = Counter(kind for where, kind in nodes if where == _CPU and kind not in _ON_SHAPES)
     if not left:
         return []
     message = f"{left.total():,} of the {len(nodes):,} nodes of {name} run on the CPU, and not on "
     message += f"{provider}: {listed([kind for kind, _ in left.most_common()])}."
     return [
-        Notice("cpu_fallback", message, "The time includes them, and the copies between the two.")
+        Notice(
+            "cpu_fallback",
+            message,
+            "The time includes those nodes, and the copies between the devices.",
+        )
     ]
 
 
@@ -169,50 +178,53 @@ def _export(job: Job) -> None:
     names = {"input_names": [*job.input_names], "output_names": [*job.output_names]}
     exported = torch.onnx.export(program_of(job), dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
     assert exported is not None
-    # The exporter notes each node's stack trace, with local paths and lines of source.
+    # The exporter records each node's stack trace, with local paths and lines of source.
     ClearMetadataAndDocStringPass()(exported.model)
     exported.save(job.path)
 
 
 def _quantize(source: str, path: str, examples: Calibration) -> None:
-    """As its manual advises: convolutions with calibrated scales, products with each call's."""
+    """Quantises as ONNX Runtime advises: statically for convolutions, otherwise dynamically."""
     _library()
     import onnx
     from onnxruntime import quantization
 
     model = onnx.load(source)
-    del model.graph.value_info[:]  # shapes that would be stale once it has transposed weights
+    del model.graph.value_info[:]  # these shapes go stale when the quantiser transposes weights
     weights = {each.name for each in model.graph.initializer}
     names = [each.name for each in model.graph.input if each.name not in weights]
     kinds = Counter(node.op_type for node in model.graph.node)
     is_large = sum(len(each.raw_data) for each in model.graph.initializer) > _LARGEST_SINGLE_FILE
     # With one scale for a whole matrix, all-MiniLM-L6-v2's cosine falls from 0.993 to 0.965.
     how = {"per_channel": True, "use_external_data_format": is_large}
-    # A CPU without VNNI adds pairs of products in 16 bits, where weights of 8 bits saturate.
-    # The file may be shipped to one, whatever CPU builds it.
+    # A CPU without VNNI adds pairs of products in 16 bits, which full-range 8-bit weights saturate.
+    # The file may be deployed on such a CPU, whichever CPU builds it.
     how["reduce_range"] = True
     if kinds["QuantizeLinear"] or kinds["DynamicQuantizeLinear"]:
-        raise UsageError("It is quantised already.")
+        raise UsageError("The model is already quantised.")
     if kinds["Conv"] <= kinds["MatMul"] + kinds["Gemm"]:
         quantization.quantize_dynamic(model, path, ["MatMul", "LSTM"], **how)
         return
     if not examples:
-        raise UsageError("Its convolutions must be calibrated, on two examples of --data or more.")
+        raise UsageError(
+            "The model's convolutions must be calibrated, which needs at least two examples from "
+            "--data."
+        )
     feeds = (dict(zip(names, each, strict=True)) for each in examples)
     reader = quantization.CalibrationDataReader.register(_Reader)(feeds)
-    unsigned = quantization.QuantType.QUInt8  # which x86's quick kernels take
+    unsigned = quantization.QuantType.QUInt8  # the type that x86's fast kernels take
     quantization.quantize_static(model, path, reader, activation_type=unsigned, **how)
 
 
 class _Reader:
-    """Hands the examples to the calibration."""
+    """Feeds the examples to ONNX Runtime's calibration."""
 
     def __init__(self, feeds: Any) -> None:
         self.get_next = functools.partial(next, feeds, None)
 
 
 def feed_lines(how: Deployment) -> tuple[str, str]:
-    """The head of `run`, and the list of its arrays. A file's names need not be Python's."""
+    """Returns the `def run` line and its list of arrays. Input names may not be identifiers."""
     if all(name.isidentifier() and not keyword.iskeyword(name) for name in how.parameters):
         names = ", ".join(how.parameters)
         return f"def run({names}):  # NumPy's arrays", f"[{names}]"
@@ -235,11 +247,12 @@ def _usage(how: Deployment) -> list[str]:
 
 
 class _Profiler(OwnProfiler):
-    """It reads the trace that the session writes."""
+    """Profiles operators by reading the trace that the session writes."""
 
     def __init__(self, file: ModelFile, provider: str, folder: str) -> None:
         options, self._forgotten = _session_options(), 0
-        # The two sessions take turns, and each one's threads would spin through the other's.
+        # The two sessions are interleaved, and each one's threads would otherwise spin during the
+        # other's calls.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self.plain = _session(file, options, provider)
         options.enable_profiling, options.profile_file_prefix = True, os.path.join(folder, "trace")
@@ -250,7 +263,7 @@ class _Profiler(OwnProfiler):
 
     def operators(self, calls: int) -> list[OperatorTime]:
         events = json.loads(Path(self.profiled.end_profiling()).read_bytes())
-        # It stops recording at a million events, so the trace may hold fewer calls than were made.
+        # The profiler stops at a million events, so the trace may hold fewer calls than were made.
         runs = [each for each in events if each["name"] == "model_run"][self._forgotten :]
         if not runs:
             raise UsageError("The warm-up filled ONNX Runtime's profiler.", "Try --warmup 10.")
@@ -258,10 +271,10 @@ class _Profiler(OwnProfiler):
         nodes = (each for each in events if each["name"].endswith("_kernel_time"))
         counts, microseconds, busy_until = Counter[str](), Counter[str](), start
         for node in sorted(nodes, key=lambda each: (each["ts"], -each["dur"])):
-            if busy_until <= node["ts"] <= end:  # else it ran inside an If or a Loop
+            if busy_until <= node["ts"] <= end:  # otherwise it ran inside an If or a Loop
                 counts[node["args"]["op_name"]] += 1
                 microseconds[node["args"]["op_name"]] += node["dur"]
-                busy_until = node["ts"] + node["dur"] - 1  # both are rounded
+                busy_until = node["ts"] + node["dur"] - 1  # both values are rounded
         return [
             OperatorTime(name, count / len(runs), 1e3 * microseconds[name] / len(runs))
             for name, count in counts.items()
@@ -269,7 +282,7 @@ class _Profiler(OwnProfiler):
 
 
 class OnnxRuntime(Runtime):
-    """A load is the making of a session, which optimises the graph."""
+    """Runs ONNX files. A load is the creation of a session, which optimises the graph."""
 
     name, imports, package = "onnxruntime", ("onnxruntime",), "onnxruntime"
     aliases = ("ort", "onnx")
@@ -296,11 +309,11 @@ class OnnxRuntime(Runtime):
         _library()
 
     def recognise(self, file: UnknownFile) -> FileFormat | None:
-        # The length that starts a safetensors file could pass for that head.
+        # The header length at the start of a safetensors file could also match _HEAD.
         return FORMAT if _HEAD.match(file.head) and file.head[4:9] != b"\0\0\0\0{" else None
 
     def weight_files(self, file: ModelFile) -> list[str]:
-        """The onnx package would tell too, but the coordinator may lack it."""
+        """Finds external weight files by scanning, as the coordinator may lack the onnx package."""
         names: dict[str, None] = {}
         with (
             open(file.path, "rb") as stream,

@@ -45,7 +45,7 @@ def _library() -> Any:
 
 
 def _config(threads: int, autocast: bool | str) -> dict[str, Any]:
-    """Left to itself, it computes in bfloat16 wherever the CPU can."""
+    """Returns the compile settings. The precision is explicit, as the default may be bfloat16."""
     precision = "bfloat16" if autocast is True else autocast or "float32"
     return {
         "PERFORMANCE_HINT": "LATENCY",
@@ -103,9 +103,11 @@ def _quantize(source: str, path: str, examples: Calibration) -> None:
     model = library.Core().read_model(source)
     kinds = Counter(each.get_type_name() for each in model.get_ops())
     if kinds["FakeQuantize"]:
-        raise UsageError("It is quantised already.")
+        raise UsageError("The model is already quantised.")
     if not examples:
-        raise UsageError("It must be calibrated, on two examples of --data or more.")
+        raise UsageError(
+            "The model must be calibrated, which needs at least two examples from --data."
+        )
     attends = kinds["ScaledDotProductAttention"] or (kinds["Softmax"] and kinds["MatMul"] > 3)
     kind = nncf.ModelType.TRANSFORMER if attends else None
     names = [each.name for each in _declared(model)]
@@ -130,7 +132,7 @@ def _usage(how: Deployment) -> list[str]:
 
 
 class _Profiler(OwnProfiler):
-    """Its counters give each node's mean over all the calls so far."""
+    """Profiles operators from OpenVINO's counters, which hold each node's mean over all calls."""
 
     def __init__(self, file: ModelFile, config: dict[str, Any]) -> None:
         core = _library().Core()
@@ -160,7 +162,7 @@ class _Profiler(OwnProfiler):
 
 
 class OpenVINO(Runtime):
-    """A load reads the model, compiles it, and gives a request to call it through."""
+    """Runs OpenVINO. A load reads the model, compiles it and creates an inference request."""
 
     name, imports, package, aliases = "openvino", ("openvino",), "openvino", ("ov",)
     reports_operators, follows_torch, has_own_profiler = False, False, True
@@ -168,7 +170,7 @@ class OpenVINO(Runtime):
     forms = (
         Form(
             "openvino",
-            "onnxruntime",  # its file. OpenVINO's own converter leans on TorchScript.
+            "onnxruntime",  # made from the ONNX file, as OpenVINO's converter needs TorchScript
             ".xml",
             usage=_usage,
             translate=_translate,
@@ -210,7 +212,8 @@ class OpenVINO(Runtime):
         if loaded.query_state():  # such as a decoder's cache, which would grow with each call
             model.reset = loaded.reset_state
         model.output_names = [_name(port, "") for port in compiled.outputs]
-        threads = compiled.get_property("INFERENCE_NUM_THREADS")  # no more than there are cores
+        # OpenVINO caps this at the core count.
+        threads = compiled.get_property("INFERENCE_NUM_THREADS")
         model.settings = _settings(threads, compiled.get_property(_PRECISION).get_type_name())
         return model
 

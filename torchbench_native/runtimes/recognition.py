@@ -1,4 +1,4 @@
-"""Tells model files apart by content. A loader given the wrong kind only calls it corrupt."""
+"""Recognises model files by content. A loader would just call the wrong kind of file corrupt."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from torchbench_native.text import storable
 _SAVE_AS = "Name a file saved with torch.export.save, a TorchScript module's save, or torch.save."
 _UNPACK = "Unpack it and name the model file inside."
 _NOT_TORCH = "Time it with its own runtime, or name the PyTorch model that it came from."
-_JSON = "For a config.json, name its folder. An index of shards goes with --checkpoint."
+_JSON = "For a config.json, name its folder. Give an index of shards with --checkpoint."
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MODEL_SUFFIXES = (
     *(".pt", ".pt2", ".pth", ".ptl", ".pte", ".ff", ".bin", ".safetensors", ".json"),
@@ -38,7 +38,7 @@ _FOREIGN = (
 def _regular_size(path: str, name: str) -> int:
     status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
-        advice = "Name the model file inside it. A folder of weights goes with --checkpoint."
+        advice = "Name the model file inside it. Give a folder of weights with --checkpoint."
         raise UsageError(f"{name} is a folder, with no config.json.", advice)
     if not stat.S_ISREG(status.st_mode):
         raise UsageError(f"{name} is a pipe or a device.", "Save the model to a regular file.")
@@ -56,8 +56,8 @@ def _archive_format(file: UnknownFile) -> FileFormat:
         file.archive = zipfile.ZipFile(file.stream)
         file.members = members(file.archive)
         found = _ask_runtimes(file)
-    except Exception as error:  # zipfile has a dozen ways to say that it is damaged
-        raise UsageError(f"{file.name} is cut off or damaged ({error}).", COPY_AGAIN) from None
+    except Exception as error:  # zipfile raises many different errors for a damaged file
+        raise UsageError(f"{file.name} is truncated or damaged ({error}).", COPY_AGAIN) from None
     if found is None:
         raise UsageError(f"{file.name} is a zip archive, but not one that torch saved.", _UNPACK)
     return found
@@ -72,7 +72,10 @@ def _not_a_model(name: str, head: bytes) -> UsageError:
     if name.endswith((".onnx", ".xml")):
         return UsageError(f"{name} is not a model file, or its start is damaged.", COPY_AGAIN)
     if name.endswith(".py"):
-        return UsageError(f"{name} is Python source.", f"Name what builds the model: {name}:NAME.")
+        return UsageError(
+            f"{name} is Python source.",
+            f"Name the function or class that builds the model: {name}:NAME.",
+        )
     return UsageError(f"{name} is not a model file, or its start is damaged.", _SAVE_AS)
 
 
@@ -80,7 +83,8 @@ def _recognise(path: str, name: str) -> tuple[FileFormat, int, bool]:
     size = _regular_size(path, name)
     with open(path, "rb") as stream:
         file = UnknownFile(name, size, stream, stream.read(512), None, ())
-        # Another format's first field may happen to spell PK, so a zip is only the second guess.
+        # Another format's first field may happen to spell PK, so zip is tried only after the other
+        # formats.
         if found := _ask_runtimes(file):
             return found, size, False
         if file.head.startswith(b"PK"):

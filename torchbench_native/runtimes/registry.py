@@ -12,8 +12,8 @@ from torchbench_native.runtimes.torchscript import TorchScript
 from torchbench_native.runtimes.weights.safetensors import Safetensors
 from torchbench_native.runtimes.weights.torch_load import TorchLoad
 
-# `formats` tries them in this order. Files are shown to the last first, since a later format often
-# holds all that marks an earlier one.
+# `formats` tries the runtimes in this order. Files are recognised in reverse order, because a later
+# format often has all the markers of an earlier one.
 RUNTIMES: list[Runtime] = [
     Eager(),
     TorchLoad(),

@@ -12,7 +12,7 @@ from torchbench_native.text import storable
 
 INDEXED = FileFormat("shards", "shards with an index", ("python",), weights_only=True)
 DISTRIBUTED = FileFormat("distributed", "distributed checkpoint", ("python",), weights_only=True)
-# What save_pretrained writes, in the order in which from_pretrained looks.
+# The names that save_pretrained writes, in the order that from_pretrained looks for them.
 USUAL_NAMES = (
     *("model.safetensors", "model.safetensors.index.json"),
     *("pytorch_model.bin", "pytorch_model.bin.index.json"),
@@ -29,7 +29,7 @@ def shard_names(index: Path) -> list[str]:
         names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
         return [os.fspath(each) for each in names]
     except (ValueError, LookupError, TypeError, AttributeError):
-        cause = f"{storable(index)} is no index of shards: it has no weight_map."
+        cause = f"{storable(index)} is not an index of shards: it has no weight_map."
         raise UsageError(cause, "Name the weights, or their .index.json file.") from None
 
 
@@ -52,7 +52,7 @@ def _distributed(folder: Path, name: str) -> ModelFile:
 
 
 def weights_file(written: str | os.PathLike[str]) -> ModelFile:
-    """A file, an index of shards, or a folder that holds either or a distributed checkpoint."""
+    """Opens a weights file, an index of shards, or a folder with either or a distributed save."""
     path, name = Path(os.path.expanduser(written)), storable(written)
     if path.suffix == ".distcp" or path.name == ".metadata":
         path = path.parent

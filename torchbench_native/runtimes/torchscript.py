@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from torchbench_native.models.runnable import Runnable
 
 
-_QUICKER = "This loader compiles source; a frozen module or a lite file has less."
+_QUICKER = "This loader compiles source code; a frozen module or a lite file has less to compile."
 FORMAT = FileFormat("torchscript", "TorchScript", ("jit",), form="traced", quicker=_QUICKER)
 
 
 def drop_debug_records(path: str) -> None:
-    """They hold the Python source that was traced, with its paths."""
+    """Removes a file's debug records, which hold the traced Python source and its paths."""
     from torchbench_native.models.torch_private import archive_internals
 
     archive_internals.rewrite_archive(
@@ -50,7 +50,7 @@ def _usage(how: Deployment) -> list[str]:
 
 
 class TorchScript(Runtime):
-    """It opens lite and flatbuffer files too."""
+    """Runs TorchScript files in the full interpreter, which opens lite and flatbuffer files too."""
 
     name, call = "jit", "torch::jit::load"
     optimises_late = True

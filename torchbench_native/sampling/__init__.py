@@ -1,1 +1,1 @@
-"""The one loop that takes samples, its warm-up, and the rules that stop it."""
+"""The sampling loop, its warm-up, and the rules that stop it."""

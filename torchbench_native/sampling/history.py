@@ -1,4 +1,4 @@
-"""What a measurement has done so far. Rules decide on it, and results are built from it."""
+"""What a measurement has done so far. Stopping rules read it, and results are built from it."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,15 +11,16 @@ from torchbench_native.processes.sampler import Sampler
 class Replicate:
     """One opening of the models, and its rounds. Times are those of History.elapsed."""
 
-    samplers: list[Sampler]  # that take turns: one for each model, then any that a workflow adds
+    samplers: list[Sampler]  # interleaved: one for each model, then any that a workflow adds
     started: float
     warm: float = 0  # when the rounds began
     rounds: int = 0
     complete: bool = False
-    # For each sampler, those of each of its turns.
+    # For each sampler, the samples of each of its turns.
     samples: dict[Sampler, list[list[float]]] = field(default_factory=lambda: defaultdict(list))
-    start: dict[Sampler, int] = field(default_factory=dict)  # the first block of its rounds
-    reference: Sampler | None = None  # of the reference workload, if it was timed here
+    # Each sampler's first block after warm-up.
+    start: dict[Sampler, int] = field(default_factory=dict)
+    reference: Sampler | None = None  # the reference workload's sampler, if it ran here
 
     @property
     def overhead(self) -> float:
@@ -28,12 +29,12 @@ class Replicate:
 
 @dataclass
 class History:
-    """It outlives a failure, so that the samples that were finished are not lost."""
+    """The replicates of a measurement. It survives a failure, so finished samples are kept."""
 
     executor: Executor
     replicates: list[Replicate] = field(default_factory=list)
     began: float | None = None
-    samples: int = 0  # of the first model, without warm-up
+    samples: int = 0  # the first model's samples, without warm-up
 
     @property
     def current(self) -> Replicate:
@@ -48,11 +49,11 @@ class History:
         return 0 if self.began is None else self.executor.seconds() - self.began
 
     def after_another_replicate(self) -> float:
-        """What `elapsed` would be, if the next took as long as the current one has."""
+        """What `elapsed` would be after another replicate as long as the current one."""
         return 2 * self.elapsed() - self.current.started
 
     def count_as_warm_up(self) -> None:
-        """All the rounds so far, which are those of the first replicate."""
+        """Reclassifies all the rounds so far, which are the first replicate's, as warm-up."""
         replicate, self.samples = self.current, 0
         for block in (block for sampler in replicate.samplers for block in sampler.blocks):
             block.warmup = True

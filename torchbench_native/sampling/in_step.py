@@ -12,7 +12,7 @@ _FILLER_NS = 1e6
 
 
 def _fill(sampler: Sampler) -> None:
-    """Calls that keep the load on, and count for nothing."""
+    """Makes calls that keep the machine loaded, and are not used as samples."""
     sampler.take(count_for(sampler, _FILLER_NS))
 
 
@@ -24,7 +24,7 @@ class RoundInStep:
     works_alone: bool
     meet: Callable[[Callable[[], None] | None], None]  # a barrier, and what to do while waiting
     calls: int | None  # None for as many as fit the budget
-    budget: float  # seconds, for all rounds
+    budget: float  # seconds, for all the rounds together
     together: list[Block] = field(default_factory=list)
     alone: list[Block] = field(default_factory=list)
 
@@ -42,8 +42,9 @@ class RoundInStep:
             self.meet(None)
             if together:
                 self.together = self._timed(sampler)
-                self.meet(lambda: _fill(sampler))  # or the slowest would end on an idle machine
+                # Keeps the load on until the slowest replica ends.
+                self.meet(lambda: _fill(sampler))
             elif self.works_alone:
                 self.alone = self._timed(sampler)
-        self.meet(None)  # no replica goes on while another still works alone
+        self.meet(None)  # no replica continues while another still works alone
         return []

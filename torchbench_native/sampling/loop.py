@@ -1,4 +1,4 @@
-"""The one sampling loop: replicates of rounds, in which each sampler has a turn."""
+"""The sampling loop: replicates made of rounds, in which each sampler has a turn."""
 
 import dataclasses
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from torchbench_native.sampling.warmup import WarmUp
 
 @dataclasses.dataclass
 class Hooks:
-    """What a workflow does at points of the loop, while the replicate's models are open."""
+    """Callbacks that a workflow runs at points of the loop, while the models are open."""
 
     before_rounds: Callable[[Replicate], None] = lambda _replicate: None
     after_replicate: Callable[[Replicate, bool], None] = lambda _replicate, _is_last: None
@@ -84,7 +84,7 @@ def sample(
             if any(too_early) and history.elapsed() < warm_up.starts_over_within:
                 history.count_as_warm_up()
                 _rounds(history, rule, progress, hooks, chance)
-            if not executor.specs[0].workload.calls_model:  # each sample read the files again
+            if not executor.specs[0].workload.calls_model:  # each load read the files again
                 files.check()
             more = rule.wants_replicate(history)
             if executor.new_instances or not more:

@@ -1,4 +1,4 @@
-"""What a comparison gives verdicts on: each candidate against the first, by shape and phase."""
+"""The pairs that a comparison judges: each candidate against the first, by shape and phase."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from torchbench_native.text import ratio_bounds
 
 @dataclass(frozen=True)
 class Pairing:
-    """Two models' times on the same inputs, as far as they are known."""
+    """The estimated ratios of two models' times on the same inputs."""
 
     model: int
     shape: str | None
@@ -31,7 +31,7 @@ class Pairing:
 def _turns(
     replicate: Replicate, sampler: Sampler, shape: int | None, part: str | None
 ) -> list[paired.Turn | None]:
-    """Calls take the shapes in turn, from the first of the warm-up on."""
+    """Returns a sampler's turns for one shape. Calls cycle through shapes from the first call."""
     turns = replicate.samples[sampler]
     if part is not None:
         blocks = sampler.blocks[replicate.start[sampler] :]
@@ -60,7 +60,7 @@ def rounds_of(
     found: list[paired.Rounds] = []
     for each in replicates:
         sides = [_turns(each, each.samplers[model], shape, part) for model in (first, second)]
-        if not all(sides):  # one of them had been dropped
+        if not all(sides):  # one of the two models had been dropped
             continue
         if rounds := [(a, b) for a, b in zip(*sides, strict=True) if a and b]:
             found.append(rounds)
@@ -68,13 +68,13 @@ def rounds_of(
 
 
 def on_data(history: History) -> bool:
-    """Then the question is about the examples together, and a round is one batch of them."""
+    """Whether all models use the same --data, so one verdict covers all the batches together."""
     examples = {(spec.work.data, spec.work.batch_size) for spec in history.executor.specs}
     return len(examples) == 1 and history.executor.specs[0].work.data is not None
 
 
 def pairings(history: History, replicates: Sequence[Replicate] | None = None) -> list[Pairing]:
-    """From those replicates, or from all that are complete."""
+    """Returns the pairings from these replicates, or by default from all complete ones."""
     if not (replicates := history.complete if replicates is None else replicates):
         return []
     found, samplers = [], replicates[0].samplers

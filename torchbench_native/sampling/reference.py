@@ -4,13 +4,16 @@ from torchbench_native.protocol import OpenReference
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.turns import CACHES_MATTER_BELOW_NS, typical_ns
 
-_SHARE = 0.09  # of the time so far, which stays under a tenth even after a slow turn
-_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 20  # in a turn
+_SHARE = 0.09  # of the elapsed time; leaves room to stay under 10% after a slow turn
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 20  # per turn
 _USUAL_CALL_SECONDS = 0.003
 
 
 def _applies(history: History) -> bool:
-    """It takes several processes to show that it tracks the model, and it never tracks a GPU."""
+    """Whether to time the reference workload.
+
+    Checking that it tracks the model needs several processes, and it never tracks a GPU.
+    """
     devices = (each.opened.settings.get("device", "cpu") for each in history.current.samplers)
     specs = history.executor.specs
     if any(spec.work.loader is not None for spec in specs):
@@ -26,7 +29,10 @@ class ReferenceTimer:
         self._spent, self._call_seconds = 0.0, _USUAL_CALL_SECONDS
 
     def __call__(self, history: History, is_last: bool) -> None:
-        """It would evict a quick model from the caches, so then it waits for the last round."""
+        """Times the reference.
+
+        For a fast model it waits for the last round, to spare its caches.
+        """
         samplers = history.current.samplers
         if not _applies(history):
             return
@@ -40,7 +46,8 @@ class ReferenceTimer:
             return
         if replicate.reference is None:
             replicate.reference = replicate.samplers[0].open_beside(OpenReference())
-        replicate.reference.take(1, warmup=True)  # the model has pushed it out of the caches
+        # The model has evicted the reference from the caches.
+        replicate.reference.take(1, warmup=True)
         samples = replicate.reference.take(min(count, _MOST_SAMPLES))
         self._call_seconds = typical_ns(replicate.reference, samples) / 1e9
         self._spent += history.elapsed() - began

@@ -17,7 +17,7 @@ class SendRequests:
     continues: bool = False  # it extends the trial before it
 
     def take(self, sampler: Sampler) -> list[float]:
-        """The outcome is in the server's `trials`, not in samples."""
+        """Runs the trial. Its outcome goes in the server's `trials`, and it returns no samples."""
         assert isinstance(sampler, Server)
         sampler.send(self.rate, self.count, self.bound_ns, self.most_misses)
         if self.continues:

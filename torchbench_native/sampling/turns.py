@@ -11,12 +11,13 @@ from torchbench_native.errors import BenchmarkError
 from torchbench_native.processes.sampler import Sampler
 
 _TURN_NS = 1.5e6
-# The first call of a turn finds the other model in the caches; a median of three ignores it.
+# Below this call time, the first call of a turn is slowed by the other model's data in the caches.
+# A median of three calls ignores it.
 CACHES_MATTER_BELOW_NS = 20e6
 
 
 class Turn(Protocol):
-    """A piece of measuring. A rule describes it, and the loop takes it."""
+    """A unit of measuring, which a stopping rule describes and the loop runs."""
 
     def take(self, sampler: Sampler) -> list[float]:
         """Returns the samples that count towards the round."""
@@ -28,7 +29,7 @@ class TakeSamples:
 
     count: int
     budget_ns: float | None = None
-    on_failure: Callable[[BenchmarkError], None] | None = None  # is told, in place of raising
+    on_failure: Callable[[BenchmarkError], None] | None = None  # called instead of raising
 
     def take(self, sampler: Sampler) -> list[float]:
         try:
@@ -41,7 +42,10 @@ class TakeSamples:
 
 
 def typical_ns(sampler: Sampler, samples: Sequence[float] | None = None) -> float:
-    """A call's time, by default in the last block. A median over shapes would be one shape's."""
+    """A call's typical time, by default in the last block.
+
+    With several shapes it is the mean, because a median would reflect only one shape.
+    """
     middle = statistics.median if sampler.cycle == 1 else statistics.fmean
     return max(middle(samples or sampler.blocks[-1].columns["elapsed"]), 1e-3)
 
@@ -55,7 +59,7 @@ def count_for(sampler: Sampler, duration_ns: float, least: int = 1) -> int:
 
 
 def turn_length(sampler: Sampler) -> int:
-    """How many samples to take before something else has its turn."""
+    """How many samples to take before switching to another model."""
     quick = sampler.blocks and typical_ns(sampler) < CACHES_MATTER_BELOW_NS
     return count_for(sampler, _TURN_NS, 3 if quick else 1)
 

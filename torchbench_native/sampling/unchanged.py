@@ -1,4 +1,4 @@
-"""Stops a measurement whose files change. Later processes would time another model."""
+"""Stops a measurement if its files change, because later processes would time another model."""
 
 import os
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ def _version(path: str) -> tuple[int, int, int] | None:
 
 
 class UnchangedFiles:
-    """The models' files, as they were when this was made."""
+    """Remembers the versions of the models' files, to check that they have not changed."""
 
     def __init__(self, specs: Sequence[ModelSpec]) -> None:
         self._versions = {path: _version(path) for spec in specs for path in spec.files}
@@ -26,4 +26,6 @@ class UnchangedFiles:
         for path, version in self._versions.items():
             if _version(path) != version:
                 cause = f"{storable(path)} changed during the measurement."
-                raise UsageError(cause, "Measure again once it is written, or measure a copy.")
+                raise UsageError(
+                    cause, "Measure again once the file is completely written, or measure a copy."
+                )

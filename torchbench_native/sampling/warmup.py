@@ -1,4 +1,4 @@
-"""The one warm-up: runs a model until its time is steady, and decides whether to batch calls."""
+"""The warm-up, which runs a model until its time is steady, and decides whether to batch calls."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,32 +15,35 @@ _LONG_CALL_NS = 50e6
 _CALLS_WATCHED, _SLOW_CALLS_WATCHED = 100, 30
 _CLEAR_DROP, _FEWEST_SLOW_SAMPLES = 1.5, 4
 _NEARLY_STEADY = 1.15
-_CHEAP_TO_PROVE_NS = 2e6  # a call so quick that each process can show its own time to be steady
-# In clock reads: a call under the first is batched, until a sample reaches the second.
+_CHEAP_TO_PROVE_NS = 2e6  # below this call time, every process checks that its own time is steady
+# In multiples of the clock's granularity. Calls shorter than TOO_SHORT are batched, until a sample
+# lasts _LONG_ENOUGH.
 TOO_SHORT, _LONG_ENOUGH = 100, 500
 
 
 @dataclass
 class WarmUp:
-    """For one model. What it learns in one process shortens the warm-up in the next."""
+    """The warm-up of one model. What it learns in one process shortens it in the next."""
 
-    calls: int | None  # exactly this many; otherwise until the time is steady
-    seconds: float = 0  # at most, from the end of the first call
-    batches: bool = False  # calls that are too short for the clock
-    # The first process goes on for this long, or 100 calls, in case its time drops after a while.
+    calls: int | None  # the exact number of calls, or None to run until the time is steady
+    seconds: float = 0  # the time limit, from the end of the first call
+    batches: bool = False  # whether to batch calls that are too short for the clock
+    # The first process continues for this long, or for 100 calls, in case its time drops after a
+    # while.
     watch_seconds: float = 0
-    watch_seconds_if_slow: float = 0  # the same, for 30 calls
-    # Until this time, samples that prove to have been warm-up are taken again.
+    watch_seconds_if_slow: float = 0  # the same, for a model that has not yet made 30 calls
+    # Until this time, samples that turn out to have been warm-up are taken again.
     starts_over_within: float = 0
-    # Later processes get at most this many times as long as the quickest took to settle.
+    # Later processes get at most this multiple of the shortest time that any process took to
+    # settle.
     stretch: float = math.inf
     _quickest: float = math.inf
     _steady_ns: float | None = None
     _settled: bool = True
-    _slow_calls: int = 0  # at the start of a process
+    _slow_calls: int = 0  # the number of slow calls at the start of a process
 
     def first_call(self, sampler: Sampler) -> None:
-        """It may compile for minutes, so no budget includes it."""
+        """Makes the first call. It may compile for minutes, so no budget includes it."""
         if self.calls != 0 and not sampler.blocks:
             sampler.take(1, warmup=True)
 
@@ -62,13 +65,14 @@ class WarmUp:
             self._quickest = min(self._quickest, clock() - began)
 
     def learn(self, sampler: Sampler) -> bool:
-        """From the first process: the steady time, and how soon it came.
+        """Learns the steady time from the first process, and how soon it was reached.
 
-        Returns whether its first samples were still warm-up.
+        Returns whether the first samples were still part of the warm-up.
         """
         if self.calls is not None or self._steady_ns is not None:
             return False
-        # A change that comes much later than the warm-up's end is more likely the machine's.
+        # Only early calls are used: a change long after the warm-up is more likely due to the
+        # machine.
         calls = sampler.column(warmup=True) + sampler.column()[:_CALLS_WATCHED]
         times = _by_cycle(calls, sampler.cycle)
         if not times:
@@ -80,7 +84,7 @@ class WarmUp:
         return len(timed) >= _FEWEST_SLOW_SAMPLES and median(timed) > _CLEAR_DROP * steady_ns
 
     def _catch_up(self, sampler: Sampler, steady_ns: float) -> None:
-        """As many calls as were slow in the first process, unless this one is fast sooner."""
+        """Makes as many calls as were slow in the first process, or until the time is steady."""
         sampler.take(sampler.cycle - 1, warmup=True)
         while (made := len(sampler.column(warmup=True))) < self._slow_calls:
             count = min(self._slow_calls - made, count_for(sampler, _FIRST_BLOCK_NS))
@@ -105,14 +109,14 @@ class WarmUp:
 
     def _exactly(self, sampler: Sampler, calls: int) -> None:
         left = calls - len(sampler.column(warmup=True))
-        while left > 0:  # in short blocks, so that a timeout means one slow call and not many
+        while left > 0:  # short blocks, so that a timeout means one slow call and not many
             left -= len(sampler.take(left, warmup=True, budget_ns=_LONG_CALL_NS))
         if calls:
             self._choose_batch(sampler, min(sampler.column(warmup=True)))
 
     def _until_steady(self, sampler: Sampler, clock: Callable[[], float]) -> bool:
-        """Returns False if the time was still moving one way at the limit."""
-        # Each shape's first call may compile. TorchScript optimises in its second.
+        """Runs until the time is steady. Returns False if it was still trending at the limit."""
+        # Each shape's first call may compile, and TorchScript optimises during the second.
         sampler.take(sampler.cycle - len(sampler.column(warmup=True)), warmup=True)
         deadline = clock() + min(self.seconds, self.stretch * self._quickest)
         sampler.take(2 * sampler.cycle - len(sampler.column(warmup=True)), warmup=True)
@@ -138,5 +142,5 @@ class WarmUp:
 
 
 def _by_cycle(times: Sequence[float], cycle: int) -> list[float]:
-    """The mean call in each whole cycle of the shapes."""
+    """The mean call time in each whole cycle of the shapes."""
     return [sum(times[i : i + cycle]) / cycle for i in range(0, len(times) - cycle + 1, cycle)]

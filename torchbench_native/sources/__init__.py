@@ -1,1 +1,1 @@
-"""Where a model comes from. spec.py has the table of these."""
+"""Sources, which define where a model comes from. They are registered in spec.py."""

@@ -1,4 +1,4 @@
-"""`package.module:callable` or `file.py:callable`."""
+"""A model named as `package.module:callable` or `file.py:callable`."""
 
 from __future__ import annotations
 
@@ -37,7 +37,11 @@ def _is_model(value: object) -> bool:
 
 @dataclass(frozen=True)
 class Factory(Source):
-    """It builds the model. A module, or a function that takes the inputs, is the model itself."""
+    """A callable that builds the model.
+
+    If the name refers to a module, or to a function that takes the inputs, that is the model
+    itself.
+    """
 
     name: str
     module: str
@@ -48,7 +52,7 @@ class Factory(Source):
     reads_own_files = True
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A worker must know the secrets too, since it shortens the model's error messages."""
+        """Registers the secrets in the worker too, since it shortens the model's error messages."""
         vars(self).update(state)
         redaction.remember(self.arguments)
 
@@ -88,7 +92,7 @@ class Factory(Source):
         return {"checkpoint_key": self.checkpoint_key} if self.checkpoint_key else {}
 
     def moved(self, move: Callable[[str], str]) -> Self:
-        def is_whole_path(value: object) -> bool:  # a relative one follows the working folder
+        def is_whole_path(value: object) -> bool:  # a relative path follows the working folder
             return isinstance(value, str) and os.path.isabs(value) and os.path.exists(value)
 
         module = move(self.module) if self.module.endswith(".py") else self.module
@@ -109,21 +113,23 @@ class Factory(Source):
         return target
 
     def _is_built_by_import(self) -> bool:
-        """If so, every user of it gets the same model."""
+        """Whether the name refers to an existing model, which all its users then share."""
         return _is_model(self.target())
 
     def refuse_repeated_loads(self) -> None:
         if self._is_built_by_import():
             raise UsageError(
                 f"{self.name} is built when its module is imported, so there is no load to repeat.",
-                "Name a class or a function that builds it, or use --cold.",
+                "Name a class or a function that builds the model, or use --cold.",
             )
 
     def _build(self, has_inputs: bool) -> Any:
         target, arguments = self.target(), self.arguments
         if _is_model(target):
             if arguments:
-                raise UsageError(f"{self.name} is a model already.", "Leave --arg out.")
+                raise UsageError(
+                    f"{self.name} is already a model, so it takes no arguments.", "Leave --arg out."
+                )
             return target
         if not callable(target):
             raise UsageError(f"{self.name} is not callable.", "Name a class or a function.")
@@ -186,7 +192,7 @@ class Factory(Source):
         return Loader(self._loader_name, load, notices=lambda: notices)
 
     def _placing(self, device: str | None) -> contextlib.AbstractContextManager[Any]:
-        """On the meta device, building allocates nothing."""
+        """Returns a context that builds on the meta device if requested, allocating nothing."""
         import torch
 
         return torch.device("meta") if device == "meta" else contextlib.nullcontext()

@@ -23,7 +23,7 @@ DEMO = Path(__file__).resolve().parent.parent / "samples" / "demo.pt"
 
 @dataclass(frozen=True)
 class FileSource(Source):
-    """The runtime does the loading."""
+    """A model in a file, which its runtime loads."""
 
     name: str
     model: ModelFile

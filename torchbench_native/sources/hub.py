@@ -21,7 +21,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 class Repository:
-    """One revision of one model. Making it downloads its config, which resolves the revision."""
+    """One revision of one model. The constructor downloads its config to resolve the revision."""
 
     def __init__(self, name: str, revision: str | None) -> None:
         self._name, self._revision = name, revision
@@ -36,12 +36,12 @@ class Repository:
         self._revision = self.commit = self.folder.name
 
     def files(self) -> list[str]:
-        """Without a network, those that are in the cache."""
+        """Lists the top-level files, or only the cached ones if the Hub cannot be reached."""
         from huggingface_hub import list_repo_files
 
         try:
             names = list_repo_files(self._name, revision=self.commit)
-        except Exception:  # its HTTP library's errors share no class with its own
+        except Exception:  # the HTTP library's errors share no base class with the client's
             names, self.online = [each.name for each in self.folder.iterdir()], False
         return [each for each in names if "/" not in each]
 
@@ -56,7 +56,7 @@ class Repository:
             raise self._explained(error, file) from error
 
     def stored_dtype(self) -> str | None:
-        """The usual floating-point dtype of its safetensors files, read from their headers."""
+        """The most common floating-point dtype in the safetensors files, from their headers."""
         from huggingface_hub import get_safetensors_metadata
 
         try:
@@ -79,20 +79,23 @@ class Repository:
         name, responses = self._name, (getattr(e, "response", None) for e in _causes(error))
         status = next((each.status_code for each in responses if each is not None), None)
         if caused_by(errors.GatedRepoError):
-            advice = f"Accept its terms on its page of the Hub, then {_LOG_IN}."
+            advice = f"Accept its terms on its Hub page, then {_LOG_IN}."
             return UsageError(f"{name} is gated, and you have no access to it yet.", advice)
         if caused_by(errors.RevisionNotFoundError):
-            advice = "Give --hub-revision a branch, a tag or a whole commit hash."
+            advice = "Give --hub-revision a branch, a tag or a full commit hash."
             return UsageError(f"{name} has no revision {self._revision!r}.", advice)
         if caused_by(errors.HFValidationError):
-            return UsageError(f"{name!r} is no name on the Hub.", "Write hf://ORG/NAME.")
+            return UsageError(f"{name!r} is not a valid name on the Hub.", "Write hf://ORG/NAME.")
         if isinstance(error, errors.EntryNotFoundError) and status == 404:
-            advice = "Only models of transformers and timm open by name. Write a factory for it."
+            advice = (
+                "Only transformers and timm models can be opened by name. Write a factory for "
+                "this one."
+            )
             return UsageError(f"{name} has no {file}.", advice)
         if status in _NOT_FOR_YOU:
             model = f"{name} at the revision {self._revision!r}" if self._revision else name
             advice = f"Check the spelling. If it is private, {_LOG_IN}."
-            return UsageError(f"The Hub has no model {model} that you may see.", advice)
+            return UsageError(f"The Hub has no model {model} that you have access to.", advice)
         if status is None and caused_by(errors.LocalEntryNotFoundError):
             return self.not_cached(file)
         cause = f"{file} of {name} could not be downloaded ({gist(error, 160)})."

@@ -1,4 +1,4 @@
-"""What a source must say and do. As in a runtime's file, torch is imported where it is used."""
+"""The interface of a source. Like runtimes, sources import torch only inside functions."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ class Source:
 
     name: str
     is_live = False  # it exists only in the caller's process
-    reads_own_files = False  # so a cold start must find out which
+    reads_own_files = False  # if so, a cold start must discover which files it reads
     random_weights = False
 
     @classmethod
     def recognise(cls, model: object, options: SourceOptions) -> Source | None:
-        """`model` is what the user gave for MODEL."""
+        """Returns a source for what the user gave as MODEL, or None if it is another kind."""
         raise NotImplementedError
 
     @property
@@ -64,7 +64,7 @@ class Source:
 
     @property
     def revision_names_its_weights(self) -> bool:
-        """So that they need no hash."""
+        """Whether the revision identifies the weights, so that they need no hash."""
         return False
 
     @property
@@ -72,7 +72,7 @@ class Source:
         return False
 
     def download(self, with_processor: bool) -> Source:
-        """In a worker, before any clock starts. The source that it returns needs no network."""
+        """Downloads the model in a worker, untimed, and returns a source that works offline."""
         return self
 
     def moved(self, move: Callable[[str], str]) -> Source:
@@ -80,10 +80,10 @@ class Source:
         return self
 
     def import_dependencies(self) -> None:
-        """All the imports that loading would otherwise do along the way."""
+        """Imports in advance everything that loading the model would import."""
 
     def refuse_repeated_loads(self) -> None:
-        """If its loader would give the same object every time."""
+        """Raises an error if the loader would return the same object every time."""
 
     def loader(self, runtime: Runtime, options: RuntimeOptions, work: WorkloadOptions) -> Loader:
         raise NotImplementedError
@@ -95,7 +95,7 @@ class Source:
         return None
 
     def image_recipe(self) -> ImageRecipe | None:
-        """How an image becomes a tensor, where the model itself does not tell."""
+        """Returns how an image becomes a tensor, where the model itself does not specify that."""
         return None
 
 

@@ -20,7 +20,8 @@ def _save(value: object, path: str) -> None:
     import cloudpickle
     import torch
 
-    torch.save(value, path, pickle_module=cloudpickle)  # for a script's or a notebook's classes
+    # Cloudpickle handles classes from scripts and notebooks.
+    torch.save(value, path, pickle_module=cloudpickle)
 
 
 def inputs_saved_in(folder: str, inputs: Inputs) -> Inputs:
@@ -49,7 +50,7 @@ class Live(Source):
         return Loader("", lambda: self.model)
 
     def saved_in(self, folder: str) -> FileSource:
-        """So that new processes can open it."""
+        """Saves the model in a file, so that new processes can open it."""
         import torch
 
         from torchbench_native.models.torch_private import compile_internals

@@ -29,14 +29,14 @@ def _absent_operator(name: str) -> Callable[..., NoReturn]:
         raise AttributeError(name)
 
     def refuse(*_args: Any, **_kwargs: Any) -> NoReturn:
-        cause = f"The model calls mmcv's compiled operator {name}, and mmcv-lite has none."
+        cause = f"The model calls mmcv's compiled operator {name}, which mmcv-lite does not have."
         raise UsageError(cause, "Install the full mmcv.")
 
     return refuse
 
 
 def _stand_in_for_compiled_operators() -> None:
-    """mmsegmentation imports mmcv.ops whatever the model, though few models call one."""
+    """Stubs out mmcv's compiled operators, which mmsegmentation imports but seldom calls."""
     if "mmcv._ext" in sys.modules or not importlib.util.find_spec("mmcv"):
         return
     if importlib.util.find_spec("mmcv._ext") is None:
@@ -50,7 +50,7 @@ def _scope(config: Any) -> str:
 
 
 class Config(Factory):
-    """Its path is `module`."""
+    """An mmengine config, whose path is in `module`."""
 
     @classmethod
     def recognise(cls, model: object, options: SourceOptions) -> Factory | None:
@@ -60,11 +60,13 @@ class Config(Factory):
         with open(path, encoding="utf-8-sig", errors="replace") as stream:
             if _CONFIG.search(stream.read(_CONFIG_HEAD)):
                 return cls._with(text, os.path.abspath(path), "model", options)
-        cause = f"{storable(text)} is Python code, and no mmengine config."
-        raise UsageError(cause, f"Name what builds the model in it: {storable(text)}:NAME.")
+        cause = f"{storable(text)} is Python code, but not an mmengine config."
+        raise UsageError(
+            cause, f"Name the function or class that builds the model: {storable(text)}:NAME."
+        )
 
     def _read(self) -> Any:
-        """With `--arg` applied, as mmengine's --cfg-options would be."""
+        """Reads the config, and applies `--arg` as mmengine's --cfg-options would."""
         try:
             import mmengine
         except ImportError:
@@ -100,7 +102,8 @@ class Config(Factory):
         init_default_scope(_scope(config))
         for for_training in {"pretrained", "train_cfg"} & set(config.model):
             config.model[for_training] = None
-        return revert_sync_batchnorm(MODELS.build(config.model))  # one process
+        # SyncBatchNorm needs several processes.
+        return revert_sync_batchnorm(MODELS.build(config.model))
 
     def _input_shape(self) -> str | None:
         config = self._read()

@@ -1,4 +1,4 @@
-"""A folder in which peft saved an adapter, such as LoRA's, without the model that it adapts."""
+"""A folder with a peft adapter, such as LoRA, but without the base model."""
 
 import json
 from dataclasses import dataclass
@@ -25,13 +25,13 @@ _HEADS = ("classifier", "score", "out_proj")
 
 @dataclass(frozen=True)
 class Adapter:
-    """What its config says of the base model."""
+    """A peft adapter, and what its config says about the base model."""
 
     folder: str
     base: str  # a folder, or a name on the Hub
     revision: str | None
     task: str | None
-    base_class: str | None  # which peft notes where there is no task
+    base_class: str | None  # recorded by peft when there is no task
 
     @classmethod
     def read(cls, folder: Path, name: str) -> "Adapter":
@@ -39,13 +39,13 @@ class Adapter:
             config = dict(json.loads((folder / CONFIG).read_bytes()))
         except (ValueError, TypeError) as error:
             cause = f"The {CONFIG} of {name} cannot be read ({gist(error)})."
-            raise UsageError(cause, "Mend it, or save the adapter again.") from None
+            raise UsageError(cause, "Fix the file, or save the adapter again.") from None
         base = str(config.get("base_model_name_or_path") or "")
         kind = (config.get("auto_mapping") or {}).get("base_model_class")
         return cls(str(folder), base, config.get("revision"), config.get("task_type"), kind)
 
     def base_folder(self, name: str) -> Path | None:
-        """None if the base model is on the Hub."""
+        """Returns the base model's folder, or None if the base model is on the Hub."""
         own = Path(self.folder)
         places = [Path(self.base).expanduser(), own.parent / self.base] if self.base else []
         if found := next((each for each in places if (each / "config.json").is_file()), None):
@@ -62,14 +62,14 @@ class Adapter:
         return next((each for each in paths if each.exists()), None)
 
     def model_class(self, transformers: Any, saved_as: Any) -> Any:
-        """An adapter for classification may sit on a base that was saved with another head."""
+        """Returns the class for the adapter's task, whose head may differ from the saved base's."""
         if self.task in ("CAUSAL_LM", "SEQ_2_SEQ_LM") and getattr(saved_as, "generate", None):
             return saved_as
         named = _AUTO_CLASSES.get(self.task or "") or self.base_class or ""
         return getattr(transformers, named, None) or saved_as
 
     def head_settings(self) -> dict[str, int]:
-        """The number of classes, which only the head that was saved with the adapter tells."""
+        """Returns the number of classes, which only the adapter's saved head reveals."""
         if self.task not in ("SEQ_CLS", "TOKEN_CLS") or self.weights is None:
             return {}
         endings = tuple(f".{head}.weight" for head in _HEADS)
@@ -77,15 +77,15 @@ class Adapter:
         return {"num_labels": len(heads[0])} if heads else {}
 
     def applied_to(self, model: Any, with_weights: bool) -> Any:
-        """Unmerged, as peft loads it, and with only the adapter's weights trainable."""
+        """Applies the adapter without merging it, leaving only its weights trainable."""
         import peft
 
         config = peft.PeftConfig.from_pretrained(self.folder)
         config.inference_mode = False
         if not with_weights:
             return peft.get_peft_model(model, config)
-        trainable = not config.is_prompt_learning  # for which peft refuses the option
-        place = str(model.device)  # or it would read the weights onto a GPU
+        trainable = not config.is_prompt_learning  # peft rejects is_trainable for prompt learning
+        place = str(model.device)  # otherwise peft would load the weights onto a GPU
         model = peft.PeftModel.from_pretrained(
             model, self.folder, is_trainable=trainable, torch_device=place
         )

@@ -1,4 +1,4 @@
-"""What the sources share that name a model of a library: hf://, timm:// and torchvision://."""
+"""The base of sources that name a library's model: hf://, timm:// and torchvision://."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Published(Factory):
-    """`module` is the library, and `attribute` the model's name in it."""
+    """A model that a library publishes. `module` is the library, and `attribute` the model."""
 
     scheme: ClassVar[str]
     library: ClassVar[str]
-    revision: str | None = None  # as it was asked for, and after the download as it was resolved
+    revision: str | None = None  # as requested, and after the download as resolved
     random_weights: bool = False
     trust_remote_code: bool = False
     pretrained: ModelFile | None = None
@@ -38,14 +38,16 @@ class Published(Factory):
 
     @classmethod
     def recognise(cls, model: object, options: SourceOptions) -> Self | None:
-        # A Path has made one slash of the two.
+        # A Path collapses the two slashes into one, so any number is accepted.
         found = re.fullmatch(rf"(?i:{cls.scheme}):/+(.*?)/*\s*", text_of(model) or "")
         return found and cls._named(f"{cls.scheme}://{found[1]}", found[1], options)
 
     @classmethod
     def _named(cls, text: str, name: str, options: SourceOptions) -> Self:
         if options.random_weights and options.checkpoint:
-            raise UsageError("Both --random-weights and --checkpoint were given.", "Keep one.")
+            raise UsageError(
+                "Both --random-weights and --checkpoint were given.", "Leave one of them out."
+            )
         return replace(
             cls._with(text, cls.library, name, options),
             revision=options.hub_revision,
@@ -84,9 +86,9 @@ class Published(Factory):
         self._require_library()
         try:
             return importlib.import_module(self.library)
-        except Exception as error:  # torchvision raises anything beside another torch
+        except Exception as error:  # torchvision may raise any error with a mismatched torch
             cause = f"{self.name} needs {self.library}, which cannot be imported ({gist(error)})."
-            advice = "Install releases of it, torch and torchvision that belong together."
+            advice = "Install matching releases of that library, torch and torchvision."
             raise UsageError(cause, advice) from error
 
     def import_dependencies(self) -> None:

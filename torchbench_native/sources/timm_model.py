@@ -12,7 +12,7 @@ from torchbench_native.sources.published import Published
 
 @dataclass(frozen=True)
 class TimmModel(Published):
-    """timm is given the downloaded file, so that no load waits for the network."""
+    """A timm model. timm is given the downloaded file, so that no load waits for the network."""
 
     scheme = library = "timm"
 

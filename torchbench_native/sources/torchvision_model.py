@@ -17,7 +17,7 @@ from torchbench_native.runtimes.recognition import model_file
 from torchbench_native.sources.published import Published
 from torchbench_native.syntax.inputs import parse_inputs
 
-# For each of its packages of models, where the weights' own transform does not give a size.
+# Inputs for each package of models whose weights' transform does not give a size.
 _INPUTS = {
     "detection": ["[3x800x800:0..1]"],
     "segmentation": ["1x3x520x520"],
@@ -28,7 +28,7 @@ _FRAMES, _USUAL_SIDE = 16, 224
 
 @contextlib.contextmanager
 def _loading_nothing() -> Iterator[None]:
-    """A builder then makes the model that some weights are for, without downloading them."""
+    """Context manager in which builders set up the variant for some weights, but load none."""
     from unittest import mock
 
     import torch
@@ -43,7 +43,7 @@ def _loading_nothing() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class TorchvisionModel(Published):
-    """Its weights are in torch.hub's cache, and its revision is their name."""
+    """A torchvision model. Its weights are in torch.hub's cache, and their name is its revision."""
 
     scheme = library = "torchvision"
 
@@ -54,7 +54,7 @@ class TorchvisionModel(Published):
         return models.get_model_builder(name)
 
     def _chosen_weights(self) -> Any:
-        """None if it has none."""
+        """Returns the named or default weights, or None if the model has none."""
         known = self._import_library().models.get_model_weights(self._builder()).__members__
         name, _, tag = self.attribute.partition(".")
         if tag and tag.upper() not in known:
@@ -63,9 +63,9 @@ class TorchvisionModel(Published):
 
     def download(self, with_processor: bool) -> TorchvisionModel:
         if self.revision:
-            advice = "Name the weights in its place, as in torchvision://resnet50.IMAGENET1K_V1."
+            advice = "Name the weights instead, as in torchvision://resnet50.IMAGENET1K_V1."
             raise UsageError(
-                "torchvision's models are not on the Hub, so --hub-revision is idle.", advice
+                "torchvision's models are not on the Hub, so --hub-revision does not apply.", advice
             )
         weights = self._chosen_weights()
         if not self.wants_pretrained:
@@ -86,11 +86,11 @@ class TorchvisionModel(Published):
 
     def _build(self, has_inputs: bool) -> Any:
         builder = self._builder()
-        # Weights also choose a variant: its classes, its auxiliary heads, frozen batch norm.
+        # The weights also select a variant: its classes, its auxiliary heads and frozen batch norm.
         has_variant = self.pretrained or (self.random_weights and not self.arguments)
         options = {"weights": self._chosen_weights() if has_variant else None}
         if "weights_backbone" in inspect.signature(builder).parameters:
-            options["weights_backbone"] = None  # which it would download
+            options["weights_backbone"] = None  # otherwise the builder would download them
         with contextlib.nullcontext() if self.pretrained else _loading_nothing():
             return builder(**options | dict(self.arguments))
 

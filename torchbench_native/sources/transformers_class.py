@@ -1,4 +1,4 @@
-"""Finds the class of transformers that a checkpoint fits, where its config names none."""
+"""Finds the transformers class that fits a checkpoint whose config names no known class."""
 
 import functools
 import importlib
@@ -10,14 +10,14 @@ from typing import Any
 
 
 def stored_tensors(paths: Iterable[str]) -> dict[str, Any]:
-    """By their keys, on the meta device."""
+    """Returns the tensors in these files by key, on the meta device."""
     from transformers.modeling_utils import load_state_dict
 
     return {k: v for path in paths for k, v in load_state_dict(path, map_location="meta").items()}
 
 
 def _classes_for(config: Any) -> list[Any]:
-    """The base model, and then the same with each head."""
+    """Returns the model classes for a config: the base model, and its variant for each head."""
     import transformers
 
     path = type(config).__module__.replace(".configuration_", ".modeling_")
@@ -31,12 +31,12 @@ def _classes_for(config: Any) -> list[Any]:
 
 
 def _endings(keys: Iterable[str]) -> Counter[tuple[str, ...]]:
-    """transformers renames many keys as it loads them, but seldom their last parts."""
+    """Counts the keys' last two parts, which transformers seldom renames when it loads them."""
     return Counter(tuple(key.split(".")[-2:]) for key in keys)
 
 
 def _fit(kind: Any, config: Any, stored: set[str]) -> tuple[int, ...]:
-    """Higher is better: few weights left over, then few missing, then the same prefixes."""
+    """Scores a class by few unused weights, then few missing ones, then matching prefixes."""
     import torch
 
     try:
@@ -45,14 +45,17 @@ def _fit(kind: Any, config: Any, stored: set[str]) -> tuple[int, ...]:
     except Exception:  # a head that this config cannot have
         return (-len(stored) - 1,)
     every = model.state_dict().keys()
-    needed = dict(model.named_parameters()).keys()  # of tied weights, only one is stored
+    needed = dict(model.named_parameters()).keys()  # only one of several tied weights is stored
     left_over, missing = _endings(stored) - _endings(every), _endings(needed) - _endings(stored)
     return -left_over.total(), -missing.total(), len(stored & every)
 
 
 @functools.cache  # so that only the first load, whose imports are not timed, has to search
 def fitting_class(folder: str, weights: tuple[str, ...], named: str) -> Any:
-    """`named` is the class that saved it, such as a user's subclass. None if nothing tells."""
+    """Returns the class that best fits the weights, or None if there is no evidence.
+
+    `named` is the class that saved the model, such as a user's subclass.
+    """
     from transformers import AutoConfig
 
     config, stored = AutoConfig.from_pretrained(folder), set(stored_tensors(weights))

@@ -1,4 +1,4 @@
-"""`hf://ORG/NAME`, or a folder that the save_pretrained of transformers or of peft wrote."""
+"""`hf://ORG/NAME`, or a folder written by save_pretrained in transformers or peft."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ _PROCESSOR_SUFFIXES = (".json", ".txt", ".model", ".spm", ".codes", ".tiktoken",
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """Its progress bar would be part of every load's time. Its report becomes a notice."""
+    """Context manager that turns off the progress bar and logging of transformers.
+
+    The progress bar would add to every load's time. The loading report becomes a notice instead.
+    """
     from transformers.utils import logging
 
     verbosity, had_bar = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -45,12 +48,12 @@ def _quiet() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class TransformersModel(Published):
-    """It is always loaded from a folder, so that no load waits for the network."""
+    """A transformers model, always loaded from a folder so that no load waits for the network."""
 
     scheme, library = "hf", "transformers"
-    folder: str = ""  # with an adapter, that of its base model
+    folder: str = ""  # with an adapter, the base model's folder
     adapter: Adapter | None = None
-    dtype_on_hub: str | None = None  # of weights that were not downloaded
+    dtype_on_hub: str | None = None  # the stored dtype, if the weights were not downloaded
 
     @classmethod
     def recognise(cls, model: object, options: SourceOptions) -> TransformersModel | None:
@@ -63,11 +66,11 @@ class TransformersModel(Published):
         return cls._named(text, text, options)._from(Path(text).expanduser().absolute())
 
     def _from(self, folder: Path) -> TransformersModel:
-        """An adapter's base model may still have to be downloaded."""
+        """Returns the source for a folder. An adapter's base model may still need downloading."""
         if (folder / "config.json").is_file() and any(
             (folder / e).exists() for e in shards.USUAL_NAMES
         ):
-            return self._in(folder)  # transformers itself loads an adapter that lies beside these
+            return self._in(folder)  # transformers itself loads any adapter in the same folder
         if not (folder / peft_adapter.CONFIG).is_file():
             return self._in(folder)
         adapter = Adapter.read(folder, self.name)
@@ -153,7 +156,7 @@ class TransformersModel(Published):
             return dict(json.loads(Path(self.folder, "config.json").read_bytes()))
         except (ValueError, TypeError) as error:
             cause = f"The config.json of {self.name} cannot be read ({gist(error)})."
-            raise UsageError(cause, "Mend it, or save the model again.") from None
+            raise UsageError(cause, "Fix the file, or save the model again.") from None
 
     def _model_class(self) -> Any:
         kind = self._saved_class()
@@ -161,12 +164,12 @@ class TransformersModel(Published):
 
     @property
     def _own_files(self) -> tuple[str, ...]:
-        """Of the weights, without an adapter's."""
+        """The paths of the weight files, without an adapter's."""
         paths = (each.path for each in (self._saved.parts if self._saved else ()))
         return tuple(e for e in paths if os.path.basename(e) not in peft_adapter.WEIGHT_NAMES)
 
     def _saved_class(self) -> Any:
-        """The one that its config names. For the repository's own code, the Auto class for it."""
+        """Returns the class that the config names, or the Auto class for a repository's code."""
         transformers, config = self._import_library(), self._saved_config()
         named = next(iter(config.get("architectures") or ()), "")
         remote = config.get("auto_map") or {}
@@ -178,7 +181,7 @@ class TransformersModel(Published):
         if remote and not is_known:
             cause = f"{self.name} comes with its own Python code, which would run on this machine."
             raise UsageError(cause, "If you trust it, add --trust-remote-code.")
-        if "pretrained_cfg" in config and not named:  # one of timm's
+        if "pretrained_cfg" in config and not named:  # a timm model
             return transformers.AutoModelForImageClassification
         if not is_known:
             release, kind = transformers.__version__, config.get("model_type")
@@ -190,8 +193,10 @@ class TransformersModel(Published):
             return kind
         if named:
             cause = f"{self.name} was saved by {named}, which transformers does not have, "
-            advice = "Name one of its classes in the config's architectures, or write a factory."
-            raise UsageError(cause + "and no weights tell which head that has.", advice)
+            advice = (
+                "Name a transformers class under architectures in the config, or write a factory."
+            )
+            raise UsageError(cause + "and there are no weights to show which head it has.", advice)
         return transformers.AutoModel
 
     def import_dependencies(self) -> None:
@@ -212,7 +217,7 @@ class TransformersModel(Published):
             raise
         except ImportError as error:  # its message names the package
             cause = f"{self.name} needs another package: {gist(error)}."
-            raise UsageError(cause, "Install that with pip.") from error
+            raise UsageError(cause, "Install that package with pip.") from error
         except (OSError, ValueError, TypeError, KeyError) as error:
             cause = f"transformers cannot build {self.name}: {gist(error)}."
             raise UsageError(cause, "Check its files, and any --arg values.") from error
@@ -227,7 +232,7 @@ class TransformersModel(Published):
         if unknown := sorted(unused.keys() & self.arguments.keys()):
             raise UsageError(f"The config of {self.name} has no {unknown[0]}.", "Check --arg.")
         if getattr(config, "use_pretrained_backbone", False):
-            config.use_pretrained_backbone = False  # which it would download
+            config.use_pretrained_backbone = False  # otherwise transformers would download it
         return config
 
     @property
@@ -236,7 +241,7 @@ class TransformersModel(Published):
         return bool(settings.get("dtype") or settings.get("torch_dtype"))
 
     def _stored_dtype(self) -> Any:
-        """The dtype of the weights that the model has, though they are not being loaded."""
+        """Returns the dtype of the model's stored weights, without loading them."""
         from transformers.modeling_utils import get_state_dict_dtype
 
         paths = (Path(self.folder, name) for name in shards.USUAL_NAMES)
@@ -246,7 +251,7 @@ class TransformersModel(Published):
         return get_state_dict_dtype(transformers_class.stored_tensors([first]))
 
     def _from_config(self, kind: Any) -> Any:
-        """Like from_pretrained, it takes the dtype from the config, or else from the weights."""
+        """Builds the model with random weights, in the dtype that from_pretrained would use."""
         options = {}
         if not self._names_its_dtype and (dtype := self._stored_dtype()):
             options["dtype"] = dtype
@@ -289,7 +294,7 @@ class TransformersModel(Published):
             return self.adapter.applied_to(model, bool(saved)) if self.adapter else model
 
     def _placing(self, device: str | None) -> contextlib.AbstractContextManager[Any]:
-        """from_pretrained refuses to run on the meta device."""
+        """Avoids the meta device for saved weights, because from_pretrained rejects it."""
         return super()._placing(None if self._saved else device)
 
     @property

@@ -1,12 +1,12 @@
 """The scale on which each value of a model's output is judged.
 
 One tensor may hold quantities of very different sizes, such as a detector's boxes (up to 640) and
-its scores (up to 1). Against the tensor's largest value, losing every score is a tiny error. A
+its scores (up to 1). Relative to the tensor's largest value, losing every score is a tiny error. A
 tensor does not say which axis has its channels, so every axis is examined.
 
-A value that is merely close to zero, as some logits always are, carries the rounding error of its
-larger neighbours. So a channel gets a scale of its own only on evidence that it is a smaller
-quantity. The arguments are NumPy arrays of finite floats. NumPy is imported on use.
+A value that is merely close to zero, as some logits always are, has the same rounding error as its
+larger neighbours. A channel therefore gets its own scale only if there is evidence that it is a
+smaller quantity. The arguments are NumPy arrays of finite floats. NumPy is imported on use.
 """
 
 from collections.abc import Iterable
@@ -16,25 +16,34 @@ from typing import Any
 _CLEARLY_SMALLER = 8
 # With fewer values in a channel, its spread says little, and only a wide gap in size is evidence.
 _VALUES_FOR_A_SPREAD, _WIDE_GAP = 8, 50
-# 16 units in float32's last place: what cancellation leaves of a tensor's largest value.
+# 16 units in float32's last place: the rounding error that cancellation leaves, relative to a
+# tensor's largest value.
 _ROUNDING = 2.0**-19
 
 
 def _scales_by_spread(rows: Any) -> Any:
-    """A logit near zero varies as much as the others do. A smaller quantity varies less."""
+    """Returns each channel's scale, judged by its spread.
+
+    A logit near zero varies as much as the others do, whereas a smaller quantity varies less.
+    """
     import numpy as np
 
     sizes, spreads = np.abs(rows).max(axis=1), rows.std(axis=1)
     top = sizes.max()
     own = np.maximum(sizes, top * spreads / (spreads.max() or 1))
-    # A channel that ReLU has mostly cleared holds only the tips of full-sized values.
+    # A channel that ReLU has mostly zeroed holds only the tips of full-sized values, so it keeps
+    # the tensor's scale.
     counts = np.count_nonzero(rows, axis=1)
     is_dense = 2 * counts >= counts[sizes.argmax()]
     return np.where(is_dense & (own < top / _CLEARLY_SMALLER), own, top)
 
 
 def _scales_by_gaps(rows: Any) -> Any:
-    """Two values or more that lie far below all the others share the largest of their sizes."""
+    """Returns each channel's scale, judged by gaps in size.
+
+    Two or more values that are far below all the others share the largest of their sizes as a
+    scale.
+    """
     import numpy as np
 
     sizes = np.abs(rows).max(axis=1)
@@ -45,7 +54,7 @@ def _scales_by_gaps(rows: Any) -> Any:
 
 
 def _holds_probabilities(values: Any) -> bool:
-    """The classes of a softmax are one quantity, however unlikely some are."""
+    """Whether values are softmax outputs, which share one scale however small some are."""
     import numpy as np
 
     sums = (values.sum(axis) for axis in range(values.ndim) if values.shape[axis] > 1)
@@ -53,7 +62,7 @@ def _holds_probabilities(values: Any) -> bool:
 
 
 def scales(values: Any, axes: Iterable[int] | None = None) -> Any:
-    """For each value, the largest size in its channel or its tensor. It broadcasts to `values`."""
+    """Returns the largest size in each value's channel or tensor, broadcastable to `values`."""
     import numpy as np
 
     top = np.abs(values).max(initial=0)
@@ -72,7 +81,7 @@ def scales(values: Any, axes: Iterable[int] | None = None) -> Any:
 
 
 def _errors_and_scales(expected: Any, found: Any) -> tuple[Any, Any]:
-    """An error that is only the rounding of the largest value is judged against that value."""
+    """Returns the errors and their scales. Mere rounding errors get the whole tensor's scale."""
     import numpy as np
 
     errors, top = np.abs(expected - found), np.abs(expected).max(initial=0)
@@ -80,7 +89,7 @@ def _errors_and_scales(expected: Any, found: Any) -> tuple[Any, Any]:
 
 
 def largest_relative_error(expected: Any, found: Any) -> float:
-    """The largest error, over its channel's scale. It is 1 where only zeros were expected."""
+    """The largest error relative to its channel's scale, or 1 if only zeros were expected."""
     if (expected == found).all():
         return 0.0
     errors, own = _errors_and_scales(expected, found)
@@ -88,7 +97,7 @@ def largest_relative_error(expected: Any, found: Any) -> float:
 
 
 def relative_norm_error(expected: Any, found: Any) -> float:
-    """The error's norm over the values' norm, in the worst group of channels of a like scale."""
+    """The error's norm relative to the values' norm, in the worst group of similar channels."""
     import numpy as np
 
     if (expected == found).all():

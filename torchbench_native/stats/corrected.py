@@ -1,7 +1,7 @@
-"""Times divided by those of the reference workload.
+"""Times corrected for the machine's speed, by dividing them by the reference workload's.
 
-The interval is Welch's over the processes, widened by an allowance and by half of the correction.
-Where dividing did not make the processes agree better, it is widened by the whole correction.
+The confidence interval is Welch's over the processes, widened by an allowance and by half of the
+correction. If dividing did not make the processes agree better, the whole correction is used.
 """
 
 import math
@@ -14,9 +14,9 @@ from torchbench_native.stats.order import median
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.stats.student import critical_value
 
-# Assumed: what the reference misses of the machine's changes, and the share of its own correction
-# that may be wrong for a model that it has been seen to follow. ResNet-18's time moves about 1.3
-# times as far as the reference's.
+# Both values are assumed. The first is how much of the machine's drift the reference misses. The
+# second is the share of the correction that may be wrong, for a model that the reference tracks.
+# For example, ResNet-18's time moves about 1.3 times as far as the reference's.
 ALLOWANCE, _DOUBT_IF_FOLLOWED = 0.02, 0.5
 _MUCH_WORSE, _NEGLIGIBLE_VARIANCE = 4, 0.01**2
 
@@ -34,7 +34,7 @@ class Corrected:
 
     @classmethod
     def of(cls, processes: Sequence[tuple[Sequence[float], Sequence[float]]]) -> "Corrected":
-        """From each process's samples of the model and of the reference."""
+        """Builds one from each process's samples of the model and of the reference."""
         return cls([_level(own) for own, _ in processes], [_level(its) for _, its in processes])
 
     @property
@@ -52,13 +52,16 @@ def _spreads(sides: Sequence[Corrected]) -> tuple[float, float]:
 
 
 def adds_noise(sides: Sequence[Corrected]) -> bool:
-    """The machine moved, and the model did not move with it."""
+    """Whether correcting adds much variance, because the model does not follow the reference."""
     measured, corrected = _spreads(sides)
     return corrected > _MUCH_WORSE * measured + _NEGLIGIBLE_VARIANCE
 
 
 def corrected_ratio(baseline: Corrected, candidate: Corrected, comparisons: int = 1) -> Ratio:
-    """Welch's interval. It holds the measured ratio too, unless dividing was seen to help."""
+    """Returns the corrected ratio, with Welch's confidence interval.
+
+    The interval also covers the uncorrected ratio, unless correcting reduced the variance.
+    """
     sides, alpha = (baseline, candidate), ALPHA / comparisons
     total = sum(each.variance_of_mean for each in sides)
     shares = sum(each.variance_of_mean**2 / (len(each.model) - 1) for each in sides)

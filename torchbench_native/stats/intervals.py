@@ -1,9 +1,11 @@
-"""Confidence intervals.
+"""Confidence intervals for a median.
 
-Over processes, it is Student's on the logarithms of their medians. They may each have one of two
-speeds, so it is widened to hold the sign test's too. Drift is added in quadrature, and the lower
-end stops at the fastest sample, or at 3% under the median if that is lower. Within one process, it
-is the sign test's over up to 20 consecutive stretches of samples.
+Across processes, the interval is Student's t on the logarithms of their medians. Each process may
+run at one of two speeds, so it is widened to include the sign test's interval too. Drift is added
+in quadrature. The lower end stops at the fastest sample, or at 3% under the median if that is
+lower.
+
+Within one process, it is the sign test's interval over up to 20 consecutive stretches of samples.
 """
 
 import math
@@ -23,13 +25,13 @@ MOST_STRETCHES = 20
 
 
 def mean_and_stdev(values: Sequence[float]) -> tuple[float, float]:
-    """The population's standard deviation."""
+    """Returns the mean and the population standard deviation."""
     mean = sum(values) / len(values)
     return mean, math.dist(values, [mean] * len(values)) / math.sqrt(len(values))
 
 
 def mean_radius(values: Sequence[float], alpha: float = ALPHA) -> float:
-    """The half-width of Student's interval for the mean."""
+    """The half-width of Student's t confidence interval for the mean."""
     if (n := len(values)) < FEWEST_PROCESS_MEDIANS:
         return math.inf
     return critical_value(alpha, n - 1) * mean_and_stdev(values)[1] / math.sqrt(n - 1)
@@ -50,10 +52,10 @@ def order_interval(values: Sequence[float]) -> Interval | None:
 def median_interval(
     runs: Sequence[Sequence[float]], centre: float, pooled: Sequence[float] | None = None
 ) -> tuple[Interval, Scope] | tuple[None, None]:
-    """A 95% interval round the median of all samples, and which variation it covers."""
+    """Returns a 95% CI for the median of all samples, and which variation it covers."""
     if len(runs) >= FEWEST_PROCESS_MEDIANS and min(medians := [median(run) for run in runs]) > 0:
         factor = math.exp(min(mean_radius([math.log(each) for each in medians]), 700))
-        # Where processes have one of two speeds, the median may well lie at the other.
+        # If processes run at one of two speeds, the true median may be at the other speed.
         low, high = order_interval(medians) or (centre, centre)
         return (min(centre / factor, low), max(centre * factor, high)), "processes"
     pooled = list(chain(*runs)) if pooled is None else pooled

@@ -10,14 +10,18 @@ from torchbench_native.stats.order import median
 from torchbench_native.stats.ratios import Ratio, Verdict
 from torchbench_native.stats.ties import tied
 
-# A share of the usual chance of an error, for a test that is to add next to nothing to it.
+# Multiplies the significance level, for a test that must add almost nothing to the false-positive
+# rate.
 BEYOND_DOUBT = 0.01
 _NOTABLE_GAP = math.log(1.1)
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """One stall of the machine moves the total, so its interval is the one beyond doubt."""
+    """Combines the ratio of typical calls and the ratio of total times into one verdict.
+
+    One stall of the machine moves the total, so its interval uses the BEYOND_DOUBT level.
+    """
 
     typical: Ratio
     total: Ratio
@@ -29,7 +33,7 @@ class Judgement:
 
     @property
     def total_leads(self) -> bool:
-        """It is shown to be another matter than the typical call."""
+        """Whether the total ratio differs significantly, and notably, from the typical ratio."""
         matters = self.lie_far_apart or self.total.verdict(self.margin) in ("faster", "slower")
         return matters and not tied(self.total.interval, self.typical.interval)
 
@@ -39,14 +43,17 @@ class Judgement:
 
     @property
     def other(self) -> Ratio | None:
-        """The ratio that is not the headline, where the reader must know it too."""
+        """The ratio that is not the headline, if the reader needs to see it too."""
         if self.total_leads:
             return self.typical
         return self.total if self.lie_far_apart else None
 
     @property
     def verdict(self) -> Verdict:
-        """There is none while a total that may be noise points the other way."""
+        """The verdict.
+
+        It is inconclusive if a distant total, though maybe noise, contradicts it.
+        """
         verdict = self.headline.verdict(self.margin)
         contradicts = Ratio(self.total.log, 0).verdict(self.margin) != verdict
         return "inconclusive" if self.lie_far_apart and contradicts else verdict
@@ -61,7 +68,7 @@ class Judgement:
 
 
 def total_apart(typical: Ratio, sides: Sequence[Sequence[Sequence[float]]], alpha: float) -> Ratio:
-    """For two separate measurements, from the samples of each one's processes."""
+    """Returns the total-time ratio of two separate measurements, from their processes' samples."""
     logs, radii = [], []
     for runs in sides:
         tails = [fmean(run) / max(median(run), 1e-3) for run in runs if run]

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
-TRIM = 0.2  # from each end. On real models' noise, this beat both the mean and the median.
+TRIM = 0.2  # the share cut from each end; on real models this beat the mean and the median
 
 
 def ordered(values: Sequence[float]) -> list[float]:
@@ -11,7 +11,7 @@ def ordered(values: Sequence[float]) -> list[float]:
 
 
 def percentile(ascending: Sequence[float], rank: float) -> float:
-    """Linear between the two nearest values."""
+    """Returns a percentile, interpolating linearly between the two nearest values."""
     position = (len(ascending) - 1) * rank / 100
     below = int(position)
     beyond = position - below
@@ -24,7 +24,7 @@ def percentile(ascending: Sequence[float], rank: float) -> float:
 def percentile_by_run(
     ascending: Sequence[float], runs: Sequence[Sequence[float]], rank: float
 ) -> float:
-    """Each run has the same weight, however many of the values it gave. All are in order."""
+    """Returns a percentile that gives each run equal weight. All the lists must be sorted."""
 
     def weight_up_to(value: float) -> float:
         return round(sum(bisect_right(run, value) / len(run) for run in runs), 9)
@@ -39,7 +39,7 @@ def median(values: Sequence[float]) -> float:
 
 
 def trimmed(values: Sequence[float], share: float) -> list[float]:
-    """In order, without that share at each end."""
+    """Returns the sorted values, without that share at each end."""
     cut = int(len(values) * share)
     return ordered(values)[cut : len(values) - cut]
 
@@ -52,7 +52,7 @@ def sorted_stretches(samples: Sequence[float], count: int) -> list[list[float]]:
 
 
 def stretch_medians(samples: Sequence[float], count: int) -> list[float]:
-    """Neighbouring samples share their noise, so a stretch of them counts as one observation."""
+    """Returns each stretch's median, as one observation, since neighbouring samples correlate."""
     return [percentile(each, 50) for each in sorted_stretches(samples, count)]
 
 
@@ -60,7 +60,7 @@ def median_deviation(ascending: Sequence[float], centre: float) -> float:
     """The median distance from the centre, found without going through all the values."""
 
     def nearest(rank: int) -> float:
-        """The rank + 1 nearest values are neighbours, so this looks for where they start."""
+        """The distance to the value of this rank, by bisecting for the nearest values' window."""
         starts = range(len(ascending) - rank)
 
         def arms(start: int) -> tuple[float, float]:

@@ -1,12 +1,13 @@
-"""The ratio of two models' times from rounds in which both ran.
+"""The ratio of two models' times, from rounds in which both ran.
 
 The ratio is a trimmed mean of the rounds' log ratios, which ignores the machine's stalls. Its
-interval has two parts, added in quadrature. The rounds give Tukey and McLaughlin's error, which is
-known well since they are many. The replicates give as much of their variance as the rounds do not
-explain, with Student's t for their number, which covers how instances differ.
+confidence interval has two parts, added in quadrature. The first is Tukey and McLaughlin's standard
+error over the rounds, which is well estimated because there are many. The second covers differences
+between instances: it is the variance among replicates that the rounds do not explain, with
+Student's t for the number of replicates.
 
-One stall moves a total time, so its interval is taken at a hundredth of the usual chance of an
-error. A total that lies 10% from the typical ratio, but may be noise, leaves the verdict open.
+One stall moves a total time, so the total's interval uses a hundredth of the usual significance
+level. If the total is 10% from the typical ratio, but may be noise, the verdict stays open.
 """
 
 import math
@@ -31,17 +32,17 @@ class Turn:
     calls: int
 
 
-Rounds = Sequence[tuple[Turn, Turn]]  # of one replicate: the baseline's turn, and the candidate's
+Rounds = Sequence[tuple[Turn, Turn]]  # one replicate's (baseline, candidate) turns
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A log ratio, and its variance as the rounds show it and as the replicates do."""
+    """A log ratio, with its variance estimated both from the rounds and from the replicates."""
 
     log: float
     among_rounds: float
     among_replicates: float
-    rounds: int  # that count, which trimmed ones do not
+    rounds: int  # excluding trimmed rounds
     replicates: int
 
     def radius_of_rounds(self, alpha: float) -> float:
@@ -51,14 +52,18 @@ class Estimate:
         return critical_value(alpha, self.rounds - 1) * math.sqrt(self.among_rounds)
 
     def grown(self, times: float) -> "Estimate":
-        """What so many times as much data would give, were all else to stay put."""
+        """The estimate that `times` as much data would give, if nothing else changed."""
         variances = self.among_rounds / times, self.among_replicates / times
         return Estimate(
             self.log, *variances, int(self.rounds * times), int(self.replicates * times)
         )
 
     def ratio(self, alpha: float) -> Ratio:
-        """Only what the rounds cannot explain is charged at the few replicates' wide t."""
+        """Returns the ratio with its interval.
+
+        Only the variance that the rounds cannot explain gets the wide t value of the few
+        replicates.
+        """
         if self.replicates < FEWEST_REPLICATES:
             return Ratio(self.log, math.inf)
         unexplained = math.sqrt(max(0.0, self.among_replicates - self.among_rounds))
@@ -67,19 +72,20 @@ class Estimate:
 
 
 def _estimate(log: float, errors: Sequence[Sequence[float]], counted: int) -> Estimate:
-    """`errors` has each round's pull on the estimate, by replicate. Together they come to 0."""
+    """Builds an estimate. `errors` holds each round's influence, by replicate, and sums to 0."""
     rounds, replicates = sum(map(len, errors)), len(errors)
     among_rounds = sum(each**2 for each in chain(*errors)) / rounds / max(rounds - 1, 1)
-    # A long replicate draws the estimate towards itself, which would hide some of its error.
+    # A long replicate pulls the estimate towards itself, which hides some of its error. Dividing by
+    # (1 - share) corrects for that.
     shares = ((sum(each) / rounds, len(each) / rounds) for each in errors)
     among_replicates = sum(error**2 / (1 - share) for error, share in shares if share < 1)
     return Estimate(log, among_rounds, among_replicates, counted, replicates)
 
 
 def typical_ratio(replicates: Sequence[Rounds]) -> Estimate:
-    """The trimmed mean of the rounds' log ratios, with Tukey and McLaughlin's error."""
+    """The trimmed mean of the rounds' log ratios, with Tukey and McLaughlin's standard error."""
     logs = [[math.log(b.typical / a.typical) for a, b in rounds] for rounds in replicates]
-    if logs[1:]:  # the first may be long, to catch rare stalls, and its instances must not decide
+    if logs[1:]:  # the first replicate may be long, and is cut so that it does not dominate
         logs[0] = logs[0][-2 * max(map(len, logs[1:])) :]
     kept = trimmed([*chain(*logs)], TRIM)
     clipped = [[min(max(each, kept[0]), kept[-1]) for each in own] for own in logs]
@@ -89,7 +95,7 @@ def typical_ratio(replicates: Sequence[Rounds]) -> Estimate:
 
 
 def total_ratio(replicates: Sequence[Rounds]) -> Estimate:
-    """Of the means of all calls, with the delta method's error."""
+    """The ratio of the mean times of all calls, with the delta method's standard error."""
     sides = [*zip(*chain(*replicates), strict=True)]
     totals = [max(fmean(turn.total for turn in side), 1e-3) for side in sides]
     calls = [fmean(turn.calls for turn in side) for side in sides]

@@ -1,4 +1,4 @@
-"""Shapes in the samples that a median hides."""
+"""Patterns in the samples that a median hides."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ def _logs(samples: Sequence[float]) -> list[float]:
 
 
 def steady(earlier: Sequence[float], later: Sequence[float]) -> bool:
-    """Whether two consecutive blocks have the same median, to 5% or to their own noise."""
+    """Whether two consecutive blocks have the same median, within 5% or their own noise."""
     first, second = _logs(earlier), _logs(later)
     level = median(second)
     spread = 1.4826 * median([abs(each - level) for each in second])
@@ -30,7 +30,7 @@ def steady(earlier: Sequence[float], later: Sequence[float]) -> bool:
 
 
 def still_moving(levels: Sequence[float]) -> bool:
-    """Whether the last three rise or fall in a row, and by more than noise usually does."""
+    """Whether the last three levels rise or fall in a row, by more than noise usually does."""
     if len(levels) < 3:
         return False
     first, second, third = _logs(levels[-3:])
@@ -38,7 +38,7 @@ def still_moving(levels: Sequence[float]) -> bool:
 
 
 def _shift(levels: Sequence[float]) -> float:
-    """The last third's log level less the first third's, or 0 where the two overlap."""
+    """The last third's log level minus the first third's, or 0 if the two overlap."""
     third = len(levels) // 3
     early, late = _logs(levels[:third]), _logs(levels[-third:])
     apart = min(late) > max(early) or max(late) < min(early)
@@ -46,10 +46,10 @@ def _shift(levels: Sequence[float]) -> float:
 
 
 def drift(runs: Sequence[Sequence[float]]) -> float | None:
-    """Late time over early time, if it moved across the processes or inside most of them."""
+    """The ratio of late to early times, if they drifted across or within most processes."""
     runs = [run for run in runs if len(run)]
     shifts = []
-    if len(runs) >= 9:  # with fewer, the thirds would part by chance too often
+    if len(runs) >= 9:  # with fewer, the thirds would separate by chance too often
         shifts.append(_shift([median(run) for run in runs]))
     if inside := [
         _shift(stretch_medians(run, _STRETCHES)) for run in runs if len(run) >= FEWEST_FOR_DRIFT
@@ -61,7 +61,7 @@ def drift(runs: Sequence[Sequence[float]]) -> float | None:
 
 
 def two_modes(samples: Sequence[float]) -> tuple[float, float, float] | None:
-    """The fast mode, the slow mode and the slow one's share, if a valley parts them."""
+    """The fast mode, the slow mode and the slow mode's share, if the samples are bimodal."""
     if len(samples) < 40:
         return None
     logs = _logs(ordered(samples)[:: max(1, len(samples) // 2000)])
@@ -81,7 +81,7 @@ def two_modes(samples: Sequence[float]) -> tuple[float, float, float] | None:
 
 
 def tail_weight(samples: Sequence[float]) -> float | None:
-    """The mean over the median, without the slowest 1%, which is mostly the machine's doing."""
+    """The ratio of mean to median, without the slowest 1%, which is mostly machine noise."""
     if len(samples) < FEWEST_FOR_A_TAIL:
         return None
     kept = ordered(samples)[: -(len(samples) // 100)]

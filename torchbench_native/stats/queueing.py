@@ -1,4 +1,4 @@
-"""Poisson arrivals, and a simulated queue. That can choose or doubt a rate, but never show one."""
+"""Poisson arrivals, and a simulated queue that can suggest or reject a rate, but not prove it."""
 
 import heapq
 import itertools
@@ -9,21 +9,24 @@ from dataclasses import dataclass
 
 
 def arrivals(rate: float, count: int, chance: random.Random) -> list[int]:
-    """In nanoseconds. Given their number, Poisson arrivals are uniform, so the rate is exact."""
+    """Returns Poisson arrival times in nanoseconds, at exactly this rate.
+
+    Given their number, Poisson arrivals are uniformly distributed.
+    """
     length = 1e9 * count / rate
     return sorted(int(length * chance.random()) for _ in range(count))
 
 
 @dataclass(frozen=True)
 class Queue:
-    """Replicas that take batches from one queue, as csrc/core/request_loop.h has them do."""
+    """Simulates replicas that take batches from one queue, as in csrc/core/request_loop.h."""
 
     replicas: int
     call_ns: Sequence[float]  # for each batch size from 1 up
     max_wait_ns: float = 0
 
     def responses(self, times: Sequence[float], slowdowns: Sequence[float]) -> list[float]:
-        """Each call takes its usual time, multiplied by the next of the `slowdowns`."""
+        """Returns the response times. Each call's usual time is multiplied by the next slowdown."""
         free, found = [0.0] * self.replicas, list[float]()
         for slowdown in itertools.cycle(slowdowns):
             if (first := len(found)) == len(times):

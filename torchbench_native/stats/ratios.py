@@ -1,4 +1,4 @@
-"""From two sets of times to a ratio, an interval and a verdict."""
+"""Turns two sets of times into a ratio, a confidence interval and a verdict."""
 
 import math
 from collections.abc import Sequence
@@ -17,8 +17,8 @@ from torchbench_native.stats.summary import Summary
 Verdict = Literal["faster", "slower", "equivalent", "inconclusive"]
 Side = Literal["good", "bad", "unclear"]  # of a commit, in a bisection
 
-# Assumed, not measured: how far the machine may have moved between two separate measurements.
-# No sample inside either can show it. One process says less about the next than several do.
+# How far the machine's speed may drift between two separate measurements. This is assumed, because
+# no sample inside either can show it. A single process gets a larger allowance than several.
 UNPAIRED_ALLOWANCE = {"processes": 0.05, "samples": 0.10}
 
 
@@ -45,7 +45,7 @@ class Ratio:
         return math.exp(self.log - self.radius), math.exp(self.log + self.radius)
 
     def verdict(self, margin: float) -> Verdict:
-        """Two copies of one model really differ a little, so only passing the margin counts."""
+        """The verdict. A difference must exceed the margin, since even identical copies differ."""
         edge = math.log1p(margin)
         if self.log - self.radius > edge:
             return "slower"
@@ -59,26 +59,27 @@ class Ratio:
         return None if abs(distance) <= self.radius else distance > 0
 
     def side(self, slow: float) -> Side:
-        """Whether it is at 1, or at the ratio `slow`: the nearer, once the other is ruled out."""
+        """Classifies the ratio as 1 (good) or `slow` (bad), once the farther one is ruled out."""
         if self.log > math.log(slow) / 2:
             return "bad" if self.log - self.radius > 0 else "unclear"
         return "good" if self.log + self.radius < math.log(slow) else "unclear"
 
     def effort_to_settle(self, margin: float) -> float:
-        """How many times as much data would give a verdict, were the estimate to stay put."""
+        """How many times as much data a verdict would need, if the estimate did not change."""
         room = abs(abs(self.log) - math.log1p(margin))
         return (self.radius / room) ** 2 if room else math.inf
 
 
 def mean_ratio(logs: Sequence[float], comparisons: int = 1) -> Ratio:
-    """From independent log ratios. The comparisons share one error budget (Bonferroni)."""
+    """The mean of independent log ratios, with a Bonferroni correction for the comparisons."""
     return Ratio(sum(logs) / len(logs), mean_radius(logs, ALPHA / comparisons))
 
 
 def _arm(side: Summary, processes: int, alpha: float) -> float:
     """One side's own uncertainty, as a logarithm."""
     if side.interval_scope == "processes" and side.sampling_error is not None:
-        # Not its interval, whose allowance for the machine is covered by the one for both.
+        # The side's interval is not used: it includes an allowance for drift, which is added once
+        # for both sides.
         widening = critical_value(alpha, processes - 1) / critical_value(ALPHA, processes - 1)
         return widening * math.log1p(side.sampling_error)
     low, high = side.interval or (side.p0, side.p100)
@@ -92,7 +93,10 @@ def _arm(side: Summary, processes: int, alpha: float) -> float:
 def unpaired_ratio(
     baseline: Summary, candidate: Summary, processes: Sequence[int], comparisons: int = 1
 ) -> Ratio:
-    """`processes` is each side's number. The comparisons share one error budget here too."""
+    """The ratio of two separate measurements, with a Bonferroni correction.
+
+    `processes` holds each side's number of processes.
+    """
     sides, alpha = (baseline, candidate), ALPHA / comparisons
     arms = [_arm(side, count, alpha) for side, count in zip(sides, processes, strict=True)]
     allowance = max(UNPAIRED_ALLOWANCE[side.interval_scope or "samples"] for side in sides)

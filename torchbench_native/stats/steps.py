@@ -1,4 +1,4 @@
-"""Where a benchmark's level changed, in a sequence of separate results."""
+"""Change-point detection: where a benchmark's level changed in a sequence of results."""
 
 import math
 from bisect import bisect_left
@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 
 from torchbench_native.stats.order import median
 
-_SMALLEST_STEP = math.log(1.05)  # a machine moves nearly this much by itself
-# With fewer, the steps themselves would pass for scatter, and this much is assumed instead.
+_SMALLEST_STEP = math.log(1.05)  # a machine drifts nearly this much by itself
+# With fewer results, real steps would be mistaken for scatter, so a fixed scatter is assumed.
 _FEWEST_FOR_SCATTER, _ASSUMED_SCATTER = 8, 0.025
 # The likelihood ratio that bounds a 95% confidence set for a change point.
 _NEARLY_AS_LIKELY = 7.35
@@ -19,7 +19,7 @@ def best_split(values: Sequence[float], fewest: int = 1) -> int:
     n, sums = len(values), list(accumulate(values))
 
     def separation(left: int) -> float:
-        """Otsu's measure."""
+        """Otsu's between-class variance."""
         gap = (sums[-1] - sums[left - 1]) / (n - left) - sums[left - 1] / left
         return gap**2 * left * (n - left)
 
@@ -32,14 +32,14 @@ def _squared_deviations(values: Sequence[float]) -> float:
 
 
 def _scatter(logs: Sequence[float]) -> float:
-    """From neighbours' differences, which a step hardly moves."""
+    """Estimates the noise from differences between neighbours, which a step hardly affects."""
     if len(logs) < _FEWEST_FOR_SCATTER:
         return _ASSUMED_SCATTER
     return 1.4826 * median([abs(b - a) for a, b in pairwise(logs)]) / math.sqrt(2)
 
 
 def _pieces(logs: Sequence[float]) -> list[int]:
-    """Cuts until each piece is flat, since a level that comes back hides from the first cut."""
+    """Splits the series until each piece is flat, since one cut misses a level that returns."""
     cuts, pending = [0, len(logs)], [(0, len(logs))]
     while pending:
         start, end = pending.pop()
@@ -66,9 +66,11 @@ def steps(levels: Sequence[float], errors: Sequence[float]) -> dict[int, float]:
     if len(logs) < 2:
         return {}
     scatter = _scatter(logs)
-    # So that one noisy result cannot hide a step between its precise neighbours.
+    # Results are weighted by precision, so that one noisy result cannot hide a step between its
+    # precise neighbours.
     weights = [max(min(error, 1e6) / 2, scatter, 1e-4) ** -2 for error in errors]
-    # In standard errors. The more places there are to cut, the further chance alone reaches.
+    # The threshold, in standard errors. It grows with the number of possible cuts, to limit false
+    # positives.
     needed = 2 + math.sqrt(2 * math.log(len(logs)))
 
     def change(start: int, cut: int, end: int) -> float:
@@ -78,7 +80,7 @@ def steps(levels: Sequence[float], errors: Sequence[float]) -> dict[int, float]:
         return after - before
 
     def strength(start: int, cut: int, end: int) -> float:
-        """Above 1 where it stands out."""
+        """The size of a step relative to its threshold. Above 1, the step is significant."""
         spread = 1 / sum(weights[start:cut]) + 1 / sum(weights[cut:end])
         return abs(change(start, cut, end)) / max(_SMALLEST_STEP, needed * math.sqrt(spread))
 

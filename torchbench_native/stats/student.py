@@ -18,7 +18,7 @@ def _within(angle: float, freedom: int) -> float:
 
 @functools.cache
 def critical_value(alpha: float, freedom: int = _LIKE_NORMAL_FROM) -> float:
-    """The value that |T| passes with the chance alpha."""
+    """The value that |T| exceeds with probability alpha."""
     freedom = min(freedom, _LIKE_NORMAL_FROM)
     low, high = 0.0, math.pi / 2
     for _ in range(60):

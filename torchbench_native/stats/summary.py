@@ -1,4 +1,4 @@
-"""FAI-PEP's statistics, plus p99 and an interval for the median."""
+"""FAI-PEP's statistics, plus p99 and a confidence interval for the median."""
 
 import math
 from collections.abc import Sequence
@@ -24,8 +24,8 @@ from torchbench_native.stats.order import (
 
 _PERCENTILES = (0, 10, 50, 90, 99, 100)
 _SAMPLES_BEYOND_A_TAIL = 10
-# Assumed: the least that a machine's speed moves between runs. A run of a few seconds can sit
-# inside one calm spell, where its processes agree to 0.3% and the next run's are 3% away.
+# The assumed minimum drift of a machine's speed between runs. A run of a few seconds can fall in
+# one calm period, where its processes agree to 0.3% although the next run's are 3% away.
 WANDER = 0.03
 
 
@@ -46,7 +46,7 @@ class Summary:
     cv: float | None
     interval: Interval | None
     interval_scope: Scope | None
-    # What the samples alone show: the longer arm of their interval, as a share of the median.
+    # The error from the samples alone: the longer side of their interval, as a share of the median.
     sampling_error: float | None
 
     def supports(self, percentile: int) -> bool:
@@ -57,7 +57,7 @@ class Summary:
 def _percentiles(
     ascending: Sequence[float], runs: Sequence[Sequence[float]], by_process: bool
 ) -> list[float]:
-    """In the same time a fast process gives more samples, which must not count for more."""
+    """Returns the percentiles, weighting processes equally although fast ones give more samples."""
     counts = [len(run) for run in runs]
     if not by_process or len(runs) < FEWEST_PROCESS_MEDIANS or max(counts) - min(counts) <= 1:
         return [percentile(ascending, rank) for rank in _PERCENTILES]
@@ -68,7 +68,7 @@ def _percentiles(
 def _with_drift(
     interval: Interval, centre: float, fastest: float, runs: Sequence[Sequence[float]], least: float
 ) -> Interval:
-    """A machine that moves between one process and the next moves as far between runs."""
+    """Widens an interval for drift between runs, estimated from the drift between processes."""
     drift = max(math.log1p(least), mean_and_stdev([math.log(median(run)) for run in runs])[1])
     below, above = (math.hypot(math.log(end / centre), drift) for end in interval)
     # Noise only adds time, so no run's median will be far below this one's fastest sample.
@@ -77,10 +77,10 @@ def _with_drift(
 
 
 def summarize(runs: Sequence[Sequence[float]], wander: float = 0.0) -> Summary | None:
-    """Pools the samples of each process. None when there are none.
+    """Summarises the pooled samples of all processes, or returns None if there are none.
 
-    With `wander`, they are times from our own processes, whose interval is to hold for the next
-    run too.
+    Give `wander` for times from our own processes. The confidence interval is then widened for
+    drift, so that it also holds for the next run.
     """
     runs = [run for run in runs if len(run)]
     if not runs:

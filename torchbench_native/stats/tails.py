@@ -1,4 +1,4 @@
-"""Percentiles of latency: their intervals, and when a bound on one is shown to hold."""
+"""Latency percentiles: their confidence intervals, and tests of whether a bound is met."""
 
 import functools
 import math
@@ -8,13 +8,13 @@ from statistics import NormalDist, fmean, variance
 
 from torchbench_native.stats.intervals import ALPHA, MOST_STRETCHES
 
-# As in MLPerf's LoadGen: were the bound just false, so few misses would have this chance at most.
+# The significance level for confirming a bound, as in MLPerf's LoadGen.
 DOUBT = 0.01
 _LIKE_NORMAL_FROM = 1000  # misses
 
 
 def chance_of_at_most(misses: int, requests: int, share: float) -> float:
-    """The binomial distribution, where `share` of all requests miss."""
+    """The binomial probability of at most `misses`, if each request misses with chance `share`."""
     if share <= 0 or misses >= requests:
         return 1.0
     if share >= 1 or misses < 0:
@@ -31,14 +31,14 @@ def chance_of_at_most(misses: int, requests: int, share: float) -> float:
 
 @functools.cache
 def requests_needed(misses: int, percentile: float) -> int:
-    """To show the bound, with that many misses among them."""
+    """The number of requests needed to confirm the bound, if this many of them miss it."""
     share = 1 - percentile / 100
     counts = range(int(10 * (misses + 1) / share))
     return bisect_left(counts, True, key=lambda n: chance_of_at_most(misses, n, share) < DOUBT)
 
 
 def misses_allowed(requests: int, percentile: float) -> int:
-    """The most with which so many requests show the bound. -1 if they are too few even for none."""
+    """The most misses with which so many requests confirm the bound, or -1 if they are too few."""
     share = 1 - percentile / 100
     counts = range(int(requests * share) + 1)
     return (
@@ -51,7 +51,7 @@ def is_shown_to_miss(misses: int, requests: int, percentile: float) -> bool:
 
 
 def _clustering(samples: Sequence[float], threshold: float) -> float:
-    """Slow responses come in bursts. This is by how much that multiplies their count's variance."""
+    """The factor by which bursts of slow responses inflate the variance of their count."""
     n, count = len(samples), min(MOST_STRETCHES, len(samples))
     stretches = [samples[n * i // count : n * (i + 1) // count] for i in range(count)]
     shares = [fmean(each > threshold for each in stretch) for stretch in stretches]
@@ -64,7 +64,7 @@ def _clustering(samples: Sequence[float], threshold: float) -> float:
 def percentile_interval(
     samples: Sequence[float], percentile: float
 ) -> tuple[float, float | None] | None:
-    """A 95% interval from order statistics. It has no upper end until the tail has samples."""
+    """A 95% CI from order statistics. It has no upper end until the tail has enough samples."""
     ascending, share = sorted(samples), 1 - percentile / 100
     if len(samples) * share < 1:
         return None

@@ -1,10 +1,10 @@
-"""The one rule for a tie: two measurements are tied unless their intervals lie apart."""
+"""The rule for ties: two measurements are tied if their confidence intervals overlap."""
 
 from torchbench_native.stats.intervals import Interval
 
 
 def tied(first: Interval | None, second: Interval | None) -> bool:
-    """Without an interval, nothing can be told apart."""
+    """Whether two intervals overlap. A missing interval counts as a tie."""
     if first is None or second is None:
         return True
     return first[0] <= second[1] and second[0] <= first[1]

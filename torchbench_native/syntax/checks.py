@@ -1,4 +1,4 @@
-"""Each takes a setting's name and value, and gives the value to keep or says what is wrong."""
+"""Checks of settings. Each takes a name and a value, and returns the value or raises an error."""
 
 import math
 import os
@@ -27,7 +27,7 @@ def whole(least: int, most: int) -> Check:
 
 def runs(which: str) -> Check:
     def check(_name: str, value: Any) -> Any:
-        if isinstance(value, int) and value < 0:  # in the words of PyTorch's benchmark binaries
+        if isinstance(value, int) and value < 0:  # worded as in PyTorch's benchmark binaries
             raise UsageError(f"Number of {which} runs should be non negative, provided {value}.")
         return whole(0, MOST_ITERATIONS)(f"The number of {which} runs", value)
 
@@ -83,7 +83,7 @@ def one_or_several(check: Check) -> Check:
 
 
 def written(read: Callable[[str], Any], example: str) -> Check:
-    """For a setting that Python takes as its flag's text, since that has a unit."""
+    """Returns a check for a setting that has a unit, which Python callers also give as text."""
 
     def check(name: str, value: Any) -> Any:
         require(name, value, str, f"text with a unit, such as {example!r}")

@@ -48,7 +48,7 @@ _KEYWORD = re.compile(r"\s*(?!(?:str|int|float):[^:])([\w/][\w.:/-]*)\s*=")
 
 @dataclass(frozen=True)
 class Tensor:
-    """Each dimension lists the sizes that it takes in turn."""
+    """The description of a tensor. Each dimension lists the sizes that it cycles through."""
 
     dims: tuple[tuple[int, ...], ...]
     dtype: str | None = None
@@ -69,24 +69,24 @@ class File:
 
 @dataclass(frozen=True)
 class BareInteger:
-    """A scalar, unless a model would then get no tensor at all."""
+    """An integer, which is a scalar unless the model would then get no tensor at all."""
 
     value: int
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """With `given` unset, the inputs are whatever the model's file carries."""
+    """A model's inputs. If `given` is False, the model's own example inputs are used."""
 
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     given: bool = False
     bundled: int | None = None
     from_text: bool = False
-    # Its shapes have the batch size already, on whichever axis. Progress folders hold a hash of
-    # this class's repr, so a new field must stay out of it.
+    # Whether the shapes already have the batch size, on any axis. Progress folders hold a hash of
+    # this class's repr, so a new field must stay out of the repr.
     is_batched: bool = field(default=False, repr=False)
-    stored: str | None = None  # a file of ours, with several calls' arguments
+    stored: str | None = None  # a file that we saved, with several calls' arguments
 
     @property
     def turns(self) -> int:
@@ -100,7 +100,9 @@ def dtype_named(text: str, floating: bool = False) -> str:
     allowed = [name for name in _DTYPES if not floating or "float" in name]
     name = _DTYPE_NAMES.get(text.strip().lower().removeprefix("torch."))
     if name is None or name not in allowed:
-        raise UsageError(f"{text!r} is no dtype here.", f"Use one of {', '.join(allowed)}.")
+        raise UsageError(
+            f"{text!r} is not a valid dtype here.", f"Use one of {', '.join(allowed)}."
+        )
     return name
 
 
@@ -113,7 +115,7 @@ def leaves(node: Any) -> Iterator[Any]:
 
 
 def with_files_in(folder: str, inputs: Inputs) -> Inputs:
-    """With whole paths, for a process that has another working folder."""
+    """Makes file paths absolute, for a process that has another working folder."""
 
     def placed(node: Any) -> Any:
         if isinstance(node, dict):
@@ -150,7 +152,8 @@ class _Parser:
         return found
 
     def parse(self) -> Any:
-        # On its own, a path may hold any character, and a shape needs no brackets round commas.
+        # At the top level, a path may hold any character, and a shape with commas needs no
+        # brackets.
         cuts = [len(self.text), *(m.start() for m in re.finditer(":", self.text))]
         path = next((self.text[:cut] for cut in cuts if _is_data_file(self.text[:cut])), None)
         if path is not None:
@@ -209,7 +212,7 @@ class _Parser:
         if re.fullmatch(_NUMBER, word):
             return int(word) if re.fullmatch(r"[+-]\d{1,18}", word) else float(word)
         if not word.lower().endswith(ARRAY_SUFFIXES + IMAGE_SUFFIXES):
-            cause = f"{word[:40]!r} is not a shape, a number or a file of a kind that we read"
+            cause = f"{word[:40]!r} is not a shape, a number or a supported kind of file"
             self.fail(
                 cause, " For a string, write str:TEXT. For text to tokenise, use --data FILE."
             )
@@ -268,19 +271,19 @@ def parse_inputs(texts: Sequence[str]) -> Inputs:
         if keyword is None:
             args.append(node)
         elif keyword[1] in kwargs:
-            raise UsageError(f"The input {keyword[1]} is given twice.", "Keep one.")
+            raise UsageError(f"The input {keyword[1]} is given twice.", "Give it only once.")
         else:
             kwargs[keyword[1]] = node
     return Inputs(tuple(args), kwargs, given=bool(texts), from_text=True)
 
 
 def are_shapes(values: Sequence[object]) -> bool:
-    """Such as ("1x8:int64", "mask=1x8:bool"). Any other strings are a model's own arguments."""
+    """Whether the values are shapes such as "1x8:int64", and not a model's own string arguments."""
     texts = [each for each in values if isinstance(each, str)]
     if len(texts) < len(values) or not any(re.search(rf"\d{_TIMES}\d", each) for each in texts):
         return False
     try:
         inputs = parse_inputs(texts)
-    except UsageError:  # a mistyped shape is to be reported as one
+    except UsageError:  # a mistyped shape should be reported as a bad shape
         return all(re.fullmatch(rf"(\w+=)?\d+{_TIMES}\d\S*", each) for each in texts)
     return all(isinstance(node, Tensor) for node in leaves([inputs.args, inputs.kwargs]))

@@ -16,7 +16,7 @@ _SECONDS = {"ms": 1e-3, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600}
 
 
 def switch(text: str, words: Collection[str] = ()) -> bool | str:
-    """True, false, or one of the `words`."""
+    """Parses true, false, or one of the `words`."""
     if text.lower() in words:
         return text.lower()
     if text.lower() not in TRUTH:
@@ -45,7 +45,7 @@ def seconds(text: str) -> float:
 
 
 def nanoseconds(text: str) -> float:
-    """The unit is required: a layer's 1 could be a millisecond or a second."""
+    """Parses a time. The unit is required, because 1 could be a millisecond or a second."""
     found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(\w+)\s*", text)
     if not found or (scale := nanoseconds_in(found[2])) is None:
         raise ArgumentTypeError(f"{text!r} is not a time with its unit, such as 0.5ms")
@@ -53,7 +53,7 @@ def nanoseconds(text: str) -> float:
 
 
 class Bound(NamedTuple):
-    """That percentile of the latencies is to be at most this long."""
+    """A latency bound: the given percentile must be at most `ns` nanoseconds."""
 
     percentile: float
     ns: float
@@ -71,10 +71,12 @@ def bound(text: str) -> Bound:
 
 
 def rates(text: str) -> list[float]:
-    """A second."""
+    """Parses a list of rates, in requests per second."""
     parts = text.replace(",", " ").split() or [text]
     if re.search(r"\d,000\b", text):
-        raise ArgumentTypeError(f"{text!r} is ambiguous: a comma parts two rates, so write 1000")
+        raise ArgumentTypeError(
+            f"{text!r} is ambiguous: a comma separates two rates, so write 1000"
+        )
     try:
         return [*dict.fromkeys(float(each.removesuffix("/s")) for each in parts)]
     except ValueError:
@@ -82,7 +84,7 @@ def rates(text: str) -> list[float]:
 
 
 def byte_count(text: str) -> float:
-    """A GB is 10^9 bytes, and a GiB 2^30."""
+    """Parses a size in bytes. A GB is 10^9 bytes, and a GiB is 2^30."""
     found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b|b)?\s*", text.lower())
     if not found:
         raise ArgumentTypeError(f"{text!r} is not a size such as 500MB or 8GiB")
@@ -91,7 +93,7 @@ def byte_count(text: str) -> float:
 
 
 def percentage(text: str) -> float:
-    """A bare 0.05 could mean 5% or 0.05%, so the sign may be left out only from 1 up."""
+    """Parses a percentage. A fraction below 2 needs its % sign: 0.05 could mean 5% or 0.05%."""
     try:
         value = float(text.strip().removesuffix("%"))
     except ValueError:
@@ -99,12 +101,12 @@ def percentage(text: str) -> float:
     if not 0 <= value < math.inf:
         raise ArgumentTypeError(f"{text!r} is not a percentage such as 5%")
     if "%" not in text and value != int(value) and value < 2:
-        raise ArgumentTypeError(f"{text} is ambiguous: write it with its sign, as in 5%")
+        raise ArgumentTypeError(f"{text} is ambiguous: write it with a percent sign, as in 5%")
     return value / 100
 
 
 def fraction(text: str) -> float:
-    """0.99 and 99% are the same."""
+    """Parses a fraction, written as 0.99 or as 99%."""
     try:
         return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
     except ValueError:

@@ -23,7 +23,7 @@ from torchbench_native.host.counting.operators import Meaning, meaning_of
 from torchbench_native.models import trees
 from torchbench_native.models.torch_private import compile_internals, tensor_internals
 
-OUTSIDE_TORCH = "code outside torch"  # among the uncounted operators
+OUTSIDE_TORCH = "code outside torch"  # listed among the uncounted operators
 _SHAPES_KEPT = 8
 _ONLY_HANDS_OVER = re.compile(r"aten::(lift.*|detach_?|to|resolve_.*|contiguous)")
 _LOOKUPS = ("aten::embedding", "aten::index", "aten::index_select", "aten::gather")
@@ -31,7 +31,7 @@ _LOOKUPS = ("aten::embedding", "aten::index", "aten::index_select", "aten::gathe
 
 @dataclass
 class Cost:
-    """A row's own, without its children's, except for `peak_bytes`."""
+    """The costs of one row. All but `peak_bytes` exclude the row's children."""
 
     calls: int = 0
     macs: int = 0
@@ -70,7 +70,7 @@ def _shapes(output: Any) -> list[list[int]]:
 
 
 def _bytes(tensor: torch.Tensor) -> int:
-    """A broadcast tensor is read from memory once."""
+    """The bytes that reading the tensor moves. A broadcast tensor is read only once."""
     count, memory = tensor.numel() * tensor.element_size(), memory_of(tensor)
     dense = trees.is_dense(tensor) and isinstance(memory, torch.UntypedStorage)
     return min(count, tensor.untyped_storage().nbytes()) if dense else count
@@ -85,7 +85,10 @@ def _moved(operator: _Operator, outputs: list[torch.Tensor]) -> int:
 
 
 class CostCounter:
-    """The recorder calls entered, returned, left, began and ended."""
+    """Adds up the costs of one call.
+
+    The native recorder calls its methods `entered`, `returned`, `left`, `began` and `ended`.
+    """
 
     def __init__(
         self,
@@ -96,7 +99,7 @@ class CostCounter:
         self.modules = [Cost() for _ in range(rows)]
         self.operators: defaultdict[str, Cost] = defaultdict(Cost)
         self.uncounted: Counter[str] = Counter()
-        self.data_dependent: dict[str, int] = {}  # operator: the first row where it was
+        self.data_dependent: dict[str, int] = {}  # operator -> the first row where it read data
         self.parameters_used: dict[int, torch.Tensor] = {}
         self.data = DataFlow()
         self.has_memory = gauge is not None
@@ -109,7 +112,7 @@ class CostCounter:
 
     @property
     def complete(self) -> bool:
-        """False if the call raised."""
+        """Whether the call ran to its end without raising."""
         return not self._rows
 
     def _read_memory(self, bill: bool = True) -> None:
@@ -124,7 +127,7 @@ class CostCounter:
                 span.cost.peak_bytes = max(span.cost.peak_bytes, peak - span.held_at_start)
 
     def _running(self) -> list[Cost]:
-        """Work is billed to the innermost module, and to the outermost operator."""
+        """The costs that work is charged to: the innermost module and the outermost operator."""
         return [self.modules[self._rows[-1]], *(self.operators[op.name] for op in self._open[:1])]
 
     def _start(self, cost: Cost, counted: bool) -> None:
@@ -144,7 +147,10 @@ class CostCounter:
             self._not_counted(OUTSIDE_TORCH)
 
     def _worked_unseen(self, output: Any) -> bool:
-        """No product was heard, and no operators led from the inputs to what it returned."""
+        """Whether the output seems to have been computed outside torch.
+
+        The sign is that no multiply-adds were seen, and no operators lead from inputs to output.
+        """
         if self.uncounted or any(each.macs for each in self.modules):
             return False
         if "tolist or numpy" in self.data_dependent:
@@ -165,12 +171,13 @@ class CostCounter:
         inputs = trees.tensors(arguments)
         if (
             compile_internals.is_tracing_for_a_compiler()
-        ):  # as flex attention does on its first call
+        ):  # flex attention does this on its first call
             self._open.append(_Operator(name, (), [], None, False, only_traced=True))
             return False
         self._heard_work |= bool(inputs) and not _ONLY_HANDS_OVER.fullmatch(name)
         if any(map(tensor_internals.is_transformed, inputs)):
-            # It will call the operators that do the work, on the whole batch.
+            # Under a transform such as vmap, this operator calls other operators that do the work
+            # on the whole batch.
             meaning, formula = Meaning(composite=True), None
         if not self._open:
             self._start(self.operators[name], counted=True)
@@ -178,7 +185,7 @@ class CostCounter:
         for tensor in trees.tensors([arguments[index] for index in meaning.writes]):
             self._before_write(tensor)
         self.parameters_used |= {id(t): t for t in inputs if isinstance(t, torch.nn.Parameter)}
-        # tolist() and numpy() show only as this operator.
+        # tolist() and numpy() are visible only as aten::resolve_neg.
         reads = meaning.reads_values or (name == "aten::resolve_neg" and len(self._open) == 1)
         if self.data.reaches(inputs if reads else selects_by_mask(name, arguments)):
             label = "tolist or numpy" if name == "aten::resolve_neg" else self._open[0].name
@@ -199,7 +206,7 @@ class CostCounter:
         except UsageError:
             raise
         except (AttributeError, IndexError, RuntimeError, StopIteration, TypeError):
-            return None  # arguments of a kind that the formula was not written for
+            return None  # the formula was not written for these arguments
 
     def ended(self, outputs: Sequence[Any]) -> None:
         operator, tensors = self._open[-1], trees.tensors(outputs)
@@ -209,7 +216,7 @@ class CostCounter:
         self._read_memory()
         if operator.name == "aten::einsum" and not operator.has_products:
             operator.formula = einsum_without_products
-        if operator.formula is not None and outputs:  # one that raised has none
+        if operator.formula is not None and outputs:  # an operator that raised has no outputs
             if (work := self._work(operator, outputs)) is None:
                 self._not_counted(operator.name)
             else:
@@ -231,8 +238,12 @@ class CostCounter:
 
 @functools.cache
 def uncompiled_counter() -> type[CostCounter]:
-    """At a graph break torch.compile would compile the listener too, and its memory would be billed
-    to the operator there. Making this imports the compiler, so it is only for compiled models."""
+    """Returns a CostCounter subclass whose methods torch.compile skips.
+
+    At a graph break, torch.compile would otherwise compile the counter too, and the memory for that
+    would be charged to the current operator. Creating the class imports the compiler, so use it
+    only for compiled models.
+    """
     names = ("entered", "returned", "left", "began", "ended")
     methods = {name: torch.compiler.disable(getattr(CostCounter, name)) for name in names}
     return type("UncompiledCostCounter", (CostCounter,), methods)

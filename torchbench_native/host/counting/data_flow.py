@@ -1,4 +1,4 @@
-"""Follows which tensors hold the model's data, to see when that data decides what runs."""
+"""Tracks which tensors hold the model's data, to detect data-dependent control flow."""
 
 import re
 import weakref
@@ -13,21 +13,25 @@ _TAKES_ONLY_A_SHAPE = re.compile(r"aten::(new_.*|.*_like)")
 
 
 def memory_of(tensor: torch.Tensor) -> object:
-    """Shared by a tensor's views, so that a write through one shows in all."""
+    """Returns the tensor's storage, which identifies the memory that it shares with its views."""
     try:
         return tensor.untyped_storage()
-    except (RuntimeError, NotImplementedError):  # sparse and oneDNN tensors have none
+    except (RuntimeError, NotImplementedError):  # sparse and oneDNN tensors have no storage
         return tensor
 
 
 def selects_by_mask(name: str, arguments: Sequence[Any]) -> list[torch.Tensor]:
-    """The masks of x[mask], whose result has as many elements as they hold true values."""
+    """Returns the masks of an x[mask] operator, whose output size depends on their values."""
     indices = trees.tensors(arguments[1]) if name == "aten::index" else []
     return [each for each in indices if each.dtype in (torch.bool, torch.uint8)]
 
 
 class DataFlow:
-    """Reading a tensor's value is not enough: traced models do so for every shape."""
+    """The set of tensors that hold data, as opposed to shapes or constants.
+
+    Reading a tensor's value does not by itself make a model data-dependent, because traced models
+    read every shape from a tensor.
+    """
 
     def __init__(self) -> None:
         self._data: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()

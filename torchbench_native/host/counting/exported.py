@@ -1,4 +1,4 @@
-"""An exported program is one flat graph, whose nodes remember the modules that they came from."""
+"""Recovers the modules of an exported program from the metadata of its flat graph."""
 
 import copy
 import operator
@@ -17,7 +17,10 @@ Frame = tuple[str, str]
 
 
 def is_exported(module: torch.nn.Module) -> bool:
-    """Unlike a graph from torch.fx.symbolic_trace, which still calls its submodules."""
+    """Whether the module is a graph of operators, as torch.export produces.
+
+    A graph from torch.fx.symbolic_trace is not: it still calls its submodules.
+    """
     return isinstance(module, GraphModule) and any(
         dispatch_internals.is_operator(node.target) for node in module.graph.nodes
     )
@@ -34,14 +37,14 @@ def _frames(node: Node) -> list[Frame]:
 
 
 def _subgraphs(module: GraphModule, node: Node) -> list[GraphModule]:
-    """The bodies of no_grad and autocast regions, and of torch.cond."""
+    """Returns a node's subgraphs: the bodies of no_grad and autocast regions, and of torch.cond."""
     names = (str(each.target) for each in node.all_input_nodes if each.op == "get_attr")
     found = (operator.attrgetter(name)(module) for name in names)
     return [each for each in found if isinstance(each, GraphModule)]
 
 
 def module_types(module: GraphModule) -> dict[str, str]:
-    """Of the modules in which an operator runs, in the order of their first."""
+    """Returns the type name of each module that runs an operator, by path, in execution order."""
     found: dict[str, str] = {}
     for node in _steps(module.graph):
         for path, kind in (node.meta.get("nn_module_stack") or {}).values():
@@ -57,7 +60,7 @@ def marked_forwards(
     outer: tuple[Frame, ...] = (),
     called: set[str] | None = None,
 ) -> Iterator[tuple[GraphModule, Callable[..., Any]]]:
-    """The same code, with a mark wherever it passes from one module into another."""
+    """Yields each graph module with a copy of its forward that marks module boundaries."""
     called = set() if called is None else called
     graph = copy.deepcopy(module.graph)
     order = {node: index for index, node in enumerate(graph.nodes)}

@@ -1,11 +1,12 @@
-"""How many multiply-adds an operator does, and how many values those produce.
+"""Formulas for the multiply-adds of each operator, and the activations that it produces.
 
-torch.utils.flop_counter's formulas take operators after decomposition, and give no activations.
-These take the operator that the model called, so a forward count is the same on any device.
+The formulas in torch.utils.flop_counter apply to operators after decomposition, and do not count
+activations. These apply to the operator that the model called, so a forward pass has the same count
+on any device.
 
-Masked attention scores count, and padding that a nested tensor skips does not. The backward pass of
-a fused attention or RNN kernel is twice its forward. Sparse products are uncounted. A formula
-applies to the outermost operator that has one, so x @ y is aten::matmul.
+Masked attention scores are counted, but padding that a nested tensor skips is not. The backward
+pass of a fused attention or RNN kernel counts as twice its forward pass. Sparse products are not
+counted. Only the outermost operator with a formula is counted, so x @ y is aten::matmul.
 """
 
 import math
@@ -28,21 +29,22 @@ class Work(NamedTuple):
 
 
 Values = Sequence[Any]
-# None where these arguments are beyond the formula, which makes the operator uncounted.
+# A formula returns None if it cannot handle the arguments. The operator is then uncounted.
 Formula = Callable[[Values, Values], Work | None]
 _FORMULAS: dict[str, Formula] = {}
 _REGISTERED: dict[str, Formula] = {}
 
 
 def formula_for(operator: str) -> Formula | None:
-    plain = operator.rstrip("_")  # in place or not
+    plain = operator.rstrip("_")  # an in-place variant uses the same formula
     return _REGISTERED.get(operator) or _REGISTERED.get(plain) or _FORMULAS.get(plain)
 
 
 def register_formula(operator: object, macs: Callable[[Values, Values], int]) -> None:
     """Counts an operator, such as "mylib::conv", as `macs(arguments, outputs)` multiply-adds.
 
-    Its first output's elements are activations, unless the count is 0, which declares it free.
+    The elements of the operator's first output count as activations. A count of 0 declares the
+    operator free, with no activations.
     """
     words = re.split(r"::|\.", str(operator).removeprefix("torch.ops."))
     if not 2 <= len(words) <= 3 or not all(map(str.isidentifier, words)) or not callable(macs):
@@ -50,16 +52,21 @@ def register_formula(operator: object, macs: Callable[[Values, Values], int]) ->
         raise UsageError(f"{operator!r} and {macs!r} are not an operator and a function.", advice)
     name = "::".join(words[:2])
     if words[0] == "torch" or (words[0] == "aten" and not hasattr(torch.ops.aten, words[1])):
-        raise UsageError(f"{operator} is no operator.", "Use a name from `count --by operator`.")
+        raise UsageError(
+            f"{operator} is not an operator.", "Use a name from `count --by operator`."
+        )
 
     def formula(arguments: Values, outputs: Values) -> Work:
         try:
             count = macs(arguments, outputs)
             if count < 0 or count != int(count):
-                raise ValueError(f"{count} is no count")
+                raise ValueError(f"{count} is not a non-negative whole number")
         except Exception as error:
             cause = f"The formula for {name} failed: {type(error).__name__}: {error}."
-            advice = "It takes (arguments, outputs), and returns a whole number of multiply-adds."
+            advice = (
+                "A formula must take (arguments, outputs) and return a whole number of "
+                "multiply-adds."
+            )
             raise UsageError(cause, advice) from error
         produced = sum(tensor.numel() for tensor in trees.tensors(outputs)[:1])
         return Work(int(count), produced if count else 0)
@@ -97,7 +104,7 @@ def _total(parts: Sequence[Work]) -> Work:
     prepacked="linear_clamp_run",
 )
 def _product(arguments: Values, outputs: Values) -> Work | None:
-    """Each output is a sum along the first operand's last dimension."""
+    """Counts a matrix product: each output is a sum along the first operand's last dimension."""
     if any("sparse" in str(tensor.layout) for tensor in trees.tensors(arguments[:2])):
         return None
     first, output = arguments[0], outputs[0]
@@ -120,7 +127,10 @@ def _summed_products(arguments: Values, outputs: Values) -> Work:
 
 @_counts(aten="_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2")
 def _grouped_product(arguments: Values, outputs: Values) -> Work | None:
-    """Offsets share one dimension out among the groups. What lies beyond the last is skipped."""
+    """Counts a grouped matrix product.
+
+    The offsets divide one dimension among the groups. Elements past the last offset are skipped.
+    """
     left, right = arguments[:2]
     if left.dim() == right.dim() == 3:
         return _product(arguments, outputs)
@@ -135,7 +145,7 @@ def _grouped_product(arguments: Values, outputs: Values) -> Work | None:
 
 @_counts(aten="_fft_c2c _fft_r2c _fft_c2r")
 def _fourier_transform(arguments: Values, outputs: Values) -> Work:
-    """FFTW's convention: 5 N log2 N operations for N complex values, half that for real ones."""
+    """Counts an FFT as FFTW does: 5 N log2 N operations for N complex values, half if real."""
     source, dimensions = arguments[:2]
     signal = source if outputs[0].is_complex() else outputs[0]
     length = math.prod(signal.size(each) for each in dimensions)
@@ -150,7 +160,10 @@ def _dot_products(arguments: Values, outputs: Values) -> Work:
 
 
 def einsum_without_products(arguments: Values, outputs: Values) -> Work:
-    """torch multiplies elementwise where the summed dimensions have length 1."""
+    """Counts an einsum that called no matrix product.
+
+    torch multiplies elementwise instead when the summed dimensions have length 1.
+    """
     inputs, arrow, result = arguments[0].partition("->")
     operands = inputs.split(",")
     shared = {c for c in inputs if c.isalpha() and sum(c in each for each in operands) > 1}
@@ -167,7 +180,10 @@ def _bilinear(arguments: Values, outputs: Values) -> Work:
 def _convolved(
     source: torch.Tensor, weight: torch.Tensor, output: torch.Tensor, transposed: bool = False
 ) -> Work:
-    """Each output gathers one slice of the weight; transposed, each input scatters one."""
+    """Counts a convolution.
+
+    Each output value uses one slice of the weight. In a transposed convolution, each input does.
+    """
     each = math.prod(weight.shape[1:])
     return Work((source if transposed else output).numel() * each, output.numel())
 
@@ -182,7 +198,7 @@ def _convolution(arguments: Values, outputs: Values) -> Work:
     "mkldnn_convolution cudnn_convolution cudnn_convolution_relu cudnn_convolution_add_relu "
     "miopen_convolution miopen_convolution_relu miopen_convolution_add_relu _slow_conv2d_forward "
     "slow_conv3d_forward slow_conv_dilated2d slow_conv_dilated3d _conv_depthwise2d",
-    torchvision="deform_conv2d",  # whose sampling is free, as all resampling is
+    torchvision="deform_conv2d",  # its sampling counts as free, like all resampling
 )
 def _direct_convolution(arguments: Values, outputs: Values) -> Work:
     return _convolved(arguments[0], arguments[1], outputs[0])
@@ -218,7 +234,7 @@ def _deformable_backward(arguments: Values, _outputs: Values) -> Work:
 
 
 def _sequences(*tensors: torch.Tensor) -> list[tuple[torch.Tensor, ...]]:
-    """Nested tensors come apart into their sequences, whose lengths differ."""
+    """Splits nested tensors into their sequences, whose lengths differ."""
     if not tensors[0].is_nested:
         return [tensors]
     return list(zip(*(each.unbind() for each in tensors), strict=True))
@@ -235,7 +251,7 @@ _ATTENTION_KERNELS = (
 
 @_counts(aten=" ".join(("scaled_dot_product_attention", *_ATTENTION_KERNELS)))
 def _attention(arguments: Values, outputs: Values) -> Work:
-    """Masked scores count too, as they do where attention is written out."""
+    """Counts fused attention. Masked scores are included, as they are in unfused attention."""
     parts = []
     for key, output in _sequences(arguments[1], outputs[0]):
         scores = math.prod(output.shape[:-1]) * key.size(-2)
@@ -245,7 +261,7 @@ def _attention(arguments: Values, outputs: Values) -> Work:
 
 @_counts(aten=" ".join(f"{name}_backward" for name in _ATTENTION_KERNELS))
 def _attention_backward(arguments: Values, _outputs: Values) -> Work | None:
-    """Four products. A kernel that computes the scores again is not charged for that."""
+    """Counts the four products of attention's backward pass, but not recomputed scores."""
     gradient, query, key, value = arguments[:4]
     forward = _attention((query, key), (gradient,))
     if forward is None or query.is_nested:
@@ -276,7 +292,7 @@ def _encoder_layer(arguments: Values, outputs: Values) -> Work | None:
 
 
 def _recurred(source: torch.Tensor, parameters: Values) -> Work:
-    """Every step of every sequence meets each weight matrix once."""
+    """Counts an RNN: every step of every sequence is multiplied by each weight matrix once."""
     weights = [each for each in jit_internals.unpacked(parameters) if each.dim() == 2]
     steps = math.prod(source.shape[:-1])
     return _total([Work(steps * each.numel(), steps * each.size(0)) for each in weights])
@@ -303,7 +319,7 @@ def _recurrent_layer(arguments: Values, _outputs: Values) -> Work:
 
 
 def _recurred_backward(source: torch.Tensor, parameters: Values) -> Work:
-    """Each product's gradient for its input, and for its weight."""
+    """Counts an RNN's backward pass: an input gradient and a weight gradient for each product."""
     steps = math.prod(source.shape[:-1])
     weights = [each for each in parameters if each.dim() == 2]
     return _total([Work(2 * steps * w.numel(), steps * w.size(1) + w.numel()) for w in weights])

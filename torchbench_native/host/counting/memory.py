@@ -1,4 +1,4 @@
-"""Reads an allocator's books during one call."""
+"""Reads an allocator's statistics during one call."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from torchbench_native._native import core
 from torchbench_native.host.counting import weights
 from torchbench_native.models import trees
 
-# Bytes: allocated so far, held now, and the most held since the last reading.
+# Returns three byte counts: allocated so far, held now, and the peak since the last reading.
 Gauge = Callable[[], tuple[int, int, int]]
 
 
@@ -31,7 +31,7 @@ def device_gauge(device: torch.device) -> Gauge | None:
 
 @contextlib.contextmanager
 def gauge_for(device: torch.device) -> Iterator[Gauge | None]:
-    """None where the allocator cannot be read."""
+    """Context manager that yields the device's gauge, or None if its allocator is unreadable."""
     if device.type != "cpu":
         yield device_gauge(device)
         return
@@ -42,14 +42,14 @@ def gauge_for(device: torch.device) -> Iterator[Gauge | None]:
 
 
 class Reading(NamedTuple):
-    """Bytes above what was held at the start."""
+    """A reading of memory, in bytes above what was held at the start."""
 
     held: int
-    peak: int  # since the reading before
+    peak: int  # since the previous reading
 
 
 class Meter:
-    """A gauge that starts at 0 when this is made."""
+    """Reads a gauge relative to what was held when the meter was created."""
 
     def __init__(self, gauge: Gauge) -> None:
         self._gauge, self._start = gauge, gauge()[1]
@@ -60,7 +60,7 @@ class Meter:
 
 
 def tensor_bytes(value: Any) -> int:
-    """Of the tensors anywhere within it, each once."""
+    """The total size of the tensors anywhere inside a value, counting each tensor once."""
     found = {weights.identity(each): each for each in trees.tensors_within(value)}
     return sum(map(weights.stored_bytes, found.values()))
 

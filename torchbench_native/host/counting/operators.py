@@ -1,4 +1,4 @@
-"""What an operator means for a count: a formula, nothing by convention, its parts, or unknown."""
+"""Classifies operators for counting: free by convention, composite, or unknown."""
 
 import functools
 import re
@@ -56,8 +56,8 @@ class Meaning:
     """What counting needs to know of an operator."""
 
     free: bool = False
-    composite: bool = False  # all that it does is call other operators
-    reads_values: bool = False  # its inputs' values decide a shape, or go to the program
+    composite: bool = False  # it only calls other operators
+    reads_values: bool = False  # its input values determine a shape, or are returned to Python
     writes: tuple[int, ...] = ()  # the positions of the arguments that it writes to
 
 

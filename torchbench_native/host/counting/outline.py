@@ -1,6 +1,6 @@
-"""A model's tree of modules, and the stand-ins for their `forward` that report to the recorder.
+"""A model's tree of modules, and the `forward` wrappers that report to the recorder.
 
-Hooks would cost more, and would switch the transformer fast path off.
+Wrappers are used because hooks cost more, and switch the transformer fast path off.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from torchbench_native.host.counting import exported, weights
 from torchbench_native.host.counting.weights import joined
 from torchbench_native.models.torch_private import jit_internals, module_internals
 
-# When TorchScript gets marks at its modules' boundaries, in place of call stacks.
+# When to find TorchScript's module boundaries with inserted marks instead of call stacks.
 Marks = Literal["never", "unless_fusing", "always"]
 
 
@@ -29,14 +29,19 @@ def _script_forward(
     def forward(*args: Any, **kwargs: Any) -> Any:
         if not core.listening():
             return timed(*args, **kwargs)
-        with jit_internals.graph_optimizer(False):  # counts are of the model as it was written
+        # Count the model as it was written, before any fusion.
+        with jit_internals.graph_optimizer(False):
             return heard(*args, **kwargs)
 
     return forward
 
 
 def _first_names(kinds: Mapping[str, str], root: torch.nn.Module) -> dict[str, str]:
-    """A file lists a shared module under each of its names. Only its weights give it away."""
+    """Maps each module path to the first path under which the same module appears.
+
+    A saved file lists a shared module under each of its names, so sharing can be detected only from
+    its weights.
+    """
     contents: defaultdict[str, list[Hashable]] = defaultdict(list)
     for table in (root.named_parameters, root.named_buffers):
         for name, tensor in table(remove_duplicate=False):
@@ -62,7 +67,10 @@ def _first_names(kinds: Mapping[str, str], root: torch.nn.Module) -> dict[str, s
 
 
 class Outline:
-    """Rows are in the order of named_modules(), so a parent comes before its children."""
+    """A model's modules as rows, and the wrappers that observe them.
+
+    Rows are in the order of named_modules(), so a parent comes before its children.
+    """
 
     def __init__(
         self,
@@ -72,12 +80,17 @@ class Outline:
         marks: Marks = "never",
         method: str = "forward",
     ) -> None:
-        """`call_root(forward, *args)` stands in for the root, which is otherwise not observed."""
+        """Builds the rows for `root`.
+
+        If `call_root` is given, `call_root(forward, *args)` replaces the root's forward. Otherwise
+        the root itself is not observed.
+        """
         self.paths: list[str] = []
         self.types: list[str] = []
         self.parents: list[int] = []
-        self.rows: dict[str, int] = {}  # also under a shared module's other names
-        self.traceless: set[int] = set()  # rows of which an export cannot say whether they ran
+        self.rows: dict[str, int] = {}  # includes the other names of a shared module
+        # Rows for which an exported graph cannot show whether they ran.
+        self.traceless: set[int] = set()
         self.hidden_operators: list[str] = []
         self.follows_script = False
         self._stand_ins: list[tuple[torch.nn.Module, str, Callable[..., Any]]] = []
@@ -90,7 +103,7 @@ class Outline:
             self._add(root, "")
 
     def row_of(self, path: str) -> int:
-        """The row itself, or that of the nearest module above it."""
+        """Returns the row of a path, or of its nearest ancestor that has one."""
         while path not in self.rows:
             path = path.rpartition(".")[0]
         return self.rows[path]
@@ -110,7 +123,7 @@ class Outline:
             root = self._call_root
             stand_in = functools.partial(root, stand_in) if root else functools.partial(forward)
         stand_in.__wrapped__ = getattr(module, name)  # some models read their own signature
-        # A copy of the model that is made meanwhile gets its own plain forward.
+        # If the model is copied while it is observed, the copy gets its own unwrapped forward.
         stand_in.__reduce_ex__ = lambda _protocol: (getattr, (module, name))
         self._stand_ins.append((module, name, stand_in))
 
@@ -153,7 +166,8 @@ class Outline:
         self._observe(module, rows[""], _script_forward(script, rows, marks, method), method)
         if not path and not self._call_root:
             return
-        # Python code may also call its other methods and its children, each then timed whole.
+        # Python code may also call the script's other methods and its children. Each such call is
+        # timed as a whole.
         for inner, each in module.named_modules():
             for name in jit_internals.script_methods(each):
                 if inner or name != method:

@@ -21,7 +21,7 @@ def make_recorder(outline: Outline, operators: bool, device: torch.device) -> co
 @contextlib.contextmanager
 def recording(recorder: core.LayerRecorder) -> Iterator[None]:
     if not recorder.start():
-        raise UsageError("A model is being profiled already.", "Finish that profile first.")
+        raise UsageError("Another model is already being profiled.", "Finish that profile first.")
     try:
         with dispatch_internals.custom_operators_dispatched():
             yield

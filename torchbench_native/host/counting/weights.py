@@ -1,4 +1,4 @@
-"""What a model holds: parameters and buffers, each counted once, where it is first met."""
+"""Finds a model's parameters and buffers, and counts each once, in the first module that has it."""
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
@@ -19,19 +19,22 @@ class Held(NamedTuple):
     tensor: torch.Tensor
     is_parameter: bool
     half: bool = False  # it is stored in 16 bits, and was unpacked to 32
-    # Equal for the same weight, where unpacking or offloading has made tensors of their own.
+    # Identifies the weight when unpacking or offloading has created separate tensors for it.
     key: Hashable = None
 
 
 def identity(tensor: torch.Tensor) -> Hashable:
-    """Tied weights come back from a file as separate tensors over the same memory."""
+    """Returns a key that is equal for tensors that hold the same weight.
+
+    Tied weights are loaded from a file as separate tensors over the same memory.
+    """
     if torch.nn.parameter.is_lazy(tensor) or tensor.is_nested or not tensor.numel():
         return id(tensor)
     if parts := _parts(tensor):
         return tuple(map(identity, parts))
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
         return id(tensor)
-    # By the memory that it spans, since a decoder may hold its encoder's weight in another shape.
+    # The key is the memory span, because a decoder may hold its encoder's weight in another shape.
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     span, start = sum((size - 1) * step for size, step in steps), tensor.data_ptr()
     memory = (
@@ -41,7 +44,7 @@ def identity(tensor: torch.Tensor) -> Hashable:
 
 
 def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
-    """What a sparse tensor or a subclass is stored as."""
+    """Returns the plain tensors that store a sparse tensor or a tensor subclass."""
     if "sparse" in str(tensor.layout):
         return tensor_internals.sparse_parts(tensor)
     return tensor_internals.inner_tensors(tensor)
@@ -50,13 +53,13 @@ def _parts(tensor: torch.Tensor) -> list[torch.Tensor]:
 def stored_bytes(tensor: torch.Tensor) -> int:
     if parts := _parts(tensor):
         return sum(map(stored_bytes, parts))
-    if tensor.dtype in (torch.quint4x2, torch.quint2x4):  # whose numel counts values, not bytes
+    if tensor.dtype in (torch.quint4x2, torch.quint2x4):  # their numel counts values, not bytes
         return tensor.untyped_storage().nbytes()
     return tensor.numel() * tensor.element_size()
 
 
 def _values(tensor: torch.Tensor) -> int:
-    """Several may be packed into one element."""
+    """The number of values in a tensor. Several values may be packed into one element."""
     if shape := getattr(getattr(tensor, "quant_state", None), "shape", None):  # bitsandbytes
         return math.prod(shape)
     return tensor.numel() * values_per_element(tensor)
@@ -68,7 +71,7 @@ def joined(prefix: str, name: str) -> str:
 
 def _unpacked(path: str, packed: torch.ScriptObject) -> Iterator[Held]:
     for index, each in enumerate(jit_internals.unpacked(packed)):
-        # A quantised layer's matrix comes back as float32 only if it is kept as float16.
+        # A quantised layer's matrix unpacks to float32 only if it is stored as float16.
         half = jit_internals.is_quantised(packed) and each.dim() == 2 and each.is_floating_point()
         yield Held(path, each, True, half, (hash(packed), index) if each.dim() > 1 else None)
 
@@ -83,7 +86,7 @@ def _own(path: str, module: torch.nn.Module) -> Iterator[Held]:
         yield from [Held(path, each, True) for each in parameters]
     for packed in [value for value in vars(module).values() if type(value) is _OPAQUE]:
         yield from _unpacked(path, packed)
-    if any(each.is_mkldnn for each in buffers):  # to_mkldnn has made buffers of the parameters
+    if any(each.is_mkldnn for each in buffers):  # to_mkldnn turns parameters into buffers
         for name, buffer in module_internals.buffer_table(module).items():
             if buffer is not None:
                 yield Held(path, buffer, buffer.is_mkldnn and not name.startswith("running_"))
@@ -92,7 +95,10 @@ def _own(path: str, module: torch.nn.Module) -> Iterator[Held]:
 
 
 def _inside_script(path: str, module: torch.jit.ScriptModule) -> Iterator[Held]:
-    """Quantised weights are attributes, and freezing or tracing a function makes constants."""
+    """Yields the weights of a TorchScript module that are neither parameters nor buffers.
+
+    Quantised weights are attributes. Freezing, or tracing a function, turns weights into constants.
+    """
     for owner, packed in jit_internals.packed_attributes(module):
         yield from _unpacked(joined(path, owner), packed)
     if not hasattr(module, "training") or not ([*module.parameters(), *module.children()]):
@@ -117,7 +123,7 @@ def held_by(root: torch.nn.Module) -> Iterator[Held]:
 
 
 def once_each(held: Iterable[Held]) -> list[Held]:
-    """Leaves out lazy parameters that never ran, which have no size yet."""
+    """Removes duplicates, and lazy parameters that never ran and so have no size yet."""
     first: dict[Hashable, Held] = {}
     for each in held:
         if not torch.nn.parameter.is_lazy(each.tensor):

@@ -18,7 +18,7 @@ def is_accelerator(device: torch.device | str | None) -> bool:
 
 
 def as_current(device: torch.device) -> AbstractContextManager[object]:
-    """So that what a model puts on plain "cuda" lands beside its weights."""
+    """Makes the device current, so that tensors created on plain "cuda" are beside the weights."""
     make_current = getattr(torch.get_device_module(device), "device", None)
     return (
         make_current(device.index) if make_current and device.index is not None else nullcontext()
@@ -26,12 +26,15 @@ def as_current(device: torch.device) -> AbstractContextManager[object]:
 
 
 def _allocator_stat(entry: str) -> dict[torch.device, int]:
-    """One entry for each accelerator. Empty unless this process has started them, from C++ too."""
+    """Returns one allocator statistic for each accelerator.
+
+    The result is empty unless this process has initialised them, from Python or from C++.
+    """
     kind = torch.accelerator.current_accelerator()
     try:
         if kind is None or not torch.accelerator.memory_stats(0):
             return {}
-    except RuntimeError:  # a backend that keeps none must not stop work on the CPU
+    except RuntimeError:  # a backend without statistics must not stop work on the CPU
         return {}
     return {
         torch.device(kind.type, index): torch.accelerator.memory_stats(index).get(entry, 0)
@@ -48,7 +51,10 @@ def held_bytes() -> int:
 
 
 def in_use() -> list[torch.device]:
-    """Those that hold tensors. Waiting for any other might start it, at hundreds of MB."""
+    """Returns the accelerators that hold tensors.
+
+    Synchronising any other device might initialise it, which costs hundreds of MB.
+    """
     return [
         device for device, count in _allocator_stat("allocated_bytes.all.current").items() if count
     ]
@@ -63,14 +69,14 @@ def random_state_kept() -> AbstractContextManager[object]:
 
 
 def seed_all(seed: int) -> None:
-    """Starts no device: torch keeps the seed until one is used."""
+    """Seeds every accelerator without initialising any: torch keeps the seed until first use."""
     kind = torch.accelerator.current_accelerator()
     if kind is not None and hasattr(module := torch.get_device_module(kind), "manual_seed_all"):
         module.manual_seed_all(seed)
 
 
 class DeviceUseDetector:
-    """Sees calls use an accelerator although their weights and inputs are on the CPU."""
+    """Detects calls that use an accelerator although their weights and inputs are on the CPU."""
 
     def __init__(self) -> None:
         self._streams = {each: torch.accelerator.current_stream(each) for each in in_use()}
@@ -80,11 +86,14 @@ class DeviceUseDetector:
         self._busy: list[torch.device] = []
 
     def glance(self) -> None:
-        """Must come straight after the calls, before short kernels have ended."""
+        """Notes which streams are busy.
+
+        Call it straight after the calls, before short kernels end.
+        """
         self._busy = [device for device, stream in self._streams.items() if not stream.query()]
 
     def wait(self) -> list[torch.device]:
-        """For the devices that were used, which it returns."""
+        """Waits for the devices that were used, and returns them."""
         counts, before = _allocator_stat("allocation.all.allocated"), self._allocations
         used = [d for d, count in counts.items() if d in self._busy or count > before.get(d, 0)]
         for device in used:
@@ -98,7 +107,7 @@ class Accelerator:
     def __init__(
         self, device: torch.device, others: Iterable[torch.device], flush_l2: bool, undo: ExitStack
     ) -> None:
-        """A sample also waits for the `others`, over which a model may be split."""
+        """Sets up timing on `device`. Samples also wait for `others`, if the model is split."""
         self.backend = torch.get_device_module(device)
         index = device.index
         self._index = torch.accelerator.current_device_index() if index is None else index
@@ -113,14 +122,14 @@ class Accelerator:
         self.monitor = GpuMonitor(str(uuid)) if is_nvidias else None
         self._scratch = None
         if flush_l2:
-            # Twice the cache, since its replacement order is not strict.
+            # The buffer is twice the cache's size, because the eviction order is not strict.
             size = 2 * (getattr(properties, "L2_cache_size", 0) or _UNKNOWN_L2_BYTES)
             self._scratch = torch.empty(size, dtype=torch.uint8, device=device)
         self._allocated: int | None = None
-        self._peaks: list[tuple[int, int]] = []  # what a call added, and all that was held
+        self._peaks: list[tuple[int, int]] = []  # (bytes that a call added, total bytes held)
 
     def _ask(self, function: str) -> Any:
-        """Backends differ in what they offer."""
+        """Calls a function of the backend, or returns None if this backend does not have it."""
         found = getattr(self.backend, function, None)
         return found(self._index) if found else None
 
@@ -150,7 +159,11 @@ class Accelerator:
         self._allocated = None
 
     def memory(self) -> Metrics:
-        """The first call, which tunes kernels and takes workspaces, counts only if it is alone."""
+        """Returns the device's memory metrics.
+
+        The first call tunes kernels and allocates workspaces, so it counts only if it was the only
+        call.
+        """
         found: Metrics = {}
         if self._peaks:
             found["peak_device_bytes"], found["allocated_device_bytes"] = self._peaks[-1]

@@ -1,4 +1,4 @@
-"""The accelerator that a model's calls must wait for, even one that only the calls reveal."""
+"""Finds the accelerator that a model's calls must wait for, even if only the calls reveal it."""
 
 import contextlib
 import time
@@ -21,7 +21,7 @@ from torchbench_native.spec import ModelSpec
 
 
 class DeviceWatch:
-    """It is told of each block of calls, and keeps the feed's `device` true."""
+    """Watches each block of calls for use of an accelerator, and updates the feed's `device`."""
 
     def __init__(
         self, spec: ModelSpec, model: Runnable, feed: Feed, undo: contextlib.ExitStack
@@ -35,7 +35,8 @@ class DeviceWatch:
         if not (
             spec.runtime_options.device or model.made_for or holding or trees.tensors(feed.turns[0])
         ):
-            holding = accelerators.in_use()  # a closure shows no tensors, and may well run there
+            # A closure exposes no tensors, but may run on these devices.
+            holding = accelerators.in_use()
             feed.device = holding[0] if holding else feed.device
         if accelerators.is_accelerator(feed.device):
             self.accelerator = accelerators.Accelerator(
@@ -43,7 +44,7 @@ class DeviceWatch:
             )
         elif spec.work.flush_l2:
             cause = "--flush-l2 is for accelerators."
-            raise UsageError(cause, "Add --device cuda, or leave it out.")
+            raise UsageError(cause, "Add --device cuda, or leave --flush-l2 out.")
 
     @property
     def _monitor(self) -> GpuMonitor | None:
@@ -71,7 +72,7 @@ class DeviceWatch:
     def own_time(
         self, call: core.Call, before: Callable[[], None] | None, is_callers: bool
     ) -> Metrics:
-        """From more calls. `before` is what must be done ahead of each."""
+        """Measures kernel time with extra calls. `before` is run before each of them."""
         assert self.accelerator is not None
         probe = kernel_time.KernelTimer(
             self.accelerator.backend, self.accelerator.drain, call.run, before
@@ -94,6 +95,8 @@ class DeviceWatch:
         self._feed.device = device = torch.device(used[0])
         self.accelerator = accelerators.Accelerator(device, used, False, self._undo)
         if not is_first_block:
-            message = f"{self._spec.name} was seen to use {device} only after its first call."
-            advice = f"The calls before that were not waited for. Add --device {device}."
+            message = f"{self._spec.name} was found to use {device} only after its first call."
+            advice = (
+                f"Earlier calls were timed without waiting for the device. Add --device {device}."
+            )
             self._notices.append(Notice("late_device", message, advice))

@@ -1,4 +1,4 @@
-"""What NVIDIA's driver tells of a GPU: its limits, its clock, and who else is on it."""
+"""Reads a GPU's limits, clocks and other processes from NVIDIA's driver."""
 
 import contextlib
 import math
@@ -13,13 +13,13 @@ from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.notices import Notice
 
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
-_THROTTLES = {  # NVML's bits. Idling, and a clock that was locked on purpose, are not among them.
+_THROTTLES = {  # NVML's bit masks, without those for idling and deliberately locked clocks
     "its power limit": 0x4 | 0x80,
     "its temperature": 0x20 | 0x40,
     "a hardware slowdown": 0x8,
 }
-_PAUSE_SECONDS = 0.2  # a reading takes milliseconds, in which the device is idle
-_NOTABLE_SHARE = 0.1  # of the readings
+_PAUSE_SECONDS = 0.2  # between readings: each takes milliseconds, in which the device is idle
+_NOTABLE_SHARE = 0.1  # the share of readings above which throttling is reported
 
 
 def _others_among(listed: list[int]) -> int:
@@ -28,12 +28,16 @@ def _others_among(listed: list[int]) -> int:
     ours = system.related_processes()
     if listed.count(os.getpid()) == 1:
         return len(set(listed) - ours)
-    # In a container, the driver gives the host's numbers or one for all, which can only be counted.
+    # In a container, the driver lists the host's process ids, or the same id for every process. The
+    # ids cannot be matched to ours, so only their number is compared.
     return max(0, len(listed) - max(1, sum(map(system.has_cuda_open, ours))))
 
 
 class GpuMonitor:
-    """It is read straight after blocks of calls. What a driver will not say gets a notice."""
+    """Monitors a GPU through NVML, with readings taken straight after blocks of calls.
+
+    If the driver withholds a reading, a notice says so.
+    """
 
     def __init__(self, uuid: str) -> None:
         self._nvml: Any = None
@@ -54,12 +58,13 @@ class GpuMonitor:
             pynvml.nvmlInit()
             self._handle, self._nvml = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}"), pynvml
         except pynvml.NVMLError as error:
-            advice = "Watch `nvidia-smi` meanwhile."
+            advice = "Watch `nvidia-smi` during the run."
             self._unwatched = Notice("gpu_unwatched", f"{message} (NVML: {error}).", advice)
 
     def _ask(self, what: str, *arguments: int) -> Any:
         if self._nvml is not None:
-            with contextlib.suppress(self._nvml.NVMLError, AttributeError):  # of an old release
+            # Old releases lack some functions.
+            with contextlib.suppress(self._nvml.NVMLError, AttributeError):
                 return getattr(self._nvml, f"nvmlDeviceGet{what}")(self._handle, *arguments)
         return None
 
@@ -88,7 +93,7 @@ class GpuMonitor:
             self._reasons.append(reasons)
         if clock := self._ask("ClockInfo", _SM_CLOCK):
             self._clocks.append(clock)
-        # A list without even this process, as some containers get, shows nothing.
+        # Some containers get an empty list, without even this process. That proves nothing.
         if processes := self._ask("ComputeRunningProcesses"):
             self._others = max(self._others or 0, _others_among([each.pid for each in processes]))
         self._read_at = time.monotonic()
@@ -99,13 +104,13 @@ class GpuMonitor:
         return {"sm_clock_mhz": median(clocks), "lowest_sm_clock_mhz": min(clocks)}
 
     def _unanswered(self) -> list[Notice]:
-        """A driver that refuses a question has not shown that all was well."""
+        """Returns a notice if the driver did not report throttling or sharing either way."""
         unknown = ["throttled"] if not self._reasons else []
         unknown += ["was shared"] if self._others is None else []
         if not unknown or self._read_at == -math.inf:
             return []
-        message = f"Whether the GPU {' or '.join(unknown)} is not known: NVML would not say."
-        return [Notice("gpu_unwatched", message, "Watch `nvidia-smi` meanwhile.")]
+        message = f"Whether the GPU {' or '.join(unknown)} is not known: NVML did not report it."
+        return [Notice("gpu_unwatched", message, "Watch `nvidia-smi` during the run.")]
 
     def notices(self, name: str) -> list[Notice]:
         found = [self._unwatched] if self._unwatched else self._unanswered()
@@ -114,10 +119,14 @@ class GpuMonitor:
                 self._reasons
             ):
                 message = f"The GPU was throttled by {cause} while {name} was timed."
-                advice = "For times that repeat, lock a lower clock with `nvidia-smi -lgc`."
+                advice = (
+                    "For repeatable times, lock the GPU at a lower clock with `nvidia-smi -lgc`."
+                )
                 found.append(Notice("gpu_throttled", message, advice))
         if self._others:
             message = f"Another process was on the GPU while {name} was timed."
-            advice = "If it was at work, times are longer and noisier. `nvidia-smi` lists it."
+            advice = (
+                "If that process was busy, the times are longer and noisier. `nvidia-smi` lists it."
+            )
             found.append(Notice("gpu_shared", message, advice))
         return found

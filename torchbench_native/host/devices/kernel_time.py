@@ -1,4 +1,4 @@
-"""A device's own time for a call, without its waits for the host; and its rate when kept fed."""
+"""Measures a call's kernel time, which excludes waits for the host, and pipelined throughput."""
 
 import contextlib
 import math
@@ -16,12 +16,12 @@ from torchbench_native.results.metrics import Metrics
 Action = Callable[[], object]
 
 _FEWEST, _MOST, _BUDGET_NS = 3, 100, 1e9
-_CYCLES_A_NANOSECOND = 4  # so the hold lasts about twice the launches, at any GPU's clock
+_CYCLES_A_NANOSECOND = 4  # makes the hold about twice the launch time, whatever the GPU's clock
 _SHORTEST_HOLD_NS = 100e3
 _MOST_SLIPS = 3
-_HARMLESS_SHARE = 0.02  # of a call, that may be left on other streams
+_HARMLESS_SHARE = 0.02  # the share of a call that may still be running on other streams
 _PIPELINE_NS = 0.3e9
-_LONGEST_CALL_NS = 1e9  # since all this takes about twenty calls
+_LONGEST_CALL_NS = 1e9  # longer calls are skipped: these measurements take about twenty calls
 
 
 def _took_ns(*actions: Action) -> int:
@@ -32,7 +32,7 @@ def _took_ns(*actions: Action) -> int:
 
 
 def busy_time(spans: Iterable[tuple[float, float]]) -> float:
-    """Kernels on several streams may overlap."""
+    """The time covered by at least one span. Kernels on different streams may overlap."""
     total, reached = 0.0, -math.inf
     for start, end in sorted(spans):
         total += max(0.0, end - max(start, reached))
@@ -42,12 +42,12 @@ def busy_time(spans: Iterable[tuple[float, float]]) -> float:
 
 @dataclass
 class KernelTimer:
-    """It makes more calls, after the samples."""
+    """Measures a call's kernel time, with extra calls after the samples."""
 
-    backend: Any  # torch.cuda, or its like
+    backend: Any  # torch.cuda, or another device module
     drain: Action  # waits for every device of the model
-    run: Callable[[int], object]  # makes so many calls
-    before: Action | None  # what must be done ahead of each call
+    run: Callable[[int], object]  # makes the given number of calls
+    before: Action | None  # run before each call
 
     def _call(self) -> None:
         self.run(1)
@@ -58,9 +58,10 @@ class KernelTimer:
         self.drain()
 
     def with_the_stream_held(self, host_ns: float) -> float | None:
-        """A kernel spins until the whole call is queued behind it, so none waits for its launch.
+        """Times a call while it is queued behind a spinning kernel, which hides launch delays.
 
-        None if the call waits for the device, overfills its queue, or leaves work elsewhere.
+        Returns None if the call waits for the device, overfills the launch queue, or leaves work on
+        other streams.
         """
         if (hold := device_internals.spinner(self.backend)) is None:
             return None
@@ -83,7 +84,10 @@ class KernelTimer:
         return median(found) if len(found) >= _FEWEST else None
 
     def by_the_profiler(self) -> float | None:
-        """It suits any call, but leaves this process's launches slower from then on."""
+        """Times a call's kernels with torch.profiler.
+
+        This works for any call, but slows this process's kernel launches from then on.
+        """
         found, deadline = list[float](), time.monotonic_ns() + _BUDGET_NS
         while len(found) < _FEWEST and time.monotonic_ns() < deadline:
             self._prepare()
@@ -96,7 +100,7 @@ class KernelTimer:
         return median(found) or None
 
     def pipelined_rate(self, latency_ns: float) -> float:
-        """Calls a second, of a loop that waits only at its end."""
+        """The calls per second of a loop that synchronises only at its end."""
         count = max(_FEWEST, int(_PIPELINE_NS / latency_ns))
         return 1e9 * count / _took_ns(lambda: self.run(count), self.drain)
 

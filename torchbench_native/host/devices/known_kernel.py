@@ -20,7 +20,7 @@ SOURCE = """template <typename T> T spin_for(T length) {
 
 
 class KnownKernel(torch.nn.Module):
-    """On a CPU, a loop that reads the clock stands in for the kernel."""
+    """A kernel that spins for a given time. On a CPU, a loop that reads the clock replaces it."""
 
     length: torch.Tensor
 
@@ -37,8 +37,6 @@ class KnownKernel(torch.nn.Module):
                 pass
             return self.length
         if not self.length.is_cuda or torch.version.hip:
-            raise UsageError(
-                "The known kernel is written for NVIDIA's GPUs.", "Leave --device out."
-            )
+            raise UsageError("The known kernel runs only on NVIDIA GPUs.", "Leave --device out.")
         self._kernel = self._kernel or device_internals.elementwise_kernel(SOURCE)
         return self._kernel(self.length)  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""This machine's rate of arithmetic and its memory bandwidth, and how near a layer comes."""
+"""Measures a device's peak FLOP/s and memory bandwidth, and how close a layer comes to them."""
 
 from __future__ import annotations
 
@@ -30,18 +30,20 @@ def _best_ns(action: Callable[[], object], device: torch.device) -> float:
 
 
 def _buffer_bytes(device: torch.device) -> int:
-    """Twice the largest cache, so that two such buffers stay in none."""
+    """The size of a bandwidth test buffer: twice the largest cache, so that it is never cached."""
     if free := getattr(torch.get_device_module(device), "mem_get_info", None):
-        return int(min(_MOST_BUFFER, free(device)[0] / 4))  # or the launch would show in its time
+        # Large, so that launch time is negligible.
+        return int(min(_MOST_BUFFER, free(device)[0] / 4))
     caches = [_LEAST_BUFFER // 2, *cache_sizes()]
     return int(min(2 * max(caches), _MOST_BUFFER, available_bytes() / 8))
 
 
 def _arithmetic_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """The best of the layouts that models use, since each has its own kernel.
+    """The highest FLOP/s over the matrix layouts that models use, each of which has its own kernel.
 
-    On a CPU without instructions for 16-bit floats, a plain product of two such matrices takes a
-    fallback that is several times slower than a linear layer's, whose weight is transposed.
+    On a CPU without instructions for 16-bit floats, a plain product of two such matrices uses a
+    fallback. That is several times slower than a linear layer's product, whose weight is
+    transposed.
     """
     rate = 0.0
     for side in _MATRIX_SIDES:
@@ -57,7 +59,7 @@ def _arithmetic_rate(device: torch.device, dtype: torch.dtype) -> float:
 
 
 def _bandwidth(device: torch.device) -> float:
-    """The better of a copy and of only reading, as a token does with the weights."""
+    """The higher bandwidth of a copy and of a pure read, which is how decoding uses weights."""
     both = torch.ones(2, _buffer_bytes(device) // 4 // _ROW_LENGTH, _ROW_LENGTH, device=device)
     (source, target), rows = both, both.flatten(0, 1)
     actions = (lambda: target.copy_(source), lambda: torch.mm(rows[:1], rows.T))
@@ -81,7 +83,7 @@ class Limits:
     def for_tensors(
         cls, device: torch.device, tensors: Iterable[torch.Tensor], autocast: torch.dtype | None
     ) -> Limits:
-        """In the precision of the largest, unless the model computes in another."""
+        """Measures the limits in the autocast dtype, or else in the largest tensor's dtype."""
         # Weights of 8 bits or fewer are widened for most products, and torch.mm refuses them.
         floating = [each for each in tensors if each.is_floating_point() and each.itemsize > 1]
         own = max(floating, key=torch.numel).dtype if floating else torch.float32
@@ -91,9 +93,10 @@ class Limits:
         return cast(MachineLimits, asdict(self))
 
     def nearness(self, macs: int, moved_bytes: int, nanoseconds: float) -> dict[str, Any]:
-        """The roofline model: work takes at least as long as its slower part needs.
+        """Returns whether work is compute-bound or memory-bound, and its share of that limit.
 
-        Empty for work that beat a limit, from a cache or by another algorithm: it does not apply.
+        The result is empty if the work beat a limit, through a cache or another algorithm, because
+        the roofline model then does not apply.
         """
         needs = {
             "compute": 2 * macs / self.flops_per_second,

@@ -19,7 +19,7 @@ TARGET_NAMES = ("labels", "targets", "target", "label")
 
 
 def _built(factory: Factory, batch_size: int | None) -> tuple[Any, bool]:
-    """The data, and whether it was given the batch size."""
+    """Returns the factory's data, and whether the factory was given the batch size."""
     target = factory.target()
     if not callable(target) or is_loader(target):
         return target, False
@@ -32,7 +32,7 @@ def _built(factory: Factory, batch_size: int | None) -> tuple[Any, bool]:
         signature.bind(**options)
     except TypeError as error:
         cause = f"{factory.name} cannot be called: {error}."
-        raise UsageError(cause, "It may take batch_size, and nothing else.") from None
+        raise UsageError(cause, "Its only required parameter may be batch_size.") from None
     return target(**options), bool(options)
 
 
@@ -42,24 +42,28 @@ def open_loader(data: object, batch_size: int | None) -> Iterable[Any]:
     if isinstance(data, Dataset):
         return DataLoader(data, batch_size or 1)
     if not isinstance(data, Iterable):
-        cause = f"{name} gives a {type(data).__name__}, which holds no batches."
-        raise UsageError(cause, "Have it give a DataLoader, a Dataset or any iterable.")
+        cause = f"{name} gives a {type(data).__name__}, which is not an iterable of batches."
+        raise UsageError(cause, "Return a DataLoader, a Dataset or any other iterable.")
     if batch_size and not sized and getattr(data, "batch_size", None) != batch_size:
         cause = f"{name} makes its own batches, so the batch size cannot be set."
-        raise UsageError(cause, "Give it a batch_size parameter, or have it give a Dataset.")
+        raise UsageError(cause, "Give it a batch_size parameter, or have it return a Dataset.")
     return data
 
 
 def _ids_and_mask(batch: Sequence[Any]) -> Arguments:
-    """The order that the guides of transformers use."""
+    """Reads a batch as (input_ids, attention_mask, labels), as the transformers guides order it."""
     if len(batch) > 3:
-        cause = f"A batch has {len(batch)} items, and which of them is which is not clear."
-        raise UsageError(cause, "Have the loader give dicts, by the model's parameters' names.")
+        cause = (
+            f"A batch has {len(batch)} items, and it is not clear which model input each one is."
+        )
+        raise UsageError(
+            cause, "Have the loader yield dicts whose keys are the model's parameter names."
+        )
     return Arguments((batch[0],), {"attention_mask": batch[1]})
 
 
 def as_arguments(batch: Any, model: Runnable) -> Arguments:
-    """What the model has no parameter for, such as labels, is left out."""
+    """Turns a batch into the model's arguments, leaving out items such as labels that it lacks."""
     if isinstance(batch, Mapping):
         named = {key: value for key, value in batch.items() if key in model.parameters}
         if named and set(model.required) <= named.keys():
@@ -72,7 +76,7 @@ def as_arguments(batch: Any, model: Runnable) -> Arguments:
 
 
 def with_target(batch: Any, model: Runnable) -> tuple[Arguments, Any]:
-    """The model's arguments, and what the loss is to compare its output with, if anything."""
+    """Returns the model's arguments, and the target for the loss if the batch has one."""
     arguments = as_arguments(batch, model)
     if isinstance(batch, list | tuple):
         rest = batch[len(arguments.args) + len(arguments.kwargs) :]

@@ -1,4 +1,4 @@
-"""The batches of --data. They are made before any call, so preprocessing is on no model's clock."""
+"""Builds the batches of --data. This happens before any call, so preprocessing is not timed."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ _PREPROCESSORS: dict[str, type[Preprocessor]] = {
 
 @dataclass
 class Batches:
-    """The arguments of each turn, and what making one took."""
+    """The arguments for each batch, and the median time to preprocess one."""
 
     turns: list[Arguments]
     preprocess_ns: float
@@ -38,7 +38,7 @@ class Batches:
 
 
 def _fill_in(turns: list[Arguments], spec: ModelSpec, model: Runnable) -> None:
-    """A model may need more than the data gives: Whisper a decoder's tokens, CLIP an image."""
+    """Adds inputs that the data lacks, such as Whisper's decoder tokens or CLIP's image."""
     module = compile_internals.uncompiled(model.module)
     made = config_inputs.inputs_for(module, model.parameters, None, spec.name)
     if made is None or turns[0].args:
@@ -46,14 +46,14 @@ def _fill_in(turns: list[Arguments], spec: ModelSpec, model: Runnable) -> None:
     made = rebatching.resized(made, spec.work.batch_size or 1)
     (usual,) = make_arguments(made, spec.work.seed, model.parameters, needs_tensor=True)
     if "input_ids" in turns[0].kwargs:
-        usual.kwargs.pop("attention_mask", None)  # which has another length
+        usual.kwargs.pop("attention_mask", None)  # the generated mask has a different length
     for turn in turns:
         turn.kwargs = turn.kwargs | {k: v for k, v in usual.kwargs.items() if k not in turn.kwargs}
 
 
 def _weight_shapes(model: Runnable) -> list[torch.Size]:
     tensors = model.tensors
-    if isinstance(model.module, torch.jit.ScriptModule) and not tensors:  # a frozen one
+    if isinstance(model.module, torch.jit.ScriptModule) and not tensors:  # a frozen module
         tensors = jit_internals.unpacked(jit_internals.script_constants(model.module))
     return [each.shape for each in tensors if not torch.nn.parameter.is_lazy(each)]
 
@@ -79,7 +79,7 @@ def target_of(spec: ModelSpec, model: Runnable) -> Target:
 
 
 class _Batcher:
-    """Makes a whole call from the places of some examples."""
+    """Builds all the arguments of a call from the indices of some examples."""
 
     def __init__(self, spec: ModelSpec, model: Runnable) -> None:
         self._spec, self._model, self._beside = spec, model, _companions(spec)
@@ -87,10 +87,10 @@ class _Batcher:
         self.prepare = _PREPROCESSORS[examples.kind](examples, self._target, spec.work.seq_len)
 
     def _for_a_file(self, made: Arguments, signature: Sequence[Declared]) -> Arguments:
-        """With every input that it declares: a decoder's past, say, which the data has not."""
+        """Adds the inputs that a model file declares but the data lacks, such as a KV cache."""
         spec, names = self._spec, self._target.parameters
         if len(made.args) > len(names):
-            return made  # which the model refuses, naming its inputs
+            return made  # the model will reject these with an error that names its inputs
         values = dict(zip(names, made.args, strict=False)) | made.kwargs
         if spec.examples().kind != "arrays" and values.keys() != set(names):
             shapes = {name: each.shape for name, each in values.items()}
@@ -117,7 +117,7 @@ class _Batcher:
 
 
 def batch_maker(spec: ModelSpec, model: Runnable) -> Callable[[Sequence[int]], Arguments]:
-    """For any of the examples, by their places."""
+    """Returns a function that builds a call's arguments from the indices of any examples."""
     batcher = _Batcher(spec, model)
     return lambda places: batcher.completed([batcher.prepare(places)])[0]
 
@@ -128,7 +128,7 @@ def batches(spec: ModelSpec, model: Runnable) -> Batches:
     examples, batcher = spec.examples(), _Batcher(spec, model)
     prepare = batcher.prepare
     chosen = examples.batches(spec.work.batch_size or 1)[: spec.turns]
-    prepare(chosen[0])  # the first use imports, and fills caches
+    prepare(chosen[0])  # untimed, because the first use imports modules and fills caches
     turns, times = [], []
     for places in chosen:
         began = time.monotonic_ns()
@@ -141,9 +141,9 @@ def batches(spec: ModelSpec, model: Runnable) -> Batches:
     if count < len(chosen[0]):
         message += " They are repeated to fill the batch."
     if prepare.cut_at:
-        message += f" The longest are cut at {prepare.cut_at:,} tokens."
+        message += f" Longer examples are truncated to {prepare.cut_at:,} tokens."
     advice = ""
     if used < count and examples.kind in ("text", "sound"):
-        advice = "They are spread evenly over its lengths."
-        advice = advice if chosen[1:] else "That batch has the median length."
+        advice = "They were chosen to cover the data's range of lengths evenly."
+        advice = advice if chosen[1:] else "The timed batch has the median length."
     return Batches(turns, median(times), Notice("data_inputs", message, advice))

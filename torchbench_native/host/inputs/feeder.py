@@ -1,4 +1,4 @@
-"""Hands arguments to the native call, and renews them if the model changes them."""
+"""Passes arguments to the native call, and renews them if the model changes them."""
 
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
@@ -32,7 +32,7 @@ class Feeder:
         self._watch = state.TensorWatch(pairs)
 
     def hand_over(self, arguments: Arguments) -> None:
-        """Makes these very tensors the arguments of the next calls."""
+        """Makes these tensors, without copying them, the arguments of the next calls."""
         self._given = arguments
         self.fed = adapted = self._runnable.adapt(arguments)
         if self.call_is_running:
@@ -45,7 +45,7 @@ class Feeder:
             raise self.mismatch(error) from None
 
     def feed_copy_of(self, original: Arguments) -> Arguments:
-        """Hands over a copy, so that a model which writes to its inputs spares the original."""
+        """Passes a copy, so that a model that writes to its inputs cannot change the original."""
         fed: Arguments = trees.private_copy(original)
         self.hand_over(fed)
         return fed

@@ -1,4 +1,4 @@
-"""Decides what a model is fed: what the user gave, or else what the model tells of itself."""
+"""Chooses a model's inputs: those that the user gave, or else those that the model implies."""
 
 import hashlib
 import itertools
@@ -27,17 +27,17 @@ from torchbench_native.syntax.inputs import Inputs
 
 @dataclass
 class Feed:
-    """The arguments for each turn of the shapes, on the device."""
+    """The arguments for each set of inputs that the calls cycle through, on the device."""
 
     turns: list[Arguments]
     device: torch.device
-    # Equal for equal inputs before any cast, so that only like outputs are compared.
+    # A hash of the inputs before any cast. Outputs are compared only if their fingerprints match.
     fingerprint: str
     notices: list[Notice] = field(default_factory=list)
     preprocess_ns: float | None = None  # for one batch of --data
 
     def like_its_own(self, tensors: Sequence[torch.Tensor]) -> Arguments:
-        """Others, cast, placed and laid out as the first turn's are, and in its structure."""
+        """Returns other tensors with the first inputs' dtype, device, layout and structure."""
 
         def like(own: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
             tensor = tensor.to(own.device, own.dtype)
@@ -50,7 +50,7 @@ class Feed:
 
 
 def allow_forwarded_keywords(runnable: Runnable) -> None:
-    """Adds the parameters that a model of transformers takes only through **kwargs."""
+    """Adds the parameters that a transformers model takes only through **kwargs."""
     module = compile_internals.uncompiled(runnable.module)
     if config_inputs.is_from_transformers(module) and runnable.method == "forward":
         runnable.parameters = config_inputs.all_parameters(module, runnable.parameters)
@@ -83,25 +83,29 @@ def _from_signature(
     assert source.file is not None
     name, work, config = source.name, spec.work, companions_of(source.file.path).config
     inputs = signatures.inputs_for(declared, name, work.batch_size, work.seq_len, config, {})
-    if not inputs.kwargs.keys() <= set(runnable.parameters):  # a rival's file has its own names
+    # Another candidate's file may name its inputs differently.
+    if not inputs.kwargs.keys() <= set(runnable.parameters):
         inputs = replace(inputs, args=tuple(inputs.kwargs.values()), kwargs={})
     are_free = any(each.has_free_sizes for each in declared)
-    sizes = "usual sizes where it leaves them free, and " if are_free else ""
+    sizes = "typical sizes for its dynamic dimensions and " if are_free else ""
     return inputs, f"ones that {name} declares, with {sizes}random values"
 
 
 def _from_config(spec: ModelSpec, runnable: Runnable) -> Carried | None:
     module, seq_len = compile_internals.uncompiled(runnable.module), spec.work.seq_len
-    # Another method may take other inputs than forward does.
+    # A method other than forward may take different inputs.
     takes_them = getattr(module, "main_input_name", "x") in runnable.parameters[:1]
     fits = takes_them or runnable.method == "forward"
     if fits and (made := config_inputs.inputs_for(module, runnable.parameters, seq_len, spec.name)):
         return made, f"usual ones for the config of {spec.name}, with random values"
     if seq_len and not fits:
-        cause = f"The config of {spec.name} does not tell the inputs of {runnable.method}."
+        cause = f"The config of {spec.name} does not describe the inputs of {runnable.method}."
         raise UsageError(cause, "Give them with --input, as in inputs=1x8:int64:0..999.")
     if seq_len:
-        cause = f"--seq-len needs a model whose config tells its inputs, and {spec.name} has none."
+        cause = (
+            f"--seq-len needs a model whose config describes its inputs, and {spec.name} has no "
+            "such config."
+        )
         raise UsageError(cause, "Give the shape with --input.")
     return None
 
@@ -112,7 +116,10 @@ def _no_inputs(spec: ModelSpec, runnable: Runnable) -> NoInputsError:
         " ".join(f"--input {name}1x3x224x224" for name in names)
         or "--input NAME=1x128:int64:0..999"
     )
-    cause = f"{spec.name} needs inputs, and carries none. It takes {runnable.signature}."
+    cause = (
+        f"{spec.name} needs inputs, and has no example inputs of its own. It takes "
+        f"{runnable.signature}."
+    )
     return NoInputsError(cause, f"Give them, as in {flags} (in Python, inputs=).")
 
 
@@ -134,12 +141,14 @@ def _device(spec: ModelSpec, runnable: Runnable, first: Arguments) -> torch.devi
     devices = (tensor.device for tensor in [*runnable.tensors, *trees.tensors(first)])
     device = runnable.made_for or next((e for e in devices if e.type != "cpu"), torch.device("cpu"))
     if device.type == "meta" and not spec.only_counts:
-        raise UsageError(f"{spec.name} is on the meta device, where nothing runs.", "Move it.")
+        raise UsageError(
+            f"{spec.name} is on the meta device, where nothing runs.", "Move it to a real device."
+        )
     return device
 
 
 def _given_or_carried(spec: ModelSpec, runnable: Runnable) -> tuple[list[Arguments], str | None]:
-    """With what they are, if the user did not give them."""
+    """Returns the inputs, and a description of their origin if the user did not give them."""
     inputs, origin, batch_size = spec.work.inputs, None, spec.work.batch_size
     if inputs.given and spec.work.seq_len:
         raise UsageError("Both --seq-len and --input were given.", "Leave one of them out.")
@@ -152,7 +161,8 @@ def _given_or_carried(spec: ModelSpec, runnable: Runnable) -> tuple[list[Argumen
         batch_size = None
     if inputs.stored is not None:
         turns = torch.load(inputs.stored, weights_only=False)
-        turns = turns if spec.observer else turns[:1]  # only the check of a form takes them all
+        # Only `formats` needs them all, to check a form.
+        turns = turns if spec.observer else turns[:1]
     elif inputs.from_text:
         if batch_size is not None:
             inputs = rebatching.resized(inputs, batch_size)
@@ -167,7 +177,10 @@ def _given_or_carried(spec: ModelSpec, runnable: Runnable) -> tuple[list[Argumen
 
 
 def _positional(inputs: Inputs, runnable: Runnable) -> tuple[Any, ...]:
-    """A lone named tuple is one argument, unless its fields are plainly meant to be several."""
+    """Returns the positional arguments.
+
+    A single named tuple is one argument, unless its fields are clearly meant as separate arguments.
+    """
     lone = inputs.args[0] if len(inputs.args) == 1 else None
     if not isinstance(lone, tuple) or type(lone) is tuple:
         return inputs.args

@@ -1,8 +1,10 @@
-"""Keeps a data loader in the state that a long training run would settle into.
+"""Keeps a data loader in the steady state that a long training run would reach.
 
-Its workers prefetch whenever no step is running, so the steps after any pause find their batches
-ready, however slow the loader is. And N workers deliver N batches at once, so that only one step
-in N may wait. So a pause is followed by using up what was prefetched, and a sample is N steps.
+Loader workers prefetch whenever no step is running, so the steps after a pause find their batches
+ready, however slow the loader is. The prefetched batches are therefore used up after each pause.
+
+N workers also deliver N batches at once, so only one step in N may have to wait. A sample is
+therefore N steps.
 """
 
 import contextlib
@@ -18,15 +20,15 @@ from torchbench_native.models.torch_private import module_internals
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import counted
 
-_USUAL_PREFETCH = 2  # batches, for each worker
-# A loader that needs less than this share of a step keeps up, even with its cores shared.
+_USUAL_PREFETCH = 2  # batches per worker
+# A loader that needs less than this share of a step's time keeps up, even on shared cores.
 _KEEPS_UP = 1 / 3
 _FEWEST_SAMPLES = 2
 _HARMLESS_PAUSE_NS, _HARMLESS_PAUSE_SHARE = 2e6, 0.02
 
 
 def prefetching_of(loader: object) -> tuple[int, int]:
-    """Workers, and batches for each. A wrapper or a generator is known by what it holds."""
+    """Returns a loader's worker count and prefetch factor, looking inside any wrappers."""
     held = [loader]
     for _ in range(3):
         if found := next(filter(None, map(module_internals.prefetching_of, held)), None):
@@ -36,22 +38,26 @@ def prefetching_of(loader: object) -> tuple[int, int]:
 
 
 class SteadyLoader:
-    """Call `plan` before each block of samples, `settle` before each sample, and `pause` after."""
+    """Wraps a data loader so that samples see its steady state.
+
+    Call `plan` before each block of samples, `settle` before each sample, and `pause` after a
+    block.
+    """
 
     def __init__(self, loader: Iterable[Any], step: Callable[[], object], batches: int) -> None:
-        """`step` runs one off the clock, which takes so many `batches`."""
+        """Wraps `loader`. `step` runs one untimed step, which consumes `batches` batches."""
         self._loader, self._step, self._batches_in_step = loader, step, batches
         self._iterator: Iterator[Any] | None = None
-        self._taken = 0  # in this epoch
-        self._length: float = math.inf  # of an epoch, once that is known
-        with contextlib.suppress(TypeError):  # a DataLoader of a stream has none
+        self._taken = 0  # batches taken in this epoch
+        self._length: float = math.inf  # batches per epoch, once that is known
+        with contextlib.suppress(TypeError):  # a DataLoader of a stream has no length
             self._length = len(loader) if isinstance(loader, Sized) else math.inf
         self.workers, self._prefetch_factor = prefetching_of(loader)
         self.has_run_out = False
         self.batch_size: int | None = getattr(loader, "batch_size", None)
-        self.waited_ns = 0  # in all
-        self._period_ns: float | None = None  # of a batch, when nothing holds the loader up
-        self._quickest_step_ns = math.inf  # without its wait
+        self.waited_ns = 0  # total time spent waiting for batches
+        self._period_ns: float | None = None  # time per batch when the loader runs freely
+        self._quickest_step_ns = math.inf  # excluding the wait for data
         self._paused_at: int | None = None
         self._may_starve = self._is_settled = False
 
@@ -62,7 +68,7 @@ class SteadyLoader:
         if (batch := next(iterator, iterator)) is iterator:
             self.has_run_out = True
             count = "no batches" if self._length == math.inf else f"only {self._length:,} batches"
-            advice = "Give a DataLoader or a Dataset, which can start again; or more batches."
+            advice = "Give a DataLoader or a Dataset, which can be restarted, or give more batches."
             raise UsageError(f"The data has {count}.", advice)
         # A generator may hide a DataLoader.
         self.workers = self.workers or len(set(multiprocessing.active_children()) - others)
@@ -82,7 +88,7 @@ class SteadyLoader:
         return batch
 
     def close(self) -> None:
-        """Which ends its workers."""
+        """Drops the iterator, which ends the loader's workers."""
         self._iterator, self._is_settled = None, False
 
     @property
@@ -100,7 +106,10 @@ class SteadyLoader:
         return self._length > 1 + self._prefetched + 2 * self._cycle * self._batches_in_step
 
     def _make_room(self, batches: int) -> None:
-        """An epoch's start is no part of the steady state, nor is its last, small batch."""
+        """Starts a new epoch unless this many batches remain.
+
+        Neither the start of an epoch nor its last, smaller batch belongs to the steady state.
+        """
         if self._iterator is None or self._taken + batches >= self._length:
             self._start_epoch()
 
@@ -125,7 +134,7 @@ class SteadyLoader:
         return (time.monotonic_ns() - began) / self.workers
 
     def plan(self, whole_cycles: bool = False) -> int:
-        """Returns how many steps are to make a sample."""
+        """Returns the number of steps in one sample."""
         if not self.workers:
             return 1
         if not self._has_steady_state:
@@ -155,7 +164,10 @@ class SteadyLoader:
         self._paused_at = time.monotonic_ns()
 
     def share_of_waiting(self, seconds: float) -> tuple[float, int]:
-        """Of whole cycles of steps, for about that long; and how many steps those were."""
+        """Runs whole cycles of steps for about `seconds`.
+
+        Returns the share of the time that was spent waiting for data, and the number of steps.
+        """
         self._timed_step()
         count, steps, whole, waiting = self.plan(), 0, 0, 0
         while whole < seconds * 1e9 or steps < _FEWEST_SAMPLES * count:
@@ -172,5 +184,5 @@ class SteadyLoader:
             return []
         message = f"An epoch of {counted(int(self._length), 'batch')} is too short for "
         message += f"{counted(self.workers, 'worker')} to reach a steady state."
-        advice = "So the wait for data includes the start of each epoch."
+        advice = "The reported wait for data therefore includes the start of each epoch."
         return [Notice("short_epoch", message, advice)]

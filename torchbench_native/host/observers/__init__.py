@@ -1,1 +1,1 @@
-"""Each wraps the forward workload, and looks inside its calls."""
+"""Observers, which wrap a workload to look inside its calls."""

@@ -11,7 +11,7 @@ from torchbench_native.spec import ModelSpec
 
 
 def handling_for(spec: ModelSpec, feeds: bool = True) -> Handling:
-    """How an observer needs its model to be handled."""
+    """Returns how an observer needs its model to be handled."""
     return Handling(
         feeds, is_called_again=not spec.only_counts, keeps_calls_apart=True, looks_for_a_cache=False
     )

@@ -1,4 +1,4 @@
-"""Notices a call that only remembers its answer, whose time is that of a lookup."""
+"""Detects a model that caches its output, so that the measured time is that of a lookup."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,14 +9,14 @@ from torchbench_native.models import trees
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import duration
 
-_CALL_ALONE_NS = 20_000  # a module's call and a lookup fit in this
-_NO_OPERATOR_NS = 1_000  # no torch operator does, called from Python
+_CALL_ALONE_NS = 20_000  # enough for a module call plus a lookup
+_NO_OPERATOR_NS = 1_000  # no torch operator called from Python is this fast
 _FIRST_CALL_RATIO = 10
 _REAL_WORK_NS = 200_000
 
 
 class CacheDetector:
-    """It is shown the first two outputs, and the times of calls."""
+    """Looks for signs of caching in the first two outputs and in the times of calls."""
 
     def __init__(self) -> None:
         self._first: Any = None
@@ -25,7 +25,7 @@ class CacheDetector:
         self._quickest_ns = float("inf")
 
     def see_first(self, output: Any, given: Sequence[torch.Tensor]) -> None:
-        """`given` has the inputs and the weights, which a model may hand back as they are."""
+        """Notes the first output. It ignores `given`: inputs and weights returned unchanged."""
         known = set(map(id, given))
         made = (each for each in trees.leaves(output) if id(each) not in known)
         self._first = next(filter(_holds_numbers, made), None)
@@ -41,14 +41,21 @@ class CacheDetector:
 
     def notices(self, name: str) -> list[Notice]:
         first, later = self._first_ns or 0, self._quickest_ns
-        # The same tensor may also be a buffer that each call fills, but that takes its time.
+        # A repeated tensor may also be a buffer that each call refills, but then the call is not
+        # this fast.
         if self._repeats and later < max(_CALL_ALONE_NS, first / _FIRST_CALL_RATIO):
-            message = f"{name} returns the very same object from each call, in {duration(later)}."
+            message = f"{name} returns the same object from every call, in {duration(later)}."
         elif later < _NO_OPERATOR_NS and first > _REAL_WORK_NS:
-            message = f"{name} took {duration(first)} at first, and {duration(later)} after that."
+            message = (
+                f"{name} took {duration(first)} on its first call, and {duration(later)} after "
+                "that."
+            )
         else:
             return []
-        advice = "If it caches its answer, this is the time of the lookup. Turn the cache off."
+        advice = (
+            "If the model caches its output, this is only the time of the lookup. Turn the cache "
+            "off."
+        )
         return [Notice("cached_output", message, advice)]
 
 

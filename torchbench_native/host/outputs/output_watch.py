@@ -1,4 +1,4 @@
-"""What a model's calls return: the first output, and what is suspect about it."""
+"""Keeps a model's first output, and checks its outputs for signs of trouble."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,10 +14,14 @@ from torchbench_native.spec import ModelSpec
 
 
 class OutputWatch:
-    """It is told of each block of calls."""
+    """Inspects the first outputs of a model, and the time of each block of calls."""
 
     def __init__(self, spec: ModelSpec, keeps_first: bool, looks_for_a_cache: bool) -> None:
-        """An output that is kept would count in a cold start's memory, or a count's."""
+        """Starts watching.
+
+        `keeps_first` is False where a kept output would inflate the memory of a cold start or a
+        count.
+        """
         self._spec, self._keeps_first = spec, keeps_first
         self._caching = CacheDetector() if looks_for_a_cache else None
         self._seen = 0
@@ -30,7 +34,7 @@ class OutputWatch:
         return self._seen < (2 if self._caching else 1)
 
     def see(self, output: Any, given: Sequence[torch.Tensor]) -> None:
-        """`given` has the inputs and the weights."""
+        """Inspects one output. `given` holds the model's inputs and weights."""
         spec, self._seen = self._spec, self._seen + 1
         if self._seen > 1:
             assert self._caching is not None

@@ -36,7 +36,7 @@ class OutputReader:
         return self._call_once(self._model.feed.turns[turn])
 
     def steady(self, turn: int) -> Numbers:
-        """The output of the code that was timed. TorchScript optimises by its third call."""
+        """Returns the output of the code that was timed, after TorchScript has optimised it."""
         optimises = self._holds_torchscript()
         if not optimises and turn == 0:
             return self.first

@@ -1,4 +1,4 @@
-"""Calls a model again after its timing, on new values, to show a stale or a cached answer."""
+"""Calls a model on new input values after its timing, to detect stale or cached outputs."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,9 +8,9 @@ from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.models.inputs.new_values import with_new_values
 from torchbench_native.protocol import UNREPEATABLE, Outputs, Rechecked
 
-# A cache makes the repeat of a call this much quicker, in every trial. Noise does so in few.
+# A cache speeds up a repeated call by this factor in every trial. Noise does so in only a few.
 _TRIALS, _SPEED_UP = 5, 3
-# Cold processor caches alone can explain a smaller saving, unless there are other signs.
+# A smaller saving could be due to cold CPU caches, so it counts only with other signs of caching.
 _LEAST_SAVING_NS = 200_000
 
 
@@ -25,7 +25,7 @@ def _remembers(
     for seed in range(1, _TRIALS + 1):
         new = with_new_values(timed, seed)
         assert new is not None
-        # Most models are cleared by one call, which matters for a slow one.
+        # One call is enough to clear most models, which saves time for a slow one.
         times = time_calls(new, 1 if seed == 1 else 2)
         if not is_far_slower(times[0], max([watch.quickest_ns, *times[1:]])):
             return False
@@ -38,11 +38,15 @@ def recheck(
     output_of: Callable[[Arguments], Outputs],
     time_calls: Callable[[Arguments, int], list[int]],
 ) -> Rechecked | None:
-    """`watch` has seen the timed calls. `time_calls` makes so many calls on the same values."""
+    """Returns the outputs on the timed and on new values, and whether the model caches them.
+
+    `watch` has seen the timed calls. `time_calls(arguments, n)` times n calls on the same values.
+    """
     found = Rechecked(output_of(timed), None, remembers=False)
     if UNREPEATABLE in found.on_timed_values:
         return None
-    # The model may reject the new values. The coordinator judges that, by what the other one did.
+    # The model may reject the new values. The coordinator decides what that means, by comparing
+    # with the other model.
     with contextlib.suppress(Exception):
         if (new := with_new_values(timed, seed=0)) is not None:
             found.on_new_values = output_of(new)

@@ -1,1 +1,1 @@
-"""Workloads: what is one sample? spec.py has the table of these."""
+"""Workloads, which define what one sample is. They are registered in spec.py."""

@@ -24,13 +24,13 @@ from torchbench_native.results.contents import Settings
 from torchbench_native.results.metrics import Metrics
 from torchbench_native.spec import ModelSpec
 
-_THOROUGH_BLOCKS = 3  # after these, the check for writes trusts the tensors' version counters
+_THOROUGH_BLOCKS = 3  # after this many blocks, writes are detected only by version counters
 _PLAIN_TIMING = Handling()
 Outcome = TypeVar("Outcome")
 
 
 class Calls(Instance):
-    """An opened model, with the spec's workload on it."""
+    """Runs the spec's workload on an opened model."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class Calls(Instance):
         return True
 
     def with_retries(self, call: Callable[[], Outcome]) -> Outcome:
-        """Makes a call. A first call is tried again while another mode or input may cure it."""
+        """Makes a call, and retries a first call if another autograd mode or input may fix it."""
         while not self.model.blocks:
             try:
                 with self.model.autograd.refusing_to_enable_gradients():
@@ -170,7 +170,7 @@ class Calls(Instance):
         return {path: outputs.portable(each) for path, each in found.items()}
 
     def _output_of(self, arguments: Arguments) -> protocol.Outputs:
-        """The arguments become one more turn, so that each workload gives its usual output."""
+        """Returns the workload's usual output for these arguments, by adding them as a turn."""
         self.model.feed.turns.append(arguments)
         return self._output(len(self.model.feed.turns) - 1)
 

@@ -1,4 +1,4 @@
-"""One sample is all of a new process. This is its part from the format's imports on."""
+"""The part of a cold start that runs in the host, from the format's imports onwards."""
 
 import sys
 import time
@@ -28,7 +28,7 @@ from torchbench_native.spec import ModelSpec
 
 
 class ColdStart(Instance):
-    """Making it is the load."""
+    """Times the imports and the load of a new process. Both happen in the constructor."""
 
     def __init__(self, spec: ModelSpec, context: Context) -> None:
         self._spec, self._context, device = spec, context, spec.runtime_options.device
@@ -64,7 +64,7 @@ class ColdStart(Instance):
         except NoInputsError as error:
             if spec.work.inputs.given:
                 raise
-            message = f"The cold start stops at the load: {error.cause}"
+            message = f"The cold start was measured only up to the load: {error.cause}"
             self._findings.notices.insert(0, Notice("no_forward", message, error.advice))
             return None
         finally:
@@ -78,7 +78,7 @@ class ColdStart(Instance):
             case OpenCalls():
                 return self._open_calls()
             case GetColdPhases():
-                # How far the resident size has risen, at most, since the load began.
+                # The peak rise in resident memory since the load began.
                 peak = self._resident and max(0, system.status_bytes("VmHWM") - self._resident)
                 return ColdPhases(self._phases, peak, self._findings)
         return super().answer(request)

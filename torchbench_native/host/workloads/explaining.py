@@ -1,4 +1,4 @@
-"""What generation and training share: extra calls that measure a sample's memory and arithmetic."""
+"""Extra calls that measure a sample's memory and arithmetic, for generation and training."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from torchbench_native.results.metrics import Metrics
 
 
 def representative_turns(model: OpenedModel) -> list[Arguments]:
-    """Up to four of the inputs, spread evenly over their sizes, since counting is slow."""
+    """Returns up to four inputs, spread evenly over their sizes, because counting is slow."""
     turns = sorted(model.feed.turns, key=tensor_bytes)
     return turns if len(turns) <= 4 else [turns[len(turns) * e // 8] for e in (1, 3, 5, 7)]
 
@@ -18,7 +18,7 @@ def representative_turns(model: OpenedModel) -> list[Arguments]:
 def memory_and_work(
     workload: Implementation, count_work: Callable[[], Metrics], limits: bool
 ) -> Metrics:
-    """The peak memory on the largest input. `limits` adds the work and the machine's limits."""
+    """Measures peak memory on the largest input. `limits` adds the work and machine limits."""
     model = workload.model
     model.inputs.feed_copy_of(max(model.feed.turns, key=tensor_bytes))
     with workload.conditions():

@@ -28,7 +28,10 @@ class Forward(Implementation):
 
 
 def backward_from(output: Any, model: OpenedModel) -> None:
-    """Runs a backward pass. A function with nothing to differentiate is taken to run its own."""
+    """Runs a backward pass from the output.
+
+    A plain function whose output needs no gradient is assumed to run its own backward pass.
+    """
     roots = [tensor for tensor in outputs.tensors_in(output) if tensor.requires_grad]
     if roots:
         torch.autograd.backward(roots, [torch.ones_like(root) for root in roots])

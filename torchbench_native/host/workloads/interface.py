@@ -58,7 +58,7 @@ class Implementation:
         return self.model.conditions()
 
     def preparation(self) -> Preparation | None:
-        """What runs before each sample, untimed. With one, a sample is a single call."""
+        """The untimed step before each sample, if any. If there is one, a sample is one call."""
         return self.model.prepare_call if self.model.needs_preparing else None
 
     def record(self, request: protocol.Record, time_block: TimeBlock) -> protocol.Usage:
@@ -76,14 +76,14 @@ class Implementation:
         return {}
 
     def finish(self, findings: protocol.Findings) -> None:
-        """Adds its own metrics and notices."""
+        """Adds the workload's own metrics and notices."""
 
     def output(self, turn: int, reader: OutputReader) -> Numbers:
-        """What a comparison checks, for one of the inputs."""
+        """Returns the output that a comparison checks, for one of the inputs."""
         return reader.steady(turn)
 
     def explain(self, limits: bool) -> Metrics:
-        """Metrics that take more calls, after the last sample."""
+        """Returns the metrics that need extra calls, after the last sample."""
         model = self.model
         with self.conditions():
             call, before = model.inputs.call, self.preparation()
@@ -104,7 +104,7 @@ class Implementation:
 
     @property
     def longest_input(self) -> int | None:
-        """The most tokens that the model takes, if it says."""
+        """The model's maximum context length, if its config gives one."""
         module = compile_internals.uncompiled(self.model.module)
         is_known = config_inputs.is_from_transformers(module)
         return config_inputs.most_tokens(module) if is_known else None
@@ -117,5 +117,5 @@ class Implementation:
         return Footprint({"call": {"weights": self.weight_bytes, "activations": others}})
 
     def predicted_footprint(self, gauge: memory.Gauge, as_on_gpu: bool) -> Footprint:
-        """The same on fake tensors, where work that cannot change the peak may be skipped."""
+        """Predicts `footprint` on fake tensors. Work that cannot change the peak may be skipped."""
         return self.footprint(gauge)

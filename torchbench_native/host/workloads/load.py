@@ -1,4 +1,4 @@
-"""One sample is a load. More loads then show where its time and memory go."""
+"""One sample is a load of the model. Extra loads then break down its time and memory."""
 
 import contextlib
 import gc
@@ -29,7 +29,7 @@ _PROBE_SECONDS = 0.1
 
 
 class _TimedFile(io.FileIO):
-    """Adds up the time that is spent reading it."""
+    """A file that adds up the time spent reading it."""
 
     reading_ns = 0
 
@@ -59,7 +59,9 @@ def _repeats() -> Iterator[None]:
 def _set_allocator(mode: str) -> AllocatorState:
     name = system.malloc_name()
     if mode != "default" and name != "glibc":
-        raise UsageError(f"--allocator {mode} needs glibc's malloc, not {name}.", "Leave it out.")
+        raise UsageError(
+            f"--allocator {mode} needs glibc's malloc, not {name}.", "Leave --allocator out."
+        )
     if mode == "keep":
         system.keep_freed_memory()
     tuning = {key: value for key, value in os.environ.items() if key.startswith(_MALLOC_VARIABLES)}
@@ -67,7 +69,7 @@ def _set_allocator(mode: str) -> AllocatorState:
 
 
 class Load(Instance):
-    """Loads the model again and again. Destroying each is timed apart."""
+    """Loads the model repeatedly. Destroying each copy is timed separately."""
 
     def __init__(self, spec: ModelSpec, context: Context) -> None:
         opening.prepare(spec, context)
@@ -99,7 +101,8 @@ class Load(Instance):
     def _before_load(self) -> None:
         self._count_faults()
         loads = len(self._faults)
-        # The first two loads fill caches. Later points thin out, as looking has a cost.
+        # The first two loads fill caches, so they are skipped. Later readings are spaced ever more
+        # widely, because each has a cost.
         if loads >= (self._held[-1][0] * 1.25 if self._held else 2):
             self._held.append((loads, system.held_bytes()))
         if self._spec.work.allocator == "trim":
@@ -115,7 +118,7 @@ class Load(Instance):
         return usage
 
     def _memory(self) -> Metrics:
-        """From one more load, begun with nothing spare in malloc."""
+        """Measures memory with one more load, after malloc has returned its free memory."""
         system.give_freed_memory_back()
         peak_known = system.reset_peak_memory()
         on_device = accelerators.held_bytes()
@@ -134,7 +137,10 @@ class Load(Instance):
         }
 
     def _share_spent_reading(self, file: ModelFile) -> float | None:
-        """From further loads through a reader that times itself, where the runtime takes one."""
+        """Measures the share of a load that is spent reading, with extra loads from a timed file.
+
+        Returns None if the runtime cannot load that way.
+        """
         shares = []
         for _ in _repeats():
             if self._spec.work.allocator == "trim":

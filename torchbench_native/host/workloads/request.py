@@ -22,26 +22,26 @@ from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import counted
 
-_WARM_UP_CALLS = 4  # shared among the shapes, each of which gets one at least
+_WARM_UP_CALLS = 4  # divided among the input shapes, with at least one call each
 _MOST_EXAMPLES, _MOST_BATCHES, _MOST_BYTES = 256, 8, 1 << 28
 
 
 @dataclass
 class _Batch:
-    """A call that has its arguments already, so that nothing is made while a request waits."""
+    """A call with its arguments already set, so that nothing is built while a request waits."""
 
     call: core.Call
     original: Arguments
 
 
 class Requests(Implementation):
-    """Serves requests from a queue. Its plain samples, which warm it up, are forward passes."""
+    """Serves requests from a queue. Its plain samples, used for warm-up, are forward passes."""
 
     def __init__(self, model: OpenedModel) -> None:
         super().__init__(model)
         self._forward = Forward(model)
         self.is_native = self._forward.is_native
-        self._batches: list[list[_Batch]] = []  # for each batch size, those that take turns
+        self._batches: list[list[_Batch]] = []  # for each batch size, the batches to cycle through
         self._writes = False  # the model writes to its inputs
 
     def step(self) -> Callable[..., Any]:
@@ -51,7 +51,7 @@ class Requests(Implementation):
         return self._forward.new_call()
 
     def _examples_in(self, rows: int, most: int, most_bytes: float) -> list[Arguments]:
-        """Spread evenly over the lengths, up to the longest, and then mixed as traffic is."""
+        """Returns batches of examples that span the lengths, up to the longest, in random order."""
         data, spec = self.model.spec.examples(), self.model.spec.changed(batch_size=rows)
         places = sorted(range(len(data.items)), key=data.length_of)
         count = min(len(places), most * rows)
@@ -87,7 +87,7 @@ class Requests(Implementation):
         return self.model.inputs.feed_copy_of(batch.original)
 
     def _call(self, batch: _Batch) -> int:
-        """Off the trial's clock. Returns its nanoseconds."""
+        """Makes one call outside any trial, and returns its time in nanoseconds."""
         fed, began = self._renew(batch), time.monotonic_ns()
         with self.conditions():
             batch.call.run(1)
@@ -101,7 +101,7 @@ class Requests(Implementation):
         return took
 
     def _warm_up(self, batches: list[_Batch]) -> float:
-        """Each shape. Returns the mean time of a call."""
+        """Warms up each input shape, and returns the mean time of a call."""
         by_shape = {str(each.original): each for each in batches}
         calls = math.ceil(_WARM_UP_CALLS / len(by_shape))
         times = {
@@ -118,8 +118,8 @@ class Requests(Implementation):
             for size in range(1, max_batch + 1)
         ]
         if self.model.spec.work.data is not None:
-            message = f"The requests are {counted(len(self._batches[0]), 'example')} of "
-            message += f"{self.model.spec.examples().name}, in turn."
+            message = f"The requests cycle through {counted(len(self._batches[0]), 'example')} of "
+            message += f"{self.model.spec.examples().name}."
             self.model.notices = [each for each in self.model.notices if each.code != "data_inputs"]
             self.model.notices.append(Notice("data_inputs", message))
         return [self._warm_up(batches) for batches in self._batches]

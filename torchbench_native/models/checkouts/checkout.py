@@ -8,30 +8,31 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
 def is_installed(path: str) -> bool:
-    """It belongs to Python's environment, which may well lie inside the working tree."""
-    # Not pathlib, which takes 20 ms over torch's modules, several times in each replicate.
+    """Whether a path is in Python's environment, which may itself be inside the working tree."""
+    # pathlib is avoided: it takes 20 ms over all of torch's modules, several times per replicate.
     in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
     return in_packages or f"{path}{os.sep}".startswith(_STANDARD_LIBRARY)
 
 
 def relative_to(folder: str, path: str | os.PathLike[str]) -> Path | None:
-    """None if the path lies outside the folder."""
+    """Returns the path relative to the folder, or None if it is outside the folder."""
     return Path(path).relative_to(folder) if Path(path).is_relative_to(folder) else None
 
 
 @dataclass(frozen=True)
 class Checkout:
-    """Its folders are real paths, without links."""
+    """A version of the project's files. Its folders are real paths, without symbolic links."""
 
     root: str
     working_tree: str
     commit: str
-    label: str  # as it follows a model's name: "at main", or "in the working tree"
-    # What it has from the working tree because git does not track it, relative to the root.
+    label: str  # the words after a model's name: "at main", or "in the working tree"
+    # The paths, relative to the root, that come from the working tree because git does not track
+    # them.
     untracked: frozenset[Path] = frozenset()
     uncommitted: str = ""  # a hash of the working tree's changes, if it has any
     untracked_stamp: str = ""  # a hash of the sizes and dates of untracked code and weights
-    native_sources_differ: bool = False  # from the working tree's
+    native_sources_differ: bool = False  # compared with the working tree
     setup: str | None = None  # the command that built it
 
     @property
@@ -39,16 +40,17 @@ class Checkout:
         return self.root == self.working_tree
 
     def record(self, name: str) -> Path:
-        """A file of ours about a revision, which lies outside its root and is deleted with it."""
+        """The path of a bookkeeping file, which is outside the root but is deleted with it."""
         return Path(self.root).parents[1] / name
 
     def is_untracked(self, relative: Path) -> bool:
         return not self.untracked.isdisjoint([relative, *relative.parents])
 
     def counterpart(self, path: str) -> str:
-        """Where this version has a file of the working tree. Any other path stays as it is."""
+        """Maps a path in the working tree to this version. Other paths are returned unchanged."""
         folder, name = os.path.split(path)
-        # The name itself first, since git may track a link that leads elsewhere in each version.
+        # The unresolved name is tried first, because git may track a link whose target differs
+        # between versions.
         for real in (os.path.join(os.path.realpath(folder), name), os.path.realpath(path)):
             if relative_to(self.root, real) is not None:
                 break

@@ -1,11 +1,11 @@
-"""Stands between a revision's process and the files of the working tree.
+"""Controls a revision's access to the files of the working tree.
 
 A checkout has links to the untracked files that are too large to copy, and lacks some files until
 they are opened. An audit hook replaces a link before it is written through, refuses any other write
 to the working tree, supplies the files that were held back, and logs what is read. Native code
 raises no audit events, so `torch.save` is wrapped as well.
 
-It needs only the standard library, since any Python that --setup starts runs it too.
+This module uses only the standard library, because any Python that --setup starts runs it too.
 """
 
 import ast
@@ -29,7 +29,7 @@ from torchbench_native.models.checkouts.checkout import Checkout, is_installed, 
 _LFS_POINTER = b"version https://git-lfs"
 _FILE_NAME = re.compile(r"[\w./-]{1,200}\.[A-Za-z]\w*")
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-# For each audit event that changes a folder: where its paths and their folders' descriptors are.
+# For each audit event that changes a folder, the argument positions of each (path, dir_fd) pair.
 _CHANGES = {
     "os.mkdir": ((0, 2),),
     "os.remove": ((0, 1),),
@@ -41,7 +41,8 @@ _CHANGES = {
 }
 _LISTINGS = ("os.listdir", "os.scandir")
 _EVENTS = frozenset(("open", *_LISTINGS, *_CHANGES))
-# from_pretrained opens config.json in Python, and then these beside it in native code.
+# from_pretrained opens config.json in Python, then opens neighbours with these suffixes in native
+# code.
 _BESIDE_A_CONFIG = (".safetensors", ".json", ".model")
 
 
@@ -55,11 +56,12 @@ def is_lfs_pointer(path: str | os.PathLike[str]) -> bool:
 
 @dataclass
 class HeldBack:
-    """The files that a revision gets only if it turns out to need them, by their paths in it."""
+    """The files that a revision gets only if it needs them, by their paths in the checkout."""
 
     # Pointers to Git LFS objects that are not on this machine, with the command that fetches each.
     in_lfs: dict[str, list[str]] = field(default_factory=dict)
-    # Untracked caches. Code that looks for one builds its own; code that just opens one gets it.
+    # Untracked caches. Code that checks whether one exists builds its own. Code that simply opens
+    # one gets the working tree's.
     caches: list[str] = field(default_factory=list)
 
     @classmethod
@@ -72,7 +74,7 @@ class HeldBack:
         checkout.record("held-back.json").write_text(json.dumps(asdict(self)))
 
     def fetch(self, checkout: Checkout, path: str) -> None:
-        """One of `in_lfs`."""
+        """Fetches one of the files in `in_lfs` from Git LFS."""
         command = self.in_lfs.pop(path)
         if not is_lfs_pointer(path):  # another process has fetched it
             return
@@ -80,7 +82,7 @@ class HeldBack:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         if done.returncode:
             Path(path).write_bytes(pointer)
-        # One that is a pointer in the working tree too is no worse here.
+        # If the file is only a pointer in the working tree too, this is not an error.
         if is_lfs_pointer(path) and not is_lfs_pointer(os.path.join(checkout.working_tree, name)):
             advice = "Install git-lfs, then run `git lfs install` and "
             advice += f"`git lfs fetch origin {checkout.commit[:7]}`."
@@ -93,7 +95,7 @@ class HeldBack:
         beside = [each for each in self.in_lfs if os.path.dirname(each) == folder]
         if name == "config.json":
             return [each for each in beside if each.endswith(_BESIDE_A_CONFIG)]
-        if name.endswith((".onnx", ".xml")):  # whose weights are in model.onnx.data or model.bin
+        if name.endswith((".onnx", ".xml")):  # their weights are in model.onnx.data or model.bin
             return [e for e in beside if e.startswith(path) or e == f"{path[:-4]}.bin"]
         return []
 
@@ -111,7 +113,7 @@ class HeldBack:
                 os.symlink(source, path)
 
     def supply_named(self, checkout: Checkout, path: str) -> None:
-        """A folder that was named is a model's or a checkpoint's, whose files go together."""
+        """Supplies a path that the user named. For a model's folder, it supplies the files too."""
         self.supply(checkout, path)
         if os.path.isdir(path):
             source = Path(checkout.working_tree, os.path.relpath(path, checkout.root))
@@ -126,21 +128,24 @@ class HeldBack:
 
 
 def supply_named(checkout: Checkout, paths: Iterable[str]) -> None:
-    """For files of the revision that the coordinator is about to look into."""
+    """Supplies files of the revision that the coordinator is about to read."""
     held_back = HeldBack.of(checkout)
     for path in paths:
         held_back.supply_named(checkout, path)
 
 
 def fetch_named(checkout: Checkout, paths: Iterable[str]) -> None:
-    """The same for Git LFS alone, where a path may as well be that of a cache."""
+    """Fetches the named paths from Git LFS, without supplying any that are caches."""
     held_back = HeldBack(HeldBack.of(checkout).in_lfs)
     for path in paths:
         held_back.supply_named(checkout, path)
 
 
 def _paths_spelled_in(code: str, working_folder: str) -> set[str]:
-    """No audit event tells of os.path.exists, or of a file that native code opens."""
+    """Returns the paths that appear as string literals in a Python file.
+
+    This catches uses that raise no audit event: os.path.exists, and files that native code opens.
+    """
     try:
         nodes = ast.walk(ast.parse(Path(code).read_bytes()))
     except (OSError, SyntaxError, ValueError):
@@ -152,7 +157,7 @@ def _paths_spelled_in(code: str, working_folder: str) -> set[str]:
 
 
 def files_read(checkout: Checkout) -> set[str]:
-    """All that the revision's Python processes may have read, without what they wrote."""
+    """The files that the revision's Python processes may have read, except those they wrote."""
     log = checkout.record("opened")
     entries = [*map(os.fsdecode, log.read_bytes().split(b"\0"))] if log.exists() else []
     read, written = ({e[1:] for e in entries if e.startswith(mark)} for mark in "rw")
@@ -167,8 +172,8 @@ class _Guard:
     def __init__(self, checkout: Checkout) -> None:
         self._checkout, self._held_back = checkout, HeldBack.of(checkout)
         self._logged: set[str] = set()
-        self._busy: set[int] = set()  # the threads that are in file operations of its own
-        # These may lie inside the working tree.
+        self._busy: set[int] = set()  # threads that are inside the hook's own file operations
+        # These folders are writable even if they are inside the working tree.
         self._writable = [checkout.root, os.path.realpath(tempfile.gettempdir())]
         if not checkout.is_working_tree:
             self._writable.append(str(checkout.record("")))
@@ -213,14 +218,14 @@ class _Guard:
 
     def _before_changing(self, event: str, path: str) -> None:
         if event == "os.mkdir" and os.path.lexists(path):
-            return  # it will fail, as makedirs expects
+            return  # mkdir will fail, as makedirs expects
         if event == "shutil.rmtree":
             self._make_private(os.path.join(path, "any"), keeps_content=False)
         else:
             self._make_private(path, keeps_content=False, follows_link=False)
 
     def _is_in_working_tree(self, real: str) -> bool:
-        """An environment or a temporary folder that lies in it is not the project's."""
+        """Whether a path is the project's, and not in an environment or a temporary folder."""
         if is_installed(real):
             return False
         tree = self._checkout.working_tree
@@ -230,7 +235,7 @@ class _Guard:
         return bool(relative_to(tree, real)) and not any(relative_to(e, real) for e in writable)
 
     def _make_private(self, path: str, keeps_content: bool, follows_link: bool = True) -> None:
-        """Replaces each link on the way to the path by the revision's own folder or copy."""
+        """Replaces each link along the path with the revision's own folder or copy."""
         root = self._checkout.root
         own = Path(path) if follows_link else Path(path).parent
         if not self._is_in_working_tree(os.path.realpath(own)):
@@ -246,7 +251,8 @@ class _Guard:
                     shutil.copy2(source, link)
         if self._is_in_working_tree(os.path.realpath(own)):
             cause = f"The code {self._checkout.label} tried to write {path}, in your working tree."
-            # Not a UsageError: code that can do without a write expects an OSError.
+            # This is not a UsageError, because code that can cope with a failed write expects an
+            # OSError.
             raise PermissionError(f"{cause} Use a relative path, or one outside the project.")
 
 
@@ -266,7 +272,10 @@ def _guard_torch_save(guard: _Guard) -> None:
 
 
 def guard_working_tree(checkout: Checkout) -> None:
-    """For the rest of this process. The working tree's side has the hook too, for equal costs."""
+    """Installs the audit hook for the rest of this process.
+
+    The working tree's side gets the hook too, so that both sides pay the same overhead.
+    """
     guard = _Guard(checkout)
     sys.addaudithook(guard)
     _guard_torch_save(guard)

@@ -1,6 +1,6 @@
 """Makes a process import one checkout's copy of the project's code.
 
-It needs only the standard library, since any Python that --setup starts runs it too.
+This module uses only the standard library, because any Python that --setup starts runs it too.
 """
 
 import contextlib
@@ -28,21 +28,21 @@ OURSELVES = __name__.partition(".")[0]
 
 
 def is_own(checkout: Checkout, file: str) -> bool:
-    """Whether it can differ from one revision to the next."""
+    """Whether a file belongs to this checkout, and so can differ between revisions."""
     relative = relative_to(checkout.root, os.path.realpath(file))
     return relative is not None and not is_installed(file) and not checkout.is_untracked(relative)
 
 
 class _Install(NamedTuple):
-    """What `pip install FOLDER` made of a folder of the project."""
+    """The result of `pip install FOLDER` for a folder of the project."""
 
     folder: str
-    copies: set[str]  # of its modules. An editable install has none.
+    copies: set[str]  # installed copies of its modules; an editable install has none
     compiled: set[str]
 
 
 def _installs(checkout: Checkout) -> Iterator[_Install]:
-    """From the records of PEP 610."""
+    """Yields the project's installs, found from their PEP 610 records."""
     for site in filter(is_installed, sys.path):
         for record in Path(site).glob("*.dist-info/direct_url.json"):
             with contextlib.suppress(OSError, ValueError, KeyError):
@@ -57,7 +57,7 @@ def _installs(checkout: Checkout) -> Iterator[_Install]:
 
 
 def _package_folders(checkout: Checkout, starts: Sequence[str]) -> list[Path]:
-    """Those of each project that holds one of `starts`, and those at the top of the checkout."""
+    """Returns the source folders of the checkout's root, and of each project around `starts`."""
     inside = (relative_to(checkout.root, os.path.realpath(each)) for each in starts)
     above = (checkout.root / each for own in inside if own for each in (own, *own.parents))
     projects = [each for each in above if any((each / n).exists() for n in _PROJECT_FILES)]
@@ -67,13 +67,16 @@ def _package_folders(checkout: Checkout, starts: Sequence[str]) -> list[Path]:
 
 
 def is_copy(other: Path, package: Path) -> bool:
-    """Most of their modules have the same names. Two packages may only share their own."""
+    """Whether two packages are copies, judged by most of their module names being the same."""
     first, second = ({file.name for file in each.glob("*.py")} for each in (other, package))
     return 2 * len(first & second) > len(first | second)
 
 
 class _Redirect:
-    """An editable install, or a path in the code, would lead an import to the working tree."""
+    """Import finder that redirects imports from the working tree to the checkout.
+
+    An editable install, or a path in the code, would otherwise lead to the working tree.
+    """
 
     def __init__(self, checkout: Checkout) -> None:
         self._checkout = checkout
@@ -110,7 +113,7 @@ class _Redirect:
 
 
 def _search(folders: Sequence[Path], installed: set[Path], packages: dict[str, Path]) -> None:
-    """Ahead of a copy that pip made. Otherwise last, so that they hide no library."""
+    """Adds folders to sys.path: ahead of pip's copy, or else last so as to hide no library."""
     sites = [each for each in sys.path if each.endswith("-packages")]
     pairs = ((Path(site, name), own) for site in sites for name, own in packages.items())
     copied = {own.name for other, own in pairs if is_copy(other, own)}
@@ -121,22 +124,25 @@ def _search(folders: Sequence[Path], installed: set[Path], packages: dict[str, P
 
 
 def _move_cache_variables(checkout: Checkout) -> None:
-    """CI often keeps HF_HOME or torch's caches inside the project. Each side gets its own."""
+    """Points cache variables at the checkout, because CI often keeps caches in the project."""
     for name, value in os.environ.items():
         if _NAMES_A_CACHE.search(name) and os.path.isabs(value) and not is_installed(value):
             os.environ[name] = checkout.counterpart(value)
 
 
 class OtherCopies(NamedTuple):
-    """Where else a process could get the project's code."""
+    """The other places from which a process could import the project's code."""
 
-    packages: dict[str, Path]  # by name, as the working tree has them
+    packages: dict[str, Path]  # the working tree's packages, by name
     copied_by_pip: set[str]
     compiled_by_pip: set[str]
 
 
 def enter(checkout: Checkout, files: Sequence[str] = ()) -> OtherCopies:
-    """For the rest of this process. `files` are the model's, whose projects are searched too."""
+    """Switches this process's imports to the checkout, permanently.
+
+    `files` are the model's files. The projects that contain them are searched too.
+    """
     guard_working_tree(checkout)
     _move_cache_variables(checkout)
     # setuptools' strict editable install is a folder of links, which _Redirect follows.
@@ -144,7 +150,7 @@ def enter(checkout: Checkout, files: Sequence[str] = ()) -> OtherCopies:
     sys.path[:] = [each if each in stay else checkout.counterpart(each) for each in sys.path]
     installs = [*_installs(checkout)]
     compiled = {file for each in installs for file in each.compiled}
-    # A compiled library that the project carries along cannot run from its sources.
+    # A compiled library that is vendored in the project cannot run from its sources.
     installs = [e for e in installs if e.folder == checkout.root or not (e.copies and e.compiled)]
     installed = [each.folder for each in installs]
     folders = _package_folders(checkout, [*files, os.getcwd(), *installed])
@@ -161,7 +167,7 @@ def enter(checkout: Checkout, files: Sequence[str] = ()) -> OtherCopies:
 
 
 def variables_for(checkout: Checkout) -> dict[str, str]:
-    """Every Python that starts with these in its environment enters the checkout."""
+    """Returns environment variables that make any new Python process enter the checkout."""
     path = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
     named = json.dumps([checkout.root, checkout.working_tree, checkout.commit, checkout.label])
     return {"PYTHONPATH": os.pathsep.join(filter(None, path)), _VARIABLE: named}

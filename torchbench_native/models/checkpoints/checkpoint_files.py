@@ -1,4 +1,4 @@
-"""Takes the tensors out of a checkpoint without running the code of anything else in it."""
+"""Reads the tensors of a checkpoint without running the code of any other object in it."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Placeholder(dict[Any, Any]):
 
 
 class _TensorsOnly(pickle.Unpickler):
-    """Finds only what it takes to rebuild tensors."""
+    """An unpickler that resolves only the names needed to rebuild tensors."""
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("collections", "OrderedDict"):
@@ -65,7 +65,7 @@ vars(_tensors_only).update(
 
 
 class SavedObjectLoader:
-    """torch.load, which falls back on placeholders, and stays there, if `weights_only` refuses."""
+    """Calls torch.load. If `weights_only` rejects a file, it uses placeholders from then on."""
 
     def __init__(self, device: str | None, mmap: bool = False, trusted: bool = False) -> None:
         self._options: dict[str, Any] = {"map_location": device, "mmap": mmap}
@@ -109,7 +109,7 @@ def read_checkpoint(file: ModelFile, options: RuntimeOptions) -> Any:
             return load_safetensors(file, "cpu")
         if kind == "state_dict" or (kind == "pickled_module" and options.allow_pickle):
             return SavedObjectLoader("cpu", options.mmap, options.allow_pickle).from_file(file)
-    cause = f"{file.name} is no state dict; its format is {kind}."
+    cause = f"{file.name} is not a state dict; its format is {kind}."
     if kind == "pickled_module":
         raise UsageError(cause, "If you trust it, add --allow-pickle.")
     raise UsageError(cause, "Name it as the model, without --checkpoint.")
@@ -123,7 +123,7 @@ def _holds_a_whole_module(value: Any, depth: int = 3) -> bool:
 
 
 def _truly_missing(model: torch.nn.Module, missing: list[str]) -> list[str]:
-    """A tied weight is often stored once, and loading it under one name fills the others."""
+    """Filters out missing keys of tied weights that were loaded under another name."""
     own = model.state_dict(keep_vars=True)
     loaded = {id(tensor) for key, tensor in own.items() if key not in missing}
     return [key for key in missing if key not in own or id(own[key]) not in loaded]
@@ -132,7 +132,10 @@ def _truly_missing(model: torch.nn.Module, missing: list[str]) -> list[str]:
 def apply(
     model: Any, saved: Any, name: str, key: str | None = None, names_usual_key: bool = True
 ) -> list[Notice]:
-    """The notices say which state dict was used, and which of its keys did not match."""
+    """Loads a checkpoint's weights into a model.
+
+    Returns notices that say which state dict was used, and which of its keys did not match.
+    """
     model = compile_internals.uncompiled(model)
     if not isinstance(model, torch.nn.Module):
         raise UsageError("--checkpoint needs a torch.nn.Module.", "Have the callable return one.")
@@ -157,8 +160,12 @@ def apply(
         notices.append(Notice("checkpoint_key", message, advice))
     if missing := _truly_missing(model, outcome.missing_keys):
         message = f"{name} lacks keys: {listed(missing)}."
-        notices.append(Notice("missing_keys", message, "Those keep their initial values."))
+        notices.append(
+            Notice(
+                "missing_keys", message, "The weights with those keys keep their initial values."
+            )
+        )
     if outcome.unexpected_keys:
         message = f"{name} has unexpected keys: {listed(outcome.unexpected_keys)}."
-        notices.append(Notice("unexpected_keys", message, "Those were ignored."))
+        notices.append(Notice("unexpected_keys", message, "Those keys were ignored."))
     return notices

@@ -1,4 +1,4 @@
-"""Reads the tensors of what torch.distributed.checkpoint saved, in one process."""
+"""Reads the tensors of a torch.distributed.checkpoint folder, in one process."""
 
 import os
 import pickle
@@ -16,7 +16,7 @@ _OF_TORCH = ("torch.distributed.checkpoint.metadata", "torch.distributed.checkpo
 
 
 class _Metadata(pickle.Unpickler):
-    """torch's own reader would run whatever code the file names."""
+    """A restricted unpickler for .metadata. torch's own would run any code that the file names."""
 
     def find_class(self, module: str, name: str) -> Any:
         if "." not in name and (module in _OF_TORCH or module == "torch" or module == "pathlib"):
@@ -31,14 +31,14 @@ class _Metadata(pickle.Unpickler):
 
 
 class _Skipped:
-    """Stands in for what no tensor needs, such as a planner's own data."""
+    """A placeholder for objects that no tensor needs, such as a planner's own data."""
 
     def __init__(self, *_args: Any) -> None:
         pass
 
 
 class _Reader(FileSystemReader):
-    """With that safer reading of .metadata."""
+    """A FileSystemReader that reads .metadata with the restricted unpickler."""
 
     def read_metadata(self, *_args: Any, **_kwargs: Any) -> Any:
         with open(os.path.join(self.path, ".metadata"), "rb") as stream:
@@ -46,7 +46,7 @@ class _Reader(FileSystemReader):
 
 
 def read_tensors(folder: str) -> dict[str, torch.Tensor]:
-    """By their dotted keys. Other values are pickles, and are left out."""
+    """Returns the tensors by their dotted keys. Other values are pickles, and are left out."""
     reader = _Reader(folder)
     tensors = {
         key: torch.empty(each.size, dtype=each.properties.dtype)
@@ -54,6 +54,6 @@ def read_tensors(folder: str) -> dict[str, torch.Tensor]:
         if isinstance(each, TensorStorageMetadata)
     }
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that there is no process group
+        warnings.simplefilter("ignore")  # torch warns that there is no process group
         load(tensors, storage_reader=reader, no_dist=True)
     return tensors

@@ -1,4 +1,4 @@
-"""Finds the state dict in a checkpoint by what fits the model, under any key and at any depth."""
+"""Finds the state dict that fits a model in a checkpoint, under any key and at any depth."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -11,7 +11,8 @@ from torchbench_native.errors import UsageError
 from torchbench_native.models.trees import SCALARS
 from torchbench_native.text import listed
 
-# Where several fit, the first of these is the model, and the others are averages or teachers.
+# If several state dicts fit, the one under the earliest of these keys is taken to be the model. The
+# others are usually weight averages or teachers.
 _USUAL_KEYS = ("state_dict", "model", "model_state_dict", "model_state", "module", "net")
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
 _DEEPEST, _MOST_PREFIXES = 12, 16
@@ -21,8 +22,8 @@ _DEEPEST, _MOST_PREFIXES = 12, 16
 class Found:
     """One way to read a state dict out of a checkpoint."""
 
-    path: tuple[str, ...]  # of the keys that lead to it
-    prefix: str  # which chose some of the keys there, and was stripped from them
+    path: tuple[str, ...]  # the keys that lead to it
+    prefix: str  # the prefix that selected some of the keys there, and was stripped from them
     tensors: dict[str, Any]
 
     @property
@@ -42,7 +43,7 @@ class Found:
         return set(self.steps) <= set(_USUAL_KEYS)
 
     def fit(self, wanted: Mapping[str, Any]) -> tuple[int, int]:
-        """How many of the model's keys it has in the right shape, and in any shape."""
+        """Counts the model's keys that this has: first with the right shape, then with any."""
         shared = self.tensors.keys() & wanted.keys()
         return sum(_same_shape(self.tensors[key], wanted[key]) for key in shared), len(shared)
 
@@ -53,7 +54,7 @@ def _same_shape(ours: Any, theirs: Any) -> bool:
 
 
 def _table(entries: Iterable[tuple[str, Any]], versions: Any) -> dict[str, Any]:
-    """Without their modules' versions, quantised layers would look for older keys."""
+    """Builds a state dict with module versions, without which quantised layers use older keys."""
     table = OrderedDict(entries)
     if isinstance(versions, Mapping):
         vars(table)["_metadata"] = versions
@@ -61,7 +62,7 @@ def _table(entries: Iterable[tuple[str, Any]], versions: Any) -> dict[str, Any]:
 
 
 def _stripped(table: dict[str, Any], prefix: str, only: bool = False) -> dict[str, Any]:
-    """With `only`, the keys that lack the prefix are left out."""
+    """Strips a prefix from the keys. With `only`, keys that lack the prefix are left out."""
     kept = ((key, each) for key, each in table.items() if not only or key.startswith(prefix))
     known = getattr(table, "_metadata", {})
     inner = {
@@ -73,12 +74,12 @@ def _stripped(table: dict[str, Any], prefix: str, only: bool = False) -> dict[st
 def _tables(
     value: Any, path: tuple[str, ...], above: frozenset[int], parts: Collection[str]
 ) -> Iterator[tuple[tuple[str, ...], dict[str, Any]]]:
-    """Every dict that holds a tensor, or a state dict for each of the model's `parts`."""
+    """Yields every dict that holds a tensor, or holds state dicts for the model's `parts`."""
     if not isinstance(value, Mapping | list | tuple | torch.nn.Module) or id(value) in above:
         return
     inside = value.state_dict() if isinstance(value, torch.nn.Module) else value
     if isinstance(inside, Mapping):
-        if "_modules" in inside:  # what stands in for a pickled module
+        if "_modules" in inside:  # the placeholder for a pickled module
             return
         entries = [(str(key), each) for key, each in inside.items()]
         of_parts = [(key, each) for key, each in entries if key in parts and isinstance(each, dict)]
@@ -99,14 +100,14 @@ def _plain(key: str) -> str:
 
 
 def _renamed(state: dict[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
-    """For a model, or a part of it, that is compiled or parallel on only one of the two sides."""
+    """Renames keys to match when only the model or the checkpoint is compiled or parallel."""
     own = {_plain(key): key for key in wanted}
     entries = ((k if k in wanted else own.get(_plain(k), k), each) for k, each in state.items())
     return _table(entries, getattr(state, "_metadata", None))
 
 
 def _wrapper_of(state: dict[str, Any]) -> str | None:
-    """A usual prefix, or one that every key has, as under a Lightning module's attribute."""
+    """Returns a known wrapper prefix, or one that every key has, as in a Lightning checkpoint."""
     firsts = {"".join(key.partition(".")[:2]) for key in state}
     shared = [first for first in firsts if len(firsts) == 1 and first.endswith(".")]
     return next((prefix for prefix in (*_WRAPPER_PREFIXES, *shared) if prefix in firsts), None)
@@ -124,7 +125,7 @@ def _unwrapped(state: dict[str, Any], wanted: Mapping[str, Any]) -> dict[str, An
 def _readings(
     path: tuple[str, ...], table: dict[str, Any], wanted: Mapping[str, Any]
 ) -> Iterator[Found]:
-    """The whole table, and each part of it that a prefix marks, as `ema.` does."""
+    """Yields the whole table, and each part of it under a prefix such as `ema.`."""
     whole = Found(path, "", _unwrapped(table, wanted))
     wrapper = _wrapper_of(table)
     if wrapper and not all(key.startswith(wrapper) for key in table):
@@ -149,7 +150,7 @@ def _under(prefix: str, path: tuple[str, ...], table: dict[str, Any]) -> Found:
 def _chosen_by(
     key: str, tables: Mapping[tuple[str, ...], dict[str, Any]], wanted: Mapping[str, Any]
 ) -> Iterator[Found]:
-    """The key may name a table, something above one, or a prefix within one."""
+    """Yields the state dicts that a key selects: a table, a parent of one, or a prefix in one."""
     key = key.replace("/", ".").strip(".") + "."
     for path, table in tables.items():
         own = "".join(f"{each}." for each in path).replace("/", ".")
@@ -160,7 +161,7 @@ def _chosen_by(
 
 
 def _distinct(found: list[Found]) -> list[Found]:
-    """One state dict may be saved under two keys."""
+    """Removes duplicates, because one state dict may be saved under two keys."""
     first: dict[tuple[int, ...], Found] = {}
     for each in found:
         first.setdefault(tuple(map(id, each.tensors.values())), each)
@@ -168,7 +169,7 @@ def _distinct(found: list[Found]) -> list[Found]:
 
 
 def best_fits(saved: Any, wanted: Mapping[str, Any], name: str, key: str | None) -> list[Found]:
-    """The one to use, then any others that fit as well."""
+    """Returns the state dict to use, followed by any others that fit equally well."""
     parts = {key.partition(".")[0] for key in wanted if "." in key}
     if not (tables := dict(_tables(saved, (), frozenset(), parts))):
         held = f"the keys {listed([*map(str, saved)])}" if isinstance(saved, Mapping) else "no dict"
@@ -178,14 +179,17 @@ def best_fits(saved: Any, wanted: Mapping[str, Any], name: str, key: str | None)
     if key is not None:
         fitting = listed([each.key for each in found if each.key and each.fit(wanted)[0]])
         if not (found := [*_chosen_by(key, tables, wanted)]):
-            advice = f"These fit the model: {fitting}." if fitting else "Leave the key out."
+            advice = (
+                f"These fit the model: {fitting}." if fitting else ("Leave --checkpoint-key out.")
+            )
             raise UsageError(f"{name} has no weights under the key {key!r}.", advice)
     best = max(each.fit(wanted) for each in found)
     if not best[1]:
         held = listed([*max(found, key=lambda each: len(each.tensors)).tensors])
-        cause = f"No key of {name} ({held}) is one of the model's ({listed([*wanted])})."
+        cause = f"No key of {name} ({held}) matches the model's keys ({listed([*wanted])})."
         raise UsageError(cause, "Check that the checkpoint belongs to this model.")
-    # A usual key that lacks a little is still the model, beside its gradients or its average.
+    # A state dict under a usual key is still the model if it lacks a few weights. A better fit
+    # beside it is likely to be its gradients or its average.
     usual = [each for each in found if each.is_usual and 2 * each.fit(wanted)[0] > best[0]]
     usual = [each for each in usual if each.fit(wanted) == max(e.fit(wanted) for e in usual)]
     fits = _distinct([*usual, *(each for each in found if each.fit(wanted) == best)])

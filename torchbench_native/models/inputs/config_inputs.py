@@ -1,4 +1,4 @@
-"""Valid inputs for a model of transformers or timm, made from its config."""
+"""Builds valid inputs for a transformers or timm model from its config."""
 
 from typing import Any
 
@@ -18,24 +18,24 @@ def is_from_transformers(model: Any) -> bool:
 
 
 def without_adapters(model: Any) -> Any:
-    """The model of transformers inside one of peft. Its layers still have their adapters."""
+    """Returns the transformers model inside a peft wrapper. Its layers keep their adapters."""
     return model.get_base_model() if hasattr(type(model), "get_base_model") else model
 
 
 def all_parameters(model: Any, own: list[str]) -> list[str]:
-    """peft's wrappers name only some of the arguments that they pass on."""
+    """Returns the model's parameters, including those that a peft wrapper passes on unnamed."""
     base = without_adapters(model)
     return own if base is model else [*dict.fromkeys([*own, *multimodal.parameters_of(base)])]
 
 
 def _part(config: Any, *names: str) -> Any:
-    """A composite model has a config for each of its parts."""
+    """Returns the config of the named part of a composite model, or else the config itself."""
     parts = (getattr(config, name, None) for name in names)
     return next((each for each in parts if hasattr(each, "model_type")), config)
 
 
 def _extended_by_rope(config: Any, positions: int) -> int:
-    """With YaRN and other scalings, a config may still state the context it was trained on."""
+    """Applies RoPE scaling, such as YaRN, to a context length that may be the unscaled one."""
     scaling = setting(config, "rope_parameters", "rope_scaling", default={})
     kind, factor = scaling.get("rope_type") or scaling.get("type"), scaling.get("factor") or 1
     if kind not in ("yarn", "longrope", "linear", "dynamic"):
@@ -45,14 +45,14 @@ def _extended_by_rope(config: Any, positions: int) -> int:
 
 
 def most_tokens(model: Any, *part: str) -> int | None:
-    """None where positions are relative, as T5's are."""
+    """The model's maximum context length, or None if it has none, as with T5."""
     model = without_adapters(model)
     config = _part(model.config, *part or ("encoder",), "text_config")
     if hasattr(config, "relative_attention_num_buckets") and not hasattr(config, _POSITIONS[0]):
         return None
     most = next(filter(None, (getattr(config, name, None) for name in _POSITIONS)), None)
     most = most and _extended_by_rope(config, most)
-    # RoBERTa and its kin count positions from just after the padding's.
+    # RoBERTa and related models number their positions from just after the padding index.
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     return int(most - (0 if padding is None else padding + 1)) if most and most > 0 else None
@@ -71,7 +71,7 @@ def _tokens(model: Any, asked: int | None, name: str, *part: str) -> tuple[str, 
     words = _part(model.config, *part, "text_config").vocab_size
     kind, values = type(model).__name__, f"0..{words - 1}"
     if model.config.is_encoder_decoder and kind.endswith("ForSequenceClassification"):
-        end = model.config.eos_token_id  # of which every row must have the same number
+        end = model.config.eos_token_id  # every row must have the same number of end tokens
         values = f"{end}..{end}"
     shape = f"1x2x{length}" if kind.endswith("ForMultipleChoice") else f"1x{length}"
     return shape, f"{shape}:int64:{values}"
@@ -106,11 +106,14 @@ def _sound(config: Any, main: str, asked: int | None) -> str | None:
 def _with_medium(
     model: Any, parameters: list[str], asked: int | None, name: str, given: Values | None = None
 ) -> Values:
-    """`asked` counts the tokens of text, which give way where the context would be too short."""
+    """Builds a prompt with an image or sound.
+
+    Its `asked` text tokens are cut to fit the context.
+    """
     medium, most = multimodal.medium_for(model, parameters, name, given), most_tokens(model)
     length = checked_length(asked, most, name)
     if most and (length := min(length, most - len(medium.tokens))) < 1:
-        cause = f"{name} takes at most {most:,} tokens, and its image or sound alone makes "
+        cause = f"{name} takes at most {most:,} tokens, and its image or sound alone needs "
         raise UsageError(f"{cause}{len(medium.tokens):,}.", "Give smaller inputs with --input.")
     if medium.tokens:
         return multimodal.prompt_with(model, parameters, medium, length)
@@ -148,7 +151,7 @@ def _for_transformers(model: Any, parameters: list[str], asked: int | None, name
 
 
 def inputs_for(model: Any, parameters: list[str], seq_len: int | None, name: str) -> Inputs | None:
-    """None for a model of another library, or of a kind that we do not know."""
+    """Returns inputs made from the config, or None for an unknown library or kind of model."""
     if is_from_transformers(model):
         parameters, model = all_parameters(model, parameters), without_adapters(model)
         values = _for_transformers(model, parameters, seq_len, name)
@@ -163,15 +166,16 @@ def inputs_for(model: Any, parameters: list[str], seq_len: int | None, name: str
         return None
     if inputs and seq_len and not has_length:
         raise UsageError(
-            f"{name} takes images, which have no --seq-len.", "Size them with --input."
+            f"{name} takes images, which have no --seq-len.", "Set their size with --input."
         )
     return inputs
 
 
 def inputs_beside(model: Any, parameters: list[str], given: Values, name: str) -> Inputs | None:
-    """The usual inputs, for a batch of real data that may lack some of them.
+    """Returns the usual inputs, to complete a batch of real data that lacks some of them.
 
-    A prompt must match the image that it goes with, and a real prompt has no place for one.
+    A generated prompt must match the real image. A real prompt has no placeholder for an image, so
+    it gets one only if the model requires it.
     """
     if not is_from_transformers(model) or hasattr(model, "get_text_features"):
         return inputs_for(model, parameters, None, name)

@@ -27,26 +27,26 @@ _FILES: dict[Kind, tuple[str, ...]] = {"images": IMAGE_SUFFIXES, "sound": _SOUND
 
 @dataclass(frozen=True)
 class Examples:
-    """`items` has the texts, the files' paths, or an empty text for each row of the arrays."""
+    """The examples of --data. `items` holds texts, file paths, or "" for each row of arrays."""
 
     name: str
     path: str
     kind: Kind
     items: Sequence[str]
-    pairs: Sequence[text_files.Texts] = ()  # where each item is two texts, joined
+    pairs: Sequence[text_files.Texts] = ()  # set if each item is two texts joined together
 
     @property
     def files(self) -> Sequence[str]:
-        """All that it is read from."""
+        """The files that the examples are read from."""
         return self.items if self.kind in _FILES else [self.path]
 
     def length_of(self, place: int) -> int:
-        """Enough to order the examples by: in characters, or in a sound's bytes."""
+        """A length to sort the examples by: characters of text, or bytes of a sound file."""
         item = self.items[place]
         return {"text": len, "sound": os.path.getsize}.get(self.kind, lambda _: 0)(item)
 
     def batches(self, size: int) -> list[list[int]]:
-        """Of places in `items`. They are spread evenly over the lengths, with the median first."""
+        """Returns batches of indices into `items`, spread evenly over the lengths, median first."""
         count = len(self.items)
         starts = [*range(0, max(1, count - size + 1), size)]
         starts.sort(key=lambda start: max(map(self.length_of, range(count)[start : start + size])))
@@ -58,7 +58,7 @@ class Examples:
 
 
 def _files_in(folder: str, suffixes: tuple[str, ...]) -> Iterator[str]:
-    """Linked folders too, each once, so that a link to a parent is no loop."""
+    """Yields the files with these suffixes. Linked folders are followed, each only once."""
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:
@@ -80,7 +80,7 @@ def _of_folder(path: str, name: str) -> Examples:
 
 
 def _refuse_unread(path: str, name: str) -> None:
-    """A compressed table would otherwise pass for lines of text."""
+    """Rejects unsupported files. A compressed table would otherwise be read as lines of text."""
     suffixes = [each for each in Path(path.lower()).suffixes if each not in _COMPRESSED]
     known = (*_UNREAD, ".npz", *IMAGE_SUFFIXES, *_SOUND_SUFFIXES)
     if suffixes and suffixes[-1] in known:
@@ -107,7 +107,10 @@ def _rows(path: str, name: str) -> int:
         raise UsageError(f"{name} cannot be read ({error}).", advice) from None
     if len(set(counts.values())) > 1:
         told = listed([f"{key} has {count}" for key, count in counts.items()])
-        raise UsageError(f"The arrays of {name} differ in their rows: {told}.", "Make them equal.")
+        raise UsageError(
+            f"The arrays of {name} have different numbers of rows: {told}.",
+            "Give each array one row for each example.",
+        )
     return max(counts.values(), default=0)
 
 

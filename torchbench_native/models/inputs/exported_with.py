@@ -1,4 +1,4 @@
-"""What lies beside a model's file: its config, its tokeniser, and what `formats` noted of it."""
+"""Finds the companions of a model file: its config, tokeniser and notes from `formats`."""
 
 import contextlib
 import json
@@ -13,13 +13,17 @@ from torchbench_native.models.inputs.free_sizes import Declared
 # `formats --keep` writes this folder, with the original's tokeniser or processor, and the index.
 KEPT_FOLDER, KEPT_INDEX = "torchbench-inputs", "inputs.json"
 _PREPROCESSORS = ("tokenizer.json", "tokenizer_config.json", "preprocessor_config.json")
-# Which library's transform makes a tensor of an image, and the settings or weights that it needs.
+# Names the library whose transform turns an image into a tensor, with the settings or weights that
+# it needs.
 ImageRecipe = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Companions:
-    """`folder` has a tokeniser or a processor. Only a kept file of `formats` has a `signature`."""
+    """What was found beside a model file.
+
+    `folder` holds a tokeniser or a processor. Only a file kept by `formats` has a `signature`.
+    """
 
     folder: str | None = None
     config: Mapping[str, Any] = field(default_factory=dict)
@@ -29,7 +33,7 @@ class Companions:
 
 
 def _config_in(folder: Path) -> dict[str, Any]:
-    """One of transformers'. Many other programs name a file so too."""
+    """Returns the folder's config.json if it is from transformers, and not another program."""
     with contextlib.suppress(OSError, ValueError):
         config = json.loads((folder / "config.json").read_bytes())
         if isinstance(config, dict) and "model_type" in config:
@@ -52,7 +56,7 @@ def kept_index(folder: Path) -> dict[str, Any]:
 
 
 def companions_of(path: str) -> Companions:
-    """Exporters put them beside the file. The Hub's repositories have them one folder up."""
+    """Looks beside the file, as exporters save, and one folder up, as Hub repositories do."""
     file = Path(path).absolute()
     index = kept_index(file.parent)
     kept = index.get("files", {}).get(file.name)

@@ -1,8 +1,10 @@
-"""Chooses the sizes that a file's signature leaves free, so that all its inputs fit together.
+"""Chooses the dynamic sizes in a file's signature, so that all its inputs fit together.
 
-A size is told by its symbol, such as `batch_size`, or else by the input's name and layout. One
-symbol has one value in every input. A decoder gets an empty past, which makes its call the same
-work as a forward pass in PyTorch; one that takes a single token gets a past of the usual length.
+A size's role is inferred from its symbol, such as `batch_size`, or else from the input's name and
+layout. A symbol has the same value in every input.
+
+A decoder gets an empty KV cache (the "past"), so that its call does the same work as a forward pass
+in PyTorch. A decoder that takes a single token gets a cache of the usual length.
 """
 
 import ast
@@ -50,7 +52,7 @@ class Declared:
     name: str
     dims: tuple[Size, ...]
     dtype: str  # as NumPy names it
-    is_sequence: bool = False  # it is a list of tensors, whose shapes the runtime does not tell
+    is_sequence: bool = False  # a list of tensors, whose shapes the runtime does not report
 
     def __str__(self) -> str:
         shape = "x".join(str(size) if isinstance(size, int) else "?" for size in self.dims)
@@ -67,7 +69,7 @@ class Declared:
         return not all(isinstance(size, int) for size in self.dims)
 
     def takes(self, shape: Sequence[int]) -> bool:
-        if not self.dims:  # a file need not say
+        if not self.dims:  # a file need not declare a shape
             return True
         fits = (self.fixed(axis) in (None, size) for axis, size in enumerate(shape))
         return len(shape) == len(self.dims) and all(fits)
@@ -79,7 +81,7 @@ class Declared:
 
     @property
     def image_roles(self) -> tuple[Role, ...] | None:
-        """What each axis is, if the input looks like images or a video."""
+        """The role of each axis, if the input looks like images or a video."""
         rank = len(self.dims)
         if _PAST.search(self.name) or not ("float" in self.dtype or self.dtype == "uint8"):
             return None
@@ -112,7 +114,7 @@ class Declared:
 
 
 def batch_axis(signature: Sequence[Declared]) -> tuple[str, int] | None:
-    """The first input whose batch size is free, and its axis for that."""
+    """Returns the name and batch axis of the first input whose batch size is dynamic."""
     axes = ((each, axis) for each in signature for axis in range(len(each.dims)))
     free = ((each, axis) for each, axis in axes if each.fixed(axis) is None)
     return next(((each.name, axis) for each, axis in free if each.role(axis) == "batch"), None)
@@ -137,9 +139,12 @@ class Sizes:
         config: Mapping[str, Any],
         given: Mapping[str, Sequence[int]],
     ) -> None:
-        """`given` has the shapes of inputs that exist already, which the others must fit."""
+        """Sets up the sizes.
+
+        `given` holds the shapes of existing inputs, which the rest must fit.
+        """
         self._batch_size, self._length, self._config = batch_size or 1, length, config
-        self.sets_length = False  # some size follows `length`
+        self.sets_length = False  # whether any size depends on `length`
         self._symbols: dict[str, int] = {}
         for each in (each for each in signature if each.name in given):
             for axis, (size, found) in enumerate(zip(each.dims, given[each.name], strict=False)):
@@ -167,7 +172,8 @@ class Sizes:
 
     def _length_of(self, declared: Declared, axis: int) -> int:
         config, rank = self._config, len(declared.dims)
-        has_window = {"num_mel_bins", "max_source_positions"} <= config.keys()  # Whisper's is fixed
+        # Whisper's window is fixed.
+        has_window = {"num_mel_bins", "max_source_positions"} <= config.keys()
         if declared.name == "input_features" and rank == 3 and has_window:
             return int(config["num_mel_bins"] if axis == 1 else 2 * config["max_source_positions"])
         is_samples = axis == rank - 1 and (rank == 2 or declared.fixed(1) == 1)
@@ -211,9 +217,9 @@ class Sizes:
         raise KeyError(ast.unparse(node))
 
     def shapes(self, signature: Sequence[Declared]) -> dict[str, tuple[int, ...]]:
-        """It raises KeyError for a formula that it cannot work out."""
+        """Returns each input's shape, or raises KeyError for a formula that it cannot evaluate."""
         axes = [(each, axis, size) for each in signature for axis, size in enumerate(each.dims)]
-        for each, axis, size in axes:  # before the formulas that use them
+        for each, axis, size in axes:  # plain symbols first, because formulas use them
             if isinstance(size, str) and size not in self._symbols and not _formula(size):
                 self._symbols[size] = self._for_role(each, axis)
         shapes: dict[str, tuple[int, ...]] = {each.name: () for each in signature}

@@ -29,7 +29,7 @@ def _arrays(path: str) -> Any:
 
 
 def open_image(path: str) -> Any:
-    """Upright, and in 8 bits."""
+    """Opens an image, rotated according to its EXIF data, with 16-bit values reduced to 8 bits."""
     try:
         from PIL import Image, ImageOps
     except ImportError:
@@ -48,7 +48,7 @@ def open_image(path: str) -> Any:
 
 
 def pixels_of(image: Any, size: tuple[int, int]) -> torch.Tensor:
-    """Its bytes at that width and height, with the channels first."""
+    """Returns an image's pixels as bytes, resized to (width, height), with the channels first."""
     import numpy
     from PIL.Image import Resampling
 
@@ -69,7 +69,7 @@ def _image(file: File) -> torch.Tensor:
 
 
 def bytes_needed(file: File) -> int:
-    """Known without reading the data."""
+    """Estimates the memory that an input file needs, without reading its data."""
     if file.options.dims:
         return 12 * math.prod(file.options.shape(0))
     try:

@@ -14,7 +14,7 @@ from torchbench_native.syntax.inputs import BareInteger, File, Inputs, Tensor, l
 from torchbench_native.system import available_bytes
 from torchbench_native.text import size
 
-# The original, the copy that is fed, and that copy's replacement or a cast.
+# Measuring holds the original inputs, the copy that is fed, and that copy's replacement or cast.
 _COPIES = 3
 
 
@@ -84,7 +84,7 @@ def _from_file(file: File) -> Any:
 
 
 def _spread(stored: Any, parameters: Sequence[str]) -> Arguments:
-    """A file may hold a whole call: a tuple of arguments, or values under the parameters' names."""
+    """Turns a file's contents into arguments. A tuple, or a dict by parameter, is a whole call."""
     if isinstance(stored, tuple):
         return Arguments(stored, {})
     if isinstance(stored, dict) and stored and set(stored) <= set(parameters):
@@ -95,7 +95,7 @@ def _spread(stored: Any, parameters: Sequence[str]) -> Arguments:
 def make_arguments(
     inputs: Inputs, seed: int, parameters: Sequence[str], needs_tensor: bool, allocates: bool = True
 ) -> list[Arguments]:
-    """One set of arguments for each turn of the ranges."""
+    """Returns one set of arguments for each step through the inputs' ranges of sizes."""
     nodes = list(leaves([inputs.args, inputs.kwargs]))
     turns, lengths = inputs.turns, {}
     if needs_tensor and not any(isinstance(node, Tensor | File) for node in nodes):

@@ -1,7 +1,7 @@
-"""An image or a sound for a model of transformers that takes one along with its prompt.
+"""Builds an image or a sound for a transformers model that takes one with its prompt.
 
-Most such models put the features of the image in the place of placeholder tokens in the prompt,
-and need exactly as many of those as there are features. So the tower is asked how many it makes.
+Most such models replace placeholder tokens in the prompt with the image's features, and need
+exactly one placeholder per feature. The vision or audio tower is run to find that number.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from torchbench_native.models.inputs.input_values import make_arguments
 from torchbench_native.models.torch_private import tensor_internals
 from torchbench_native.syntax.inputs import Inputs, parse_inputs
 
-# By parameter: text as --input takes it, or the value itself. Each has a batch dimension of 1, so
+# Maps each parameter to a value, or to text in --input syntax. Each has a batch dimension of 1, so
 # that --batch-size applies to all of them.
 Values = dict[str, Any]
 
@@ -38,19 +38,19 @@ def as_inputs(values: Values) -> Inputs:
 
 
 def setting(config: Any, *names: str, default: Any = None) -> Any:
-    """The first of these that the config sets. Families name the same thing differently."""
+    """Returns the first of these settings that the config has, since model families differ."""
     found = (getattr(config, name, None) for name in names)
     return next((each for each in found if each is not None), default)
 
 
 def placeholder_ids(config: Any) -> set[int]:
-    """The tokens that stand for, or mark the ends of, an image, a video or a sound."""
+    """The ids of the tokens that stand for or delimit an image, a video or a sound."""
     pattern = re.compile(r"(image|video|audio|vision|boi|eoi|boa|eoa).*_token_(id|index)")
     return {v for k, v in vars(config).items() if pattern.fullmatch(k) and isinstance(v, int)}
 
 
 def _image_layouts(config: Any, parameters: Sequence[str]) -> Iterator[Values]:
-    """The forms in which such a model may take one image, the likeliest first."""
+    """Yields the layouts in which the model may take one image, the likeliest first."""
     vision = setting(config, "vision_config", default=config)
     channels = setting(vision, "num_channels", "in_channels", default=3)
     size = setting(vision, "image_size", "input_size", default=_USUAL_SIDE)
@@ -71,7 +71,8 @@ def _image_layouts(config: Any, parameters: Sequence[str]) -> Iterator[Values]:
         else:
             shapes = {"spatial_shapes": torch.tensor([[side, side]], device="cpu")}
             yield patches | shapes | {"pixel_attention_mask": f"1x{side * side}:int64:ones"}
-    elif "aspect_ratio_ids" in parameters:  # its processor pads every image to the most tiles
+    # The processor pads every image to the maximum number of tiles.
+    elif "aspect_ratio_ids" in parameters:
         tiles, ratios = vision.max_num_tiles, vision.supported_aspect_ratios
         whole = 1 + max(range(len(ratios)), key=lambda index: ratios[index][0] * ratios[index][1])
         yield {
@@ -116,11 +117,12 @@ def _features_made(model: Any, kind: str, values: Values) -> int:
     def placed(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_floating_point():
             return tensor.to(model.device, model.dtype)
-        return tensor if model.device.type == "meta" else tensor.to(model.device)  # sizes are read
+        # Sizes must keep their values.
+        return tensor if model.device.type == "meta" else tensor.to(model.device)
 
     tower, modes = _tower(model, kind), [(each, each.training) for each in model.modules()]
     try:
-        model.eval()  # or batch norm would learn from this call
+        model.eval()  # otherwise batch norm would update its statistics
         with torch.no_grad():
             output = tower(**trees.map_tensors(placed, given.kwargs))
     finally:
@@ -131,7 +133,7 @@ def _features_made(model: Any, kind: str, values: Values) -> int:
 
 
 def _without_weights(model: Any) -> Any:
-    """A twin on the meta device, so that asking its tower neither runs nor warms the real one."""
+    """Returns a copy on the meta device, so that probing does not warm up the real tower."""
     with torch.device("meta"):
         return type(model)(copy.deepcopy(model.config))
 
@@ -151,16 +153,17 @@ def _placeholder(config: Any, kind: str) -> int | None:
 
 
 def _counted(model: Any, kind: str, layouts: list[Values]) -> tuple[Values, int]:
-    """The first layout that its tower takes, and how many features that makes."""
+    """Returns the first layout that the tower accepts, and the number of features it produces."""
     config = model.config
-    if count := setting(config, "num_query_tokens"):  # a Q-Former's
+    if count := setting(config, "num_query_tokens"):  # a Q-Former has a fixed number of queries
         return layouts[0], count
-    if "aspect_ratio_ids" in layouts[0]:  # the text attends to the image across layers
+    if "aspect_ratio_ids" in layouts[0]:  # the text uses cross-attention to the image
         return layouts[0], 1
-    if "feature_attention_mask" in layouts[0] and not _tower(model, kind):  # it pools in pairs
+    # The encoder pools frames in pairs.
+    if "feature_attention_mask" in layouts[0] and not _tower(model, kind):
         return layouts[0], config.audio_config.max_source_positions // 2
     models, errors = [model], []
-    with contextlib.suppress(Exception):  # the real one will do
+    with contextlib.suppress(Exception):  # fall back to the real model
         models.insert(0, _without_weights(model))
     for each in models:
         for values in layouts:
@@ -172,7 +175,7 @@ def _counted(model: Any, kind: str, layouts: list[Values]) -> tuple[Values, int]
 
 
 def kind_taken(model: Any, parameters: Sequence[str]) -> str | None:
-    """Whether it takes an "image" or "audio" along with token ids."""
+    """Returns "image" or "audio" if the model takes one along with token ids, or else None."""
     if "input_ids" not in parameters:
         return None
     if any(map(_IMAGE_PARAMETER.fullmatch, parameters)):
@@ -184,7 +187,7 @@ def kind_taken(model: Any, parameters: Sequence[str]) -> str | None:
 def medium_for(
     model: Any, parameters: Sequence[str], name: str, given: Values | None = None
 ) -> Medium:
-    """For a model that `kind_taken` knows. `given` is one real image or sound."""
+    """Builds the image or sound for a model that takes one. `given` is a real one to use."""
     kind, config = kind_taken(model, parameters), model.config
     assert kind is not None
     try:
@@ -202,8 +205,8 @@ def medium_for(
             cause = f"{name} cannot run on the meta device, where tensors have no values."
             raise UsageError(cause, "Count it on a real device, with --device cpu.") from error
         cause = f"{name} takes {'an image' if kind == 'image' else 'sound'} with its prompt, "
-        cause += f"in a form that its config does not tell ({gist(error, 120)})."
-        advice = "Save what its processor gives with torch.save(dict(inputs), 'inputs.pt'), and "
+        cause += f"in a layout that its config does not describe ({gist(error, 120)})."
+        advice = "Save its processor's output with torch.save(dict(inputs), 'inputs.pt'), and "
         raise NoInputsError(cause, advice + "add --input inputs.pt.") from error
     start, end = (setting(config, f"vision_{each}_token_id") for each in ("start", "end"))
     tokens = [start, *[placeholder] * count, end] if kind == "image" else [placeholder] * count
@@ -213,7 +216,7 @@ def medium_for(
 
 
 def prompt_with(model: Any, parameters: Sequence[str], medium: Medium, length: int) -> Values:
-    """The medium's tokens and `length` random ones, with whatever else describes that prompt."""
+    """Builds a prompt of the medium's tokens and `length` random ones, with matching masks."""
     config, chance = model.config, torch.Generator().manual_seed(0)
     reserved = placeholder_ids(config)
     words = [each for each in range(config.get_text_config().vocab_size) if each not in reserved]

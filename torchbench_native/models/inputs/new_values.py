@@ -12,18 +12,18 @@ _LARGEST_CHANGE = 0.25
 
 
 def _has_many_values(tensor: torch.Tensor) -> bool:
-    """A mask has two at most."""
+    """Whether a tensor has more than two distinct values, and so is not a mask."""
     return bool(((tensor != tensor.min()) & (tensor != tensor.max())).any())
 
 
 def _is_sorted(tensor: torch.Tensor) -> bool:
-    """As positions, offsets and lengths are."""
+    """Whether the values are sorted, as positions, offsets and lengths usually are."""
     steps = torch.atleast_1d(tensor).long().diff()
     return bool((steps >= 0).all() or (steps <= 0).all())
 
 
-# The first of these to match any tensor chooses the ones to change. Masks, positions and ids often
-# have to fit each other, so they stay as they are where anything else can change.
+# The first of these tests that matches any tensor selects the tensors to change. Masks, positions
+# and ids often have to fit each other, so they are changed only if nothing else can be.
 _CHOICES: tuple[Callable[[torch.Tensor], bool], ...] = (
     lambda each: each.is_floating_point() and _has_many_values(each),
     lambda each: not each.is_floating_point() and not _is_sorted(each),
@@ -32,8 +32,8 @@ _CHOICES: tuple[Callable[[torch.Tensor], bool], ...] = (
 
 
 def _changed(tensor: torch.Tensor, seed: int) -> torch.Tensor:
-    """Floats shrink and integers move towards the lowest, so both stay within a usual range."""
-    # Each tensor starts from the seed, since two models may take theirs in different orders.
+    """Perturbs a tensor within its range: floats shrink, and integers move towards the minimum."""
+    # Each tensor starts from the same seed, because two models may order their inputs differently.
     generator = torch.Generator().manual_seed(seed)
     noise = torch.rand(tensor.shape, generator=generator, dtype=torch.float32, device="cpu")
     noise, result = noise.to(tensor.device), torch.empty_like(tensor)
@@ -45,7 +45,7 @@ def _changed(tensor: torch.Tensor, seed: int) -> torch.Tensor:
 
 
 def _as_tensor(leaf: Any) -> torch.Tensor | None:
-    """None for a value that is never changed."""
+    """Returns a value as a tensor, or None if it is of a kind that is never changed."""
     if trees.is_array(leaf) and leaf.dtype.kind in "if" and leaf.dtype.isnative:
         leaf = torch.from_numpy(leaf.copy())
     if not isinstance(leaf, torch.Tensor) or not trees.is_dense(leaf) or not leaf.numel():
@@ -55,7 +55,10 @@ def _as_tensor(leaf: Any) -> torch.Tensor | None:
 
 
 def with_new_values(arguments: Arguments, seed: int) -> Arguments | None:
-    """The same for equal arguments and seeds, in any process. None if nothing can be changed."""
+    """Returns the arguments with new values, or None if nothing can be changed.
+
+    The result depends only on the arguments and the seed, so it is the same in every process.
+    """
     leaves = {id(leaf): leaf for leaf in trees.leaves(arguments)}
     tensors = {key: own for key, leaf in leaves.items() if (own := _as_tensor(leaf)) is not None}
     choices = ([key for key, each in tensors.items() if matches(each)] for matches in _CHOICES)

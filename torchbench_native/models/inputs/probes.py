@@ -1,4 +1,4 @@
-"""More inputs like the given ones. A trace is right on its own example, whatever else it is."""
+"""Makes more inputs like the given ones, because even a wrong trace is right on its example."""
 
 from collections.abc import Callable, Iterator
 
@@ -11,20 +11,20 @@ Change = Callable[[torch.Tensor], torch.Tensor]
 
 
 def _mirrored(values: torch.Tensor) -> torch.Tensor:
-    """It takes the other side of most branches on the data, and stays within the given range."""
+    """Mirrors values within their range, which flips most data-dependent branches."""
     low, high = values.min(), values.max()
     return -values if low < 0 < high else (high + low) - values
 
 
 def _drawn_again(values: torch.Tensor) -> torch.Tensor:
-    """From among its own values, so that ids and indices stay valid."""
+    """Resamples a tensor from its own values, so that ids and indices stay valid."""
     generator = torch.Generator().manual_seed(values.numel())
     places = torch.randint(values.numel(), values.shape, generator=generator)
     return values.flatten()[places.to(values.device)]
 
 
 def _half_masked(values: torch.Tensor) -> torch.Tensor:
-    """A model may skip a mask that is all ones, and its trace then always does."""
+    """Flips half of a uniform mask. A model traced on an all-ones mask may always ignore it."""
     first = values.flatten()[0]
     if not values.dim() or not bool(((first == 0) | (first == 1)) & (values == first).all()):
         return values
@@ -49,7 +49,7 @@ def _same(first: Arguments, second: Arguments) -> bool:
 
 
 def others_like(given: Arguments) -> Iterator[Arguments]:
-    """Of the same shapes, the most telling first. The model may refuse some."""
+    """Yields other inputs of the same shapes, most revealing first. The model may reject some."""
     seen = [given]
     for floats, others in (
         (_mirrored, None),
@@ -66,7 +66,10 @@ def others_like(given: Arguments) -> Iterator[Arguments]:
 
 
 def with_another_batch(given: Arguments, other: Arguments) -> Arguments | None:
-    """Rows of both, so that mixing rows up would show. torch.export needs two or more."""
+    """Returns a larger batch with rows from both inputs, so that mixed-up rows would show.
+
+    The batch has at least three rows. torch.export needs two or more.
+    """
     first = next(iter(trees.tensors(given)), None)
     if first is None or not trees.is_dense(first) or first.dim() < 2 or not len(first):
         return None
@@ -81,7 +84,7 @@ def with_another_batch(given: Arguments, other: Arguments) -> Arguments | None:
 
 
 def with_fewer_tokens(given: Arguments) -> Arguments | None:
-    """None unless it holds rows of integers."""
+    """Returns the inputs with a shorter sequence, or None if they hold no rows of token ids."""
     rows = (each for each in trees.tensors(given) if trees.is_dense(each) and each.dim() == 2)
     ids = next((each for each in rows if not each.is_floating_point()), None)
     if ids is None or ids.size(1) < 4:

@@ -1,4 +1,4 @@
-"""--batch-size: the first tensor's first dimension, in every tensor that starts with that size."""
+"""Implements --batch-size for every tensor whose first dimension matches the first tensor's."""
 
 import dataclasses
 from typing import Any
@@ -12,7 +12,10 @@ from torchbench_native.syntax.inputs import File, Inputs, Tensor, leaves
 
 
 def resized(inputs: Inputs, size: int) -> Inputs:
-    """Shapes get new values in every row, since equal rows would flatter a lookup's cache."""
+    """Sets the batch size of input shapes.
+
+    Every row then gets new values, because repeated rows would make lookups unrealistically fast.
+    """
     nodes = list(leaves([inputs.args, inputs.kwargs]))
     shapes = [node for node in nodes if isinstance(node, Tensor) and node.dims]
     if not shapes or any(isinstance(node, File) for node in nodes):
@@ -31,7 +34,7 @@ def resized(inputs: Inputs, size: int) -> Inputs:
 
 
 def repeated(arguments: Arguments, size: int, name: str) -> Arguments:
-    """Given values have their rows repeated or cut."""
+    """Sets the batch size of existing tensors, by repeating or dropping rows."""
     first = next((t for t in trees.tensors(arguments) if not t.is_nested and t.dim()), None)
     if first is None or not len(first) or [*trees.batch_sizes_in(arguments)]:
         cause = f"The inputs of {name} ({arguments}) have no batch dimension."

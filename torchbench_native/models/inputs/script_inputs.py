@@ -1,4 +1,4 @@
-"""The inputs that a TorchScript, lite or flatbuffer file brings with it."""
+"""Reads the example inputs that are stored in a TorchScript, lite or flatbuffer file."""
 
 import collections
 import io
@@ -32,7 +32,7 @@ def _traced_tensor(dtype: str, _offset: int, shape: Any, strides: Any, *_: Any) 
 
 
 class _TracedShapes(pickle.Unpickler):
-    """A trace keeps its inputs' shapes and dtypes, but no values."""
+    """Reads the shapes and dtypes of a trace's inputs. A trace does not store their values."""
 
     def find_class(self, module: str, name: str) -> Any:
         if name.startswith("_rebuild_tensor"):
@@ -60,6 +60,8 @@ def traced_inputs(file: ModelFile) -> Inputs | None:
 def bundled_inputs(runner: core.Runner, index: int | None, name: str) -> Inputs | None:
     bundled = runner.call_if_present("get_all_bundled_inputs") or []
     if index is not None and not 0 <= index < len(bundled):
-        cause = f"{name} has {len(bundled)} bundled inputs, so none with the index {index}."
+        cause = (
+            f"{name} has {len(bundled)} bundled inputs, so there is none with the index {index}."
+        )
         raise UsageError(cause, "Give a lower index, or use --input.")
     return Inputs(tuple(bundled[index or 0]), given=True) if bundled else None

@@ -1,4 +1,4 @@
-"""The inputs that a file declares: values to fit them, and the check that given ones do."""
+"""Makes values for the inputs that a file declares, and checks given values against them."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ _USUAL_SAMPLE_RATE = 16_000
 
 
 def _constant_for(declared: Declared, main_shape: Sequence[int], takes_past: bool) -> int | None:
-    """For an input where a random value would leave work out, or be invalid."""
+    """Returns a constant for an input where a random value would be invalid or skip work."""
     name, is_float = declared.name.lower(), "float" in declared.dtype
     if name == "use_cache_branch":
         return int(takes_past)
     if name in ("sr", "sample_rate", "sampling_rate"):
         return _USUAL_SAMPLE_RATE
-    # A speech model's speed, say, decides how much it makes.
+    # A factor such as a speech model's speed determines how much output it produces.
     is_factor = is_float and re.search(r"speed|scale|temperature", name) and len(declared.dims) <= 2
     if "mask" in name or is_factor:
         return 1
@@ -42,7 +42,7 @@ def inputs_for(
     config: Mapping[str, Any],
     given: Mapping[str, Sequence[int]],
 ) -> Inputs:
-    """Those that are not `given`, which has the shapes that they must fit."""
+    """Builds the declared inputs that are not in `given`, to fit the shapes in `given`."""
     sizes = Sizes(signature, batch_size, seq_len, config, given)
     missing = [each for each in signature if each.name not in given]
     shown = ", ".join(map(str, signature))
@@ -67,7 +67,7 @@ def inputs_for(
 
 
 def batch_size_in(signature: Sequence[Declared], given: Arguments) -> int | None:
-    """Where a file says which axis has it: a recurrent model's may be the second."""
+    """Returns the size of the declared batch axis, which for an RNN may be the second."""
     values = dict(zip((each.name for each in signature), given.args, strict=False)) | given.kwargs
     name, axis = batch_axis(signature) or ("", 0)
     shape = getattr(values.get(name), "shape", ())
@@ -75,7 +75,10 @@ def batch_size_in(signature: Sequence[Declared], given: Arguments) -> int | None
 
 
 def _array(value: Any, declared: Declared) -> Any:
-    """None if it does not fit. A float may become another float, and never an integer."""
+    """Converts a value to the declared array, or returns None if it does not fit.
+
+    A float may be cast to another float type, but never to an integer.
+    """
     import numpy
     import torch
 
@@ -83,7 +86,7 @@ def _array(value: Any, declared: Declared) -> Any:
         value = value.detach().cpu()
         value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()
     array = numpy.asarray(value, order="C")
-    if declared.dtype not in numpy.sctypeDict:  # text, say, which the runtime checks
+    if declared.dtype not in numpy.sctypeDict:  # for example text, which the runtime checks itself
         return array
     fits = numpy.can_cast(array.dtype, declared.dtype, "same_kind") and declared.takes(array.shape)
     return array.astype(declared.dtype, copy=False) if fits else None
@@ -99,7 +102,10 @@ def _value(value: Any, declared: Declared) -> Any:
 
 
 def arrays_for(signature: Sequence[Declared], given: Arguments, name: str) -> dict[str, Any]:
-    """By name. OpenVINO itself would accept a missing input, or one of another type."""
+    """Returns the inputs as arrays by name, after checking them against the signature.
+
+    The check is needed because OpenVINO accepts a missing input, or one of the wrong type.
+    """
     names = [each.name for each in signature]
     values = dict(zip(names, given.args, strict=False)) | given.kwargs
     if len(given.args) + len(given.kwargs) == len(names) and values.keys() == set(names):
@@ -107,5 +113,5 @@ def arrays_for(signature: Sequence[Declared], given: Arguments, name: str) -> di
         if all(each is not None for each in arrays.values()):
             return arrays
     cause = f"{name} takes {', '.join(map(str, signature))}, and was given {given}."
-    advice = "Give each of those, of its dtype. Only a size shown as ? is free."
+    advice = "Give each of those inputs, in the dtype shown. Only a size shown as ? can vary."
     raise UsageError(cause, advice)

@@ -11,10 +11,10 @@ from torchbench_native.errors import UsageError
 from torchbench_native.results.streams import CutOffError, open_binary, utf8_chunks
 from torchbench_native.text import listed
 
-Texts = tuple[str, ...]  # of one example: its text, or the two of a pair
+Texts = tuple[str, ...]  # one example: a single text, or a pair
 
-_MOST_BYTES = 1 << 26  # that are read of a file
-_MOST_CHARACTERS = 1_000_000  # of an example
+_MOST_BYTES = 1 << 26  # read from a file
+_MOST_CHARACTERS = 1_000_000  # per example
 _TEXT_KEYS = ("text", "prompt", "sentence", "content")
 _PAIR_KEYS = (
     ("text", "text_pair"),
@@ -38,7 +38,7 @@ def _too_long(place: str) -> UsageError:
 
 
 def _head_of(path: str) -> tuple[bytes, bool]:
-    """Its start, in whole lines, and whether that is all of it."""
+    """Returns the start of a file, in whole lines, and whether that is the whole file."""
     content = bytearray()
     with open_binary(path) as stream:
         for chunk in utf8_chunks(stream):
@@ -71,7 +71,7 @@ def _chat_in(turns: list[Any], place: str) -> str:
         if isinstance(turn, dict) and turn.get("tool_calls"):
             texts.append(json.dumps(turn["tool_calls"], ensure_ascii=False))
     if not texts:
-        raise UsageError(f"{place} has messages without text.", 'Put it under "content".')
+        raise UsageError(f"{place} has messages without text.", 'Put the text under "content".')
     return "\n".join(texts)
 
 
@@ -90,12 +90,12 @@ def _texts_in(record: object, place: str) -> Texts:
             return (value,)
         if _is_chat(value) or (key == "messages" and isinstance(value, list)):
             return (_chat_in(fields[key], place),)
-    # Under another name it must be the one thing there, besides numbers and identifiers.
+    # A field with any other name is used only if it is the only one, apart from numbers and ids.
     rest = [k for k, v in fields.items() if isinstance(v, str | list | dict) and not _ID.search(k)]
     if len(rest) == 1 and isinstance(text := fields[rest[0]], str):
         return (text,)
     held = f"several fields that may be the text: {listed(rest)}" if rest[1:] else "no text"
-    advice = 'Put the one to use under "text", and the second of a pair under "text_pair".'
+    advice = 'Put the text to use under "text", and the second text of a pair under "text_pair".'
     raise UsageError(f"{place} has {held}.", advice)
 
 
@@ -108,7 +108,7 @@ def _parsed(text: str, place: str) -> Any:
 
 
 def _records(path: str, name: str) -> Iterator[tuple[object, str]]:
-    """Each with its place in words."""
+    """Yields each record with a description of its position, for error messages."""
     suffixes = set(Path(path.lower()).suffixes)
     content, is_whole = _head_of(path)
     if ".json" in suffixes and not is_whole and content.lstrip()[:1] in (b"[", b""):
@@ -118,7 +118,8 @@ def _records(path: str, name: str) -> Iterator[tuple[object, str]]:
         raise _too_long(f"Line 1 of {name}")
     if ".json" in suffixes:
         whole = None
-        with contextlib.suppress(json.JSONDecodeError, RecursionError):  # it may have JSON Lines
+        # A .json file may hold JSON Lines.
+        with contextlib.suppress(json.JSONDecodeError, RecursionError):
             whole = json.loads(content.decode())
         if whole is not None:
             records = whole if isinstance(whole, list) and not _is_chat(whole) else [whole]
@@ -132,7 +133,7 @@ def _records(path: str, name: str) -> Iterator[tuple[object, str]]:
 
 
 def examples_in(path: str, name: str) -> Iterator[Texts]:
-    """Either every one is a pair, or none is."""
+    """Yields the texts of each example. Either all examples are pairs, or none is."""
     width = None
     try:
         for record, place in _records(path, name):

@@ -22,7 +22,7 @@ def compile_package(program: ExportedProgram, path: str, settings: dict[str, Any
 
 
 def is_tracing_for_a_compiler() -> bool:
-    """Operators then run on fake tensors, and do no work."""
+    """Whether a compiler is tracing, in which case operators run on fake tensors."""
     return bool(torch.compiler.is_compiling()) or torch._guards.TracingContext.try_get() is not None
 
 
@@ -41,13 +41,13 @@ def compiled_graphs() -> int:
 
 
 def graph_breaks() -> list[Any]:
-    """All so far, each with its `reason` and its `user_stack`."""
+    """Returns all graph breaks so far, each with its `reason` and its `user_stack`."""
     utilities = sys.modules.get("torch._dynamo.utils")
     return list(utilities.graph_break_reasons) if utilities else []
 
 
 def failed_guards() -> dict[types.CodeType, list[str]]:
-    """For each function that was compiled again, why."""
+    """Returns the reasons for each recompile, by the function's code object."""
     utilities = sys.modules.get("torch._dynamo.utils")
     failures = utilities.guard_failures if utilities else {}
     return {code: [*map(str, reasons)] for code, reasons in failures.items()}
@@ -73,7 +73,11 @@ def holds_compiled_code(root: torch.nn.Module) -> bool:
 
 
 def running_eagerly() -> contextlib.AbstractContextManager[Any]:
-    """Importing torch._dynamo takes seconds, and without it nothing is compiled."""
+    """Context manager that turns torch.compile off.
+
+    It does nothing if torch._dynamo is not imported: nothing is compiled then, and importing it
+    takes seconds.
+    """
     if "torch._dynamo" not in sys.modules:
         return contextlib.nullcontext()
     return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]

@@ -7,17 +7,20 @@ import torch
 
 
 def spinner(backend: Any) -> Callable[[int], None] | None:
-    """Queues a kernel that spins for so many cycles. `backend` is torch.cuda or its like."""
+    """Returns the backend's function that queues a kernel spinning for N cycles, if it has one."""
     return getattr(backend, "_sleep", None)
 
 
 def elementwise_kernel(source: str) -> Callable[..., Any]:
-    """Compiled by the NVRTC that torch brings, so it needs no CUDA toolkit."""
+    """Compiles an elementwise kernel with torch's bundled NVRTC, so no CUDA toolkit is needed."""
     from torch.cuda.jiterator import _create_jit_fn
 
     return _create_jit_fn(source)
 
 
 def is_in_a_bad_fork() -> bool:
-    """Even asking whether there is a GPU starts enough of CUDA that no child can use one."""
+    """Whether this process cannot use its GPU, because the parent touched CUDA before forking.
+
+    Even asking whether there is a GPU initialises enough of CUDA to cause this.
+    """
     return bool(torch.cuda._is_in_bad_fork()) and torch.cuda.device_count() > 0

@@ -10,7 +10,7 @@ import torch
 
 @contextlib.contextmanager
 def grouped_products_in_any_dtype() -> Iterator[None]:
-    """For the meta device, whose kernel takes only what a GPU's does."""
+    """Context manager that runs grouped products in bfloat16, as the meta kernel requires."""
     own = torch._grouped_mm
 
     def product(left: torch.Tensor, right: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -25,7 +25,10 @@ def grouped_products_in_any_dtype() -> Iterator[None]:
 
 @contextlib.contextmanager
 def custom_operators_dispatched() -> Iterator[None]:
-    """From torch 2.14 on, a Python call of a custom_op takes a short cut that no observer sees."""
+    """Context manager that sends calls of custom operators through the dispatcher.
+
+    From torch 2.14 on, a Python call of a custom_op takes a shortcut that no observer sees.
+    """
     defined = (each._opoverload for each in list(torch._library.custom_ops.OPDEFS.values()))
     short: list[Any] = [op for op in defined if getattr(op, "_pyobj_dispatcher", None)]
     try:
@@ -69,11 +72,14 @@ def writes_or_views(operator: Any) -> bool:
 
 @contextlib.contextmanager
 def operators_handled_by(handler: Callable[..., Any]) -> Iterator[None]:
-    """`handler(operator, args, kwargs)` runs in place of each, below autograd and autocast."""
+    """Context manager that calls `handler(operator, args, kwargs)` in place of each operator.
+
+    The handler runs below autograd and autocast.
+    """
     from torch.utils._python_dispatch import TorchDispatchMode
 
     class Handling(TorchDispatchMode):
-        """Passes every operator on."""
+        """Passes every operator to the handler."""
 
         def __torch_dispatch__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -85,5 +91,5 @@ def operators_handled_by(handler: Callable[..., Any]) -> Iterator[None]:
 
 
 def convolves_with_onednn(arguments: Any) -> bool:
-    """For the arguments of aten.convolution."""
+    """Whether torch would use oneDNN for these arguments of aten.convolution."""
     return "Mkldnn" in str(torch._C._select_conv_backend(*arguments))

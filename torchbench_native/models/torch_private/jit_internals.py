@@ -13,7 +13,7 @@ from torchbench_native.models.torch_private.module_internals import has_hooks
 
 
 def wrap_script_module(module: torch.ScriptModule) -> torch.nn.Module:
-    """What torch.jit.load did after its C++ part. That function is gone in torch 2.16."""
+    """Wraps a C++ module for Python, as torch.jit.load does. torch 2.16 lacks that function."""
     from torch.jit._recursive import wrap_cpp_module
 
     wrapped: torch.nn.Module = wrap_cpp_module(module)
@@ -63,19 +63,22 @@ def script_with(module: Any, method: str = "forward") -> torch.ScriptModule | No
 
 
 def script_core(module: Any) -> torch.ScriptModule | None:
-    """The C++ module, if calling its methods is all that calling `module`'s would do."""
+    """Returns the C++ module, if calling it directly is equivalent to calling `module`."""
     is_plain = isinstance(module, torch.jit.ScriptModule) and not has_hooks(module)
     return module._c if is_plain else None
 
 
 def _graphs(module: Any) -> list[Any]:
-    """Only forward's, where there is one: another method may hold bundled inputs."""
+    """Returns forward's graph, or all graphs if there is no forward.
+
+    Other methods are normally left out, because they may hold bundled inputs.
+    """
     names = script_methods(module) if script_with(module) is None else ["forward"]
     return [module._c._get_method(name).graph for name in names]
 
 
 def packed_attributes(module: Any) -> list[tuple[str, Any]]:
-    """Of the module and all below it, by their owners' paths."""
+    """Returns the packed weights of a module and its descendants, each with its owner's path."""
     found = []
     for path, each in module.named_modules():
         shape: Any = torch._C.ConcreteModuleType.from_jit_type(each._c._type())
@@ -103,7 +106,7 @@ def script_constants(module: Any) -> list[Any]:
 
 
 def undispatched_operators(module: Any, method: str) -> list[str]:
-    """Arithmetic that optimize_for_inference routes round the dispatcher, and so past our ears."""
+    """Returns operators that optimize_for_inference routes round the dispatcher, unobserved."""
     graph = module._c._get_method(method).graph
     return [node.kind() for node in graph.findAllNodes("prim::mkldnn_convolution")]
 
@@ -112,11 +115,11 @@ def may_fuse_on_cpu(module: Any, method: str) -> bool:
     """Whether TorchScript's optimiser might join the work of two modules into one kernel."""
     fusers = torch._C._jit_can_fuse_on_cpu() or torch._C._jit_llga_enabled()
     graph = module._c._get_method(method).inlined_graph
-    return fusers or bool(graph.findAllNodes("aten::mm"))  # it batches those
+    return fusers or bool(graph.findAllNodes("aten::mm"))  # the optimiser batches matrix products
 
 
 def is_packed(value: Any) -> bool:
-    """Whether it is the weights of a quantised or mobile layer, in a backend's own layout."""
+    """Whether a value holds a quantised or mobile layer's weights, in a backend's own layout."""
     if not isinstance(value, torch.ScriptObject) or isinstance(value, torch.ScriptModule):
         return False
     name = value._type().qualified_name()
@@ -142,7 +145,10 @@ def script_methods(module: Any) -> list[str]:
 
 
 def traced_in_training_mode(module: Any) -> bool:
-    """Only a module that says it is training is searched: inlining a graph takes a while."""
+    """Whether a module was traced in training mode.
+
+    Inlining a graph is slow, so only a module whose `training` flag is set is searched.
+    """
     if script_with(module) is None or has_hooks(module) or not getattr(module, "training", False):
         return False
     graph = module.inlined_graph

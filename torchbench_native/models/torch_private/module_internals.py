@@ -6,14 +6,14 @@ from torchbench_native.models.torch_private.compile_internals import uncompiled
 
 
 def execution_device(module: torch.nn.Module) -> torch.device | None:
-    """Where accelerate's hook runs the module."""
+    """The device on which accelerate's hook runs the module."""
     hook = vars(module).get("_hf_hook")
     devices = (getattr(each, "execution_device", None) for each in getattr(hook, "hooks", [hook]))
     return next((torch.device(each) for each in devices if each is not None), None)
 
 
 def offloaded_original(module: torch.nn.Module, name: str) -> torch.Tensor | None:
-    """The weight that accelerate keeps in memory for a stand-in. None if it is on a disk."""
+    """Returns the real tensor for a weight that accelerate offloaded, or None if it is on disk."""
     by_name = getattr(vars(module).get("_hf_hook"), "weights_map", None)
     store = getattr(by_name, "dataset", None)
     held = store if isinstance(store, dict) else getattr(store, "state_dict", None) or {}
@@ -35,7 +35,7 @@ def buffer_table(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
 
 
 def own_weights(module: torch.nn.Module) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-    """Its parameters and its buffers. The public way takes as long as a small layer does."""
+    """Returns a module's own parameters and buffers, much faster than the public API does."""
     return (
         [each for _, each in module._parameters.items() if each is not None],
         [each for _, each in module._buffers.items() if each is not None],
@@ -43,7 +43,7 @@ def own_weights(module: torch.nn.Module) -> tuple[list[torch.Tensor], list[torch
 
 
 def prefetching_of(thing: object) -> tuple[int, int | None] | None:
-    """The workers of a DataLoader or of its iterator, and how many batches each prefetches."""
+    """Returns the worker count and prefetch factor of a DataLoader or its iterator."""
     if isinstance(thing, torch.utils.data.DataLoader):
         return thing.num_workers, thing.prefetch_factor
     if isinstance(thing, torch.utils.data.dataloader._BaseDataLoaderIter):

@@ -9,14 +9,14 @@ import torch
 
 
 def inner_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
-    """What a subclass, such as one of torchao's, really stores. Empty for any other tensor."""
+    """Returns the tensors inside a subclass, such as torchao's. A plain tensor has none."""
     if not hasattr(tensor, "__tensor_flatten__"):
         return []
     return [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
 
 
 def storage_id(tensor: torch.Tensor) -> int:
-    """For the meta device, where every address is 0."""
+    """Identifies a tensor's storage even on the meta device, where every address is 0."""
     return int(tensor.untyped_storage()._cdata)
 
 
@@ -29,17 +29,17 @@ def sparse_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
 
 
 def is_transformed(tensor: torch.Tensor) -> bool:
-    """Whether it is a wrapper of vmap or torch.func.grad, which hides the batch's dimension."""
+    """Whether vmap or torch.func.grad has wrapped a tensor, which hides the batch dimension."""
     return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
 
 
 def version(tensor: torch.Tensor) -> int:
-    """Rises with most writes in place. Inference tensors keep no count."""
+    """A counter that rises with most in-place writes. It is always 0 for inference tensors."""
     return 0 if tensor.is_inference() else tensor._version
 
 
 def fake_tensor_mode() -> Any:
-    """Its tensors have shapes and no memory. Real ones that meet them are taken as fake."""
+    """Returns a mode whose tensors have shapes but no memory. It accepts real tensors too."""
     from torch._subclasses.fake_tensor import FakeTensorMode
 
     return FakeTensorMode(allow_non_fake_inputs=True)
@@ -47,7 +47,7 @@ def fake_tensor_mode() -> Any:
 
 @contextlib.contextmanager
 def fake_tensors_not_logging() -> Iterator[None]:
-    """A fake kernel that fails logs its traceback, and raises it too."""
+    """Context manager that stops fake kernels from logging errors that they also raise."""
     logger = logging.getLogger("torch._subclasses.fake_tensor")
     was_disabled, logger.disabled = logger.disabled, True
     try:

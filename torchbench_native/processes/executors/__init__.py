@@ -1,1 +1,1 @@
-"""Executors: in which process does a replicate run?"""
+"""Executors, which decide the process that a replicate runs in."""

@@ -1,4 +1,4 @@
-"""One replicate, of instances that another executor holds."""
+"""An executor for a single replicate, on instances that another executor holds."""
 
 import contextlib
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from torchbench_native.spec import ModelSpec
 
 
 class AlreadyOpen(Executor):
-    """For a short measurement on the side of another."""
+    """Reuses open samplers, for a short measurement alongside another one."""
 
     new_processes = new_instances = False
 

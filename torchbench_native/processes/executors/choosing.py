@@ -1,4 +1,4 @@
-"""Which executor a measurement of calls or loads gets."""
+"""Chooses the executor for a measurement of calls or loads."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def refuse_live(specs: Sequence[ModelSpec], need: str) -> None:
 
 
 def spin_against_each_other(specs: Sequence[ModelSpec]) -> bool:
-    """In one process, the idle threads of one would slow the other."""
+    """Whether the models need separate processes, because idle threads would slow the others."""
     return len(specs) > 1 and any(spec.runtime.has_own_threads for spec in specs)
 
 
@@ -40,9 +40,10 @@ def executor_for(
     isolate: bool = False,
     among_ranks: bool = False,
 ) -> Executor:
-    """Without a pool it is the caller's own process, unless a setting needs another.
+    """Returns the executor for these specs.
 
-    `among_ranks` says that the workflow can measure one model on all of torchrun's ranks.
+    Without a pool, models run in the caller's process unless a setting needs another. `among_ranks`
+    says that the workflow can measure one model on all of torchrun's ranks.
     """
     for spec in specs:
         if spec.workload.calls_model:
@@ -56,12 +57,13 @@ def executor_for(
         "isolate=": isolate,
         "A revision": any(spec.checkout for spec in specs),
         "Code from several folders": from_several_folders(specs),
-        "A rival with its own threads": spin_against_each_other(specs),
+        "A candidate with its own thread pool": spin_against_each_other(specs),
     }
-    # Code named in text is imported in a worker where it can be, and leaves nothing behind here.
-    # Counting stays here, where the caller's formulas are registered.
+    # Code that is given by name is imported in a worker if possible, so that it leaves nothing
+    # behind in this process. Counting stays in this process, where the caller's formulas are
+    # registered.
     live, named = any(s.live_part for s in specs), any(s.source.code for s in specs)
-    # Changing the thread count drops oneDNN's caches, so each count is better off in a worker.
+    # Changing the thread count drops oneDNN's caches, so each thread count gets its own process.
     mixes_threads = len({spec.process.threads for spec in specs}) > 1
     stays = live or not (named or mixes_threads) or specs[0].observer is not None
     if pool is None and stays and not any(needs.values()):

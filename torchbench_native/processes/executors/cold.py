@@ -31,16 +31,17 @@ class ColdSample:
 
 
 class ColdSampler(Sampler):
-    """Its samples are the times to a first answer."""
+    """A sampler whose samples are the times from a new process to its first output."""
 
     def __init__(self, spec: ModelSpec, worker: Worker, after_import: bool) -> None:
-        Samples.__init__(self, Opened())  # it has no lasting instance to ask
+        # Sampler.__init__ is skipped, because no instance outlives a sample.
+        Samples.__init__(self, Opened())
         self.spec, self._worker, self._after_import = spec, worker, after_import
         self.starts: list[ColdSample] = []
 
     @functools.cached_property
     def files(self) -> list[str]:
-        """Those that the weights are read from."""
+        """The files that the weights are read from."""
         source = self.spec.source
         named = [each.path for each in source.weights.parts] if source.weights else []
         found = weight_files.find(self.spec, self._worker) if source.reads_own_files else []
@@ -50,15 +51,15 @@ class ColdSampler(Sampler):
         return [self._start().cold.nanoseconds["cold_start"] for _ in range(count)]
 
     def finish(self, first: bool) -> None:
-        """Each process has ended already."""
+        """Does nothing, because each process has already ended."""
 
     def _start(self) -> ColdSample:
         spec = self.spec
         still_cached = {path: system.evict(path) for path in self.files if os.path.exists(path)}
-        began = time.monotonic_ns()  # one clock for every process on the machine
+        began = time.monotonic_ns()  # this clock is shared by every process on the machine
         child = self._worker.spawn(fresh=not self._after_import)
         stamps, ready = child.start(spec), time.monotonic_ns()
-        if stamps["compiled"]:  # building the extension is no part of a cold start
+        if stamps["compiled"]:  # building the extension is not part of a cold start
             child.end()
             return self._start()
         opened = child.load(spec, f"Loading {spec.name}")
@@ -85,7 +86,11 @@ class ColdSampler(Sampler):
 
 
 class Cold(Executor):
-    """With `after_import`, a start is a fork of a worker with only torch, up to the second call."""
+    """Measures cold starts.
+
+    With `after_import`, each start forks a worker that has imported only torch, and ends after the
+    second call.
+    """
 
     def __init__(self, specs: Sequence[ModelSpec], worker: Worker, after_import: bool) -> None:
         super().__init__(specs)

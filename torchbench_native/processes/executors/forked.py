@@ -1,7 +1,7 @@
 """Each replicate runs in forks of a worker that has imported torch.
 
-Forks share the worker's address layout, so variation from that is not sampled. For that reason two
-revisions are forked from one worker: two workers would differ for good.
+Forks share the worker's address layout, so variation due to the layout is not sampled. Two
+revisions are therefore forked from the same worker: separate workers would add a constant bias.
 """
 
 import contextlib
@@ -17,26 +17,27 @@ from torchbench_native.spec import ModelSpec
 
 
 def from_several_folders(specs: Sequence[ModelSpec]) -> bool:
-    """Two checkouts have modules of the same names, of which one process would import only one."""
+    """Whether the models' code is in several folders, whose modules may have the same names."""
     modules = filter(None, (spec.source.code for spec in specs))
     folders = {os.path.dirname(each) if each.endswith(".py") else os.getcwd() for each in modules}
     return len(folders) > 1
 
 
 def _worker_keys(specs: Sequence[ModelSpec], isolate: bool) -> list[Hashable]:
-    """Models with equal keys are forked from one worker."""
+    """Returns a key for each model. Models with equal keys are forked from the same worker."""
     if specs[0].checkout and not isolate:
-        # Each imports its code after the fork. Two workers would differ for good in their address
-        # layout, which no number of replicates could average out.
+        # Each revision imports its code after the fork. Two workers would have permanently
+        # different address layouts, which no number of replicates could average out.
         return [spec.process.python for spec in specs]
-    # One load's leftovers in malloc would speed the other's up.
+    # Loads get separate workers, because memory that one load leaves in malloc would speed up the
+    # other.
     if isolate or not specs[0].workload.calls_model or from_several_folders(specs):
         return list(range(len(specs)))
     return [(s.process.python, s.process.imports, s.process.libraries) for s in specs]
 
 
 class Forked(Executor):
-    """Models share a process where they can, since they then share its noise too."""
+    """Runs models in forked processes, shared where possible so that they share noise too."""
 
     def __init__(
         self,
@@ -63,7 +64,7 @@ class Forked(Executor):
         return [spec for spec, own in zip(self.specs, keys, strict=True) if own == key]
 
     def _place(self, index: int) -> Hashable:
-        """Models with equal places share a process. The others are stopped while it works."""
+        """Returns a key for the model's process. Other processes are paused while one works."""
         spec = self.specs[index]
         if spec.runtime.has_own_threads:
             return index
@@ -71,7 +72,7 @@ class Forked(Executor):
         return self._worker_keys[index], spec.process.threads, spec.checkout
 
     def seconds(self) -> float:
-        """Without the workers' imports, which would pass for the cost of every set-up."""
+        """The clock without the workers' import time, which would inflate each set-up's cost."""
         return super().seconds() - self._importing_seconds
 
     def _open_models(self, children: dict[Hashable, Child], may_start_again: bool) -> list[Sampler]:
@@ -80,7 +81,8 @@ class Forked(Executor):
         self._importing_seconds += self.seconds() - began
         places = [self._place(index) for index in range(len(self.specs))]
         samplers = {}
-        # The order decides where each model's memory lies, which must favour none of them.
+        # The order is random, because it decides where each model's memory lies, which must not
+        # favour any model.
         for index in random.SystemRandom().sample(range(len(places)), len(places)):
             spec, key, place = self.specs[index], self._worker_keys[index], places[index]
             if place not in children:
@@ -90,7 +92,8 @@ class Forked(Executor):
             samplers[index] = children[place].open(spec)
             self._servers[key].learn(samplers[index].opened)
             if may_start_again and spec.checkout and self._servers[key].has_more_to_import:
-                # Start again from a worker that has its libraries, so that no other side waits.
+                # Start again from a worker that has imported the libraries, so that the other
+                # revisions need not.
                 while children:
                     children.popitem()[1].end()
                 return self._open_models(children, may_start_again=False)

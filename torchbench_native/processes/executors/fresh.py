@@ -10,12 +10,12 @@ from torchbench_native.spec import ModelSpec
 
 
 class Fresh(Executor):
-    """For loads. A fork would slow the first, which must copy every page that it touches."""
+    """Runs loads in new interpreters. A fork would slow the first load with copy-on-write."""
 
     def __init__(self, spec: ModelSpec, worker: Worker) -> None:
         super().__init__([spec])
         self._worker = worker
-        # It imports torch while the caller checks the file.
+        # The first child imports torch while the caller checks the file.
         self._first: Child | None = worker.spawn(fresh=True)
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Replicates run in this very process."""
+"""Replicates run in the current process."""
 
 import contextlib
 import random
@@ -12,14 +12,15 @@ from torchbench_native.spec import ModelSpec
 
 
 class InProcess(Executor):
-    """Leaving it puts the caller's models and global state back as they were."""
+    """Runs models in this process, and restores them and the global state on exit."""
 
     new_processes = False
 
     def __init__(self, specs: Sequence[ModelSpec], callers: bool = True) -> None:
         super().__init__(specs)
         self._callers, self._samplers = callers, list[Sampler]()
-        # Two instances differ by where their memory lies, which new ones average out.
+        # Where an instance's memory lies affects its speed. New instances in each replicate average
+        # that out.
         self.new_instances = len(specs) > 1 and all(
             s.source.file and not s.observer and not s.runtime_options.compile for s in specs
         )
@@ -31,7 +32,7 @@ class InProcess(Executor):
             from torchbench_native.host.host import Host
 
             buffer, order = bytearray(BUFFER_BYTES), list(range(len(self.specs)))
-            self.close()  # the last replicate's host
+            self.close()  # closes the previous replicate's host
             host = Host(buffer, len(order) > 1, self._callers)
             self.callback(host.close)
             if self.new_instances:

@@ -1,4 +1,4 @@
-"""What an executor must do."""
+"""The interface of an executor."""
 
 import contextlib
 import time
@@ -12,12 +12,12 @@ Outcome = TypeVar("Outcome")
 
 
 class Executor(contextlib.ExitStack):
-    """Opens models for one replicate after another. Leaving it ends all that it started."""
+    """Opens models for one replicate after another, and ends everything it started on exit."""
 
-    new_processes = True  # for each replicate
-    new_instances = True  # of the models. If not, it yields the same samplers again.
-    ranks = 1  # the processes of torchrun that run each model together
-    # Called now and then while a worker is busy. Not for one that takes samples.
+    new_processes = True  # whether each replicate gets new processes
+    new_instances = True  # if False, every replicate yields the same samplers
+    ranks = 1  # the number of torchrun processes that run each model together
+    # Called periodically while a worker is busy, except while it is taking samples.
     meanwhile: Callable[[], None] | None = None
 
     def __init__(self, specs: Sequence[ModelSpec]) -> None:
@@ -25,7 +25,7 @@ class Executor(contextlib.ExitStack):
         self.specs = specs
 
     def replicate(self) -> contextlib.AbstractContextManager[list[Sampler]]:
-        """A sampler for each spec, in order."""
+        """A context manager that yields a sampler for each spec, in order."""
         raise NotImplementedError
 
     def lead(self, measure: Callable[[], Outcome]) -> Outcome:

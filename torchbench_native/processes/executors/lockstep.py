@@ -20,7 +20,7 @@ from torchbench_native.spec import ModelSpec
 
 
 def _on_own_device(spec: ModelSpec) -> ModelSpec:
-    """A device without an index is the one that torchrun means for this rank."""
+    """Gives a device without an index the index that torchrun assigned to this rank."""
     kind = torch.accelerator.current_accelerator(check_available=True)
     if kind is None or spec.runtime_options.device != kind.type:
         return spec
@@ -28,7 +28,7 @@ def _on_own_device(spec: ModelSpec) -> ModelSpec:
 
 
 class Lockstep(Executor):
-    """Every rank makes one, and opens the model in its own process.
+    """An executor that every rank creates, to open the model in its own process.
 
     Its three samplers take steps in DDP, on all ranks without DDP, and on the first rank alone.
     """
@@ -47,7 +47,8 @@ class Lockstep(Executor):
                 for each in (True, False)
             )
             self._samplers = [together, apart, alone]
-            # Always gloo, whose ranks sleep while they wait, and take nothing from a device.
+            # This group always uses gloo, whose ranks sleep while they wait, and use no device
+            # resources.
             self._group = dist.new_group(backend="gloo")
             undo.callback(dist.destroy_process_group, self._group)
             self.push(undo.pop_all())
@@ -70,11 +71,11 @@ class Lockstep(Executor):
             dist.broadcast_object_list(box, src=0, group=self._group)
         except RuntimeError as error:
             cause = f"Another rank died or cannot be reached ({gist(error, 120)})."
-            raise ModelError(cause, "Its own error says why.") from error
+            raise ModelError(cause, "See that rank's own error for the cause.") from error
         return box[0]
 
     def _everywhere(self, request: Request[Reply], handle: int | None = None) -> Reply:
-        if isinstance(request, Record):  # each rank's clock would stop it after another count
+        if isinstance(request, Record):  # with a time budget, ranks would stop at different counts
             request.budget_ns = None
             self._from_leader(Message(request, self._name, handle))
         return self._here(request, handle)

@@ -19,7 +19,7 @@ from torchbench_native.spec import ModelSpec
 from torchbench_native.stats import queueing
 
 NO_LIMIT = 1 << 62
-_HEAD_START_NS = 50_000_000  # for every replica to be waiting before the first arrival
+_HEAD_START_NS = 50_000_000  # lets every replica be waiting before the first request arrives
 _FEWEST_TO_SATURATE = 6
 _REPLAYED = 200_000
 _SATURATION_NS, _MOST_TO_SATURATE = 1e9, 50_000
@@ -37,25 +37,25 @@ class SetUp:
 
 @dataclass
 class Traffic:
-    """The requests of one trial, and what became of them."""
+    """The requests of one trial, and their outcomes."""
 
     rate: float
     served: request_queue.Served
     is_overloaded: bool
     busy: float
-    usage: list[protocol.Usage]  # of each replica, each time that it served
+    usage: list[protocol.Usage]  # for each replica, and each time that it served
     queue: queueing.Queue
     _replayed: dict[float, float] = field(default_factory=dict)
 
     @property
     def slowdowns(self) -> list[float]:
-        """Each call's time, over the usual one for its batch size."""
+        """Each call's time, divided by the usual time for its batch size."""
         served = self.served
         calls = dict.fromkeys(zip(served.began, served.ended, served.batch, strict=True))
         return [(ended - began) / self.queue.call_ns[size - 1] for began, ended, size in calls]
 
     def replayed_misses(self, bound_ns: float) -> float:
-        """Their share, when these same calls meet far more arrivals, in a simulated queue."""
+        """The share of responses over the bound, in a longer simulation with these call times."""
         if bound_ns not in self._replayed:
             share = self.queue.share_of_misses(self.rate, bound_ns, self.slowdowns, _REPLAYED)
             self._replayed[bound_ns] = share
@@ -76,14 +76,14 @@ class Traffic:
 
 
 def _overload_ns(load: float, call_ns: float) -> int:
-    """A wait that a queue which keeps up would not reach. The surer the overload, the shorter."""
+    """The wait that proves an overload. The higher the load, the shorter the wait needed."""
     if load < 1:
         return int(max(2e9, 100 * call_ns))
     return int(max(0.5e9, (20 if load < 2 else 3) * call_ns))
 
 
 class Server(Sampler):
-    """Its samples are whole trials, which `send` adds to `trials`."""
+    """A sampler whose samples are whole trials, which `send` adds to `trials`."""
 
     def __init__(self, set_up: SetUp, worker: Worker, takes_turns: bool) -> None:
         self.set_up, self._queue = set_up, os.path.join(worker.folder, "queue")
@@ -112,7 +112,7 @@ class Server(Sampler):
         return request_queue.read(self._queue), usage
 
     def prepare(self) -> None:
-        """Once the replicas are warm. It finds the most that they can serve."""
+        """Prepares the batches and measures the peak throughput. The replicas must be warm."""
         size, count = self.set_up.max_batch, len(self.replicas)
         call_ns = [each.ask(protocol.PrepareBatches(size)) for each in self.replicas][-1]
         self.queue = queueing.Queue(count, call_ns, self.set_up.max_wait_ns)
@@ -127,8 +127,9 @@ class Server(Sampler):
         return min(1.0, served.working_ns / len(self.replicas) / max([*served.ended, 1]))
 
     def _keep_finished_requests(self, rate: float) -> None:
-        """As a trial that stopped early, which can never be said to hold a bound."""
-        with contextlib.suppress(OSError, IndexError):  # it failed while the queue was written
+        """Keeps the finished requests as a stopped trial, which never counts as meeting a bound."""
+        # The failure came while the queue was being written.
+        with contextlib.suppress(OSError, IndexError):
             served = replace(request_queue.read(self._queue), stopped=True)
             if served.ended:
                 self.trials.append(Traffic(rate, served, False, self._busy(served), [], self.queue))
@@ -136,24 +137,24 @@ class Server(Sampler):
     def send(
         self, rate: float, count: int, bound_ns: float = NO_LIMIT, most_misses: int = NO_LIMIT
     ) -> Traffic:
-        """It ends early once more than `most_misses` responses have taken longer than the bound."""
+        """Runs a trial. It ends early once more than `most_misses` responses exceed the bound."""
         overload = _overload_ns(rate / self.saturation, self.queue.call_ns[-1])
         arrivals = queueing.arrivals(rate, count, self._chance)
-        request_queue.write(self._queue, [])  # so that no failure finds the last trial's
+        # Cleared, so that a failure cannot read the previous trial.
+        request_queue.write(self._queue, [])
         try:
             served, usage = self._serve(arrivals, overload, int(bound_ns), most_misses)
         except (BenchmarkError, KeyboardInterrupt):
             self._keep_finished_requests(rate)
             raise
         working, busy = served.working_ns, self._busy(served)
-        load = (
-            working / len(self.replicas) / (1e9 * count / rate)
-        )  # the work over its time to arrive
+        # The load is each replica's working time, divided by the time over which requests arrived.
+        load = working / len(self.replicas) / (1e9 * count / rate)
         traffic = Traffic(rate, served, False, busy, usage, self.queue)
         gave_up = served.stopped and sum(ns > bound_ns for ns in traffic.responses) <= most_misses
         traffic.is_overloaded = gave_up or (rate > self.saturation and load >= 1)
         if not traffic.is_overloaded and busy > 0.5 and self.set_up.max_batch == 1:
-            # A slow second of the machine may have hidden what it can do.
+            # The machine may have been briefly slow when the peak throughput was measured.
             self.saturation = max(
                 self.saturation, 1e9 * len(served.ended) * len(self.replicas) / working
             )
@@ -161,7 +162,7 @@ class Server(Sampler):
         return traffic
 
     def join_last_trials(self) -> Traffic:
-        """Two at the same rate become one."""
+        """Merges the last two trials, which ran at the same rate."""
         later, first = self.trials.pop(), self.trials.pop()
         served, usage = first.served.followed_by(later.served), first.usage + later.usage
         self.trials.append(
@@ -174,7 +175,7 @@ class Server(Sampler):
 
 
 class Serving(Executor):
-    """The servers that are not being tried are stopped."""
+    """Runs each set-up as a server. Servers are paused while another one is being tried."""
 
     new_processes = new_instances = False
 

@@ -13,7 +13,7 @@ _LARGEST_HEADER = 100_000_000  # the format's own limit
 
 
 class Safetensors(Runtime):
-    """It can only load."""
+    """Loads safetensors files. They hold no code, so they cannot be run."""
 
     name, imports, package = "safetensors", ("safetensors.torch",), "safetensors"
 
@@ -28,9 +28,11 @@ class Safetensors(Runtime):
             ends = [each["data_offsets"][1] for each in tensors]
             expected = 8 + length + max(ends, default=0)
         except (ValueError, LookupError, TypeError, RecursionError):
-            raise UsageError(f"{file.name} has a cut-off or damaged header.", COPY_AGAIN) from None
+            raise UsageError(
+                f"{file.name} has a truncated or damaged header.", COPY_AGAIN
+            ) from None
         if file.size < expected:
-            cause = f"{file.name} is cut off: {size(file.size)} of {size(expected)}."
+            cause = f"{file.name} is truncated: {size(file.size)} of {size(expected)}."
             raise UsageError(cause, COPY_AGAIN)
         return FORMAT
 

@@ -1,4 +1,4 @@
-"""What torch.save wrote: state dicts, checkpoints and whole pickled modules."""
+"""Files written by torch.save: state dicts, checkpoints and whole pickled modules."""
 
 import io
 import pickletools
@@ -23,7 +23,7 @@ _PICKLE_HEAD_BYTES = 1 << 20
 
 
 def _is_module(pickle: bytes) -> bool:
-    """A checkpoint starts as a container, even when it holds foreign objects further in."""
+    """Whether a pickle holds a whole module. A checkpoint starts with a container instead."""
     try:
         for opcode, argument, _ in pickletools.genops(pickle):
             if opcode.name not in ("PROTO", "FRAME"):
@@ -37,7 +37,8 @@ def _is_module(pickle: bytes) -> bool:
 
 def _legacy_format(stream: IO[bytes]) -> FileFormat:
     stream.seek(0)
-    # From a file, a damaged length would have that much memory allocated.
+    # The head is copied to memory first, because reading a corrupt length from a file would
+    # allocate that many bytes.
     stream = io.BytesIO(stream.read(_PICKLE_HEAD_BYTES))
     try:
         for _ in range(3):  # the magic number, the protocol and facts about the machine
@@ -48,7 +49,7 @@ def _legacy_format(stream: IO[bytes]) -> FileFormat:
 
 
 class TorchLoad(Eager):
-    """A pickled module then runs as any eager one."""
+    """Loads files with torch.load. A pickled module then runs like any eager module."""
 
     name, forms = "torch_load", ()
 
@@ -64,7 +65,10 @@ class TorchLoad(Eager):
         load = SavedObjectLoader(options.device, options.mmap, options.allow_pickle)
         message = f"{file.name} holds objects that torch.load(weights_only=True) refuses. "
         message += "Its tensors were loaded, and those objects were skipped."
-        advice = "The first load includes the refused try. To time them too, add --allow-pickle."
+        advice = (
+            "The first load's time includes the refused attempt. To time loading those objects "
+            "too, add --allow-pickle."
+        )
         return Loader(
             f"torch.load(mmap={options.mmap})",
             lambda: load.from_file(file),

@@ -1,1 +1,1 @@
-"""Stopping rules: when is it enough?"""
+"""Stopping rules, which decide when there are enough samples."""

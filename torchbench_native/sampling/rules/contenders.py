@@ -14,7 +14,10 @@ _USUAL_ROUNDS, _FAR_BEHIND = 3, 1.5
 
 @dataclass
 class Contenders(StoppingRule):
-    """With `rounds`, none is dropped for being behind. One that fails is out; the rest go on."""
+    """Takes cold starts in rounds, dropping models that fail or are far behind.
+
+    If `rounds` is given, no model is dropped for being behind.
+    """
 
     rounds: int | None
     after_failure: Callable[[], object]

@@ -18,12 +18,12 @@ _LONG_CALL_NS = 150e6
 
 
 def ratio_between(history: History, model: int, other: int) -> Ratio:
-    """One's time over the other's, from the rounds in which both ran."""
+    """The ratio of one model's time to another's, from the rounds in which both ran."""
     return typical_ratio(rounds_of(history.complete, other, model)).ratio(ALPHA)
 
 
 class Elimination(StoppingRule):
-    """The first model is never dropped, since every speed is measured against it."""
+    """Drops forms that are clearly slower. The first model is the baseline, and always stays."""
 
     def __init__(self, options: StoppingOptions, may_win: Collection[int]) -> None:
         self._options, self._budget = options, options.max_time or COMPARE_SECONDS
@@ -38,8 +38,8 @@ class Elimination(StoppingRule):
         is_timed = is_screening or model == 0 or model in self._contenders
         if not is_timed:
             return
-        # A process that was stopped starts cold. A lone call would flatter the quick forms, which
-        # get several in any case.
+        # A process that was paused resumes with cold caches. Taking a single call would favour the
+        # fast forms, which get several calls anyway.
         is_cheap = sampler.blocks and typical_ns(sampler) < _LONG_CALL_NS
         yield TakeSamples(max(turn_length(sampler), 3 if is_cheap else 1))
 

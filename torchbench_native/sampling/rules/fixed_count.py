@@ -1,4 +1,4 @@
-"""Stop after exactly so many samples of each model."""
+"""Stop after an exact number of samples of each model."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from torchbench_native.sampling.turns import TakeSamples, Turn
 
 @dataclass
 class FixedCount(StoppingRule):
-    """A replicate that ends early leaves the rest of its count to the next."""
+    """Takes fixed counts. A replicate that ends early leaves the rest of its count to the next."""
 
     counts: Sequence[int]  # for each replicate
     longest_turn: int | None = None  # in samples
     block_ns: float | None = None  # a turn ends after this long, so that progress can be shown
-    is_spent: Callable[[Sampler], bool] = lambda _sampler: False  # its process is to be replaced
+    is_spent: Callable[[Sampler], bool] = lambda _sampler: False  # whether to replace its process
 
     def _left(self, history: History) -> int:
         return sum(self.counts[: len(history.replicates)]) - history.samples

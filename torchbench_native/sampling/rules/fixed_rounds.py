@@ -11,7 +11,7 @@ from torchbench_native.sampling.turns import Turn
 
 @dataclass
 class FixedRounds(StoppingRule):
-    """For a measurement that is planned in advance, as that of replicas is."""
+    """Follows a plan that was made in advance, as the measurement of replicas does."""
 
     plan: Sequence[Turn]
 

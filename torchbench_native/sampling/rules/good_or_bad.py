@@ -7,16 +7,16 @@ from torchbench_native.stats.ratios import Ratio, Side
 
 
 def side_of(headline: Ratio, doubtful_total: float | None, slow: float) -> Side:
-    """A total that may be noise cannot make a commit bad, but keeps it from being good."""
+    """Classifies a commit. An uncertain, slow total time turns "good" into "unclear", not "bad"."""
     side = headline.side(slow)
     return "unclear" if side == "good" and (doubtful_total or 0) > slow**0.5 else side
 
 
 class GoodOrBad(Verdict):
-    """Telling two known levels apart takes far less than showing that two times are equal."""
+    """Tells two known levels apart, which needs far fewer samples than showing equivalence."""
 
     def __init__(self, options: StoppingOptions, slow: float) -> None:
-        """`slow` is the bad end's time over the good end's."""
+        """Sets up the rule. `slow` is the ratio of the bad commit's time to the good one's."""
         super().__init__(options)
         self._slow = slow
 

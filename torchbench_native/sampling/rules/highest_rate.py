@@ -1,10 +1,10 @@
-"""Stop when the highest rate that holds a bound is known, or the time is up.
+"""Stop when the highest request rate that meets a latency bound is known, or the time is up.
 
-Showing one rate takes hundreds of requests, so there is time for only a few. A simulated queue, fed
-the calls that were measured, chooses them.
+Confirming one rate takes hundreds of requests, so there is time for only a few rates. They are
+chosen by simulating the queue with the measured call times.
 
-After a stray miss a trial goes on, for up to two more misses than it planned for. That can raise
-the chance of holding a bound that is just false from 1% to about 3%.
+After a stray miss a trial continues, for up to two more misses than it planned for. That can raise
+the false-positive rate, for a bound that is only just violated, from 1% to about 3%.
 """
 
 import math
@@ -23,12 +23,12 @@ from torchbench_native.stats import tails
 from torchbench_native.syntax.quantities import Bound
 
 _USUAL_SECONDS, _SECONDS_FOR_A_FIRST_RATE = 90, 240
-_FIRST_LOADS, _SHARE_OF_EACH = (0.2, 0.45, 0.7), 1 / 30  # short trials, to learn the calls' times
+_FIRST_LOADS, _SHARE_OF_EACH = (0.2, 0.45, 0.7), 1 / 30  # short trials, to measure call times
 _TRIAL_SECONDS, _MOST_REQUESTS = 8, 100_000
 _SECONDS_IF_HOPELESS = 15
-_MORE_MISSES = 2  # than were planned for
+_MORE_MISSES = 2  # allowed beyond the planned number
 _RESOLUTION, _STEP = 1.1, 1.03
-_STEP_DOWN, _STEP_UP = 0.8, 1.25  # where the simulation has proved wrong
+_STEP_DOWN, _STEP_UP = 0.8, 1.25  # used where the simulation proved wrong
 _LOWEST_LOAD = 0.01
 _EVEN_CHANCE = 0.6
 _CALLS_REPLAYED, _SIMULATED = 5000, 20_000
@@ -46,8 +46,11 @@ def _passes(traffic: Traffic, bound: Bound) -> bool:
 
 
 def was_lucky(traffic: Traffic, bound: Bound) -> bool:
-    """The binomial test takes misses to be independent. Under load they come in rare bursts, which
-    a trial can escape: it passed a rate whose true share of misses was three times the bound's."""
+    """Whether a trial passed, but a longer simulation with its call times misses the bound.
+
+    The binomial test assumes that misses are independent. Under load they come in rare bursts,
+    which a trial can escape, even at a rate whose true share of misses is three times the limit.
+    """
     allowed = 1 - bound.percentile / 100
     return _passes(traffic, bound) and traffic.replayed_misses(bound.ns) > allowed
 
@@ -57,7 +60,7 @@ def holds(traffic: Traffic, bound: Bound) -> bool:
 
 
 def is_too_slow(server: Server, bound: Bound) -> bool:
-    """Calls of one request are shown to miss the bound, so that no rate can hold it."""
+    """Whether single-request calls alone clearly miss the bound, so that no rate can meet it."""
     pairs = (
         pair for each in server.trials for pair in zip(each.calls, each.served.batch, strict=True)
     )
@@ -67,7 +70,7 @@ def is_too_slow(server: Server, bound: Bound) -> bool:
 
 
 class _Search:
-    """For one server. `_low` has held the bound, and `_high` has not."""
+    """The search for one server's highest rate. `_low` has met the bound, and `_high` has not."""
 
     def __init__(self, server: Server, bound: Bound, max_time: float | None) -> None:
         self._server, self._bound, self._max_time = server, bound, max_time
@@ -89,7 +92,7 @@ class _Search:
         return 1 if self.is_over else self._spent / (self._spent + max(self._left, 0))
 
     def _requests_at(self, rate: float) -> int:
-        """Enough to forgive two misses, if that leaves time for another try."""
+        """The requests for a trial: enough to allow two misses, if time remains for another."""
         percentile = self._bound.percentile
         wanted = max(
             tails.requests_needed(2, percentile), min(rate * _TRIAL_SECONDS, _MOST_REQUESTS)
@@ -114,7 +117,7 @@ class _Search:
     def _next_rate(self) -> float:
         best, middle = self._simulated_best(), math.sqrt(self._low * self._high)
         if not self._low:
-            # The lowest that there is time to show, if the simulation knows no better.
+            # Never go below the lowest rate that there is still time to confirm.
             best = max(best or 0, _STEP * self._fewest / self._left)
             return min(best, self._high * (_STEP_DOWN if self._has_failed else 1 / _STEP))
         if best and self._low * _RESOLUTION < best < self._high / _RESOLUTION:
@@ -122,7 +125,7 @@ class _Search:
         return min(middle, self._low * _STEP_UP)
 
     def _try_to_show(self, rate: float, count: int) -> Iterator[Turn]:
-        """After a stray miss it sends the further requests that this takes, as LoadGen would."""
+        """Runs a trial, and extends it after a stray miss, as MLPerf's LoadGen would."""
         percentile, ns = self._bound.percentile, int(self._bound.ns)
         planned, affordable = (
             tails.misses_allowed(int(n), percentile) for n in (count, rate * self._left)
@@ -145,11 +148,12 @@ class _Search:
             must_hold or traffic.is_overloaded or tails.is_shown_to_miss(*counts, bound.percentile)
         ):
             self._high, self._has_failed = min(self._high, rate), True
-        if self._high <= self._low or not self._has_failed:  # a stall there says nothing of this
+        # A stall at a lower rate is no upper limit.
+        if self._high <= self._low or not self._has_failed:
             self._high = self._server.saturation
 
     def step(self) -> Iterator[Turn]:
-        """One trial at most."""
+        """Advances the search by at most one trial."""
         server = self._server
         if (done := len(server.trials)) < len(_FIRST_LOADS):
             rate = tidy(_FIRST_LOADS[done] * server.saturation)
@@ -160,7 +164,7 @@ class _Search:
         elif (count := self._requests_at(rate := tidy(self._next_rate()))) <= rate * self._left:
             yield from self._try(rate, count, must_hold=True)
         else:
-            if not self._low:  # to say how much more it would take
+            if not self._low:  # one last trial, to report how much more time is needed
                 rate = tidy(min(rate, self._simulated_best() or rate))
                 seconds = min(self._left, _SECONDS_IF_HOPELESS)
                 yield from self._try(
@@ -173,10 +177,10 @@ class _Search:
 
 @dataclass
 class HighestRate(StoppingRule):
-    """The servers take turns, a trial at a time."""
+    """Searches for each server's highest rate, interleaving the servers' trials."""
 
     bound: Bound
-    max_time: float | None  # for each
+    max_time: float | None  # per server
     after_trial: Callable[[Server], None]
     _searches: dict[Sampler, _Search] = field(default_factory=dict)
 

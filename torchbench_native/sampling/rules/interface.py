@@ -1,4 +1,4 @@
-"""What a stopping rule must decide."""
+"""The interface of a stopping rule."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,8 @@ from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.turns import TakeSamples, Turn, turn_length
 
-# With no --max-time, a slow model may take this long to reach the fewest replicates or rounds.
+# Without --max-time, a slow model gets this long to reach the minimum number of replicates or
+# rounds.
 PATIENCE_SECONDS = 60
 
 
@@ -14,11 +15,11 @@ class StoppingRule:
     """Decides when a turn, a replicate and the whole measurement end. It never measures."""
 
     def turns(self, sampler: Sampler, history: History) -> Iterator[Turn]:
-        """What one model does in this round. Each turn is taken before the next is asked for."""
+        """Yields one model's turns for this round. Each is taken before the next is requested."""
         yield TakeSamples(turn_length(sampler))
 
     def wants_round(self, history: History) -> bool:
-        """Another in the current replicate."""
+        """Whether to run another round in the current replicate."""
         raise NotImplementedError
 
     def wants_replicate(self, history: History) -> bool:
@@ -29,5 +30,5 @@ class StoppingRule:
         raise NotImplementedError
 
     def status(self, history: History) -> str:
-        """The answer so far, for the progress bar."""
+        """The estimate so far, for the progress bar."""
         return ""

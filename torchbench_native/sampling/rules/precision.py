@@ -12,17 +12,18 @@ from torchbench_native.stats.summary import WANDER, summarize
 FEWEST_PROCESSES = 5
 BLOCK_NS = 0.1e9
 _USUAL_PROCESSES = 30
-# A few processes agree by luck now and then, so fewer than this must agree twice as well.
+# A few processes sometimes agree by chance, so with fewer than this the error must be half the
+# target.
 _ENOUGH_TO_TRUST = 10
 _FEWEST_SAMPLES, _MOST_SAMPLES = 10, 200_000
 _MOST_IN_A_STRETCH = _MOST_SAMPLES / 20
 _LONGEST_STRETCH_SHARE = 1 / 16
-# A machine's speed wanders over seconds, so a precise figure from less than this is luck.
+# A machine's speed drifts over seconds, so a narrow interval from a shorter time is not trusted.
 _SHORTEST_SECONDS, _SHORTEST_LOCAL_SECONDS = 2.0, 0.5
 
 
 class Precision(StoppingRule):
-    """Each process gets one stretch of samples. Where there can be only one, that gets them all."""
+    """Takes one stretch of samples per process, or all the stretches if there is one process."""
 
     def __init__(self, options: StoppingOptions, budget: float) -> None:
         self._options, self._budget = options, budget
@@ -30,11 +31,11 @@ class Precision(StoppingRule):
         self._planned_end: float | None = None
 
     def _end(self, history: History) -> float:
-        """The first warm-up is the longest, and comes on top of the usual budget."""
+        """The end of the budget. By default it excludes the first warm-up, the longest one."""
         return self._budget + (0 if self._options.max_time else history.replicates[0].warm)
 
     def _error(self, history: History) -> float | None:
-        """Of the samples so far, once there are enough to go by."""
+        """The sampling error so far, or None if there are not enough samples yet."""
         shortest = _SHORTEST_SECONDS if history.executor.new_processes else _SHORTEST_LOCAL_SECONDS
         if history.elapsed() - history.replicates[0].warm < shortest:
             return None
@@ -46,7 +47,11 @@ class Precision(StoppingRule):
         return error is not None and doubt * error <= self._options.precision
 
     def _reached_planned_end(self, history: History) -> bool:
-        """One look sets the length. Looking until the interval pleases would flatter it."""
+        """Whether the planned length has been reached.
+
+        The length is fixed from a single estimate of the error. Checking repeatedly, and stopping
+        as soon as the confidence interval is narrow, would make the interval too optimistic.
+        """
         if self._planned_end is None and (error := self._error(history)) is not None:
             warm, effort = history.current.warm, (error / self._options.precision) ** 2
             self._planned_end = warm + (history.elapsed() - warm) * effort
@@ -67,7 +72,7 @@ class Precision(StoppingRule):
         self._deadline, self._samples_before = elapsed + seconds, history.samples
 
     def wants_round(self, history: History) -> bool:
-        """A round is one block. If it is the first of a stretch, this sets that stretch's end."""
+        """Whether to take another block. The first block of a stretch sets when that ends."""
         if history.current.rounds:
             taken, elapsed = history.samples - self._samples_before, history.elapsed()
             if taken < self._least or (elapsed < self._deadline and taken < _MOST_IN_A_STRETCH):

@@ -1,4 +1,4 @@
-"""Stop when each server has had requests at each of some rates."""
+"""Stop when each server has been tried at each of a list of request rates."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from torchbench_native.stats.tails import requests_needed
 from torchbench_native.syntax.quantities import Bound
 
 MOST_REQUESTS = 1_000_000
-LONGEST_SECONDS = 30  # for a rate, unless more is asked for, or a bound needs more
+LONGEST_SECONDS = 30  # per rate, unless more is requested or a bound needs more
 _USUAL_REQUESTS, _SHORTEST_SECONDS, _MOST_UNASKED = 1000, 5, 100_000
 _LONGEST_FOR_A_BOUND = 120
 _USUAL_LOADS, _SECONDS_FOR_EACH = (0.25, 0.5, 0.7, 0.85), 10
@@ -34,7 +34,7 @@ def requests_at(rate: float, options: StoppingOptions, bound: Bound | None) -> i
 
 @dataclass
 class GivenRates(StoppingRule):
-    """Without any, they are shares of what each server can serve at most."""
+    """Runs a trial at each rate. The default rates are shares of each server's peak throughput."""
 
     rates: Sequence[float]
     options: StoppingOptions
@@ -60,5 +60,5 @@ class GivenRates(StoppingRule):
 
 
 def tidy(rate: float) -> float:
-    """One that we chose, as it will be written."""
+    """Rounds a rate that we chose to the three digits that will be shown."""
     return float(f"{rate:.3g}")

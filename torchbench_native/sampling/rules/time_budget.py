@@ -7,12 +7,12 @@ from torchbench_native.sampling.history import History
 from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
 
 _FEWEST_ROUNDS = 6
-MOST_ROUNDS = 400  # in the usual budget
+MOST_ROUNDS = 400  # for the default budget
 
 
 @dataclass
 class TimeBudget(StoppingRule):
-    """For profiles, whose recorders have only so much room."""
+    """A time budget for profiles, with a cap on rounds because recorders have limited room."""
 
     budget: float
     max_time: float | None

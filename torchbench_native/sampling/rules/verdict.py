@@ -1,7 +1,8 @@
 """Stop when every candidate has a verdict against the first model, or none is within reach.
 
-A lone look, as with --max-time, spends only a third of the chance of an error too: in simulation,
-that keeps the interval at 95% when three replicates hide how instances differ.
+A "look" is one significance test of the data so far. Even a single look, as with --max-time, uses
+only a third of the false-positive rate. In simulation, that keeps the confidence interval at 95%
+when three replicates understate how much instances differ.
 """
 
 import math
@@ -19,30 +20,30 @@ from torchbench_native.stats.judgement import BEYOND_DOUBT, Judgement
 from torchbench_native.stats.paired import FEWEST_REPLICATES
 from torchbench_native.stats.ratios import Ratio
 
-# When a verdict is looked for, with no --max-time.
+# The times of the looks, in seconds, when there is no --max-time.
 _LOOKS = (COMPARE_SECONDS, 18, 33, PATIENCE_SECONDS)
-# Each look's share of the chance of an error. A lone look gets no more: three replicates can hide
-# how instances differ, and in the worst case only this share keeps the interval at 95%.
+# Each look's share of the false-positive rate. The module's docstring says why a single look gets
+# no more.
 _SHARE_OF_A_LOOK = 1 / 3
 _FEWEST_TO_STOP_EARLY, _GROWTH_BETWEEN_EARLY_LOOKS = 4, 1.4
-_LENGTH_IN_SET_UPS = 7  # of a replicate, so that most of the time goes to samples
+_LENGTH_IN_SET_UPS = 7  # a replicate's length, so that most of the time goes to samples
 _SHORTEST_REPLICATE_SECONDS = 0.06
 _FEWEST_ROUNDS_TO_END_EARLY = 6
-_OBVIOUS = math.log(1.1)  # a difference that no luck with one instance explains
+_OBVIOUS = math.log(1.1)  # a difference too large to come from one lucky instance
 # No early stop comes before this share of the budget, so that rare slow calls can show.
 _SHORTEST_SHARE = 0.1
-# Of each model, in the first replicate, so that a time that drops after a while can show.
+# Calls of each model in the first replicate, so that a late drop in its time can show.
 _CALLS_AT_FIRST, _LONGEST_FIRST_SHARE = 36, 0.45
-# Of a quick model there, so that a slow call that comes every few hundred can show.
+# Calls of a fast model in the first replicate, so that one slow call in a few hundred can show.
 _QUICK_CALLS_AT_FIRST, _LONGEST_QUICK_SHARE = 2000, 0.2
 _STATUS_SECONDS = 0.5
 
 
 class Verdict(StoppingRule):
-    """A few planned looks decide. Between them, only a result beyond all doubt stops it."""
+    """Decides at a few planned looks. Between them, it stops only for an overwhelming result."""
 
     def __init__(self, options: StoppingOptions) -> None:
-        """By default, it passes the usual budget for a verdict that is within reach."""
+        """Plans the looks. By default it exceeds the usual budget if a verdict is within reach."""
         self._options, self._budget = options, options.max_time or COMPARE_SECONDS
         goes_on = not options.max_time and not options.processes
         self._looks: list[float] = [*_LOOKS] if goes_on else [self._budget]  # still to come
@@ -50,7 +51,7 @@ class Verdict(StoppingRule):
         self._status, self._status_due = "", 0.0
 
     def alpha(self, verdicts: int) -> float:
-        """For each interval."""
+        """The significance level of each confidence interval."""
         return _SHARE_OF_A_LOOK * ALPHA / (verdicts * self._options.family)
 
     def turns(self, sampler: Sampler, history: History) -> Iterator[Turn]:
@@ -58,7 +59,7 @@ class Verdict(StoppingRule):
         yield TakeSamples(turn_length(sampler) if calls_model and not on_data(history) else 1)
 
     def _plan_replicate(self, history: History) -> None:
-        """Replicates are as many as can be afforded, and the last ends at the next look."""
+        """Sets this replicate's end, to fit as many replicates as possible before the next look."""
         replicate, processes = history.current, self._options.processes
         set_up = replicate.overhead if history.executor.new_instances else 0
         count = max(1, (processes or FEWEST_REPLICATES) - len(history.complete))
@@ -80,7 +81,8 @@ class Verdict(StoppingRule):
         took = elapsed - replicate.warm
         if self._needs_more_calls(history):
             return True
-        if elapsed + took / replicate.rounds >= self._end:  # the nearest whole pair of rounds
+        # Ends at the nearest whole pair of rounds.
+        if elapsed + took / replicate.rounds >= self._end:
             return False
         if elapsed < self._earliest_end or replicate.rounds < _FEWEST_ROUNDS_TO_END_EARLY:
             return True
@@ -104,7 +106,7 @@ class Verdict(StoppingRule):
         return [each.judged(self.alpha(len(found)), self._options.margin) for each in found]
 
     def _is_obvious(self, history: History) -> bool:
-        """In this replicate alone. Then only more replicates can add anything."""
+        """Whether this replicate's result is so clear that only more replicates can add to it."""
         found = pairings(history, [history.current])
         alpha = BEYOND_DOUBT * self.alpha(len(found))
         ratios = (Ratio(each.typical.log, each.typical.radius_of_rounds(alpha)) for each in found)
@@ -145,7 +147,7 @@ class Verdict(StoppingRule):
         return any(self._decides(Ratio(each, radius)) for each in likely)
 
     def _look(self, history: History) -> bool:
-        """Returns whether to go on."""
+        """Tests the data so far, and returns whether to continue."""
         found, elapsed = pairings(history), history.elapsed()
         self._looks = [look for look in self._looks[1:] if look > elapsed]
         alpha = self.alpha(len(found))
@@ -157,7 +159,8 @@ class Verdict(StoppingRule):
             return done < options.processes
         set_up = history.current.overhead if history.executor.new_instances else 0
         a_round = (elapsed - history.current.warm) / history.current.rounds
-        next_end = elapsed + set_up + max(set_up / 2, 2 * a_round)  # of the shortest replicate
+        # For the shortest possible replicate.
+        next_end = elapsed + set_up + max(set_up / 2, 2 * a_round)
         if done < FEWEST_REPLICATES:
             return next_end <= (options.max_time or PATIENCE_SECONDS)
         if next_end > self._looks[0]:
@@ -171,7 +174,7 @@ class Verdict(StoppingRule):
         return history.elapsed() / self._looks[0] if self._looks else 1
 
     def status(self, history: History) -> str:
-        """The ratio that is known least well."""
+        """Describes the ratio that has the widest confidence interval."""
         if history.elapsed() >= self._status_due:
             self._status_due = history.elapsed() + _STATUS_SECONDS
             ratios = (each.headline for each in self._judged(history, history.replicates))

@@ -1,6 +1,6 @@
-"""How well a form's outputs agree with the original's, each by the metric that fits it.
+"""Scores how well a form's outputs agree with the original's, with a suitable metric for each.
 
-1 is perfect. Every output is judged, and a form is as good as its worst metric.
+A score of 1 is perfect agreement. Every output is scored, and a form gets its lowest score.
 """
 
 import re
@@ -31,7 +31,7 @@ class Metric:
     def essence(
         self, outputs: Sequence[torch.Tensor], mask: torch.Tensor | None
     ) -> list[torch.Tensor]:
-        """All that `score` needs of one example's outputs. Padding is left out."""
+        """Reduces one example's outputs to what `score` needs, without padding."""
         found = []
         for tensor in (outputs[index].cpu() for index in self.outputs):
             tensor = tensor.float() if tensor.is_floating_point() else tensor
@@ -42,15 +42,16 @@ class Metric:
         return found
 
     def score(self, expected: Sequence[torch.Tensor], found: Sequence[torch.Tensor]) -> float:
-        """That of the output which agrees least."""
+        """Returns the score of the output that agrees least."""
         return min(map(self._score_of_one, expected, found))
 
     def _score_of_one(self, expected: torch.Tensor, found: torch.Tensor) -> float:
-        if expected.shape != found.shape:  # a detector found other boxes, say
+        # For example, a detector found a different number of boxes.
+        if expected.shape != found.shape:
             return 0.0
-        if not expected.is_floating_point():  # classes or tokens: 30,001 is not nearly 30,000
+        if not expected.is_floating_point():  # class or token ids must match exactly
             return float((expected == found).double().mean().nan_to_num(1))
-        finite = expected.isfinite()  # minus infinity masks logits
+        finite = expected.isfinite()  # masked logits are minus infinity
         if not torch.equal(finite, found.isfinite()):
             return 0.0
         ours, theirs = (each.double().where(finite, 0) for each in (expected, found))
@@ -60,13 +61,14 @@ class Metric:
 
 
 def _top_classes(scores: torch.Tensor) -> torch.Tensor:
-    """-1 where a score is NaN, which argmax would take for the highest."""
+    """Returns the top class of each row, or -1 for a row with NaN, which argmax ranks highest."""
     axis = 1 if scores.dim() > 3 else -1
     return scores.argmax(axis).where(~scores.isnan().any(axis), -1)
 
 
 def _cosine(expected: torch.Tensor, found: torch.Tensor, pools: bool) -> float:
-    # Otherwise the few huge channels that many transformers have would decide it alone.
+    # Channels are rescaled, because many transformers have a few huge channels that would otherwise
+    # dominate the cosine.
     scales = torch.from_numpy(channels.scales(expected.numpy(), [-1])).clamp(min=1e-300)
     ours, theirs = (torch.atleast_2d(each / scales) for each in (expected, found))
     if ours.dim() == 3:
@@ -81,7 +83,11 @@ def _is_row_of_floats(tensor: torch.Tensor) -> bool:
 
 
 def _ends_in_a_classifier(module: torch.nn.Module | None, width: int) -> bool:
-    """A file shows no layers. Top-1 is then the safer guess: on embeddings, it is too strict."""
+    """Whether the module's last layer looks like a classifier of this width.
+
+    A model file shows no layers, and is assumed to be a classifier. Top-1 is the safer guess,
+    because on embeddings it errs on the strict side.
+    """
     weights = [each for each in module.parameters() if each.dim() > 1] if module else []
     if not weights or getattr(module, "num_classes", None) == width:
         return True
@@ -91,7 +97,7 @@ def _ends_in_a_classifier(module: torch.nn.Module | None, width: int) -> bool:
 
 
 def _mixes_scales(samples: Sequence[torch.Tensor]) -> bool:
-    """Whether its channels are different quantities, as a detector's boxes and scores are."""
+    """Whether an output's channels are different quantities, like a detector's boxes and scores."""
     alike = torch.cat([each for each in samples if each.shape == samples[0].shape])
     values = alike.double().cpu().nan_to_num(0, 0, 0).numpy()
     scales = channels.scales(values, range(1, values.ndim))
@@ -109,7 +115,7 @@ def _kind_of_unnamed(samples: Sequence[torch.Tensor], module: torch.nn.Module | 
 
 
 def _has_one_top_class(samples: Sequence[torch.Tensor]) -> bool:
-    """Then a form that gave the same answer to everything would have a perfect top-1."""
+    """Whether all samples have the same top class, so a constant output would get perfect top-1."""
     return len(torch.cat([_top_classes(each).flatten().cpu() for each in samples]).unique()) == 1
 
 
@@ -131,7 +137,7 @@ def _kind_of(
 def _described(kind: Kind, names: Sequence[str], pools: bool) -> str:
     which = " and ".join(names[:3]) + (" and more" if names[3:] else "")
     return {
-        "cosine": f"the cosine of {which}{', averaged over tokens' if pools else ''}",
+        "cosine": f"the cosine similarity of {which}{', averaged over tokens' if pools else ''}",
         "top1": f"how often the top class of {which} is the same",
         "relative": f"1 minus the relative error of {which}",
     }[kind]
@@ -143,7 +149,7 @@ def metrics_for(
     module: torch.nn.Module | None,
     asked: Kind | None,
 ) -> list[Metric]:
-    """Metrics that cover every output. `samples` has the original's outputs on a few inputs."""
+    """Chooses metrics that cover every output. `samples` holds a few outputs of the original."""
     columns = [*zip(*samples, strict=False)]
     kinds = [
         _kind_of(column, name, len(columns) == 1, module)
@@ -155,7 +161,7 @@ def metrics_for(
         chosen = {"top1": logits or rows[:1], "cosine": rows, "relative": range(len(kinds))}[asked]
         if not chosen:
             cause = f"--metric {asked} needs an output with rows of floats."
-            raise UsageError(cause, "Use relative.")
+            raise UsageError(cause, "Use --metric relative.")
         kinds = [asked if index in chosen else kind for index, kind in enumerate(kinds)]
     metrics = []
     for kind in dict.fromkeys(kinds):

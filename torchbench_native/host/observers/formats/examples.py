@@ -1,4 +1,4 @@
-"""The examples that `formats` checks forms on: saved with the original's answers, then scored."""
+"""Saves the examples of `formats` with the original's outputs, and scores forms on them."""
 
 import hashlib
 import inspect
@@ -23,16 +23,17 @@ from torchbench_native.options import SourceOptions
 from torchbench_native.sources.factory import Factory
 
 _FEWEST = 32
-# Examples, and seconds of the original's calls. Top-1 can show 0.99 only from 381 examples up.
+# Limits on the number of examples, and on the seconds spent calling the original. Top-1 needs at
+# least 381 examples to establish an agreement of 0.99.
 _USUAL, _FOR_TOP1 = (200, 4), (1000, 45)
 _MOST_BYTES = 1 << 30
-_LOOKED_AT, _MOST_BYTES_LOOKED_AT = 32, 1 << 28  # to choose the metrics
+_LOOKED_AT, _MOST_BYTES_LOOKED_AT = 32, 1 << 28  # limits on the examples used to choose the metrics
 Tensors = list[torch.Tensor]
 
 
 @dataclass
 class Batch:
-    """The tensors of one call, and for each of its examples what the original answered."""
+    """The input tensors of one call, and the original's output for each of its examples."""
 
     places: Sequence[int]
     inputs: Tensors
@@ -41,12 +42,15 @@ class Batch:
 
 @dataclass
 class Examples:
-    """It has our `metrics`, or the user's `metric`, which is shown the original's structures."""
+    """The saved examples, with either the built-in `metrics` or the user's `metric`.
+
+    The user's metric receives outputs in the same structure as the original's.
+    """
 
     batches: list[Batch] = field(default_factory=list)
     metrics: Sequence[Metric] = ()
     metric: str | bytes | None = None
-    mask: int | None = None  # among the inputs
+    mask: int | None = None  # the index of the attention mask among the inputs
     input_structure: Any = None
     output_structure: Any = None
 
@@ -88,7 +92,7 @@ def _batches(calls: Calls, request: protocol.StoreExamples) -> Iterator[Batch]:
 
 
 def _structure(value: Any) -> Any:
-    """Without what its leaves hold. A cache, which no other form returns, becomes None."""
+    """Returns a value's structure with empty tensors. A cache, which no form returns, is None."""
 
     def emptied(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor) or trees.is_array(leaf):
@@ -188,14 +192,16 @@ def read(path: str) -> Examples:
 
 
 def _users_function(metric: str | bytes) -> tuple[str, Callable[..., Any]]:
-    """With its name."""
+    """Returns the name of the user's metric, and the function."""
     if isinstance(metric, bytes):
         function = pickle.loads(metric)
         return getattr(function, "__name__", "the function"), function
     named = Factory.recognise(metric, SourceOptions())
     assert named is not None
     if not callable(function := named.target()):
-        raise UsageError(f"The metric {named.name} is no function.", "Name one.")
+        raise UsageError(
+            f"The metric {named.name} is not a function.", "Give the name of a function."
+        )
     return named.name, function
 
 
@@ -219,10 +225,10 @@ def _users_metric(file: Examples) -> Callable[[Tensors, Tensors, Tensors], float
         except Exception as error:
             cause = f"The metric {name} raised {type(error).__name__}: {diagnosis.gist(error)}."
             advice = "It must take two outputs, and return one number. "
-            advice += f"Here each is {trees.describe(pair[0])}."
+            advice += f"Here each output is {trees.describe(pair[0])}."
             raise UsageError(cause, advice) from error
         if not math.isfinite(value):
-            raise UsageError(f"The metric {name} gave {value}.", "It must give a number.")
+            raise UsageError(f"The metric {name} gave {value}.", "It must return a finite number.")
         return value
 
     return score

@@ -1,4 +1,4 @@
-"""Turns one model file into another, in a worker's child. The coordinator imports this too."""
+"""Converts one model file into another, in a worker's child. The coordinator imports this too."""
 
 import time
 
@@ -6,10 +6,11 @@ from torchbench_native.host.redirection import output_sent_to
 from torchbench_native.runtimes.forms import Form
 
 
-# Converters and compilers print whole graphs. A failure is also raised, and so reported.
+# Output is discarded, because converters and compilers print whole graphs. Failures are still
+# reported, since they raise exceptions.
 @output_sent_to()
 def translate(form: Form, source: str, path: str) -> int:
-    """Returns the nanoseconds that it took, as `quantize` does."""
+    """Converts the file, and returns the time taken in nanoseconds, as `quantize` does."""
     assert form.translate is not None
     began = time.monotonic_ns()
     form.translate(source, path)

@@ -39,7 +39,10 @@ def _is_finite(output: Any) -> bool:
 
 
 class _Calls(torch.overrides.TorchFunctionMode):
-    """Any setting or helper may change a model's work, and leave its outputs as they are."""
+    """Reports each torch call and its shapes to `note`, for the model's fingerprint.
+
+    Any setting or helper function may change a model's work without changing its outputs.
+    """
 
     def __init__(self, note: Callable[[bytes], None]) -> None:
         self._note = note
@@ -65,7 +68,7 @@ def _declared(name: str, tensor: torch.Tensor) -> Declared:
 
 
 def _is_flat(model: Runnable, arguments: Arguments, output: Any) -> bool:
-    """Whether it takes and returns plain tensors, which is all that every runtime can do."""
+    """Whether the model takes and returns only plain tensors, which every runtime supports."""
     results = output if type(output) in (tuple, list) else [output]
     takes = [id(each) for each in arguments.args] == [id(t) for t in _flattened(arguments).args]
     plain = takes and not arguments.kwargs and all(isinstance(r, torch.Tensor) for r in results)
@@ -73,7 +76,10 @@ def _is_flat(model: Runnable, arguments: Arguments, output: Any) -> bool:
 
 
 class _Flat(torch.nn.Module):
-    """Arguments that are no tensors are fixed at the example's, and such outputs are dropped."""
+    """Wraps a model so that it takes and returns only tensors.
+
+    Non-tensor arguments are fixed at the example's values, and non-tensor outputs are dropped.
+    """
 
     def __init__(self, model: Runnable, example: Arguments) -> None:
         super().__init__()
@@ -90,7 +96,7 @@ class _Flat(torch.nn.Module):
 
 
 class Converter(Observer):
-    """Makes more inputs, gets a model's answers on them, and writes its other forms."""
+    """Generates more inputs, records a model's outputs on them, and writes its other forms."""
 
     def _acceptable(self, finite: bool) -> Iterator[Arguments]:
         for probe in probes.others_like(self.model.feed.turns[0]):
@@ -99,7 +105,7 @@ class Converter(Observer):
                     yield probe
 
     def _fingerprint(self) -> str:
-        """Of the weights, the code and the work, so that no other model reuses a kept file."""
+        """Hashes the inputs, weights, code and torch calls, to tell whose a kept file is."""
         digest = hashlib.sha256(self.model.feed.fingerprint.encode())
         with _Calls(digest.update), contextlib.suppress(Exception):
             self.calls.call_once(self.model.feed.turns[0])
@@ -127,7 +133,7 @@ class Converter(Observer):
         return [self.model.feed.like_its_own(each) for each in others[:2]]
 
     def _store_other_shapes(self, path: str, in_data: list[Arguments]) -> list[protocol.OtherShape]:
-        """Those that the model accepts."""
+        """Saves the other input shapes that the model accepts, and returns their kinds."""
         given, other = self.model.feed.turns[0], self.model.feed.turns[-1]
         tried: list[tuple[protocol.OtherShape, Arguments | None]]
         tried = [("length", each) for each in in_data]
@@ -189,7 +195,7 @@ class Converter(Observer):
         return protocol.Answers(found, first_call_ns, self._weight_bytes())
 
     def _free_sizes(self, request: protocol.Convert) -> tuple[Arguments, list[list[int]]]:
-        """An example, and the dimensions in which the original has been seen to take others."""
+        """Returns an example, and the dimensions in which the original accepted other sizes."""
         example, original, frees = self.model.feed.turns[0], request.original, request.form.frees
         given = trees.distinct_tensors(example)
         free: list[set[int]] = [set() for _ in given]
@@ -199,7 +205,7 @@ class Converter(Observer):
             if frees == "all" or (frees == "data" and kind == "length" and original.data_varies):
                 for dims, ours, theirs in zip(free, given, other, strict=True):
                     dims |= {dim for dim in range(ours.dim()) if ours.size(dim) != theirs.size(dim)}
-                if kind == "batch":  # torch.export takes a size of 1 to be fixed
+                if kind == "batch":  # torch.export treats a size of 1 as fixed
                     example = self.model.feed.like_its_own(other)
         return example, [sorted(dims) for dims in free]
 
@@ -210,7 +216,7 @@ class Converter(Observer):
         names = request.original.input_names, request.original.output_names
         assert request.form.convert is not None
         with torch.no_grad(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # what they warn of, the check of the outputs finds
+            warnings.simplefilter("ignore")  # the output check finds what these warnings are about
             request.form.convert(
                 Job(module, example, request.path, request.any_threads, free, *names)
             )
@@ -224,7 +230,8 @@ class Converter(Observer):
     def _convert(self, request: protocol.Convert) -> int:
         began, (example, free) = time.monotonic_ns(), self._free_sizes(request)
         if any(free) and not isinstance(self.model.module, torch.jit.ScriptModule):
-            with contextlib.suppress(Exception):  # then it gets fixed sizes, which the check shows
+            # Fall back to fixed sizes, which the shape check reports.
+            with contextlib.suppress(Exception):
                 self._write(request, example, free)
                 return time.monotonic_ns() - began
         self._write(request, self.model.feed.turns[0], [])

@@ -19,7 +19,7 @@ def argument_names(model: Runnable, given: Arguments) -> list[str]:
 
 
 def input_names(model: Runnable, given: Arguments) -> list[str]:
-    """Of its distinct tensors."""
+    """Returns a name for each distinct input tensor."""
     names: dict[int, str] = {}
     values = [*given.args, *given.kwargs.values()]
     for name, value in zip(argument_names(model, given), values, strict=True):

@@ -35,7 +35,7 @@ class Breakdown:
     operator_times: Times | None = None
     operator_names: Sequence[str] = ()
     alike: bool = True  # every call did the same work
-    counts_hold: bool = True  # the counter's arithmetic is that of the timed calls
+    counts_hold: bool = True  # the counted arithmetic also holds for the timed calls
     limits: Limits | None = None
 
     def __post_init__(self) -> None:
@@ -72,7 +72,7 @@ class Breakdown:
                 row |= self.limits.nearness(sums["macs"], sums["moved_bytes"], spent)
 
     def _module_calls(self) -> list[float]:
-        """TorchScript's calls are seen only by the counter."""
+        """Returns each module's call count. Only the counter sees calls inside TorchScript."""
         heard = [cost.calls for cost in self.counter.modules]
         if self.module_times is None or self.alike:
             return [*heard]
@@ -102,7 +102,10 @@ class Breakdown:
         return rows
 
     def types(self) -> list[Row]:
-        """Each type's own work, without its children's, so that these add up too."""
+        """Returns a row per module type.
+
+        Rows exclude their children's work, so that they add up.
+        """
         kinds = {kind: index for index, kind in enumerate(dict.fromkeys(self.outline.types))}
         groups = [kinds[kind] for kind in self.outline.types]
         sums: list[Counter[str]] = [Counter() for _ in kinds]
@@ -122,7 +125,10 @@ class Breakdown:
         return rows
 
     def operators(self) -> list[Row]:
-        """The root, whose own time is that between operators, then the outermost operators."""
+        """Returns the root row, then a row for each outermost operator.
+
+        The root's self time is the time between operators.
+        """
         times, costs = self.operator_times, self.counter.operators
         names = list(self.operator_names[1:] if times else costs)
         root = {key: value for key, value in self.modules[0].items() if key != "bound"}
@@ -132,7 +138,7 @@ class Breakdown:
             cost = costs.get(name, Cost())
             calls = times.calls[index] if times else cost.calls
             row: Row = {"path": name, "type": "operator", "calls": _number(calls)}
-            # TorchScript's optimiser may have merged or replaced what the counter heard.
+            # TorchScript's optimiser may have merged or replaced the operators that were counted.
             same = calls == cost.calls
             own.append(self._sums(cost) if same else Counter(uncounted=1))
             if same:
@@ -158,7 +164,9 @@ class Breakdown:
         found = []
         if self.counts_hold and OUTSIDE_TORCH in self.counter.uncounted:
             message = f"The arithmetic of {name} is unknown: no torch operator made its output."
-            advice = "Work in NumPy, another runtime or compiled code cannot be seen. Count the "
+            advice = (
+                "Work done in NumPy, another runtime or compiled code cannot be counted. Count the "
+            )
             found.append(Notice("uncounted", message, advice + "eager model that it came from."))
         elif self.counts_hold and (missed := self.uncounted()):
             listed = ", ".join(f"{op} ({counted(n, 'call')})" for op, n in missed.most_common())
@@ -167,6 +175,6 @@ class Breakdown:
         if self.counts_hold and (reads := self.counter.data_dependent):
             paths = self.outline.paths
             where = ", ".join(f"{op} in {paths[row] or 'the root'}" for op, row in reads.items())
-            message = f"{name} looks at its data's values ({where}), so its counts may vary."
-            found.append(Notice("data_dependent", message, "Give it inputs like the real ones."))
+            message = f"{name} depends on the values of its data ({where}), so its counts may vary."
+            found.append(Notice("data_dependent", message, "Give it realistic inputs."))
         return found

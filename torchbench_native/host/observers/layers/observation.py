@@ -1,4 +1,4 @@
-"""One model under observation: its recorders, and what they come to."""
+"""One model under observation: its recorders, and the tables built from them."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -21,16 +21,18 @@ from torchbench_native.results.layers.tables import Row, Tables
 from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.notices import Notice
 
-# Why a model has no module paths, and what would give it some.
+# The reasons why a model may have no module paths, each with its advice.
 NO_PATHS = {
-    "lite": ("the lite interpreter keeps none", "Use --runtime jit to see its modules."),
+    "lite": ("the lite interpreter does not keep them", "Use --runtime jit to see its modules."),
     "frozen": (
         "freezing has inlined its modules",
-        "Its parameters are its constants, buffers included, some folded or merged.",
+        "Its parameter count is that of its constants, which include buffers and may be folded "
+        "or merged.",
     ),
     "compiled": (
         "torch.compile has merged its modules",
-        "Generated kernels show in the root's self time. Use the eager model for modules and MACs.",
+        "Generated kernels are included in the root's self time. Use the eager model to see "
+        "modules and MACs.",
     ),
     "function": ("it is a function, not a module", "Pass the module, if it has one."),
     "flat": ("it has no submodules", ""),
@@ -50,7 +52,10 @@ class Observation:
         marks: Marks = "never",
         method: str = "forward",
     ) -> None:
-        """`module` has the weights. `hidden` is a key of NO_PATHS, if its code is not what runs."""
+        """Builds the outline of `module`, which holds the weights.
+
+        If the module's own code is not what runs, `hidden` is the key of NO_PATHS that says why.
+        """
         self.name, self.module = name, module
         self.outline = Outline(None if hidden else module, program, call_root, marks, method)
         if module is not None and hidden:
@@ -91,7 +96,7 @@ class Observation:
         warmup: int = 0,
         summed: bool = False,
     ) -> Tables:
-        """`modules` and `operators` are those of the `recorders` that timed each."""
+        """Builds the tables. `modules` and `operators` are the `recorders` that timed each kind."""
         breakdown = Breakdown(
             self.outline,
             self.counter,
@@ -123,11 +128,16 @@ class Observation:
             found.append(Notice("no_module_paths", message, advice))
         if any(recorder.calls_on_other_threads for recorder in recorders):
             message = f"Modules of {self.name} ran on other threads, where nothing is recorded."
-            advice = "Their work is missing from the counts; waiting for it shows in their caller."
+            advice = (
+                "Their work is missing from the counts. Time spent waiting for them is charged "
+                "to the calling module."
+            )
             found.append(Notice("other_threads", message, advice))
         if any(recorder.full for recorder in recorders):
             message = (
                 f"The rows of {self.name} cover only the calls that the recorder had room for."
             )
-            found.append(Notice("recorder_full", message, "It holds 4 million times."))
+            found.append(
+                Notice("recorder_full", message, "The recorder holds at most 4 million timings.")
+            )
         return found

@@ -1,4 +1,4 @@
-"""`count` and `profile`: the same calls as `run` makes, under observation."""
+"""The observer for `count` and `profile`, which records the same calls that `run` makes."""
 
 import contextlib
 import functools
@@ -46,7 +46,7 @@ class _Observed(Instance):
 
 
 def _protector(calls: Calls) -> Callable[[torch.Tensor], None]:
-    """Saves the weights that share memory with a tensor, before that is written to."""
+    """Returns a function that saves the weights sharing a tensor's memory before it is written."""
 
     @functools.cache
     def by_memory() -> dict[int, list[torch.Tensor]]:
@@ -63,7 +63,11 @@ def _protector(calls: Calls) -> Callable[[torch.Tensor], None]:
 
 
 class Layers(Observer):
-    """Its own samples are of plain calls. OpenObserved gives instances whose layers are timed."""
+    """Counts and profiles a model by layer.
+
+    Its own samples time plain calls. An OpenObserved request opens an instance whose layers are
+    timed.
+    """
 
     def __init__(self, spec: ModelSpec, context: Context) -> None:
         self._context, self._with_source = context, None
@@ -115,7 +119,8 @@ class Layers(Observer):
         observation = self._observation = self._observe()
         recorder = self._recorders["counts"] = make_recorder(observation.outline, False, device)
         with contextlib.ExitStack() as stack:
-            # Left in place, it would keep the model alive until the next garbage collection.
+            # The callback is removed afterwards, because it would keep the model alive until the
+            # next garbage collection.
             self.calls.after_preparation = self._note_new_inputs
             stack.callback(setattr, self.calls, "after_preparation", None)
             if device.type == "meta":

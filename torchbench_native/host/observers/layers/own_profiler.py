@@ -1,4 +1,4 @@
-"""`profile`, for a runtime that times its operators itself."""
+"""Implements `profile` for a runtime that times its operators itself."""
 
 import tempfile
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from torchbench_native.spec import ModelSpec
 
 @dataclass
 class _Profiled(Instance):
-    """The copy with the profiler on. It adds up its calls, which the rows are shares of."""
+    """The copy of the model that has the profiler on. Rows are shares of its total call time."""
 
     calls: Calls
     buffer: sample_buffer.SampleBuffer
@@ -40,7 +40,7 @@ def _row(path: str, kind: str, calls: float, own_ns: float, total_ns: float, who
 
 
 class OperatorTimes(Observer):
-    """Its own samples are of plain calls, as those of Layers are."""
+    """Profiles operators with the runtime's profiler. As in Layers, its own calls are plain."""
 
     def __init__(self, spec: ModelSpec, context: Context) -> None:
         opening.prepare(spec, context)
@@ -58,8 +58,11 @@ class OperatorTimes(Observer):
         whole = max(inside, self._profiled.total_ns / self._profiled.count)
         rows = [_row(e.name, "operator", e.calls, e.ns, e.ns, whole) for e in found]
         root = _row("", self.spec.source.format.title, 1, whole - inside, whole, whole)
-        message = f"The rows are the operators that {self.spec.runtime.name} ran for "
-        message += f"{self.spec.name}, after merging some, as its own profiler timed them."
+        message = (
+            f"The rows are the operators, some of them fused, that {self.spec.runtime.name} ran "
+            "for "
+        )
+        message += f"{self.spec.name}. The times come from that runtime's own profiler."
         advice = "For modules, arithmetic and memory, profile the model that it was made from."
         tables = Tables([root, *rows], rows, notices=[Notice("no_module_paths", message, advice)])
         tables.metrics = {"rows": "operators", "between_operators_ns": whole - inside}

@@ -1,4 +1,4 @@
-"""From the recorder's ledgers to the time of each row."""
+"""Computes the time of each row from the recorder's ledgers."""
 
 from __future__ import annotations
 
@@ -33,18 +33,18 @@ def _quartiles(times: torch.Tensor) -> list[Any]:
 
 @dataclass
 class Times:
-    """Each row's own nanoseconds in each call, as rows by calls."""
+    """The self time in nanoseconds of each row in each call, as matrices of rows by calls."""
 
     host: torch.Tensor
     device: torch.Tensor | None
-    calls: list[float]  # how often each row ran, in a call of the model
-    backward: torch.Tensor | None = None  # the part of that in a backward pass, if there was one
+    calls: list[float]  # how often each row ran per call of the model
+    backward: torch.Tensor | None = None  # the part of the time spent in a backward pass, if any
 
     @classmethod
     def of(
         cls, recorder: core.LayerRecorder, operators: bool, warmup: int = 0, summed: bool = False
     ) -> Times | None:
-        """`summed` makes one call of all."""
+        """Reads the times from a recorder. With `summed`, all calls are added up into one."""
         counts = recorder.operator_calls if operators else recorder.module_calls
         width = len(counts) if operators else 2 * len(counts)
         host, device = (_matrix(recorder.times(operators, on), width) for on in (False, True))
@@ -62,12 +62,12 @@ class Times:
 
     @property
     def totals(self) -> list[float]:
-        """The host's time is only that of launching, unless the host is the slower."""
+        """The time of each call: the longer of its host time and its device time."""
         host = self.host.sum(dim=0)
         return (host if self.device is None else host.maximum(self.device.sum(dim=0))).tolist()
 
     def merged(self, groups: Sequence[int], count: int) -> Times:
-        """`groups` has the new row of each row."""
+        """Adds rows together. `groups` gives the new row index for each existing row."""
         index = torch.tensor(groups, device="cpu")
 
         def merge(times: torch.Tensor) -> torch.Tensor:
@@ -78,9 +78,10 @@ class Times:
         return Times(merge(self.host), device, calls, backward)
 
     def fields(self, parents: Sequence[int], alike: bool) -> list[dict[str, Any]]:
-        """Means, since medians would not add up.
+        """Returns each row's time columns. They are means, because medians would not add up.
 
-        Calls that are `alike` differ only by noise, so only the middle half, by total, is used.
+        Calls that are `alike` differ only by noise, so only the middle half of them by total time
+        is used.
         """
         order = (self.host if self.device is None else self.device).sum(dim=0).argsort()
         quarter = len(order) // _FEWEST_TO_TRIM if alike else 0

@@ -1,7 +1,7 @@
-"""Runs a model on tensors that have no memory, and keeps an allocator's books for them.
+"""Runs a model on fake tensors, which have no memory, and tracks what they would allocate.
 
-torch's MemTracker does the same, but this one answers as a real allocator's gauge does. So one
-piece of code splits a predicted peak and a measured one.
+torch's MemTracker does the same, but this class has the same gauge as a real allocator. The same
+code can therefore break down both a predicted peak and a measured one.
 """
 
 import contextlib
@@ -20,8 +20,8 @@ from torchbench_native.models.torch_private import (
     tensor_internals,
 )
 
-# Up to these sizes, what does not depend on the weights is really computed. Models look at masks,
-# positions and step counters to choose their path, and a fake tensor has no values to look at.
+# Tensors up to these sizes in bytes are really computed if they do not depend on the weights.
+# Models branch on masks, positions and step counters, and a fake tensor has no values.
 _MOST_REAL_FLOATS, _MOST_REAL_INTEGERS = 1 << 16, 1 << 26
 _GPU_BLOCK = 512  # CUDA's allocator rounds up to this
 
@@ -33,13 +33,16 @@ def _is_small(tensor: torch.Tensor) -> bool:
 
 
 class FakeMemory:
-    """Every tensor is on the CPU, where torch picks real kernels, as it does not on `meta`."""
+    """Tracks the memory of fake tensors.
+
+    Every tensor is on the CPU, because torch selects real kernels there and does not on `meta`.
+    """
 
     def __init__(self, as_on_gpu: bool, picks_tokens: bool) -> None:
-        """With `picks_tokens`, an argmax is 0: which token comes next changes no shape."""
+        """Starts tracking. With `picks_tokens`, argmax returns 0: the token affects no shape."""
         self._mode = tensor_internals.fake_tensor_mode()
         self._as_on_gpu, self._picks_tokens = as_on_gpu, picks_tokens
-        self._sizes: dict[int, int] = {}  # of each live storage
+        self._sizes: dict[int, int] = {}  # the size of each live storage
         self._allocated = self._held = self._peak = 0
 
     def gauge(self) -> tuple[int, int, int]:
@@ -66,7 +69,7 @@ class FakeMemory:
             try:
                 with self._mode:
                     fake = operator(*args, **kwargs)
-            except RuntimeError:  # it needs their values, which these have
+            except RuntimeError:  # the operator needs values, and these tensors are real
                 return operator(*args, **kwargs)
             return operator(*args, **kwargs) if all(map(_is_small, trees.tensors(fake))) else fake
         with self._mode:
@@ -89,7 +92,7 @@ class FakeMemory:
         return result
 
     def twin_of(self, module: torch.nn.Module, dtype: torch.dtype | None) -> torch.nn.Module:
-        """A copy with fake weights. Small buffers keep their values, if they have any."""
+        """Returns a copy with fake weights. Small buffers keep their values, if they have any."""
         twins: dict[int, Any] = {}
         plain = (t for each in module.modules() for t in trees.tensor_attributes(each).values())
         for tensor in (*module.parameters(), *module.buffers(), *plain):

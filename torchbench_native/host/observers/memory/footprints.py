@@ -1,4 +1,4 @@
-"""`memory`: the footprint of one call at any sizes, predicted or from a real run."""
+"""Finds the footprint of one call for `memory`, at any size, by prediction or by a real run."""
 
 import contextlib
 import dataclasses
@@ -43,7 +43,7 @@ def _described(footprint: Footprint, calls: Calls) -> Footprint:
 
 
 class _Footprints(Instance):
-    """Each request opens the workload anew."""
+    """Base class of the memory observers, which open the workload again for each request."""
 
     def __init__(self, spec: ModelSpec, context: Context) -> None:
         self._spec, self._context = spec, context
@@ -61,12 +61,15 @@ class _Footprints(Instance):
 
 
 class RealRun(_Footprints):
-    """It needs a process of its own, which the kernel is to end first if memory runs out."""
+    """Measures a footprint by running the model.
+
+    It needs its own process, which asks the kernel to kill it first if memory runs out.
+    """
 
     def _footprint(self, spec: ModelSpec, context: Context) -> Footprint | None:
         system.volunteer_for_oom_killer()
         try:
-            with memory.gauge_for(torch.device("cpu")) as on_cpu:  # from before the weights exist
+            with memory.gauge_for(torch.device("cpu")) as on_cpu:  # starts before the weights exist
                 calls = Calls(spec, context, handling=handling_for(spec))
                 return calls.with_retries(lambda: self._measured(calls, on_cpu))
         except (MemoryError, torch.OutOfMemoryError):
@@ -84,8 +87,9 @@ class RealRun(_Footprints):
             found = [calls.workload.footprint(gauge) for _ in range(_FEWEST_CALLS)]
             while len(found) < _MOST_CALLS and time.monotonic() - began < _SECONDS_OF_CALLS:
                 found.append(calls.workload.footprint(gauge))
-        footprint = _described(found[1], calls)  # the first call takes libraries' lasting buffers
-        held = max(gauge()[1], calls.workload.weight_bytes)  # mapped weights come from no allocator
+        footprint = _described(found[1], calls)  # the first call also allocates libraries' buffers
+        # Memory-mapped weights bypass the allocator.
+        held = max(gauge()[1], calls.workload.weight_bytes)
         whole, libraries = _on_cpu(held) if device.type == "cpu" else _on_device(device)
         allocator = max(0, whole - libraries - footprint.peak_bytes)
         footprint.overheads = {"libraries": libraries, "workspaces": 0, "allocator": allocator}
@@ -99,21 +103,21 @@ class RealRun(_Footprints):
 
 
 def _on_cpu(tensor_bytes: int) -> tuple[int, int]:
-    """The process's peak, and what it holds now that is neither tensors nor freed memory."""
+    """Returns the process's peak memory, and what it holds besides tensors and freed heap."""
     peak = system.status_bytes("VmHWM")
     system.give_freed_memory_back()
     return peak, max(0, system.status_bytes("VmRSS") - tensor_bytes)
 
 
 def _on_device(device: torch.device) -> tuple[int, int]:
-    """All that is taken of it, and the part outside torch's allocator, which keeps what it got."""
+    """Returns the device memory in use, and the part that torch's allocator has not reserved."""
     backend = torch.get_device_module(device)
     free, total = backend.mem_get_info(device)
     return total - free, max(0, total - free - backend.memory_reserved(device))
 
 
 class Prediction(_Footprints):
-    """It raises CannotPredictError wherever only a real run can tell."""
+    """Predicts a footprint with fake tensors, or raises CannotPredictError if it cannot."""
 
     def __init__(self, spec: ModelSpec, context: Context) -> None:
         super().__init__(spec, context)
@@ -128,11 +132,11 @@ class Prediction(_Footprints):
         try:
             self._device = torch.device(spec.runtime_options.device or next(places, "cpu"))
         except RuntimeError:
-            cause = f"{spec.runtime_options.device!r} is no device."
-            raise UsageError(cause, "Use cpu or cuda, say.") from None
+            cause = f"{spec.runtime_options.device!r} is not a valid device."
+            raise UsageError(cause, "Use a device such as cpu or cuda.") from None
 
     def _without_weights(self) -> Any:
-        """Built on the meta device, where that can be done."""
+        """Loads the model, on the meta device if possible."""
         spec, source = self._spec.changed(device=None), self._spec.source
         if source.file is not None and not source.format.runs_code:
             raise CannotPredictError("it is not an eager module")
@@ -151,7 +155,7 @@ class Prediction(_Footprints):
         except Exception as error:  # a real run will show whether it is the model's own fault
             reason = f"it needs its tensors' values ({diagnosis.gist(error, 100)})"
             if (weights := memory.weight_bytes(self._module)) > system.available_bytes() / 2:
-                cause = f"{self._spec.name} cannot be predicted, since {reason}. "
+                cause = f"The memory of {self._spec.name} cannot be predicted, since {reason}. "
                 cause += f"With {size(weights)} of weights, it cannot be measured here either."
                 raise UsageError(cause, "Check its inputs, or use a larger machine.") from error
             raise CannotPredictError(reason) from error

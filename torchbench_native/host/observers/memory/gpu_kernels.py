@@ -1,4 +1,4 @@
-"""Makes the CPU's kernels keep and return what a GPU's would, for a prediction of memory."""
+"""Makes CPU kernels save and return the same tensors as GPU kernels, to predict GPU memory."""
 
 import contextlib
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ def _widened(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class _CudaAutocastRules(torch.overrides.TorchFunctionMode):
-    """Adds CUDA's rules to the CPU's autocast, wherever that is on."""
+    """Applies CUDA's autocast rules wherever CPU autocast is on."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -35,7 +35,10 @@ class _CudaAutocastRules(torch.overrides.TorchFunctionMode):
 
 @contextlib.contextmanager
 def as_on_a_gpu(autocasts: bool) -> Iterator[None]:
-    """There, attention stays fused despite dropout, and dropout keeps one byte for each value."""
+    """Context manager that makes attention and dropout use memory as they do on a GPU.
+
+    On a GPU, attention stays fused despite dropout, and dropout saves one byte per value.
+    """
     attention: Any = functional.scaled_dot_product_attention
     dropout = functional.dropout
 
@@ -53,7 +56,7 @@ def as_on_a_gpu(autocasts: bool) -> Iterator[None]:
 
     vars(functional).update(scaled_dot_product_attention=fused_attention, dropout=fused_dropout)
     try:
-        # Any such mode turns nn.Transformer's fast path off, as CUDA's autocast does.
+        # Any TorchFunctionMode turns nn.Transformer's fast path off, as CUDA's autocast does.
         with _CudaAutocastRules() if autocasts else contextlib.nullcontext():
             yield
     finally:

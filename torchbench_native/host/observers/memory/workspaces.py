@@ -1,6 +1,6 @@
-"""The memory that oneDNN's kernels take for themselves, which fake tensors do not show.
+"""Estimates the workspace memory of oneDNN's kernels, which fake tensors do not show.
 
-The formulas were fitted to readings of the allocator, and tests hold them to real runs.
+The formulas were fitted to allocator readings, and the tests check them against real runs.
 """
 
 from collections.abc import Callable
@@ -14,22 +14,25 @@ _aten = torch.ops.aten
 
 
 def _of_convolution(arguments: Any, output: torch.Tensor) -> int:
-    """It copies the input and the weight into its own layout, and the output back from it."""
+    """The workspace of a convolution.
+
+    oneDNN copies the input and the weight into its own layout, and copies the output back.
+    """
     if not dispatch_internals.convolves_with_onednn(arguments):
         return 0
     given, weight = (each.numel() * each.element_size() for each in arguments[:2])
-    if not output.is_contiguous():  # channels last, which it takes as it is
+    if not output.is_contiguous():  # channels-last tensors need no copy
         return int(weight)
     return int(max(given + weight, output.numel() * output.element_size()))
 
 
 def _of_lstm(arguments: Any, _outputs: Any) -> int:
-    """The gates of every time step."""
+    """The workspace of an LSTM layer, which holds the gates of every time step."""
     given, weight = arguments[:2]
     return int(given.size(0) * given.size(1) * weight.size(0) * given.element_size())
 
 
-# By operator, the bytes that are held only while it runs, from its arguments and its result.
+# For each operator, a function of its arguments and result that returns its temporary bytes.
 TEMPORARY: dict[Any, Callable[[Any, Any], int]] = {
     _aten.convolution.default: _of_convolution,
     _aten.mkldnn_rnn_layer.default: _of_lstm,
@@ -38,13 +41,13 @@ TEMPORARY: dict[Any, Callable[[Any, Any], int]] = {
 
 
 def _padded(width: int) -> int:
-    """To a cache line, and past any multiple of 256."""
+    """Rounds a width up to a cache line, and adds one more if that is a multiple of 256."""
     width += -width % 16
     return width if width % 256 else width + 16
 
 
 def kept_by_lstm(arguments: Any) -> int:
-    """The states, gates and room for gradients that one layer keeps for its backward pass."""
+    """The bytes of states, gates and gradient space that one layer saves for its backward pass."""
     (steps, rows, inputs), hidden = arguments[0].shape, arguments[2].size(1)
     widest, own = _padded(max(inputs, hidden)), _padded(hidden)
     is_float32 = arguments[0].dtype == torch.float32

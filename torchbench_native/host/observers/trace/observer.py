@@ -1,4 +1,4 @@
-"""`trace`: one batch for each step of torch.profiler's schedule."""
+"""Implements `trace`: runs one batch for each step of torch.profiler's schedule."""
 
 import contextlib
 import itertools
@@ -43,12 +43,12 @@ _STEADY_SECONDS = 1.5
 
 
 def _plain(name: str) -> str:
-    """torch writes a range's name into its JSON unescaped."""
+    """Makes a range name safe for JSON, because torch writes it into the trace unescaped."""
     return re.sub(r'["\\]', "_", inert(name))
 
 
 class Tracer(Observer):
-    """Each step hands its own batch over."""
+    """Records a torch.profiler trace, passing a new batch to the model in each step."""
 
     def __init__(self, spec: ModelSpec, context: Context) -> None:
         assert spec.observer is not None and spec.observer.trace is not None
@@ -57,7 +57,9 @@ class Tracer(Observer):
         self._loader: Iterable[Any] | None = None
         loaded = opening.load(spec, context)
         if self._options.nvtx and not torch.cuda.is_available():
-            raise UsageError("--nvtx needs a CUDA device.", "Leave it out, for a trace to open.")
+            raise UsageError(
+                "--nvtx needs a CUDA device.", "Leave --nvtx out to write a trace file instead."
+            )
         if self._options.data is not None:
             self._loader = batches.open_loader(self._options.data, self._batch_size)
         elif isinstance(spec.source, Config) and not spec.work.inputs.given:
@@ -70,7 +72,7 @@ class Tracer(Observer):
             spec = spec.changed(device="cuda")
         super().__init__(spec, context, loaded, feeds=False)
         if spec.trains and self.model.module is not None:
-            self.model.module.zero_grad()  # the caller's are put back, and must not grow
+            self.model.module.zero_grad()  # keeps the caller's saved gradients from accumulating
         self._written: list[str] = []
         self._waits_for = accelerators.in_use()
 
@@ -86,7 +88,7 @@ class Tracer(Observer):
         if self._loader is None:
             return map(trees.private_copy, itertools.cycle(self.model.feed.turns))
         length = None
-        with contextlib.suppress(TypeError):  # a DataLoader of a stream has none
+        with contextlib.suppress(TypeError):  # a DataLoader of a stream has no length
             length = len(self._loader) if isinstance(self._loader, Sized) else None
         if length is not None and length < self._options.steps:
             raise self._too_short(length)
@@ -107,7 +109,7 @@ class Tracer(Observer):
         return batches.placed(arguments, self.model.feed.device, dtype)
 
     def _export(self, profiler: torch.profiler.profile) -> None:
-        """In the layout of tensorboard_trace_handler, which does not tell the file's name."""
+        """Writes a trace as tensorboard_trace_handler would, but also records the file's name."""
         if self._step_is_whole:
             folder = os.path.expanduser(self._options.log_dir)
             os.makedirs(folder, exist_ok=True)
@@ -117,7 +119,7 @@ class Tracer(Observer):
 
     @contextlib.contextmanager
     def _profiling(self) -> Iterator[Callable[[], None]]:
-        """Gives the function that ends a step."""
+        """Context manager that runs the profiler, and yields the function that ends a step."""
         options = self._options
         if options.nvtx:
             with torch.autograd.profiler.emit_nvtx(record_shapes=True):
@@ -157,7 +159,7 @@ class Tracer(Observer):
     def _range(self, name: str) -> Iterator[None]:
         with record_function(name):
             yield
-            for device in self._waits_for:  # or its kernels would lie in the next range
+            for device in self._waits_for:  # keeps these kernels out of the next range
                 torch.accelerator.synchronize(device)
 
     def _run_passes(self) -> None:
@@ -169,7 +171,7 @@ class Tracer(Observer):
         if trains:
             with self._range(trace_summary.BACKWARD):
                 backward_from(call.take_output(), self.model)
-                if module is not None:  # so that each step's peak has the gradients in it
+                if module is not None:  # so that each step's peak includes the gradients
                     module.zero_grad()
 
     def _run_step(self, step: int, next_batch: Callable[[], Any]) -> None:
@@ -181,12 +183,17 @@ class Tracer(Observer):
         with record_function(trace_summary.PREPROCESS):
             self.model.inputs.hand_over(arguments := self._preprocessed(batch))
         self._run_passes()
-        # A batch that outlived its step would be freed in one that never saw it allocated.
+        # The batch is released here. Otherwise it would be freed in a step that never saw it
+        # allocated.
         self._last_batch = str(arguments)
         self.model.inputs.release_arguments()
 
     def _steady_wait(self, tables: Tables, workers: int) -> None:
-        """Workers prefetch more batches than a trace has steps, so this takes more, untraced."""
+        """Measures the steady-state wait for data, with extra untraced steps.
+
+        The traced steps cannot show it, because workers prefetch more batches than a trace has
+        steps.
+        """
         assert self._loader is not None
         self.model.inputs.call = core.python_call(self.model.forward_pass())
         loader = SteadyLoader(self._loader, lambda: self._run_step(0, loader.next), 1)
@@ -196,10 +203,12 @@ class Tracer(Observer):
             with self.calls.workload.conditions(), contextlib.closing(loader):
                 share, steps = loader.share_of_waiting(_STEADY_SECONDS)
         except UsageError:
-            if not loader.has_run_out:  # as one does that can be read only once
+            if not loader.has_run_out:  # an iterator that can be read only once runs out
                 raise
             message = "The data ran out before its workers reached a steady state."
-            advice = "So whether a step waits for it is not known. Give the DataLoader itself."
+            advice = (
+                "Whether a step waits for data is therefore not known. Give the DataLoader itself."
+            )
             tables.notices.append(Notice("short_epoch", message, advice))
             return
         tables.metrics |= {"data_share": share, "untraced_steps": steps}
@@ -223,7 +232,7 @@ class Tracer(Observer):
                 self._step_is_whole = False
                 struct.pack_into("q", self._buffer, 0, step + 1)
         tables, started = Tables(), set(multiprocessing.active_children()) - others
-        del source  # which ends a DataLoader's workers
+        del source  # this ends a DataLoader's workers
         if self._written:
             tables = trace_summary.summarise(self._written, from_loader=self._loader is not None)
         workers = prefetching_of(self._loader)[0] or len(started)
@@ -236,7 +245,9 @@ class Tracer(Observer):
             tables.notices.append(Notice("no_kernels", message, advice))
         if self._is_config and self.spec.source.weights is None:
             message = f"{self.spec.name} ran with random weights."
-            tables.notices.append(Notice("no_checkpoint", message, "Name a checkpoint after it."))
+            tables.notices.append(
+                Notice("no_checkpoint", message, "Name a checkpoint after the config file.")
+            )
         tables.notices += self.model.all_notices
         return tables
 

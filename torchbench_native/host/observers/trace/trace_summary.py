@@ -1,7 +1,7 @@
-"""Sums up the traces that torch.profiler wrote.
+"""Summarises the traces that torch.profiler wrote.
 
-Its own key_averages() first builds an object for every Python frame, which takes longer than the
-tracing did.
+The profiler's key_averages() is not used, because it first builds an object for every Python frame,
+which takes longer than the tracing itself.
 """
 
 import bisect
@@ -46,7 +46,8 @@ class _Sums:
                 self.samples[phase].append(round(1e3 * event["dur"]))
         outermost, owners = self._add_operators(by_kind["cpu_op"])
         for event in (event for kind in _ON_DEVICE for event in by_kind[kind]):
-            # No operator launches Triton's kernels, or a CUDA graph's. Each gets a row of its own.
+            # Triton and CUDA graph kernels are not launched by an operator, so each gets its own
+            # row.
             owner = owners.get(event["args"].get("External id"))
             sums = self.operators[owner or event["name"]]
             sums.update(device=round(1e3 * event["dur"]), calls=owner is None)
@@ -55,7 +56,7 @@ class _Sums:
     def _add_operators(
         self, events: Iterable[Event]
     ) -> tuple[dict[Any, list[Event]], dict[Any, str]]:
-        """Gives each thread's outermost operators, and the one that every operator lies in."""
+        """Returns each thread's outermost operators, and every operator's outermost ancestor."""
         outermost: dict[Any, list[Event]] = defaultdict(list)
         owners = {}
         operators = (each for each in events if "::" in each["name"] and " " not in each["name"])
@@ -81,7 +82,7 @@ class _Sums:
                 self.operators[running[index]["name"]]["allocated"] += change
 
     def rows(self) -> list[dict[str, Any]]:
-        """For one step, heaviest first, under a root that has the rest of the step's time."""
+        """Returns a root row for the rest of a step's time, then operator rows, slowest first."""
         steps, whole = len(self.samples["step"]), statistics.fmean(self.samples["step"])
         on_device = sum(sums["device"] for sums in self.operators.values()) / steps
         rows: list[dict[str, Any]] = []

@@ -1,1 +1,1 @@
-"""The two kinds of model that make tokens: those of transformers, and functions that yield."""
+"""Token generation, by a transformers model or by a function that yields tokens."""

@@ -1,4 +1,4 @@
-"""Any function that yields tokens. What a token is does not matter."""
+"""Generates with any function that yields tokens. A token may be of any type."""
 
 import asyncio
 import contextlib
@@ -24,11 +24,11 @@ from torchbench_native.syntax.inputs import Inputs, parse_inputs
 from torchbench_native.text import counted
 
 _COUNT_NAMES = ("max_new_tokens", "new_tokens", "max_tokens")
-_VALUES = "0..99"  # which any vocabulary has
+_VALUES = "0..99"  # token ids that exist in any vocabulary
 
 
 class YieldingFunction(Generator):
-    """It is closed once it has given enough tokens."""
+    """Reads tokens from a function's iterator, and closes it once there are enough."""
 
     def __init__(self, spec: ModelSpec, model: Runnable) -> None:
         own = getattr(model.module, "generate", None)
@@ -41,8 +41,8 @@ class YieldingFunction(Generator):
         ):
             raise self._yields_nothing(spec.name, "does not generate")
         if spec.work.cache:
-            cause = f"--cache is for models of transformers, and {spec.name} keeps its own."
-            raise UsageError(cause, "Leave it out.")
+            cause = f"--cache is for transformers models, and {spec.name} manages its own cache."
+            raise UsageError(cause, "Leave --cache out.")
         self._spec, self._model, self._function = spec, model, model.function
         self.new_tokens = spec.work.new_tokens or USUAL_NEW_TOKENS
         self._count_is_settled = spec.work.new_tokens is not None
@@ -51,14 +51,14 @@ class YieldingFunction(Generator):
 
     @staticmethod
     def _yields_nothing(name: str, reason: str) -> UsageError:
-        advice = "Name a model of transformers that has a language head, without --method; "
-        advice += "or a function that yields each token as it is made."
-        return UsageError(f"{name} {reason}, so the times of its tokens cannot be seen.", advice)
+        advice = "Name a transformers model that has a language-model head, without --method, "
+        advice += "or a function that yields each token as it is generated."
+        return UsageError(f"{name} {reason}, so its tokens cannot be timed.", advice)
 
     def _texts(self) -> feeding.Feed:
         spec, examples = self._spec, self._spec.examples()
         if spec.work.seq_len or spec.work.inputs.given:
-            cause = f"The prompts of {spec.name} are the texts of --data, as they are."
+            cause = f"The prompts of {spec.name} are the unchanged texts of --data."
             raise UsageError(cause, "Leave --prompt-len and --input out.")
         batches = examples.batches(spec.work.batch_size or 1)[: spec.turns]
         texts = [[examples.items[place] for place in places] for places in batches]
@@ -74,7 +74,9 @@ class YieldingFunction(Generator):
         inputs = parse_inputs([f"1x{length}:int64:{_VALUES}"])
         feed = feeding.choose_feed(spec.changed(inputs=inputs, seq_len=None), self._model)
         message = f"The prompt of {spec.name} is a tensor of random tokens: {feed.turns[0]}."
-        feed.notices.append(Notice("carried_inputs", message, "Choose with --input or --data."))
+        feed.notices.append(
+            Notice("carried_inputs", message, "Choose another prompt with --input or --data.")
+        )
         return feed
 
     def feed(self) -> feeding.Feed:
@@ -117,7 +119,8 @@ class YieldingFunction(Generator):
 
         def take(token: Any) -> None:
             if isinstance(token, torch.Tensor) and accelerators.is_accelerator(token.device):
-                torch.accelerator.synchronize(token.device)  # so far it was only queued
+                # The token's kernels may only be queued so far.
+                torch.accelerator.synchronize(token.device)
             on_token(token)
             tokens.append(token)
 
@@ -135,11 +138,11 @@ class YieldingFunction(Generator):
         return tokens
 
     def _check_count(self, count: int) -> None:
-        """Unless a number was asked for, the first request sets it."""
+        """Checks the number of tokens. Unless it was specified, the first request sets it."""
         if count < (self.new_tokens if self._count_is_settled else 2):
             cause = f"{self._spec.name} stopped after {counted(count, 'token')}, "
-            cause += f"and each request must make {self.new_tokens}."
-            raise UsageError(cause, "Have it ignore the end of its text, or lower --new-tokens.")
+            cause += f"but each request must generate {self.new_tokens}."
+            raise UsageError(cause, "Have it ignore the end-of-text token, or lower --new-tokens.")
         self.new_tokens, self._count_is_settled = count, True
 
     @contextlib.contextmanager

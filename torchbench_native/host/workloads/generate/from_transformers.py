@@ -1,4 +1,4 @@
-"""A model of transformers, through its own `generate`: greedy, and deaf to the end of a text."""
+"""Generates with a transformers model's own `generate`: greedily, ignoring end-of-text tokens."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -39,13 +39,16 @@ def can_generate(model: Runnable) -> bool:
 
 
 def _generating_parts(module: torch.nn.Module) -> list[Any]:
-    """A captioner or an adapter's wrapper hands the work to a language model inside it."""
+    """Returns the submodules that can generate.
+
+    A captioning model or an adapter's wrapper delegates to a language model inside it.
+    """
     parts: list[Any] = [each for each in module.modules() if hasattr(type(each), "can_generate")]
     return [each for each in parts if each.can_generate()]
 
 
 class _Streamer:
-    """What `generate` hands each token to, on the CPU. It is given the prompt first."""
+    """The streamer that `generate` passes each token to, on the CPU, after the prompt."""
 
     def __init__(self, on_token: OnToken) -> None:
         self._on_token, self.count = on_token, -1
@@ -60,7 +63,7 @@ class _Streamer:
 
 
 def _pad_on_the_left(values: dict[str, Any]) -> None:
-    """A decoder goes on from the last place in each row."""
+    """Moves padding to the left, because a decoder continues from the end of each row."""
     mask = values.get("attention_mask")
     if mask is not None and "input_ids" in values:
         order = mask.argsort(dim=1, stable=True)
@@ -69,7 +72,7 @@ def _pad_on_the_left(values: dict[str, Any]) -> None:
 
 
 def _bytes_per_token(layers: Iterable[Any]) -> int:
-    """Each layer holds keys and values of rows x heads x tokens x head size."""
+    """The KV cache's bytes per token. Keys and values are batch x heads x tokens x head size."""
     pairs = ((getattr(e, "keys", None), getattr(e, "values", None)) for e in layers)
     held = [each for pair in pairs for each in pair if isinstance(each, torch.Tensor)]
     return sum(e.size(1) * e.size(3) * e.element_size() for e in held if e.dim() == 4)
@@ -82,7 +85,10 @@ def _put_back(attributes: dict[str, Any], before: dict[str, Any]) -> None:
 
 
 class TransformersGenerator(Generator):
-    """With --compile, it is the forward pass that is compiled, as transformers advises."""
+    """Generates with a transformers model.
+
+    --compile compiles the forward pass and not `generate`, as transformers recommends.
+    """
 
     def __init__(self, spec: ModelSpec, model: Runnable) -> None:
         self._spec, self._model, options = spec, model, spec.runtime_options
@@ -93,7 +99,7 @@ class TransformersGenerator(Generator):
         self._cache_kind = spec.work.cache or ("static" if options.compile else "dynamic")
         self._cache: Any = None
         self._parts = _generating_parts(module)
-        # What each part is given for as long as requests run.
+        # The attributes to replace on each part while requests run.
         self._replaced: dict[Any, dict[str, Any]] = {each: {} for each in self._parts}
         for part, attributes in self._replaced.items():
             if getattr(part, "generation_config", None):
@@ -102,10 +108,11 @@ class TransformersGenerator(Generator):
                 attributes["forward"] = torch.compile(part.forward, mode=options.compile_mode)
         self._options: dict[str, Any] = dict(_SAME_WORK)
         if greedy.is_whisper(module):
-            self._options["force_unique_generate_call"] = True  # or a timestamp starts a new window
+            # Otherwise a timestamp token starts a new window.
+            self._options["force_unique_generate_call"] = True
         self._options["return_dict_in_generate"] = False
         self._options["cache_implementation"] = "static" if self._cache_kind == "static" else None
-        self._options["disable_compile"] = True  # on a GPU, a static cache would set it off
+        self._options["disable_compile"] = True  # on a GPU, a static cache would turn compiling on
         self._context = config_inputs.most_tokens(module)
         if self._context is not None:
             self.longest_prompt = self._context - (0 if self._has_encoder else self.new_tokens)
@@ -123,16 +130,18 @@ class TransformersGenerator(Generator):
         has_languages = hasattr(getattr(self._module, "generation_config", None), "lang_to_id")
         start = _WHISPERS_START if has_languages else 1
         if most is not None and count > most - start:
-            cause = f"The decoder of {name} makes at most {most - start:,} tokens, not {count:,}."
+            cause = (
+                f"The decoder of {name} generates at most {most - start:,} tokens, not {count:,}."
+            )
             raise UsageError(cause, "Lower --new-tokens.")
         if self.longest_prompt is not None and length > self.longest_prompt:
             cause = f"{name} has a context of {self._context:,} tokens, "
             cause += f"which is too short for a prompt of {length:,}"
-            cause += "." if self._has_encoder else f" and {count:,} new ones."
+            cause += "." if self._has_encoder else f" and {count:,} new tokens."
             raise UsageError(cause, "Lower --prompt-len or --new-tokens.")
 
     def _feed_with_room(self, length: int) -> feeding.Feed:
-        """An image's tokens come on top of the text, which is cut if it would leave no room."""
+        """Builds the prompt, shortening its text if an image would overfill the context."""
         feed = feeding.choose_feed(self._spec.changed(seq_len=length), self._model)
         total = feed.turns[0].kwargs["input_ids"].size(-1)
         if self.longest_prompt and 0 < (excess := total - self.longest_prompt) < length:
@@ -147,7 +156,7 @@ class TransformersGenerator(Generator):
             feed = self._feed_with_room(length)
         else:
             feed = feeding.choose_feed(spec, self._model)
-        # A captioner starts its own prompt.
+        # A captioning model creates its own prompt.
         omits_prompt = main != "input_ids" and not (work.inputs.given or work.seq_len)
         for turn in feed.turns:
             names = [main, *self._model.parameters[1:]]
@@ -157,7 +166,7 @@ class TransformersGenerator(Generator):
             if omits_prompt and "input_ids" in values and work.data is None:
                 turn.kwargs = {k: v for k, v in values.items() if k not in _ONE_FOR_EACH_TOKEN}
             if not work.inputs.given:
-                turn.kwargs.pop("decoder_input_ids", None)  # which a forward pass would need
+                turn.kwargs.pop("decoder_input_ids", None)  # only a plain forward pass needs these
             if work.data is not None and not self._has_encoder:
                 _pad_on_the_left(turn.kwargs)
             if shape := self.prompt_shape(turn):
@@ -169,20 +178,22 @@ class TransformersGenerator(Generator):
         if (ids := arguments.kwargs.get("input_ids")) is None:
             return None
         if not isinstance(ids, torch.Tensor) or ids.dim() != 2 or ids.is_floating_point():
-            cause = f"The prompt of {self._spec.name} is {arguments}, and not rows of token ids."
+            cause = (
+                f"The prompt of {self._spec.name} is {arguments}, but it must be rows of token ids."
+            )
             raise UsageError(cause, "Give --prompt-len N, or text with --data FILE.")
         return ids.size(0), ids.size(1)
 
     def generate(self, on_token: OnToken, *args: Any, **kwargs: Any) -> Any:
         streamer = _Streamer(on_token)
         options = {"max_new_tokens": self.new_tokens} | kwargs | self._options
-        options["min_new_tokens"] = options["max_new_tokens"]  # BLIP names its end token itself
+        options["min_new_tokens"] = options["max_new_tokens"]  # BLIP sets its own end token
         for part in self._parts:
-            vars(part).pop("_previous_max_cache_length", None)  # it would only ever grow
+            vars(part).pop("_previous_max_cache_length", None)  # this length would only ever grow
         output = self._wrapper.generate(*args, **options, streamer=streamer)
         if streamer.count != self.new_tokens:
-            cause = f"{self._spec.name} handed over {max(streamer.count, 0):,} tokens, "
-            cause += f"and each request must make {self.new_tokens:,}."
+            cause = f"{self._spec.name} streamed {max(streamer.count, 0):,} tokens, "
+            cause += f"but each request must generate {self.new_tokens:,}."
             raise UsageError(cause, "Name a function that yields its tokens one by one.")
         return output
 
@@ -206,11 +217,14 @@ class TransformersGenerator(Generator):
 
     @contextlib.contextmanager
     def conditions(self) -> Iterator[None]:
-        """The model is left as it was, and without a static cache that it would reuse."""
+        """Context manager that applies our generation settings, and restores the model on exit.
+
+        No static cache is carried into or out of it, so none is reused.
+        """
         with contextlib.ExitStack() as undo, greedy.without_warnings():
             for part, replaced in self._replaced.items():
                 undo.callback(_put_back, vars(part), dict(vars(part)))
-                vars(part).pop("_cache", None)  # of an earlier call, and of its size
+                vars(part).pop("_cache", None)  # left by an earlier call, and sized for that call
                 vars(part).update(replaced)
             yield
 
@@ -236,7 +250,7 @@ class TransformersGenerator(Generator):
         found: Metrics = {}
         own = getattr(self._cache, "self_attention_cache", self._cache)
         if hasattr(own, "layers"):
-            # Some models keep what their cross-attention needs in the same cache.
+            # Some models keep their cross-attention keys and values in the same cache.
             config = self._module.config.get_text_config()
             places = getattr(config, "cross_attention_layers", None) or ()
             growing = (each for place, each in enumerate(own.layers) if place not in places)

@@ -1,4 +1,4 @@
-"""Makes a model of transformers decode greedily, whatever its generation_config says."""
+"""Makes a transformers model decode greedily, whatever its generation_config says."""
 
 import contextlib
 import copy
@@ -7,20 +7,20 @@ from collections.abc import Iterator
 from typing import Any
 
 _TOKEN_IDS = ("bos_token_id", "pad_token_id", "decoder_start_token_id")
-# Whisper's own, which make it decode a window again or add timestamps.
+# Whisper's options that make it decode a window again.
 _RETRIES = ("compression_ratio_threshold", "logprob_threshold", "no_speech_threshold")
 _ENGLISH = "<|en|>"
 
 
 def is_whisper(model: Any) -> bool:
-    """Whether it decodes as Whisper does, window by window."""
+    """Whether the model decodes window by window, as Whisper does."""
     return "force_unique_generate_call" in inspect.signature(model.generate).parameters
 
 
 def greedy_config(model: Any) -> Any:
-    """A copy of its own, without the library's decoding options and without an end token.
+    """Returns a copy of the model's generation config, without decoding options or an end token.
 
-    Only what to keep is listed, so an option that a later release adds is reset too.
+    Only the options to keep are listed, so any option that a later release adds is reset too.
     """
     from transformers import GenerationConfig
 
@@ -32,16 +32,16 @@ def greedy_config(model: Any) -> Any:
         if hasattr(config, name):
             setattr(config, name, None)
     if (languages := getattr(config, "lang_to_id", None)) and not getattr(config, "language", None):
-        # Detecting it would take another pass of both the encoder and the decoder.
+        # Detecting the language would take another pass of both the encoder and the decoder.
         config.language = _ENGLISH if _ENGLISH in languages else next(iter(languages))
-    if is_whisper(model):  # it cuts padding off its output, and fails if nothing is left
-        config.pad_token_id = model.config.vocab_size  # which it can never make
+    if is_whisper(model):  # Whisper strips padding from its output, and fails if nothing is left
+        config.pad_token_id = model.config.vocab_size  # an id that is never generated
     return config
 
 
 @contextlib.contextmanager
 def without_warnings() -> Iterator[None]:
-    """The library would print the same remarks on our options in every timed request."""
+    """Context manager that silences warnings, which transformers would repeat in every request."""
     from transformers.utils import logging
 
     verbosity = logging.get_verbosity()

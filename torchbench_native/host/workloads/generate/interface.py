@@ -1,4 +1,4 @@
-"""What a maker of tokens must do."""
+"""The interface of a token generator."""
 
 import contextlib
 from collections.abc import Callable
@@ -9,11 +9,14 @@ from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.results.contents import Settings
 from torchbench_native.results.metrics import Metrics
 
-OnToken = Callable[[Any], None]  # is given a token, or one for each row of the batch
+OnToken = Callable[[Any], None]  # receives a token, or one token for each row of the batch
 
 
 class Generator:
-    """It is made from a ModelSpec and a Runnable. The defaults suit one that shows no cache."""
+    """Generates tokens with a model. It is constructed from a ModelSpec and a Runnable.
+
+    The default methods suit a generator whose cache cannot be inspected.
+    """
 
     new_tokens: int
     longest_prompt: int | None = None
@@ -22,26 +25,26 @@ class Generator:
         raise NotImplementedError
 
     def generate(self, on_token: OnToken, *args: Any, **kwargs: Any) -> Any:
-        """One request, from a new cache."""
+        """Runs one request, starting with an empty cache."""
         raise NotImplementedError
 
     def prompt_shape(self, arguments: Arguments) -> tuple[int, int] | None:
-        """Rows and tokens, where the prompt is made of tokens."""
+        """Returns the batch size and prompt length, or None if the prompt is not tokens."""
         raise NotImplementedError
 
     def request_for_the_last(self, count: int, arguments: Arguments) -> Arguments | None:
-        """One whose prompt is so long that it ends as `arguments` would, after so many tokens."""
+        """Returns a request that reproduces the last `count` tokens' shapes, by a longer prompt."""
         return None
 
     def settings(self) -> Settings:
         return {}
 
     def conditions(self) -> contextlib.AbstractContextManager[object]:
-        """For each block of requests."""
+        """A context manager that each block of requests runs in."""
         return contextlib.nullcontext()
 
     def watching_the_cache(self) -> contextlib.AbstractContextManager[object]:
-        """The next two answer only meanwhile."""
+        """A context manager inside which `cache_bytes` and `cache_metrics` are valid."""
         return contextlib.nullcontext()
 
     def cache_bytes(self) -> int:

@@ -18,33 +18,33 @@ from torchbench_native.models.torch_private import (
     tensor_internals,
 )
 
-# These read of their first argument only what they return.
+# These operators read only the part of their first argument that they return.
 _LOOKUPS = {"embedding", "index", "index_select", "gather", "take"}
 _READS_NO_VALUES = re.compile(r".*_like|new_.*|sym_.*|is_.*|size|stride|numel|dim|_has_.*")
 _READS_ONLY_FIRST = {"to", "type_as", "view_as", "expand_as", "reshape_as"}
 
 
 def _stored(tensors: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
-    """A quantised weight is read as the plain tensors that it is stored in."""
+    """Yields the plain tensors that store these tensors, looking inside quantised weights."""
     for tensor in tensors:
         inner = tensor_internals.inner_tensors(tensor)
         yield from _stored(inner) if inner else [tensor]
 
 
 def _used_groups(arguments: Sequence[Any]) -> list[torch.Tensor]:
-    """Of a grouped product's stack of matrices, those that were given any rows."""
+    """Returns the matrices of a grouped product that received at least one row."""
     stack = next(each for each in arguments[:2] if each.dim() == 3)
     ends = next(each for each in trees.tensors(arguments[2:]) if each.dtype == torch.int32).tolist()
     return [stack[i] for i, end in enumerate(ends) if end > (ends[i - 1] if i else 0)]
 
 
 class WeightReads:
-    """Adds up the bytes that are read between two calls of `take`, each part of a weight once."""
+    """Adds up the weight bytes read between calls of `take`, counting each part only once."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._weights = [*_stored(each.tensor for each in weights.held_by(module))]
         self._weights += (t for e in module.modules() for t in trees.tensor_attributes(e).values())
-        self._sizes: dict[int, int] = {}  # by the id of the memory
+        self._sizes: dict[int, int] = {}  # by the id of the storage
         for tensor in self._weights:
             memory = memory_of(tensor)
             is_storage = isinstance(memory, torch.UntypedStorage)
@@ -62,7 +62,8 @@ class WeightReads:
                 map(weights.stored_bytes, jit_internals.unpacked(packed))
             )
         results = [*_stored(trees.tensors(output))]
-        if results and not any(each.numel() for each in results):  # an expert without any tokens
+        # An expert that received no tokens.
+        if results and not any(each.numel() for each in results):
             return
         inputs = trees.tensors(arguments[:1] if name in _READS_ONLY_FIRST else arguments)
         if name in _LOOKUPS and inputs and trees.is_dense(inputs[0]):

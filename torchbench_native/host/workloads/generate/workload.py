@@ -1,4 +1,4 @@
-"""One sample is a request for a fixed number of tokens, with the time at which each came."""
+"""One sample is a request for a fixed number of tokens, with the arrival time of each token."""
 
 import contextlib
 import time
@@ -28,10 +28,11 @@ from torchbench_native.results.contents import Settings
 from torchbench_native.results.details.footprint import Footprint, Parts
 from torchbench_native.results.metrics import Metrics
 
-_MOST_GAPS = 100_000  # that one process keeps; each request's mean is always kept
-# A prediction makes so many tokens at each end. By the last, nothing of the prompt's pass is held.
+_MOST_GAPS = 100_000  # inter-token times kept per process; each request's mean is always kept
+# A memory prediction generates this many tokens at each end of a request. By the last of them, the
+# prefill's memory has been freed.
 _PREDICTED_TOKENS = 3
-_WATCHED_TOKENS = 5  # for the bytes that they read, which vary with the experts that they go to
+_WATCHED_TOKENS = 5  # averaged for the bytes read, which depend on the experts that are chosen
 
 
 class _EnoughTokens(Exception):
@@ -39,7 +40,7 @@ class _EnoughTokens(Exception):
 
 
 def _as_numbers(token: Any) -> list[int]:
-    """One for each row. Text, or anything else, is known by its checksum."""
+    """Returns a token as one integer per row. Text and other values become their checksums."""
     plain = token.tolist() if hasattr(token, "tolist") else token
     if isinstance(plain, list | tuple):
         return [number for each in plain for number in _as_numbers(each)]
@@ -58,10 +59,11 @@ class Generate(Implementation):
             self._generator = from_transformers.TransformersGenerator(spec, runnable)
         else:
             self._generator = YieldingFunction(spec, runnable)
-        runnable.checked_signature = None  # it is the signature of a forward pass
-        self._after_token: Callable[[int], None] | None = None  # is given the count so far
+        runnable.checked_signature = None  # the signature is that of the forward pass
+        self._after_token: Callable[[int], None] | None = None  # receives the count so far
         self._gaps_kept = self._mean_cache_bytes = 0
-        self._requests: list[list[int]] = []  # of this block: when each began, and each token came
+        # For each request of this block, its start time and the time of each token.
+        self._requests: list[list[int]] = []
         self._tokens: dict[int, list[Any]] = {}  # by turn
 
     def choose_feed(self) -> feeding.Feed:
@@ -132,7 +134,8 @@ class Generate(Implementation):
             reader.call_on(turn)
             inputs.turn = kept
         columns = [_as_numbers(each) for each in self._tokens[turn]]
-        if len(set(map(len, columns))) > 1:  # each is a piece of one text
+        # The tokens are pieces of one text, not rows of a batch.
+        if len(set(map(len, columns))) > 1:
             columns = [_as_numbers(ascii(each)) for each in columns]
         return {protocol.TOKENS: torch.tensor(columns, device="cpu").T}
 
@@ -157,14 +160,14 @@ class Generate(Implementation):
         return self._footprint(gauge, None)
 
     def predicted_footprint(self, gauge: Gauge, as_on_gpu: bool) -> Footprint:
-        """Makes only the first and the last few tokens, since each is slow on fake tensors."""
+        """Generates only the first and last few tokens, because fake tensors make each slow."""
         ending, whole = None, self.model.inputs.fed
         if self._generator.new_tokens > 2 * _PREDICTED_TOKENS:
             ending = self._generator.request_for_the_last(_PREDICTED_TOKENS, whole)
         return self._footprint(gauge, ending)
 
     def _footprint(self, gauge: Gauge, ending: Arguments | None) -> Footprint:
-        """`ending` is a longer prompt that stands in for the request's last few tokens."""
+        """Measures memory at each token. `ending` is a longer prompt that gives the last tokens."""
         generator, whole = self._generator, self.model.inputs.fed
         meter, facts = Meter(gauge), Metrics()
         weights, inputs, moments = self.weight_bytes, tensor_bytes(whole), list[Parts]()
@@ -177,14 +180,15 @@ class Generate(Implementation):
 
         with generator.watching_the_cache():
             self._request_up_to(_PREDICTED_TOKENS if ending else generator.new_tokens, look)
-        # Keys and values tell their size even in a cache that is full, but it may hold more.
+        # The shapes of keys and values give a size per token even for a full cache. But a cache may
+        # hold more than those, so its growth is measured too.
         rows = batches.rows_in(whole) or 1
         growth = (moments[-1]["cache"] - moments[0]["cache"]) // (rows * (len(moments) - 1))
         if ending:
             self.model.inputs.hand_over(ending)
             with generator.watching_the_cache():
                 self._request_up_to(_PREDICTED_TOKENS, look)
-            del moments[_PREDICTED_TOKENS:-1]  # which have its longer prompt's pass in them
+            del moments[_PREDICTED_TOKENS:-1]  # these include the longer prompt's prefill
             self.model.inputs.hand_over(whole)
         if growth > facts.get("kv_bytes_per_token", 0):
             facts["kv_bytes_per_token"] = growth
@@ -193,7 +197,7 @@ class Generate(Implementation):
         return Footprint({"first token": moments[0], "later tokens": later}, facts)
 
     def _weights_read(self, module: torch.nn.Module) -> int:
-        """Bytes, for a mean token after the first."""
+        """The mean bytes of weights read per token, after the first token."""
         reads, counts = WeightReads(module), list[int]()
         with reads.watching():
             last = min(_WATCHED_TOKENS, self._generator.new_tokens)

@@ -1,1 +1,1 @@
-"""The pieces of a training step: its loss, its optimiser, its clock, and what it must undo."""
+"""The parts of the training workload: its loss, optimiser, clock and restoring of state."""

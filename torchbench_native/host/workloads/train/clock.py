@@ -1,4 +1,4 @@
-"""When each part of a step began. On an accelerator that is by its events, so nothing waits."""
+"""Times the parts of a training step. On an accelerator it uses events, so it never waits."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -15,15 +15,16 @@ def _nanoseconds(earlier: Any, later: Any) -> float:
 
 
 class StepClock:
-    """A part lasts until the next begins."""
+    """Records when each part of a step begins. A part lasts until the next one begins."""
 
     def __init__(self) -> None:
-        self.listener: Callable[[str], None] | None = None  # is told of each part as it begins
-        self.part = PARTS[0]  # the one that is running
+        self.listener: Callable[[str], None] | None = None  # called as each part begins
+        self.part = PARTS[0]  # the part that is running
         self._samples: list[list[tuple[str, Any]]] = []
         self._marks: list[tuple[str, Any]] | None = None  # of the sample that is being taken
         self._device: torch.device | None = None
-        self._stream: torch.Stream | None = None  # marks on several streams would have no order
+        # A single stream, because events on different streams have no order.
+        self._stream: torch.Stream | None = None
 
     def start_sample(self, accelerator: torch.device | None) -> None:
         self._device, self._stream, self._marks = accelerator, None, []
@@ -51,7 +52,7 @@ class StepClock:
             self.listener(part)
 
     def end_sample(self) -> None:
-        """Marks the end of a sample that nothing waits for."""
+        """Marks the end of a sample that is not followed by a wait for the device."""
         self._mark()
         self.pause()
 
@@ -62,7 +63,10 @@ class StepClock:
         return lengths, _nanoseconds(latest[0][0][1], latest[-1][-1][1])
 
     def parts(self, elapsed: Sequence[float], steps: int) -> dict[str, list[float]]:
-        """For each step of the latest samples, whose last part gets all that is left of them."""
+        """Returns the per-step time of each part, for each of the latest samples.
+
+        Time that the marks do not account for is added to a sample's last part.
+        """
         found: dict[str, list[float]] = {part: [] for part in PARTS}
         for marks, whole in zip(self._samples[-len(elapsed) :], elapsed, strict=True):
             sums = dict.fromkeys(PARTS, 0.0)

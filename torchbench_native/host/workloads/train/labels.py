@@ -1,4 +1,4 @@
-"""Random labels of the kind that a model of transformers needs to compute its own loss."""
+"""Makes the random labels that a transformers model needs to compute its own loss."""
 
 import re
 from collections.abc import Callable
@@ -13,14 +13,15 @@ from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.models.torch_private import compile_internals
 
-_IGNORED = -100  # as a label
+_IGNORED = -100  # the label that losses ignore
 _CAPTION_TOKENS, _OBJECTS = 16, 3
-_SAMPLES_A_CHARACTER, _FRAMES_A_CHARACTER = 8000, 50  # few enough for CTC at any usual stride
+# Keeps transcripts short enough for CTC at any usual stride.
+_SAMPLES_A_CHARACTER, _FRAMES_A_CHARACTER = 8000, 50
 
 
 @dataclass
 class _Batch:
-    """A model without its adapters, and the arguments of one call by their names."""
+    """A model without its adapter wrapper, and the arguments of one call by name."""
 
     model: Any
     values: dict[str, Any]
@@ -68,7 +69,8 @@ def _transcript(batch: _Batch) -> Labels:
     config, sound = batch.model.config, batch.first
     length = sound.size(1) // (_SAMPLES_A_CHARACTER if sound.dim() == 2 else _FRAMES_A_CHARACTER)
     labels = batch.below(config.vocab_size - 1, batch.rows, max(1, length))
-    return {"labels": labels + (labels >= (config.pad_token_id or 0))}  # which is CTC's blank
+    # Skips the padding id, which is CTC's blank.
+    return {"labels": labels + (labels >= (config.pad_token_id or 0))}
 
 
 def _classes(batch: _Batch) -> Labels:
@@ -102,7 +104,7 @@ def _masked_patches(batch: _Batch) -> Labels:
 
 
 def _pretraining(batch: _Batch) -> Labels:
-    """Masked words and the order of sentences; or, for ELECTRA, which words were replaced."""
+    """Labels for masked words and sentence order or, for ELECTRA, for replaced words."""
     if hasattr(batch.model, "discriminator_predictions"):
         return {"labels": batch.below(2, *batch.first.shape)}
     order = {"next_sentence_label", "sentence_order_label"} & {
@@ -112,7 +114,7 @@ def _pretraining(batch: _Batch) -> Labels:
     return words | dict.fromkeys(order, batch.below(2, batch.rows))
 
 
-# By how the name of the model's class, or of one that it derives from, ends.
+# Label makers, keyed by the ending of the name of the model's class or of a base class.
 _BY_HEAD: dict[str, Callable[[_Batch], Labels]] = {
     "ForCTC": _transcript,
     "LM|LMHeadModel|ConditionalGeneration|EncoderDecoderModel": _next_tokens,
@@ -130,7 +132,7 @@ _BY_HEAD: dict[str, Callable[[_Batch], Labels]] = {
 
 
 def _maker(model: Any, parameters: list[str]) -> Callable[[_Batch], Labels] | None:
-    if "return_loss" in parameters:  # a contrastive model, whose labels are the rows' own places
+    if "return_loss" in parameters:  # a contrastive model, whose labels are the row indices
         return lambda _: {"return_loss": True}
     names = [kind.__name__ for kind in type(model).__mro__]
     for ending, maker in _BY_HEAD.items():
@@ -141,7 +143,7 @@ def _maker(model: Any, parameters: list[str]) -> Callable[[_Batch], Labels] | No
 
 
 def add_labels(turn: Arguments, model: Runnable) -> None:
-    """Does nothing for other models, and where the batch has labels of its own."""
+    """Adds labels for a transformers model, unless the batch already has them."""
     module, first = (
         compile_internals.uncompiled(model.module),
         next(iter(trees.tensors(turn)), None),

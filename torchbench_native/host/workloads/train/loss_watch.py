@@ -1,4 +1,4 @@
-"""Tells when a loss has turned NaN. It looks between blocks, so that no step waits for it."""
+"""Detects a loss that has become NaN. It checks between blocks, so that no step waits for it."""
 
 import torch
 
@@ -6,7 +6,7 @@ from torchbench_native.results.notices import Notice
 
 
 class LossWatch:
-    """`steps` counts those that it has looked at."""
+    """Collects losses, and checks that they are finite. `steps` counts those checked so far."""
 
     def __init__(self, model_name: str) -> None:
         self._name, self._unseen, self._has_told = model_name, list[torch.Tensor](), False
@@ -22,8 +22,8 @@ class LossWatch:
         if all(finite) or self._has_told:
             return []
         self._has_told = True
-        message = f"The loss of {self._name} turned NaN or infinite, "
+        message = f"The loss of {self._name} became NaN or infinite "
         message += f"at step {before + finite.index(False) + 1}."
-        advice = "A broken model may run at another speed. Lower the learning rate, as in "
-        advice += "--optimizer adamw,lr=1e-6; or use real data, or bfloat16 for float16."
+        advice = "A diverged model may run at a different speed. Lower the learning rate, as in "
+        advice += "--optimizer adamw,lr=1e-6, use real data, or use bfloat16 instead of float16."
         return [Notice("nan_loss", message, advice)]

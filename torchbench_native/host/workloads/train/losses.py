@@ -1,4 +1,4 @@
-"""What a step minimises: the model's own loss, or --loss; and targets for it, if it has none."""
+"""The loss of a step, which is the model's own or --loss, and random targets if it needs any."""
 
 import inspect
 import re
@@ -14,14 +14,18 @@ from torchbench_native.models.diagnosis import gist
 from torchbench_native.sources.factory import Factory
 from torchbench_native.spec import ModelSpec
 
-_OF_CLASSES = ("crossentropy", "nll", "multimargin")  # the others take targets like the output
+# Losses whose targets are class ids; other targets are shaped like the output.
+_OF_CLASSES = ("crossentropy", "nll", "multimargin")
 _SHORT_NAMES = {"ce": "crossentropy", "bce": "binarycrossentropy"}
 _SHORT_NAMES["bcewithlogits"] = "binarycrossentropywithlogits"
-_ADVICE = "Use a name such as cross_entropy, mse or l1; or FILE.py:NAME, of (output, target)."
+_ADVICE = (
+    "Use a name such as cross_entropy, mse or l1, or FILE.py:NAME for a function of (output, "
+    "target)."
+)
 
 
 def _key(name: str) -> str:
-    """cross_entropy and torch.nn.CrossEntropyLoss are one."""
+    """Normalises a loss's name, so that cross_entropy and torch.nn.CrossEntropyLoss are equal."""
     key = name.rpartition(".")[2].lower().replace("_", "").replace("-", "").removesuffix("loss")
     return _SHORT_NAMES.get(key, key)
 
@@ -34,7 +38,7 @@ def _torchs_own(name: str) -> Callable[..., Any]:
 
 
 def _weights_behind(tensors: Iterable[torch.Tensor]) -> set[int]:
-    """The ids of those that a backward pass from them would reach."""
+    """Returns the ids of the weights that a backward pass from these tensors would reach."""
     seen: set[Any] = set()
     left = [each.grad_fn for each in tensors]
     while left:
@@ -54,7 +58,10 @@ def _named_loss(output: Any) -> torch.Tensor | None:
 
 
 def _has_own_loss(output: Any) -> bool:
-    """A scalar that leaves some weights out is something else, such as CLIP's temperature."""
+    """Whether the output includes a loss.
+
+    A scalar that does not depend on all the weights, such as CLIP's temperature, is not a loss.
+    """
     if _named_loss(output) is not None:
         return True
     every = _differentiable(output)
@@ -66,11 +73,11 @@ def _own_loss(output: Any) -> torch.Tensor:
     if (loss := _named_loss(output)) is not None:
         return loss.mean() if loss.dim() else loss
     first, *others = (each for each in _differentiable(output) if not each.dim())
-    return sum(others, first)  # a detector gives several
+    return sum(others, first)  # a detector returns several losses
 
 
 def _further_outputs(output: Any) -> list[int]:
-    """The places of those that reach weights which the ones before them do not."""
+    """Returns the indices of the outputs that reach weights which earlier outputs do not."""
     first, *others = _differentiable(output)
     reached, places = _weights_behind([first]), []
     for place, each in enumerate(others, 1):
@@ -81,7 +88,7 @@ def _further_outputs(output: Any) -> list[int]:
 
 
 class Loss:
-    """Calling it with an output and a target, or None, gives the scalar."""
+    """A callable that returns the scalar loss for an output and an optional target."""
 
     def __init__(self, spec: ModelSpec, takes_tokens: bool) -> None:
         asked = spec.work.loss
@@ -90,7 +97,9 @@ class Loss:
             function = _torchs_own(function)
         self._function = function() if isinstance(function, type) else function
         if asked is not None and not callable(self._function):
-            raise UsageError(f"The loss is a {type(self._function).__name__}.", _ADVICE)
+            raise UsageError(
+                f"The loss is a {type(self._function).__name__}, which cannot be called.", _ADVICE
+            )
         self._model_name, self._takes_tokens = spec.name, takes_tokens
         self._random_targets: dict[torch.Size, torch.Tensor] = {}
         self._is_own = self._is_undecided = asked is None  # the first output decides
@@ -135,7 +144,9 @@ class Loss:
         scores = next(iter(_differentiable(output)), None)
         if scores is None:
             cause = f"No output of {self._model_name} depends on anything trainable."
-            raise UsageError(cause, "Use a model that is not frozen, and does not detach it.")
+            raise UsageError(
+                cause, "Use a model that is not frozen, and that does not detach its output."
+            )
         return scores
 
     def _computed(self, output: Any, target: Any) -> Any:
@@ -149,7 +160,7 @@ class Loss:
             if self._has_classes_last(scores, target):
                 scores, target = scores.flatten(0, -2), target.flatten()
         elif target.shape != scores.shape and target.numel() == scores.numel():
-            target = target.reshape(scores.shape)  # which it would otherwise broadcast
+            target = target.reshape(scores.shape)  # otherwise the loss would broadcast it
         if _key(self.name) not in _OF_CLASSES and not target.is_floating_point():
             target = target.to(scores.dtype)
         return self._function(scores, target)
@@ -168,7 +179,7 @@ class Loss:
             cause = f"The loss {self.name} does not fit {self._model_name}: {gist(error)}."
             raise UsageError(cause, _ADVICE) from error
         if not isinstance(loss, torch.Tensor) or not loss.requires_grad:
-            cause = f"The loss {self.name} gave nothing that can be differentiated."
+            cause = f"The loss {self.name} returned nothing that can be differentiated."
             raise UsageError(cause, "Have it return a tensor that is computed from the output.")
         loss = loss.mean() if loss.dim() else loss
         for place in self._further:  # so that a second tower or head is trained too

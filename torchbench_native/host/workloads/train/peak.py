@@ -1,4 +1,4 @@
-"""What a training step's memory is made of, at each moment when it may be highest."""
+"""Breaks down a training step's memory at each moment when it may peak."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,10 +11,10 @@ from torchbench_native.results.details.footprint import Parts
 
 
 class PeakWatch:
-    """It reads the allocator as each part begins, and as each gradient is finished.
+    """Reads the allocator as each part of a step begins, and as each gradient is finished.
 
-    Between two readings, activations are what is held at either end besides gradients, and
-    temporaries are what the peak had on top of that.
+    For each interval between readings, activations are the memory other than gradients that is held
+    at either end. Temporaries are the rest of the interval's peak.
     """
 
     def __init__(self, gauge: Gauge, parameters: list[torch.nn.Parameter]) -> None:

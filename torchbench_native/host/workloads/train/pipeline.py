@@ -21,7 +21,7 @@ _HARMLESS_WAIT_NS, _HARMLESS_WAIT_SHARE = 200e3, 0.02
 
 
 class Pipeline:
-    """One block. Its first step is no sample: it fills the device's queue, which starts empty."""
+    """One block of steps. The first step only fills the device's queue, and is not a sample."""
 
     def __init__(
         self,
@@ -31,10 +31,10 @@ class Pipeline:
         steps_in_sample: int,
         before_sample: Callable[[], None],
     ) -> None:
-        """`before_sample` must not wait for the device."""
+        """Sets up a block. `before_sample` must not wait for the device."""
         self._clock, self._device, self._before_sample = clock, device, before_sample
         self._steps_in_sample, self._steps_taken = steps_in_sample, 0
-        self._host_ns: list[int] = []  # of the first step, and then of each sample
+        self._host_ns: list[int] = []  # host time of the first step, then of each sample
         self.steps = 1 + samples * steps_in_sample
 
     def run(self, step: Callable[[], torch.Tensor]) -> torch.Tensor:
@@ -56,7 +56,7 @@ class Pipeline:
         """Replaces the native loop's one sample, which ended when the whole device was idle."""
         whole_ns = sample_buffer.last_sample(buffer)
         spans, between_events_ns = self._clock.spans(len(self._host_ns))
-        # Events see one stream. Work that piled up on another shows only in the final wait.
+        # Events cover only one stream. Work queued on another stream shows only in the final wait.
         unseen_ns = whole_ns - between_events_ns
         if unseen_ns < max(_HARMLESS_WAIT_NS, _HARMLESS_WAIT_SHARE * whole_ns):
             unseen_ns = 0

@@ -16,22 +16,25 @@ def _leave_group() -> None:
 
 
 def among_ranks(network: Any, device: torch.device, may_skip_weights: bool) -> Any:
-    """A group that we start stays until the process ends, since it cannot be started twice."""
+    """Wraps the network in DistributedDataParallel, starting the process group if needed.
+
+    A group that we start is kept until the process ends, because it cannot be started twice.
+    """
     if not dist.is_initialized():
         dist.init_process_group(dist.get_default_backend_for_device(device))
         atexit.register(_leave_group)
     anywhere = torch.tensor(int(may_skip_weights), device=device)
-    dist.all_reduce(anywhere, dist.ReduceOp.MAX)  # ranks that disagreed would hang
+    dist.all_reduce(anywhere, dist.ReduceOp.MAX)  # ranks that disagreed on this would hang
     return DistributedDataParallel(network, find_unused_parameters=bool(anywhere))
 
 
 def check_can_run_alone(network: torch.nn.Module, name: str) -> None:
-    """Or rank 0's steps on its own would wait for the others for ever."""
+    """Rejects a network that communicates, because rank 0's solo steps would then hang."""
     for module in network.modules():
         kind = type(module).__name__
         is_sharded = kind.startswith(("FSDP", "FullyShardedDataParallel"))
         if is_sharded or isinstance(module, DistributedDataParallel | torch.nn.SyncBatchNorm):
-            cause = f"{name} has a {kind} in it, so it cannot take a step on one rank alone."
+            cause = f"{name} contains a {kind}, so it cannot take a step on one rank alone."
             raise UsageError(cause, "Give the plain model, which is then wrapped in DDP.")
 
 

@@ -12,13 +12,13 @@ import torch
 
 from torchbench_native.models import trees
 
-_MOST_OBJECTS, _LONGEST_CONTAINER = 200_000, 20_000  # a longer one holds data
+_MOST_OBJECTS, _LONGEST_CONTAINER = 200_000, 20_000  # a longer container is assumed to hold data
 _NOT_FOLLOWED = {"torch", "numpy", "torchbench_native", *sys.stdlib_module_names}
 _DATA = (torch.Tensor, torch.utils.data.Dataset, torch.utils.data.DataLoader)
 
 
 def has_training_state(thing: object) -> bool:
-    """Whether it is an optimiser, a scheduler, a gradient scaler, a weight average or the like."""
+    """Whether an object is an optimiser, scheduler, gradient scaler, weight average or similar."""
     if isinstance(thing, (type, types.ModuleType, torch.nn.Module, *_DATA)):
         return False
     if not isinstance(own := getattr(thing, "__dict__", None), dict):
@@ -47,7 +47,7 @@ def _used_by(function: types.FunctionType, names: set[str]) -> Iterator[Any]:
 
 
 def _attributes(thing: object) -> dict[str, Any]:
-    """Its own and its class's, read without running any of its code."""
+    """Returns the attributes of an object and its class, without running any of its code."""
     kinds = thing.__mro__ if isinstance(thing, type) else type(thing).__mro__
     found: dict[str, Any] = {}
     for kind in reversed(kinds):
@@ -57,7 +57,7 @@ def _attributes(thing: object) -> dict[str, Any]:
 
 
 class _Search:
-    """Attributes are followed only under names that the code met so far uses."""
+    """A search through objects, following only attributes that the code seen so far names."""
 
     def __init__(self) -> None:
         self.found: dict[int, Any] = {}
@@ -97,7 +97,7 @@ class _Search:
 
 
 def reachable_from(*roots: object) -> list[Any]:
-    """Through closures, globals, defaults, containers, attributes, and the functions among them."""
+    """Returns the objects reachable through closures, globals, containers and attributes."""
     search = _Search()
     search.run(roots)
     return [*search.found.values()]

@@ -1,4 +1,4 @@
-"""Tells whether a model may leave layers out of some steps, as LayerDrop and routed experts do."""
+"""Detects models that may skip layers in some steps, as LayerDrop and routed experts do."""
 
 import pickle
 import random
@@ -26,7 +26,7 @@ class _ValueReads(TorchFunctionMode):
 
 
 def _python_state(module: torch.nn.Module) -> list[object]:
-    """What else a branch may depend on: random generators outside torch, and counters."""
+    """Returns other state that a branch may depend on: non-torch random states, and counters."""
     numpy = sys.modules.get("numpy.random")
     values = (value for each in module.modules() for value in vars(each).values())
     numbers = [each for each in values if isinstance(each, int | float)]
@@ -36,9 +36,10 @@ def _python_state(module: torch.nn.Module) -> list[object]:
 def may_skip_weights(
     module: torch.nn.Module, next_pass: Callable[[], Callable[[], torch.Tensor]]
 ) -> bool:
-    """`next_pass` fetches a batch, and returns the function that computes its loss.
+    """Whether some steps may leave some weights without a gradient.
 
-    A rare skip would not show in a few steps, so this also looks for whatever could decide one.
+    `next_pass` fetches a batch, and returns the function that computes its loss. A rare skip would
+    not show in a few steps, so this also looks for anything that could trigger one.
     """
     weights = [each for each in module.parameters() if each.requires_grad]
     found = False

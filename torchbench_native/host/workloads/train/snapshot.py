@@ -1,4 +1,4 @@
-"""Copies all that training changes in the caller's objects, and puts it back afterwards."""
+"""Copies everything that training changes in the caller's objects, and restores it afterwards."""
 
 import contextlib
 import copy
@@ -23,11 +23,11 @@ def _values_of(thing: object) -> Iterable[object]:
 
 
 class Snapshot:
-    """The copies are on the CPU. They go back into the very tensors that they came from."""
+    """Copies of the caller's state, kept on the CPU and restored into the original tensors."""
 
     def __init__(self, undo: contextlib.ExitStack) -> None:
         self._undo, self._values = undo, state.TensorWatch([])
-        self._known: dict[int, object] = {}  # which keeps each id in use
+        self._known: dict[int, object] = {}  # holds each object, so that its id is not reused
         undo.callback(self._values.restore)
 
     def _is_new(self, thing: object) -> bool:
@@ -36,20 +36,22 @@ class Snapshot:
         return is_new
 
     def _copy(self, tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
-        """Returns those that had no copy yet."""
+        """Copies the tensors that have no copy yet, and returns them."""
         new = [each for each in tensors if not torch.nn.parameter.is_lazy(each)]
         new = [*filter(self._is_new, new)]
         needed = sum(each.numel() * each.element_size() for each in new)
         if needed > (available := available_bytes()):
-            cause = f"Leaving your model as it was takes a copy of {size(needed)}, "
-            cause += f"and {size(available)} of memory is available."
-            raise UsageError(cause, "Name what builds it, as file.py:callable.")
+            cause = f"Restoring your model after training needs a copy of {size(needed)}, "
+            cause += f"but only {size(available)} of memory is available."
+            raise UsageError(
+                cause, "Name the function that builds the model instead, as file.py:callable."
+            )
         for each in new:
             self._values.add(each)
         return new
 
     def add_module(self, module: torch.nn.Module) -> None:
-        """Before it is first called."""
+        """Saves a module. Call this before the module's first call."""
         if not self._is_new(module):
             return
         self._known |= {id(each): each for each in module.modules()}
@@ -57,12 +59,12 @@ class Snapshot:
         self._undo.callback(state.TensorBindings(module).restore_all)
         plain = (t for each in module.modules() for t in trees.tensor_attributes(each).values())
         self._copy([*module.parameters(), *module.buffers(), *(t for t in plain if t.is_leaf)])
-        module.zero_grad()  # or ours would be added to the caller's gradients
+        module.zero_grad()  # otherwise our gradients would be added to the caller's
 
     def add_optimizer(
         self, optimizer: torch.optim.Optimizer, has_our_gradients: bool = False
     ) -> None:
-        """Before its first step."""
+        """Saves an optimiser. Call this before its first step."""
         if not self._is_new(optimizer):
             return
         groups = [(group, dict(group)) for group in optimizer.param_groups]
@@ -85,7 +87,7 @@ class Snapshot:
                 group.update(kept)
 
     def _add_contents(self, container: dict[Any, Any] | list[Any], depth: int = 3) -> None:
-        """They go back into the same container, which others may hold too."""
+        """Saves a container's contents. They are restored in place, as others may hold it too."""
         if not self._is_new(container):
             return
         kept: Any = copy.copy(container)
@@ -101,10 +103,10 @@ class Snapshot:
             container.update(kept) if isinstance(container, dict) else container.extend(kept)
 
     def _add_averages(self, holder: dict[Any, Any] | list[Any], shapes: set[torch.Size]) -> None:
-        """A hand-written moving average is a list or a dict of tensors shaped like the weights."""
+        """Saves a list or dict of weight-shaped tensors, which may be a custom moving average."""
         values = [*(holder.values() if isinstance(holder, dict) else holder)]
         fit = all(isinstance(each, torch.Tensor) and each.shape in shapes for each in values)
-        if fit and any(each.dim() for each in values):  # scalars alone are a log of losses
+        if fit and any(each.dim() for each in values):  # a container of scalars is a log of losses
             self._add_contents(holder)
 
     def _add_counters(self, owner: object) -> None:
@@ -112,7 +114,7 @@ class Snapshot:
         self._undo.callback(vars(owner).update, numbers)
 
     def add_all_reached_by(self, *roots: object) -> None:
-        """The modules, optimisers, schedulers, scalers and averages that a step may advance."""
+        """Saves the modules, optimisers, schedulers, scalers and averages a step may change."""
         found = reach.reachable_from(*roots)
         modules = [each for each in found if isinstance(each, torch.nn.Module)]
         optimizers = [each for each in found if isinstance(each, torch.optim.Optimizer)]
@@ -125,7 +127,8 @@ class Snapshot:
         trained = {id(p) for own in optimizers for g in own.param_groups for p in g["params"]}
         for module in modules:
             weights = {*map(id, module.parameters())}
-            if weights and trained and not weights & trained:  # an average, or a teacher
+            # A weight average, or a teacher model.
+            if weights and trained and not weights & trained:
                 self._add_counters(module)
         tensors = (each for own in modules for each in (*own.parameters(), *own.buffers()))
         shapes = {each.shape for each in tensors if not torch.nn.parameter.is_lazy(each)}

@@ -1,4 +1,4 @@
-"""One training step: ours, made of a loss and an optimiser, or else the caller's own function."""
+"""One training step: either ours, built from a loss and an optimiser, or the caller's own."""
 
 import contextlib
 import functools
@@ -27,17 +27,20 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 
 NextBatch = Callable[[], Any] | None  # None where every step has the same arguments
-_NOTABLY_UNTRAINED = 0.1  # of the weights
+_NOTABLY_UNTRAINED = 0.1  # the share of weights without a gradient above which there is a notice
 
 
 class Step:
-    """It tells its clock of each part. `modules` and `optimizers` are whole after `prepare`."""
+    """A training step that reports the start of each part to its clock.
+
+    `modules` and `optimizers` are complete only after `prepare`.
+    """
 
     def __init__(self, clock: StepClock) -> None:
         self._clock = clock
         self.modules: list[torch.nn.Module] = []
         self.optimizers: list[torch.optim.Optimizer] = []
-        self.first_batch: Arguments | None = None  # of a loader, on the meta device
+        self.first_batch: Arguments | None = None  # the loader's first batch, on the meta device
         self.autocast_dtype: torch.dtype | None = None
         self.master_weights: list[torch.Tensor] = []  # float32 copies of float16 weights
         self.notices: list[Notice] = []
@@ -51,12 +54,12 @@ class Step:
 
     @property
     def usual_rows(self) -> int | None:
-        """In a loader's batches, unless no whole number is near their mean."""
+        """The mean batch size of the loader, or None if that is not close to a whole number."""
         mean = self._rows / self._batches
         return round(mean) if mean and abs(round(mean) / mean - 1) < 0.02 else None
 
     def prepare(self, fixed: Arguments, next_batch: NextBatch) -> None:
-        """Off the clock, before the first step."""
+        """Runs untimed set-up before the first step."""
 
     def run(self, fixed: Arguments, next_batch: NextBatch) -> torch.Tensor:
         """Returns the loss, detached."""
@@ -70,7 +73,7 @@ class Step:
 
 
 class OurStep(Step):
-    """It ends by dropping the gradients, which is part of the optimiser's time."""
+    """The built-in step. It ends by clearing the gradients, which counts as optimiser time."""
 
     def __init__(
         self, clock: StepClock, spec: ModelSpec, model: Runnable, feed: Feed, kept: Snapshot | None
@@ -78,7 +81,7 @@ class OurStep(Step):
         super().__init__(clock)
         assert model.module is not None and model.function is not None
         self._spec, self._model, self._device = spec, model, feed.device
-        self.network: Any = model.function  # or a wrapper, among ranks
+        self.network: Any = model.function  # replaced by a DDP wrapper under torchrun
         self._update = Update(spec, model.module)
         self.modules, self.optimizers = [model.module], self._update.optimizers
         self.master_weights = [*self._update.masters.values()]
@@ -86,7 +89,7 @@ class OurStep(Step):
             kept.add_all_reached_by(spec.work.optimizer, spec.work.loss)
             kept.add_optimizer(self.optimizers[0])
         tensors = trees.tensors(feed.turns[0])
-        # What a model of transformers gives without its own loss is seldom a score for each word.
+        # A transformers model without its own loss seldom returns a score for each token.
         is_plain = not config_inputs.is_from_transformers(
             compile_internals.uncompiled(model.module)
         )
@@ -100,7 +103,7 @@ class OurStep(Step):
             self._forward = autocast.with_autocast(self._loss_of, dtype, feed.device)
             scales = dtype == torch.float16 and not self._update.needs_closure
             if scales and (spec.observer is None or spec.observer.allocates):
-                # At its usual scale the first steps overflow, and then skip the optimiser.
+                # At the default scale, the first steps overflow and so skip the optimiser.
                 self._scaler = torch.amp.GradScaler(feed.device.type, init_scale=1.0)
         for turn in feed.turns:
             self._hand_target_over(turn, self._target)
@@ -109,11 +112,12 @@ class OurStep(Step):
         return batches.placed(value, self._device, torch_dtype(self._spec.runtime_options.dtype))
 
     def _hand_target_over(self, arguments: Arguments, target: Any) -> None:
-        """To a model that computes its own loss."""
+        """Passes the target, or random labels, to a model that computes its own loss."""
         if self._spec.work.loss is not None:
             for key in set(batches.TARGET_NAMES) - set(self._model.required):
                 if target is not None and arguments.kwargs.get(key) is target:
-                    del arguments.kwargs[key]  # or its own loss would be its first output
+                    # Otherwise the model's own loss would be its first output.
+                    del arguments.kwargs[key]
             return
         free = self._model.parameters[len(arguments.args) :]
         if target is None:
@@ -138,7 +142,8 @@ class OurStep(Step):
             begin("data")
             arguments, target = batch()
             begin("forward")
-            waits = left and hasattr(self.network, "no_sync")  # ranks meet after the last batch
+            # Ranks synchronise only after the last batch.
+            waits = left and hasattr(self.network, "no_sync")
             with self.network.no_sync() if waits else contextlib.nullcontext():
                 loss = self._forward(arguments, target)
                 begin("backward")
@@ -148,7 +153,7 @@ class OurStep(Step):
         if self._untrained_share is None:
             self._look_at_gradients()
             self._update.fit_to_gradients()
-        return loss.detach().clone()  # a CUDA graph writes over its outputs
+        return loss.detach().clone()  # a CUDA graph overwrites its outputs
 
     def _look_at_gradients(self) -> None:
         weights = [each for each in self.modules[0].parameters() if each.requires_grad]
@@ -156,7 +161,10 @@ class OurStep(Step):
         self._untrained_share = share = idle / max(1, sum(each.numel() for each in weights))
         if share > _NOTABLY_UNTRAINED:
             message = f"{share:.0%} of the trainable weights of {self._spec.name} get no gradient."
-            advice = "So a step leaves their work out. If that is not meant, give another --loss."
+            advice = (
+                "The timed step leaves out their work. If that is not intended, give another "
+                "--loss."
+            )
             self.notices.append(Notice("untrained_weights", message, advice))
 
     def _run_with_closure(self, fixed: Arguments, next_batch: NextBatch) -> torch.Tensor:
@@ -192,7 +200,10 @@ class OurStep(Step):
 
 
 class OwnStep(Step):
-    """Hooks tell when it is in a backward pass or an optimiser's step. The rest is `forward`."""
+    """The caller's own step function.
+
+    Hooks detect its backward passes and optimiser steps. All other time counts as `forward`.
+    """
 
     def __init__(
         self, clock: StepClock, spec: ModelSpec, model: Runnable, kept: Snapshot | None
@@ -206,7 +217,7 @@ class OwnStep(Step):
             given["optimizer"] = work.optimizer
         if idle := [name for name, value in given.items() if value is not None]:
             cause = f"{spec.name} has a step of its own, so {idle[0]} would have no effect."
-            raise UsageError(cause, "Leave it out, or give a module and no step.")
+            raise UsageError(cause, "Leave that setting out, or give a module without a step.")
         if work.step and spec.runtime_options.compile:
             function = torch.compile(function, mode=spec.runtime_options.compile_mode)
         self._name, self._function, self._kept = spec.name, function, kept
@@ -236,10 +247,11 @@ class OwnStep(Step):
             self.autocast_dtype = torch.get_autocast_dtype(weight.device.type)
 
     def prepare(self, fixed: Arguments, next_batch: NextBatch) -> None:
-        """One step shows which modules and optimisers it uses, just before it changes them."""
+        """Runs one step to find the modules and optimisers, saving each before it is changed."""
         self._modules_seen = {each for module in self.modules for each in module.modules()}
         with (
-            compile_internals.running_eagerly(),  # or the hook would be compiled in
+            # Otherwise the hook would be compiled into the graph.
+            compile_internals.running_eagerly(),
             torch.nn.modules.module.register_module_forward_pre_hook(self._on_call),
         ):
             self.run(fixed, next_batch)
@@ -250,7 +262,8 @@ class OwnStep(Step):
         interrupted: list[str] = []  # the parts that the running optimisers were called from
 
         def timed_backward(tensors: Any, *args: Any, **kwargs: Any) -> None:
-            torch.autograd.backward = backward  # checkpointing calls it again, from within
+            # Activation checkpointing calls backward recursively.
+            torch.autograd.backward = backward
             outer = clock.part
             clock.begin("backward")
             try:
@@ -306,6 +319,6 @@ class OwnStep(Step):
         if self._loss is None:
             cause = f"The step of {self._name} never called backward()."
             raise UsageError(
-                cause, "Give the module itself, or a function that makes a whole step."
+                cause, "Give the module itself, or a function that runs a whole training step."
             )
         return self._loss

@@ -9,7 +9,10 @@ from torchbench_native.spec import ModelSpec
 
 
 def _underflows_in_float16(optimizer: torch.optim.Optimizer) -> bool:
-    """Adam and its kin divide by a mean of squared gradients plus `eps`, and both round to 0."""
+    """Whether the optimiser has an `eps`, as Adam and its variants do.
+
+    They divide by a mean of squared gradients plus `eps`, and in float16 both round to 0.
+    """
     return "eps" in optimizer.defaults
 
 
@@ -29,7 +32,7 @@ class Update:
         self._name, self._module, asked = spec.name, module, spec.work.optimizer
         self._is_default = asked is None
         self._weights = [each for each in module.parameters() if each.requires_grad]
-        self.masters: dict[torch.Tensor, torch.Tensor] = {}  # by the weight that each stands for
+        self.masters: dict[torch.Tensor, torch.Tensor] = {}  # float16 weight -> float32 master copy
         optimizer = optimizers.make_optimizer(asked, self._weights, spec.name)
         # The user's own optimiser or function may pick weights by identity, so it is left alone.
         if isinstance(asked, str | type | None) and _underflows_in_float16(optimizer):
@@ -44,7 +47,7 @@ class Update:
         return [self.masters.get(each, each) for each in weights]
 
     def fit_to_gradients(self) -> None:
-        """Call it after the first backward pass, which shows whose gradients are sparse."""
+        """Moves weights with sparse gradients to SparseAdam. Call it after the first backward."""
         if not self._is_default:
             return
         declared = _declared_sparse(self._module)

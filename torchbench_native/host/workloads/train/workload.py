@@ -41,7 +41,7 @@ from torchbench_native.results.metrics import Metrics
 from torchbench_native.syntax.inputs import Inputs
 
 _TOO_FEW_FOR_BATCH_NORM = "Expected more than 1 value per channel"  # torch's error
-_BATCHES_LOOKED_AT = 4  # of a loader, for the arithmetic and the memory
+_BATCHES_LOOKED_AT = 4  # loader batches used to measure arithmetic and memory
 
 
 def _always(batch: Any) -> NextBatch:
@@ -63,8 +63,8 @@ class Train(Implementation):
         self._ranks_network: Any = None
         self._meets_ranks = False
         self._pipeline: Pipeline | None = None  # during a block of steps on an accelerator
-        self._sample_ns = math.inf  # the latest
-        self._is_repeatable = True  # so that its first loss can be compared with another model's
+        self._sample_ns = math.inf  # the duration of a recent sample
+        self._is_repeatable = True  # whether the first loss can be compared with another model's
 
     def choose_feed(self) -> feeding.Feed:
         spec, work = self.model.spec, self.model.spec.work
@@ -135,7 +135,7 @@ class Train(Implementation):
             step.network = before
 
     def _step_off_the_clock(self) -> None:
-        """Other ranks may take another number of these, so it does not wait for them."""
+        """Runs an untimed step without DDP, because ranks may run different numbers of these."""
         self._clock.pause()
         with self._on_network(self.model.runnable.function):
             self._step_on(self.model.inputs.fed)
@@ -162,11 +162,12 @@ class Train(Implementation):
     def _prepare_sample(self) -> None:
         if self._loader is not None and self.model.blocks:
             self._loader.settle()
-        self.model.prepare_call(drops_gradients=False)  # a step decides when to drop them
+        self.model.prepare_call(drops_gradients=False)  # the step itself clears the gradients
 
     def _meet_ranks(self) -> None:
         if self._meets_ranks:
-            torch.distributed.barrier()  # or one rank's late start would count as communication
+            # Otherwise one rank's late start would count as communication.
+            torch.distributed.barrier()
 
     def _before_call(self) -> None:
         self._prepare_sample()
@@ -176,9 +177,8 @@ class Train(Implementation):
     def _before_pipeline(self) -> None:
         turn = self.model.inputs.turn
         self._prepare_sample()
-        self.model.inputs.turn = (
-            turn  # the step that fills the queue is no sample, so it uses up no input
-        )
+        # The step that fills the queue is not a sample, so it must not use up an input.
+        self.model.inputs.turn = turn
         self._meet_ranks()
 
     def _steps_in_sample(self) -> int:
@@ -196,7 +196,10 @@ class Train(Implementation):
         return self._before_pipeline if self._pipeline else self._before_call
 
     def _pipelined_block(self, request: protocol.Record, time_block: TimeBlock) -> protocol.Usage:
-        """The host runs ahead of the device, so a budget is turned into a count beforehand."""
+        """Times a block of queued steps.
+
+        The host runs ahead of the device, so a time budget is converted to a count beforehand.
+        """
         count, steps, buffer = request.count, self._steps_in_sample(), self.model.context.buffer
         if request.budget_ns is not None:
             count = min(count, 1 + int(request.budget_ns / self._sample_ns))
@@ -209,7 +212,7 @@ class Train(Implementation):
             usage = time_block(protocol.Record(1, pipeline.steps, None, request.warmup))
             pipeline.write_samples(buffer)
         except BaseException:
-            buffer[:8] = bytes(8)  # or the whole block would pass for one step
+            buffer[:8] = bytes(8)  # otherwise the whole block would be read as one step
             raise
         finally:
             self._pipeline, inputs.call_is_running = None, False
@@ -217,7 +220,10 @@ class Train(Implementation):
         return usage
 
     def _first_block(self, request: protocol.Record, time_block: TimeBlock) -> protocol.Usage:
-        """A model that a rival has trained, or that compiles its dropout, has a loss of its own."""
+        """Times the first block, and notes whether its loss can be compared with another model's.
+
+        It cannot if another candidate has already trained the model, or if dropout was compiled.
+        """
         is_as_opened = self._versions == [
             *map(tensor_internals.version, self.model.runnable.tensors)
         ]
@@ -267,11 +273,14 @@ class Train(Implementation):
             return Limits.for_tensors(self.model.feed.device, weights, self._step.autocast_dtype)
 
     def _fetched_ahead(self) -> list[Any]:
-        """A few batches, since a loader's own work is no part of the model's. None is short."""
+        """Fetches a few batches in advance, so that the loader's work is not measured.
+
+        A short batch, such as an epoch's last, is left out.
+        """
         assert self._next_batch is not None
         fetched = [self._next_batch() for _ in range(_BATCHES_LOOKED_AT)]
         rows = [batches.rows_in(Arguments((each,), {})) or 0 for each in fetched]
-        if rows.count(max(rows)) < len(rows) - 1:  # they vary anyway
+        if rows.count(max(rows)) < len(rows) - 1:  # the batch size varies anyway
             return fetched
         return [each for each, count in zip(fetched, rows, strict=True) if count == max(rows)]
 
@@ -280,11 +289,10 @@ class Train(Implementation):
         inputs = memory.tensor_bytes([self.model.inputs.fed, self.model.spec.work.target])
         if self._next_batch is not None:
             largest = max(self._fetched_ahead(), key=memory.tensor_bytes)
-            is_copied = (
-                self.model.accelerator is not None
-            )  # within the step, where the allocator sees it
+            # On an accelerator the step copies the batch, so the allocator already counts it.
+            is_copied = self.model.accelerator is not None
             next_batch, inputs = _always(largest), 0 if is_copied else memory.tensor_bytes(largest)
-        if not self._losses.steps:  # the optimiser makes its state in its first step
+        if not self._losses.steps:  # the optimiser creates its state in its first step
             step.run(self.model.inputs.fed, next_batch)
         every = (each for module in step.modules for each in module.parameters())
         parameters = [each for each in dict.fromkeys(every) if each.requires_grad]
@@ -298,7 +306,8 @@ class Train(Implementation):
         watch = PeakWatch(gauge, parameters)
         with watch.watching(self._clock):
             step.run(self.model.inputs.fed, next_batch)
-            if isinstance(step, OwnStep):  # which may keep its gradients into the next forward pass
+            # A custom step may keep its gradients into the next forward pass.
+            if isinstance(step, OwnStep):
                 step.run(self.model.inputs.fed, next_batch)
         for parts in watch.moments.values():
             parts["activations"] += inputs

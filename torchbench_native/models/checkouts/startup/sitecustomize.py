@@ -1,6 +1,7 @@
-"""Python runs this as it starts, in each process that --setup or a revision's model begins.
+"""Enters the checkout in each Python process that --setup or a revision's model starts.
 
-Without it, an editable install would give a script that exports the model the working tree's code.
+Without this, a script that exports the model would get the working tree's code from an editable
+install.
 """
 
 import importlib.machinery
@@ -28,7 +29,7 @@ def _main() -> None:
         # This Python may have its own copy of the package, or none.
         for name in [each for each in sys.modules if each.partition(".")[0] == _PACKAGE]:
             del sys.modules[name]
-    _run("sitecustomize", sys.path)  # the one that this file hides
+    _run("sitecustomize", sys.path)  # the sitecustomize that this file shadows
 
 
 if __name__ == "sitecustomize":

@@ -11,7 +11,7 @@ from torchbench_native.syntax.inputs import File, Tensor
 
 
 class Arrays(Preprocessor):
-    """They are passed on as they are, except raw samples for a speech model."""
+    """Passes rows on unchanged, except that raw audio goes through the feature extractor."""
 
     def load(self) -> None:
         target, stored = self.target, input_files.read(File(self.examples.path, Tensor(())))

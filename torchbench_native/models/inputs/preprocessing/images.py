@@ -1,4 +1,4 @@
-"""Images, through the model's own processor or transform, or else fitted to what it takes."""
+"""Preprocesses images with the model's own processor or transform, or fits them to its input."""
 
 import math
 import os
@@ -18,7 +18,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 def recipe_of(module: Any) -> ImageRecipe | None:
-    """That of one of timm's models."""
+    """Returns the image transform settings of a timm model, or None for any other module."""
     if not hasattr(module, "pretrained_cfg"):
         return None
     from timm.data import resolve_model_data_config
@@ -51,7 +51,7 @@ def has_processor(target: Target) -> bool:
 
 
 class Images(Preprocessor):
-    """They get the channels that the model takes, and a file's own size, layout and dtype."""
+    """Gives images the model's number of channels, and a model file's size, layout and dtype."""
 
     def load(self) -> None:
         target = self.target
@@ -86,7 +86,7 @@ class Images(Preprocessor):
         return self._declared is not None and self._declared.dtype == "uint8"
 
     def _channels_of_weights(self) -> int:
-        """Three, unless no convolution takes that and some layer takes another image."""
+        """Infers the number of image channels from the weights' shapes, preferring three."""
         shapes = self.target.weight_shapes
         taken: set[float] = {each[1] for each in shapes if len(each) == 4}
         if not taken:
@@ -98,7 +98,7 @@ class Images(Preprocessor):
         return input_files.open_image(path).convert(_MODES[self._channels])
 
     def _tensor(self, path: str) -> torch.Tensor:
-        if self._transform is not None:  # which expects three channels
+        if self._transform is not None:  # transforms expect three channels
             tensor: torch.Tensor = self._transform(input_files.open_image(path).convert("RGB"))
             return tensor.mean(0, keepdim=True) if self._channels == 1 else tensor
         image = self._opened(path)
@@ -112,10 +112,11 @@ class Images(Preprocessor):
             opened = [*map(self._opened, self.items(places))]
             return self.target.named(self._processor(opened, return_tensors="pt", **how))
         images = [*map(self._tensor, self.items(places))]
-        if ".detection." in type(self.target.module).__module__:  # torchvision's take a list
+        # torchvision's detectors take a list.
+        if ".detection." in type(self.target.module).__module__:
             return Arguments((images,), {})
         if len({each.shape for each in images}) > 1:
-            cause = f"The images of {self.examples.name} differ in size, so they make no batch."
+            cause = f"The images of {self.examples.name} differ in size, so they cannot be batched."
             raise UsageError(cause, "Resize them, or leave --batch-size out.")
         batch = torch.stack(images)
         if self._declared is None:

@@ -1,4 +1,4 @@
-"""What every kind of preprocessing knows of the model, and what it offers."""
+"""The interface of a preprocessor, and the description of the model that it receives."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,14 +15,14 @@ from torchbench_native.models.inputs.input_values import Arguments
 
 @dataclass(frozen=True)
 class Target:
-    """The model that examples are made ready for."""
+    """The model that examples are preprocessed for."""
 
     name: str
-    module: Any  # None for a file that shows none
+    module: Any  # None for a file that exposes no module
     parameters: Sequence[str]
-    signature: Sequence[Declared] | None  # of a file
-    folder: str | None  # that has its tokeniser or its processor
-    trusted: bool  # its own code may run
+    signature: Sequence[Declared] | None  # as declared by a model file
+    folder: str | None  # holds the model's tokeniser or processor
+    trusted: bool  # whether the model's own code may run
     image_recipe: ImageRecipe | None
     weight_shapes: Sequence[Sequence[int]]
 
@@ -34,7 +34,7 @@ class Target:
         return next((each for each in self.signature or () if each.name == name), None)
 
     def named(self, values: Any) -> Arguments:
-        """What the model has no parameter for, such as labels, is left out."""
+        """Turns values into keyword arguments, without those that the model does not take."""
         return Arguments((), {key: values[key] for key in values if key in self.parameters})
 
     def saved_with_it(self, auto_class: str, what: str) -> Any:
@@ -50,17 +50,20 @@ class Target:
 
 
 class Preprocessor:
-    """Making it loads what it needs. Calling it with the places of a batch is the work."""
+    """Turns examples into a model's arguments.
 
-    method = "as they are"  # for the notice
-    cut_at: int | None = None  # if a text had more tokens than the model takes
+    The constructor loads what is needed. Calling the object with a batch's indices preprocesses it.
+    """
+
+    method = "as they are"  # describes the preprocessing in the notice
+    cut_at: int | None = None  # the token limit, if a text was truncated to it
     takes_length = False
 
     def __init__(self, examples: Examples, target: Target, seq_len: int | None) -> None:
         self.examples, self.target, self.seq_len = examples, target, seq_len
         if seq_len and not self.takes_length:
             cause = f"--seq-len is for text, and {examples.name} has none."
-            raise UsageError(cause, "Leave it out.")
+            raise UsageError(cause, "Leave --seq-len out.")
         self.load()
 
     def load(self) -> None:
@@ -77,4 +80,4 @@ class Preprocessor:
         if set(names).isdisjoint(target.parameters):
             takes = getattr(target.module, "main_input_name", ", ".join(target.parameters))
             cause = f"{self.examples.name} holds {self.examples.kind}, and {target.name} takes "
-            raise UsageError(f"{cause}{takes}.", "Give it data of its kind.")
+            raise UsageError(f"{cause}{takes}.", "Give the model data of the kind that it takes.")

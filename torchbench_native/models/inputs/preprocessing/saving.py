@@ -9,7 +9,7 @@ from torchbench_native.models.inputs.preprocessing.sound import SOUND_INPUTS
 
 
 def save(target: Target, folder: str) -> None:
-    """Whichever of a tokeniser, an image processor and a feature extractor it was saved with."""
+    """Saves the model's tokeniser, image processor and feature extractor, where it has them."""
     if target.folder is None:
         return
     loaders = {

@@ -1,4 +1,4 @@
-"""Sound, through the model's own feature extractor, or else as rows of samples."""
+"""Preprocesses sound with the model's own feature extractor, or else into rows of samples."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ SOUND_INPUTS = ("input_values", "input_features")
 
 
 class FeatureExtractor:
-    """A speech model's own, for mono samples at its `rate`."""
+    """A speech model's own feature extractor, which takes mono samples at `rate`."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -23,14 +23,14 @@ class FeatureExtractor:
         self.method = f"as sound at {self.rate:,} Hz, through its feature extractor"
 
     def __call__(self, clips: Sequence[Any]) -> Arguments:
-        # Whisper's pads to its own window, which asking for the longest would override.
+        # Whisper's extractor pads to a fixed window, which padding=True would override.
         how = {} if hasattr(self._extract, "n_samples") else {"padding": True}
         features = self._extract([*clips], sampling_rate=self.rate, return_tensors="pt", **how)
         return self._target.named(features)
 
 
 def _samples(path: str, rate: int | None) -> Any:
-    """Mono, from -1 to 1, and at that rate."""
+    """Reads a sound file as mono samples from -1 to 1, resampled to `rate` if that is given."""
     try:
         import soundfile
         import soxr
@@ -43,12 +43,12 @@ def _samples(path: str, rate: int | None) -> Any:
         cause = f"The sound {path} cannot be read ({diagnosis.gist(error, 160)})."
         raise UsageError(cause, "Save it again.") from error
     if not len(channels):
-        raise UsageError(f"The sound {path} is empty.", "Move it away.")
+        raise UsageError(f"The sound {path} is empty.", "Remove it from the data.")
     return soxr.resample(channels.mean(axis=1), own_rate, rate or own_rate)
 
 
 class Sound(Preprocessor):
-    """Without a feature extractor, a batch is padded with silence to its longest clip."""
+    """Preprocesses sound. Without a feature extractor, clips are padded to the batch's longest."""
 
     method = "as mono samples, at their own rates"
 

@@ -1,4 +1,4 @@
-"""Texts and pairs of texts, through the model's own tokeniser."""
+"""Preprocesses texts and pairs of texts with the model's own tokeniser."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,15 +8,17 @@ from torchbench_native.models.inputs import config_inputs
 from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.models.inputs.preprocessing.interface import Preprocessor, Target
 
-_MOST_TOKENS_OF_A_FILE = 1 << 20  # a tokeniser with no limit gives 10**30, which it cannot take
+# A tokeniser without a limit reports 10**30, but rejects that as a length.
+_MOST_TOKENS_OF_A_FILE = 1 << 20
 
 
 def tokeniser_of(target: Target) -> Any:
-    """It can pad, and its `model_max_length` is the model's."""
+    """Loads the model's tokeniser, with a padding token and the model's maximum length set."""
     tokenizer = target.saved_with_it("AutoTokenizer", "tokeniser")
-    if len(tokenizer) <= len(tokenizer.all_special_tokens):  # made up, for want of files
+    # transformers makes an empty tokeniser if the files are missing.
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
         cause = f"{target.name} was saved without its tokeniser."
-        raise UsageError(cause, "Save that in the same folder, or give an .npz file.")
+        raise UsageError(cause, "Save the tokeniser in the same folder, or give an .npz file.")
     if tokenizer.pad_token is None:  # GPT-2 has none. Padding is masked, so any token will do.
         tokenizer.pad_token = (
             tokenizer.eos_token or tokenizer.unk_token or tokenizer.convert_ids_to_tokens(0)
@@ -30,7 +32,7 @@ def tokeniser_of(target: Target) -> Any:
 
 
 class Text(Preprocessor):
-    """A batch is padded to its longest text, or to the one length that was asked for."""
+    """Tokenises text. A batch is padded to its longest text, or to the requested length."""
 
     method, takes_length = "through its tokeniser", True
 
@@ -42,7 +44,8 @@ class Text(Preprocessor):
         self.require_input("input_ids")
         self._tokenizer = tokeniser_of(target)
         if ids := target.declared("input_ids"):
-            self._tokenizer.model_input_names = [*target.parameters]  # a file needs every one
+            # A model file needs all its inputs.
+            self._tokenizer.model_input_names = [*target.parameters]
         self._limit = most = self._tokenizer.model_max_length
         if length := self.seq_len or (ids and ids.fixed(1)):
             self._limit = config_inputs.checked_length(length, most, target.name)
