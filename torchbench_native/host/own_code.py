@@ -75,10 +75,8 @@ class OwnCode:
         for name, file in _module_files():
             astray = self._is_package_of_project(name, file) or self._comes_from_working_tree(file)
             if astray and not self._is_own(file):
-                cause = (
-                    f"{self._spec.name} imported the module {name} from {file}, which is not its "
-                )
-                cause += "own copy, so both sides would run the same code."
+                cause = f"{self._spec.name} imported the module {name} from {file}, which is not "
+                cause += "its own copy, so both sides would run the same code."
                 advice = "Install the project with `pip install -e .`, remove other copies from "
                 advice += "PYTHONPATH, and do not import the project during Python's start-up."
                 raise SameCodeError(cause, advice)

@@ -1,4 +1,4 @@
-"""`timm://NAME`, where NAME may end in one of timm's tags, as in resnet18.a1_in1k."""
+"""Opens `timm://NAME`, where NAME may end in one of timm's tags, as in resnet18.a1_in1k."""
 
 from __future__ import annotations
 

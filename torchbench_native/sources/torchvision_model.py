@@ -1,4 +1,4 @@
-"""`torchvision://NAME`, where NAME may end in its weights, as in resnet50.IMAGENET1K_V1."""
+"""Opens `torchvision://NAME`, where NAME may end in its weights: resnet50.IMAGENET1K_V1."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`hf://ORG/NAME`, or a folder written by save_pretrained in transformers or peft."""
+"""Opens `hf://ORG/NAME`, or a folder written by save_pretrained in transformers or peft."""
 
 from __future__ import annotations
 

@@ -97,7 +97,7 @@ def steps(levels: Sequence[float], errors: Sequence[float]) -> dict[int, float]:
 def ranges_of(
     found: Mapping[int, float], levels: Sequence[float], errors: Sequence[float]
 ) -> dict[int, tuple[int, int]]:
-    """For each of the `steps`, the first and the last index at which its new level may start."""
+    """Returns the first and the last index at which each step's new level may start."""
     logs = [math.log(level) for level in levels]
     cuts, ranges, least_variance = [0, *sorted(found), len(logs)], {}, _scatter(logs) ** 2
     for start, cut, end in zip(cuts, cuts[1:], cuts[2:], strict=False):

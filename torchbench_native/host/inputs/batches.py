@@ -32,7 +32,7 @@ def _built(factory: Factory, batch_size: int | None) -> tuple[Any, bool]:
         signature.bind(**options)
     except TypeError as error:
         cause = f"{factory.name} cannot be called: {error}."
-        raise UsageError(cause, "Its only required parameter may be batch_size.") from None
+        raise UsageError(cause, "It must not require any argument other than batch_size.") from None
     return target(**options), bool(options)
 
 

@@ -1,4 +1,4 @@
-"""Each sample is a process of its own, with the model's file out of the page cache."""
+"""Runs each sample in a new process, with the model's file evicted from the page cache."""
 
 import contextlib
 import functools

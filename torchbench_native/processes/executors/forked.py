@@ -1,4 +1,4 @@
-"""Each replicate runs in forks of a worker that has imported torch.
+"""Runs each replicate in forks of a worker that has imported torch.
 
 Forks share the worker's address layout, so variation due to the layout is not sampled. Two
 revisions are therefore forked from the same worker: separate workers would add a constant bias.

@@ -1,4 +1,4 @@
-"""Each replicate runs in a new interpreter."""
+"""Runs each replicate in a new interpreter."""
 
 import contextlib
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Replicates run in the current process."""
+"""Runs replicates in the current process."""
 
 import contextlib
 import random

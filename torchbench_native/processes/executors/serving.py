@@ -1,4 +1,4 @@
-"""Each model is a server: one or more pinned replicas, which take requests from one queue."""
+"""Runs each model as a server: one or more pinned replicas that share a request queue."""
 
 import contextlib
 import functools
@@ -69,7 +69,7 @@ class Traffic:
 
     @functools.cached_property
     def calls(self) -> list[int]:
-        """For each request, the time of the call that it was in."""
+        """The time of the call that served each request."""
         return [
             end - start for start, end in zip(self.served.began, self.served.ended, strict=True)
         ]

@@ -137,7 +137,7 @@ def _kind_of(
 def _described(kind: Kind, names: Sequence[str], pools: bool) -> str:
     which = " and ".join(names[:3]) + (" and more" if names[3:] else "")
     return {
-        "cosine": f"the cosine similarity of {which}{', averaged over tokens' if pools else ''}",
+        "cosine": f"the cosine of {which}{', averaged over tokens' if pools else ''}",
         "top1": f"how often the top class of {which} is the same",
         "relative": f"1 minus the relative error of {which}",
     }[kind]
