@@ -1,4 +1,4 @@
-"""`timm://NAME`, where NAME may end in one of timm's tags, as in resnet18.a1_in1k."""
+"""Opens `timm://NAME`, where NAME may end in one of timm's tags, as in resnet18.a1_in1k."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from torchbench_native.sources.published import Published
 
 @dataclass(frozen=True)
 class TimmModel(Published):
-    """timm is given the downloaded file, so that no load waits for the network."""
+    """A timm model. timm is given the downloaded file, so that no load waits for the network."""
 
     scheme = library = "timm"
 
