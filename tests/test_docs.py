@@ -15,7 +15,7 @@ def test_every_notice_and_public_name_is_documented():
     source = "".join(p.read_text() for p in Path(torchbench_native.__file__).parent.rglob("*.py"))
     codes = set(re.findall(r'(?:Notice|_notice)\(\s*"(\w+)"', source))
     assert len(codes) > 20
-    assert codes == set(" ".join(MEANINGS).split())
+    assert codes == MEANINGS.keys()
     # As code, and outside the example: "read" and "count" are in any page as words.
     prose = re.sub(r"```.*?```", "", (ROOT / "docs/python.md").read_text(), flags=re.S)
     described = set(re.findall(r"`(\w+)[(.`]", prose))

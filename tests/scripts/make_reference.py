@@ -34,7 +34,7 @@ def flags():
     takers = {}
     for command in COMMANDS:
         for _, flag in parser_of(command).described():
-            said = flag.help.removesuffix("; several are each measured")
+            said = flag.help.removesuffix("; give a list to measure each")
             if flag.names:
                 same = flag._replace(names=tuple(flag.names), help=said, value="")
                 takers.setdefault(same, {})[command] = flag.value
@@ -92,8 +92,8 @@ def metric_rows():
 
 def notices():
     yield "\n## Notices\n\n| code | says |\n|---|---|"
-    for codes, meaning in MEANINGS.items():
-        yield f"| {', '.join(f'`{each}`' for each in codes.split())} | {meaning} |"
+    for code, meaning in MEANINGS.items():
+        yield f"| `{code}` | {meaning} |"
 
 
 def page():

@@ -23,6 +23,7 @@ from torchbench_native.options import (
     StoppingOptions,
 )
 from torchbench_native.results.model import Result
+from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 from torchbench_native.syntax import checks
 from torchbench_native.workflows.compare import against as against_workflow
@@ -96,9 +97,12 @@ def compare(
         for_models = {"inputs": inputs, "iterations": iterations, "warmup": warmup, **settings}
         for_models |= {"max_time": max_time, "processes": processes}
         idle = [name for name, value in for_models.items() if value is not None]
-        if idle and (strict or fail_if_slower is not None):
+        if idle:
             cause = f"Saved measurements are not affected by {', '.join(idle)}."
-            raise ArgumentError(cause, "The gate cannot take that into account, so leave it out.")
+            if strict or fail_if_slower is not None:
+                advice = "The gate cannot take that into account, so leave it out."
+                raise ArgumentError(cause, advice)
+            result.notices.append(Notice("ignored_flag", cause, "Leave that out."))
         return _checked(result, strict)
     variants = [each if isinstance(each, Variant) else Variant(each) for each in candidates]  # type: ignore[arg-type]
     specs, workload = [], interleaved.workload_for(phase)

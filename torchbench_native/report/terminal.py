@@ -11,7 +11,7 @@ from torchbench_native.report.views.names import notices_of
 from torchbench_native.results import combined
 from torchbench_native.results.layers.views import View
 from torchbench_native.results.model import Result
-from torchbench_native.results.notices import ABOUT_THE_INPUTS
+from torchbench_native.results.notices import FACTS
 
 
 def render(result: Result, stream: TextIO | None = None) -> str:
@@ -19,8 +19,8 @@ def render(result: Result, stream: TextIO | None = None) -> str:
 
 
 def _notes(result: Result) -> Notes:
-    """Returns the notices, except those about the inputs, which the summary already shows."""
-    return Notes([each for each in notices_of(result) if each.code not in ABOUT_THE_INPUTS])
+    """The notices, without the facts that the summary states."""
+    return Notes([each for each in notices_of(result) if each.code not in FACTS])
 
 
 def notices(result: Result) -> str:

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from torchbench_native.redaction import redacted
 
-# These say where the inputs came from. They ask for no action, so a summary states them as facts.
-ABOUT_THE_INPUTS = ("carried_inputs", "data_inputs")
+# These ask nothing of the reader, so a summary states them as facts, not as notes.
+FACTS = ("carried_inputs", "data_inputs", "own_files", "resumed")
+# These are for programs. A reader sees the same in the verdict, or in the form's row.
+NOT_SHOWN = ("gate_undecided", "no_real_data")
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 tests/model_families.py tries many more families.
 """
 
+import numpy
 import peft
 import pytest
 import tiny_models
@@ -74,6 +75,17 @@ def test_real_data_is_completed_with_a_prompt_but_not_with_an_image():
     made = config_inputs.inputs_beside(model, parameters, image, "it")
     assert (made.kwargs["input_ids"] == PLACEHOLDER).sum() == 4
     assert config_inputs.inputs_beside(model, parameters, {"input_ids": None}, "it") is None
+
+
+def test_arrays_of_real_data_reach_a_vision_language_model_as_they_are(tmp_path):
+    numpy.savez(tmp_path / "texts.npz", input_ids=numpy.ones((4, 5), "int64"))
+    numpy.savez(tmp_path / "images.npz", pixel_values=numpy.ones((4, 3, 16, 16), "float32"))
+    of_texts, of_images = (
+        tb.benchmark(llava(), data=tmp_path / name, **ONCE).benchmarks[0].settings["inputs"]
+        for name in ("texts.npz", "images.npz")
+    )
+    assert "pixel_values" not in of_texts
+    assert "pixel_values=1x3x16x16" in of_images and "input_ids" in of_images
 
 
 def test_a_tower_that_takes_none_of_our_images_is_refused(monkeypatch):

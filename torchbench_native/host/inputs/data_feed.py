@@ -40,8 +40,10 @@ class Batches:
 def _fill_in(turns: list[Arguments], spec: ModelSpec, model: Runnable) -> None:
     """Adds inputs that the data lacks, such as Whisper's decoder tokens or CLIP's image."""
     module = compile_internals.uncompiled(model.module)
-    made = config_inputs.inputs_for(module, model.parameters, None, spec.name)
-    if made is None or turns[0].args:
+    if turns[0].args:
+        return
+    made = config_inputs.inputs_beside(module, model.parameters, turns[0].kwargs, spec.name)
+    if made is None:
         return
     made = rebatching.resized(made, spec.work.batch_size or 1)
     (usual,) = make_arguments(made, spec.work.seed, model.parameters, needs_tensor=True)

@@ -154,7 +154,8 @@ def apply(
         cause = f"{name} does not fit the model: {' '.join(str(error).split())[:400]}"
         raise UsageError(cause, "Check the model and its --arg values.") from error
     notices = []
-    if rivals or (chosen.key and (names_usual_key or not chosen.is_usual)):
+    is_notable = rivals or (chosen.key and (names_usual_key or not chosen.is_usual))
+    if is_notable and key is None:
         message = f"The weights are those {chosen.place} of {name}."
         advice = f"--checkpoint-key can choose {listed([e.key for e in rivals])}." if rivals else ""
         notices.append(Notice("checkpoint_key", message, advice))

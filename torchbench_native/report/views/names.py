@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from torchbench_native.results.model import Result
-from torchbench_native.results.notices import Notice
+from torchbench_native.results.notices import NOT_SHOWN, Notice
 from torchbench_native.text import listed
 
 
@@ -60,7 +60,7 @@ class Names:
 
     def notices(self, notices: Iterable[Notice]) -> list[Notice]:
         alike: dict[tuple[str, str, str], list[Notice]] = {}
-        for each in notices:
+        for each in (each for each in notices if each.code not in NOT_SHOWN):
             alike.setdefault(self._likeness(each), []).append(each)
         shown = []
         for first, *others in alike.values():

@@ -21,7 +21,7 @@ from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results import combined
 from torchbench_native.results.model import Benchmark, Result
-from torchbench_native.results.notices import ABOUT_THE_INPUTS
+from torchbench_native.results.notices import FACTS
 from torchbench_native.text import Writer, size, time_writer
 
 _LETTERS = 26
@@ -112,8 +112,8 @@ def _of_one_result(result: Result) -> list[Block]:
                 blocks += views[0].together(views)
         errors = dict.fromkeys(each.error for each in result.benchmarks if each.error)
         remarks = [f"Incomplete: {error}" for error in errors]
-    origins = [each.message for each in notices_of(result) if each.code in ABOUT_THE_INPUTS]
-    return blocks + details([*origins, *remarks, answer.machine(result)])
+    facts = [each.message for each in notices_of(result) if each.code in FACTS]
+    return blocks + details([*facts, *remarks, answer.machine(result)])
 
 
 def document(result: Result) -> Document:

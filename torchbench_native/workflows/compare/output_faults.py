@@ -18,7 +18,7 @@ _NOTICES: dict[OutputFault, tuple[str, str, str]] = {
     "non_finite": (
         "nan_output",
         "{candidate} gives NaN or infinity where {baseline} does not.",
-        "A broken model may run at another speed.",
+        "A broken model may run at a different speed.",
     ),
     "stale": (
         "cached_output",

@@ -162,9 +162,9 @@ class _Answer:
             peaks = {"peak_bytes": there.peak_bytes, "process_bytes": there.process_bytes}
             self._metrics |= cast(Metrics, {f"{dimension.metric}_{k}": v for k, v in peaks.items()})
 
-    def _note_the_real_runs(self) -> None:
+    def _note_the_real_runs(self, verify: bool) -> None:
         runs = self._estimator.runs
-        if not any(each["peak_bytes"] for each in runs) and self._method == "predicted":
+        if verify and self._method == "predicted" and not any(e["peak_bytes"] for e in runs):
             message = "Only the tensors are predicted. The libraries, the allocator and kernels' "
             message += "workspaces are estimates, since no real run measured them."
             if self._footprint.settings["device"] != "cpu":
@@ -190,7 +190,7 @@ class _Answer:
         self._metrics |= self._estimator.at(self._given).as_metrics() | {"memory_method": method}
         if self._estimator.runs:
             self._metrics["real_runs"] = self._estimator.runs
-        self._note_the_real_runs()
+        self._note_the_real_runs(asked.verify)
         source = self._spec.source
         settings: Settings = {**torch, **self._footprint.settings}
         facts: ModelFacts = {"format": source.format.name, **source.facts()}

@@ -51,7 +51,7 @@ def _measure(value: Any) -> str:
 def _device(value: Any) -> str:
     if not _DEVICE.fullmatch(name := _text(value).lower()):
         raise UsageError(
-            f"{value!r} is not a known device.", "Use a name such as cpu, cuda or cuda:1."
+            f"{value!r} is not a valid device.", "Use a device such as cpu, cuda or cuda:1."
         )
     return name
 

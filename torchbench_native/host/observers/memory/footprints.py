@@ -153,7 +153,7 @@ class Prediction(_Footprints):
         except BenchmarkError:
             raise
         except Exception as error:  # a real run will show whether it is the model's own fault
-            reason = f"it needs its tensors' values ({diagnosis.gist(error, 100)})"
+            reason = f"it does not run on fake tensors ({diagnosis.gist(error, 100)})"
             if (weights := memory.weight_bytes(self._module)) > system.available_bytes() / 2:
                 cause = f"The memory of {self._spec.name} cannot be predicted, since {reason}. "
                 cause += f"With {size(weights)} of weights, it cannot be measured here either."

@@ -148,4 +148,4 @@ class GenerationView(BenchmarkView):
 
     def case_remarks(self) -> list[str]:
         bound = bound_by(self.benchmark)
-        return [f"Bound by {bound}: {_ADVICE[bound]}"] if bound else []
+        return [_ADVICE[bound]] if bound else []

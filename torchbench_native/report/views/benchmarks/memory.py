@@ -37,8 +37,10 @@ def _process_rows(benchmark: Benchmark) -> list[list[str]]:
         return []
     on_cpu = benchmark.settings.get("device") == "cpu"
     labels = {"libraries": "libraries" if on_cpu else "context"}
-    whole = size(benchmark.metrics["process_bytes"])
-    rows = [["whole process" if on_cpu else "on the device", whole, "the tensors above, plus:"]]
+    whole, remark = size(benchmark.metrics["process_bytes"]), "the tensors above, plus:"
+    if benchmark.metrics["memory_method"] != "measured":
+        remark = f"estimated as {remark}"
+    rows = [["whole process" if on_cpu else "on the device", whole, remark]]
     return rows + [[f"  {labels.get(k, k)}", size(v), ""] for k, v in parts.items() if v]
 
 

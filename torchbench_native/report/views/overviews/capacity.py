@@ -79,7 +79,7 @@ def _held(name: str, found: Capacity, trial: Trial) -> Statement:
     details = []
     above = [each for each in found.trials if each.rate > trial.rate]
     if failed := [each.rate for each in above if each.outcome in ("misses", "overloaded")]:
-        details.append(f"At {min(failed):g}/s the bound was missed.")
+        details.append(f"At {min(failed):g}/s it could not meet the bound.")
     if unproven := [each for each in above if each.outcome == "unproven" and each.tail_ns]:
         details.append(_what_it_would_take(found, min(unproven, key=lambda each: each.rate)))
     if found.searched and not details and trial.rate < 0.8 * found.saturation:
