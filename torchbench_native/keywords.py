@@ -41,9 +41,8 @@ def _flags() -> dict[str, tuple[str, bool, tuple[str, ...]]]:
 def _literal(value: str) -> str:
     if value.endswith("%"):
         return f"{float(value[:-1]) / 100:g}"
-    if value == "HEAD" or not value[0].isupper():
-        return value if re.fullmatch(r"[\d.]+", value) else repr(value)
-    return "..."  # a placeholder, such as FILE
+    is_placeholder = value[0].isupper() and value != "HEAD"  # such as FILE
+    return value if is_placeholder or re.fullmatch(r"[\d.]+", value) else repr(value)
 
 
 def _keyword(found: re.Match[str]) -> str:
@@ -55,6 +54,8 @@ def _keyword(found: re.Match[str]) -> str:
     rest = f" {word}" if word else ""
     if is_switch:
         return f"{name}=True{rest}"
+    if name == "imports" and word and found.string[found.end() :].startswith((",", ".")):
+        return f"{name}=[{word!r}]"
     if word in choices or re.fullmatch(_VALUE, word):
         return f"{name}={_literal(word)}"
     return f"{name}={rest}"

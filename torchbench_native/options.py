@@ -210,7 +210,8 @@ class WorkloadOptions(Options):
     step: Callable[..., Any] | None = None  # the caller's own training step
     new_tokens: int | None = option(None,
         f"tokens to generate per request (default: {USUAL_NEW_TOKENS})",
-        _ANY_WORKLOAD, only_for="calls", workload="generate", **_count(2, 1 << 20))
+        _ANY_WORKLOAD, only_for="calls", workload="generate", **_count(2, 1 << 20),
+        differs={"memory": {"help": "predict a generation of this many tokens"}})
     cache: str | None = option(None,
         "the kind of KV cache (default: dynamic, or static with --compile)",
         _ANY_WORKLOAD, only_for="calls", workload="generate", choices=("dynamic", "static"))
@@ -257,9 +258,9 @@ class StoppingOptions(Options):
     max_time: float | None = option(None,
         "stop timing after this long (default: {budget}, more for a slow model)",
         f"{_TIMING} capacity", **_SECONDS, differs={"compare": {"help":
-            "stop timing after this long (default: {budget}, or 60 if a verdict is within reach)"},
-            "capacity": {"help": "time limit per --rate, or for the whole search of each set-up"},
-            "bisect": {"help": "time limit per comparison (default: {budget}, or 60 if unclear)"}})
+            "stop timing after this long (default: {budget}, up to 60 if that may decide it)"},
+            "capacity": {"help": "time limit for each --rate, or for each search with --within"},
+            "bisect": {"help": "time limit per comparison (default: {budget}, or up to 60)"}})
     precision: float = option(0.01,
         "stop once the confidence interval is this narrow (default: {default:.0%})",
         "run compare formats", check=checks.share, **_PERCENT)
@@ -267,7 +268,7 @@ class StoppingOptions(Options):
         "compare bisect formats", check=checks.share,
         differs={"formats": {"default": INSTANCE_MARGIN}}, **_PERCENT)
     fail_if_slower: float | None = option(None,
-        "exit with 1 for a greater slowdown, new NaN or stale outputs; with 4 if undecided",
+        "exit with 1 if slower than this, or on new NaN or stale outputs; 4 if undecided",
         "compare suite", only_a_flag=True, **_PERCENT)
     timeout: float | None = option(600.0,
         "give up on a load, call, build or trace that takes this long (default: {default:g})",
@@ -281,7 +282,7 @@ class StoppingOptions(Options):
         if self.fail_if_slower is not None and self.fail_if_slower < least:
             cause = f"A limit of {self.fail_if_slower * 100:g}% is below the margin of "
             cause += f"{least * 100:g}%, so two copies of one model could fail it."
-            raise UsageError(cause, f"Give at least {least * 100:g}%, or lower the margin too.")
+            raise UsageError(cause, f"Give at least {least * 100:g}%, or lower --margin too.")
 
 
 @dataclass(frozen=True)
@@ -325,7 +326,7 @@ class TraceOptions(Options):
 class FormatsOptions(Options):
     """Which forms `formats` builds, and how it checks them."""
 
-    only: Sequence[str] = option((), "try only these forms: {forms}",
+    only: Sequence[str] = option((), "try only these forms (runtimes): {forms}",
         "formats", metavar="A[,B...]", **_REPEATED)
     also: Sequence[str] = option((), "also try each form in these variants: {extras}",
         "formats", metavar="A[,B...]", **_REPEATED)
@@ -361,7 +362,8 @@ class MemoryOptions(Options):
     limit: float | None = option(None,
         "find the largest batch size and length that fit, as in 8GiB",
         "memory", metavar="SIZE", read=quantities.byte_count, check=_memory_size)
-    verify: bool = option(True, "confirm the prediction with real runs, if they fit here", "memory")
+    verify: bool = option(True,
+        "confirm the prediction with real runs; --no-verify skips them", "memory")
 
 
 @dataclass(frozen=True)

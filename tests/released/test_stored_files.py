@@ -79,7 +79,8 @@ def test_the_progress_of_a_bisection_opens(project):
     (path,) = Path("bisect-progress").iterdir()
     saved = Journal("bisect-progress", path.name.partition(".")[0])
     (group,) = saved.read(saved.latest_run()).values()
-    assert_holds(group.result.to_dict(), json.loads(path.read_text())["result"])
+    stored = json.loads(path.read_text())["result"]
+    assert_holds({"bisection": None} | group.result.to_dict(), stored)
 
 
 def test_kept_files_run_and_may_be_built_again(project):

@@ -59,12 +59,13 @@ def remark_on(node, lines):
     if not own and above.startswith("# ") and not above.endswith(":"):
         own = above[2].lower() + above[3:].rstrip(".")
     values = re.findall(r"'([\w +]+)'", ast.unparse(node.annotation))
-    return ": ".join(filter(None, [own, ", ".join(values)]))
+    return "; ".join(filter(None, [own, values and f"one of {', '.join(values)}"]))
 
 
 def fields():
     yield "\n## Fields\n\n[result.schema.json](result.schema.json) has their types and nesting."
     for name in RESULTS:
+        of_command = f" ({name.rpartition('/')[2]})"
         source = (PACKAGE / f"results/{name}.py").read_text()
         for kind in (each for each in ast.parse(source).body if isinstance(each, ast.ClassDef)):
             declared = (each for each in kind.body if isinstance(each, ast.AnnAssign))
@@ -73,7 +74,7 @@ def fields():
                 for e in declared
             }
             if remarks:
-                yield f"\n**{kind.name}.** {ast.get_docstring(kind).splitlines()[0]}\n"
+                yield f"\n**{kind.name}{of_command if kind.name == 'Trial' else ''}.** {ast.get_docstring(kind).splitlines()[0]}\n"
             if plain := [key for key, remark in remarks.items() if not remark]:
                 yield f"- {', '.join(plain)}"
             yield from (f"- {key}: {remark}" for key, remark in remarks.items() if remark)

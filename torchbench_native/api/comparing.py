@@ -100,7 +100,7 @@ def compare(
         if idle:
             cause = f"Saved measurements are not affected by {', '.join(idle)}."
             if strict or fail_if_slower is not None:
-                advice = "The gate cannot take that into account, so leave it out."
+                advice = "Leave that out, or compare the models themselves."
                 raise ArgumentError(cause, advice)
             result.notices.append(Notice("ignored_flag", cause, "Leave that out."))
         return _checked(result, strict)

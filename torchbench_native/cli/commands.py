@@ -72,7 +72,7 @@ COMMANDS = {
         "demo input by top depth device output",
     ),
     "trace": Command(
-        "What happens when, on a timeline?",
+        "What does the timeline look like?",
         (f"model.pt {_INPUT}", "model.py:build --data model.py:loader"),
         "demo tb-log-dir input data device train output",
     ),

@@ -1,7 +1,7 @@
-"""Says whether each later candidate is really faster than the first.
+"""Says whether each model is really faster than the first one, the baseline.
 
 A candidate may have flags of its own, as in MODEL@threads=1@dtype=bfloat16.
-Result files and observer logs can be compared too, unpaired.
+Saved results and PyTorchObserver logs can be compared too, but less precisely.
 With --against, one model is compared with itself in another git revision.
 """
 
@@ -110,7 +110,7 @@ def _compare(
     if idle := _given_for_models(flags):
         message = f"Saved measurements are not affected by {listed(idle)}."
         if flags.fail_if_slower is not None or flags.strict:
-            raise UsageError(message, "The gate cannot take that into account, so leave it out.")
+            raise UsageError(message, "Leave that out, or compare the models themselves.")
         result.notices.append(Notice("ignored_flag", message, "Leave that out."))
     return result
 

@@ -1,6 +1,6 @@
 """Builds a model in every available runtime, checks the outputs, and says which to ship.
 
-MODEL is an eager model, an export, or a TorchScript, ONNX or OpenVINO file.
+MODEL is an eager model, a torch.export program, or a TorchScript, ONNX or OpenVINO file.
 """
 
 import argparse

@@ -28,7 +28,8 @@ def execute(flags: argparse.Namespace) -> int:
     view = layer_flags.view(flags)
     result = combined.combine([(storable(path), files.read(path)) for path in flags.results])
     if view and not any(each.layers for each in result.benchmarks):
-        raise UsageError("These results have no layers to filter.", "Leave those flags out.")
+        advice = "--by, --depth, --path, --threshold and --top need a profile or a count."
+        raise UsageError("These results have no layers to filter.", advice)
     delivery.check_files(flags, flags.results, outputs.held_by(result))
     delivery.deliver(result, flags, view=view, saved=True)
     return 0

@@ -112,7 +112,8 @@ class Comparison(Struct):
 
     def sentence(self, candidate: str) -> str:
         subject = f"{candidate}, {self.scope}," if self.scope else candidate
-        return "{} is {} ({})".format(subject, *verdict_and_bounds(self))
+        words, bounds = verdict_and_bounds(self)
+        return f"{subject} is {words} ({'95% CI: ' if self.interval else ''}{bounds})"
 
 
 def verdict_and_bounds(comparison: Comparison) -> tuple[str, str]:
@@ -124,7 +125,7 @@ def verdict_and_bounds(comparison: Comparison) -> tuple[str, str]:
     if verdict == "inconclusive" and comparison.other_ratio is not None:
         whose = "in total" if comparison.statistic == "total" else "for a typical call"
         bounds = f"{low:.3f} to {high:.3f}" if comparison.interval else "no interval"
-        return f"inconclusive: {ratio:.3f}x the time {whose}", bounds
+        return f"inconclusive: {ratio:.3f}x as long {whose}", bounds
     if verdict == "inconclusive" and (low > 1 or high < 1):
         side, least, most = ("slower", low, high) if low > 1 else ("faster", 1 / high, 1 / low)
         margin = f"perhaps within the {comparison.margin * 100:g}% margin"
@@ -135,6 +136,6 @@ def verdict_and_bounds(comparison: Comparison) -> tuple[str, str]:
     digits = 3 if high < 1.1 else 2
     bounds = f"{low:.{digits}f} to {high:.{digits}f}" if comparison.interval else "no interval"
     if verdict == "inconclusive":
-        return f"inconclusive: {ratio:.{digits}f}x the time", bounds
+        return f"inconclusive: {ratio:.{digits}f}x as long", bounds
     in_total = " in total time" if comparison.statistic == "total" else ""
     return f"{ratio:.{digits}f}x {verdict}{in_total}", bounds

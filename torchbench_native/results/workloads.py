@@ -86,7 +86,7 @@ COLD_START = Workload(
         Part("load", "load"),
         Part("first_forward", "first call"),
         Part("second_forward", "second call"),
-        Part("steady", "later calls"),
+        Part("steady", "later calls, in total"),
         Part("harness", "benchmark overhead"),
         Part("exit", "exit"),
     ),

@@ -63,7 +63,7 @@ def bound(text: str) -> Bound:
     written = text.strip().lower().replace("median", "p50")
     found = re.fullmatch(r"(?:p(\d+\.?\d*)\s*(?:<=|[=<:\s])\s*)?([\d.]+\s*[^\W\d]+)", written)
     if not found:
-        raise ArgumentTypeError(f"{text!r} is not a bound such as p99=50ms, with its unit")
+        raise ArgumentTypeError(f"{text!r} is not a latency bound with a unit, such as p99=50ms")
     percentile, ns = float(found[1] or 99), nanoseconds(found[2])
     if not 50 <= percentile <= 99.99 or not ns:
         raise ArgumentTypeError(f"{text!r} needs a percentile from 50 to 99.99, and a time above 0")

@@ -120,7 +120,7 @@ def _no_inputs(spec: ModelSpec, runnable: Runnable) -> NoInputsError:
         f"{spec.name} needs inputs, and has no example inputs of its own. It takes "
         f"{runnable.signature}."
     )
-    return NoInputsError(cause, f"Give them, as in {flags} (in Python, inputs=).")
+    return NoInputsError(cause, f"Give them, as in {flags}.")
 
 
 def _fingerprint(arguments: Arguments) -> str:

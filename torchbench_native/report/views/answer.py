@@ -5,7 +5,7 @@ from torchbench_native.report.views.benchmarks import compilation
 from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.results.comparison import Comparison, verdict_and_bounds
 from torchbench_native.results.model import Benchmark, Result
-from torchbench_native.results.workloads import LOAD
+from torchbench_native.results.workloads import LOAD, part_with_verdict
 from torchbench_native.text import counted, ratio_bounds
 
 
@@ -21,9 +21,18 @@ def _shown(condition: object) -> str:
     return "none" if condition in (None, "") else str(condition)
 
 
+def _differences(name: str, ours: object, theirs: object) -> list[str]:
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        keys = (key for key in ours | theirs if ours.get(key) != theirs.get(key))
+        return [
+            line for k in keys for line in _differences(f"{name} {k}", ours.get(k), theirs.get(k))
+        ]
+    return [f"{name}: {_shown(ours)} in the baseline, {_shown(theirs)} in the candidate"]
+
+
 def changed_conditions(comparison: Comparison) -> list[str]:
     changes = comparison.differing_conditions.items()
-    return [f"{key}: {_shown(ours)} against {_shown(theirs)}" for key, (ours, theirs) in changes]
+    return [line for name, sides in changes for line in _differences(name, *sides)]
 
 
 def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[str]:
@@ -34,7 +43,7 @@ def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[
             "a typical call takes" if comparison.statistic == "total" else "all calls together take"
         )
         bounds = ratio_bounds(comparison.other_interval)
-        details.insert(0, f"{other} {comparison.other_ratio:.3f}x the time ({bounds})")
+        details.insert(0, f"{other} {comparison.other_ratio:.3f}x as long ({bounds})")
     if ratio := comparison.reference_ratio:
         details.append(
             f"corrected for the machine's speed: a fixed workload took {ratio:.2f}x as long"
@@ -45,7 +54,8 @@ def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[
     if (difference := comparison.output_difference) and "max_abs" in difference:
         gap = difference["max_abs"]
         what = "first losses" if comparison.phase == "step" else "outputs"
-        details.append(f"{what} differ by at most {gap:.3g}" if gap else f"{what} are identical")
+        largest = f"largest absolute difference between the {what}: {gap:.3g}"
+        details.append(largest if gap else f"{what} are identical")
     if difference and "tokens" in difference and of_the_models:
         count, place = difference["tokens"], difference.get("first_different_token")
         if place is None:
@@ -61,7 +71,9 @@ def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[
 
 def _verdict(comparison: Comparison) -> Statement:
     words, bounds = verdict_and_bounds(comparison)
-    method = f"{comparison.phase}, {'interleaved' if comparison.paired else 'unpaired'}"
+    method = "interleaved" if comparison.paired else "measured separately"
+    if not part_with_verdict(comparison.phase):  # or else the subject names the part
+        method = f"{comparison.phase}, {method}"
     certainty = f"95% CI: {bounds}; {method}" if comparison.interval else f"{bounds}; {method}"
     subject = f"{comparison.candidate} against {comparison.baseline}"
     subject += f", {comparison.scope}" if comparison.scope else ""

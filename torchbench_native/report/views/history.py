@@ -36,7 +36,7 @@ def section(history: BenchmarkHistory) -> Section:
         remark = "incomplete" if point.error else ""
         remark = f"change: {point.step - 1:+.0%}" if point.step else remark
         rows.append([point.label, write(point.summary.p50), bounds(point.summary, write), remark])
-    blocks: list[Block] = [Table([], rows, [1, 2, 3])]
+    blocks: list[Block] = [Table(["result", "median", "95% CI", ""], rows, [1, 2, 3])]
     blocks += [
         Paragraph(f"The change of {point.step - 1:+.0%} came {point.step_place}.")
         for point in history.points

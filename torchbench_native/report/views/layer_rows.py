@@ -111,5 +111,5 @@ def change_table(changes: Sequence[LayerChange]) -> Table:
         rows.append([label, *sides, total([each]), each.doubt])
     if rest:
         rows.append([counted(len(rest), "more row"), "", "", total(rest)])
-    rows.append(["all", "", "", total(changes)])
-    return Table([f"self time, {unit}", "before", "after", "change", ""], rows, [1, 2, 3])
+    rows.append(["total", "", "", total(changes)])
+    return Table([f"self time, {unit}", "baseline", "candidate", "change", ""], rows, [1, 2, 3])

@@ -57,7 +57,7 @@ def _fact_pairs(facts: Mapping[str, object]) -> list[tuple[str, str]]:
     for key, value in sheets.flattened(facts):
         is_size = key.endswith("_bytes") or key.startswith("composition ")
         text = size(value) if is_size and isinstance(value, int) else _cell(value)
-        pairs.append((key.removesuffix("_bytes").replace("_", " "), text))
+        pairs.append((key.removesuffix("_bytes").replace("_", " ") if key.islower() else key, text))
     return pairs
 
 

@@ -77,7 +77,7 @@ def _comparisons(result: Result) -> list[Block]:
         text = comparison.sentence(labels[comparison.candidate])
         if several_baselines:
             text += f" against {labels[comparison.baseline]}"
-        blocks.append(Paragraph(text if comparison.paired else f"{text}, unpaired"))
+        blocks.append(Paragraph(text if comparison.paired else f"{text}, measured separately"))
         is_last = not comparison.scope or comparison is last[comparison.candidate]
         blocks += details(answer.verdict_details(comparison, of_the_models=is_last))
         if comparison.layers:

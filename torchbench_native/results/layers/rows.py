@@ -110,5 +110,5 @@ class LayerChange(Struct, omit_defaults=True):
     @property
     def doubt(self) -> str:
         if self.path == UNEXPLAINED:
-            return "not explained by the profiles"
+            return "the rest of the difference"
         return {True: "", False: "within the noise", None: "too few calls"}[self.clear]

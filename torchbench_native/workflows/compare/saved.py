@@ -137,7 +137,9 @@ def compare_if_saved(
 ) -> Result | None:
     """Compares results and logs. None if the candidates are models, which must be measured."""
     if not 2 <= len(candidates) <= MOST_CANDIDATES:
-        cause = f"A comparison takes 2 to {MOST_CANDIDATES} candidates, not {len(candidates)}."
+        cause = (
+            f"A comparison takes 2 to {MOST_CANDIDATES} models or results, not {len(candidates)}."
+        )
         raise UsageError(cause, "The first is the baseline.")
     saved = [_saved(candidate) for candidate in candidates]
     results = [result for result in saved if result is not None]

@@ -138,7 +138,7 @@ def _described(kind: Kind, names: Sequence[str], pools: bool) -> str:
     which = " and ".join(names[:3]) + (" and more" if names[3:] else "")
     return {
         "cosine": f"the cosine of {which}{', averaged over tokens' if pools else ''}",
-        "top1": f"how often the top class of {which} is the same",
+        "top1": f"how often the top class is the same, in {which}",
         "relative": f"1 minus the relative error of {which}",
     }[kind]
 

@@ -21,7 +21,7 @@ def _cost_rows(benchmark: Benchmark, write: Writer) -> list[list[str]]:
         rate, batch = metrics["calls_per_second"], benchmark.settings.get("batch_size") or 1
         items = f"{COUNT.write(rate * batch)} items/s at batch size {batch}" if batch > 1 else ""
         switches = metrics["voluntary_switches_per_call"] + metrics["involuntary_switches_per_call"]
-        use = f"{metrics['cores_busy']:.1f} cores busy; {figure(switches, 2)} context switches"
+        use = f"{metrics['cores_busy']:.1f} cores; {figure(switches, 2)} context switches/call"
         rows += metric_row(benchmark, "calls_per_second", items)
         rows += metric_row(benchmark, "cpu_ns_per_call", use)
     return rows + listed_rows(benchmark) + devices.memory_rows(benchmark)
@@ -52,7 +52,7 @@ class CallsView(BenchmarkView):
         rows += [[p, write(ns)] for p in ("p90", "p99") if (ns := row.figure(p)) is not None]
         batched = f" of {first_run.batch:,} calls" if first_run.batch > 1 else ""
         count, extent = counted(summary.n, "sample"), span(summary.p0, summary.p100, write)
-        rows.append(["mean", write(summary.mean), f"{count}{batched}, from {extent}"])
+        rows.append(["mean", write(summary.mean), f"{count}{batched}; range {extent}"])
         blocks: list[Block] = [
             Table([], rows + self.part_rows() + _cost_rows(benchmark, write), [1])
         ]
@@ -63,7 +63,7 @@ class CallsView(BenchmarkView):
             blocks += details([f"histogram: {write(summary.p0)} {bars} {write(summary.p99)} (p99)"])
         if warmup := first_run.warmup:
             shown = ", ".join(map(duration, warmup[:3])) + (", ..." if warmup[3:] else "")
-            blocks += details([f"warm-up: {shown} ({counted(len(warmup), 'sample')})"])
+            blocks += details([f"first warm-up: {shown} ({counted(len(warmup), 'sample')})"])
         if "shapes" in benchmark.metrics:
             blocks.append(_shapes(benchmark, write))
         return blocks + self.inputs()

@@ -7,7 +7,7 @@ from torchbench_native.report.views.benchmarks.interface import BenchmarkView
 from torchbench_native.report.views.charts import figures
 from torchbench_native.report.views.statistics import mean_of, median_of
 from torchbench_native.results.model import Series
-from torchbench_native.text import counted, duration, figure, size, span
+from torchbench_native.text import duration, figure, size, span
 
 
 def _milliseconds(ns: float) -> str:
@@ -37,7 +37,7 @@ class ColdStartView(BenchmarkView):
         if (steady := median_of(self.benchmark, "forward")) is not None:
             lines.append(f"After warm-up, a call takes {duration(steady)} (median).")
         if peak := metrics.get("peak_bytes"):
-            lines.append(f"Peak memory is {size(peak)}, not counting `import torch`.")
+            lines.append(f"Peak memory is {size(peak)}, excluding torch itself.")
         if limit := metrics.get("read_limit_ns"):
             times = figure(metrics["ratio_to_limit"], 2)
             lines.append(
@@ -48,9 +48,9 @@ class ColdStartView(BenchmarkView):
 
     def blocks(self) -> list[Block]:
         benchmark, rows, parts = self.benchmark, [], self.workload.parts
-        last, subtotal = "load", "= until loaded"
+        last, subtotal = "load", "= time until loaded"
         if benchmark.phase("first_forward"):
-            last, subtotal = "first_forward", "= until first output"
+            last, subtotal = "first_forward", "= time to first output"
         for part in parts:
             if series := benchmark.phase(part.series):
                 rows.append(_row(part.label, series))
@@ -59,7 +59,8 @@ class ColdStartView(BenchmarkView):
         total = sum(mean_of(benchmark.phase(part.series)) for part in parts)
         wall = _milliseconds(mean_of(benchmark.phase("wall")))
         rows.append(["= all phases", _milliseconds(total), f"the process's wall time is {wall}"])
-        header = ["", "mean", f"range of {counted(len(benchmark.series[0].runs), 'cold start')}"]
+        starts = len(benchmark.series[0].runs)
+        header = ["", "mean", f"range of {starts:,} cold starts" if starts > 1 else ""]
         return [Table(header, rows, [1]), *details(self._lines()), *self.inputs()]
 
     def charts(self, label: str) -> Iterator[Section]:

@@ -133,8 +133,11 @@ def time_columns(rows: Sequence[Layer], with_self: bool = True) -> list[Column]:
         (f"host {unit}", lambda row: write(row.total_ns) if on_device else ""),
         (f"self {unit}", lambda row: write(self_time(row)) if with_self else ""),
         (f"total {unit}", lambda row: write(total_time(row))),
-        ("+/-", spread),
-        ("backward", lambda row: "" if (ns := row.backward_total_ns) is None else write(ns)),
+        ("IQR/2", spread),
+        (
+            f"backward {unit}",
+            lambda row: "" if (ns := row.backward_total_ns) is None else write(ns),
+        ),
         ("share", lambda row: f"{row.share or 0:.1%}"),
         ("GFLOP/s", amount("gflops_per_second", lambda rate: figure(rate, 3))),
     ]
@@ -144,8 +147,8 @@ def _near_limits(benchmark: Benchmark) -> list[Block]:
     rows = sorted((row for row in benchmark.layers if row.bound), key=self_time, reverse=True)
     columns: list[Column] = [
         ("self time", lambda row: duration(self_time(row))),
-        ("bound by", lambda row: str(row.bound)),
-        ("of that limit", lambda row: f"{row.share_of_limit:.0%}"),
+        ("nearer limit", lambda row: str(row.bound)),
+        ("utilisation", lambda row: f"{row.share_of_limit:.0%}"),
     ]
     return layer_table(rows[:HEAVIEST_SHOWN], columns)
 

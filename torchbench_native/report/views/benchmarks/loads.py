@@ -23,13 +23,14 @@ def _reading_rows(benchmark: Benchmark, typical: float, write: Writer) -> list[l
 def _memory_lines(benchmark: Benchmark) -> list[str]:
     metrics, lines = benchmark.metrics, []
     amounts = {
-        "read": metrics.get("bytes_read"),
         "at the peak": metrics.get("peak_bytes"),
         "retained": metrics.get("retained_bytes"),
         "on the device": metrics.get("retained_device_bytes"),
     }
     if parts := [f"{size(count)} {word}" for word, count in amounts.items() if count is not None]:
         lines.append(f"memory: {', '.join(parts)}")
+    if (count := metrics.get("bytes_read")) is not None:
+        lines.append(f"data read: {size(count)}")
     if faults := next(iter(metrics.get("page_faults", ())), None):
         later = f", {median(faults[1:]):,.0f} in a later one" if faults[1:] else ""
         lines.append(f"page faults: {faults[0]:,} in the first load{later}")

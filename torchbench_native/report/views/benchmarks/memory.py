@@ -23,11 +23,11 @@ def peak_rows(benchmark: Benchmark, remark: str = "") -> list[list[str]]:
     most = benchmark.metrics.get("memory_parts_at_most", parts)
     for name in (each for each in _PARTS if most.get(each)):
         label, share = (
-            name.replace("optimizer_state", "optimiser state"),
+            {"optimizer_state": "optimiser state", "cache": "KV cache"}.get(name, name),
             f"{parts[name] / whole:.0%}",
         )
         if most[name] - parts[name] > _NOTABLE_SHARE * whole:
-            share += f"; its own peak is {size(most[name])}"
+            share += f"; {size(most[name])} at another point"
         rows.append([f"  {label}", size(parts[name]), share])
     return rows
 

@@ -11,7 +11,7 @@ from torchbench_native.results.model import Result
 from torchbench_native.text import counted, duration
 
 _MARKS = {"holds": "\u2713", "misses": "\u00d7", "unproven": "?"}
-_TITLE = "Latency against rate"
+_TITLE = "Latency against request rate"
 
 
 def latency_against_rate(result: Result) -> list[Section]:

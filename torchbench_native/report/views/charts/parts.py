@@ -14,7 +14,7 @@ def _end_to_end(
     whole = sum(parts.values())
     axis, rows, start = Axis(0, 1.02 * max(whole, line or 0), unit), [], 0.0
     for part, amount in parts.items():
-        name = part.replace("optimizer", "optimiser").replace("_", " ")
+        name = part.replace("optimizer", "optimiser").replace("_", " ").replace("cache", "KV cache")
         row = {"name": name, "value": write(amount), "tip": f"{name}: {amount / whole:.1%}"}
         rows.append(row | {"bar": axis.between(start, start + amount), "early": True})
         start += amount

@@ -103,9 +103,9 @@ def _timeline(row: SummaryRow, named: bool) -> Chart:
     measured = _thinned(numpy.flatnonzero(~warming), values)
     caption = counted(summary.n, "sample")
     if bands:
-        caption += f" and {warming.sum():,} of warm-up"
+        caption += f" and {counted(int(warming.sum()), 'warm-up sample')}"
     if len(parts) > 1 and not series.observer:
-        caption += f", from {counted(len(parts), 'process')}, one after another"
+        caption += f", from {counted(len(parts), 'process')}, plotted end to end"
     if summary.n > _MOST_DOTS:
         caption += "; thinned evenly, keeping the slowest of each stretch"
     chart = {

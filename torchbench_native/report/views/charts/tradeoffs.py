@@ -81,7 +81,11 @@ def _against_latency(forms: Sequence[Benchmark], phase: str, name: str) -> Secti
 
 def of_formats(result: Result) -> list[Section]:
     forms = [each for each in result.benchmarks if each.conversion and not each.origin]
-    kinds = (("load", "load"), ("after_import", "cold start without import torch")) if forms else ()
+    kinds = (
+        (("load", "load time"), ("after_import", "cold start without import torch"))
+        if forms
+        else ()
+    )
     return [chart for phase, name in kinds if (chart := _against_latency(forms, phase, name))]
 
 

@@ -71,7 +71,11 @@ def of_bisection(result: Result) -> Overview | None:
         row |= {"interval": ratio_bounds(each.interval), "outcome": each.outcome}
         rows.append(row | {"subject": subjects.get(each.commit), NOTE: None})
     remarks = [f"Skipped {commit[:7]}: {why}" for commit, why in found.skipped.items()]
-    remarks.append("The confidence intervals are adjusted to share one 5% false-positive rate.")
+    if any(each.outcome in ("good", "bad") for each in found.trials):
+        remarks.append(
+            "A good commit is on the fast side of a slowdown, and a bad one on the slow."
+        )
+    remarks.append("The confidence intervals are corrected for multiple comparisons.")
     title = (
         f"{found.model}, in the {counted(len(found.commits) - 1, 'commit')} after {found.good[:7]}"
     )

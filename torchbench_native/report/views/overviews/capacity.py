@@ -7,6 +7,7 @@ from torchbench_native.report.document import Statement
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.details.capacity import Capacity, Trial
+from torchbench_native.results.metrics import COUNT
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.text import counted, duration, figure, listed, span, time_writer
 
@@ -100,8 +101,8 @@ def _statement(benchmark: Benchmark, found: Capacity) -> Statement:
     if trial.outcome == "holds":
         return _held(name, found, trial)
     if trial.outcome == "served":
-        headline = f"{duration(trial.mean_ns or 0, 3)} per response at {trial.rate:g} requests/s"
-        return Statement(name, headline, f"the mean; {_latency(found, trial)}", details)
+        headline = f"mean latency {duration(trial.mean_ns or 0, 3)} at {trial.rate:g} requests/s"
+        return Statement(name, headline, _latency(found, trial), details)
     if found.too_slow:
         call = duration(median_of(benchmark, "call") or 0, 3)
         why = f"too many calls exceed it even without queueing; the median call takes {call}"
@@ -174,12 +175,12 @@ def of_capacity(result: Result) -> Overview | None:
         title += f", waiting up to {duration(wait, 3)}"
     tail = f" The tail is p{its.percentile:g}." if any(row["tail"] for row in rows) else ""
     most = (
-        f"{figure(found.saturation, 3)}/s" + (f" ({each.name})" if servers[1:] else "")
+        f"{COUNT.write(found.saturation)} requests/s" + (f" ({each.name})" if servers[1:] else "")
         for each, found in servers
     )
     remarks = [
-        f"Response times are measured from each request's scheduled arrival.{tail}",
-        f"Throughput at saturation: {', '.join(most)}.",
+        f"Latency is measured from each request's scheduled arrival.{tail}",
+        f"Maximum throughput: {', '.join(most)}.",
     ]
     remarks += dict.fromkeys(f"Incomplete: {each.error}" for each, _ in servers if each.error)
     if servers[1:]:

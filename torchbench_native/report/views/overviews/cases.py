@@ -11,6 +11,7 @@ from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.details.cases import Case
+from torchbench_native.results.metrics import COUNT
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.text import counted, duration, figure, listed
 
@@ -77,7 +78,7 @@ def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
     if not placed["best"]:
         return Statement(subject, "none", "no setting is clearly within the budget", details)
     best, case = placed["best"][0]
-    rate, call = figure(best.items_per_second or 0, 3), duration(median_of(best) or 0, 3)
+    rate, call = COUNT.write(best.items_per_second or 0), duration(median_of(best) or 0, 3)
     figures = f"{rate} items/s, {call} per call"
     if tokens := best.metrics.get("output_tokens_per_second"):
         figures = f"{figure(tokens, 3)} output tokens/s, {call} per request"
@@ -86,7 +87,7 @@ def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
 
 def _totals(result: Result) -> Statement:
     failed = sum(bool(each.error) for each in result.benchmarks)
-    outcome = f"{failed:,} without a result" if failed else "all measured"
+    outcome = f"{failed:,} failed or did not finish" if failed else "all measured"
     return Statement("Suite", counted(len(result.benchmarks), "case"), outcome)
 
 
@@ -103,7 +104,13 @@ def _against_baselines(comparisons: Sequence[Comparison]) -> Statement:
     slower = sum(each.verdict == "slower" for each in comparisons)
     rest = _tally(each.verdict for each in comparisons if each.verdict != "slower")
     tone = "slower" if slower else ""
-    return Statement("Against the baselines", f"{slower:,} slower", rest, details, tone)
+    return Statement(
+        "Compared with the baselines",
+        f"{slower:,} slower",
+        rest and f"the others: {rest}",
+        details,
+        tone,
+    )
 
 
 def _add_verdicts(comparisons: Sequence[Comparison], rows: dict[str, dict[str, Any]]) -> list[str]:
@@ -175,7 +182,7 @@ def of_cases(result: Result) -> Overview | None:
     for key in ("model", "measure", "input", "dtype", "device", "host"):
         values = {row[key] for row in rows.values() if row[key] or key != "host"}
         if len(values) == 1 and None not in values:
-            same[key] = f"on {values.pop()}" if key == "host" else values.pop()
+            same[key] = f"on host {values.pop()}" if key == "host" else values.pop()
     swept = any(case.sweep for _, case in cases)
     lengths = dict.fromkeys(case.seq_len for _, case in cases if case.sweep)
     by_length = [[each for each in cases if each[1].seq_len == length] for length in lengths]

@@ -133,11 +133,10 @@ def _recommendation(forms: Forms, best: Benchmark, facts: Conversion) -> Stateme
         if not its.held_back and (its.time_ratio or math.inf) < (facts.time_ratio or 0)
     ]
     if ahead:
-        details.append(
-            f"It is about as fast as {listed(ahead)}, and smaller or closer to the original."
-        )
-    if tied := [other.name for other, its in forms if "steady state" in its.tied_for]:
-        details.append(f"Within the noise, it is not clearly ahead of {listed(tied)}.")
+        details.append(f"It is about as fast as {listed(ahead)}, but smaller or more accurate.")
+    tied = [e.name for e, its in forms if "steady state" in its.tied_for and e.name not in ahead]
+    if tied:
+        details.append(f"Within the noise, it is tied with {listed(tied)}.")
     if len(others := [each.name for each, its in _by_speed(forms) if its.unbeaten]) > 1:
         details.append(f"The Pareto front of speed, agreement and size: {listed(others, 10)}.")
     details += _cold_start(forms, best, facts)
@@ -175,11 +174,13 @@ def _remarks(forms: Forms) -> list[str]:
             worst.setdefault(str(facts.worst_example), []).append(each.name)
     remarks += [f"The worst example for {listed(names)}: {name}" for name, names in worst.items()]
     gap = max(facts.max_rel or 0 for _, facts in sound if not facts.lossy)
-    agree = f"differ by at most {gap:.1g} of a channel's scale" if gap else "are identical"
-    which = "in full precision" if any(facts.lossy for _, facts in sound) else "that were ranked"
+    agree = f"differs from the original by at most {gap:.1g} of a channel's scale"
+    agree = agree if gap else "gives the same outputs as the original"
+    which = "full-precision" if any(facts.lossy for _, facts in sound) else "timed"
     remarks += [
-        f"On {counted(first.inputs_checked, 'input')}, the outputs of the forms {which} {agree}.",
-        "Cold starts and memory exclude `import torch`.",
+        f"On {counted(first.inputs_checked, 'input')}, every {which} form {agree}.",
+        "Each latency is the original's median divided by the form's speed-up.",
+        "Cold starts and memory exclude importing torch.",
     ]
     if broken := next((each for each, _ in sound if each.metrics.get("graph_breaks")), None):
         remarks += compilation.lines(broken, broken.name, rival=None)

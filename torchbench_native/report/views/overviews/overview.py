@@ -50,6 +50,8 @@ _HEADINGS = {
     "cold": "cold start",
     "takes": "accepts",
     "busy": "utilisation",
+    "cores": "core ids",
+    "+/-": "95% CI +/-",
 }
 
 

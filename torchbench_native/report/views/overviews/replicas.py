@@ -8,8 +8,9 @@ from torchbench_native.report.document import Statement
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import SummaryRow
 from torchbench_native.results.details.cases import Replica
+from torchbench_native.results.metrics import COUNT
 from torchbench_native.results.model import Result
-from torchbench_native.text import counted, figure
+from torchbench_native.text import counted
 
 
 def _row(
@@ -45,15 +46,21 @@ def of_replicas(result: Result) -> Overview | None:
     rate, bounds = found.calls_per_second, "too few rounds for an interval"
     if found.scaling_interval:
         bounds = "95% CI: {:.2f} to {:.2f}".format(*found.scaling_interval)
-    items = f"{figure(rate * batch)} items/s, at batch size {batch}" if batch > 1 else ""
+    items = f"{COUNT.write(rate * batch)} items/s, at batch size {batch}" if batch > 1 else ""
     statements = [
-        Statement("Total throughput", f"{figure(rate)} calls/s", items),
-        Statement("Scaling", f"{found.scaling:.2f}x one copy", f"{bounds}; the ideal is {count}"),
+        Statement("Total throughput", f"{COUNT.write(rate)} calls/s", items),
+        Statement(
+            "Scaling",
+            f"{found.scaling:.2f}x the throughput of one replica",
+            f"{bounds}; the ideal is {count}",
+        ),
     ]
     threads = counted(benchmark.settings.get("threads", 1), "thread")
     title = f"{benchmark.name}, {counted(count, 'replica')} of {threads}"
     even = count > 1 and not any(each.straggles_by for each in found.replicas)
-    remarks = ["No replica is clearly behind the others."] if even else []
-    opening = f"The replicas of {benchmark.name} make {figure(rate)} calls/s in total, which is "
+    remarks = ["No replica is a straggler."] if even else []
+    opening = (
+        f"The replicas of {benchmark.name} make {COUNT.write(rate)} calls/s in total, which is "
+    )
     opening += f"{found.scaling:.2f}x the throughput of one."
     return Overview(title, opening, statements, rows, remarks)
