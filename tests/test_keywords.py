@@ -17,7 +17,12 @@ from torchbench_native.keywords import as_keywords
         ("Add --checkpoint FILE.", "Add checkpoint=FILE."),
         ("Add --import acme, or not.", "Add imports=['acme'], or not."),
         ("Try --compile-mode reduce-overhead.", "Try compile_mode='reduce-overhead'."),
-        ("Run `git fetch --depth 9`, with --debug.", "Run `git fetch --depth 9`, with --debug."),
+        ("Run `git fetch --depth 9`, with --debug.", "Run `git fetch --depth 9`."),
+        ("Add --runtime openvino, which can.", "Add runtime='openvino', which can."),
+        ("Try --optimizer adamw,lr=1e-6, or not.", "Try optimizer='adamw,lr=1e-6', or not."),
+        ("Give --prompt-len N, or text.", "Give prompt_len=N, or text."),
+        ("Write --arg NAME=VALUE.", "Write arguments={'NAME': VALUE}."),
+        ("As in --input 1x8:int64:0..999.", "As in inputs='1x8:int64:0..999'."),
     ],
 )
 def test_flags_become_keywords(flags, keywords):

@@ -32,6 +32,9 @@ def recorded(**arguments):
         {"password": 7315},
         {"api_keys": ["7315"]},
         {"token": b"7315"},
+        {"tokens": ["7315"]},
+        {"token_value": "7315"},
+        {"url": "https://me:a7/315@example.invalid/w"},
         {"aws_access_key_id": "7315"},
         {"options": {"client": [{"secret": 7315}]}},
         {"options": '{"token": "7315", "anonymous": false}'},
@@ -54,6 +57,7 @@ def test_an_argument_is_hidden_whatever_its_form(arguments):
 def test_other_arguments_are_kept():
     plain = {"pad_token": 0, "max_new_tokens": 1024, "use_auth_token": True, "sizes": {"a": (1, 2)}}
     plain |= {"url": "https://example.invalid/w?part=1", "dtype": torch.half}
+    plain |= {"mirror": "https://example.invalid:80/w@main", "token_ids": [1, 2]}
     assert recorded(**plain) == ", ".join(f"{name}={value!r}" for name, value in plain.items())
 
 

@@ -24,8 +24,14 @@ _SWITCHES = ("cold", "isolate", "layers", "limits", "resume", "strict")
 _WITH_VALUES = ("baseline", "by", "depth", "path", "phase", "progress-dir", "replicas", "top")
 # The words after a flag that are its value, and not the rest of the sentence.
 _VALUE = (
-    r"[\d.]*\d[\w%]*|[A-Z][A-Z_]+(?:\.\w+)?|cpu|cuda(?::\d+)?|meta|jit|lite|load|train|generate"
+    r"[\d.]*\d[\w%]*|\d+x[\w:.]+|[A-Z][A-Z_]*(?:\.\w+)?|\w+\.pt|cpu|cuda(?::\d+)?|meta|relative"
+    r"|jit|lite|openvino|onnxruntime|executorch|load|train|generate"
 )
+_COMMAND_LINE_ONLY = {
+    "; --debug shows the traceback": "",
+    ", with --debug": "",
+    ", or try --demo": "",
+}
 
 
 @functools.cache
@@ -41,7 +47,7 @@ def _flags() -> dict[str, tuple[str, bool, tuple[str, ...]]]:
 def _literal(value: str) -> str:
     if value.endswith("%"):
         return f"{float(value[:-1]) / 100:g}"
-    is_placeholder = value[0].isupper() and value != "HEAD"  # such as FILE
+    is_placeholder = bool(re.fullmatch(r"[A-Z_]+(\.\w+)?", value)) and value != "HEAD"  # FILE
     return value if is_placeholder or re.fullmatch(r"[\d.]+", value) else repr(value)
 
 
@@ -56,15 +62,19 @@ def _keyword(found: re.Match[str]) -> str:
         return f"{name}=True{rest}"
     if name == "imports" and word and found.string[found.end() :].startswith((",", ".")):
         return f"{name}=[{word!r}]"
-    if word in choices or re.fullmatch(_VALUE, word):
+    if name == "arguments" and "=" in word:
+        return "{}={{{!r}: {}}}".format(name, *word.split("=", 1))
+    if word in choices or "=" in word or re.fullmatch(_VALUE, word):
         return f"{name}={_literal(word)}"
     return f"{name}={rest}"
 
 
 def as_keywords(text: str, names: Iterable[str] = ()) -> str:
     """Rewrites the flags in `text` as keywords, except in `names` and in commands in backticks."""
+    for clause, instead in _COMMAND_LINE_ONLY.items():
+        text = text.replace(clause, instead)
     kept = "".join(f"{re.escape(name)}|" for name in names if "--" in name)
-    flag = r"(?<![\w-])--(?P<flag>[a-z][a-z\d-]*)(?: (?P<word>\w(?:[\w:.-]*[\w%])?))?"
+    flag = r"(?<![\w-])--(?P<flag>[a-z][a-z\d-]*)(?: (?P<word>\w(?:(?:[\w:.=-]|,(?=\w))*[\w%])?))?"
     return re.sub(f"{kept}`[^`]*`|{flag}", _keyword, text)
 
 

@@ -22,7 +22,10 @@ _SURELY_SECRET = re.compile(rf"(?i){_CREDENTIAL}|(token|auth)$")
 _MAY_BE_SECRET = re.compile(
     rf"{_SURELY_SECRET.pattern}|key$|(^|[_.-])(pass|pwd|sig|signature|jwt)$"
 )
-_URL_USER = re.compile(r"(?<=://)[^\s/]+(?=@)")
+# With a number, such a name is a count or an id, as in `max_new_tokens`.
+_ABOUT_TOKENS = re.compile(r"(?i)(^|[_.-])tokens?([_.-]|$)")
+# A password may hold a slash. Digits and a slash after the colon are a port and a path.
+_URL_USER = re.compile(r"(?<=://)(?:[^\s/]+|[^\s/:]+:(?!\d*/)\S+?)(?=@)")
 _URL_QUERY = re.compile(r"(?<=[?&;])([\w.-]+)=([^\s&;#'\"]+)")
 _NAME = re.compile(r"""(?<![\w.-])([\w.-]+)(['"]?: ?|=)""")
 _VALUE = re.compile(r"""\(hidden\)|'[^']*'|"[^"]*"|((?i:bearer|basic) )?[^\s,;&@'")}\]]+""")
@@ -40,6 +43,15 @@ _known: set[str] = set()
 
 def _is_secret(name: object, pattern: re.Pattern[str] = _MAY_BE_SECRET) -> bool:
     return isinstance(name, str) and bool(pattern.search(name)) and not _SPECIAL_TOKEN.search(name)
+
+
+def _holds_a_secret(name: object, value: object) -> bool:
+    """Whether an argument is a secret, judging by its name and the type of its value."""
+    if _is_secret(name):
+        return True
+    parts = [part for _, part in _named_parts(value)] or [value]
+    is_text = any(isinstance(each, str | bytes) for each in parts)
+    return is_text and _is_secret(name, _ABOUT_TOKENS)
 
 
 def _is_a_switch(value: object) -> bool:
@@ -75,7 +87,7 @@ def _assignments(text: str, in_an_argument: bool) -> Iterator[re.Match[str]]:
 def _secrets_in(value: object, is_secret: bool, depth: int = 0) -> Iterator[str]:
     if depth <= _DEEPEST and (parts := _named_parts(value)):
         for name, part in parts:
-            yield from _secrets_in(part, is_secret or _is_secret(name), depth + 1)
+            yield from _secrets_in(part, is_secret or _holds_a_secret(name, part), depth + 1)
     elif isinstance(value, str | bytes | int | float) and not _is_a_switch(value):
         text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         if is_secret:
@@ -129,7 +141,7 @@ class _Text(str):
 
 
 def _masked(name: object, value: object, depth: int = 0) -> object:
-    if (_is_secret(name) and not _is_a_switch(value)) or depth > _DEEPEST:
+    if (_holds_a_secret(name, value) and not _is_a_switch(value)) or depth > _DEEPEST:
         return _Text(HIDDEN)
     if isinstance(value, str):
         return _without_evident_secrets(redacted(value, is_a_name=True), in_an_argument=True)

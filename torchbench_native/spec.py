@@ -98,6 +98,16 @@ class ModelSpec:
         return self.observer is not None and self.observer.only_counts
 
     @property
+    def allocates(self) -> bool:
+        """Whether its tensors hold values. If not, they may be larger than the memory."""
+        return self.observer is None or self.observer.allocates
+
+    @property
+    def reads_all_examples(self) -> bool:
+        """Whether it needs every stored example. A timing needs only the first."""
+        return self.observer is not None
+
+    @property
     def live_part(self) -> str | None:
         """Names the part of the spec that exists only in the caller's process, if there is one."""
         if self.source.is_live:

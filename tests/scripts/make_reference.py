@@ -74,7 +74,8 @@ def fields():
                 for e in declared
             }
             if remarks:
-                yield f"\n**{kind.name}{of_command if kind.name == 'Trial' else ''}.** {ast.get_docstring(kind).splitlines()[0]}\n"
+                title = kind.name + (of_command if kind.name == "Trial" else "")
+                yield f"\n**{title}.** {ast.get_docstring(kind).splitlines()[0]}\n"
             if plain := [key for key, remark in remarks.items() if not remark]:
                 yield f"- {', '.join(plain)}"
             yield from (f"- {key}: {remark}" for key, remark in remarks.items() if remark)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from projects import BRIEFLY
 
+from torchbench_native.models.checkouts.checkout_files import files_read
 from torchbench_native.models.checkouts.checkout_imports import variables_for
 from torchbench_native.workflows.bisect.running import _why_stale
 from torchbench_native.workflows.common.journal import FinishedGroup
@@ -63,13 +64,32 @@ def test_writes_stay_in_the_revision(project, old, monkeypatch, too_large):
     assert project.snapshot() == before
 
 
-def test_torch_save_cannot_write_through_a_link(project, cli, monkeypatch):
-    monkeypatch.setattr(untracked, "_MOST_COPIED_BYTES", 0)
-    project.commit({"model.py": "import torch\ntorch.save(1, 'last.pt')\nbuild = torch.nn.ReLU"})
-    project.write({"model.py": "from torch.nn import ReLU as build", "last.pt": "mine"})
+NATIVE_WRITES = """
+import contextlib, os, sqlite3, torch
+build = torch.nn.ReLU
+torch.save(1, "0.pt")
+torch.jit.save(torch.jit.script(build()), "1.pt")
+torch.jit.trace(build(), torch.ones(1)).save("2.pt")
+torch.jit.script(build())._save_for_lite_interpreter("3.pt")
+os.truncate("4.pt", 1)
+sqlite3.connect("empty.db").execute("create table if not exists t (a)")
+"""
+
+
+def test_native_code_cannot_write_through_a_link(project, cli, monkeypatch):
+    monkeypatch.setattr(untracked, "_MOST_COPIED_BYTES", -1)
+    project.commit({"model.py": NATIVE_WRITES})
+    mine = {f"{index}.pt": "mine" for index in range(5)} | {"empty.db": ""}
+    project.write({"model.py": "from torch.nn import ReLU as build", **mine})
     project.write({"speed.md": "an earlier report"})
     outcome = cli("compare", "model.py:build", "--against=HEAD", *BRIEFLY, "-o", "speed.md")
-    assert outcome.status == 0 and Path("last.pt").read_text() == "mine"
+    assert outcome.status == 0 and {name: Path(name).read_text() for name in mine} == mine
+
+
+def test_a_folder_listed_outside_the_project_counts_as_read(old, tmp_path_factory):
+    folder, checkout = tmp_path_factory.mktemp("shards"), old()
+    run_in(checkout, f"import glob; glob.glob({str(folder / '*')!r})")
+    assert str(folder) in files_read(checkout)
 
 
 def test_a_revision_builds_its_own_cache_but_gets_what_it_just_opens(project, old, monkeypatch):

@@ -26,8 +26,8 @@ _FAULTS_IN_WORDS = {
     "cached": "the candidate caches its output, so its time is that of a lookup",
     "maybe_cached": "the candidate seems to cache its output, so its time may be that of a lookup",
 }
-# Saved measurements that differ in one of these settings measured different work.
-_THE_WORK = ("new_tokens", "mode", "method", "accumulate")
+# Measurements that differ in one of these settings measured different work.
+_THE_WORK = ("new_tokens", "mode", "accumulate")
 _SHAPE = re.compile(r"\b(\d+(?:x\d+)*):")
 
 
@@ -60,8 +60,8 @@ class Comparison(Struct):
     output_fault: OutputFault | None = None
 
     def _has_other_inputs(self) -> bool:
-        if self.paired:
-            return bool((self.output_difference or {}).get("other_inputs"))
+        if (self.output_difference or {}).get("other_inputs"):
+            return True
         # Compare only the shapes, because a cast or another file format changes the rest of the
         # text.
         sides = self.differing_conditions.get("inputs", ["", ""])
@@ -74,7 +74,8 @@ class Comparison(Struct):
             return _FAULTS_IN_WORDS[self.output_fault]
         if self._has_other_inputs():
             return "the inputs differ, so the two did different work"
-        work = ("new_tokens",) if self.paired else _THE_WORK
+        # Two methods may be alternatives, but only an interleaved run can compare their outputs.
+        work = _THE_WORK if self.paired else (*_THE_WORK, "method")
         if other := [key for key in work if key in self.differing_conditions]:
             return f"the two differ in {' and '.join(other)}, so they did different work"
         return None

@@ -155,6 +155,8 @@ class Benchmark(Struct, omit_defaults=True):
     reference: Reference | None = None
     capacity: Capacity | None = None
     output_notices: list[str] = []  # which of nan_output, nan_loss and cached_output it got
+    # Whether its output changed when it was given new input values, if that was tried.
+    follows_inputs: bool | None = None
     environment: Environment = {}  # set if the benchmark was kept from an earlier run
 
     def __post_init__(self) -> None:

@@ -34,6 +34,7 @@ class Workload:
     rates: str | None = None  # a function from a Benchmark to the metrics that follow from it
     view: str = f"{_VIEWS}.calls:CallsView"
     command: str = ""  # the command that measures it, if different from `name`
+    clause: str = ""  # what follows "A is faster than B", if the sample needs naming there
     series: str = ""  # the name of its headline series, if different from `name`
     calls_model: bool = True  # if so, it needs code and inputs, has outputs, and may be batched
     trains: bool = False  # the model is in training mode, with gradients
@@ -71,6 +72,7 @@ LOAD = Workload(
     f"{_HOST}.load:Load",
     parts=(Part("destroy", "freeing the model"),),
     view=f"{_VIEWS}.loads:LoadView",
+    clause="to load",
     calls_model=False,
 )
 COLD_START = Workload(
@@ -164,6 +166,11 @@ def workload_named(name: str) -> Workload:
 
 def workload_of_kind(kind: str) -> Workload | None:
     return next((each for each in every_workload() if each.kind == kind), None)
+
+
+def clause_for(phase: str) -> str:
+    """The words that say what a verdict on a whole sample is about, or an empty string."""
+    return next((each.clause for each in WORKLOADS if each.headline == phase), "")
 
 
 def part_with_verdict(phase: str) -> Part | None:

@@ -4,6 +4,7 @@ from torchbench_native.options import RUN_SECONDS, StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.protocol import Recheck, Rechecked
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling import loop, turns
@@ -22,6 +23,7 @@ from torchbench_native.workflows.common.benchmarks import (
     keeping_partial,
     reference_of,
 )
+from torchbench_native.workflows.compare import output_faults
 
 _WARMUP_SHARE, _WATCH_SHARE = 0.4, 0.25
 _LONGEST_WATCH_SECONDS = 2.5
@@ -46,6 +48,7 @@ def warm_up_for(options: StoppingOptions) -> WarmUp:
 def measure(executor: Executor, options: StoppingOptions) -> Result:
     (spec,), history = executor.specs, History(executor)
     builder, over_eager = BenchmarkBuilder(spec), list[Ratio]()
+    rechecked: list[Rechecked] = []
 
     def look_closer(replicate: Replicate, last: bool) -> None:
         sampler = replicate.samplers[0]
@@ -54,6 +57,8 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
             over_eager.append(compile_payoff.over_eager(spec, sampler))
         if last:  # after all timing, because it can slow later GPU launches
             builder.explain(sampler, limits=True)
+        if last and history.samples and spec.workload.calls_model:
+            rechecked.extend(filter(None, [sampler.ask(Recheck())]))
 
     def result() -> Result:
         instances = history.samplers_of(0)
@@ -62,6 +67,8 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
         for ratio in over_eager:
             compile_payoff.note(benchmark, ratio.value, ratio.interval)
         notices, summary = builder.notices(instances, benchmark), benchmark.series[0].summary
+        for found in rechecked:
+            notices += output_faults.note_recheck(benchmark, found)
         is_our_choice = options.processes is None and options.iterations is None
         is_narrow = summary and summary.interval_scope != "processes"
         if executor.new_processes and is_our_choice and is_narrow:

@@ -161,14 +161,14 @@ def _given_or_carried(spec: ModelSpec, runnable: Runnable) -> tuple[list[Argumen
         batch_size = None
     if inputs.stored is not None:
         turns = torch.load(inputs.stored, weights_only=False)
-        # Only `formats` needs them all, to check a form.
-        turns = turns if spec.observer else turns[:1]
+        turns = turns if spec.reads_all_examples else turns[:1]
     elif inputs.from_text:
         if batch_size is not None:
             inputs = rebatching.resized(inputs, batch_size)
         is_model = runnable.module is not None or spec.source.file is not None
-        allocates = spec.observer is None or spec.observer.allocates
-        turns = make_arguments(inputs, spec.work.seed, runnable.parameters, is_model, allocates)
+        turns = make_arguments(
+            inputs, spec.work.seed, runnable.parameters, is_model, spec.allocates
+        )
     else:
         turns = [Arguments(_positional(inputs, runnable), inputs.kwargs)]
     if batch_size is not None:

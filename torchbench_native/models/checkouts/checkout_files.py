@@ -3,7 +3,7 @@
 A checkout has links to the untracked files that are too large to copy, and lacks some files until
 they are opened. An audit hook replaces a link before it is written through, refuses any other write
 to the working tree, supplies the files that were held back, and logs what is read. Native code
-raises no audit events, so `torch.save` is wrapped as well.
+raises no audit events, so torch's functions that save a file are wrapped as well.
 
 This module uses only the standard library, because any Python that --setup starts runs it too.
 """
@@ -12,13 +12,14 @@ import ast
 import functools
 import json
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -40,10 +41,19 @@ _CHANGES = {
     "shutil.rmtree": ((0, 1),),
 }
 _LISTINGS = ("os.listdir", "os.scandir")
-_EVENTS = frozenset(("open", *_LISTINGS, *_CHANGES))
+_EDITS = ("os.truncate", "sqlite3.connect")  # they can change a file without an "open" event
+_EVENTS = frozenset(("open", *_LISTINGS, *_EDITS, *_CHANGES))
 # from_pretrained opens config.json in Python, then opens neighbours with these suffixes in native
 # code.
 _BESIDE_A_CONFIG = (".safetensors", ".json", ".model")
+# Each takes the object to save, and then a path that native code opens.
+_SAVERS = (
+    "torch.save",
+    "torch.export.save",
+    "torch:ScriptModule.save",
+    "torch:ScriptModule._save_for_mobile",
+    "torch:ScriptFunction.save",
+)
 
 
 def is_lfs_pointer(path: str | os.PathLike[str]) -> bool:
@@ -185,8 +195,11 @@ class _Guard:
         try:
             if event == "open":
                 self._before_opening(arguments[0], arguments[2])
+            elif event in _EDITS:
+                self._before_editing(event, arguments[0])
             elif event in _LISTINGS and isinstance(arguments[0], str | os.PathLike):
-                self._before_listing(os.path.abspath(arguments[0]))
+                by_an_import = "importlib" in sys._getframe(1).f_code.co_filename
+                self._before_listing(os.path.abspath(arguments[0]), by_an_import)
             for path, descriptor in _CHANGES.get(event, ()):
                 # Python 3.10 gives rmtree no descriptor.
                 if arguments[descriptor:][:1] in ((), (-1,), (None,)):
@@ -200,9 +213,18 @@ class _Guard:
             with self._checkout.record("opened").open("ab") as log:
                 log.write(os.fsencode(entry) + b"\0")
 
-    def _before_listing(self, folder: str) -> None:
-        if relative_to(self._checkout.root, folder):  # imports list many others
+    def _before_listing(self, folder: str, by_an_import: bool) -> None:
+        # Imports list many folders outside the checkout, which change for unrelated reasons.
+        if not by_an_import or relative_to(self._checkout.root, folder):
             self._log(f"r{folder}")
+
+    def _before_editing(self, event: str, given: Any) -> None:
+        if event == "sqlite3.connect":
+            name, _, query = os.fsdecode(given).removeprefix("file:").partition("?")
+            if name not in ("", ":memory:") and "mode=memory" not in query:
+                self._before_opening(name, os.O_RDONLY if "mode=ro" in query else os.O_RDWR)
+        else:
+            self._before_opening(given, os.O_WRONLY)
 
     def _before_opening(self, given: Any, flags: int) -> None:
         if isinstance(given, int):
@@ -256,19 +278,24 @@ class _Guard:
             raise PermissionError(f"{cause} Use a relative path, or one outside the project.")
 
 
-def _guard_torch_save(guard: _Guard) -> None:
-    torch: Any = sys.modules.get("torch")
-    if torch is None:
-        return
-    save = torch.save
-
+def _guarded(save: Callable[..., Any], guard: _Guard) -> Callable[..., Any]:
     @functools.wraps(save)
     def guarded(obj: object, f: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(f, str | os.PathLike):
             guard("open", (f, "w", os.O_WRONLY | os.O_TRUNC))
         return save(obj, f, *args, **kwargs)
 
-    torch.save = guarded
+    return guarded
+
+
+def _guard_torch_savers(guard: _Guard) -> None:
+    if "torch" not in sys.modules:
+        return
+    for each in _SAVERS:
+        owner, _, name = each.rpartition(".")
+        saver = pkgutil.resolve_name(owner)
+        if hasattr(saver, name):
+            setattr(saver, name, _guarded(getattr(saver, name), guard))
 
 
 def guard_working_tree(checkout: Checkout) -> None:
@@ -278,4 +305,4 @@ def guard_working_tree(checkout: Checkout) -> None:
     """
     guard = _Guard(checkout)
     sys.addaudithook(guard)
-    _guard_torch_save(guard)
+    _guard_torch_savers(guard)

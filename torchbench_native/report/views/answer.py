@@ -5,7 +5,7 @@ from torchbench_native.report.views.benchmarks import compilation
 from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.results.comparison import Comparison, verdict_and_bounds
 from torchbench_native.results.model import Benchmark, Result
-from torchbench_native.results.workloads import LOAD, part_with_verdict
+from torchbench_native.results.workloads import clause_for, part_with_verdict
 from torchbench_native.text import counted, ratio_bounds
 
 
@@ -88,7 +88,7 @@ def _measurement(benchmark: Benchmark) -> Statement:
 
 
 def _verdict_sentence(each: Comparison) -> str:
-    scope = f" ({each.scope})" if each.scope else " to load" if each.phase == LOAD.headline else ""
+    scope = f" ({each.scope})" if each.scope else f" {clause_for(each.phase)}".rstrip()
     if each.verdict in ("faster", "slower"):
         return f"{each.candidate} is {verdict_and_bounds(each)[0]} than {each.baseline}{scope}."
     if each.verdict == "equivalent":

@@ -40,10 +40,10 @@ def difference(baseline: Outputs, candidate: Outputs, same_inputs: bool) -> Outp
 
     `max_rel` is relative to the scale of each channel.
     """
-    if (not baseline and not candidate) or UNREPEATABLE in baseline | candidate:
-        return None
     if not same_inputs:
         return {"incomparable": "the inputs differ", "other_inputs": True}
+    if (not baseline and not candidate) or UNREPEATABLE in baseline | candidate:
+        return None
     if TOKENS in baseline and TOKENS in candidate:
         return _of_tokens(baseline, candidate)
     # Match outputs by name if the names agree. A compiled package returns only a flat list.

@@ -48,7 +48,28 @@ def from_notices(baseline: Benchmark, candidate: Benchmark) -> OutputFault | Non
     before, now = _output_notices(baseline), _output_notices(candidate)
     if (now - before) & {"nan_output", "nan_loss"}:
         return "non_finite"
+    if baseline.follows_inputs and candidate.follows_inputs is False:
+        return "stale"
     return "maybe_cached" if "cached_output" in now else None
+
+
+def note_recheck(benchmark: Benchmark, found: Rechecked) -> list[Notice]:
+    """Stores what a later gate needs to know about a model that was measured by itself."""
+    timed, name, new = found.on_timed_values, benchmark.name, []
+    # A model may correctly return the same class or token for both inputs.
+    if found.on_new_values is not None and _has_floats(timed):
+        if found.on_new_values == timed:
+            benchmark.follows_inputs = False
+        elif differ(timed, found.on_new_values):
+            benchmark.follows_inputs = True
+    if has_new_non_finite({}, timed) and "nan_loss" not in benchmark.output_notices:
+        message = f"The output of {name} holds NaN or infinity after many calls."
+        new.append(Notice("nan_output", message, _NOTICES["non_finite"][2]))
+    if found.remembers:
+        new += notices("cached", "", name)
+    new = [each for each in new if each.code not in benchmark.output_notices]
+    benchmark.output_notices = sorted({*benchmark.output_notices, *(each.code for each in new)})
+    return new
 
 
 def with_output_notices(result: Result) -> Result:
@@ -81,13 +102,16 @@ def differ(first: Outputs, second: Outputs) -> bool:
     return outputs_differ(agreement.difference(first, second, True) or {})
 
 
+def _has_floats(outputs: Outputs) -> bool:
+    return any(dtype.startswith("float") for _, dtype, _ in outputs.values())
+
+
 def _is_stale(baseline: Rechecked, candidate: Rechecked) -> bool:
     timed = candidate.on_timed_values
     if baseline.on_new_values is None or candidate.on_new_values != timed:
         return False
     # A different model may correctly return the same class or token for both inputs.
-    has_floats = any(dtype.startswith("float") for _, dtype, _ in timed.values())
-    is_telling = has_floats or not differ(baseline.on_timed_values, timed)
+    is_telling = _has_floats(timed) or not differ(baseline.on_timed_values, timed)
     return is_telling and differ(baseline.on_timed_values, baseline.on_new_values)
 
 

@@ -118,9 +118,10 @@ class _Answer:
         return search.largest_within(limit, self._along(dimension), dimension.start, dimension.most)
 
     def _learn_from_a_smaller_run(self, dimension: _Dimension) -> None:
-        smallest = self._along(dimension)(1).process_bytes
+        least = min(2, dimension.start)  # batch norm cannot train on one example
+        smallest = self._along(dimension)(least).process_bytes
         room = min(self._estimator.room(self._given), smallest + _MOST_TO_LEARN_FROM)
-        if value := self._estimated_largest(room, dimension):
+        if smallest <= room and (value := self._estimated_largest(room, dimension)):
             self._estimator.run(dimension.sizes(value))
 
     def _confirmed_largest(self, limit: float, dimension: _Dimension) -> int:
@@ -145,7 +146,9 @@ class _Answer:
         try:
             yield
         except BenchmarkError as error:
-            message = f"The prediction is not verified. {error.cause}"
+            is_a_clause = isinstance(error, CannotPredictError)
+            reason = f", since {error.cause}." if is_a_clause else f". {error.cause}"
+            message = f"The prediction is not verified{reason}"
             self.notices.append(Notice("not_verified", message, error.advice))
 
     def _search(self, limit: float, dimension: _Dimension, verify: bool) -> None:

@@ -102,7 +102,7 @@ class OurStep(Step):
             self.autocast_dtype = dtype = autocast.dtype_for(asked, feed.device)
             self._forward = autocast.with_autocast(self._loss_of, dtype, feed.device)
             scales = dtype == torch.float16 and not self._update.needs_closure
-            if scales and (spec.observer is None or spec.observer.allocates):
+            if scales and spec.allocates:
                 # At the default scale, the first steps overflow and so skip the optimiser.
                 self._scaler = torch.amp.GradScaler(feed.device.type, init_scale=1.0)
         for turn in feed.turns:

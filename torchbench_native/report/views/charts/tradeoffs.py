@@ -11,7 +11,6 @@ from torchbench_native.report.views.charts.axes import Axis, Unit
 from torchbench_native.report.views.statistics import median_of
 from torchbench_native.results.details.cases import Conversion
 from torchbench_native.results.model import Benchmark, Result
-from torchbench_native.results.workloads import FORWARD
 from torchbench_native.text import counted, duration, figure
 
 _SETTING_NAMES = {"batch_size": "batch size", "seq_len": "length", "threads": "threads"}
@@ -154,10 +153,11 @@ class _Sweep:
 
 def of_cases(result: Result) -> list[Section]:
     groups: dict[str, list[Benchmark]] = {}
+    names_workloads = len({each.workload for each in result.benchmarks}) > 1
     for each in result.benchmarks:
         is_sound = not each.error and not each.origin and median_of(each)
         if (case := each.case) and is_sound and each.times_steady_calls and each.items_per_second:
-            workload = None if each.descriptor == FORWARD else each.workload
+            workload = each.workload if names_workloads else None
             words = case.model, workload, case.input, case.dtype, case.device
             groups.setdefault(", ".join(filter(None, words)), []).append(each)
     charts = []
