@@ -258,7 +258,8 @@ class StoppingOptions(Options):
     max_time: float | None = option(None,
         "stop timing after this long (default: {budget}, more for a slow model)",
         f"{_TIMING} capacity", **_SECONDS, differs={"compare": {"help":
-            "stop timing after this long (default: {budget}, up to 60 if that may decide it)"},
+            "stop timing after this long, once there is a confidence interval "
+            "(default: {budget}, up to 60 if that may decide it)"},
             "capacity": {"help": "time limit for each --rate, or for each search with --within"},
             "bisect": {"help": "time limit per comparison (default: {budget}, or up to 60)"}})
     precision: float = option(0.01,

@@ -335,6 +335,7 @@ class GetTables(Request[Tables]):
     """Return the rows of a count or a profile. With `limits`, measure the machine's limits."""
 
     limits: bool = False
+    stretches: int = 0  # into how many stretches to divide the calls, for a paired comparison
 
 
 class RunTrace(Request[Tables]):

@@ -176,7 +176,7 @@ def test_the_verdict_in_words():
     result = compared(SimulatedMachine(constant(1.42 * MS), constant(MS), noise=0.01))
     comparison = result.comparisons[0]
     assert comparison.interval[0] < 1 / 1.42 < comparison.interval[1]
-    assert "B is 1.42x faster (1.4" in terminal.render(result)
+    assert "B is 1.42x faster (95% CI: 1.4" in terminal.render(result)
 
 
 def test_inconclusive_says_what_would_settle_it():
@@ -187,6 +187,20 @@ def test_inconclusive_says_what_would_settle_it():
     assert comparison.verdict == "inconclusive"
     seconds = int(comparison.advice.split()[2].rstrip(",."))
     assert compared(machine(), max_time=seconds * 4).comparisons[0].verdict == "slower"
+
+
+def test_a_large_difference_gets_its_verdict_however_short_the_time():
+    def run(slowdown, seed):
+        models = constant(300 * MS), constant(slowdown * 300 * MS)
+        return compared(
+            SimulatedMachine(*models, noise=0.2, process_noise=0.2, seed=seed), max_time=1
+        )
+
+    slower = [run(4.67, seed) for seed in range(40)]
+    assert {each.comparisons[0].verdict for each in slower} == {"slower"}
+    assert all("took_longer" in codes(each) for each in slower)
+    alarms = [run(1, seed).comparisons[0].verdict in ("faster", "slower") for seed in range(400)]
+    assert sum(alarms) <= 0.05 * len(alarms)
 
 
 def test_rounds_are_in_random_but_balanced_order():

@@ -84,6 +84,7 @@ MEANINGS = {
         "The candidates share a process, and either have different thread counts or one of them "
         "changed a global setting."
     ),
+    "took_longer": "A comparison ran past `--max-time` to get a usable confidence interval.",
     "gate_undecided": (
         "The confidence interval includes the limit of `--fail-if-slower`, or the two times are "
         "not comparable."

@@ -18,7 +18,7 @@ from torchbench_native.options import PROFILE_SECONDS, StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Sampler
-from torchbench_native.results.layers.tables import Tables
+from torchbench_native.results.layers.tables import Stretches, Tables
 from torchbench_native.results.model import Benchmark, Result, Run, Series
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.workloads import FORWARD, WORKLOADS, Workload
@@ -38,6 +38,7 @@ _OWN_PROFILER = "torchbench_native.host.observers.layers.own_profiler:OperatorTi
 _WARMUP_SHARE = 0.2
 _OVERHEAD_STRETCHES = 20
 _NOTABLE_OVERHEAD = 0.1
+_FEWEST_PAIRED, _MOST_STRETCHES = 8, 40  # rounds, for the test of each layer's change
 
 
 def workload_to_profile(phase: str | None) -> Workload:
@@ -129,15 +130,25 @@ def profile(
     options: StoppingOptions,
     pool: WorkerPool | None = None,
     limits: bool = False,
-    isolate: bool = False,
 ) -> Result:
-    """Profiles the models, interleaved so that their layers can be compared."""
+    return profile_in_stretches(specs, options, pool, limits=limits)[0]
+
+
+def profile_in_stretches(
+    specs: Sequence[ModelSpec],
+    options: StoppingOptions,
+    pool: WorkerPool | None = None,
+    isolate: bool = False,
+    limits: bool = False,
+) -> tuple[Result, list[Stretches]]:
+    """Profiles the models, interleaved. Their stretches of calls pair up, if there are several."""
+    is_paired = len(specs) > 1
     if options.iterations == 0:
         raise UsageError("A profile needs calls.", "Raise --iter, or leave it out.")
     specs = [observed(spec, "profile") for spec in specs]
     budget = options.max_time or PROFILE_SECONDS * len(specs)
     warm_up = WarmUp(options.warmup, _WARMUP_SHARE * budget / len(specs))
-    rule: StoppingRule = TimeBudget(budget, options.max_time)
+    rule: StoppingRule = TimeBudget(budget, options.max_time, _FEWEST_PAIRED if is_paired else 1)
     if options.iterations is not None:
         rule = FixedCount([options.iterations], math.ceil(options.iterations / MOST_ROUNDS))
 
@@ -147,8 +158,9 @@ def profile(
             replicate.samplers += each.observed
 
     def fetch_tables(replicate: Replicate, _last: bool) -> None:
+        stretches = min(replicate.rounds, _MOST_STRETCHES) if is_paired else 0
         for each, plain in zip(profiles, replicate.samplers, strict=False):
-            each.tables = plain.ask(protocol.GetTables(limits))
+            each.tables = plain.ask(protocol.GetTables(limits, stretches))
 
     def result() -> Result:
         parts = [each.benchmark(history, index) for index, each in enumerate(profiles)]
@@ -159,4 +171,4 @@ def profile(
         history, profiles = History(executor), [_Profile(BenchmarkBuilder(spec)) for spec in specs]
         with keeping_partial(result):
             sample(history, rule, warm_up, options.progress, Hooks(observe, fetch_tables))
-    return result()
+    return result(), [each.tables.stretches if each.tables else {} for each in profiles]

@@ -95,7 +95,7 @@ class LayerChange(Struct, omit_defaults=True):
     baseline_ns: float | None
     candidate_ns: float | None
     difference_ns: float
-    # Whether the two sides' interquartile ranges are disjoint; None with too few calls.
+    # Whether the change stands out from the noise; None with too few calls.
     clear: bool | None
     baseline_type: str | None = None  # the old type, if the layer was replaced by another type
 

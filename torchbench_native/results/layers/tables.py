@@ -7,6 +7,8 @@ from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.notices import Notice
 
 Row = dict[str, Any]  # the fields of a Layer or of Counts, which Benchmark.with_tables checks
+# Each row's median self time in consecutive stretches of the calls, by the row's path.
+Stretches = dict[str, list[float]]
 
 
 @dataclass
@@ -20,3 +22,4 @@ class Tables:
     metrics: Metrics = field(default_factory=Metrics)
     notices: list[Notice] = field(default_factory=list)
     samples: dict[str, list[float]] = field(default_factory=dict)  # nanoseconds, by phase
+    stretches: Stretches = field(default_factory=dict)  # for a comparison; they are not stored

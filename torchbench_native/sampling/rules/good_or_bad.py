@@ -20,8 +20,11 @@ class GoodOrBad(Verdict):
         super().__init__(options)
         self._slow = slow
 
+    def _is_open(self, ratio: Ratio) -> bool:
+        return ratio.side(self._slow) == "unclear"
+
     def _decides(self, ratio: Ratio) -> bool:
-        return ratio.side(self._slow) != "unclear"
+        return not self._is_open(ratio)
 
     def _is_settled(self, judged: Judgement) -> bool:
         total = None if judged.total_leads or judged.other is None else judged.other.value

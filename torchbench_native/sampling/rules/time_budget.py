@@ -16,12 +16,13 @@ class TimeBudget(StoppingRule):
 
     budget: float
     max_time: float | None
+    fewest_rounds: int = 1  # these run whatever the time limit
 
     def wants_round(self, history: History) -> bool:
         rounds, elapsed = history.current.rounds, history.elapsed() - history.current.warm
         limit = self.budget if rounds >= _FEWEST_ROUNDS else self.max_time or PATIENCE_SECONDS
         has_room = rounds < MOST_ROUNDS * self.budget / PROFILE_SECONDS
-        return not rounds or (elapsed < limit and has_room)
+        return rounds < self.fewest_rounds or (elapsed < limit and has_room)
 
     def progress(self, history: History) -> float:
         return (history.elapsed() - history.current.warm) / self.budget

@@ -37,6 +37,10 @@ _CALLS_AT_FIRST, _LONGEST_FIRST_SHARE = 36, 0.45
 # Calls of a fast model in the first replicate, so that one slow call in a few hundred can show.
 _QUICK_CALLS_AT_FIRST, _LONGEST_QUICK_SHARE = 2000, 0.2
 _STATUS_SECONDS = 0.5
+# Three replicates give a very wide interval. Whatever the time limit, a large difference without a
+# verdict, or an interval of over a factor of two, gets more replicates.
+_LARGE, _USELESS_RADIUS, _MOST_IN_OVERTIME = math.log(1.25), math.log(2), 12
+_SHARE_IN_OVERTIME = 0.1
 
 
 class Verdict(StoppingRule):
@@ -49,6 +53,7 @@ class Verdict(StoppingRule):
         self._looks: list[float] = [*_LOOKS] if goes_on else [self._budget]  # still to come
         self._next_early_look: float = _FEWEST_TO_STOP_EARLY  # in replicates
         self._status, self._status_due = "", 0.0
+        self._in_overtime = False
 
     def alpha(self, verdicts: int) -> float:
         """The significance level of each confidence interval."""
@@ -116,9 +121,7 @@ class Verdict(StoppingRule):
 
     def _decides(self, ratio: Ratio) -> bool:
         gate = self._options.fail_if_slower
-        if ratio.verdict(self._options.margin) == "inconclusive":
-            return False
-        return gate is None or ratio.exceeds(gate) is not None
+        return not self._is_open(ratio) and (gate is None or ratio.exceeds(gate) is not None)
 
     def _is_settled(self, judged: Judgement) -> bool:
         return judged.is_settled(self._options.fail_if_slower)
@@ -153,16 +156,34 @@ class Verdict(StoppingRule):
         alpha = self.alpha(len(found))
         return bool(self._looks) and any(self._is_within_reach(e, alpha, elapsed) for e in found)
 
+    def _wants_overtime(self, history: History) -> bool:
+        """Whether a large difference lacks a verdict, or an interval is uninformative."""
+        found = pairings(history)
+        # Overtime tests after every replicate, so ending it takes stronger evidence.
+        alpha = self.alpha(len(found)) * (_SHARE_IN_OVERTIME if self._in_overtime else 1)
+        ratios = (each.judged(alpha, self._options.margin).headline for each in found)
+        poor = (each for each in ratios if abs(each.log) > _LARGE or each.radius > _USELESS_RADIUS)
+        self._in_overtime = any(map(self._is_open, poor))
+        return self._in_overtime
+
+    def _is_open(self, ratio: Ratio) -> bool:
+        return ratio.verdict(self._options.margin) == "inconclusive"
+
     def wants_replicate(self, history: History) -> bool:
-        options, done, elapsed = self._options, len(history.replicates), history.elapsed()
-        if options.processes:
-            return done < options.processes
+        done = len(history.replicates)
+        if self._options.processes:
+            return done < self._options.processes
+        if done < FEWEST_REPLICATES or self._continues_within_the_time(history):
+            return True
+        self._looks = self._looks or [history.elapsed()]
+        return done < _MOST_IN_OVERTIME and self._wants_overtime(history)
+
+    def _continues_within_the_time(self, history: History) -> bool:
+        done, elapsed = len(history.replicates), history.elapsed()
         set_up = history.current.overhead if history.executor.new_instances else 0
         a_round = (elapsed - history.current.warm) / history.current.rounds
         # For the shortest possible replicate.
         next_end = elapsed + set_up + max(set_up / 2, 2 * a_round)
-        if done < FEWEST_REPLICATES:
-            return next_end <= (options.max_time or PATIENCE_SECONDS)
         if next_end > self._looks[0]:
             return self._look(history) and next_end <= self._looks[-1]
         if done < self._next_early_look or elapsed < _SHORTEST_SHARE * self._budget:

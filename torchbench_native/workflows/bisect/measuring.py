@@ -18,8 +18,8 @@ from torchbench_native.spec import ModelSpec, in_checkout
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.workflows.bisect.search import BrokenCommit, Line
 from torchbench_native.workflows.common.journal import FinishedGroup, Journal
-from torchbench_native.workflows.compare import interleaved
-from torchbench_native.workflows.layers import profile
+from torchbench_native.workflows.compare import interleaved, layer_changes
+from torchbench_native.workflows.layers import profile_in_stretches
 from torchbench_native.workflows.revisions.checkouts import Checkouts
 from torchbench_native.workflows.revisions.git import Repository
 
@@ -136,5 +136,5 @@ class GitHistory:
         specs = self._specs(baseline, commit)
         if interleaved.have_layers(specs):
             with self._blaming(baseline, commit):
-                profiles = profile(specs, self.options, self.pool)
-            interleaved.add_profiles(self.results[baseline, commit], profiles)
+                profiles = profile_in_stretches(specs, self.options, self.pool)
+            layer_changes.add_profiles(self.results[baseline, commit], *profiles)

@@ -45,7 +45,7 @@ from torchbench_native.workflows.common.benchmarks import (
 )
 from torchbench_native.workflows.common.notices import heavy_tail, lazy_load, same_code
 from torchbench_native.workflows.compare import agreement, layer_changes, output_faults, verdicts
-from torchbench_native.workflows.layers import observed, profile
+from torchbench_native.workflows.layers import observed, profile_in_stretches
 
 _WARMUP_SHARE = 0.25
 _LOAD_WARMUP = 2
@@ -250,6 +250,8 @@ class Interleaving:
         judged = zip(found, comparisons, strict=True)
         undecided = [pairing.model for pairing, each in judged if each.gate == "undecided"]
         self._note(verdicts.gate_notices(comparisons), *undecided)
+        if self._ranking is None:
+            self._note(verdicts.overtime_notices(self._seconds, self._options), *range(len(specs)))
         notices = [notice for notice, _ in self.notices]
         result = self._builders[0].result(history.samplers_of(0), benchmarks, notices)
         result.comparisons = comparisons
@@ -325,19 +327,6 @@ def have_layers(specs: Sequence[ModelSpec]) -> bool:
     )
 
 
-def add_profiles(result: Result, profiles: Result) -> None:
-    for benchmark, profiled in zip(result.benchmarks, profiles.benchmarks, strict=True):
-        benchmark.observer = profiled.observer
-        benchmark.series += profiled.series[-1:]
-        benchmark.metrics = profiled.metrics | benchmark.metrics
-        for table in ("counts", "layers", "operators", "types"):
-            setattr(benchmark, table, getattr(profiled, table))
-    # The reported times come from the paired measurement, which drift and bimodality do not affect.
-    told = {"drift", "two_modes", *(notice.code for notice in result.notices)}
-    result.notices += [notice for notice in profiles.notices if notice.code not in told]
-    layer_changes.add_layer_changes(result)
-
-
 def compare(
     specs: Sequence[ModelSpec],
     options: StoppingOptions,
@@ -360,7 +349,7 @@ def compare(
         layers = any(each.gate != "passed" for each in result.comparisons) and have_layers(specs)
     if layers:
         try:
-            add_profiles(result, profile(specs, options, pool, isolate=isolate))
+            layer_changes.add_profiles(result, *profile_in_stretches(specs, options, pool, isolate))
         except (BenchmarkError, KeyboardInterrupt) as error:
             error.result = result  # type: ignore[union-attr]
             raise

@@ -61,6 +61,15 @@ def gate_notices(comparisons: Sequence[Comparison]) -> list[Notice]:
     return [Notice("gate_undecided", message, "An undecided gate does not pass.")]
 
 
+def overtime_notices(seconds: float, options: StoppingOptions) -> list[Notice]:
+    limit = options.max_time
+    if not limit or options.iterations or options.processes or seconds < 1.25 * limit + 1:
+        return []
+    message = f"Measuring took {seconds:.0f} s, because --max-time {limit:g} is too short to give "
+    message += "a usable confidence interval."
+    return [Notice("took_longer", message, "To limit the work strictly, use --iter.")]
+
+
 def _unpaired_notice(by_reference: bool) -> Notice:
     message = "These were measured separately, so the machine may have changed in between. "
     if by_reference:

@@ -10,7 +10,7 @@ from torchbench_native.host.counting.costs import OUTSIDE_TORCH, Cost, CostCount
 from torchbench_native.host.counting.outline import Outline
 from torchbench_native.host.devices.limits import Limits
 from torchbench_native.host.observers.layers.times import Times
-from torchbench_native.results.layers.tables import Row
+from torchbench_native.results.layers.tables import Row, Stretches
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import counted
 
@@ -149,6 +149,15 @@ class Breakdown:
             fields = times.fields([0] * len(rows), self.alike)
             self._timed(rows, own, fields, fields[0])
         return [row for row in rows if row["calls"] != 0 or not row["path"]]
+
+    def stretches(self, count: int) -> Stretches:
+        found: Stretches = {}
+        if self.operator_times:
+            names = ["", *self.operator_names[1:]]
+            found |= zip(names, self.operator_times.by_stretch(count), strict=True)
+        if self.module_times:
+            found |= zip(self.outline.paths, self.module_times.by_stretch(count), strict=True)
+        return found
 
     def uncounted(self) -> Counter[str]:
         return self.counter.uncounted + Counter(self.outline.hidden_operators)

@@ -95,6 +95,7 @@ class Observation:
         limits: Limits | None = None,
         warmup: int = 0,
         summed: bool = False,
+        stretches: int = 0,
     ) -> Tables:
         """Builds the tables. `modules` and `operators` are the `recorders` that timed each kind."""
         breakdown = Breakdown(
@@ -118,7 +119,10 @@ class Observation:
         if limits:
             metrics["limits"] = limits.stored()
         types = [] if self.no_paths else breakdown.types()
-        return Tables(layers, by_operator[1:], types, breakdown.counts(layers[0]), metrics, notices)
+        counts = breakdown.counts(layers[0])
+        tables = Tables(layers, by_operator[1:], types, counts, metrics, notices)
+        tables.stretches = breakdown.stretches(stretches) if stretches else {}
+        return tables
 
     def _notices(self, recorders: list[core.LayerRecorder]) -> list[Notice]:
         found = []

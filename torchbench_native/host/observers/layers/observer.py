@@ -163,5 +163,7 @@ class Layers(Observer):
             case protocol.GetTables():
                 timed = recorders.get("modules"), recorders.get("operators")
                 limits = self.calls.workload.machine_limits() if request.limits else None
-                return self._observation.tables(recorders.values(), *timed, limits=limits)
+                return self._observation.tables(
+                    recorders.values(), *timed, limits=limits, stretches=request.stretches
+                )
         return super().answer(request)

@@ -66,6 +66,12 @@ class Times:
         host = self.host.sum(dim=0)
         return (host if self.device is None else host.maximum(self.device.sum(dim=0))).tolist()
 
+    def by_stretch(self, count: int) -> list[list[float]]:
+        """Returns each row's median self time in `count` consecutive stretches of the calls."""
+        times = self.host if self.device is None else self.device
+        parts = times.tensor_split(min(count, times.size(1)), dim=1)
+        return torch.stack([each.median(dim=1).values for each in parts], dim=1).tolist()
+
     def merged(self, groups: Sequence[int], count: int) -> Times:
         """Adds rows together. `groups` gives the new row index for each existing row."""
         index = torch.tensor(groups, device="cpu")
