@@ -29,6 +29,12 @@ def test_flags_become_keywords(flags, keywords):
     assert as_keywords(flags) == keywords
 
 
+@pytest.mark.parametrize(("typed", "meant"), [("iter", "iterations"), ("maxtime", "max_time")])
+def test_a_mistyped_keyword_gets_the_right_one(typed, meant):
+    with pytest.raises(tb.UsageError, match=f"Did you mean {meant}="):
+        tb.benchmark(torch.nn.ReLU(), "1x2", **{typed: 5})
+
+
 def test_a_name_stays_as_it_is():
     assert (
         as_keywords("a --train b needs --train.", ["a --train b"])

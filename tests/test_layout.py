@@ -122,4 +122,4 @@ def test_saved_files_are_read_on_another_system(tmp_path):
     saved = DATA / "results-3a73ee9/run.json"
     assert "median" in elsewhere("report", saved, *(f"-o{each}" for each in files)).stdout
     assert all(each.stat().st_size for each in files)
-    assert "B is inconclusive" in elsewhere("compare", saved, saved).stdout
+    assert "Inconclusive: B takes" in elsewhere("compare", saved, saved).stdout

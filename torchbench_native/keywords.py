@@ -57,6 +57,8 @@ def _keyword(found: re.Match[str]) -> str:
     (name, is_switch, choices), word = _flags()[found["flag"]], found["word"] or ""
     if is_switch and word in ("true", "false"):
         return f"{name}={word.capitalize()}"
+    if found.string.startswith(":", found.end()) and not word:  # the flag is a label
+        return name
     rest = f" {word}" if word else ""
     if is_switch:
         return f"{name}=True{rest}"

@@ -198,7 +198,8 @@ def source_of(model: object, given: options.SourceOptions | None = None) -> Sour
     for kind in SOURCES:
         if source := kind.recognise(model, given or options.SourceOptions()):
             return source
-    advice = "Pass a module, a callable, an exported program or the path of a model file."
+    advice = "Pass a module, a callable, an exported program or the path of a model file. "
+    advice += "Inputs go in --input."
     raise UsageError(f"An object of type {type(model).__name__} cannot be timed.", advice)
 
 

@@ -17,7 +17,7 @@ def test_count_states_its_units_and_a_view_does_not_narrow_the_file(cli, tmp_pat
 def test_saved_profiles_compare_by_layer(cli, model_file, tmp_path):
     saved = [tmp_path / name for name in ("jit.json", "lite.json")]
     shown = cli("profile", model_file("traced.pt"), *QUICK, "--limits", "-o", saved[0]).out
-    assert "overhead" in shown and "memory limit" in shown and "first Linear" in shown
+    assert "overhead" in shown and "memory bandwidth" in shown and "first Linear" in shown
     assert {row.bound for row in read(saved[0]).layers()} & {"compute", "memory"}
     narrowed = cli(
         "profile",
@@ -49,8 +49,8 @@ def test_saved_profiles_compare_by_layer(cli, model_file, tmp_path):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (("profile", "aoti.pt2"), "Nothing can be seen inside"),
-        (("count", "aoti.pt2"), "Nothing can be seen inside"),
+        (("profile", "aoti.pt2"), "cannot be inspected"),
+        (("count", "aoti.pt2"), "cannot be inspected"),
         (("count", "state.pth"), "no code to run"),
         (("count", "traced.pt", "--input", "1..4x8"), "one shape"),
         (("profile", "traced.pt", "--threshold", "1"), "with its unit"),

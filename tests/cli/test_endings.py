@@ -45,7 +45,7 @@ def test_memory_that_runs_out(cli, tmp_path, monkeypatch):
     assert outcome.status == 3 and "ran out of memory" in outcome.message
     monkeypatch.setattr("torchbench_native.report.terminal.render", lambda *_: bytes(1 << 60))
     outcome = cli("report", SAVED)
-    assert outcome.status == 2 and "Memory ran out" in outcome.message
+    assert outcome.status == 2 and "Out of memory" in outcome.message
 
 
 def test_a_full_progress_disk_keeps_what_was_measured(cli, tmp_path, monkeypatch):

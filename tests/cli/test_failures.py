@@ -42,7 +42,7 @@ def test_a_failing_loader(cli, tmp_path, how, words):
 
 
 def test_a_hang_meets_the_timeout():
-    with pytest.raises(ModelError, match="no answer in 5 s") as raised:
+    with pytest.raises(ModelError, match="did not respond within 5 s") as raised:
         benchmark_load("zoo:fragile", arguments={"builds": 2, "how": "hang"}, timeout=5)
     assert raised.value.result.summary.n == 2
 

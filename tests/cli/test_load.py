@@ -109,7 +109,7 @@ def test_a_leak_is_measured_and_the_worker_replaced(monkeypatch):
 
 def test_cold_phases_add_up(cli, tmp_path):
     outcome = cli("load", "--demo", "--cold", "--iter", "2", "-o", tmp_path / "r.json")
-    assert outcome.out.count("PyTorchObserver") == 2 and "= first answer" in outcome.err
+    assert outcome.out.count("PyTorchObserver") == 2 and "= time to first output" in outcome.err
     phases = {s.phase: s.samples for s in read(tmp_path / "r.json").benchmarks[0].series}
     assert {
         "interpreter",
@@ -163,7 +163,7 @@ def test_a_missing_operator_is_named_with_its_flag(cli, tmp_path, monkeypatch):
     Path("acme.py").write_text(OPERATOR)
     subprocess.run([sys.executable, "-c", SAVING], check=True)
     for name in ("m.pt", "m.ptl", "m.pt2"):
-        with pytest.raises(UsageError, match=r"acme::twice.*--import acme"):
+        with pytest.raises(UsageError, match=r"acme::twice.*imports=.'acme'"):
             benchmark(name)
     outcome = cli("load", "m.pt")
     assert outcome.status == 2 and re.search("acme::twice.*--library", outcome.err)

@@ -97,7 +97,7 @@ def test_compare_loads(cli, model_file):
         "compare", model_file("traced.pt"), model_file("flat.ff"), "--phase=load", "--iter=12"
     )
     assert outcome.status == 0 and "median load" in outcome.out and "B is" in outcome.out
-    assert "flat.ff is mapped" in outcome.message
+    assert "flat.ff is memory-mapped" in outcome.message
 
 
 def test_another_environment_needs_only_torch_and_the_idle_side_is_stopped(cli, tmp_path):
@@ -182,7 +182,7 @@ def test_candidates_do_not_share_an_instance(cli, tmp_path):
     ("flags", "told"),
     [
         (("--phase", "load", "--dtype", "bfloat16"), "--dtype has no effect on a load"),
-        (("--allocator", "trim"), "--allocator is for loads"),
+        (("--allocator", "trim"), "--allocator applies only to loads"),
     ],
 )
 def test_compare_refuses_a_setting_that_would_do_nothing(cli, flags, told):

@@ -68,7 +68,7 @@ def test_autocast(asked, dtype):
 def test_the_flags(cli):
     words = ("run", "--autocast", "zoo:net", "--input", "2x8", "--iter", 1, "--format", "json")
     assert cli(*words).json["benchmarks"][0]["settings"]["autocast"] == "bfloat16"
-    assert "compiled already" in cli("run", "--demo", "--autocast", "bf16").message
+    assert "already compiled" in cli("run", "--demo", "--autocast", "bf16").message
     assert (
         "--compile cannot be applied" in cli("run", "--demo", "--compile-mode", "default").message
     )

@@ -205,7 +205,7 @@ def test_an_argument_too_many_shows_the_signature(name, model_file):
 
 
 def test_no_inputs_shows_the_signature_and_a_flag(model_file):
-    with pytest.raises(UsageError, match=r"forward\(x: Tensor\).*--input 1x3"):
+    with pytest.raises(UsageError, match=r"forward\(x: Tensor\).*inputs='1x3"):
         benchmark(model_file("scripted.pt"))
 
 
@@ -236,7 +236,7 @@ def test_a_range_cycles_shapes_and_exposes_recompiling():
     compiled = torch.compile(lambda x: x + 1, backend="eager", dynamic=False)
     result = benchmark(compiled, "1x2..4", iterations=6)
     assert [shape["n"] for shape in result.benchmarks[0].metrics["shapes"]] == [2, 2, 2]
-    assert any("compiled 2 times more" in notice.message for notice in result.notices)
+    assert any("recompiled 2 times" in notice.message for notice in result.notices)
 
 
 def test_the_optimiser_can_be_switched_off():

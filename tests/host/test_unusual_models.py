@@ -149,7 +149,7 @@ def test_a_method_in_place_of_forward(form, tmp_path, cli):
         script(model).save(model := tmp_path / "codec.pt")
         assert cli("load", model, "--iter", "1").status == 0
     for method in (None, "encrypt"):
-        with pytest.raises(tb.UsageError, match=r"--method: (encode, decode|decode, encode)"):
+        with pytest.raises(tb.UsageError, match=r"method: (encode, decode|decode, encode)"):
             tb.benchmark(model, "1x6", 1, method=method)
     rows = {row.path: row.macs for row in tb.count(model, "1x6", method="encode").layers()}
     assert rows == {"": 12, "down": 12, "up": 0}

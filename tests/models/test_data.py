@@ -85,7 +85,7 @@ def test_text_is_broken_down_by_length(cli, tmp_path, text):
     assert [(each["inputs"][10:13], each["n"]) for each in shapes] == [
         *(("1x3", 2), ("1x5", 4), ("1x8", 2))
     ]
-    assert "preprocessing" in outcome.out and "4 of the 4 examples" in outcome.message
+    assert "preprocessing" in outcome.out and "4 of the 4 examples" in " ".join(outcome.out.split())
     outcome = cli("compare", folder, folder, *flags, "-o", tmp_path / "r.json")
     (verdict,) = tb.read(tmp_path / "r.json").comparisons
     assert verdict.output_difference["max_abs"] == 0 and "input_ids=1x8" in outcome.out
@@ -108,7 +108,7 @@ def test_a_count_takes_the_batch_of_median_length(tmp_path, text, family, settin
 def test_a_text_beyond_the_models_length_is_cut_with_a_notice(tmp_path, text):
     tiny_models.saved("bert", folder := tmp_path / "bert")
     text.write_text("a " * 100)
-    assert "cut at 40 tokens" in tb.count(folder, data=text).notices[0].message
+    assert "truncated to 40 tokens" in tb.count(folder, data=text).notices[0].message
 
 
 def test_images_and_sound_go_through_the_processor(tmp_path):

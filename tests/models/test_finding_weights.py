@@ -57,7 +57,7 @@ def test_where_two_fit_the_key_chooses(tmp_path, saved):
         loaded(path)
     with pytest.raises(tb.UsageError, match="These fit the model: g, g_ema"):
         loaded(path, checkpoint_key="ema")
-    assert "g_ema" in loaded(path, checkpoint_key="g_ema")
+    assert not loaded(path, checkpoint_key="g_ema")  # a choice that was asked for gets no notice
 
 
 def test_shards_by_their_index_or_their_folder(tmp_path):

@@ -25,5 +25,5 @@ def test_hyperthreads_stay_together_while_they_can():
     assert share_cores([CORES] * 2, "rank") == ([[0, 1, 4, 5], [2, 3, 6, 7]], [])
     cores, (notice,) = share_cores([CORES] * 8, "rank")
     assert (cores, notice.code) == ([[cpu] for cpu in range(8)], "shared_cores")
-    with pytest.raises(UsageError, match="9 ranks cannot each have their own of 8 cores"):
+    with pytest.raises(UsageError, match="9 ranks cannot each have their own core, with only 8"):
         share_cores([CORES] * 9, "rank")

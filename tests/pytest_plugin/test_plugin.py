@@ -62,7 +62,7 @@ def test_revision(torchbench):
 def test_undecided(torchbench):
     torchbench.assert_no_slower(net(2), x, than=net(2), iterations=1)
 def test_lenient(torchbench):
-    with pytest.warns(pytest.PytestWarning, match="Not shown"):
+    with pytest.warns(pytest.PytestWarning, match="Possibly over"):
         torchbench.assert_no_slower(net(2), x, than=net(2), iterations=1, strict=False)
 """)
     failed = dict.fromkeys(["slower", "revision", "undecided"], "FAILED")

@@ -214,7 +214,10 @@ def with_a_noisy_run():
 @pytest.mark.parametrize(
     ("make", "sentence"),
     [
-        (profiled, r"net takes 10.00 ms .*, and its slowest part is block.conv \(conv\), at 50%"),
+        (
+            profiled,
+            r"net takes 10.00 ms .* Its slowest part is block.conv \(conv\), with 50% of the time",
+        ),
         (conclusive, r"new/net.pt is 2.0+x faster than old/net.pt"),
         (with_a_noisy_run, r"net became 5.20x slower at one of the runs from result 2 to .*"),
         (lambda: history([10, 10, 10]), r"Over 3 results, no change in net stands out .*"),

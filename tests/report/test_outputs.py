@@ -275,7 +275,7 @@ def test_a_narrowed_result_gets_no_pie_and_cut_changes_still_add_up():
     assert "Over threshold" not in workbook(narrowed).sheetnames
     result = nasty()
     result.comparisons[0].layers *= 20
-    assert "| 8 more rows |  |  | -8.000 |  |\n| all |  |  | -20.000 |" in text_of(
+    assert "| 8 more rows |  |  | -8.000 |  |\n| total |  |  | -20.000 |" in text_of(
         result, "markdown"
     )
 
@@ -289,7 +289,7 @@ def test_history_is_in_order_of_time_and_only_of_like_benchmarks():
     results = history([10, 10, 10, 15, 15, 30])
     results[-1].benchmarks[0].settings = {"inputs": "a larger batch"}
     shown = text_of(combine([(f"r{i}", r) for i, r in enumerate(results)][::-1]), "table")
-    rows = shown.partition("history of net, forward\n")[2].splitlines()
+    rows = shown.partition("history of net, forward\n")[2].splitlines()[1:]
     assert [row.split()[0] for row in rows] == ["r0", "r1", "r2", "r3", "r4"]
     assert ["change: +50%" in row for row in rows] == [False, False, False, True, False]
 

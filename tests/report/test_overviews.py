@@ -40,7 +40,7 @@ def test_the_ranking_recommends_one_and_gives_the_reasons():
     )
     for words in (
         "Recommended: aoti",
-        "eager gives a first answer sooner, in 100 ms, and is ahead for about 1,200 calls",
+        "eager gives its first output sooner, in 100 ms, and is ahead for about 1,200 calls",
         "outputs differ",
     ):
         assert words in shown

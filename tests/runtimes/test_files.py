@@ -51,7 +51,7 @@ def test_content_decides_whatever_the_name(name, alias, model_file, tmp_path):
 def test_a_cut_off_file(name, model_file, tmp_path):
     whole = Path(model_file(name)).read_bytes()
     (tmp_path / "m").write_bytes(whole[: len(whole) * 2 // 3])
-    with pytest.raises(UsageError, match=r"cut off.*again"):
+    with pytest.raises(UsageError, match=r"truncated.*again"):
         load(tmp_path / "m")
 
 

@@ -65,7 +65,7 @@ def test_external_weights_are_part_of_the_file(tmp_path, cli):
     assert found.model["size_bytes"] == path.stat().st_size + 8 * 64 * 4
     assert found.phase("first_forward").samples
     os.truncate(tmp_path / name, 100)
-    assert "cut off" in cli("run", path).message
+    assert "truncated" in cli("run", path).message
     (tmp_path / name).unlink()
     assert f"{name}, which is missing" in cli("run", path).message
 
@@ -79,7 +79,7 @@ def test_a_damaged_file_gets_a_sentence(name, model_file, tmp_path, cli):
         shutil.copy(model_file(name).replace(".xml", ".bin"), tmp_path)
     os.truncate(tmp_path / name, 600)
     outcome = cli("load", tmp_path / name)
-    assert outcome.status == 2 and "cut off, damaged" in outcome.err
+    assert outcome.status == 2 and "truncated, damaged" in outcome.err
     assert outcome.err.count("\n") == 1
 
 

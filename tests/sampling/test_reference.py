@@ -66,7 +66,7 @@ def test_it_survives_a_file(tmp_path):
         (lambda result: setattr(result.benchmarks[0].reference, "name", "2"), "built differently"),
         (lambda result: result.benchmarks[0].settings.update(device="cuda:0"), "accelerator"),
         (lambda result: result.benchmarks[0].metrics.update(cores_busy=4), "several threads"),
-        (lambda result: result.benchmarks[0].metrics.update(cores_busy=0.1), "does not follow"),
+        (lambda result: result.benchmarks[0].metrics.update(cores_busy=0.1), "does not correlate"),
     ],
 )
 def test_where_it_cannot_apply_the_times_are_compared_and_that_is_said(spoil, reason):

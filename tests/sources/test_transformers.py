@@ -50,7 +50,7 @@ def test_seventy_billion_parameters_are_counted_without_memory(tmp_path):
     assert counts.parameters == 70_553_706_496  # as published for Llama 3 70B
     products = counts.parameters - 128256 * 8192 - 161 * 8192  # less the embedding and the norms
     assert counts.macs == pytest.approx(16 * products + 80 * 2 * 16 * 16 * 8192, rel=1e-6)
-    with pytest.raises(tb.UsageError, match="--random-weights"):
+    with pytest.raises(tb.UsageError, match="random_weights=True"):
         tb.count(tmp_path)
 
 
@@ -164,7 +164,7 @@ def test_only_what_is_needed_is_downloaded_and_only_once(hub, monkeypatch):
     ("words", "sentence"),
     [
         ("hf://org/gated", "org/gated is gated"),
-        ("hf://org/tinny", "no model org/tinny that you may see. Check the spelling"),
+        ("hf://org/tinny", "no model org/tinny that you have access to. Check the spelling"),
         ("hf://org/tiny --hub-revision v9", "has no revision 'v9'"),
         ("hf://a/b/c", "Write hf://ORG/NAME"),
         ("org/tiny", "write hf://org/tiny"),

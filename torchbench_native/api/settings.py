@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from torchbench_native.errors import ArgumentError
 from torchbench_native.options import (
     MODEL_GROUPS,
+    StoppingOptions,
     options_in,
 )
 from torchbench_native.processes.downloads import Downloads
@@ -91,6 +93,18 @@ def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
     return Inputs(args, dict(kwargs or {}), given=True)
 
 
+def _unknown_setting(name: str, known: list[str], command: str) -> ArgumentError:
+    options = options_in(*MODEL_GROUPS, StoppingOptions, command=command)
+    keywords = {each: each for each in known}
+    for each in (each for each in options if not each.only_a_flag):
+        keywords |= {each.name: each.name, each.flag.replace("-", "_"): each.name}
+    close = [keywords[each] for each in difflib.get_close_matches(name, keywords, 1)]
+    advice = (
+        f"Did you mean {close[0]}=?" if close and close != [name] else f"Use {', '.join(known)}."
+    )
+    return ArgumentError(f"unknown setting {name!r}.", advice)
+
+
 def described_spec(command: str, model: object, inputs: object, /, **settings: Any) -> ModelSpec:
     """Returns the spec for an API call, which takes the settings of its command's flags."""
     options = [each for each in options_in(*MODEL_GROUPS, command=command) if not each.only_a_flag]
@@ -98,7 +112,7 @@ def described_spec(command: str, model: object, inputs: object, /, **settings: A
     known += ["target"] if "loss" in known else []
     known += ["prompt_len"] if "new_tokens" in known else []
     if unknown := sorted(settings.keys() - {*known}):
-        raise ArgumentError(f"unknown setting {unknown[0]!r}; use {', '.join(known)}")
+        raise _unknown_setting(unknown[0], known, command)
     given = {name: value for name, value in settings.items() if value is not None}
     if "prompt_len" in given:
         if "seq_len" in given:

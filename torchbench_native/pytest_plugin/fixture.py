@@ -58,7 +58,8 @@ def _outcome(findings: Sequence[Finding]) -> str:
 
 
 def _of_comparison(result: Result, comparison: Comparison, by: float) -> Finding:
-    words = "{} ({})".format(*verdict_and_bounds(comparison))
+    verdict, bounds = verdict_and_bounds(comparison)
+    words = f"{verdict} ({'95% CI: ' if comparison.interval else ''}{bounds})"
     words += f" {comparison.scope}" if comparison.scope else ""
     words += f", where {by * 100:g}% slower is allowed"
     if comparison.has_wrong_answers:

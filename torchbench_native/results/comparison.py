@@ -114,7 +114,10 @@ class Comparison(Struct):
     def sentence(self, candidate: str) -> str:
         subject = f"{candidate}, {self.scope}," if self.scope else candidate
         words, bounds = verdict_and_bounds(self)
-        return f"{subject} is {words} ({'95% CI: ' if self.interval else ''}{bounds})"
+        if words.startswith("inconclusive: "):
+            subject, words = f"Inconclusive: {subject}", words.removeprefix("inconclusive: ")
+        verb = "takes" if " as long" in words else "is"
+        return f"{subject} {verb} {words} ({'95% CI: ' if self.interval else ''}{bounds})"
 
 
 def verdict_and_bounds(comparison: Comparison) -> tuple[str, str]:

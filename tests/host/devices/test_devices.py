@@ -84,7 +84,7 @@ def test_a_call_that_is_bound_by_launches(second_device, monkeypatch, capsys):
     assert 0 < metrics["pipelined_calls_per_second"] <= 250
     assert (seen[-1], second_device.current) == (1, 0)
     show(result)
-    assert "Bound by launches" in capsys.readouterr().out
+    assert "launch-bound" in capsys.readouterr().out
 
 
 def test_a_frozen_model_shows_its_device_in_its_constants():
@@ -95,7 +95,7 @@ def test_a_frozen_model_shows_its_device_in_its_constants():
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="it would be loaded")
 @pytest.mark.parametrize(
-    ("device", "said"), [(None, "sees none here"), ("cpu", "cannot run on cpu")]
+    ("device", "said"), [(None, "sees no such device"), ("cpu", "cannot run on cpu")]
 )
 def test_a_package_names_its_device(model_file, tmp_path, device, said):
     def for_cuda(name, data):

@@ -35,7 +35,7 @@ def test_an_impossible_share_is_neither_shown_nor_advised_from(bandwidth, comput
         "token_share_of_compute": compute,
         "limits": {"flops_per_second": 1e9, "bytes_per_second": 1e9, "dtype": "bfloat16"},
     }
-    (said,) = generation.what_binds(benchmark)
+    (said,) = generation.bottleneck(benchmark)
     assert generation.bound_by(benchmark) == bound
     assert ("%" in said, "not known" in said) == (bool(bound), not bound)
     assert generation.overview_cells(benchmark)["arithmetic"] == (bound and compute)

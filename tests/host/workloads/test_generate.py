@@ -51,7 +51,9 @@ def test_a_function_that_ends_by_itself_sets_the_count_unless_one_was_asked_for(
     result = tb.benchmark_generation(workloads.async_stream, **FEW)
     assert result.benchmarks[0].settings["new_tokens"] == 4
     assert min(samples(result, "next_token")) >= 2 * MS
-    with pytest.raises(UsageError, match="stopped after 4 tokens, and each request must make 9"):
+    with pytest.raises(
+        UsageError, match="stopped after 4 tokens, but each request must generate 9"
+    ):
         tb.benchmark_generation(workloads.async_stream, new_tokens=9)
     with pytest.raises(UsageError, match="returned a list"):
         tb.benchmark_generation(lambda: [1, 2, 3])
@@ -128,7 +130,7 @@ def test_prompts_from_data_are_padded_on_the_left(tmp_path):
 
 
 def test_an_encoder_alone_cannot_generate():
-    with pytest.raises(UsageError, match="language head"):
+    with pytest.raises(UsageError, match="language-model head"):
         tb.benchmark_generation(tiny_models.FAMILIES["bert"](), **FEW)
 
 
@@ -136,7 +138,7 @@ def test_a_comparison_has_two_verdicts_and_says_where_the_tokens_part(cli, tmp_p
     other = "workloads:stream@arg=first=0.005@arg=later=0.03@arg=changes_at=2"
     words = ("compare", "workloads:stream", other, "--phase", "generate", "--new-tokens", 4)
     outcome = cli(*words, "--iter", 12, "--warmup", 1, "-o", saved := tmp_path / "both.json")
-    assert "for the first token, is" in outcome.out and "part at token 3 of 4" in outcome.out
+    assert "for the first token, is" in outcome.out and "diverge at token 3 of 4" in outcome.out
     result = tb.read(saved)
     verdicts = [("first_token", "faster"), ("next_token", "slower")]
     assert [(each.phase, each.verdict) for each in result.comparisons] == verdicts

@@ -210,7 +210,7 @@ def test_a_step_that_sets_the_mode_and_the_precision_itself():
 
 
 def test_a_model_that_needs_the_other_ranks_is_refused():
-    with pytest.raises(UsageError, match="has a SyncBatchNorm"):
+    with pytest.raises(UsageError, match="contains a SyncBatchNorm"):
         ranks.check_can_run_alone(nn.Sequential(nn.SyncBatchNorm(2)), "it")
 
 
@@ -231,7 +231,7 @@ def test_a_loss_that_turns_nan_gets_a_notice():
     ("words", "said"),
     [
         ("train workloads:small --input 2x8 --optimizer adamx", "no optimiser 'adamx'. Use one of"),
-        ("train workloads:small --input 2x8 --optimizer sgd,beta=1", "cannot be made"),
+        ("train workloads:small --input 2x8 --optimizer sgd,beta=1", "cannot be created"),
         ("train workloads:small --input 2x8 --loss hinge", "no loss 'hinge'"),
         ("train torch.nn:ReLU --input 2x8", "nothing to train"),
         ("run workloads:small --input 2x8 --optimizer sgd", "--optimizer is for `train`"),

@@ -136,7 +136,7 @@ def test_our_own_batch_is_large_enough_for_batch_norm():
     model = nn.Sequential(nn.Flatten(), nn.Linear(12, 4), nn.BatchNorm1d(4))
     model.pretrained_cfg = {"input_size": (3, 2, 2)}
     assert tb.benchmark_training(model, **ONCE).benchmarks[0].settings["batch_size"] == 2
-    with pytest.raises(tb.UsageError, match="--batch-size 2"):
+    with pytest.raises(tb.UsageError, match="batch_size=2"):
         tb.benchmark_training(model, "1x12", **ONCE)
 
 

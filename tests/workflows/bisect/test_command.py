@@ -61,7 +61,7 @@ def test_ends_that_do_not_differ(project, hashes, cli):
     outcome = cli("bisect", *MODEL, "--good", hashes[0], "--bad", hashes[2], "-o", "../found.json")
     found = tb.read("../found.json").bisection
     assert (outcome.status, found.first_slow, found.slowdowns) == (0, None, [])
-    assert "no commit was searched for" in outcome.out
+    assert "No commits were searched" in outcome.out
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ def test_a_project_that_pip_installed(project, against, how):
     assert gap(against("HEAD", "--setup", setup, model="exported.py:build")) == 5
     if not how:  # pip's copy, with no package of that name in the tree to take its place
         project.git("mv", "ours", "sources")
-        assert "got the module ours from" in refusal(against("HEAD", "--python", ".venv"))
+        assert "imported the module ours from" in refusal(against("HEAD", "--python", ".venv"))
 
 
 def test_a_python_that_the_model_starts_has_the_same_revision(package, against, search_path):
@@ -170,7 +170,7 @@ def test_code_that_python_imports_at_its_start_is_refused(package, against, sear
     (tmp_path / "sitecustomize.py").write_text("import ours")
     search_path(tmp_path)
     search_path(package.root / "src")
-    assert "got the module ours from" in refusal(against())
+    assert "imported the module ours from" in refusal(against())
 
 
 def test_a_model_that_uses_nothing_tracked_is_refused(project, against):
@@ -289,7 +289,7 @@ def test_mistakes_get_a_sentence(project, against, cli, tmp_path):
     os.chdir(tmp_path / "shallow")
     assert "git fetch --unshallow" in refusal(against("HEAD~1"))
     shutil.rmtree(".git")
-    assert "is in no git working tree" in refusal(against())
+    assert "is not in a readable git working tree" in refusal(against())
 
 
 def test_checkouts_are_deleted_and_so_are_those_of_a_killed_run(

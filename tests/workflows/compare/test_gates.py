@@ -152,7 +152,7 @@ def test_an_impossible_comparison_is_undecided(code):
 
 @pytest.mark.parametrize(
     ("flag", "cause"),
-    [("--fail-if-slower=0.5%", "under the margin"), ("--allow-undecided", "there is none")],
+    [("--fail-if-slower=0.5%", "below the margin"), ("--allow-undecided", "without a gate")],
 )
 def test_a_gate_setting_that_would_not_apply_is_refused(cli, flag, cause):
     outcome = cli("compare", "--demo", flag)

@@ -74,7 +74,7 @@ def test_gate_on_files(cli, tmp_path, ns, status, word):
     write(saved(ns), tmp_path / "b.json")
     outcome = cli("compare", tmp_path / "a.json", tmp_path / "b.json", "--fail-if-slower", "5%")
     assert outcome.status == status
-    assert "unpaired" in outcome.out and f"--fail-if-slower: {word}" in outcome.out
+    assert "measured separately" in outcome.out and f"--fail-if-slower: {word}" in outcome.out
 
 
 def test_a_suites_failed_case_is_neither_hidden_nor_paired_with_another(cli, tmp_path):
@@ -90,6 +90,6 @@ def test_a_suites_failed_case_is_neither_hidden_nor_paired_with_another(cli, tmp
     outcome = cli("compare", suite("whole.json", None), suite("a.json", "a"))
     assert outcome.status == 3 and "a: It crashed." in outcome.message
     assert (
-        "no benchmark's name in common"
+        "no benchmark name in common"
         in cli("compare", suite("b.json", "b"), tmp_path / "a.json").err
     )

@@ -101,7 +101,7 @@ def test_resuming_after_a_kill_and_the_gate(tmp_path, cli):
     with subprocess.Popen(SUITE, cwd=tmp_path) as process:
         try:
             wait_until(lambda: builds(tmp_path, "b"))
-            assert "still going on" in cli("suite", path, "--resume").err
+            assert "still in progress" in cli("suite", path, "--resume").err
         finally:
             process.kill()
     saved = read(tmp_path / "out.json")

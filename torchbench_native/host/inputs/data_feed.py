@@ -138,7 +138,7 @@ def batches(spec: ModelSpec, model: Runnable) -> Batches:
         times.append(time.monotonic_ns() - began)
     turns = batcher.completed(turns)
     used, count = len({place for places in chosen for place in places}), len(examples.items)
-    message = f"The timed inputs of {spec.name} are {used:,} of the {counted(count, 'example')} "
+    message = f"{spec.name} was run on {used:,} of the {counted(count, 'example')} "
     message += f"read from {examples.name}, {prepare.method}."
     if count < len(chosen[0]):
         message += " They are repeated to fill the batch."

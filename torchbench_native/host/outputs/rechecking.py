@@ -26,8 +26,9 @@ def _remembers(
         new = with_new_values(timed, seed)
         assert new is not None
         # One call is enough to clear most models, which saves time for a slow one.
-        times = time_calls(new, 1 if seed == 1 else 2)
-        if not is_far_slower(times[0], max([watch.quickest_ns, *times[1:]])):
+        first, *repeats = time_calls(new, 1 if seed == 1 else 3)
+        # On a busy machine, any one repeat may be interrupted.
+        if not is_far_slower(first, max(watch.quickest_ns, min(repeats, default=0))):
             return False
     return True
 

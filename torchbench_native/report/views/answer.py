@@ -39,9 +39,8 @@ def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[
     """Returns the lines under a verdict. If not `of_the_models`, only those about this shape."""
     details = [comparison.advice] if comparison.advice else []
     if comparison.other_ratio is not None:
-        other = (
-            "a typical call takes" if comparison.statistic == "total" else "all calls together take"
-        )
+        is_total = comparison.statistic == "total"
+        other = "a typical call takes" if is_total else "counting the slowest calls too, it takes"
         bounds = ratio_bounds(comparison.other_interval)
         details.insert(0, f"{other} {comparison.other_ratio:.3f}x as long ({bounds})")
     if ratio := comparison.reference_ratio:

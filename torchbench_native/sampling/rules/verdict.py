@@ -53,7 +53,6 @@ class Verdict(StoppingRule):
         self._looks: list[float] = [*_LOOKS] if goes_on else [self._budget]  # still to come
         self._next_early_look: float = _FEWEST_TO_STOP_EARLY  # in replicates
         self._status, self._status_due = "", 0.0
-        self._in_overtime = False
 
     def alpha(self, verdicts: int) -> float:
         """The significance level of each confidence interval."""
@@ -159,12 +158,11 @@ class Verdict(StoppingRule):
     def _wants_overtime(self, history: History) -> bool:
         """Whether a large difference lacks a verdict, or an interval is uninformative."""
         found = pairings(history)
-        # Overtime tests after every replicate, so ending it takes stronger evidence.
-        alpha = self.alpha(len(found)) * (_SHARE_IN_OVERTIME if self._in_overtime else 1)
+        # This tests after every replicate, so it asks for stronger evidence than a planned look.
+        alpha = self.alpha(len(found)) * _SHARE_IN_OVERTIME
         ratios = (each.judged(alpha, self._options.margin).headline for each in found)
         poor = (each for each in ratios if abs(each.log) > _LARGE or each.radius > _USELESS_RADIUS)
-        self._in_overtime = any(map(self._is_open, poor))
-        return self._in_overtime
+        return any(map(self._is_open, poor))
 
     def _is_open(self, ratio: Ratio) -> bool:
         return ratio.verdict(self._options.margin) == "inconclusive"

@@ -155,6 +155,8 @@ class BenchmarkBuilder:
             found += notices.about_the_data(benchmark)
             if self.spec.workload.calls_model:
                 found += notices.about_the_samples(benchmark, paired)
+        if any(each.code == "busy_machine" for each in found):  # which explains two speeds
+            found = [each for each in found if each.code != "two_modes"]
         return found
 
     def result(

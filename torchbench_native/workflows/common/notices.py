@@ -16,6 +16,7 @@ _SHORTEST_FOR_BUSY_NS = 0.2e9
 
 def about_the_machine(benchmark: Benchmark, machine: Environment, spec: ModelSpec) -> list[Notice]:
     notices, metrics, cores = [], benchmark.metrics, machine["cores"]
+    threads = benchmark.settings.get("threads", 1)
     long_enough = metrics.get("sampled_ns", 0) >= _SHORTEST_FOR_BUSY_NS
     # Data loader workers and other ranks would be mistaken for unrelated work.
     is_alone = not benchmark.settings.get("workers") and "ranks" not in benchmark.settings
@@ -23,9 +24,11 @@ def about_the_machine(benchmark: Benchmark, machine: Environment, spec: ModelSpe
         message = f"Other work used over {_BUSY_SHARE:.0%} of the cores during the measurement."
         advice = "Times are longer and noisier than on a quiet machine. Stop that work, or pin "
         advice += "this command to free cores with taskset."
+        if spec.workload.calls_model and threads > 1:
+            advice = f"The model's {threads} threads then wait for each other, which can make it "
+            advice += "many times slower. Stop that work, or use --threads 1."
         notices.append(Notice("busy_machine", message, advice))
     allowed = min(cores, machine["cgroup_cpu_quota"] or cores)
-    threads = benchmark.settings.get("threads", 1)
     if spec.workload.calls_model and threads > max(allowed, 1):
         message = f"The model uses {threads} threads, but the CPU quota here is {allowed:g} cores."
         advice = f"The threads wait for each other. Try --threads {max(1, int(allowed))}."

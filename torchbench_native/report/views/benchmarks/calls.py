@@ -63,7 +63,7 @@ class CallsView(BenchmarkView):
             blocks += details([f"histogram: {write(summary.p0)} {bars} {write(summary.p99)} (p99)"])
         if warmup := first_run.warmup:
             shown = ", ".join(map(duration, warmup[:3])) + (", ..." if warmup[3:] else "")
-            blocks += details([f"first warm-up: {shown} ({counted(len(warmup), 'sample')})"])
+            blocks += details([f"warm-up: {shown} ({counted(len(warmup), 'sample')})"])
         if "shapes" in benchmark.metrics:
             blocks.append(_shapes(benchmark, write))
         return blocks + self.inputs()

@@ -68,7 +68,9 @@ def work_in_words(benchmark: Benchmark) -> str:
 
 def _method_in_words(benchmark: Benchmark) -> str:
     work, device = benchmark.descriptor.label, benchmark.settings.get("device")
-    return f"{benchmark.metrics['memory_method']} for one {work} on {device}"
+    batch = benchmark.settings.get("batch_size") if "largest_batch" in benchmark.metrics else None
+    where = f"at batch size {batch}" if batch else f"on {device}"
+    return f"{benchmark.metrics['memory_method']} for one {work} {where}"
 
 
 def _limit_in_words(count: int) -> str:

@@ -180,7 +180,7 @@ def of_capacity(result: Result) -> Overview | None:
     )
     remarks = [
         f"Latency is measured from each request's scheduled arrival.{tail}",
-        f"Maximum throughput: {', '.join(most)}.",
+        f"Throughput with no idle time, whatever the latency: {', '.join(most)}.",
     ]
     remarks += dict.fromkeys(f"Incomplete: {each.error}" for each, _ in servers if each.error)
     if servers[1:]:

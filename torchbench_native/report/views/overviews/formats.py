@@ -174,7 +174,7 @@ def _remarks(forms: Forms) -> list[str]:
             worst.setdefault(str(facts.worst_example), []).append(each.name)
     remarks += [f"The worst example for {listed(names)}: {name}" for name, names in worst.items()]
     gap = max(facts.max_rel or 0 for _, facts in sound if not facts.lossy)
-    agree = f"differs from the original by at most {gap:.1g} of a channel's scale"
+    agree = f"differs from the original by at most a relative error of {gap:.1g}"
     agree = agree if gap else "gives the same outputs as the original"
     which = "full-precision" if any(facts.lossy for _, facts in sound) else "timed"
     remarks += [
