@@ -164,6 +164,4 @@ def test_every_block_runs(page, tmp_path):
                 text=True,
             )
             assert done.returncode == 0, f"{text}\n{done.stdout}\n{done.stderr}"
-            assert "Its build raised" not in done.stdout and "It raised" not in done.stdout, (
-                done.stdout
-            )
+            assert not re.search(r"(It|Its build) (raised|fails)", done.stdout), done.stdout

@@ -105,7 +105,7 @@ def test_the_loftr_example(tmp_path):
     shown = python(EXAMPLES / "loftr_layers.py", *images, "--out", tmp_path)
     assert "conv2 Conv2d" in shown.partition("over 1 ms")[2] and int(shown.split()[-2]) > 0
     assert (tmp_path / "loftr.pdf").read_bytes().startswith(b"%PDF")
-    assert "Those with 500.0 us or more" in (tmp_path / "loftr.html").read_text()
+    assert "Layers with 500.0 us or more" in (tmp_path / "loftr.html").read_text()
     assert openpyxl.load_workbook(tmp_path / "loftr.xlsx")["Over threshold"].max_row > 10
 
 

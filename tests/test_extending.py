@@ -101,10 +101,11 @@ def test_no_report_branches_on_a_kind():
 
 def test_a_sweep(cli):
     outcome = cli("run", "slow.toy", "--phase", "chain", "--batch-size", "1,64", *QUICK)
-    rate, call = re.search(
-        r"size 64 \(([\d.]+) items/s, ([\d.]+) ms per call", " ".join(outcome.out.split())
-    ).groups()
-    assert float(call) >= 3 * 20 and 0 < float(rate) <= 64 / 0.060
+    shown = " ".join(outcome.out.split())
+    found = re.search(r"size 64 \(([\d.,]+) items/s, ([\d.]+) ms per call", shown)
+    assert found, shown
+    rate, call = found.groups()
+    assert float(call) >= 3 * 20 and 0 < float(rate.replace(",", "")) <= 64 / 0.060
     assert "items/s" in outcome.out.splitlines()[1]
 
 

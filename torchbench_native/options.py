@@ -110,7 +110,7 @@ class Options:
             name, known, value = each.name, each.metadata["option"], getattr(self, each.name)
             if known.choices and value not in (*known.choices, known.default):
                 cause = f"{value!r} is not a valid {name.removesuffix('_mode')} mode."
-                raise UsageError(cause, f"Use one of {known.choices}.")
+                raise UsageError(cause, f"Use one of {', '.join(known.choices)}.")
             if isinstance(known.default, bool) and value not in (True, False) and not known.words:
                 raise UsageError(f"{name} is {value!r}.", "Give True or False.")
             if known.check and (value is not None or known.default is not None):

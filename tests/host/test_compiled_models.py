@@ -72,7 +72,7 @@ def test_the_flags(cli):
     assert (
         "--compile cannot be applied" in cli("run", "--demo", "--compile-mode", "default").message
     )
-    with pytest.raises(UsageError, match="no compile mode"):
+    with pytest.raises(UsageError, match="not a valid compile mode"):
         benchmark(breaking, "2x2", compile_mode="fast")
 
 

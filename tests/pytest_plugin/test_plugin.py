@@ -84,8 +84,8 @@ def test_it(torchbench, name, budget):
 """)
     passed = [name for name, outcome in outcomes(output).items() if outcome == "PASSED"]
     assert passed == ["it[macs-1000000]", "it[memory-4.1MB]", "it[latency-1s]"], output
-    assert "Over the limit: 1,000,000 MACs, of 999,999" in output
-    assert "Its heaviest layers" in output and "not a time with its unit" in output
+    assert "Over the limit: 1,000,000 MACs, budget 999,999" in output
+    assert "The slowest layers" in output and "not a time with its unit" in output
 
 
 def test_one_file_holds_all_results_and_becomes_the_baseline(run):
@@ -98,7 +98,7 @@ def test_saved(torchbench, ms):
     torchbench.assert_no_slower(net(ms), x, baseline="saved.json", iterations=20)
 """
     first = run(tests.format(5, 60), "--torchbench-json=saved.json")
-    assert "--torchbench-json saved.json saves it for the next" in first
+    assert "--torchbench-json saved.json to create the baseline" in first
     counts = {
         e.name.partition("::")[2]: e.headline.summary.n for e in tb.read("saved.json").benchmarks
     }
@@ -111,7 +111,7 @@ def test_saved(torchbench, ms):
     saved = tb.read("saved.json")
     second = outcomes(run(tests.format(60, 5), "--torchbench-json=saved.json"))
     assert tb.read("saved.json") == saved
-    assert "The baseline has other inputs" in run(tests.format(0, 0) + "x = torch.ones(2, 1000)")
+    assert "The baseline differs in inputs" in run(tests.format(0, 0) + "x = torch.ones(2, 1000)")
     assert second == {"twice": "PASSED", "saved[a]": "FAILED", "saved[b]": "PASSED"}
 
 
@@ -169,7 +169,7 @@ def test_late(request):
     request.getfixturevalue("torchbench")
 """
     output = run(tests, "-n2", "--torchbench-json=all.json")
-    assert "1 failed, 15 passed" in output and "names `torchbench` as an argument" in output
+    assert "1 failed, 15 passed" in output and "takes `torchbench` as an argument" in output
     assert len(tb.read("all.json").benchmarks) == 3
     spans = [line.split() for line in (project.root / "spans").read_text().splitlines()]
     for first, second in itertools.permutations(spans, 2):

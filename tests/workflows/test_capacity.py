@@ -16,19 +16,19 @@ two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs t
 def test_a_response_is_its_wait_and_its_call(cli, tmp_path):
     outputs = [f"-o{tmp_path}/r.{suffix}" for suffix in ("json", "html", "md", "xlsx", "csv")]
     outcome = cli("capacity", *NAP, "--rate", 60, "--iter", 120, *outputs)
-    assert "a response at 60 requests/s" in outcome.out, outcome.err
+    assert "at 60 requests/s" in outcome.out, outcome.err
     (found,) = read(tmp_path / "r.json").benchmarks
     responses, waits, calls = (series.samples for series in found.series)
     assert (found.kind, found.series[0].phase, len(responses)) == ("capacity", "response", 120)
     assert responses == [a + b for a, b in zip(waits, calls, strict=True)]
     # At least 30% busy, about a third of random arrivals find a call under way.
     assert min(calls) >= 5 * MS and sum(each > 0.5 * MS for each in waits) > 12
-    assert "Latency against rate" in (tmp_path / "r.html").read_text()
+    assert "Latency against request rate" in (tmp_path / "r.html").read_text()
 
 
 def test_overload_ends_with_a_sentence(cli, tmp_path):
     outcome = cli("capacity", *NAP, "--rate", 2000, "--iter", 500_000, "-o", tmp_path / "r.json")
-    assert outcome.status == 0 and "At 2000 requests/s it is overloaded" in outcome.out
+    assert outcome.status == 0 and "At 2000 requests/s the model is overloaded" in outcome.out
     # It stops once a request has waited half a second, by which time about 110 were served.
     assert read(tmp_path / "r.json").benchmarks[0].capacity.trials[0].requests < 200
 
@@ -44,7 +44,7 @@ def test_a_bound_is_shown_or_the_requests_that_it_takes_are(cli):
 
 
 def test_no_rate_holds_a_bound_below_a_call(cli):
-    assert "no rate holds p99 within 2.00 ms" in cli("capacity", *NAP, "--within", "2ms").out
+    assert "no rate achieves p99 within 2.00 ms" in cli("capacity", *NAP, "--within", "2ms").out
 
 
 @two_cores
@@ -95,11 +95,11 @@ def test_a_crash_is_named():
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"within": "p99=50"}, "not a bound such as p99=50ms"),
+        ({"within": "p99=50"}, "not a latency bound with a unit, such as p99=50ms"),
         ({"within": "p100=5ms"}, "percentile from 50"),
         ({"rate": 0}, "above 0"),
         ({"rate": 1e-4}, "no request would arrive"),
-        ({"rate": 5, "max_wait": "5ms"}, "Add --max-batch"),
+        ({"rate": 5, "max_wait": "5ms"}, "Add max_batch="),
         ({"within": "5ms", "max_batch": 2, "max_wait": "5ms"}, "use up the bound"),
         ({"rate": 5, "replicas": 999}, "cannot each have their own"),
     ],

@@ -135,7 +135,7 @@ def test_a_users_file_is_not_overwritten(tmp_path):
 
 
 def test_a_form_that_leads_nowhere(model_file):
-    with pytest.raises(UsageError, match="cannot be turned into anything else"):
+    with pytest.raises(UsageError, match="cannot be converted"):
         compare_formats(model_file("lite.ptl"))
 
 

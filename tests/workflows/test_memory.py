@@ -142,7 +142,8 @@ def test_a_gpu_that_is_not_here():
     assert on_cpu["activations"] - on_gpu["activations"] == pytest.approx(
         8 * 3 * 1024 * 128, rel=0.2
     )
-    assert "modelled, not run" in gpu.notices[-1].message
+    unverified = tb.predict_memory(model, "1x128", device="cuda")
+    assert "modelled, not run" in unverified.notices[-1].message
     small = metrics_of(model, "1x128", train=True, device="cuda")["memory_parts"]
     assert small["temporaries"] >= small["weights"]
 
@@ -226,7 +227,7 @@ def test_the_search_is_exact_where_memory_grows_with_the_square(limit):
     [
         ({"limit": "8"}, "with its unit"),
         ({"limit": "lots"}, "not a size"),
-        ({"train": True, "new_tokens": 4}, "Keep the flags of one"),
+        ({"train": True, "new_tokens": 4}, "Keep the flags for only one"),
     ],
 )
 def test_mistakes(settings, said):

@@ -205,7 +205,7 @@ def test_the_users_own_metric(tmp_path):
     assert "Recommended: none" in repr(result)
     with pytest.raises(UsageError, match="broken raised AttributeError"):
         compare_formats(zoo.Mixed(), metric=f"{tmp_path}/m.py:broken", **how)
-    with pytest.raises(UsageError, match="is no metric"):
+    with pytest.raises(UsageError, match="is not a known metric"):
         compare_formats(zoo.Mixed(), metric="accuracy", **how)
 
 

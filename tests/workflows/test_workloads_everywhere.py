@@ -15,7 +15,7 @@ STREAM = ("workloads:stream", "--arg", "first=0.001", "--arg", "later=0.001", "-
         (("generate", *STREAM, *QUICK), "first token"),
         (
             ("generate", *STREAM, "--prompt-len", "4,8", "--batch-size", "1,2", *QUICK),
-            "later token",
+            "per output token",
         ),
         (("train", "workloads:small", "--input", "4x8", *QUICK), "optimiser state"),
         (("memory", "workloads:small", "--input", "4x8", "--limit", "1MiB"), "largest batch"),

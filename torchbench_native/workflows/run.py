@@ -57,7 +57,9 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
             over_eager.append(compile_payoff.over_eager(spec, sampler))
         if last:  # after all timing, because it can slow later GPU launches
             builder.explain(sampler, limits=True)
-        if last and history.samples and spec.workload.calls_model:
+        # A caller who fixes both counts may have inputs for only that many calls.
+        is_exact = options.iterations is not None and options.warmup is not None
+        if last and history.samples and spec.workload.calls_model and not is_exact:
             rechecked.extend(filter(None, [sampler.ask(Recheck())]))
 
     def result() -> Result:

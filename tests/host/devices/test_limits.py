@@ -37,5 +37,5 @@ def test_an_impossible_share_is_neither_shown_nor_advised_from(bandwidth, comput
     }
     (said,) = generation.bottleneck(benchmark)
     assert generation.bound_by(benchmark) == bound
-    assert ("%" in said, "not known" in said) == (bool(bound), not bound)
-    assert generation.overview_cells(benchmark)["arithmetic"] == (bound and compute)
+    assert ("%" in said, "is unknown" in said) == (bool(bound), not bound)
+    assert generation.GenerationView(benchmark).case_cells()["arithmetic"] == (bound and compute)

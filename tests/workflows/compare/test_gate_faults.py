@@ -34,11 +34,11 @@ def stale():
 
 
 @pytest.mark.parametrize(
-    ("make", "fault"), [(lambda: nan_after(8), "non_finite"), (stale, "stale")]
+    ("make", "fault"), [(lambda: nan_after(3), "non_finite"), (stale, "stale")]
 )
 def test_saved_results_keep_what_went_wrong_after_the_first_call(make, fault, tmp_path):
     for name, model in (("a.json", lambda x: x * 2), ("b.json", make())):
-        tb.write(tb.benchmark(model, "4x8", 12, warmup=1), tmp_path / name)
+        tb.write(tb.benchmark(model, "4x8", 12), tmp_path / name)
     found = gate_of(tmp_path / "a.json", tmp_path / "b.json", fail_if_slower=0.99)
     assert (found.gate, found.output_fault) == ("failed", fault)
 

@@ -74,7 +74,7 @@ def test_gate_on_files(cli, tmp_path, ns, status, word):
     write(saved(ns), tmp_path / "b.json")
     outcome = cli("compare", tmp_path / "a.json", tmp_path / "b.json", "--fail-if-slower", "5%")
     assert outcome.status == status
-    assert "measured separately" in outcome.out and f"--fail-if-slower: {word}" in outcome.out
+    assert "separately" in outcome.out and f"--fail-if-slower: {word}" in outcome.out
 
 
 def test_a_suites_failed_case_is_neither_hidden_nor_paired_with_another(cli, tmp_path):

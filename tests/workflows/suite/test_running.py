@@ -119,7 +119,7 @@ def test_resuming_after_a_kill_and_the_gate(tmp_path, cli):
     write(result, old := tmp_path / "old.json")
     outcome = cli("suite", path, "--resume", "--baseline", old, "--fail-if-slower", "5%")
     assert outcome.status == 1 and "1 failed, 2 passed" in outcome.out
-    assert "Nothing was left to measure" in outcome.message
+    assert "Nothing was left to measure" in " ".join(outcome.out.split())
     assert "nothing to compare with" in cli("suite", path, "--fail-if-slower", "5%").err
 
 
