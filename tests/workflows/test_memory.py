@@ -79,6 +79,22 @@ def test_a_plain_script_fits_at_the_largest_batch(cli):
     assert run["predicted_bytes"] == pytest.approx(run["peak_bytes"], rel=0.1)
 
 
+def test_the_process_size_leaves_out_untouched_pages_and_our_copy_of_the_inputs(cli):
+    words = ("torch.nn:LSTM", "--arg", "input_size=256", "--arg", "hidden_size=256")
+    found = cli("memory", *words, "--input", "64x2048x256", "--format", "json").json["benchmarks"][
+        0
+    ]
+    script = """if True:
+        import re, torch
+        model, x = torch.nn.LSTM(256, 256), torch.randn(64, 2048, 256)
+        with torch.inference_mode():
+            model(x)
+        print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+    """
+    real = 1024 * int(subprocess.check_output([sys.executable, "-c", script]))
+    assert found["metrics"]["process_bytes"] == pytest.approx(real, rel=0.1)
+
+
 def test_a_model_and_a_batch_larger_than_the_machine(cli):
     words = ("torch.nn:Linear", "--arg=in_features=1000000", "--arg=out_features=1000000")
     words += ("--input", "1000000x1000000", "--train", "--optimizer", "sgd,momentum=0.9")

@@ -274,7 +274,8 @@ class MemoryMetrics(TypedDict, total=False):
     process_bytes: Annotated[int, Metric(
         "whole process", BYTES, "`peak_bytes` plus `overhead_parts`")]
     overhead_parts: Annotated[dict[str, int], Metric(
-        "memory besides tensors", BYTES, "libraries or the GPU's context, workspaces, allocator")]
+        "memory besides tensors", BYTES, "libraries or the GPU's context, workspaces, allocator,"
+        " and untouched pages, which are negative")]
     limit_bytes: Annotated[int, Metric("memory limit", BYTES, "given with --limit")]
     largest_batch: Annotated[int, Metric(
         "largest batch size", COUNT, "that fits the limit; 0 if none does")]

@@ -32,7 +32,7 @@ class Footprint:
     notices: list[Notice] = field(default_factory=list)
     length: int | None = None  # the input length in tokens, if --seq-len can set it
     longest: int | None = None  # the model's maximum length
-    overheads: Parts = field(default_factory=dict)  # libraries, workspaces and allocator
+    overheads: Parts = field(default_factory=dict)  # libraries, workspaces, allocator, untouched
 
     @property
     def parts(self) -> Parts:

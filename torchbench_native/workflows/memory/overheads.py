@@ -23,6 +23,7 @@ class Overheads:
     libraries: int
     workspaces: float
     allocator: float
+    untouched: float = 0  # negative, for allocations that never become resident
 
     @classmethod
     def assumed(cls, device: str | None) -> "Overheads":
@@ -35,11 +36,13 @@ class Overheads:
         whole, beyond = turnover(predicted), real.peak_bytes - predicted.peak_bytes
         workspaces = max(0, beyond)
         allocator = max(0, real.overheads["allocator"] + min(0, beyond))
-        return cls(real.overheads["libraries"], workspaces / whole, allocator / whole)
+        shares = (each / whole for each in (workspaces, allocator, real.overheads["untouched"]))
+        return cls(real.overheads["libraries"], *shares)
 
     def added_to(self, footprint: Footprint) -> Footprint:
         whole = turnover(footprint)
         parts: Parts = {"libraries": self.libraries}
         parts["workspaces"] = round(self.workspaces * whole)
         parts["allocator"] = round(self.allocator * whole)
+        parts["untouched"] = round(self.untouched * whole)
         return replace(footprint, overheads=parts)

@@ -29,6 +29,7 @@ from torchbench_native.text import size
 
 # A heap fragments over the first calls, so a real run makes several.
 _FEWEST_CALLS, _MOST_CALLS, _SECONDS_OF_CALLS = 2, 8, 30
+_LEAST_UNTOUCHED = 0.05  # a smaller share of the process may be an error in the libraries' size
 
 
 def _described(footprint: Footprint, calls: Calls) -> Footprint:
@@ -91,8 +92,14 @@ class RealRun(_Footprints):
         # Memory-mapped weights bypass the allocator.
         held = max(gauge()[1], calls.workload.weight_bytes)
         whole, libraries = _on_cpu(held) if device.type == "cpu" else _on_device(device)
+        whole -= _spare_input_bytes(calls)
         allocator = max(0, whole - libraries - footprint.peak_bytes)
         footprint.overheads = {"libraries": libraries, "workspaces": 0, "allocator": allocator}
+        # Pages that are never written take no memory, such as a quarter of what oneDNN allocates
+        # for an LSTM. Mapped weights are left out, since other inputs may read more of them.
+        untouched = libraries + footprint.peak_bytes - whole - calls.workload.weight_bytes
+        is_clear = device.type == "cpu" and untouched > _LEAST_UNTOUCHED * whole
+        footprint.overheads["untouched"] = -untouched if is_clear else 0
         return footprint
 
     def answer(self, request: Request[Any]) -> object:
@@ -100,6 +107,12 @@ class RealRun(_Footprints):
             return super().answer(request)
         opening.start_device(self._spec.changed(device=request.device), self._context)
         return torch.get_device_module(request.device).mem_get_info(request.device)[0]
+
+
+def _spare_input_bytes(calls: Calls) -> int:
+    """The size of our own second copy of the inputs, which the user's program would not hold."""
+    turns, fed = calls.model.feed.turns, calls.model.inputs.fed
+    return memory.tensor_bytes([turns, fed]) - max(map(memory.tensor_bytes, (turns[0], fed)))
 
 
 def _on_cpu(tensor_bytes: int) -> tuple[int, int]:

@@ -36,7 +36,7 @@ def _process_rows(benchmark: Benchmark) -> list[list[str]]:
     if not (parts := benchmark.metrics.get("overhead_parts")):
         return []
     on_cpu = benchmark.settings.get("device") == "cpu"
-    labels = {"libraries": "libraries" if on_cpu else "context"}
+    labels = {"libraries": "libraries" if on_cpu else "context", "untouched": "untouched pages"}
     whole, remark = size(benchmark.metrics["process_bytes"]), "the tensors above, plus:"
     if benchmark.metrics["memory_method"] != "measured":
         remark = f"estimated as {remark}"
