@@ -219,7 +219,11 @@ def test_real_runs_bring_the_search_near_the_limit_and_never_past_it(hidden_shar
 
     def really(rows, length):
         found = predicted(rows, length)
-        found.overheads = {"libraries": libraries, "allocator": hidden_share * rows * 10**7}
+        found.overheads = {
+            "libraries": libraries,
+            "untouched": 0,
+            "allocator": hidden_share * rows * 10**7,
+        }
         return found if found.process_bytes < runs_out_above * limit else None
 
     real = SimpleNamespace(at=really, free_bytes=lambda _device: math.inf)
