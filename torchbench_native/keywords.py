@@ -10,7 +10,6 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, ParamSpec
 
-from torchbench_native import options
 from torchbench_native.errors import BenchmarkError, ModelError
 from torchbench_native.results.notices import Notice
 
@@ -37,6 +36,8 @@ _COMMAND_LINE_ONLY = {
 @functools.cache
 def _flags() -> dict[str, tuple[str, bool, tuple[str, ...]]]:
     """Maps each flag to its keyword, whether it is a switch, and its choices."""
+    from torchbench_native import options  # slow to import, and most texts name no flag
+
     names = (*_SWITCHES, *_WITH_VALUES)
     found = {name: (name.replace("-", "_"), name in _SWITCHES, tuple[str, ...]()) for name in names}
     for each in options.options_in(*options.Options.__subclasses__()):

@@ -11,27 +11,26 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 HIDDEN = "(hidden)"
+# The patterns are compiled at first use, because every process imports this module.
 _CREDENTIAL = (
     r"passw(or)?d|passphrase|secret|credential|authori[sz]ation|cookie"
     r"|(api|access|account|private|license)[_-]?key"
 )
-_SPECIAL_TOKEN = re.compile(r"(?i)(pad|bos|eos|unk|sep|cls|mask|class)_?token$")
+_SPECIAL_TOKEN = r"(?i)(pad|bos|eos|unk|sep|cls|mask|class)_?token$"
 # A bare `key` is not included, because in running text it usually refers to attention or a state
 # dict.
-_SURELY_SECRET = re.compile(rf"(?i){_CREDENTIAL}|(token|auth)$")
-_MAY_BE_SECRET = re.compile(
-    rf"{_SURELY_SECRET.pattern}|key$|(^|[_.-])(pass|pwd|sig|signature|jwt)$"
-)
+_SURELY_SECRET = rf"(?i){_CREDENTIAL}|(token|auth)$"
+_MAY_BE_SECRET = rf"{_SURELY_SECRET}|key$|(^|[_.-])(pass|pwd|sig|signature|jwt)$"
 # With a number, such a name is a count or an id, as in `max_new_tokens`.
-_ABOUT_TOKENS = re.compile(r"(?i)(^|[_.-])tokens?([_.-]|$)")
+_ABOUT_TOKENS = r"(?i)(^|[_.-])tokens?([_.-]|$)"
 # A password may hold a slash. Digits and a slash after the colon are a port and a path.
-_URL_USER = re.compile(r"(?<=://)(?:[^\s/]+|[^\s/:]+:(?!\d*/)\S+?)(?=@)")
-_URL_QUERY = re.compile(r"(?<=[?&;])([\w.-]+)=([^\s&;#'\"]+)")
-_NAME = re.compile(r"""(?<![\w.-])([\w.-]+)(['"]?: ?|=)""")
-_VALUE = re.compile(r"""\(hidden\)|'[^']*'|"[^"]*"|((?i:bearer|basic) )?[^\s,;&@'")}\]]+""")
+_URL_USER = r"(?<=://)(?:[^\s/]+|[^\s/:]+:(?!\d*/)\S+?)(?=@)"
+_URL_QUERY = r"(?<=[?&;])([\w.-]+)=([^\s&;#'\"]+)"
+_NAME = r"""(?<![\w.-])([\w.-]+)(['"]?: ?|=)"""
+_VALUE = r"""\(hidden\)|'[^']*'|"[^"]*"|((?i:bearer|basic) )?[^\s,;&@'")}\]]+"""
 # Also matches an input's shape.
-_NO_SECRET = re.compile(r"True|False|None|\d[\d.]*(x\d[\d.]*)+(:\S*)?")
-_WELL_KNOWN = re.compile(
+_NO_SECRET = r"True|False|None|\d[\d.]*(x\d[\d.]*)+(:\S*)?"
+_WELL_KNOWN = (
     r"\b(hf_[A-Za-z]{30,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|sk-[\w-]{32,}"
     r"|AKIA[A-Z0-9]{16})|(?<=Bearer )[\w.~+/=-]{8,}"
 )
@@ -41,8 +40,12 @@ _DEEPEST = 32
 _known: set[str] = set()
 
 
-def _is_secret(name: object, pattern: re.Pattern[str] = _MAY_BE_SECRET) -> bool:
-    return isinstance(name, str) and bool(pattern.search(name)) and not _SPECIAL_TOKEN.search(name)
+def _is_secret(name: object, pattern: str = _MAY_BE_SECRET) -> bool:
+    return (
+        isinstance(name, str)
+        and bool(re.search(pattern, name))
+        and not re.search(_SPECIAL_TOKEN, name)
+    )
 
 
 def _holds_a_secret(name: object, value: object) -> bool:
@@ -73,14 +76,14 @@ def _named_parts(value: object) -> list[tuple[object, object]]:
 
 def _assignments(text: str, in_an_argument: bool) -> Iterator[re.Match[str]]:
     """The values in `token=abc`, `'token': 'abc'` and `password: abc`."""
-    for name in _NAME.finditer(text):
+    for name in re.finditer(_NAME, text):
         is_prose = name[2].startswith(":")  # as in "unexpected token: )"
         if is_prose and not in_an_argument:
             is_secret = bool(re.search(rf"(?i)({_CREDENTIAL})$", name[1]))
         else:
             is_secret = _is_secret(name[1], _MAY_BE_SECRET if in_an_argument else _SURELY_SECRET)
-        value = _VALUE.match(text, name.end()) if is_secret else None
-        if value and not _NO_SECRET.fullmatch(value[0]):
+        value = re.compile(_VALUE).match(text, name.end()) if is_secret else None
+        if value and not re.fullmatch(_NO_SECRET, value[0]):
             yield value
 
 
@@ -92,8 +95,8 @@ def _secrets_in(value: object, is_secret: bool, depth: int = 0) -> Iterator[str]
         text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         if is_secret:
             yield from (text, repr(text)[1:-1], urllib.parse.quote(text, safe=""))
-        yield from (user.split(":", 1)[-1] for user in _URL_USER.findall(text))
-        yield from (own for name, own in _URL_QUERY.findall(text) if _is_secret(name))
+        yield from (user.split(":", 1)[-1] for user in re.findall(_URL_USER, text))
+        yield from (own for name, own in re.findall(_URL_QUERY, text) if _is_secret(name))
         yield from (each[0].strip("'\"") for each in _assignments(text, in_an_argument=True))
 
 
@@ -110,8 +113,8 @@ def _of_the_environment() -> Iterator[str]:
 
 
 def _without_evident_secrets(text: str, in_an_argument: bool) -> str:
-    text = _WELL_KNOWN.sub(HIDDEN, _URL_USER.sub(HIDDEN, text))
-    text = _URL_QUERY.sub(lambda m: f"{m[1]}={HIDDEN}" if _is_secret(m[1]) else m[0], text)
+    text = re.sub(_WELL_KNOWN, HIDDEN, re.sub(_URL_USER, HIDDEN, text))
+    text = re.sub(_URL_QUERY, lambda m: f"{m[1]}={HIDDEN}" if _is_secret(m[1]) else m[0], text)
     pieces, end = [], 0
     for value in _assignments(text, in_an_argument):
         if value.start() >= end:

@@ -15,7 +15,7 @@ _SPELLINGS = {
     "s": ("s", "sec", "secs", "second", "seconds"),
 }
 _TIME_UNITS = {name: _NANOSECONDS[unit] for unit, names in _SPELLINGS.items() for name in names}
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 def nanoseconds_in(unit: str) -> float | None:
@@ -103,4 +103,6 @@ def storable(text: str | os.PathLike[str]) -> str:
 
 def inert(text: str) -> str:
     """Escapes control characters, so that a terminal prints them instead of obeying them."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    if text.isprintable():  # which saves compiling the pattern
+        return text
+    return re.sub(_CONTROL, lambda match: match[0].encode("unicode_escape").decode(), text)

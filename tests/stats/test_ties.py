@@ -1,6 +1,6 @@
 import pytest
 
-from torchbench_native.stats.ties import tied
+from torchbench_native.stats.intervals import tied
 
 
 @pytest.mark.parametrize(

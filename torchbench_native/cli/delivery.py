@@ -6,7 +6,6 @@ import argparse
 import contextlib
 import os
 import sys
-import tempfile
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -72,6 +71,8 @@ def check_model(flags: argparse.Namespace, spec: ModelSpec) -> ModelSpec:
 def _rescue(result: Result) -> str:
     """Saves the result to a temporary file after an output failed, and says where."""
     try:
+        import tempfile
+
         descriptor, path = tempfile.mkstemp(".json", "torchbench-result-")
         os.close(descriptor)
         outputs.write(result, path)

@@ -1,7 +1,6 @@
 """An argparse parser that also accepts the spellings of c10 flags and gflags."""
 
 import argparse
-import difflib
 import functools
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -17,6 +16,8 @@ _LIKE_ENOUGH = 0.75  # low enough for "itre" to match "iter"
 
 def nearest(word: str, known: Collection[str]) -> str | None:
     """Returns the known word that `word` misspells, extends or abbreviates, if there is one."""
+    import difflib
+
     alike = difflib.get_close_matches(word, known, 1, _LIKE_ENOUGH)
     related = (each for each in known if each.startswith(word) or word.startswith(each))
     return next(iter(alike), None) or (min(related, key=len, default=None) if word[2:] else None)

@@ -63,3 +63,10 @@ def median_interval(
     if bounds is None:
         return None, None
     return (min(bounds[0], centre), max(bounds[1], centre)), "samples"
+
+
+def tied(first: Interval | None, second: Interval | None) -> bool:
+    """Whether two confidence intervals overlap. A missing interval counts as a tie."""
+    if first is None or second is None:
+        return True
+    return first[0] <= second[1] and second[0] <= first[1]

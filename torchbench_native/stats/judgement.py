@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from torchbench_native.stats.intervals import mean_radius
+from torchbench_native.stats.intervals import mean_radius, tied
 from torchbench_native.stats.order import median
 from torchbench_native.stats.ratios import Ratio, Verdict
-from torchbench_native.stats.ties import tied
 
 # Multiplies the significance level, for a test that must add almost nothing to the false-positive
 # rate.

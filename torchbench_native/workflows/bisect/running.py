@@ -17,7 +17,7 @@ from torchbench_native.results.details.bisection import Bisection, Commit
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
-from torchbench_native.stats.ties import tied
+from torchbench_native.stats.intervals import tied
 from torchbench_native.text import counted, distinct, storable
 from torchbench_native.workflows.bisect.measuring import GitHistory, line_between
 from torchbench_native.workflows.bisect.search import BrokenCommit, Search

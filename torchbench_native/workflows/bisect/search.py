@@ -8,8 +8,8 @@ from torchbench_native.errors import BenchmarkError
 from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.details.bisection import Bisection, Commit, Slowdown, Trial
 from torchbench_native.sampling.rules.good_or_bad import side_of
+from torchbench_native.stats.intervals import tied
 from torchbench_native.stats.ratios import Ratio, Side
-from torchbench_native.stats.ties import tied
 from torchbench_native.text import storable
 
 MOST_SLOWDOWNS = 5

@@ -8,7 +8,7 @@ from torchbench_native.results.layers.tables import Stretches
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.stats import many_changes
-from torchbench_native.stats.ties import tied
+from torchbench_native.stats.intervals import tied
 
 # Two instances of one layer can differ by this much, because of where their memory lies.
 _MARGIN = 0.1

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 from torchbench_native.results.details.cases import Conversion
 from torchbench_native.results.model import Benchmark
+from torchbench_native.stats.intervals import tied
 from torchbench_native.stats.order import median
 from torchbench_native.stats.ratios import Ratio
-from torchbench_native.stats.ties import tied
 
 # The assumed resolution: a few cold starts cannot separate two forms that are closer than this.
 _COLD_RESOLUTION = 1.1

@@ -12,8 +12,8 @@ from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.details.cases import Case, Standing
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.spec import ModelSpec
+from torchbench_native.stats.intervals import tied
 from torchbench_native.stats.summary import WANDER, Summary
-from torchbench_native.stats.ties import tied
 from torchbench_native.workflows.run import run
 from torchbench_native.workflows.suite import measuring, merging
 from torchbench_native.workflows.suite.progress import ProgressLines, Tell

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from torchbench_native.report.document import Block, Paragraph, Section, Table, details
 from torchbench_native.report.views.benchmarks import devices
 from torchbench_native.report.views.benchmarks.interface import BenchmarkView
-from torchbench_native.report.views.charts import parts
 from torchbench_native.report.views.metric_rows import listed_rows, metric_row
 from torchbench_native.report.views.statistics import SummaryRow, mean_of, sparkline, uncertainty
 from torchbench_native.results.metrics import COUNT
@@ -73,6 +72,8 @@ class CallsView(BenchmarkView):
         return [Table([], rows, [1])] if rows else []
 
     def charts(self, label: str) -> Iterator[Section]:
+        from torchbench_native.report.views.charts import parts  # only a page needs it
+
         means = {e.label: mean_of(self.benchmark.phase(e.series)) for e in self.workload.parts}
         yield from parts.of_time(means, label)
         if self.benchmark.phase(f"{self.workload.headline}_device"):

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy
-
 from torchbench_native.text import nanoseconds_in, scaled, time_unit
 
 _LOGARITHMIC_FROM = 8
@@ -50,6 +48,8 @@ class Axis:
 
     def places(self, values: Any) -> Any:
         """Returns the values' positions in per cent, clipped to the axis."""
+        import numpy  # only here, because importing it would double the time of `parse`
+
         scale = numpy.log if self.logarithmic else numpy.asarray
         low, high = scale(self.low), scale(self.high)
         return 100 * (scale(numpy.clip(values, self.low, self.high)) - low) / (high - low)
