@@ -17,7 +17,7 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.in_step import ROUNDS
 from torchbench_native.sampling.turns import shares
 from torchbench_native.spec import ModelSpec
-from torchbench_native.stats import order, ratios, ties
+from torchbench_native.stats import intervals, order, ratios
 from torchbench_native.syntax.checks import whole
 from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder
 from torchbench_native.workflows.replica_process import ReplicaJob, ReplicaSamples
@@ -47,7 +47,7 @@ def replication(logs: Sequence[ReplicaSamples], cores: Sequence[list[int]]) -> R
             usual = map(order.median, zip(*others, strict=True))
             lags = [math.log(theirs / ours) for theirs, ours in zip(usual, own, strict=True)]
             lag = ratios.mean_ratio(lags, len(logs))
-            if lag.value > 1 + _STRAGGLING and not ties.tied(lag.interval, (1, 1)):
+            if lag.value > 1 + _STRAGGLING and not intervals.tied(lag.interval, (1, 1)):
                 behind = lag.value
         device = str(log.samples.opened.settings["device"])
         replicas.append(Replica(cores[index], device, statistics.fmean(own), behind))
