@@ -203,6 +203,13 @@ def test_a_large_difference_gets_its_verdict_however_short_the_time():
     assert sum(alarms) <= 0.05 * len(alarms)
 
 
+def test_the_first_round_keeps_the_executors_order():
+    for seed in range(8):
+        machine = SimulatedMachine(*map(constant, (MS, MS, MS)), new_processes=False)
+        Interleaving(machine, StoppingOptions(iterations=2, warmup=0)).measure(random.Random(seed))
+        assert machine.turns[:3] == [0, 1, 2]
+
+
 def test_rounds_are_in_random_but_balanced_order():
     machine = SimulatedMachine(constant(MS), constant(MS), new_processes=False)
     result = compared(machine, iterations=120, warmup=0)

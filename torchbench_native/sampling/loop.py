@@ -35,7 +35,9 @@ def _rounds(
     while more:
         if replicate.rounds % 2:
             order.reverse()  # each order is followed by its reverse, which cancels a steady drift
-        else:
+        elif history.samples:
+            # The very first round keeps the executor's order. Under torchrun, ranks would deadlock
+            # if one of them had taken its first step alone.
             chance.shuffle(order)
         taken = {sampler: _take_turns(sampler, history, rule) for sampler in order}
         for sampler, samples in taken.items():
