@@ -174,7 +174,7 @@ def test_any_model_takes_the_rows_of_arrays(tmp_path):
     def model(x, y):
         seen.add((x.shape, *y.tolist()))
 
-    tb.benchmark(model, data=path, batch_size=2, iterations=3)
+    tb.benchmark(model, data=path, batch_size=2, warmup=0, iterations=3)
     assert seen == {((2, 3), 0, 1), ((2, 3), 2, 3), ((2, 3), 4, 5)}
 
 

@@ -111,8 +111,11 @@ def test_notices_about_the_machine(monkeypatch):
     machine = SimulatedMachine(lambda calls, _: MS * (1 + (calls % 3 == 0)))
     machine.other_cores, machine.threads = 3, 8
     result = measure(machine, StoppingOptions(warmup=3))
-    assert codes(result) == {"busy_machine", "two_modes", "too_many_threads"}
+    assert codes(result) == {"busy_machine", "too_many_threads"}
     assert "--threads 2" in terminal.notices(result)
+    # Two speeds are worth a notice only if a busy machine does not explain them.
+    quiet = SimulatedMachine(machine.models[0])
+    assert codes(measure(quiet, StoppingOptions(warmup=3))) == {"two_modes"}
 
 
 def test_a_fixed_count_is_shared_out_in_whole_cycles_of_shapes():
@@ -155,7 +158,7 @@ def test_most_of_the_budget_goes_to_samples_unless_the_answer_is_obvious():
 
 def test_it_goes_on_while_a_verdict_is_within_reach_and_shows_the_interval():
     def machine():
-        return SimulatedMachine(constant(40 * MS), constant(1.03 * 40 * MS), noise=0.06, seed=1)
+        return SimulatedMachine(constant(40 * MS), constant(1.03 * 40 * MS), noise=0.06, seed=2)
 
     shown = []
     (capped,) = compared(machine(), max_time=10).comparisons
