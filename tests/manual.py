@@ -48,7 +48,8 @@ import json, sys
 status, limit = int(sys.argv[1]), 1 + float(sys.argv[2]) / 100
 comparisons = json.load(open("gate.json"))["comparisons"]
 gates = {each["gate"] for each in comparisons}
-assert comparisons and status == (1 if "failed" in gates else 4 if "undecided" in gates else 0)
+is_undecided = "undecided" in gates and "--allow-undecided" not in sys.argv
+assert comparisons and status == (1 if "failed" in gates else 4 if is_undecided else 0), status
 for each in comparisons:
     ends = [*(each["interval"] or [0, float("inf")]), *(each["other_interval"] or [])]
     assert each["gate"] != "passed" or ends[1] < limit, each
@@ -74,8 +75,8 @@ STAND_INS = {
     '[[ $1 = formats ]] && set -- "$@" --max-time 1 --starts 1\n'
     '[[ $1 = formats && ! "$*" =~ nets.py|--only ]] && set -- "$@" --only onnxruntime\n'
     '[[ "$*" =~ --fail-if-slower\\ ([0-9]+)% ]] || exec "$tool" "$@"\n'
-    '"$tool" "$@" -o gate.json\n'
-    'exec python "$(dirname "$0")/gate_check.py" $? "${BASH_REMATCH[1]}"',
+    '"$tool" "$@" -o gate.json; status=$?\n'
+    'exec python "$(dirname "$0")/gate_check.py" $status "${BASH_REMATCH[1]}" "$@"',
 }
 VARIABLES = {
     "CHECKOUT": str(ROOT),
