@@ -6,17 +6,14 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
-from statistics import fmean
 from typing import TYPE_CHECKING, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError, require
-from torchbench_native.results import reference
 from torchbench_native.results.model import Benchmark, Origin, Result, Series
 from torchbench_native.results.notices import Notice
-from torchbench_native.stats.corrected import ALLOWANCE
 from torchbench_native.stats.intervals import mean_radius
 from torchbench_native.stats.steps import ranges_of, steps
 from torchbench_native.stats.summary import Summary
@@ -138,6 +135,12 @@ def _error(point: Point) -> float:
 
 def _corrected(points: Sequence[Point]) -> tuple[list[float], list[float]] | None:
     """Returns levels and errors corrected by the reference workload, if that reduces the noise."""
+    # Only a history needs these, and they would add a twentieth to the time of `parse`.
+    from statistics import fmean
+
+    from torchbench_native.results import reference
+    from torchbench_native.stats.corrected import ALLOWANCE
+
     cpus = [point.conditions.get("cpu") for point in points]
     if not points or isinstance(
         sides := reference.corrected([p.benchmark for p in points], cpus), str
@@ -158,6 +161,8 @@ def _history(title: str, points: list[Point]) -> BenchmarkHistory:
     sound = (point for point in points if not point.error and point.summary.p50 > 0)
     judged = [point for point in sound if point.summary.n >= _FEWEST_SAMPLES]
     levels, errors = [point.summary.p50 for point in judged], [*map(_error, judged)]
+    from torchbench_native.results import reference
+
     # One result without reference times must not disable the correction for all the others.
     fit = [p for p in judged if not isinstance(reference.corrected([p.benchmark], [None]), str)]
     if corrected := _corrected(fit) if 2 * len(fit) > len(judged) else None:
