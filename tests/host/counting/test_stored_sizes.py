@@ -102,6 +102,7 @@ def test_layers_that_share_packed_weights():
     assert sizes(model, torch.randn(1, 8)) == (64, 64)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "optimize_for_inference"), reason="this torch lacks it")
 def test_a_weight_that_optimize_for_inference_transposed_is_counted_once():
     model = torch.nn.Sequential(torch.nn.Linear(4, 5)).eval()
     optimised = torch.jit.optimize_for_inference(torch.jit.script(model))

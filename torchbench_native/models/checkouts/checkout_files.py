@@ -9,6 +9,7 @@ This module uses only the standard library, because any Python that --setup star
 """
 
 import ast
+import contextlib
 import functools
 import json
 import os
@@ -293,8 +294,10 @@ def _guard_torch_savers(guard: _Guard) -> None:
         return
     for each in _SAVERS:
         owner, _, name = each.rpartition(".")
-        saver = pkgutil.resolve_name(owner)
-        if hasattr(saver, name):
+        with contextlib.suppress(
+            AttributeError
+        ):  # newer releases of torch drop TorchScript's names
+            saver = pkgutil.resolve_name(owner)
             setattr(saver, name, _guarded(getattr(saver, name), guard))
 
 
