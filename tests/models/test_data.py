@@ -85,7 +85,7 @@ def test_text_is_broken_down_by_length(cli, tmp_path, text):
     assert [(each["inputs"][10:13], each["n"]) for each in shapes] == [
         *(("1x3", 2), ("1x5", 4), ("1x8", 2))
     ]
-    assert "preprocessing" in outcome.out and "4 of the 4 examples" in " ".join(outcome.out.split())
+    assert "preprocessing" in outcome.out and "4 of the 4 examples" in outcome.message
     outcome = cli("compare", folder, folder, *flags, "-o", tmp_path / "r.json")
     (verdict,) = tb.read(tmp_path / "r.json").comparisons
     assert verdict.output_difference["max_abs"] == 0 and "input_ids=1x8" in outcome.out
