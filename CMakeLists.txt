@@ -40,7 +40,8 @@ set_source_files_properties(csrc/core/reference.cpp PROPERTIES COMPILE_OPTIONS -
 target_include_directories(core PUBLIC csrc)
 
 add_library(runtimes STATIC csrc/runtime/runtimes.cpp
-  csrc/runtime/allocations.cpp csrc/runtime/layer_recorder.cpp csrc/runtime/script_layers.cpp)
+  csrc/runtime/allocations.cpp csrc/runtime/layer_recorder.cpp csrc/runtime/script_layers.cpp
+  csrc/runtime/thread_pool.cpp)
 set_target_properties(runtimes PROPERTIES UNITY_BUILD ON)  # torch's headers are read once
 target_link_libraries(runtimes PUBLIC core libtorch)
 

@@ -60,6 +60,7 @@ class Usage:
     wall_ns: int = 0
     cpu_ns: int = 0
     others_cpu_ns: float = 0
+    helpers_cpu_ns: int = 0  # the part of `cpu_ns` that was not the calling thread's
     voluntary_switches: int = 0
     involuntary_switches: int = 0
     instructions: int | None = None
@@ -68,6 +69,14 @@ class Usage:
     batch: int = 1  # calls per sample; always 1 if each call needs preparation
     # Nanoseconds, by phase. Each list has one value per sample, except for `next_token`.
     parts: dict[str, list[float]] = field(default_factory=dict)
+
+
+@dataclass
+class Readings:
+    """Times of the reference workload. They are comparable only under the same name."""
+
+    name: str
+    nanoseconds: list[float]
 
 
 @dataclass
@@ -214,7 +223,7 @@ class Open(Request[Opened]):
 
 
 class OpenReference(Request[Opened]):
-    """Make an instance of the reference workload. Its fingerprint is its name."""
+    """Make an instance of the reference workload."""
 
 
 @dataclass
@@ -246,6 +255,13 @@ class Recheck(Request[Rechecked | None]):
 
 
 # To one workload or observer.
+
+
+@dataclass
+class ReadReference(Request[Readings]):
+    """Time the reference workload this many times."""
+
+    count: int
 
 
 class ExplainLoad(Request[Metrics]):

@@ -8,6 +8,7 @@ import mmap
 import os
 import re
 import sys
+import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +21,7 @@ _CPUS = Path("/sys/devices/system/cpu")
 # Captures a core's user, nice, system, irq, softirq and steal time, skipping idle and iowait.
 _CORE_LINE = re.compile(rb"\ncpu(\d+) (\d+) (\d+) (\d+) \d+ \d+ (\d+) (\d+) (\d+)")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_SHUFFLED_BLOCKS = 400
 _PR_SET_CHILD_SUBREAPER = 36
 _IN_OPEN = 0x20
 _OUTPUT_ATTRIBUTE = "user.torchbench.output"
@@ -172,6 +174,16 @@ def threads() -> list[int]:
     return [int(each.name) for each in (_PROC / "self/task").glob("*")]
 
 
+def cpu_ns_by_thread() -> dict[int, int]:
+    """The CPU time that each of this process's threads has used."""
+    used = {}
+    for thread in threads():
+        with contextlib.suppress(OSError):  # the thread has ended
+            # The id of a thread's CPU clock, as pthread_getcpuclockid computes it.
+            used[thread] = time.clock_gettime_ns(~thread << 3 | 6)
+    return used
+
+
 def related_processes() -> set[int]:
     """The ids of the command or program that is measuring, and of all its descendants."""
     parents = {}
@@ -237,6 +249,23 @@ def keep_freed_memory() -> None:
 def give_freed_memory_back() -> None:
     if hasattr(_libc(), "malloc_trim"):
         _libc().malloc_trim(0)
+
+
+def shuffle_heap() -> None:
+    """Leaves random holes in malloc's heap, so that later allocations lie in random places.
+
+    glibc returns the top of its heap to the kernel, so a model's page faults depend on where its
+    small, long-lived allocations happen to lie. That differs between interpreters, and lasts for
+    a process's life. Forks would all repeat their parent's one layout.
+    """
+    libc = _libc()
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    chances = os.urandom(2 * _SHUFFLED_BLOCKS)
+    # From 16 bytes to 64 KiB. Freeing a larger block could move malloc's thresholds.
+    blocks = [libc.malloc(int(2 ** (4 + 12 * each / 256))) for each in chances[::2]]
+    for block, chance in zip(blocks, chances[1::2], strict=True):
+        if chance % 2:
+            libc.free(block)
 
 
 def held_bytes() -> int:

@@ -13,7 +13,7 @@ from scipy import stats
 
 from benchmarks.support import replay
 from benchmarks.support.common import CONDITIONS, report, tool_json, wall
-from benchmarks.support.real_models import FACTORY, TRIALS, Case, build, cases
+from benchmarks.support.real_models import TRIALS, Case, build, cases
 
 PLANTED = {"quiet": 0.03, "busy": 0.10}
 WITHIN_SECONDS, REPLAYS = 20, 100
@@ -45,7 +45,7 @@ class Trial:
 
 def trial(case: Case, share: float) -> Trial:
     began = time.perf_counter()
-    document = tool_json("compare", FACTORY, f"{FACTORY}@arg=share={share}", *case.flags)
+    document = tool_json("compare", case.model, f"{case.model}@arg=share={share}", *case.flags)
     done = Trial(document, time.perf_counter() - began)
     facts = done.comparison
     print(
@@ -78,8 +78,8 @@ def bare_half_width(case: Case, seconds: float) -> float:
 
 
 def import_seconds(case: Case) -> float:
-    also = "; from transformers import BertModel" if case.name == "minilm" else ""
-    return wall(sys.executable, "-c", f"import os, torch{also}; os._exit(0)")()
+    code = f"import os, torch; {case.imports or 'pass'}; os._exit(0)"
+    return wall(sys.executable, "-c", code)()
 
 
 def power(case: Case, condition: str) -> None:

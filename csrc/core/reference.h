@@ -1,31 +1,46 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <string>
-#include <vector>
-
-#include "core/work.h"
 
 namespace torchbench {
 
-// Fixed work, whose time shows how fast the machine is at the moment. It uses nothing of torch, so
-// that a change in torch does not cancel out of a model's ratio to it.
+// Fixed work, whose time shows how fast the machine is at the moment. It uses none of torch's
+// kernels, so that a change in torch does not cancel out of a model's ratio to it.
 //
-// It is a 3x3 convolution, channels last. Of the kernels tried, this followed real models best:
-// like them it keeps the vector units busy, and its weights overflow a core's own caches.
-class Reference final : public Work {
+// Other work on a machine slows three things independently, and a model needs all three: the vector
+// units, the shared cache, and the scalar units that run Python and torch's dispatcher. There is
+// one kernel for each.
+class Reference {
  public:
-  static constexpr int kSide = 12;
-  static constexpr int kChannels = 256;
+  using Kernel = std::function<void()>;
+  // Runs a kernel once on each of the model's threads, and returns when the last has finished.
+  using OnThreads = std::function<void(const Kernel&)>;
+
+  static constexpr int kPixels = 24, kTaps = 3 * 3 * 256, kChannels = 256;
+  static constexpr std::size_t kFloatsRead = 1 << 20;
+  static constexpr std::uint64_t kSteps = 100'000;
 
   Reference();
-  void run(std::int64_t calls) override;
+  ~Reference();
+  Reference(const Reference&) = delete;
+  Reference& operator=(const Reference&) = delete;
+
+  // The geometric mean of the kernels' times, in nanoseconds.
+  double read(const OnThreads& on_threads) const;
 
   // Times are comparable only under one name, which holds the instruction set and the compiler.
   std::string name() const;
-  const std::vector<float>& output() const { return output_; }
+
+  // The kernels. Each returns a sum of all that it computed.
+  double convolve() const;
+  double read_memory() const;
+  std::uint64_t count() const;
 
  private:
-  std::vector<float> input_, weights_, output_;
+  float* memory_;
 };
 
 }  // namespace torchbench

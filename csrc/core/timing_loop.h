@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include <cstdint>
 #include <limits>
 
@@ -14,6 +16,7 @@ struct Sample {
   Nanoseconds host = 0;     // until the host call returned
   Nanoseconds device = 0;   // between the device's own events; 0 without a device
   Nanoseconds release = 0;
+  std::int64_t page_faults = -1;  // of the whole process; -1 if they were not counted
 };
 
 // Memory that the caller allocated beforehand. `finished` advances after each sample, so what was
@@ -51,6 +54,16 @@ Sample time_on_device(Clock& clock, Work& work, std::int64_t calls, DeviceTimer&
   return {complete - start, returned - start, device.elapsed(), 0};
 }
 
+inline std::int64_t page_faults_so_far() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_minflt + usage.ru_majflt;
+}
+
+// Counting page faults takes two system calls, whose effect on the caches would show in shorter
+// samples.
+constexpr Nanoseconds kShortestWithFaults = 50'000;
+
 // `before_sample` runs off the clock and stops the loop by throwing. `device` may be null.
 template <class Clock, class Hook>
 void record(Clock& clock, Work& work, const Plan& plan, Recording recording, DeviceTimer* device,
@@ -59,8 +72,13 @@ void record(Clock& clock, Work& work, const Plan& plan, Recording recording, Dev
   const Nanoseconds began = clock.now();
   for (std::int64_t index = 0; index < plan.samples; ++index) {
     before_sample();
+    const bool counts = index == 0 || recording.samples[index - 1].elapsed >= kShortestWithFaults;
+    const std::int64_t faults = counts ? page_faults_so_far() : 0;
     Sample sample = device ? time_on_device(clock, work, plan.calls_per_sample, *device)
                            : time_on_host(clock, work, plan.calls_per_sample);
+    if (counts) {
+      sample.page_faults = page_faults_so_far() - faults;
+    }
     const Nanoseconds releasing = clock.now();
     work.release();
     const Nanoseconds released = clock.now();

@@ -14,6 +14,7 @@
 #include "core/request_loop.h"
 #include "core/timing_loop.h"
 #include "python/bindings.h"
+#include "runtime/thread_pool.h"
 
 namespace torchbench {
 namespace {
@@ -172,9 +173,17 @@ void bind_timing(py::module_& module) {
       .def("keep_next_output", &Call::keep_next_output)
       .def("take_output", &Call::take_output);
 
-  py::class_<Reference, Work>(module, "Reference", local)
+  py::class_<Reference>(module, "Reference", local)
       .def(py::init<>())
-      .def_property_readonly("name", &Reference::name);
+      .def_property_readonly("name", &Reference::name)
+      .def(
+          "read",
+          [](const Reference& reference, bool in_parallel) {
+            return in_parallel ? reference.read(on_torch_threads)
+                               : reference.read([](const Reference::Kernel& kernel) { kernel(); });
+          },
+          py::arg("in_parallel"));
+  module.def("torch_thread_ids", &torch_thread_ids);
 
   py::class_<EventCounter>(module, "EventCounter", local)
       .def(py::init([](const std::string& event) {

@@ -1,18 +1,37 @@
 #include "core/reference.h"
 
-#include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "check.h"
 
 using torchbench::Reference;
 
-// Every input is 1/2 and every weight 1/4, so an output shows how many products went into it.
+namespace {
+
+// Every value in memory is 1/2, so a sum shows how much work went into it.
+void each_kernel_does_all_its_work() {
+  const Reference reference;
+  const double products = 1.0 * Reference::kPixels * Reference::kChannels * Reference::kTaps;
+  CHECK_EQUAL(reference.convolve(), products / 4);
+  CHECK_EQUAL(reference.read_memory(), Reference::kFloatsRead / 2.0);
+  CHECK_EQUAL(reference.count(), 6 * Reference::kSteps * (Reference::kSteps - 1) / 2);
+}
+
+void a_reading_is_the_geometric_mean_of_the_three_warm_runs() {
+  const int milliseconds[] = {0, 2, 0, 4, 8};
+  int runs = 0;
+  const double reading = Reference().read([&](const Reference::Kernel&) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds[runs++]));
+  });
+  CHECK_EQUAL(runs, 5);
+  CHECK_EQUAL(reading >= 4e6, true);
+}
+
+}  // namespace
+
 int main() {
-  Reference reference;
-  reference.run(2);
-  const float expected = 3 * 3 * Reference::kChannels * 0.5f * 0.25f;
-  const auto& output = reference.output();
-  CHECK_EQUAL(std::count(output.begin(), output.end(), expected),
-              Reference::kSide * Reference::kSide * Reference::kChannels);
+  each_kernel_does_all_its_work();
+  a_reading_is_the_geometric_mean_of_the_three_warm_runs();
   return failures == 0 ? 0 : 1;
 }

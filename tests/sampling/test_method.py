@@ -45,6 +45,47 @@ def test_a_long_flat_warm_up_is_not_the_steady_time():
     assert measure(machine, StoppingOptions()).summary.p100 == 5 * MS + CLOCK_NS
 
 
+@pytest.mark.parametrize("ms", [7, 70])
+def test_most_of_a_run_goes_to_samples(ms):
+    machine = SimulatedMachine(lambda calls, _: MS * (ms + 50 * (calls == 0)), noise=0.03)
+    machine.opening_ns = 200 * MS
+    runs = runs_of(measure(machine, StoppingOptions()))
+    assert sum(sum(run.samples) for run in runs) > 0.8 * machine.now_ns
+    assert len(runs) >= 4 and max(len(run.warmup) for run in runs[1:]) <= 2
+
+
+def test_steady_warm_up_calls_become_samples_and_slow_ones_do_not():
+    machine = SimulatedMachine(lambda calls, _: MS * (40 if calls < 12 else 30))
+    for run in runs_of(measure(machine, StoppingOptions())):
+        assert len(run.warmup) in (12, 13) and max(run.samples) == 30 * MS + CLOCK_NS
+
+
+def test_processes_with_different_page_faults_are_pointed_out():
+    def run(faults_of_process):
+        machine = SimulatedMachine(constant(50 * MS))
+        machine.page_faults = lambda _handle: faults_of_process(machine.openings)
+        return measure(machine, StoppingOptions(processes=4))
+
+    varied = run(lambda number: 4600 * (number % 2))
+    assert [set(each) for each in varied.benchmarks[0].metrics["page_faults"]] == [{4600}, {0}] * 2
+    assert "from 0 to 4,600 page faults" in " ".join(terminal.notices(varied).split())
+    alike = run(lambda _number: 4600)
+    assert not codes(alike) and "4,600 page faults/call" in terminal.render(alike)
+    assert "page_faults" not in run(lambda _number: -1).benchmarks[0].metrics
+
+
+def test_the_interval_spans_the_machines_speeds_but_not_the_models_own_spread():
+    def bursts(_calls, seconds):
+        return 5 * MS * (1.5 if seconds % 1 < 0.2 else 1)
+
+    summary = measure(SimulatedMachine(bursts), StoppingOptions()).summary
+    assert summary.p50 == pytest.approx(5 * MS, rel=0.001) and summary.interval[1] > 7 * MS
+    for seed in range(5):
+        varied = SimulatedMachine(constant(MS), noise=0.3, seed=seed)
+        low, high = measure(varied, StoppingOptions()).summary.interval
+        assert 0.85 * MS < low < MS < high < 1.15 * MS
+
+
 def test_a_steady_slow_model_is_not_unsettled():
     machine = SimulatedMachine(constant(3000 * MS), noise=0.03)
     assert "unsettled" not in codes(measure(machine, StoppingOptions()))
@@ -184,7 +225,7 @@ def test_the_verdict_in_words():
 
 def test_inconclusive_says_what_would_settle_it():
     def machine():
-        return SimulatedMachine(constant(MS), constant(1.05 * MS), process_noise=0.04, seed=3)
+        return SimulatedMachine(constant(MS), constant(1.05 * MS), process_noise=0.04, seed=4)
 
     comparison = compared(machine(), max_time=1).comparisons[0]
     assert comparison.verdict == "inconclusive"

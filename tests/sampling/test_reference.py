@@ -1,19 +1,21 @@
 """Results that were measured apart, on a simulated machine whose speed changes."""
 
 import math
+from itertools import pairwise
 
 import pytest
 from simulation import SimulatedMachine, codes
 
 import torchbench_native as tb
 from torchbench_native.options import StoppingOptions
+from torchbench_native.report import terminal
 from torchbench_native.results import combined
 from torchbench_native.workflows.run import measure
 
 MS = 1e6
 
 
-def saved(ms, slowness=1.0, follows=True, seed=0):
+def saved(ms, slowness=1.0, follows=True, seed=0, **how):
     """The machine is `slowness` times slower than usual, and swings by 8% round that."""
 
     def machine_now(seconds):
@@ -22,8 +24,8 @@ def saved(ms, slowness=1.0, follows=True, seed=0):
     def model(_calls, seconds):
         return ms * MS * (machine_now(seconds) if follows else 1)
 
-    machine = SimulatedMachine(model, noise=0.01, seed=seed)
-    machine.models[-1] = lambda _calls, seconds: 2 * MS * machine_now(seconds)
+    machine = SimulatedMachine(model, noise=0.01, seed=seed, **how)
+    machine.reference = lambda _calls, seconds: 0.3 * MS * machine_now(seconds)
     return measure(machine, StoppingOptions())
 
 
@@ -32,12 +34,31 @@ def judged(before, after):
     return result.comparisons[0], result
 
 
-@pytest.mark.parametrize("ms", [0.5, 40])
-def test_it_takes_under_a_tenth_of_the_time_and_waits_for_a_quick_model(ms):
+@pytest.mark.parametrize("ms", [0.5, 5, 40])
+def test_it_runs_between_short_blocks_and_takes_little_of_the_time(ms):
     machine = SimulatedMachine(lambda *_: ms * MS)
-    runs = measure(machine, StoppingOptions()).benchmarks[0].reference.runs
-    assert 0.03 < sum(sum(run.warmup + run.samples) for run in runs) / machine.now_ns < 0.1
-    assert (max(len(run.warmup) for run in runs) == 1) == (ms < 20)
+    reference = measure(machine, StoppingOptions()).benchmarks[0].reference
+    assert 0.02 < machine.reference_ns / machine.now_ns < 0.06
+    # The last reading of a process comes whenever the process ends.
+    gaps = [b - a for each in reference.after for a, b in pairwise(sorted(set(each))[:-1])]
+    if ms < 2:  # calls on cold caches must not reach the 99th percentile
+        assert min(gaps) > 100
+    else:
+        assert max(gaps) * ms <= 60
+
+
+def test_the_relative_cost_repeats_where_the_median_does_not():
+    results = [saved(45, slowness, seed=seed) for seed, slowness in enumerate((1, 1.3, 1.8))]
+    assert results[2].summary.p50 > 1.6 * results[0].summary.p50
+    costs = [each.benchmarks[0].metrics["relative_cost"] for each in results]
+    assert costs == pytest.approx([45 / 0.3] * 3, rel=0.01)
+    assert "relative cost" in terminal.render(results[0])
+
+
+def test_one_process_is_corrected_too():
+    before, after = (saved(40, each, new_processes=False) for each in (1, 1.2))
+    found, _ = judged(before, after)
+    assert found.by_reference and found.ratio == pytest.approx(1, abs=0.01)
 
 
 def test_a_slower_machine_is_not_a_slower_model():
@@ -62,10 +83,9 @@ def test_it_survives_a_file(tmp_path):
     ("spoil", "reason"),
     [
         (lambda result: result.environment.update(cpu="another"), "the CPUs differ"),
-        (lambda result: setattr(result.benchmarks[0], "reference", None), "older"),
-        (lambda result: setattr(result.benchmarks[0].reference, "name", "2"), "built differently"),
+        (lambda result: setattr(result.benchmarks[0], "reference", None), "not timed"),
+        (lambda result: setattr(result.benchmarks[0].reference, "name", "2"), "its version"),
         (lambda result: result.benchmarks[0].settings.update(device="cuda:0"), "accelerator"),
-        (lambda result: result.benchmarks[0].metrics.update(cores_busy=4), "several threads"),
         (lambda result: result.benchmarks[0].metrics.update(cores_busy=0.1), "does not correlate"),
     ],
 )

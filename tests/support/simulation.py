@@ -9,7 +9,16 @@ from torchbench_native.errors import ModelError
 from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.sampler import Sampler
-from torchbench_native.protocol import Findings, Finish, Opened, OpenReference, Record, Usage
+from torchbench_native.protocol import (
+    Findings,
+    Finish,
+    Opened,
+    OpenReference,
+    Readings,
+    ReadReference,
+    Record,
+    Usage,
+)
 from torchbench_native.results.details.bisection import Bisection, Commit
 from torchbench_native.sampling.rules.good_or_bad import GoodOrBad
 from torchbench_native.spec import make_spec
@@ -28,9 +37,10 @@ class SimulatedMachine(Executor):
         self.new_processes = self.new_instances = new_processes
         self.random = random.Random(seed)
         self.noise, self.process_noise = noise, process_noise
-        self.models = [*models, constant(2e6)]  # the last is the reference workload
+        self.models, self.reference, self.reference_ns = models, constant(0.3e6), 0
+        self.page_faults = lambda handle: 0
         self.now_ns, self.turns, self.other_cores = 0, [], 0
-        self.threads = 1
+        self.threads, self.opening_ns, self.openings = 1, 40e6, 0
         self._buffer, self._samplers = bytearray(BUFFER_BYTES), []
 
     def seconds(self):
@@ -39,7 +49,8 @@ class SimulatedMachine(Executor):
     @contextlib.contextmanager
     def replicate(self):
         if self.new_processes or not self._samplers:
-            self.now_ns += 40e6 * self.new_processes
+            self.now_ns += self.opening_ns * self.new_processes
+            self.openings += 1
             self.calls = [0] * len(self.models)
             self._offsets = [self.random.lognormvariate(0, self.process_noise) for _ in self.models]
             self._samplers = [
@@ -54,8 +65,16 @@ class SimulatedMachine(Executor):
         if isinstance(request, Record):
             return self.record(handle, request.count, request.batch, request.budget_ns)
         if isinstance(request, OpenReference):
-            return Opened(-1, fingerprint="simulated")
+            return Opened(-1)
+        if isinstance(request, ReadReference):
+            return Readings("simulated", [self.read_reference() for _ in range(request.count)])
         return Findings() if isinstance(request, Finish) else {}
+
+    def read_reference(self):
+        ns = self.reference(0, self.seconds()) * self.random.lognormvariate(0, self.noise)
+        self.now_ns += 5 * ns  # a reading runs five kernels
+        self.reference_ns += 5 * ns
+        return ns
 
     def record(self, handle, count, batch, budget_ns):
         began = self.now_ns
@@ -66,12 +85,14 @@ class SimulatedMachine(Executor):
             elapsed = round(per_call * scale * batch) + CLOCK_NS
             self.calls[handle] += batch
             self.now_ns += elapsed
-            struct.pack_into("4q", self._buffer, 8 + 32 * index, elapsed, elapsed, 0, 0)
+            sample = elapsed, elapsed, 0, 0, self.page_faults(handle)
+            struct.pack_into("5q", self._buffer, 8 + 40 * index, *sample)
             struct.pack_into("q", self._buffer, 0, index + 1)
             if budget_ns is not None and self.now_ns - began >= budget_ns:
                 break
         wall = self.now_ns - began
-        return Usage(wall, wall, wall * self.other_cores, batch=batch)
+        helpers = wall * (self.threads - 1)
+        return Usage(wall, wall + helpers, wall * self.other_cores, helpers, batch=batch)
 
 
 class SimulatedHistory:

@@ -14,7 +14,7 @@ from torchbench_native.results.contents import TOLERANCE
 from torchbench_native.results.details.cases import Conversion
 from torchbench_native.results.model import Benchmark, Run, Series
 from torchbench_native.stats.ratios import Ratio
-from torchbench_native.workflows.compare import agreement
+from torchbench_native.workflows.common import agreement
 from torchbench_native.workflows.formats import ranking
 from torchbench_native.workflows.formats.build_folder import BuildFolder
 

@@ -3,7 +3,8 @@
 import mmap
 import sys
 
-COLUMNS = ("elapsed", "host", "device", "release")
+# Times are in nanoseconds. A negative number of page faults means that they were not counted.
+COLUMNS = ("elapsed", "host", "device", "release", "page_faults")
 BUFFER_SAMPLES = 4096
 BUFFER_BYTES = 8 * (1 + len(COLUMNS) * BUFFER_SAMPLES)
 SampleBuffer = mmap.mmap | bytearray

@@ -40,7 +40,7 @@ class Host:
         if isinstance(request, Open):
             return cast(Reply, self._open(request.spec))
         if isinstance(request, OpenReference):
-            return cast(Reply, self._context.add(ReferenceWork(self._context)))
+            return cast(Reply, self._context.add(ReferenceWork()))
         assert handle is not None
         reply = self._context.instances[handle].answer(request)
         if self._own_code and isinstance(reply, Findings):

@@ -20,10 +20,11 @@ def metered(count_events: bool) -> Iterator[Usage]:
         counters = [core.EventCounter("instructions"), core.EventCounter("cycles")]
     with tracers.paused():
         before = system.resource_usage()
-        cpu, wall = time.process_time_ns(), time.monotonic_ns()
+        own, cpu, wall = time.thread_time_ns(), time.process_time_ns(), time.monotonic_ns()
         yield usage
         usage.wall_ns = time.monotonic_ns() - wall
         usage.cpu_ns = time.process_time_ns() - cpu
+        usage.helpers_cpu_ns = max(0, usage.cpu_ns - (time.thread_time_ns() - own))
         if counters:
             usage.instructions, usage.cycles = (counter.read() for counter in counters)
     after = system.resource_usage()

@@ -196,6 +196,7 @@ class _Server:
                 script = os.path.join(os.path.dirname(__file__), "worker_main.py")
                 arguments = ["-u", script, "fresh", str(descriptor), self._folder]
                 os.execv(sys.executable, [sys.executable, *arguments])
+            system.shuffle_heap()
             host_models(descriptor, self._folder, {})
         finally:
             os._exit(1)

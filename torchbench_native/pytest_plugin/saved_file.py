@@ -11,7 +11,7 @@ from torchbench_native.results import files
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.text import listed, storable
 from torchbench_native.workflows.common.benchmarks import joined
-from torchbench_native.workflows.compare.output_faults import with_output_notices
+from torchbench_native.workflows.common.output_faults import with_output_notices
 
 
 class Entry(msgspec.Struct):

@@ -120,6 +120,13 @@ class CallMetrics(TypedDict, total=False):
         "voluntary context switches per call", COUNT, "a thread waited for something")]
     involuntary_switches_per_call: Annotated[float, Metric(
         "involuntary context switches per call", COUNT, "a thread was preempted")]
+    page_faults: Annotated[list[list[int]], Metric(
+        "page faults", COUNT, "a list for each process, with a count for each sample")]
+    page_faults_per_call: Annotated[float, Metric(
+        "page faults per call", COUNT, "the mean; not counted for calls under 50 us")]
+    relative_cost: Annotated[float, Metric(
+        "relative cost", Unit("", lambda cost: figure(cost, 4)),
+        "time / a reference workload's; steadier between runs", listed=True)]
     instructions_per_call: Annotated[float | None, Metric(
         "instructions per call", COUNT, "from a hardware counter", listed=True)]
     cycles_per_call: Annotated[float | None, Metric(
@@ -183,8 +190,6 @@ class CompileMetrics(TypedDict, total=False):
 class LoadMetrics(TypedDict, total=False):
     """Metrics of loads and cold starts."""
 
-    page_faults: Annotated[list[list[int]], Metric(
-        "page faults", COUNT, "a list for each process, with a count for each load")]
     read_limit_ns: Annotated[float, Metric(
         "plain file read", TIME, "the time to only read the file, which no load can beat")]
     ratio_to_limit: Annotated[float, Metric(

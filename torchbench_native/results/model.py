@@ -120,6 +120,8 @@ class Reference(Struct):
 
     name: str
     runs: list[Run]
+    # For each of those times, how many samples the model had taken before it in that process.
+    after: list[list[int]] = []
 
 
 class Origin(Struct):

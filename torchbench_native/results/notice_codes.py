@@ -120,7 +120,7 @@ MEANINGS = {
     ),
     "not_installed": "Some forms were skipped because their packages are not installed.",
     "fewer_threads": (
-        "The original was faster with fewer threads, so `formats` used that thread count."
+        "The default thread count was too many for the free cores, so a lower one was used."
     ),
     "slow_batches": (
         "In `capacity`, a full batch takes longer than the same requests served one by one."
@@ -138,7 +138,7 @@ MEANINGS = {
     "load_imports": "The first load includes importing many modules.",
     "not_io": "Most of the load time is spent on something other than reading the file.",
     "leak": "Memory grows with each load.",
-    "allocator_state": "Page faults vary between loads, because malloc keeps or releases memory.",
+    "allocator_state": "Page faults vary between loads or processes, because of malloc's state.",
     "not_evicted": "Part of the file stayed in the page cache, so the start was not cold.",
     "eviction_unverified": "The kernel did not report whether the file left the page cache.",
     "nothing_evicted": "No weight file was detected, so nothing was evicted from the page cache.",

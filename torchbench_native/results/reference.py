@@ -1,20 +1,27 @@
 """Corrects separate measurements for the machine's speed, using the reference workload."""
 
+import math
 from collections.abc import Sequence
+from statistics import fmean
 
 from torchbench_native.results.model import Benchmark
-from torchbench_native.stats.corrected import Corrected, adds_noise
+from torchbench_native.stats.corrected import Corrected, adds_noise, paired
 from torchbench_native.stats.intervals import FEWEST_PROCESS_MEDIANS
 
-# The reference uses one core, so it cannot track a model that waits or uses several cores.
-_FEWEST_CORES, _MOST_CORES = 0.8, 1.2
+_FEWEST_CORES = 0.8  # the reference cannot follow a model that waits
 
 
 def _corrected(benchmark: Benchmark) -> Corrected:
-    assert benchmark.reference is not None
-    beside = {run.process: run.samples for run in benchmark.reference.runs}
-    pairs = ((run.samples, beside.get(run.process)) for run in benchmark.series[0].runs)
-    return Corrected.of([(own, its) for own, its in pairs if own and its])
+    reference = benchmark.reference
+    assert reference is not None
+    samples = {run.process: run.samples for run in benchmark.series[0].runs}
+    processes = []
+    for index, run in enumerate(reference.runs):
+        own = samples.get(run.process, [])
+        # Without positions, all of a process's samples make one pair.
+        after = reference.after[index] if reference.after else [len(own)] * len(run.samples)
+        processes.append(paired(own, run.samples, after))
+    return Corrected.of(processes)
 
 
 def corrected(benchmarks: Sequence[Benchmark], cpus: Sequence[object]) -> list[Corrected] | str:
@@ -25,15 +32,20 @@ def corrected(benchmarks: Sequence[Benchmark], cpus: Sequence[object]) -> list[C
         return "the CPUs differ"
     names = [each.reference and each.reference.name for each in benchmarks]
     if None in names:
-        return "it was not timed in every result (older, very short and Python API runs lack it)"
+        return "it was not timed in every result (very short runs and data loaders lack it)"
     if len(set(names)) > 1:
-        return "it was built differently for each result"
-    cores = [each.metrics.get("cores_busy", 1) for each in benchmarks]
-    if max(cores) > _MOST_CORES:
-        return "it does not track a model that uses several threads"
+        return "its version, compiler or thread count differs between the results"
     sides = [_corrected(each) for each in benchmarks]
     if any(len(side.model) < FEWEST_PROCESS_MEDIANS for side in sides):
-        return f"it was timed in fewer than {FEWEST_PROCESS_MEDIANS} processes"
-    if min(cores) < _FEWEST_CORES or adds_noise(sides):
+        return f"it was timed fewer than {FEWEST_PROCESS_MEDIANS} times"
+    if min(each.metrics.get("cores_busy", 1) for each in benchmarks) < _FEWEST_CORES or adds_noise(
+        sides
+    ):
         return "this model's time does not correlate with it"
     return sides
+
+
+def add_relative_cost(benchmark: Benchmark) -> None:
+    """Adds the model's time as a multiple of the reference workload's, where that is meaningful."""
+    if not isinstance(sides := corrected([benchmark], [None]), str):
+        benchmark.metrics["relative_cost"] = math.exp(fmean(sides[0].logs))

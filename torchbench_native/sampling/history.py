@@ -5,6 +5,15 @@ from dataclasses import dataclass, field
 
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.sampler import Sampler
+from torchbench_native.protocol import Readings
+
+
+@dataclass
+class TimedReference:
+    """The reference workload's readings between two rounds."""
+
+    readings: Readings
+    blocks: dict[Sampler, int]  # how many blocks each sampler had taken by then
 
 
 @dataclass
@@ -20,7 +29,7 @@ class Replicate:
     samples: dict[Sampler, list[list[float]]] = field(default_factory=lambda: defaultdict(list))
     # Each sampler's first block after warm-up.
     start: dict[Sampler, int] = field(default_factory=dict)
-    reference: Sampler | None = None  # the reference workload's sampler, if it ran here
+    reference: list[TimedReference] = field(default_factory=list)
 
     @property
     def overhead(self) -> float:
@@ -34,6 +43,7 @@ class History:
     executor: Executor
     replicates: list[Replicate] = field(default_factory=list)
     began: float | None = None
+    first_opening: float = 0  # the seconds before that, for loading and for the first calls
     samples: int = 0  # the first model's samples, without warm-up
 
     @property

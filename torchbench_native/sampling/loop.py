@@ -67,7 +67,7 @@ def sample(
     files = UnchangedFiles(executor.specs)
     while more:
         files.check()
-        started, first = history.elapsed(), not history.replicates
+        opening, started, first = executor.seconds(), history.elapsed(), not history.replicates
         with executor.replicate() as samplers:
             files.check()
             history.replicates.append(replicate := Replicate([*samplers], started))
@@ -76,6 +76,7 @@ def sample(
                 for sampler, own in models:
                     own.first_call(sampler)
                 history.began = executor.seconds()
+                history.first_opening = history.began - opening
             if first or executor.new_instances:
                 for sampler, own in models:
                     own.run(sampler, executor.seconds)
@@ -86,6 +87,8 @@ def sample(
             if any(too_early) and history.elapsed() < warm_up.starts_over_within:
                 history.count_as_warm_up()
                 _rounds(history, rule, progress, hooks, chance)
+            for sampler, own in models:
+                own.keep_steady_calls(sampler, first)
             if not executor.specs[0].workload.calls_model:  # each load read the files again
                 files.check()
             more = rule.wants_replicate(history)

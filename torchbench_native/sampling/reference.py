@@ -1,53 +1,59 @@
 """Times the reference workload between a measurement's rounds, to follow the machine's speed."""
 
-from torchbench_native.protocol import OpenReference
-from torchbench_native.sampling.history import History
-from torchbench_native.sampling.turns import CACHES_MATTER_BELOW_NS, typical_ns
+from torchbench_native.processes.sampler import Sampler
+from torchbench_native.protocol import OpenReference, ReadReference
+from torchbench_native.sampling.history import History, Replicate, TimedReference
+from torchbench_native.sampling.turns import typical_ns
 
-_SHARE = 0.09  # of the elapsed time; leaves room to stay under 10% after a slow turn
-_FEWEST_SAMPLES, _MOST_SAMPLES = 2, 20  # per turn
-_USUAL_CALL_SECONDS = 0.003
+_SHARE = 0.04  # of the time that the rounds take
+_USUAL_READING_SECONDS = 0.0015
+_MOST_READINGS = 8  # at a time
+# The reference evicts a small model from the caches, which slows its next call. Such a model makes
+# enough calls in between that those do not reach its 99th percentile.
+_SMALL_CALL_NS, _CALLS_IN_BETWEEN = 2e6, 128
 
 
 def _applies(history: History) -> bool:
-    """Whether to time the reference workload.
-
-    Checking that it tracks the model needs several processes, and it never tracks a GPU.
-    """
+    """Whether to time the reference workload, which cannot follow a GPU or a disk."""
     devices = (each.opened.settings.get("device", "cpu") for each in history.current.samplers)
     specs = history.executor.specs
     if any(spec.work.loader is not None for spec in specs):
         return False  # a loader's workers would get ahead meanwhile
-    calls_model = specs[0].workload.calls_model
-    return history.executor.new_processes and calls_model and set(devices) == {"cpu"}
+    return specs[0].workload.calls_model and set(devices) == {"cpu"}
 
 
 class ReferenceTimer:
-    """The sampling loop's `after_round` hook."""
+    """The sampling loop's `before_rounds` and `after_round` hooks."""
 
-    def __init__(self) -> None:
-        self._spent, self._call_seconds = 0.0, _USUAL_CALL_SECONDS
+    def __init__(self, history: History) -> None:
+        self._history, self._reading_seconds = history, _USUAL_READING_SECONDS
+        self._reference: Sampler | None = None
+        self._last_read = 0.0
 
-    def __call__(self, history: History, is_last: bool) -> None:
-        """Times the reference.
+    def before_rounds(self, replicate: Replicate) -> None:
+        if _applies(self._history):
+            self._reference = replicate.samplers[0].open_beside(OpenReference())
+        self._last_read = self._history.elapsed()
 
-        For a fast model it waits for the last round, to spare its caches.
-        """
-        samplers = history.current.samplers
-        if not _applies(history):
+    def _spares_the_caches(self, sampler: Sampler) -> bool:
+        replicate = self._history.current
+        since = (replicate.reference[-1].blocks if replicate.reference else replicate.start)[
+            sampler
+        ]
+        blocks = sampler.blocks[since:]
+        calls = sum(each.batch * len(each.columns["elapsed"]) for each in blocks)
+        return calls >= _CALLS_IN_BETWEEN or typical_ns(sampler) >= _SMALL_CALL_NS
+
+    def after_round(self, history: History, is_last: bool) -> None:
+        replicate, began = history.current, history.elapsed()
+        count = round(_SHARE * (began - self._last_read) / self._reading_seconds)
+        if self._reference is None or not count:
             return
-        if is_last or all(typical_ns(each) >= CACHES_MATTER_BELOW_NS for each in samplers):
-            self._take_samples(history)
-
-    def _take_samples(self, history: History) -> None:
-        began, replicate = history.elapsed(), history.current
-        count = int((_SHARE * began - self._spent) / self._call_seconds) - 1
-        if count < _FEWEST_SAMPLES:
-            return
-        if replicate.reference is None:
-            replicate.reference = replicate.samplers[0].open_beside(OpenReference())
-        # The model has evicted the reference from the caches.
-        replicate.reference.take(1, warmup=True)
-        samples = replicate.reference.take(min(count, _MOST_SAMPLES))
-        self._call_seconds = typical_ns(replicate.reference, samples) / 1e9
-        self._spent += history.elapsed() - began
+        if is_last or all(map(self._spares_the_caches, replicate.samplers)):
+            readings = self._reference.ask(ReadReference(count := min(count, _MOST_READINGS)))
+            blocks = {sampler: len(sampler.blocks) for sampler in replicate.samplers}
+            replicate.reference.append(TimedReference(readings, blocks))
+            self._last_read = history.elapsed()
+            # One interrupted reading must not hold back the next ones for long.
+            took = (self._last_read - began) / count
+            self._reading_seconds = min(took, 1.2 * self._reading_seconds)

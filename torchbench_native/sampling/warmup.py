@@ -3,22 +3,35 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import dropwhile, takewhile
+from statistics import fmean
 
-from torchbench_native.processes.sampler import Sampler
+from torchbench_native.processes.sampler import Block, Sampler
 from torchbench_native.sampling.turns import CACHES_MATTER_BELOW_NS, count_for, typical_ns
-from torchbench_native.stats.order import median
+from torchbench_native.stats.order import median, ordered, percentile
 from torchbench_native.stats.patterns import steady, still_moving
 
 _FIRST_BLOCK_NS = 3e6
 _LONG_CALL_NS = 50e6
-_CALLS_WATCHED, _SLOW_CALLS_WATCHED = 100, 30
+CALLS_WATCHED, _SLOW_CALLS_WATCHED = 100, 30
 _CLEAR_DROP, _FEWEST_SLOW_SAMPLES = 1.5, 4
-_NEARLY_STEADY = 1.15
+_SAME_SPEED, _NEARLY_STEADY = 1.03, 1.15
 _CHEAP_TO_PROVE_NS = 2e6  # below this call time, every process checks that its own time is steady
 # In multiples of the clock's granularity. Calls shorter than TOO_SHORT are batched, until a sample
 # lasts _LONG_ENOUGH.
 TOO_SHORT, _LONG_ENOUGH = 100, 500
+
+
+@dataclass(frozen=True)
+class Watch:
+    """How long the first process continues, in case its time drops after a while."""
+
+    seconds: float = 0
+    seconds_if_slow: float = 0  # for a model that has not yet made 30 calls
+
+    def continues(self, calls: int, seconds: float) -> bool:
+        limit = max(self.seconds, self.seconds_if_slow if calls < _SLOW_CALLS_WATCHED else 0)
+        return calls < CALLS_WATCHED and seconds < limit
 
 
 @dataclass
@@ -28,15 +41,14 @@ class WarmUp:
     calls: int | None  # the exact number of calls, or None to run until the time is steady
     seconds: float = 0  # the time limit, from the end of the first call
     batches: bool = False  # whether to batch calls that are too short for the clock
-    # The first process continues for this long, or for 100 calls, in case its time drops after a
-    # while.
-    watch_seconds: float = 0
-    watch_seconds_if_slow: float = 0  # the same, for a model that has not yet made 30 calls
+    watch: Watch | None = None  # if the stopping rule does not watch the first process itself
     # Until this time, samples that turn out to have been warm-up are taken again.
     starts_over_within: float = 0
     # Later processes get at most this multiple of the shortest time that any process took to
     # settle.
     stretch: float = math.inf
+    # Whether a call counts as a sample or as warm-up is decided afterwards, by its time.
+    keeps_steady_calls: bool = False
     _quickest: float = math.inf
     _steady_ns: float | None = None
     _settled: bool = True
@@ -57,8 +69,8 @@ class WarmUp:
             if self._steady_ns >= _CHEAP_TO_PROVE_NS:
                 sampler.settled = self._settled
                 return
-        elif self.watch_seconds:
-            self._watch(sampler, clock)
+        elif self.watch:
+            self._watch(sampler, self.watch, clock)
         began = clock()
         self._settled = sampler.settled = self._until_steady(sampler, clock)
         if sampler.settled:
@@ -73,7 +85,7 @@ class WarmUp:
             return False
         # Only early calls are used: a change long after the warm-up is more likely due to the
         # machine.
-        calls = sampler.column(warmup=True) + sampler.column()[:_CALLS_WATCHED]
+        calls = sampler.column(warmup=True) + sampler.column()[:CALLS_WATCHED]
         times = _by_cycle(calls, sampler.cycle)
         if not times:
             return False
@@ -83,6 +95,38 @@ class WarmUp:
         timed = slow[len(sampler.column(warmup=True)) // sampler.cycle :]
         return len(timed) >= _FEWEST_SLOW_SAMPLES and median(timed) > _CLEAR_DROP * steady_ns
 
+    def keep_steady_calls(self, sampler: Sampler, is_first: bool) -> None:
+        """Moves the end of a process's warm-up to where its time became steady."""
+        if not self.keeps_steady_calls or self.calls is not None or not sampler.column():
+            return
+        # Only the first process has shown which calls are slow. In later ones, slow samples are
+        # more likely due to the machine.
+        slow_calls, made = self._slow_calls if is_first else sampler.cycle, 0
+        candidates: list[Block] = []
+        for block in sampler.blocks[:-1]:
+            if made < slow_calls:
+                block.warmup = True
+            elif block.warmup and made % sampler.cycle == 0:
+                candidates.append(block)
+            elif block.warmup:
+                candidates.clear()  # samples must start with a whole cycle of the shapes
+            made += len(block.columns["elapsed"])
+        early = ordered(_by_cycle(sampler.column()[: CALLS_WATCHED * sampler.cycle], sampler.cycle))
+        usual = max(fmean(early or sampler.column()), 1e-3)
+        slow_sample = percentile(early or [usual], 90)
+        within_noise = min(max(_SAME_SPEED, slow_sample / usual), _NEARLY_STEADY)
+
+        def is_slower(block: Block, factor: float) -> bool:
+            times = block.columns["elapsed"]
+            slowest = max(fmean(times), fmean(times[: sampler.cycle]))  # it may still be falling
+            return block.batch != sampler.batch or slowest > factor * usual
+
+        # The steady calls start at the first block of the usual speed after the last very slow one.
+        last = [*takewhile(lambda each: not is_slower(each, _CLEAR_DROP), reversed(candidates))]
+        for block in dropwhile(lambda each: is_slower(each, within_noise), reversed(last)):
+            block.warmup = False
+        self._slow_calls = min(self._slow_calls, len(sampler.column(warmup=True)))
+
     def _catch_up(self, sampler: Sampler, steady_ns: float) -> None:
         """Makes as many calls as were slow in the first process, or until the time is steady."""
         sampler.take(sampler.cycle - 1, warmup=True)
@@ -91,16 +135,13 @@ class WarmUp:
             if typical_ns(sampler, sampler.take(count, warmup=True)) <= _NEARLY_STEADY * steady_ns:
                 break
 
-    def _watch(self, sampler: Sampler, clock: Callable[[], float]) -> None:
-        began = clock()
+    def _watch(self, sampler: Sampler, watch: Watch, clock: Callable[[], float]) -> None:
+        began, took = clock(), 0.0
         sampler.take(sampler.cycle - 1, warmup=True)
-        while (left := _CALLS_WATCHED - len(sampler.column(warmup=True))) > 0:
-            cycles = math.ceil(min(left, count_for(sampler, _FIRST_BLOCK_NS)) / sampler.cycle)
-            took = sum(sampler.take(cycles * sampler.cycle, warmup=True))
-            is_slow = len(sampler.column(warmup=True)) < _SLOW_CALLS_WATCHED
-            limit = max(self.watch_seconds, self.watch_seconds_if_slow if is_slow else 0)
-            if clock() + took / 1e9 >= began + limit:
-                break
+        while watch.continues(made := len(sampler.column(warmup=True)), clock() - began + took):
+            count = min(CALLS_WATCHED - made, count_for(sampler, _FIRST_BLOCK_NS))
+            cycles = math.ceil(count / sampler.cycle)
+            took = sum(sampler.take(cycles * sampler.cycle, warmup=True)) / 1e9
 
     def _choose_batch(self, sampler: Sampler, per_call_ns: float) -> None:
         clock_ns, sampler.batch = sampler.opened.clock_ns, 1

@@ -1,9 +1,9 @@
 """Confidence intervals for a median.
 
 Across processes, the interval is Student's t on the logarithms of their medians. Each process may
-run at one of two speeds, so it is widened to include the sign test's interval too. Drift is added
-in quadrature. The lower end stops at the fastest sample, or at 3% under the median if that is
-lower.
+run at one of two speeds, so it is widened to include the sign test's interval too, and every speed
+that the machine showed during the run. Drift is added in quadrature. The lower end stops at the
+fastest sample, or at 3% under the median if that is lower.
 
 Within one process, it is the sign test's interval over up to 20 consecutive stretches of samples.
 """
@@ -22,6 +22,7 @@ Scope = Literal["processes", "samples"]
 ALPHA = 0.05
 FEWEST_PROCESS_MEDIANS = 4
 MOST_STRETCHES = 20
+_STRETCHES_IN_A_PROCESS, _FEWEST_IN_A_STRETCH, _MOST_IN_A_STRETCH = 10, 3, 51
 
 
 def mean_and_stdev(values: Sequence[float]) -> tuple[float, float]:
@@ -63,6 +64,33 @@ def median_interval(
     if bounds is None:
         return None, None
     return (min(bounds[0], centre), max(bounds[1], centre)), "samples"
+
+
+def _level(samples: Sequence[float]) -> float:
+    step = math.ceil(len(samples) / _MOST_IN_A_STRETCH)
+    return math.log(max(median(samples[::step]), 1e-9))
+
+
+def range_of_speeds(runs: Sequence[Sequence[float]], centre: float) -> Interval:
+    """The lowest and the highest median that a stretch of consecutive samples had.
+
+    Short stretches also differ by chance, if the model's own calls vary. Groups of samples that are
+    spread over a whole process show by how much, and the range is shrunk to leave that out.
+    """
+    stretches: list[float] = []
+    by_chance: list[float] = []
+    for run in runs:
+        n = len(run)
+        count = max(1, min(_STRETCHES_IN_A_PROCESS, n // _FEWEST_IN_A_STRETCH))
+        stretches += (_level(run[n * i // count : n * (i + 1) // count]) for i in range(count))
+        by_chance.append(mean_and_stdev([_level(run[i::count]) for i in range(count)])[1] ** 2)
+    if not (variance := mean_and_stdev(stretches)[1] ** 2):
+        return centre, centre
+    real = math.sqrt(max(0.0, 1 - sum(by_chance) / len(by_chance) / variance))
+    low, high = (
+        centre * (math.exp(end) / centre) ** real for end in (min(stretches), max(stretches))
+    )
+    return low, high
 
 
 def tied(first: Interval | None, second: Interval | None) -> bool:

@@ -14,6 +14,8 @@ _STRETCHES = 12
 FEWEST_FOR_A_TAIL = 100
 _SMALLEST_MODE_SHARE = 0.15
 _SMALLEST_MODE_RATIO = 1.15
+_PAGE_FAULT_NS = 1000  # assumed; it is less on bare metal, and more in a virtual machine
+_NOTABLE_FAULT_SHARE = 0.02
 
 
 def _logs(samples: Sequence[float]) -> list[float]:
@@ -86,6 +88,11 @@ def tail_weight(samples: Sequence[float]) -> float | None:
         return None
     kept = ordered(samples)[: -(len(samples) // 100)]
     return sum(kept) / len(kept) / percentile(kept, 50)
+
+
+def faults_differ(per_call: Sequence[float], call_ns: float) -> bool:
+    """Whether these numbers of page faults per call differ by enough to show in the time."""
+    return (max(per_call) - min(per_call)) * _PAGE_FAULT_NS > _NOTABLE_FAULT_SHARE * call_ns
 
 
 def steady_growth(points: Sequence[tuple[int, int]]) -> float | None:

@@ -12,6 +12,7 @@ from torchbench_native.stats.intervals import (
     Scope,
     mean_and_stdev,
     median_interval,
+    range_of_speeds,
 )
 from torchbench_native.stats.order import (
     median,
@@ -82,7 +83,7 @@ def summarize(runs: Sequence[Sequence[float]], wander: float = 0.0) -> Summary |
     Give `wander` for times from our own processes. The confidence interval is then widened for
     drift, so that it also holds for the next run.
     """
-    runs = [run for run in runs if len(run)]
+    runs = as_taken = [run for run in runs if len(run)]
     if not runs:
         return None
     # Each sample is sorted only once. Every later sort merges lists that are in order already.
@@ -98,6 +99,9 @@ def summarize(runs: Sequence[Sequence[float]], wander: float = 0.0) -> Summary |
     interval, scope = median_interval(runs, p50, values)
     error = max(p50 - interval[0], interval[1] - p50) / abs(p50) if interval and p50 else None
     if wander and scope == "processes" and interval is not None:
-        interval = _with_drift(interval, p50, p0, runs, wander)
+        low, high = range_of_speeds(as_taken, p50)
+        interval = _with_drift(
+            (min(interval[0], low), max(interval[1], high)), p50, p0, runs, wander
+        )
     percentiles, cv = (p0, p10, p50, p90, p99, p100), stdev / mean if mean else None
     return Summary(len(values), mean, stdev, *percentiles, deviation, cv, interval, scope, error)

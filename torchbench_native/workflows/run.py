@@ -1,10 +1,13 @@
 """`run`: warm a model up, then sample until its median is precise or the time is up."""
 
+from dataclasses import replace
+
 from torchbench_native.options import RUN_SECONDS, StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.protocol import Recheck, Rechecked
+from torchbench_native.results import reference
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling import loop, turns
@@ -12,37 +15,50 @@ from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.reference import ReferenceTimer
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
-from torchbench_native.sampling.rules.precision import BLOCK_NS, FEWEST_PROCESSES, Precision
-from torchbench_native.sampling.warmup import WarmUp
+from torchbench_native.sampling.rules.precision import BLOCK_NS, Precision
+from torchbench_native.sampling.warmup import WarmUp, Watch
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import counted
-from torchbench_native.workflows.common import compile_payoff
+from torchbench_native.workflows.common import compile_payoff, output_faults
 from torchbench_native.workflows.common.benchmarks import (
     BenchmarkBuilder,
     keeping_partial,
     reference_of,
 )
-from torchbench_native.workflows.compare import output_faults
 
 _WARMUP_SHARE, _WATCH_SHARE = 0.4, 0.25
 _LONGEST_WATCH_SECONDS = 2.5
+_PROCESSES_FOR_A_COUNT = 5
+
+
+def _watch(options: StoppingOptions) -> Watch:
+    if options.max_time:
+        return Watch(_WATCH_SHARE * options.max_time)
+    return Watch(_WATCH_SHARE * RUN_SECONDS, _LONGEST_WATCH_SECONDS)
 
 
 def _rule(spec: ModelSpec, options: StoppingOptions, new_processes: bool) -> StoppingRule:
     if (count := options.iterations) is None:
-        return Precision(options, options.max_time or RUN_SECONDS)
+        return Precision(options, options.max_time or RUN_SECONDS, _watch(options))
     cycle = spec.turns
     # Too few processes give no confidence interval, so use one unless there are calls for enough.
-    worthwhile = new_processes and count >= FEWEST_PROCESSES * max(2, cycle)
-    processes = options.processes or (FEWEST_PROCESSES if worthwhile else 1)
+    worthwhile = new_processes and count >= _PROCESSES_FOR_A_COUNT * max(2, cycle)
+    processes = options.processes or (_PROCESSES_FOR_A_COUNT if worthwhile else 1)
     return FixedCount(turns.shares(count, processes, cycle), block_ns=BLOCK_NS)
 
 
 def warm_up_for(options: StoppingOptions) -> WarmUp:
     budget, batches = options.max_time or RUN_SECONDS, options.iterations is None
-    watch = _WATCH_SHARE * budget, 0 if options.max_time else _LONGEST_WATCH_SECONDS
-    return WarmUp(options.warmup, _WARMUP_SHARE * budget, batches, *watch)
+    return WarmUp(options.warmup, _WARMUP_SHARE * budget, batches, _watch(options))
+
+
+def _warm_up(options: StoppingOptions) -> WarmUp:
+    """The warm-up. Unless the number of samples is fixed, the watched calls are samples too."""
+    usual = warm_up_for(options)
+    if options.iterations is not None:
+        return usual
+    return replace(usual, watch=None, keeps_steady_calls=True)
 
 
 def measure(executor: Executor, options: StoppingOptions) -> Result:
@@ -65,7 +81,8 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
     def result() -> Result:
         instances = history.samplers_of(0)
         benchmark = builder.benchmark(instances)
-        benchmark.reference = reference_of(history)
+        benchmark.reference = reference_of(history, 0)
+        reference.add_relative_cost(benchmark)
         for ratio in over_eager:
             compile_payoff.note(benchmark, ratio.value, ratio.interval)
         notices, summary = builder.notices(instances, benchmark), benchmark.series[0].summary
@@ -83,9 +100,9 @@ def measure(executor: Executor, options: StoppingOptions) -> Result:
         return builder.result(instances, [benchmark], notices)
 
     with keeping_partial(result):
-        rule, warm_up = _rule(spec, options, executor.new_processes), warm_up_for(options)
-        hooks = loop.Hooks(after_replicate=look_closer, after_round=ReferenceTimer())
-        loop.sample(history, rule, warm_up, options.progress, hooks)
+        rule, timer = _rule(spec, options, executor.new_processes), ReferenceTimer(history)
+        hooks = loop.Hooks(timer.before_rounds, look_closer, timer.after_round)
+        loop.sample(history, rule, _warm_up(options), options.progress, hooks)
     return result()
 
 

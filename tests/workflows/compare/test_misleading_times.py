@@ -173,7 +173,7 @@ def test_a_real_run_stores_the_reference_workload(cli, nets):
         cli("run", "nets.py:Net", "--input", "1x2", "--max-time", "1", "-o", "r.json").status == 0
     )
     reference = tb.read("r.json").benchmarks[0].reference
-    assert reference.name.startswith("convolution 1") and min(reference.runs[0].samples) > 1e5
+    assert reference.name.startswith("three kernels") and min(reference.runs[0].samples) > 1e4
 
 
 def test_every_shapes_output_is_checked():

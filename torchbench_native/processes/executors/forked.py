@@ -1,7 +1,7 @@
 """Runs each replicate in forks of a worker that has imported torch.
 
-Forks share the worker's address layout, so variation due to the layout is not sampled. Two
-revisions are therefore forked from the same worker: separate workers would add a constant bias.
+Each fork shuffles its heap, so the variation due to malloc is sampled. The addresses of code are
+the worker's, so two revisions are forked from the same worker: separate ones would add a bias.
 """
 
 import contextlib

@@ -7,11 +7,16 @@ from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
 from torchbench_native.sampling.turns import TakeSamples, Turn, count_for
+from torchbench_native.sampling.warmup import Watch
+from torchbench_native.stats.intervals import FEWEST_PROCESS_MEDIANS
 from torchbench_native.stats.summary import WANDER, summarize
 
-FEWEST_PROCESSES = 5
-BLOCK_NS = 0.1e9
-_USUAL_PROCESSES = 30
+# The reference workload runs between blocks. With longer ones, it follows the model less closely.
+BLOCK_NS = 50e6
+_USUAL_PROCESSES = 10
+# A process samples for this multiple of its set-up time, so that most of the time goes to samples.
+# Past _LONG_STRETCH_SECONDS, it samples only for as long as its set-up took.
+_LENGTH_IN_SET_UPS, _LONG_STRETCH_SECONDS = 9, 3
 # A few processes sometimes agree by chance, so with fewer than this the error must be half the
 # target.
 _ENOUGH_TO_TRUST = 10
@@ -25,8 +30,8 @@ _SHORTEST_SECONDS, _SHORTEST_LOCAL_SECONDS = 2.0, 0.5
 class Precision(StoppingRule):
     """Takes one stretch of samples per process, or all the stretches if there is one process."""
 
-    def __init__(self, options: StoppingOptions, budget: float) -> None:
-        self._options, self._budget = options, budget
+    def __init__(self, options: StoppingOptions, budget: float, watch: Watch) -> None:
+        self._options, self._budget, self._watch = options, budget, watch
         self._patience = options.max_time or PATIENCE_SECONDS
         self._planned_end: float | None = None
 
@@ -60,22 +65,40 @@ class Precision(StoppingRule):
     def _has_one_process(self, history: History) -> bool:
         if self._options.processes or not history.executor.new_processes:
             return (self._options.processes or 1) == 1
-        return FEWEST_PROCESSES * history.replicates[0].overhead > self._patience
+        return FEWEST_PROCESS_MEDIANS * history.replicates[0].overhead > self._patience
+
+    def _seconds_in_process(self, history: History) -> float:
+        replicate, processes = history.current, self._options.processes
+        set_up = replicate.overhead
+        usual = self._budget / processes if processes else min(self._budget / _USUAL_PROCESSES, 1)
+        # The first process's own set-up is mostly a warm-up whose calls are kept as samples.
+        cost = set_up if history.replicates[1:] else history.first_opening
+        efficient = min(_LENGTH_IN_SET_UPS * cost, max(_LONG_STRETCH_SECONDS, set_up))
+        to_come = max(1, (processes or FEWEST_PROCESS_MEDIANS) - len(history.complete))
+        affordable = (self._patience - replicate.started) / to_come - set_up
+        least = min(set_up / 2, _LONGEST_STRETCH_SHARE * self._budget)
+        return max(least, min(max(usual, efficient), affordable))
 
     def _start_stretch(self, history: History) -> None:
         longest, elapsed = _LONGEST_STRETCH_SHARE * self._budget, history.elapsed()
         if self._has_one_process(history):
             seconds, self._least = min(longest, self._end(history) - elapsed), 1
         else:
-            share = self._budget / (self._options.processes or _USUAL_PROCESSES)
-            seconds, self._least = max(share, min(history.current.overhead / 2, longest)), 3
+            seconds, self._least = self._seconds_in_process(history), 3
         self._deadline, self._samples_before = elapsed + seconds, history.samples
+
+    def _is_watching(self, history: History) -> bool:
+        if history.replicates[1:] or self._options.warmup is not None:
+            return False
+        return self._watch.continues(history.samples, history.elapsed())
 
     def wants_round(self, history: History) -> bool:
         """Whether to take another block. The first block of a stretch sets when that ends."""
         if history.current.rounds:
             taken, elapsed = history.samples - self._samples_before, history.elapsed()
             if taken < self._least or (elapsed < self._deadline and taken < _MOST_IN_A_STRETCH):
+                return True
+            if self._is_watching(history):
                 return True
             limit = self._patience if history.samples < _FEWEST_SAMPLES else self._end(history)
             if not self._has_one_process(history) or elapsed >= limit:
@@ -96,7 +119,7 @@ class Precision(StoppingRule):
             return False
         if self._options.processes:
             return done < self._options.processes
-        if done < FEWEST_PROCESSES:
+        if done < FEWEST_PROCESS_MEDIANS:
             return after_next <= self._patience
         return after_next <= self._end(history) and not self._processes_agree(history)
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from torchbench_native.errors import ModelError, UsageError
 from torchbench_native.models.checkouts.checkout import Checkout
 from torchbench_native.options import StoppingOptions
-from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.details.bisection import Commit
@@ -103,9 +102,11 @@ class GitHistory:
         self, specs: list[ModelSpec], options: StoppingOptions, slow: float | None
     ) -> Result:
         specs, options = interleaved.prepared(specs, options)
-        rule = None if slow is None else GoodOrBad(options, slow)
-        with executor_for(specs, options, self.pool) as executor:
-            return interleaved.Interleaving(executor, options, verdict=rule).measure()
+
+        def new_rule() -> GoodOrBad | None:
+            return None if slow is None else GoodOrBad(options, slow)
+
+        return interleaved.on_free_cores(specs, options, self.pool, new_rule=new_rule)[0]
 
     def compare(
         self, baseline: str, commit: str, family: int, effort: int, slow: float | None

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import itertools
 import os
 import platform
 import re
@@ -26,7 +27,10 @@ from torchbench_native.text import storable
 from torchbench_native.workflows.common import inspection, notices
 
 # Only these are recorded: the rest of the environment may hold secrets.
-_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OMP_WAIT_POLICY", "OMP_PROC_BIND")
+_VARIABLES = (
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OMP_WAIT_POLICY", "OMP_PROC_BIND"),
+    *("MALLOC_TRIM_THRESHOLD_", "MALLOC_TOP_PAD_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_MMAP_MAX_"),
+)
 OUTPUT_NOTICES = frozenset(("nan_output", "nan_loss", "cached_output"))
 _COUNTERS = ("voluntary_switches", "involuntary_switches", "instructions", "cycles")
 
@@ -63,6 +67,16 @@ def _usage_metrics(instances: Sequence[Samples], headline: Series) -> Metrics:
         "sampled_ns": total("wall_ns"),
         **cast(Metrics, counters),
     }
+
+
+def _page_faults(instances: Sequence[Samples]) -> Metrics:
+    """Each call's page faults, unless some calls were too short to count them."""
+    by_process = [each.column("page_faults") for each in instances]
+    every = [*itertools.chain(*by_process)]
+    if not every or min(every) < 0:
+        return {}
+    counts = [[*map(round, each)] for each in by_process]
+    return {"page_faults": counts, "page_faults_per_call": statistics.fmean(every)}
 
 
 def _by_shape(instances: Sequence[Samples]) -> Iterator[ShapeTimes]:
@@ -132,6 +146,8 @@ class BenchmarkBuilder:
         benchmark = self.without_samples(instances)
         benchmark.series = [self._series(instances, *pair) for pair in columns.items()]
         benchmark.metrics = metrics = _usage_metrics(instances, benchmark.series[0])
+        if workload.calls_model:
+            metrics.update(_page_faults(instances))
         if first := next(iter(instances), None):
             metrics.update(first.findings.metrics if first.findings else {})
             metrics["clock_ns"] = first.opened.clock_ns
@@ -155,6 +171,7 @@ class BenchmarkBuilder:
             found += notices.about_the_data(benchmark)
             if self.spec.workload.calls_model:
                 found += notices.about_the_samples(benchmark, paired)
+                found += notices.about_page_faults(benchmark)
         if any(each.code == "busy_machine" for each in found):  # which explains two speeds
             found = [each for each in found if each.code != "two_modes"]
         return found
@@ -166,12 +183,27 @@ class BenchmarkBuilder:
         return Result(benchmarks, {**torch, **self._machine}, once_each(found))
 
 
-def reference_of(history: History) -> Reference | None:
-    samplers = [each.reference for each in history.replicates]
-    if not (timed := {index: each for index, each in enumerate(samplers) if each}):
+def reference_of(history: History, model: int) -> Reference | None:
+    """The reference workload's times beside one model's samples, or None if it was not timed."""
+    names = [each.reference[0].readings.name for each in history.replicates if each.reference]
+    if not names:
         return None
-    runs = [Run(index, each.column(warmup=True), each.column()) for index, each in timed.items()]
-    return Reference(next(iter(timed.values())).opened.fingerprint, runs)
+    # A process in which the model's threads were starved may have chosen other threads for it.
+    found = Reference(statistics.mode(names), [])
+    for index, replicate in enumerate(history.replicates):
+        sampler, run, after = replicate.samplers[model], Run(index), list[int]()
+        counts = [0 if each.warmup else len(each.columns["elapsed"]) for each in sampler.blocks]
+        samples_before = [0, *itertools.accumulate(counts)]
+        for timed in replicate.reference:
+            if timed.readings.name == found.name and (
+                count := samples_before[timed.blocks[sampler]]
+            ):
+                run.samples += map(round, timed.readings.nanoseconds)
+                after += [count] * len(timed.readings.nanoseconds)
+        if after:
+            found.runs.append(run)
+            found.after.append(after)
+    return found
 
 
 def once_each(notices: Sequence[Notice]) -> list[Notice]:

@@ -1,5 +1,7 @@
 """Notices about the conditions of a measurement, and the shape of its samples."""
 
+from statistics import fmean
+
 from torchbench_native.results.contents import NOTABLE_WAIT, Environment
 from torchbench_native.results.model import Benchmark
 from torchbench_native.results.notices import Notice
@@ -42,6 +44,20 @@ def about_the_data(benchmark: Benchmark) -> list[Notice]:
     message = f"{benchmark.name} waits for data for {share:.0%} of each step."
     advice = "Give the data loader more workers, or reduce its work per example."
     return [Notice("waits_for_data", message, advice)]
+
+
+def about_page_faults(benchmark: Benchmark) -> list[Notice]:
+    """Returns a notice if malloc gave the processes notably different numbers of page faults."""
+    counts = [fmean(each) for each in benchmark.metrics.get("page_faults", ()) if each]
+    if not counts or not patterns.faults_differ(counts, fmean(benchmark.series[0].samples)):
+        return []
+    message = (
+        f"{benchmark.name} took from {min(counts):,.0f} to {max(counts):,.0f} page faults per "
+    )
+    message += "call, depending on the process, because malloc kept or released freed memory."
+    advice = "Your own processes will vary in the same way. To avoid these faults, set "
+    advice += "MALLOC_TRIM_THRESHOLD_=4000000000 and MALLOC_MMAP_MAX_=0."
+    return [Notice("allocator_state", message, advice)]
 
 
 def lazy_load(spec: ModelSpec, detail: str, advice: str) -> Notice:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from torchbench_native import protocol
@@ -22,6 +22,7 @@ from torchbench_native.results.contents import (
 )
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.reference import add_relative_cost
 from torchbench_native.results.workloads import FORWARD, LOAD, WORKLOADS, Workload
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.loop import Hooks, sample
@@ -36,7 +37,7 @@ from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.paired import FEWEST_REPLICATES, typical_ratio
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import distinct
-from torchbench_native.workflows.common import compile_payoff
+from torchbench_native.workflows.common import agreement, compile_payoff, output_faults
 from torchbench_native.workflows.common.benchmarks import (
     BenchmarkBuilder,
     keeping_partial,
@@ -44,7 +45,8 @@ from torchbench_native.workflows.common.benchmarks import (
     reference_of,
 )
 from torchbench_native.workflows.common.notices import heavy_tail, lazy_load, same_code
-from torchbench_native.workflows.compare import agreement, layer_changes, output_faults, verdicts
+from torchbench_native.workflows.compare import layer_changes, verdicts
+from torchbench_native.workflows.compare.contention import Contention, ContentionWatch
 from torchbench_native.workflows.layers import observed, profile_in_stretches
 
 _WARMUP_SHARE = 0.25
@@ -158,10 +160,13 @@ class Interleaving:
                     found = agreement.difference(expected, sampler.ask(protocol.GetOutput()), False)
                     self._differences[model, None] = self._differences[model, shape] = found
 
-    def measure(self, chance: random.Random | None = None, reference: bool = False) -> Result:
+    def measure(
+        self, chance: random.Random | None = None, reference: bool = False, gives_way: bool = False
+    ) -> Result:
         """Runs the comparison.
 
-        `reference` also times the reference workload, for later comparisons.
+        `reference` also times the reference workload, for later comparisons. With `gives_way`, it
+        raises Contention if other work leaves too few cores for the models' threads.
         """
         options, limit = self._options, _WARMUP_SHARE * self._budget / min(len(self._specs), 3)
         batches = options.iterations is None and self._workload.calls_model
@@ -172,7 +177,10 @@ class Interleaving:
         history, rule = self.history, self._rule()
         hooks = Hooks(after_replicate=self._look_closer)
         if reference:
-            hooks.after_round = ReferenceTimer()
+            timer = ReferenceTimer(history)
+            hooks.before_rounds, hooks.after_round = timer.before_rounds, timer.after_round
+        elif gives_way:
+            hooks.after_round = ContentionWatch(self._budget / 2)
         with keeping_partial(self._result):
             sample(history, rule, warm_up, options.progress, hooks, chance)
         return self._result()
@@ -184,7 +192,8 @@ class Interleaving:
     def _benchmark(self, model: int) -> Benchmark:
         builder, instances = self._builders[model], self.history.samplers_of(model)
         benchmark = builder.benchmark(instances)
-        benchmark.reference = reference_of(self.history)
+        benchmark.reference = reference_of(self.history, model)
+        add_relative_cost(benchmark)
         self._note(builder.notices(instances, benchmark, paired=True), model)
         if self._workload is LOAD and builder.spec.mapped:
             advice = "The load time is not the full cost. Run `load --cold` on each model."
@@ -327,6 +336,28 @@ def have_layers(specs: Sequence[ModelSpec]) -> bool:
     )
 
 
+def on_free_cores(
+    specs: Sequence[ModelSpec],
+    options: StoppingOptions,
+    pool: WorkerPool | None,
+    isolate: bool = False,
+    new_rule: Callable[[], Verdict | None] = lambda: None,
+) -> tuple[Result, Sequence[ModelSpec]]:
+    """Compares prepared specs, with fewer threads if the cores are busy. Returns those measured."""
+    # A loader's workers would be mistaken for other work.
+    is_our_choice = not any(each.process.threads or each.work.loader for each in specs)
+    gives_way = is_our_choice and options.iterations is None and specs[0].workload.calls_model
+    try:
+        with executor_for(specs, options, pool, isolate) as executor:
+            turns = Interleaving(executor, options, verdict=new_rule())
+            return turns.measure(gives_way=gives_way), specs
+    except Contention as found:
+        fewer, notice = [each.changed(threads=found.threads) for each in specs], found.notice
+    result, _ = on_free_cores(fewer, options, pool, isolate, new_rule)
+    result.notices = [notice, *(each for each in result.notices if each.code != "busy_machine")]
+    return result, fewer
+
+
 def compare(
     specs: Sequence[ModelSpec],
     options: StoppingOptions,
@@ -343,8 +374,7 @@ def compare(
             raise UsageError("A load has no layers.", "Leave --layers or --phase out.")
         for spec in specs:
             observed(spec, "profile")
-    with executor_for(specs, options, pool, isolate) as executor:
-        result = Interleaving(executor, options).measure()
+    result, specs = on_free_cores(specs, options, pool, isolate)
     if layers == "on_failure":
         layers = any(each.gate != "passed" for each in result.comparisons) and have_layers(specs)
     if layers:

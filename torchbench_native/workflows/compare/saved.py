@@ -16,10 +16,10 @@ from torchbench_native.results.workloads import LOGGED
 from torchbench_native.runtimes.recognition import model_file
 from torchbench_native.spec import source_of
 from torchbench_native.text import distinct, listed, storable
+from torchbench_native.workflows.common import output_faults
 from torchbench_native.workflows.compare import (
     generation_logs,
     layer_changes,
-    output_faults,
     verdicts,
 )
 

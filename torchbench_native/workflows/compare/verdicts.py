@@ -18,7 +18,7 @@ from torchbench_native.stats.intervals import ALPHA
 from torchbench_native.stats.judgement import Judgement, total_apart
 from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio, unpaired_ratio
 from torchbench_native.text import listed
-from torchbench_native.workflows.compare import output_faults
+from torchbench_native.workflows.common import output_faults
 
 Conditions = Mapping[str, Any]  # an environment, settings, or both
 _ALWAYS_DIFFER = ("time", "load_average", "logs")

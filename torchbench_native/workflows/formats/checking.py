@@ -20,7 +20,7 @@ from torchbench_native.results.workloads import LOAD
 from torchbench_native.stats.intervals import Interval, mean_radius
 from torchbench_native.stats.proportions import wilson
 from torchbench_native.text import storable
-from torchbench_native.workflows.compare import agreement
+from torchbench_native.workflows.common import agreement
 from torchbench_native.workflows.formats.candidate import Candidate
 from torchbench_native.workflows.formats.forms import EXTRAS, Family, is_lossy
 from torchbench_native.workflows.formats.original import ExampleFile, Original, Processes

@@ -63,6 +63,7 @@ class Pipeline:
         share_ns = unseen_ns * self._steps_in_sample / self.steps
         words = [len(spans) - 1]
         for span, host in zip(spans[1:], self._host_ns[1:], strict=True):
-            sample = {"elapsed": span + share_ns, "host": host, "device": span, "release": 0}
+            sample = {"elapsed": span + share_ns, "host": host, "device": span}
+            sample |= {"release": 0, "page_faults": -1}
             words += [math.ceil(sample[column]) for column in sample_buffer.COLUMNS]
         struct.pack_into(f"{len(words)}q", buffer, 0, *words)

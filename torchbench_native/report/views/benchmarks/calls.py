@@ -12,6 +12,7 @@ from torchbench_native.results.model import Benchmark
 from torchbench_native.text import Writer, counted, duration, figure, span, time_writer
 
 _FEWEST_FOR_A_HISTOGRAM, _WIDE_SPREAD = 40, 1.15
+_NOTABLE_FAULTS = 100
 
 
 def _cost_rows(benchmark: Benchmark, write: Writer) -> list[list[str]]:
@@ -21,6 +22,8 @@ def _cost_rows(benchmark: Benchmark, write: Writer) -> list[list[str]]:
         items = f"{COUNT.write(rate * batch)} items/s at batch size {batch}" if batch > 1 else ""
         switches = metrics["voluntary_switches_per_call"] + metrics["involuntary_switches_per_call"]
         use = f"{metrics['cores_busy']:.1f} cores; {figure(switches, 2)} context switches/call"
+        if (faults := metrics.get("page_faults_per_call", 0)) >= _NOTABLE_FAULTS:
+            use += f"; {faults:,.0f} page faults/call"
         rows += metric_row(benchmark, "calls_per_second", items)
         rows += metric_row(benchmark, "cpu_ns_per_call", use)
     return rows + listed_rows(benchmark) + devices.memory_rows(benchmark)

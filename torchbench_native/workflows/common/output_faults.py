@@ -10,8 +10,8 @@ from torchbench_native.results.comparison import OutputFault
 from torchbench_native.results.contents import OutputDifference, outputs_differ
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
+from torchbench_native.workflows.common import agreement
 from torchbench_native.workflows.common.benchmarks import OUTPUT_NOTICES
-from torchbench_native.workflows.compare import agreement
 
 _MASKED = -9e3  # masking logits with -1e4 or less is equivalent to minus infinity
 _NOTICES: dict[OutputFault, tuple[str, str, str]] = {

@@ -1,0 +1,54 @@
+"""A comparison on cores that other work is using."""
+
+import random
+
+import pytest
+from simulation import SimulatedMachine, codes
+
+from torchbench_native import system
+from torchbench_native.options import StoppingOptions
+from torchbench_native.spec import make_spec
+from torchbench_native.workflows.compare import interleaved
+
+MS = 1e6
+
+
+@pytest.fixture
+def compare(monkeypatch):
+    """Compares models 10% apart on 8 cores. They stall if their threads do not all get a core."""
+    monkeypatch.setattr(system, "usable_cpus", lambda: set(range(8)))
+
+    def run(taken, always_stalls=False, threads=None, **options):
+        def machine_for(specs, *_):
+            own, draw = specs[0].process.threads or 8, random.Random(0).uniform
+            stalls = always_stalls or own + taken > 8
+            models = (lambda *_, ms=ms: ms * MS * (draw(1, 10) if stalls else 1) for ms in (30, 33))
+            machine = SimulatedMachine(*models, noise=0.01)
+            machine.threads, machine.other_cores = own, taken
+            return machine
+
+        monkeypatch.setattr(interleaved, "executor_for", machine_for)
+        specs = [make_spec(print, name).changed(threads=threads) for name in "AB"]
+        return interleaved.compare(specs, StoppingOptions(**options))
+
+    return run
+
+
+@pytest.mark.parametrize(("taken", "threads"), [(0.8, 4), (5.5, 2), (8, 1)])
+def test_stalled_models_are_compared_on_the_free_cores(compare, taken, threads):
+    result = compare(taken)
+    assert [each.settings["threads"] for each in result.benchmarks] == [threads] * 2
+    assert "fewer_threads" in codes(result)
+
+
+def test_that_gives_the_verdict(compare):
+    (found,) = compare(0.8).comparisons
+    assert found.verdict == "slower" and found.ratio == pytest.approx(1.1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "how", [{"taken": 0, "always_stalls": True}, {"threads": 8}, {"iterations": 100}]
+)
+def test_threads_stay_on_a_quiet_machine_or_when_the_user_fixed_the_work(compare, how):
+    result = compare(**{"taken": 0.8, **how})
+    assert result.benchmarks[0].settings["threads"] == 8 and "fewer_threads" not in codes(result)
