@@ -10,19 +10,20 @@ import torchbench_native as tb
 from torchbench_native.options import StoppingOptions
 from torchbench_native.report import terminal
 from torchbench_native.results import combined
+from torchbench_native.results.history import histories_in
 from torchbench_native.workflows.run import measure
 
 MS = 1e6
 
 
-def saved(ms, slowness=1.0, follows=True, seed=0, **how):
-    """The machine is `slowness` times slower than usual, and swings by 8% round that."""
+def saved(ms, slowness=1.0, follows=True, seed=0, sensitivity=1, swing=0.08, **how):
+    """The machine is `slowness` times slower than usual, and swings round that."""
 
     def machine_now(seconds):
-        return slowness * (1 + 0.08 * math.sin(seconds + seed))
+        return slowness * (1 + swing * math.sin(2 * seconds + seed))
 
     def model(_calls, seconds):
-        return ms * MS * (machine_now(seconds) if follows else 1)
+        return ms * MS * (machine_now(seconds) ** sensitivity if follows else 1)
 
     machine = SimulatedMachine(model, noise=0.01, seed=seed, **how)
     machine.reference = lambda _calls, seconds: 0.3 * MS * machine_now(seconds)
@@ -64,7 +65,7 @@ def test_one_process_is_corrected_too():
 def test_a_slower_machine_is_not_a_slower_model():
     before, after = saved(40), saved(40, slowness=1.2, seed=1)
     found, _ = judged(before, after)
-    assert after.summary.p50 > 1.12 * before.summary.p50  # times stay as measured
+    assert after.summary.p50 > 1.08 * before.summary.p50  # times stay as measured
     assert found.by_reference and found.gate == "passed"
     assert found.ratio == pytest.approx(1, abs=0.01)
 
@@ -72,6 +73,25 @@ def test_a_slower_machine_is_not_a_slower_model():
 def test_a_faster_machine_does_not_hide_a_slower_model():
     found, _ = judged(saved(40), saved(44, slowness=0.9, seed=1))
     assert found.verdict == "slower" and found.ratio == pytest.approx(1.1, abs=0.01)
+
+
+def test_a_model_that_suffers_more_than_the_reference_is_not_slower():
+    before, after = (saved(20, each, sensitivity=1.4, swing=0.25) for each in (1, 1.5))
+    found, _ = judged(before, after)
+    assert after.summary.p50 > 1.5 * before.summary.p50
+    assert found.ratio == pytest.approx(1, abs=0.025) and found.gate == "passed"
+
+
+def test_several_threads_on_a_disturbed_machine_get_a_wider_interval():
+    def radius(swing, cores):
+        pair = [saved(20, swing=swing, seed=seed) for seed in (0, 1)]
+        for each in pair:
+            each.benchmarks[0].metrics["cores_busy"] = cores
+        found, _ = judged(*pair)
+        return found.interval[1] / found.ratio - 1
+
+    assert radius(0.3, cores=2) > 2 * radius(0.3, cores=1)
+    assert radius(0, cores=2) < 0.03
 
 
 def test_it_survives_a_file(tmp_path):
@@ -105,6 +125,6 @@ def test_a_model_that_ignores_the_machine_is_not_corrected():
 def test_a_history_steps_with_the_model_and_not_with_the_machine():
     nights = [(40, 1), (40, 1), (40, 1.4), (40, 1.4), (40, 1.4), (50, 1.4), (50, 1), (50, 1)]
     results = [(str(n), saved(*night, seed=n)) for n, night in enumerate(nights)]
-    (history,) = combined.histories(combined.combine(results))
+    (history,) = histories_in(combined.combine(results))
     steps = {point.label: point.step for point in history.points if point.step}
     assert history.by_reference and steps == {"5": pytest.approx(1.25, abs=0.02)}

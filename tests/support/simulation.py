@@ -53,10 +53,9 @@ class SimulatedMachine(Executor):
             self.openings += 1
             self.calls = [0] * len(self.models)
             self._offsets = [self.random.lognormvariate(0, self.process_noise) for _ in self.models]
+            threads = {"threads": self.threads}
             self._samplers = [
-                Sampler(
-                    self.ask, self._buffer, Opened(index, {"threads": self.threads}, {}, CLOCK_NS)
-                )
+                Sampler(self.ask, self._buffer, Opened(index, threads, threads, CLOCK_NS))
                 for index in range(len(self.specs))
             ]
         yield self._samplers

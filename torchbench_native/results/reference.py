@@ -9,6 +9,7 @@ from torchbench_native.stats.corrected import Corrected, adds_noise, paired
 from torchbench_native.stats.intervals import FEWEST_PROCESS_MEDIANS
 
 _FEWEST_CORES = 0.8  # the reference cannot follow a model that waits
+_ONE_CORE = 1.2
 
 
 def _corrected(benchmark: Benchmark) -> Corrected:
@@ -21,7 +22,7 @@ def _corrected(benchmark: Benchmark) -> Corrected:
         # Without positions, all of a process's samples make one pair.
         after = reference.after[index] if reference.after else [len(own)] * len(run.samples)
         processes.append(paired(own, run.samples, after))
-    return Corrected.of(processes)
+    return Corrected.of(processes, benchmark.metrics.get("cores_busy", 1) > _ONE_CORE)
 
 
 def corrected(benchmarks: Sequence[Benchmark], cpus: Sequence[object]) -> list[Corrected] | str:
@@ -48,4 +49,4 @@ def corrected(benchmarks: Sequence[Benchmark], cpus: Sequence[object]) -> list[C
 def add_relative_cost(benchmark: Benchmark) -> None:
     """Adds the model's time as a multiple of the reference workload's, where that is meaningful."""
     if not isinstance(sides := corrected([benchmark], [None]), str):
-        benchmark.metrics["relative_cost"] = math.exp(fmean(sides[0].logs))
+        benchmark.metrics["relative_cost"] = math.exp(fmean(sides[0].logs()))

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import fmean, variance
+from statistics import covariance, fmean, variance
 from typing import NamedTuple
 
 from torchbench_native.stats.intervals import ALPHA, FEWEST_PROCESS_MEDIANS
@@ -20,9 +20,15 @@ from torchbench_native.stats.order import TRIM, median, trimmed
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.stats.student import critical_value
 
-# Both values are assumed. The first is how much of the machine's drift the reference misses. The
-# second is the share of the correction that may be wrong, for a model that the reference tracks.
-ALLOWANCE, _DOUBT_IF_FOLLOWED = 0.02, 0.5
+ALLOWANCE = 0.02  # assumed: how much of the machine's drift the reference misses
+# The share of a correction that may be wrong, if the model's sensitivity is known and if it is not.
+_LEAST_DOUBT, _MOST_DOUBT = 0.15, 0.4
+# The reference misses delays between threads. They are assumed to reach this share of its own
+# slowdown.
+_UNSEEN_BETWEEN_THREADS = 0.25
+# The reference must vary by this much within the runs for the fitted sensitivity to count half.
+_INFORMATIVE_SPREAD = 0.05
+_PAIRS_IN_A_STRETCH = 6  # single pairs are so noisy that they would flatten the fit
 _MUCH_WORSE, _NEGLIGIBLE_VARIANCE = 4, 0.01**2
 _STRETCHES = 8  # these stand in for processes, where there are too few
 
@@ -68,28 +74,32 @@ class Corrected:
 
     model: Sequence[float]
     reference: Sequence[float]
-    across_processes: bool
+    stretches: Sequence[Pair]  # short ones, which show how the model follows the reference
+    is_parallel: bool
 
     @classmethod
-    def of(cls, processes: Sequence[Sequence[Pair]]) -> "Corrected":
+    def of(cls, processes: Sequence[Sequence[Pair]], is_parallel: bool) -> "Corrected":
         groups = [each for each in processes if each]
-        if not (across_processes := len(groups) >= FEWEST_PROCESS_MEDIANS):
+        short = [
+            _typical(stretch)
+            for each in groups
+            for stretch in _stretches(each, max(1, len(each) // _PAIRS_IN_A_STRETCH))
+        ]
+        if len(groups) < FEWEST_PROCESS_MEDIANS:
             groups = _stretches([pair for each in groups for pair in each], _STRETCHES)
         typical = [*map(_typical, groups)]
-        return cls([e.model for e in typical], [e.reference for e in typical], across_processes)
+        return cls([e.model for e in typical], [e.reference for e in typical], short, is_parallel)
 
-    @property
-    def logs(self) -> list[float]:
-        return [own - its for own, its in zip(self.model, self.reference, strict=True)]
-
-    @property
-    def variance_of_mean(self) -> float:
-        return variance(self.logs) / len(self.model)
+    def logs(self, sensitivity: float = 1) -> list[float]:
+        """The corrected times, for a model that slows `sensitivity` times as much."""
+        return [
+            own - sensitivity * its for own, its in zip(self.model, self.reference, strict=True)
+        ]
 
 
 def _spreads(sides: Sequence[Corrected]) -> tuple[float, float]:
     """The variance between processes, as measured and as corrected."""
-    return fmean(variance(e.model) for e in sides), fmean(variance(e.logs) for e in sides)
+    return fmean(variance(e.model) for e in sides), fmean(variance(e.logs()) for e in sides)
 
 
 def adds_noise(sides: Sequence[Corrected]) -> bool:
@@ -98,19 +108,42 @@ def adds_noise(sides: Sequence[Corrected]) -> bool:
     return corrected > _MUCH_WORSE * measured + _NEGLIGIBLE_VARIANCE
 
 
+def _sensitivity(sides: Sequence[Corrected]) -> tuple[float, float]:
+    """How many times as much as the reference the model slows, and how well that is known (0 to 1).
+
+    It is the slope of the model's times over the reference's, within each run, shrunk towards 1.
+    With several threads the reference is too noisy for that fit.
+    """
+    if any(each.is_parallel or len(each.stretches) < 2 for each in sides):
+        return 1, 0
+    columns = [[*zip(*each.stretches, strict=True)] for each in sides]
+    together = fmean(covariance(model, reference) for model, reference in columns)
+    spread = fmean(variance(reference) for _, reference in columns)
+    prior = _INFORMATIVE_SPREAD**2
+    return (together + prior) / (spread + prior), spread / (spread + prior)
+
+
+def _assumed_error(sides: Sequence[Corrected], known: float) -> float:
+    """The error that no number of processes would reveal."""
+    measured, corrected = _spreads(sides)
+    doubt = _MOST_DOUBT - known * (_MOST_DOUBT - _LEAST_DOUBT) if corrected < measured else 1
+    first, second = (fmean(each.reference) for each in sides)
+    slowdown = max(first, second) - min(e.reference for side in sides for e in side.stretches)
+    unseen = _UNSEEN_BETWEEN_THREADS * slowdown * any(each.is_parallel for each in sides)
+    return math.hypot(math.log1p(ALLOWANCE), doubt * (second - first), unseen)
+
+
 def corrected_ratio(baseline: Corrected, candidate: Corrected, comparisons: int = 1) -> Ratio:
     """Returns the corrected ratio, with Welch's confidence interval.
 
     The interval also covers the uncorrected ratio, unless correcting reduced the variance.
     """
     sides, alpha = (baseline, candidate), ALPHA / comparisons
-    total = sum(each.variance_of_mean for each in sides)
-    shares = sum(each.variance_of_mean**2 / (len(each.model) - 1) for each in sides)
+    sensitivity, known = _sensitivity(sides)
+    logs = [each.logs(sensitivity) for each in sides]
+    parts = [variance(each) / len(each) for each in logs]
+    shares = sum(part**2 / (len(each) - 1) for part, each in zip(parts, logs, strict=True))
+    total = sum(parts)
     sampling = critical_value(alpha, int(total**2 / shares)) * math.sqrt(total) if shares else 0
-    measured, corrected = _spreads(sides)
-    doubt = _DOUBT_IF_FOLLOWED if corrected < measured else 1
-    correction = fmean(candidate.reference) - fmean(baseline.reference)
-    assumed = math.hypot(math.log1p(ALLOWANCE), doubt * correction)
-    widening = critical_value(alpha) / critical_value(ALPHA)
-    log = fmean(candidate.logs) - fmean(baseline.logs)
-    return Ratio(log, math.hypot(sampling, widening * assumed))
+    assumed = _assumed_error(sides, known) * critical_value(alpha) / critical_value(ALPHA)
+    return Ratio(fmean(logs[1]) - fmean(logs[0]), math.hypot(sampling, assumed))

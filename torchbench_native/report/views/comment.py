@@ -7,7 +7,7 @@ from torchbench_native.report.views.layer_rows import change_table, short_table
 from torchbench_native.report.views.names import notices_of
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.report.views.overviews.overview import Overview
-from torchbench_native.results import combined
+from torchbench_native.results.history import BenchmarkHistory, histories_in, present_first
 from torchbench_native.results.model import Result
 
 _MOST = 40
@@ -28,9 +28,7 @@ def _overview(overview: Overview) -> list[Block]:
     return blocks + [Paragraph(remark, detail=True) for remark in overview.remarks[:_MOST]]
 
 
-def _measurements(
-    result: Result, latest: Result, histories: list[combined.BenchmarkHistory]
-) -> list[Block]:
+def _measurements(result: Result, latest: Result, histories: list[BenchmarkHistory]) -> list[Block]:
     statements, _ = answer.statements(latest, _MOST)
     if len(latest.benchmarks) > 3:  # the table has these
         whole = (each for each in latest.benchmarks if each.series and not each.error)
@@ -51,8 +49,8 @@ def _measurements(
 
 
 def document(result: Result) -> Document:
-    histories = combined.histories(result)
-    result, latest = combined.present_first(result, histories)
+    histories = histories_in(result)
+    result, latest = present_first(result, histories)
     overview = overview_of(result)
     blocks = _overview(overview) if overview else _measurements(result, latest, histories)
     if len(result.benchmarks) == 1:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torchbench_native.report.document import Block, Paragraph, Section, Table, and_more
 from torchbench_native.report.views.statistics import bounds
-from torchbench_native.results.combined import BenchmarkHistory
+from torchbench_native.results.history import BenchmarkHistory
 from torchbench_native.text import counted
 
 CORRECTED_FOR_THE_MACHINE = (

@@ -21,8 +21,8 @@ from torchbench_native.report.views.charts import (
 from torchbench_native.report.views.metric_rows import every_metric
 from torchbench_native.report.views.names import Names
 from torchbench_native.report.views.overviews import overview_of
-from torchbench_native.results import combined
 from torchbench_native.results.comparison import Comparison
+from torchbench_native.results.history import histories_in, present_first
 from torchbench_native.results.model import Benchmark, Result, Series
 from torchbench_native.stats.summary import Summary
 from torchbench_native.text import size
@@ -81,8 +81,8 @@ class _Page:
             for each in result.benchmarks
         ]
         result = replace(result, benchmarks=benchmarks)
-        self.histories = combined.histories(result)
-        self.result, self.latest = combined.present_first(result, self.histories)
+        self.histories = histories_in(result)
+        self.result, self.latest = present_first(result, self.histories)
         self.overview = overview_of(self.result)
         self.several = len(benchmarks) > 1  # so that each table and chart needs a name
         self.left_out: list[str] = []

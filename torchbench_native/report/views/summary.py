@@ -11,7 +11,7 @@ from torchbench_native.report.document import (
     Table,
     details,
 )
-from torchbench_native.report.views import answer, history
+from torchbench_native.report.views import answer
 from torchbench_native.report.views.benchmarks import compilation
 from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.report.views.layer_rows import change_table
@@ -120,7 +120,11 @@ def document(result: Result) -> Document:
     """Returns a command's summary, without the notices, which go to standard error."""
     if not any(each.origin for each in result.benchmarks):
         return Document(_of_one_result(result))
+    # Only several results need these, and they would add a twentieth to the time of `parse`.
+    from torchbench_native.report.views import history
+    from torchbench_native.results.history import histories_in
+
     blocks: list[Block] = []
     for name, part in combined.parts(result):
         blocks += [Paragraph(f"== {name}", wraps=False), *_of_one_result(part)]
-    return Document(blocks + [history.section(each) for each in combined.histories(result)])
+    return Document(blocks + [history.section(each) for each in histories_in(result)])

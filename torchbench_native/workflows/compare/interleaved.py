@@ -29,7 +29,7 @@ from torchbench_native.sampling.loop import Hooks, sample
 from torchbench_native.sampling.pairings import Pairing, on_data, pairings, rounds_of
 from torchbench_native.sampling.reference import ReferenceTimer
 from torchbench_native.sampling.rules.fixed_count import FixedCount
-from torchbench_native.sampling.rules.interface import StoppingRule
+from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
 from torchbench_native.sampling.rules.verdict import Verdict
 from torchbench_native.sampling.turns import shares
 from torchbench_native.sampling.warmup import WarmUp
@@ -180,7 +180,7 @@ class Interleaving:
             timer = ReferenceTimer(history)
             hooks.before_rounds, hooks.after_round = timer.before_rounds, timer.after_round
         elif gives_way:
-            hooks.after_round = ContentionWatch(self._budget / 2)
+            hooks.after_round = ContentionWatch((options.max_time or PATIENCE_SECONDS) / 2)
         with keeping_partial(self._result):
             sample(history, rule, warm_up, options.progress, hooks, chance)
         return self._result()

@@ -7,8 +7,8 @@ from torchbench_native.report.views.charts.axes import Axis, Unit
 from torchbench_native.report.views.history import CORRECTED_FOR_THE_MACHINE
 from torchbench_native.report.views.layer_rows import shown_and_rest
 from torchbench_native.report.views.statistics import bounds, mean_of
-from torchbench_native.results.combined import BenchmarkHistory
 from torchbench_native.results.comparison import Comparison
+from torchbench_native.results.history import BenchmarkHistory
 from torchbench_native.results.layers.rows import LayerChange
 from torchbench_native.results.model import Benchmark
 from torchbench_native.results.workloads import COLD_PHASES, UNTIL_FIRST_ANSWER
