@@ -256,7 +256,7 @@ class StoppingOptions(Options):
     processes: int | None = option(None, "measure in exactly this many processes",
         "run compare bisect formats", unused_by=["profile"], **_count(1, MOST_PROCESSES))
     max_time: float | None = option(None,
-        "stop timing after this long (default: {budget}, more for a model that is slow to load or run)",
+        "stop timing after this long (default: {budget}, more for a slow or large model)",
         f"{_TIMING} capacity", **_SECONDS, differs={"compare": {"help":
             "stop timing after this long, once there is a confidence interval "
             "(default: {budget}, up to 60 if that may decide it)"},

@@ -1,7 +1,8 @@
 """`run`, as a command with no flags, on real models: how well it repeats, and its saved results.
 
-The peer is torch's `Timer.blocked_autorange`, in turns with `run`. It has a new process each time,
-and measures for as long as the whole of the last `run` took after its imports.
+The peer is torch's `Timer.blocked_autorange`, in turns with `run`. It measures for as long as the
+whole of the last `run` took after its imports. Its processes are forks of one parent, which spares
+it most of the variation that malloc causes.
 """
 
 import math

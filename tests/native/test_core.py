@@ -25,7 +25,7 @@ def test_a_short_buffer_is_refused():
 
 def test_the_gil_is_free_and_ctrl_c_is_heard_between_native_samples(model_file):
     """The thread can see a sample finish, and send the signal, only if the GIL is released."""
-    buffer = bytearray(8 + 32 * 100_000)
+    buffer = bytearray(8 + 40 * 100_000)
 
     def interrupt():
         while buffer[0] == 0:

@@ -182,6 +182,24 @@ def test_a_model_against_itself_raises_no_alarm():
     assert found.count(["equivalent"] * 3) >= 25
 
 
+def test_page_faults_that_differ_by_process_raise_no_alarm():
+    def run(seed, slowdown=1):
+        """Each instance takes 0, 4,600 or 9,200 page faults of 2 us per step, for good."""
+
+        def faults(side):
+            return 4600 * random.Random(f"{seed} {machine.openings} {side}").randrange(3)
+
+        def step(side, ms):
+            return lambda *_: ms * MS + 2000 * faults(side)
+
+        machine = SimulatedMachine(step(0, 150), step(1, 150 * slowdown), noise=0.03, seed=seed)
+        machine.page_faults, machine.opening_ns = faults, 1000 * MS
+        return compared(machine).comparisons[0].verdict
+
+    assert sum(run(seed) in ("faster", "slower") for seed in range(200)) <= 10
+    assert sum(run(seed, 1.12) == "slower" for seed in range(20)) >= 18
+
+
 def test_a_planted_slowdown_is_found():
     assert verdicts(MS, 1.03 * MS, trials=40, noise=0.05, process_noise=0.003) == [["slower"]] * 40
 

@@ -8,6 +8,7 @@ when three replicates understate how much instances differ.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from statistics import fmean
 
 from torchbench_native.options import COMPARE_SECONDS, StoppingOptions
 from torchbench_native.processes.sampler import Sampler
@@ -18,6 +19,7 @@ from torchbench_native.sampling.turns import TakeSamples, Turn, turn_length
 from torchbench_native.stats.intervals import ALPHA
 from torchbench_native.stats.judgement import BEYOND_DOUBT, Judgement
 from torchbench_native.stats.paired import FEWEST_REPLICATES
+from torchbench_native.stats.patterns import faults_differ
 from torchbench_native.stats.ratios import Ratio
 
 # The times of the looks, in seconds, when there is no --max-time.
@@ -28,6 +30,9 @@ _SHARE_OF_A_LOOK = 1 / 3
 _FEWEST_TO_STOP_EARLY, _GROWTH_BETWEEN_EARLY_LOOKS = 4, 1.4
 _LENGTH_IN_SET_UPS = 7  # a replicate's length, so that most of the time goes to samples
 _SHORTEST_REPLICATE_SECONDS = 0.06
+# If malloc gives the instances different numbers of page faults, each replicate is one draw of
+# that, and three often agree by chance. More and shorter replicates are then taken.
+_FEWEST_IF_FAULTS_DIFFER, _LENGTH_IF_FAULTS_DIFFER = 8, 2.5
 _FEWEST_ROUNDS_TO_END_EARLY = 6
 _OBVIOUS = math.log(1.1)  # a difference too large to come from one lucky instance
 # No early stop comes before this share of the budget, so that rare slow calls can show.
@@ -43,6 +48,16 @@ _LARGE, _USELESS_RADIUS, _MOST_IN_OVERTIME = math.log(1.25), math.log(2), 12
 _SHARE_IN_OVERTIME = 0.1
 
 
+def _page_faults_differ(history: History) -> bool:
+    if not history.executor.new_instances or not history.executor.specs[0].workload.calls_model:
+        return False
+    samplers = [each for replicate in history.complete for each in replicate.samplers]
+    counts = [each.column("page_faults") for each in samplers]
+    if not counts or not all(each and min(each) >= 0 for each in counts):
+        return False
+    return faults_differ([*map(fmean, counts)], fmean(samplers[0].column()))
+
+
 class Verdict(StoppingRule):
     """Decides at a few planned looks. Between them, it stops only for an overwhelming result."""
 
@@ -53,6 +68,7 @@ class Verdict(StoppingRule):
         self._looks: list[float] = [*_LOOKS] if goes_on else [self._budget]  # still to come
         self._next_early_look: float = _FEWEST_TO_STOP_EARLY  # in replicates
         self._status, self._status_due = "", 0.0
+        self._fewest, self._length_in_set_ups = FEWEST_REPLICATES, float(_LENGTH_IN_SET_UPS)
 
     def alpha(self, verdicts: int) -> float:
         """The significance level of each confidence interval."""
@@ -66,12 +82,12 @@ class Verdict(StoppingRule):
         """Sets this replicate's end, to fit as many replicates as possible before the next look."""
         replicate, processes = history.current, self._options.processes
         set_up = replicate.overhead if history.executor.new_instances else 0
-        count = max(1, (processes or FEWEST_REPLICATES) - len(history.complete))
+        count = max(1, (processes or self._fewest) - len(history.complete))
         while self._looks[1:] and self._looks[0] < replicate.started + count * 2 * set_up:
             del self._looks[0]
         left = self._looks[0] - replicate.started
         if not processes:
-            length = max(_LENGTH_IN_SET_UPS * set_up, _SHORTEST_REPLICATE_SECONDS)
+            length = max(self._length_in_set_ups * set_up, _SHORTEST_REPLICATE_SECONDS)
             count = max(count, int(left / length))
         self._earliest_end = replicate.warm + max(set_up / 2, _SHORTEST_REPLICATE_SECONDS)
         self._end = max(replicate.started + left / count, self._earliest_end)
@@ -167,11 +183,20 @@ class Verdict(StoppingRule):
     def _is_open(self, ratio: Ratio) -> bool:
         return ratio.verdict(self._options.margin) == "inconclusive"
 
+    def _allow_for_malloc(self, history: History) -> None:
+        self._fewest, self._length_in_set_ups = FEWEST_REPLICATES, _LENGTH_IN_SET_UPS
+        # Page faults alone do not make a large difference.
+        is_close = any(abs(each.typical.log) < _LARGE for each in pairings(history))
+        if is_close and _page_faults_differ(history):
+            self._fewest = _FEWEST_IF_FAULTS_DIFFER
+            self._length_in_set_ups = _LENGTH_IF_FAULTS_DIFFER
+
     def wants_replicate(self, history: History) -> bool:
         done = len(history.replicates)
         if self._options.processes:
             return done < self._options.processes
-        if done < FEWEST_REPLICATES or self._continues_within_the_time(history):
+        self._allow_for_malloc(history)
+        if done < self._fewest or self._continues_within_the_time(history):
             return True
         self._looks = self._looks or [history.elapsed()]
         return done < _MOST_IN_OVERTIME and self._wants_overtime(history)

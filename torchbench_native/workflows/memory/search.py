@@ -10,7 +10,7 @@ _MOST_REAL_RUNS = 5
 _IF_IT_RAN_OUT = 0.7  # after running out of memory, try this fraction of the size
 # Fractions of the limit. Heap fragmentation makes a process's peak vary between runs, so a real run
 # must leave headroom. The search aims below that, and stops once it is close enough.
-_MOST, AIM, _NEAR_ENOUGH = 0.94, 0.9, 0.86
+_MOST, AIM, _NEAR_ENOUGH = 0.92, 0.9, 0.86
 
 
 def _on_the_line(known: list[tuple[int, Footprint]], limit: float, sizes: range) -> int:
