@@ -263,7 +263,7 @@ class StoppingOptions(Options):
             "capacity": {"help": "time limit for each --rate, or for each search with --within"},
             "bisect": {"help": "time limit per comparison (default: {budget}, or up to 60)"}})
     precision: float = option(0.01,
-        "stop once the confidence interval is this narrow (default: {default:.0%})",
+        "stop once the median's sampling error is this small (default: {default:.0%})",
         "run compare formats", check=checks.share, **_PERCENT)
     margin: float = option(0.01, "treat smaller differences as equal (default: {default:.0%})",
         "compare bisect formats", check=checks.share,

@@ -73,9 +73,10 @@ class Usage:
 
 @dataclass
 class Readings:
-    """Times of the reference workload. They are comparable only under the same name."""
+    """Times of the reference workload. They are comparable only for one name and thread count."""
 
     name: str
+    threads: int
     nanoseconds: list[float]
 
 

@@ -11,8 +11,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tests.simulation import SimulatedHistory
-
 from benchmarks.support import replay
 from benchmarks.support.common import (
     TOOL,
@@ -23,6 +21,7 @@ from benchmarks.support.common import (
     tool_json,
     wall,
 )
+from tests.support.simulation import SimulatedHistory
 
 COMMITS, SLOWDOWN, MOST_COMPARISONS = 64, 0.05, 12
 LIVE, REPLAYS, RECORDINGS = int(os.environ.get("TRIALS", 5)), 100, 5

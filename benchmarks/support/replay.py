@@ -5,8 +5,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tests.simulation import SimulatedMachine
-
+from tests.support.simulation import SimulatedMachine
 from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.workflows.compare.interleaved import Interleaving

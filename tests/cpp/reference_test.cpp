@@ -19,13 +19,14 @@ void each_kernel_does_all_its_work() {
 }
 
 void a_reading_is_the_geometric_mean_of_the_three_warm_runs() {
-  const int milliseconds[] = {0, 2, 0, 4, 8};
+  const int milliseconds[] = {0, 1, 0, 1, 216};
   int runs = 0;
   const double reading = Reference().read([&](const Reference::Kernel&) {
     std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds[runs++]));
   });
   CHECK_EQUAL(runs, 5);
-  CHECK_EQUAL(reading >= 4e6, true);
+  // It is 6 ms if no sleep overruns, and the arithmetic mean would be 72 ms.
+  CHECK_EQUAL(reading >= 6e6 && reading < 70e6, true);
 }
 
 }  // namespace

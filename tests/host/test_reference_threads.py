@@ -15,7 +15,7 @@ from torchbench_native._native import core
 
 def reference_beside(function, threads):
     result = tb.benchmark(function, threads=threads, max_time=1)
-    return result.benchmarks[0].reference.name.rpartition(", ")[2]
+    return result.benchmarks[0].reference.threads
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
@@ -38,9 +38,9 @@ def test_the_reference_uses_torchs_threads_only_if_the_model_does():
         thread.start()
         thread.join()
 
-    assert reference_beside(lambda: matrix @ matrix, threads=2) == "2 threads"
-    assert reference_beside(lambda: matrix @ matrix, threads=1) == "1 thread"
-    assert reference_beside(on_its_own_thread, threads=2) == "1 thread"
+    assert reference_beside(lambda: matrix @ matrix, threads=2) == 2
+    assert reference_beside(lambda: matrix @ matrix, threads=1) == 1
+    assert reference_beside(on_its_own_thread, threads=2) == 1
 
 
 def test_page_faults_are_counted_for_each_call():

@@ -16,6 +16,7 @@ MS = 1e6
 @pytest.fixture
 def compare(monkeypatch):
     """Compares models 10% apart on 8 cores. They stall if their threads do not all get a core."""
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(system, "usable_cpus", lambda: set(range(8)))
 
     def run(taken, always_stalls=False, threads=None, **options):

@@ -86,6 +86,40 @@ def test_the_interval_spans_the_machines_speeds_but_not_the_models_own_spread():
         assert 0.85 * MS < low < MS < high < 1.15 * MS
 
 
+@pytest.mark.parametrize("slow_calls", [60, 95, 120, 150])
+def test_a_late_speed_up_is_still_warm_up(slow_calls):
+    machine = SimulatedMachine(lambda calls, _: MS * (6 if calls < slow_calls else 3))
+    assert measure(machine, StoppingOptions()).summary.p100 == 3 * MS + CLOCK_NS
+
+
+def test_an_interrupted_run_does_not_count_its_warm_up():
+    def model(calls, seconds):
+        if seconds > 2.4:
+            raise KeyboardInterrupt
+        return MS * (60 if calls < 25 else 30)
+
+    with pytest.raises(KeyboardInterrupt) as interrupted:
+        measure(SimulatedMachine(model), StoppingOptions())
+    assert interrupted.value.result.summary.p100 == 30 * MS + CLOCK_NS
+
+
+@pytest.mark.parametrize(("load_ms", "max_time"), [(200, 2), (200, 4), (200, 5), (1000, 10)])
+def test_a_time_limit_is_shared_among_enough_processes(load_ms, max_time):
+    machine = SimulatedMachine(constant(30 * MS), noise=0.05)
+    machine.opening_ns = load_ms * MS
+    assert (
+        measure(machine, StoppingOptions(max_time=max_time)).summary.interval_scope == "processes"
+    )
+    assert machine.seconds() - load_ms / 1000 < 1.1 * max_time
+
+
+def test_many_processes_share_the_usual_time():
+    machine = SimulatedMachine(constant(30 * MS))
+    machine.opening_ns = 300 * MS
+    measure(machine, StoppingOptions(processes=20))
+    assert machine.seconds() - 20 * 0.33 < 14
+
+
 def test_a_steady_slow_model_is_not_unsettled():
     machine = SimulatedMachine(constant(3000 * MS), noise=0.03)
     assert "unsettled" not in codes(measure(machine, StoppingOptions()))

@@ -62,6 +62,12 @@ def test_one_process_is_corrected_too():
     assert found.by_reference and found.ratio == pytest.approx(1, abs=0.01)
 
 
+def test_one_process_allows_for_the_next_one_differing():
+    results = [saved(40, seed=n, new_processes=False, process_noise=0.03) for n in range(40)]
+    verdicts = [judged(*pair)[0].verdict for pair in zip(results[::2], results[1::2], strict=True)]
+    assert verdicts.count("faster") + verdicts.count("slower") <= 1
+
+
 def test_a_slower_machine_is_not_a_slower_model():
     before, after = saved(40), saved(40, slowness=1.2, seed=1)
     found, _ = judged(before, after)
@@ -86,7 +92,7 @@ def test_several_threads_on_a_disturbed_machine_get_a_wider_interval():
     def radius(swing, cores):
         pair = [saved(20, swing=swing, seed=seed) for seed in (0, 1)]
         for each in pair:
-            each.benchmarks[0].metrics["cores_busy"] = cores
+            each.benchmarks[0].reference.threads = cores
         found, _ = judged(*pair)
         return found.interval[1] / found.ratio - 1
 
@@ -106,6 +112,7 @@ def test_it_survives_a_file(tmp_path):
         (lambda result: setattr(result.benchmarks[0], "reference", None), "not timed"),
         (lambda result: setattr(result.benchmarks[0].reference, "name", "2"), "its version"),
         (lambda result: result.benchmarks[0].settings.update(device="cuda:0"), "accelerator"),
+        (lambda result: result.benchmarks[0].metrics.update(cores_busy=4), "on several"),
         (lambda result: result.benchmarks[0].metrics.update(cores_busy=0.1), "does not correlate"),
     ],
 )

@@ -66,7 +66,9 @@ class SimulatedMachine(Executor):
         if isinstance(request, OpenReference):
             return Opened(-1)
         if isinstance(request, ReadReference):
-            return Readings("simulated", [self.read_reference() for _ in range(request.count)])
+            return Readings(
+                "simulated", self.threads, [self.read_reference() for _ in range(request.count)]
+            )
         return Findings() if isinstance(request, Finish) else {}
 
     def read_reference(self):

@@ -7,7 +7,6 @@ from torchbench_native import system
 from torchbench_native._native import core
 from torchbench_native.host.instance import Instance
 from torchbench_native.protocol import Readings, ReadReference, Request
-from torchbench_native.text import counted
 
 # A thread is working for the model if it uses this share of the calling thread's CPU time.
 _WORKING_SHARE = 0.3
@@ -39,4 +38,4 @@ class ReferenceWork(Instance):
             return super().answer(request)
         self._threads = threads = self._threads or self._threads_of_the_model()
         times = [self._reference.read(in_parallel=threads > 1) for _ in range(request.count)]
-        return Readings(f"{self._reference.name}, {counted(threads, 'thread')}", times)
+        return Readings(self._reference.name, threads, times)

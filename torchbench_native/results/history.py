@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from torchbench_native.results import reference
 from torchbench_native.results.model import Benchmark, Origin, Result, Series
-from torchbench_native.stats.corrected import ALLOWANCE
 from torchbench_native.stats.intervals import mean_radius
 from torchbench_native.stats.steps import ranges_of, steps
 from torchbench_native.stats.summary import Summary
@@ -80,7 +79,7 @@ def _corrected(points: Sequence[Point]) -> tuple[list[float], list[float]] | Non
         return None
     logs, measured = [fmean(e.logs()) for e in sides], [fmean(e.model) for e in sides]
     moves = [sum(abs(b - a) for a, b in pairwise(each)) for each in (logs, measured)]
-    errors = [math.hypot(mean_radius(each.logs()), ALLOWANCE) for each in sides]
+    errors = [math.hypot(mean_radius(each.logs()), each.allowance) for each in sides]
     return ([*map(math.exp, logs)], errors) if moves[0] < moves[1] else None
 
 

@@ -122,6 +122,7 @@ class Reference(Struct):
     runs: list[Run]
     # For each of those times, how many samples the model had taken before it in that process.
     after: list[list[int]] = []
+    threads: int = 1
 
 
 class Origin(Struct):

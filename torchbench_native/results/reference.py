@@ -22,7 +22,7 @@ def _corrected(benchmark: Benchmark) -> Corrected:
         # Without positions, all of a process's samples make one pair.
         after = reference.after[index] if reference.after else [len(own)] * len(run.samples)
         processes.append(paired(own, run.samples, after))
-    return Corrected.of(processes, benchmark.metrics.get("cores_busy", 1) > _ONE_CORE)
+    return Corrected.of(processes, reference.threads > 1)
 
 
 def corrected(benchmarks: Sequence[Benchmark], cpus: Sequence[object]) -> list[Corrected] | str:
@@ -31,11 +31,16 @@ def corrected(benchmarks: Sequence[Benchmark], cpus: Sequence[object]) -> list[C
         return "it does not reflect an accelerator's speed"
     if any(cpu != cpus[0] for cpu in cpus):
         return "the CPUs differ"
-    names = [each.reference and each.reference.name for each in benchmarks]
+    names = [
+        each.reference and (each.reference.name, each.reference.threads) for each in benchmarks
+    ]
     if None in names:
         return "it was not timed in every result (very short runs and data loaders lack it)"
     if len(set(names)) > 1:
         return "its version, compiler or thread count differs between the results"
+    on_one_thread = (e for e in benchmarks if e.reference and e.reference.threads == 1)
+    if any(each.metrics.get("cores_busy", 1) > _ONE_CORE for each in on_one_thread):
+        return "it ran on one thread, and the model on several"
     sides = [_corrected(each) for each in benchmarks]
     if any(len(side.model) < FEWEST_PROCESS_MEDIANS for side in sides):
         return f"it was timed fewer than {FEWEST_PROCESS_MEDIANS} times"

@@ -82,13 +82,15 @@ def sample(
                     own.run(sampler, executor.seconds)
             hooks.before_rounds(replicate)
             replicate.warm = history.elapsed()
-            _rounds(history, rule, progress, hooks, chance)
-            too_early = [own.learn(sampler) for sampler, own in models]
+            try:
+                _rounds(history, rule, progress, hooks, chance)
+            finally:  # a partial result must not count warm-up calls either
+                too_early = [own.learn(sampler) for sampler, own in models]
+                for sampler, own in models:
+                    own.keep_steady_calls(sampler, first)
             if any(too_early) and history.elapsed() < warm_up.starts_over_within:
                 history.count_as_warm_up()
                 _rounds(history, rule, progress, hooks, chance)
-            for sampler, own in models:
-                own.keep_steady_calls(sampler, first)
             if not executor.specs[0].workload.calls_model:  # each load read the files again
                 files.check()
             more = rule.wants_replicate(history)

@@ -50,6 +50,11 @@ def typical_ns(sampler: Sampler, samples: Sequence[float] | None = None) -> floa
     return max(middle(samples or sampler.blocks[-1].columns["elapsed"]), 1e-3)
 
 
+def by_cycle(times: Sequence[float], cycle: int) -> list[float]:
+    """The mean call time in each whole cycle of the shapes."""
+    return [sum(times[i : i + cycle]) / cycle for i in range(0, len(times) - cycle + 1, cycle)]
+
+
 def count_for(sampler: Sampler, duration_ns: float, least: int = 1) -> int:
     """How many samples fill a duration, in whole cycles of the shapes."""
     if not sampler.blocks:

@@ -7,13 +7,14 @@ from itertools import dropwhile, takewhile
 from statistics import fmean
 
 from torchbench_native.processes.sampler import Block, Sampler
-from torchbench_native.sampling.turns import CACHES_MATTER_BELOW_NS, count_for, typical_ns
+from torchbench_native.sampling.turns import CACHES_MATTER_BELOW_NS, by_cycle, count_for, typical_ns
 from torchbench_native.stats.order import median, ordered, percentile
 from torchbench_native.stats.patterns import steady, still_moving
 
 _FIRST_BLOCK_NS = 3e6
 _LONG_CALL_NS = 50e6
 CALLS_WATCHED, _SLOW_CALLS_WATCHED = 100, 30
+CALLS_EXAMINED = 2 * CALLS_WATCHED  # for a late drop in the time
 _CLEAR_DROP, _FEWEST_SLOW_SAMPLES = 1.5, 4
 _SAME_SPEED, _NEARLY_STEADY = 1.03, 1.15
 _CHEAP_TO_PROVE_NS = 2e6  # below this call time, every process checks that its own time is steady
@@ -28,10 +29,11 @@ class Watch:
 
     seconds: float = 0
     seconds_if_slow: float = 0  # for a model that has not yet made 30 calls
+    calls: int = CALLS_WATCHED
 
     def continues(self, calls: int, seconds: float) -> bool:
         limit = max(self.seconds, self.seconds_if_slow if calls < _SLOW_CALLS_WATCHED else 0)
-        return calls < CALLS_WATCHED and seconds < limit
+        return calls < self.calls and seconds < limit
 
 
 @dataclass
@@ -85,12 +87,15 @@ class WarmUp:
             return False
         # Only early calls are used: a change long after the warm-up is more likely due to the
         # machine.
-        calls = sampler.column(warmup=True) + sampler.column()[:CALLS_WATCHED]
-        times = _by_cycle(calls, sampler.cycle)
-        if not times:
+        warmup, samples = sampler.column(warmup=True), sampler.column()
+        if not (times := by_cycle(warmup + samples[:CALLS_WATCHED], sampler.cycle)):
             return False
-        self._steady_ns = steady_ns = median(times[-math.ceil(len(times) / 3) :])
-        slow = [*takewhile(lambda each: each > _NEARLY_STEADY * steady_ns, times[1:])]
+        steady_ns, slow = _steady_and_slow(times)
+        if self.keeps_steady_calls:  # no watch came before the samples
+            later = _steady_and_slow(by_cycle(warmup + samples[:CALLS_EXAMINED], sampler.cycle))
+            if later[1] and median(later[1]) > _CLEAR_DROP * later[0]:
+                steady_ns, slow = later
+        self._steady_ns = steady_ns
         self._slow_calls = (1 + len(slow)) * sampler.cycle
         timed = slow[len(sampler.column(warmup=True)) // sampler.cycle :]
         return len(timed) >= _FEWEST_SLOW_SAMPLES and median(timed) > _CLEAR_DROP * steady_ns
@@ -111,7 +116,7 @@ class WarmUp:
             elif block.warmup:
                 candidates.clear()  # samples must start with a whole cycle of the shapes
             made += len(block.columns["elapsed"])
-        early = ordered(_by_cycle(sampler.column()[: CALLS_WATCHED * sampler.cycle], sampler.cycle))
+        early = ordered(by_cycle(sampler.column()[: CALLS_WATCHED * sampler.cycle], sampler.cycle))
         usual = max(fmean(early or sampler.column()), 1e-3)
         slow_sample = percentile(early or [usual], 90)
         within_noise = min(max(_SAME_SPEED, slow_sample / usual), _NEARLY_STEADY)
@@ -182,6 +187,7 @@ class WarmUp:
         return not still_moving(levels)
 
 
-def _by_cycle(times: Sequence[float], cycle: int) -> list[float]:
-    """The mean call time in each whole cycle of the shapes."""
-    return [sum(times[i : i + cycle]) / cycle for i in range(0, len(times) - cycle + 1, cycle)]
+def _steady_and_slow(times: Sequence[float]) -> tuple[float, list[float]]:
+    """The time at the end, and the unbroken series of slower times that follows the first."""
+    steady_ns = median(times[-math.ceil(len(times) / 3) :])
+    return steady_ns, [*takewhile(lambda each: each > _NEARLY_STEADY * steady_ns, times[1:])]

@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 from torchbench_native.stats.intervals import ALPHA, FEWEST_PROCESS_MEDIANS
 from torchbench_native.stats.order import TRIM, median, trimmed
-from torchbench_native.stats.ratios import Ratio
+from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio
 from torchbench_native.stats.student import critical_value
 
-ALLOWANCE = 0.02  # assumed: how much of the machine's drift the reference misses
+_ALLOWANCE = 0.02  # assumed: how much of the machine's drift the reference misses
 # The share of a correction that may be wrong, if the model's sensitivity is known and if it is not.
 _LEAST_DOUBT, _MOST_DOUBT = 0.15, 0.4
 # The reference misses delays between threads. They are assumed to reach this share of its own
@@ -76,6 +76,7 @@ class Corrected:
     reference: Sequence[float]
     stretches: Sequence[Pair]  # short ones, which show how the model follows the reference
     is_parallel: bool
+    allowance: float  # for the variation between runs that these times cannot show
 
     @classmethod
     def of(cls, processes: Sequence[Sequence[Pair]], is_parallel: bool) -> "Corrected":
@@ -85,10 +86,18 @@ class Corrected:
             for each in groups
             for stretch in _stretches(each, max(1, len(each) // _PAIRS_IN_A_STRETCH))
         ]
+        allowance = _ALLOWANCE
         if len(groups) < FEWEST_PROCESS_MEDIANS:
+            allowance = UNPAIRED_ALLOWANCE["samples"]  # the variation between processes is unknown
             groups = _stretches([pair for each in groups for pair in each], _STRETCHES)
         typical = [*map(_typical, groups)]
-        return cls([e.model for e in typical], [e.reference for e in typical], short, is_parallel)
+        return cls(
+            [e.model for e in typical],
+            [e.reference for e in typical],
+            short,
+            is_parallel,
+            allowance,
+        )
 
     def logs(self, sensitivity: float = 1) -> list[float]:
         """The corrected times, for a model that slows `sensitivity` times as much."""
@@ -130,7 +139,8 @@ def _assumed_error(sides: Sequence[Corrected], known: float) -> float:
     first, second = (fmean(each.reference) for each in sides)
     slowdown = max(first, second) - min(e.reference for side in sides for e in side.stretches)
     unseen = _UNSEEN_BETWEEN_THREADS * slowdown * any(each.is_parallel for each in sides)
-    return math.hypot(math.log1p(ALLOWANCE), doubt * (second - first), unseen)
+    allowance = max(each.allowance for each in sides)
+    return math.hypot(math.log1p(allowance), doubt * (second - first), unseen)
 
 
 def corrected_ratio(baseline: Corrected, candidate: Corrected, comparisons: int = 1) -> Ratio:

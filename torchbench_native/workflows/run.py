@@ -16,7 +16,7 @@ from torchbench_native.sampling.reference import ReferenceTimer
 from torchbench_native.sampling.rules.fixed_count import FixedCount
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.precision import BLOCK_NS, Precision
-from torchbench_native.sampling.warmup import WarmUp, Watch
+from torchbench_native.sampling.warmup import CALLS_EXAMINED, WarmUp, Watch
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import counted
@@ -40,7 +40,10 @@ def _watch(options: StoppingOptions) -> Watch:
 
 def _rule(spec: ModelSpec, options: StoppingOptions, new_processes: bool) -> StoppingRule:
     if (count := options.iterations) is None:
-        return Precision(options, options.max_time or RUN_SECONDS, _watch(options))
+        # This watch has no separate samples after it, so it is longer.
+        usual = _watch(options)
+        watch = replace(usual, seconds=1.5 * usual.seconds, calls=CALLS_EXAMINED)
+        return Precision(options, options.max_time or RUN_SECONDS, watch)
     cycle = spec.turns
     # Too few processes give no confidence interval, so use one unless there are calls for enough.
     worthwhile = new_processes and count >= _PROCESSES_FOR_A_COUNT * max(2, cycle)

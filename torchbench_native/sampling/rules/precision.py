@@ -6,7 +6,7 @@ from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
-from torchbench_native.sampling.turns import TakeSamples, Turn, count_for
+from torchbench_native.sampling.turns import TakeSamples, Turn, count_for, typical_ns
 from torchbench_native.sampling.warmup import Watch
 from torchbench_native.stats.intervals import FEWEST_PROCESS_MEDIANS
 from torchbench_native.stats.summary import WANDER, summarize
@@ -21,6 +21,7 @@ _LENGTH_IN_SET_UPS, _LONG_STRETCH_SECONDS = 9, 3
 # target.
 _ENOUGH_TO_TRUST = 10
 _FEWEST_SAMPLES, _MOST_SAMPLES = 10, 200_000
+_FEWEST_IN_A_PROCESS = 3
 _MOST_IN_A_STRETCH = _MOST_SAMPLES / 20
 _LONGEST_STRETCH_SHARE = 1 / 16
 # A machine's speed drifts over seconds, so a narrow interval from a shorter time is not trusted.
@@ -73,7 +74,8 @@ class Precision(StoppingRule):
         usual = self._budget / processes if processes else min(self._budget / _USUAL_PROCESSES, 1)
         # The first process's own set-up is mostly a warm-up whose calls are kept as samples.
         cost = set_up if history.replicates[1:] else history.first_opening
-        efficient = min(_LENGTH_IN_SET_UPS * cost, max(_LONG_STRETCH_SECONDS, set_up))
+        longest = _LONG_STRETCH_SECONDS * min(1, FEWEST_PROCESS_MEDIANS / (processes or 1))
+        efficient = min(_LENGTH_IN_SET_UPS * cost, max(longest, set_up))
         to_come = max(1, (processes or FEWEST_PROCESS_MEDIANS) - len(history.complete))
         affordable = (self._patience - replicate.started) / to_come - set_up
         least = min(set_up / 2, _LONGEST_STRETCH_SHARE * self._budget)
@@ -84,7 +86,7 @@ class Precision(StoppingRule):
         if self._has_one_process(history):
             seconds, self._least = min(longest, self._end(history) - elapsed), 1
         else:
-            seconds, self._least = self._seconds_in_process(history), 3
+            seconds, self._least = self._seconds_in_process(history), _FEWEST_IN_A_PROCESS
         self._deadline, self._samples_before = elapsed + seconds, history.samples
 
     def _is_watching(self, history: History) -> bool:
@@ -113,6 +115,11 @@ class Precision(StoppingRule):
         budget = BLOCK_NS * 2 if sampler.cycle == 1 else None
         yield TakeSamples(count_for(sampler, span), budget_ns=budget)
 
+    def _shortest_process_ends(self, history: History) -> float:
+        replicate = history.current
+        calls = _FEWEST_IN_A_PROCESS * typical_ns(replicate.samplers[0]) / 1e9
+        return history.elapsed() + replicate.overhead + calls
+
     def wants_replicate(self, history: History) -> bool:
         done, after_next = len(history.replicates), history.after_another_replicate()
         if self._has_one_process(history):
@@ -120,7 +127,7 @@ class Precision(StoppingRule):
         if self._options.processes:
             return done < self._options.processes
         if done < FEWEST_PROCESS_MEDIANS:
-            return after_next <= self._patience
+            return self._shortest_process_ends(history) <= self._patience
         return after_next <= self._end(history) and not self._processes_agree(history)
 
     def progress(self, history: History) -> float:

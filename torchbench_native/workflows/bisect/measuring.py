@@ -106,7 +106,9 @@ class GitHistory:
         def new_rule() -> GoodOrBad | None:
             return None if slow is None else GoodOrBad(options, slow)
 
-        return interleaved.on_free_cores(specs, options, self.pool, new_rule=new_rule)[0]
+        # All the comparisons of a search must use one thread count, so only the first chooses it.
+        is_first = not self._count
+        return interleaved.on_free_cores(specs, options, self.pool, False, new_rule, is_first)[0]
 
     def compare(
         self, baseline: str, commit: str, family: int, effort: int, slow: float | None
@@ -124,6 +126,8 @@ class GitHistory:
                 self.checkouts.files_read_by(self._kept[e]) for e in (baseline, commit)
             )
             self.journal.add(FinishedGroup(key, result, first | second))
+        if any(each.code == "fewer_threads" for each in result.notices):
+            self.spec = self.spec.changed(threads=result.benchmarks[0].settings["threads"])
         if slow is None:
             self.results[baseline, commit] = result
         self._count += 1

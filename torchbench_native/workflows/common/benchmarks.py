@@ -185,19 +185,18 @@ class BenchmarkBuilder:
 
 def reference_of(history: History, model: int) -> Reference | None:
     """The reference workload's times beside one model's samples, or None if it was not timed."""
-    names = [each.reference[0].readings.name for each in history.replicates if each.reference]
-    if not names:
+    firsts = [each.reference[0].readings for each in history.replicates if each.reference]
+    if not firsts:
         return None
     # A process in which the model's threads were starved may have chosen other threads for it.
-    found = Reference(statistics.mode(names), [])
+    found = Reference(firsts[0].name, [], threads=statistics.mode(each.threads for each in firsts))
     for index, replicate in enumerate(history.replicates):
         sampler, run, after = replicate.samplers[model], Run(index), list[int]()
         counts = [0 if each.warmup else len(each.columns["elapsed"]) for each in sampler.blocks]
         samples_before = [0, *itertools.accumulate(counts)]
         for timed in replicate.reference:
-            if timed.readings.name == found.name and (
-                count := samples_before[timed.blocks[sampler]]
-            ):
+            count = samples_before[timed.blocks[sampler]]
+            if count and timed.readings.threads == found.threads:
                 run.samples += map(round, timed.readings.nanoseconds)
                 after += [count] * len(timed.readings.nanoseconds)
         if after:

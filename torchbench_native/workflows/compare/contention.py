@@ -6,15 +6,19 @@ threads it was both faster and steady.
 """
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from torchbench_native import system
+from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.protocol import Usage
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History
+from torchbench_native.sampling.turns import by_cycle
+from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.order import ordered, percentile
 from torchbench_native.text import counted
 
@@ -32,12 +36,20 @@ class Contention(Exception):
     notice: Notice
 
 
+def may_use_fewer_threads(specs: Sequence[ModelSpec], options: StoppingOptions) -> bool:
+    """Whether the user left the thread count and the number of calls to us."""
+    is_fixed = options.iterations is not None or "OMP_NUM_THREADS" in os.environ
+    # A loader's workers would be mistaken for other work.
+    is_fixed |= any(each.process.threads or each.work.loader for each in specs)
+    return not is_fixed and specs[0].workload.calls_model
+
+
 def _usages(instances: Sequence[Sampler]) -> list[Usage]:
     return [b.usage for each in instances for b in each.blocks if b.usage and not b.warmup]
 
 
 def _stalls(instances: Sequence[Sampler]) -> bool:
-    times = ordered([ns for each in instances for ns in each.column()])
+    times = ordered([ns for each in instances for ns in by_cycle(each.column(), each.cycle)])
     if len(times) < _FEWEST_SAMPLES:
         return False
     usages = _usages(instances)

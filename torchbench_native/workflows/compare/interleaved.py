@@ -45,8 +45,7 @@ from torchbench_native.workflows.common.benchmarks import (
     reference_of,
 )
 from torchbench_native.workflows.common.notices import heavy_tail, lazy_load, same_code
-from torchbench_native.workflows.compare import layer_changes, verdicts
-from torchbench_native.workflows.compare.contention import Contention, ContentionWatch
+from torchbench_native.workflows.compare import contention, layer_changes, verdicts
 from torchbench_native.workflows.layers import observed, profile_in_stretches
 
 _WARMUP_SHARE = 0.25
@@ -79,6 +78,7 @@ class Interleaving:
         self._differences: dict[tuple[int, str | None], OutputDifference | None] = {}
         self._first_output: protocol.Outputs = {}  # the baseline's
         self._faults: dict[int, OutputFault | None] = {}  # by model; None if it was cleared
+        self.first_notices: list[Notice] = []  # the caller's, which a partial result gets too
         # Each notice of the result, with the names of the models that it is about.
         self.notices: list[tuple[Notice, Sequence[str]]] = []
 
@@ -180,7 +180,9 @@ class Interleaving:
             timer = ReferenceTimer(history)
             hooks.before_rounds, hooks.after_round = timer.before_rounds, timer.after_round
         elif gives_way:
-            hooks.after_round = ContentionWatch((options.max_time or PATIENCE_SECONDS) / 2)
+            hooks.after_round = contention.ContentionWatch(
+                (options.max_time or PATIENCE_SECONDS) / 2
+            )
         with keeping_partial(self._result):
             sample(history, rule, warm_up, options.progress, hooks, chance)
         return self._result()
@@ -261,7 +263,7 @@ class Interleaving:
         self._note(verdicts.gate_notices(comparisons), *undecided)
         if self._ranking is None:
             self._note(verdicts.overtime_notices(self._seconds, self._options), *range(len(specs)))
-        notices = [notice for notice, _ in self.notices]
+        notices = self.first_notices + [notice for notice, _ in self.notices]
         result = self._builders[0].result(history.samplers_of(0), benchmarks, notices)
         result.comparisons = comparisons
         return result
@@ -342,20 +344,20 @@ def on_free_cores(
     pool: WorkerPool | None,
     isolate: bool = False,
     new_rule: Callable[[], Verdict | None] = lambda: None,
+    gives_way: bool = True,
 ) -> tuple[Result, Sequence[ModelSpec]]:
     """Compares prepared specs, with fewer threads if the cores are busy. Returns those measured."""
-    # A loader's workers would be mistaken for other work.
-    is_our_choice = not any(each.process.threads or each.work.loader for each in specs)
-    gives_way = is_our_choice and options.iterations is None and specs[0].workload.calls_model
+    gives_way &= contention.may_use_fewer_threads(specs, options)
     try:
         with executor_for(specs, options, pool, isolate) as executor:
             turns = Interleaving(executor, options, verdict=new_rule())
             return turns.measure(gives_way=gives_way), specs
-    except Contention as found:
+    except contention.Contention as found:
         fewer, notice = [each.changed(threads=found.threads) for each in specs], found.notice
-    result, _ = on_free_cores(fewer, options, pool, isolate, new_rule)
-    result.notices = [notice, *(each for each in result.notices if each.code != "busy_machine")]
-    return result, fewer
+    with executor_for(fewer, options, pool, isolate) as executor:
+        turns = Interleaving(executor, options, verdict=new_rule())
+        turns.first_notices.append(notice)
+        return turns.measure(), fewer
 
 
 def compare(

@@ -13,7 +13,7 @@ from torchbench_native.results import reference
 from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.model import Benchmark
 from torchbench_native.results.notices import Notice
-from torchbench_native.stats.corrected import ALLOWANCE, corrected_ratio
+from torchbench_native.stats.corrected import corrected_ratio
 from torchbench_native.stats.intervals import ALPHA
 from torchbench_native.stats.judgement import Judgement, total_apart
 from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio, unpaired_ratio
@@ -74,9 +74,7 @@ def _unpaired_notice(by_reference: bool) -> Notice:
     message = "These were measured separately, so the machine may have changed in between. "
     if by_reference:
         message += "Each time is divided by that of a reference workload which ran beside it, "
-        message += (
-            f"and the intervals include an assumed {ALLOWANCE:.0%} or more for remaining error."
-        )
+        message += "and the intervals include an assumed allowance for the remaining error."
     else:
         allowances = " to ".join(f"{share:.0%}" for share in sorted(UNPAIRED_ALLOWANCE.values()))
         message += f"The confidence intervals are widened by an assumed {allowances}, "
