@@ -7,6 +7,7 @@ import pytest
 from simulation import SimulatedMachine, codes
 
 import torchbench_native as tb
+from torchbench_native import system
 from torchbench_native.options import StoppingOptions
 from torchbench_native.report import terminal
 from torchbench_native.results import combined
@@ -98,6 +99,17 @@ def test_several_threads_on_a_disturbed_machine_get_a_wider_interval():
 
     assert radius(0.3, cores=2) > 2 * radius(0.3, cores=1)
     assert radius(0, cores=2) < 0.03
+
+
+def test_results_whose_threads_were_starved_decide_nothing(monkeypatch):
+    monkeypatch.setattr(system, "usable_cpus", lambda: {0, 1})
+    machines = [SimulatedMachine(lambda *_: 430 * MS, noise=0.01) for _ in range(2)]
+    for each in machines:
+        each.threads, each.other_cores = 2, 1
+    pair = [measure(each, StoppingOptions()) for each in machines]
+    found, result = judged(*pair)
+    assert (found.gate, found.interval) == ("undecided", None) and "busy_machine" in codes(result)
+    assert "relative_cost" not in pair[0].benchmarks[0].metrics
 
 
 def test_it_survives_a_file(tmp_path):

@@ -91,6 +91,7 @@ def _history(title: str, points: list[Point]) -> BenchmarkHistory:
         point.changed = [f"{k}: {before.get(k)} to {v}" for k, v in now if before.get(k) != v]
     sound = (point for point in points if not point.error and point.summary.p50 > 0)
     judged = [point for point in sound if point.summary.n >= _FEWEST_SAMPLES]
+    judged = [point for point in judged if not point.benchmark.metrics.get("threads_starved")]
     levels, errors = [point.summary.p50 for point in judged], [*map(_error, judged)]
     # One result without reference times must not disable the correction for all the others.
     fit = [p for p in judged if not isinstance(reference.corrected([p.benchmark], [None]), str)]

@@ -124,8 +124,10 @@ class CallMetrics(TypedDict, total=False):
         "page faults", COUNT, "a list for each process, with a count for each sample")]
     page_faults_per_call: Annotated[float, Metric(
         "page faults per call", COUNT, "the mean; not counted for calls under 50 us")]
+    threads_starved: Annotated[bool, Metric(
+        "threads starved", TEXT, "other work took the cores that the model's threads needed")]
     relative_cost: Annotated[float, Metric(
-        "relative cost", Unit("", lambda cost: figure(cost, 4)),
+        "relative cost", Unit("", lambda cost: figure(cost, 3)),
         "time / a reference workload's; steadier between runs", listed=True)]
     instructions_per_call: Annotated[float | None, Metric(
         "instructions per call", COUNT, "from a hardware counter", listed=True)]

@@ -29,6 +29,8 @@ def corrected(benchmarks: Sequence[Benchmark], cpus: Sequence[object]) -> list[C
     """Returns each benchmark's corrected times, or the reason why no correction is possible."""
     if any(each.settings.get("device", "cpu") != "cpu" for each in benchmarks):
         return "it does not reflect an accelerator's speed"
+    if any(each.metrics.get("threads_starved") for each in benchmarks):
+        return "other work starved the model's threads"
     if any(cpu != cpus[0] for cpu in cpus):
         return "the CPUs differ"
     names = [

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from torchbench_native.report.document import Block, Paragraph, Section, Table, and_more
 from torchbench_native.report.views.statistics import bounds
 from torchbench_native.results.history import BenchmarkHistory
+from torchbench_native.results.metrics import METRICS
 from torchbench_native.text import counted
 
+_COST = METRICS["relative_cost"]
 CORRECTED_FOR_THE_MACHINE = (
     "The changes are corrected for the machine's speed. The times are shown as measured."
 )
@@ -32,11 +34,17 @@ def opening(histories: Sequence[BenchmarkHistory]) -> str:
 
 def section(history: BenchmarkHistory) -> Section:
     write, rows = history.points[0].series.writer(history.points[0].summary.p50), []
+    has_costs = any("relative_cost" in point.benchmark.metrics for point in history.points)
     for point in history.points:
         remark = "incomplete" if point.error else ""
         remark = f"change: {point.step - 1:+.0%}" if point.step else remark
-        rows.append([point.label, write(point.summary.p50), bounds(point.summary, write), remark])
-    blocks: list[Block] = [Table(["result", "median", "95% CI", ""], rows, [1, 2, 3])]
+        remark = "threads starved" if point.benchmark.metrics.get("threads_starved") else remark
+        times = write(point.summary.p50), bounds(point.summary, write)
+        cost = point.benchmark.metrics.get("relative_cost")
+        costs = [_COST.unit.write(cost) if cost else "-"] * has_costs
+        rows.append([point.label, *times, *costs, remark])
+    header = ["result", "median", "95% CI", *[_COST.label] * has_costs, ""]
+    blocks: list[Block] = [Table(header, rows, range(1, len(header)))]
     blocks += [
         Paragraph(f"The change of {point.step - 1:+.0%} came {point.step_place}.")
         for point in history.points

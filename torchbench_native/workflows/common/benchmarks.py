@@ -24,7 +24,7 @@ from torchbench_native.sampling.history import History
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.order import median
 from torchbench_native.text import storable
-from torchbench_native.workflows.common import inspection, notices
+from torchbench_native.workflows.common import inspection, notices, starvation
 
 # Only these are recorded: the rest of the environment may hold secrets.
 _VARIABLES = (
@@ -148,6 +148,8 @@ class BenchmarkBuilder:
         benchmark.metrics = metrics = _usage_metrics(instances, benchmark.series[0])
         if workload.calls_model:
             metrics.update(_page_faults(instances))
+            if starvation.cores_taken_from(instances):
+                metrics["threads_starved"] = True
         if first := next(iter(instances), None):
             metrics.update(first.findings.metrics if first.findings else {})
             metrics["clock_ns"] = first.opened.clock_ns
@@ -171,9 +173,9 @@ class BenchmarkBuilder:
             found += notices.about_the_data(benchmark)
             if self.spec.workload.calls_model:
                 found += notices.about_the_samples(benchmark, paired)
-                found += notices.about_page_faults(benchmark)
-        if any(each.code == "busy_machine" for each in found):  # which explains two speeds
-            found = [each for each in found if each.code != "two_modes"]
+                found += [] if paired else notices.about_page_faults(benchmark)
+        if any(each.code == "busy_machine" for each in found):  # which explains these
+            found = [each for each in found if each.code not in ("two_modes", "unsettled")]
         return found
 
     def result(

@@ -54,9 +54,8 @@ def about_page_faults(benchmark: Benchmark) -> list[Notice]:
     message = (
         f"{benchmark.name} took from {min(counts):,.0f} to {max(counts):,.0f} page faults per "
     )
-    message += "call, depending on the process, because malloc kept or released freed memory."
-    advice = "Your own processes will vary in the same way. To avoid these faults, set "
-    advice += "MALLOC_TRIM_THRESHOLD_=4000000000 and MALLOC_MMAP_MAX_=0."
+    message += "call, by process, as malloc kept or released memory."
+    advice = "MALLOC_TRIM_THRESHOLD_=4000000000 MALLOC_MMAP_MAX_=0 makes it keep all."
     return [Notice("allocator_state", message, advice)]
 
 

@@ -1,31 +1,19 @@
-"""Detects models whose threads compete with other work for the cores.
-
-Each operator waits for its slowest thread, so one descheduled thread stalls a whole call. ResNet-18
-then took anything from 50 to 670 ms, which no number of rounds can turn into a verdict. With fewer
-threads it was both faster and steady.
-"""
+"""Starts a comparison again with fewer threads, if other work starves the models of cores."""
 
 import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 from torchbench_native import system
 from torchbench_native.options import StoppingOptions
-from torchbench_native.processes.sampler import Sampler
-from torchbench_native.protocol import Usage
 from torchbench_native.results.notices import Notice
 from torchbench_native.sampling.history import History
-from torchbench_native.sampling.turns import by_cycle
 from torchbench_native.spec import ModelSpec
-from torchbench_native.stats.order import ordered, percentile
 from torchbench_native.text import counted
+from torchbench_native.workflows.common.starvation import cores_taken_from
 
-_SECONDS_BETWEEN_CHECKS, _FEWEST_SAMPLES = 1, 4
-_MISSING_CORES = 0.3  # by how much the threads and the other work must exceed the cores
-_HELPERS_SHARE = 0.25  # of the CPU time; with less, the model hardly uses its thread pool
-_STALLING = 1.5  # the mean time of a call, over that of the fast calls
+_SECONDS_BETWEEN_CHECKS = 1
 
 
 @dataclass
@@ -44,19 +32,6 @@ def may_use_fewer_threads(specs: Sequence[ModelSpec], options: StoppingOptions) 
     return not is_fixed and specs[0].workload.calls_model
 
 
-def _usages(instances: Sequence[Sampler]) -> list[Usage]:
-    return [b.usage for each in instances for b in each.blocks if b.usage and not b.warmup]
-
-
-def _stalls(instances: Sequence[Sampler]) -> bool:
-    times = ordered([ns for each in instances for ns in by_cycle(each.column(), each.cycle)])
-    if len(times) < _FEWEST_SAMPLES:
-        return False
-    usages = _usages(instances)
-    helpers, every = sum(e.helpers_cpu_ns for e in usages), sum(e.cpu_ns for e in usages)
-    return helpers > _HELPERS_SHARE * every and fmean(times) > _STALLING * percentile(times, 10)
-
-
 class ContentionWatch:
     """An `after_round` hook that raises Contention, early enough for starting again to pay."""
 
@@ -68,19 +43,11 @@ class ContentionWatch:
         if elapsed < self._due or (elapsed > self._within and history.replicates[1:]):
             return
         self._due = elapsed + _SECONDS_BETWEEN_CHECKS
-        conditions = {
-            (each.opened.settings.get("threads", 1), each.opened.settings.get("device", "cpu"))
-            for each in samplers
-        }
-        (threads, device), *different = conditions
-        models = [*map(history.samplers_of, range(len(samplers)))]
-        if different or threads == 1 or device != "cpu" or not all(map(_stalls, models)):
-            return
-        usages = [usage for each in models for usage in _usages(each)]
-        taken = sum(e.others_cpu_ns for e in usages) / sum(e.wall_ns for e in usages)
-        cores = len(system.usable_cpus())
-        if threads + taken > cores + _MISSING_CORES:
-            fewer = max(1, min(threads // 2, cores - math.ceil(taken)))
+        threads, *different = {each.opened.settings.get("threads", 1) for each in samplers}
+        found = (cores_taken_from(history.samplers_of(model)) for model in range(len(samplers)))
+        # If the models chose different thread counts, that may be what is being compared.
+        if not different and (taken := next(filter(None, found), None)):
+            fewer = max(1, min(threads // 2, len(system.usable_cpus()) - math.ceil(taken)))
             raise Contention(fewer, _notice(threads, fewer, taken))
 
 

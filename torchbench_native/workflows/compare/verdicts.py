@@ -22,7 +22,7 @@ from torchbench_native.workflows.common import output_faults
 
 Conditions = Mapping[str, Any]  # an environment, settings, or both
 _ALWAYS_DIFFER = ("time", "load_average", "logs")
-_MEASURE_BOTH = "To decide it, give `compare` the two models, so that it can interleave them."
+_MEASURE_BOTH = "To decide {}, give `compare` the two models, so that it can interleave them."
 
 
 def differing_conditions(first: Conditions, second: Conditions) -> dict[str, list[Any]]:
@@ -103,7 +103,12 @@ def _apart(
     ]
     sides = reference.corrected(pair, [each.get("cpu") for each in conditions])
     notices = [_unpaired_notice(by_reference=not isinstance(sides, str))]
-    if isinstance(sides, str):
+    if starved := [each.name for each in pair if each.metrics.get("threads_starved")]:
+        ratio = Ratio(_measured_ratio(pair, options.family).log, math.inf)
+        message = f"Other work starved the threads of {listed(starved)}, so the time says little "
+        advice = "Measure again on free cores, or with --threads 1."
+        notices = [Notice("busy_machine", message + "about the model.", advice)]
+    elif isinstance(sides, str):
         ratio = _measured_ratio(pair, options.family)
         if any(each.times_steady_calls for each in pair):
             message = f"The reference workload cannot correct for the machine's speed: {sides}."
@@ -122,7 +127,7 @@ def _apart(
     comparison.differing_conditions = differing_conditions(*conditions)
     apply_gate(comparison, options.fail_if_slower)
     if is_open(comparison):
-        comparison.advice = _MEASURE_BOTH
+        comparison.advice = _MEASURE_BOTH.format("the gate" if comparison.gate else "it")
     return comparison, notices
 
 
