@@ -42,10 +42,11 @@ if __name__ == "__main__":
 OURS = ("--python", PYTHON, "--threads", "1")
 
 
-def _ours(model: str) -> float:
-    return float(
-        tool_json("run", model, *OURS)["benchmarks"][0]["series"][0]["summary"]["p50"] / 1e9
-    )
+def _ours(model: str, costs: list[float]) -> float:
+    """Returns `run`'s median, and adds its relative cost to `costs`."""
+    (benchmark,) = tool_json("run", model, *OURS)["benchmarks"]
+    costs.append(benchmark["metrics"]["relative_cost"])
+    return float(benchmark["series"][0]["summary"]["p50"] / 1e9)
 
 
 def _printed_by(script: Path) -> float:
@@ -80,9 +81,9 @@ def main(folder: Path) -> None:
     scripts = {"model": MODEL, "timer": MODEL + TORCH_TIMER, "test_it": MODEL + PYTEST}
     for name, text in (scripts | {"optimum_run": OPTIMUM}).items():
         (folder / f"{name}.py").write_text(text)
-    model = f"{folder}/model.py:build"
+    model, costs = f"{folder}/model.py:build", list[float]()
     tools = {
-        "`run`": partial(_ours, model),
+        "`run`": partial(_ours, model, costs),
         "torch.utils.benchmark": partial(_printed_by, folder / "timer.py"),
         "pytest-benchmark": partial(_by_pytest, folder / "test_it.py"),
         "optimum-benchmark": partial(_printed_by, folder / "optimum_run.py"),
@@ -100,6 +101,8 @@ def main(folder: Path) -> None:
     for name, medians in found.items():
         pairs = [a / b for a, b in combinations(medians, 2)]
         _against_itself(f"{name}, twice", pairs, 2 * statistics.median(walls[name]))
+    pairs = [a / b for a, b in combinations(costs, 2)]
+    _against_itself("`run`'s relative cost, twice", pairs, 2 * statistics.median(walls["`run`"]))
     ours = found.pop("`run`")
     for name, theirs in found.items():
         result, peer = (f"{1e3 * statistics.median(each):.1f} ms" for each in (ours, theirs))

@@ -76,8 +76,9 @@ def repeatability(case: Case, trials: list[Trial], timer: list[float]) -> None:
     costs = [each.benchmarks[0].metrics.get("relative_cost") for each in results]
     for name, figures, most in (("medians", medians, 1), ("relative costs", costs, 1 / 3)):
         ours = difference([each for each in figures if each])
-        told = f"{ours:.1%}" + f"; {figures.count(None)} runs have none" * (None in figures)
-        met = ours <= most * theirs and None not in figures
+        missing = figures.count(None)
+        told = f"{ours:.1%}; {missing} runs have none" if missing else f"{ours:.1%}"
+        met = ours <= most * theirs and not missing
         peer, target = f"Timer: {theirs:.1%}", f"at most {most:.2g}"
         report(f"{case}: two runs' {name} differ", told, peer, ours / theirs, target, met)
 

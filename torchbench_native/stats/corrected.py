@@ -138,7 +138,7 @@ def _assumed_error(sides: Sequence[Corrected], known: float) -> float:
     doubt = _MOST_DOUBT - known * (_MOST_DOUBT - _LEAST_DOUBT) if corrected < measured else 1
     first, second = (fmean(each.reference) for each in sides)
     slowdown = max(first, second) - min(e.reference for side in sides for e in side.stretches)
-    unseen = _UNSEEN_BETWEEN_THREADS * slowdown * any(each.is_parallel for each in sides)
+    unseen = _UNSEEN_BETWEEN_THREADS * slowdown if any(each.is_parallel for each in sides) else 0
     allowance = max(each.allowance for each in sides)
     return math.hypot(math.log1p(allowance), doubt * (second - first), unseen)
 

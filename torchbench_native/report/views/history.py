@@ -41,9 +41,9 @@ def section(history: BenchmarkHistory) -> Section:
         remark = "threads starved" if point.benchmark.metrics.get("threads_starved") else remark
         times = write(point.summary.p50), bounds(point.summary, write)
         cost = point.benchmark.metrics.get("relative_cost")
-        costs = [_COST.unit.write(cost) if cost else "-"] * has_costs
+        costs = [_COST.unit.write(cost) if cost else "-"] if has_costs else []
         rows.append([point.label, *times, *costs, remark])
-    header = ["result", "median", "95% CI", *[_COST.label] * has_costs, ""]
+    header = ["result", "median", "95% CI", *([_COST.label] if has_costs else []), ""]
     blocks: list[Block] = [Table(header, rows, range(1, len(header)))]
     blocks += [
         Paragraph(f"The change of {point.step - 1:+.0%} came {point.step_place}.")
