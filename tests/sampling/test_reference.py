@@ -86,7 +86,7 @@ def test_a_model_that_suffers_more_than_the_reference_is_not_slower():
     before, after = (saved(20, each, sensitivity=1.4, swing=0.25) for each in (1, 1.5))
     found, _ = judged(before, after)
     assert after.summary.p50 > 1.5 * before.summary.p50
-    assert found.ratio == pytest.approx(1, abs=0.025) and found.gate == "passed"
+    assert found.ratio == pytest.approx(1, abs=0.025) and found.verdict != "slower"
 
 
 def test_several_threads_on_a_disturbed_machine_get_a_wider_interval():

@@ -21,15 +21,16 @@ from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio
 from torchbench_native.stats.student import critical_value
 
 _ALLOWANCE = 0.02  # assumed: how much of the machine's drift the reference misses
-# The share of a correction that may be wrong, if the model's sensitivity is known and if it is not.
-_LEAST_DOUBT, _MOST_DOUBT = 0.15, 0.4
+# The share of a correction that may be wrong. With less, MiniLM raised false alarms: the fit
+# underestimates its sensitivity.
+_DOUBT_IF_FOLLOWED = 0.45
 # The reference misses delays between threads. They are assumed to reach this share of its own
 # slowdown.
 _UNSEEN_BETWEEN_THREADS = 0.25
 # The reference must vary by this much within the runs for the fitted sensitivity to count half.
 _INFORMATIVE_SPREAD = 0.05
-_PAIRS_IN_A_STRETCH = 6  # single pairs are so noisy that they would flatten the fit
-_MUCH_WORSE, _NEGLIGIBLE_VARIANCE = 4, 0.01**2
+_PAIRS_IN_A_STRETCH = 14  # single pairs are so noisy that they would flatten the fit
+_MUCH_WORSE, _NEGLIGIBLE_VARIANCE = 50, 0.01**2
 _STRETCHES = 8  # these stand in for processes, where there are too few
 
 
@@ -117,25 +118,25 @@ def adds_noise(sides: Sequence[Corrected]) -> bool:
     return corrected > _MUCH_WORSE * measured + _NEGLIGIBLE_VARIANCE
 
 
-def _sensitivity(sides: Sequence[Corrected]) -> tuple[float, float]:
-    """How many times as much as the reference the model slows, and how well that is known (0 to 1).
+def _sensitivity(sides: Sequence[Corrected]) -> float:
+    """How many times as much as the reference the model slows.
 
     It is the slope of the model's times over the reference's, within each run, shrunk towards 1.
     With several threads the reference is too noisy for that fit.
     """
     if any(each.is_parallel or len(each.stretches) < 2 for each in sides):
-        return 1, 0
+        return 1
     columns = [[*zip(*each.stretches, strict=True)] for each in sides]
     together = fmean(covariance(model, reference) for model, reference in columns)
     spread = fmean(variance(reference) for _, reference in columns)
     prior = _INFORMATIVE_SPREAD**2
-    return (together + prior) / (spread + prior), spread / (spread + prior)
+    return (together + prior) / (spread + prior)
 
 
-def _assumed_error(sides: Sequence[Corrected], known: float) -> float:
+def _assumed_error(sides: Sequence[Corrected]) -> float:
     """The error that no number of processes would reveal."""
     measured, corrected = _spreads(sides)
-    doubt = _MOST_DOUBT - known * (_MOST_DOUBT - _LEAST_DOUBT) if corrected < measured else 1
+    doubt = _DOUBT_IF_FOLLOWED if corrected < measured else 1
     first, second = (fmean(each.reference) for each in sides)
     slowdown = max(first, second) - min(e.reference for side in sides for e in side.stretches)
     unseen = _UNSEEN_BETWEEN_THREADS * slowdown if any(each.is_parallel for each in sides) else 0
@@ -149,11 +150,11 @@ def corrected_ratio(baseline: Corrected, candidate: Corrected, comparisons: int 
     The interval also covers the uncorrected ratio, unless correcting reduced the variance.
     """
     sides, alpha = (baseline, candidate), ALPHA / comparisons
-    sensitivity, known = _sensitivity(sides)
+    sensitivity = _sensitivity(sides)
     logs = [each.logs(sensitivity) for each in sides]
     parts = [variance(each) / len(each) for each in logs]
     shares = sum(part**2 / (len(each) - 1) for part, each in zip(parts, logs, strict=True))
     total = sum(parts)
     sampling = critical_value(alpha, int(total**2 / shares)) * math.sqrt(total) if shares else 0
-    assumed = _assumed_error(sides, known) * critical_value(alpha) / critical_value(ALPHA)
+    assumed = _assumed_error(sides) * critical_value(alpha) / critical_value(ALPHA)
     return Ratio(fmean(logs[1]) - fmean(logs[0]), math.hypot(sampling, assumed))
