@@ -18,7 +18,7 @@ from pathlib import Path
 import torch
 from torch.utils.benchmark import Timer
 
-from benchmarks.support.common import TOOL, competitor, output_of, report
+from benchmarks.support.common import TOOL, competitor, output_of, ratio, report
 from benchmarks.support.real_models import TRIALS, Case, build, cases
 from torchbench_native import Result, compare, read
 
@@ -73,6 +73,8 @@ def repeatability(case: Case, trials: list[Trial], timer: list[float]) -> None:
     told = f"{share:.0%} of {seconds:.1f} s"
     report(f"{case}: time in samples", told, "", None, "75%", share >= 0.75)
     theirs, medians = difference(timer), [each.summary.p50 for each in results]
+    over = ratio(medians, [1e9 * each for each in timer])
+    report(f"{case}: the median", "", "Timer's in the same turn", over)
     costs = [each.benchmarks[0].metrics.get("relative_cost") for each in results]
     for name, figures, most in (("medians", medians, 1), ("relative costs", costs, 1 / 3)):
         ours = difference([each for each in figures if each])
