@@ -9,7 +9,7 @@ from torchbench_native.stats.corrected import Corrected, adds_noise, paired
 from torchbench_native.stats.intervals import FEWEST_PROCESS_MEDIANS
 
 _FEWEST_CORES = 0.8  # the reference cannot follow a model that waits
-_ONE_CORE = 1.2
+_MOST_CORES_OF_ONE_THREAD = 1.2
 
 
 def _corrected(benchmark: Benchmark) -> Corrected:
@@ -41,14 +41,13 @@ def corrected(benchmarks: Sequence[Benchmark], cpus: Sequence[object]) -> list[C
     if len(set(names)) > 1:
         return "its version, compiler or thread count differs between the results"
     on_one_thread = (e for e in benchmarks if e.reference and e.reference.threads == 1)
-    if any(each.metrics.get("cores_busy", 1) > _ONE_CORE for each in on_one_thread):
+    if any(each.metrics.get("cores_busy", 1) > _MOST_CORES_OF_ONE_THREAD for each in on_one_thread):
         return "it ran on one thread, and the model on several"
     sides = [_corrected(each) for each in benchmarks]
     if any(len(side.model) < FEWEST_PROCESS_MEDIANS for side in sides):
         return f"it was timed fewer than {FEWEST_PROCESS_MEDIANS} times"
-    if min(each.metrics.get("cores_busy", 1) for each in benchmarks) < _FEWEST_CORES or adds_noise(
-        sides
-    ):
+    waits = any(each.metrics.get("cores_busy", 1) < _FEWEST_CORES for each in benchmarks)
+    if waits or adds_noise(sides):
         return "this model's time does not correlate with it"
     return sides
 

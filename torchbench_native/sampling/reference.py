@@ -36,11 +36,10 @@ class ReferenceTimer:
         self._last_read = self._history.elapsed()
 
     def _spares_the_caches(self, sampler: Sampler) -> bool:
+        """Whether a reading now would leave the model's percentiles unaffected."""
         replicate = self._history.current
-        since = (replicate.reference[-1].blocks if replicate.reference else replicate.start)[
-            sampler
-        ]
-        blocks = sampler.blocks[since:]
+        taken_before = replicate.reference[-1].blocks if replicate.reference else replicate.start
+        blocks = sampler.blocks[taken_before[sampler] :]
         calls = sum(each.batch * len(each.columns["elapsed"]) for each in blocks)
         return calls >= _CALLS_IN_BETWEEN or typical_ns(sampler) >= _SMALL_CALL_NS
 

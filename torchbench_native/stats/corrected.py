@@ -16,7 +16,7 @@ from statistics import covariance, fmean, variance
 from typing import NamedTuple
 
 from torchbench_native.stats.intervals import ALPHA, FEWEST_PROCESS_MEDIANS
-from torchbench_native.stats.order import TRIM, median, trimmed
+from torchbench_native.stats.order import TRIM, median, stretches_of, trimmed
 from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio
 from torchbench_native.stats.student import critical_value
 
@@ -46,7 +46,10 @@ def _level(samples: Sequence[float]) -> float:
 
 
 def paired(samples: Sequence[float], times: Sequence[float], after: Sequence[int]) -> list[Pair]:
-    """Pairs one process's samples with the reference's times, which came `after` so many."""
+    """Pairs one process's samples with the reference's times.
+
+    `after` gives, for each of those times, the number of samples that came before it.
+    """
     at: dict[int, list[float]] = defaultdict(list)
     for count, ns in zip(after, times, strict=True):
         at[count].append(ns)
@@ -61,12 +64,6 @@ def _typical(pairs: Sequence[Pair]) -> Pair:
     reference = fmean(trimmed([each.reference for each in pairs], TRIM))
     log_ratio = fmean(trimmed([each.model - each.reference for each in pairs], TRIM))
     return Pair(reference + log_ratio, reference)
-
-
-def _stretches(pairs: Sequence[Pair], count: int) -> list[Sequence[Pair]]:
-    n = len(pairs)
-    count = min(count, n)
-    return [pairs[n * i // count : n * (i + 1) // count] for i in range(count)]
 
 
 @dataclass(frozen=True)
@@ -85,12 +82,12 @@ class Corrected:
         short = [
             _typical(stretch)
             for each in groups
-            for stretch in _stretches(each, max(1, len(each) // _PAIRS_IN_A_STRETCH))
+            for stretch in stretches_of(each, max(1, len(each) // _PAIRS_IN_A_STRETCH))
         ]
         allowance = _ALLOWANCE
         if len(groups) < FEWEST_PROCESS_MEDIANS:
             allowance = UNPAIRED_ALLOWANCE["samples"]  # the variation between processes is unknown
-            groups = _stretches([pair for each in groups for pair in each], _STRETCHES)
+            groups = stretches_of([pair for each in groups for pair in each], _STRETCHES)
         typical = [*map(_typical, groups)]
         return cls(
             [e.model for e in typical],

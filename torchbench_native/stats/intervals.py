@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Literal
 
-from torchbench_native.stats.order import median, stretch_medians
+from torchbench_native.stats.order import median, stretch_medians, stretches_of
 from torchbench_native.stats.student import critical_value
 
 Interval = tuple[float, float]
@@ -80,9 +80,8 @@ def range_of_speeds(runs: Sequence[Sequence[float]], centre: float) -> Interval:
     stretches: list[float] = []
     by_chance: list[float] = []
     for run in runs:
-        n = len(run)
-        count = max(1, min(_STRETCHES_IN_A_PROCESS, n // _FEWEST_IN_A_STRETCH))
-        stretches += (_level(run[n * i // count : n * (i + 1) // count]) for i in range(count))
+        count = max(1, min(_STRETCHES_IN_A_PROCESS, len(run) // _FEWEST_IN_A_STRETCH))
+        stretches += map(_level, stretches_of(run, count))
         by_chance.append(mean_and_stdev([_level(run[i::count]) for i in range(count)])[1] ** 2)
     if not (variance := mean_and_stdev(stretches)[1] ** 2):
         return centre, centre

@@ -2,6 +2,9 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 TRIM = 0.2  # the share cut from each end; on real models this beat the mean and the median
 
@@ -44,11 +47,16 @@ def trimmed(values: Sequence[float], share: float) -> list[float]:
     return ordered(values)[cut : len(values) - cut]
 
 
-def sorted_stretches(samples: Sequence[float], count: int) -> list[list[float]]:
-    """Cuts the samples into consecutive stretches of equal length, and sorts each."""
-    n = len(samples)
+def stretches_of(items: Sequence[Item], count: int) -> list[Sequence[Item]]:
+    """Cuts a sequence into at most `count` consecutive stretches of nearly equal length."""
+    n = len(items)
     count = min(count, n)
-    return [ordered(samples[n * i // count : n * (i + 1) // count]) for i in range(count)]
+    return [items[n * i // count : n * (i + 1) // count] for i in range(count)]
+
+
+def sorted_stretches(samples: Sequence[float], count: int) -> list[list[float]]:
+    """Cuts the samples into consecutive stretches, and sorts each."""
+    return [ordered(each) for each in stretches_of(samples, count)]
 
 
 def stretch_medians(samples: Sequence[float], count: int) -> list[float]:

@@ -108,7 +108,10 @@ class GitHistory:
 
         # All the comparisons of a search must use one thread count, so only the first chooses it.
         is_first = not self._count
-        return interleaved.on_free_cores(specs, options, self.pool, False, new_rule, is_first)[0]
+        result, _ = interleaved.on_free_cores(
+            specs, options, self.pool, new_rule=new_rule, may_restart=is_first
+        )
+        return result
 
     def compare(
         self, baseline: str, commit: str, family: int, effort: int, slow: float | None

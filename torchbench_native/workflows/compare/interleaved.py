@@ -161,12 +161,15 @@ class Interleaving:
                     self._differences[model, None] = self._differences[model, shape] = found
 
     def measure(
-        self, chance: random.Random | None = None, reference: bool = False, gives_way: bool = False
+        self,
+        chance: random.Random | None = None,
+        reference: bool = False,
+        may_restart: bool = False,
     ) -> Result:
         """Runs the comparison.
 
-        `reference` also times the reference workload, for later comparisons. With `gives_way`, it
-        raises Contention if other work leaves too few cores for the models' threads.
+        `reference` also times the reference workload, for later comparisons. With `may_restart`,
+        it raises Contention if other work leaves too few cores for the models' threads.
         """
         options, limit = self._options, _WARMUP_SHARE * self._budget / min(len(self._specs), 3)
         batches = options.iterations is None and self._workload.calls_model
@@ -179,7 +182,7 @@ class Interleaving:
         if reference:
             timer = ReferenceTimer(history)
             hooks.before_rounds, hooks.after_round = timer.before_rounds, timer.after_round
-        elif gives_way:
+        elif may_restart:
             hooks.after_round = contention.ContentionWatch(
                 (options.max_time or PATIENCE_SECONDS) / 2
             )
@@ -344,14 +347,14 @@ def on_free_cores(
     pool: WorkerPool | None,
     isolate: bool = False,
     new_rule: Callable[[], Verdict | None] = lambda: None,
-    gives_way: bool = True,
+    may_restart: bool = True,
 ) -> tuple[Result, Sequence[ModelSpec]]:
     """Compares prepared specs, with fewer threads if the cores are busy. Returns those measured."""
-    gives_way &= contention.may_use_fewer_threads(specs, options)
+    may_restart &= contention.may_use_fewer_threads(specs, options)
     try:
         with executor_for(specs, options, pool, isolate) as executor:
             turns = Interleaving(executor, options, verdict=new_rule())
-            return turns.measure(gives_way=gives_way), specs
+            return turns.measure(may_restart=may_restart), specs
     except contention.Contention as found:
         fewer, notice = [each.changed(threads=found.threads) for each in specs], found.notice
     with executor_for(fewer, options, pool, isolate) as executor:
