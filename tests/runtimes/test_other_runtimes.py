@@ -44,7 +44,8 @@ def test_a_rival_is_stopped_while_another_is_timed(cli, model_file, tmp_path):
     words = ("--input", "1x8", "--iter", 20, "--warmup", 1, "--processes", 1)
     assert cli("compare", model_file("net.onnx"), f"{tmp_path}/look.py:call", *words).status == 0
     states = (tmp_path / "log").read_text().split()
-    assert states.count("T") > len(states) / 2 >= 10
+    # A process that was told to stop still shows as running until it next gets a core.
+    assert len(states) >= 20 and states.count("T") > states.count("S")
 
 
 @FILES

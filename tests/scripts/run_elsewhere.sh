@@ -10,7 +10,7 @@ export UV_SYSTEM_CERTS=1
 
 "$uv" venv --quiet --python "$python" "$scratch/env"
 "$uv" pip install --quiet --no-cache --python "$scratch/env" "$@" ".[test]"
-cp -r tests docs examples README.md pyproject.toml "$scratch"
+cp -r tests benchmarks docs examples README.md pyproject.toml "$scratch"
 cd "$scratch"
 env/bin/torchbench-native build
 env/bin/torchbench-native doctor
