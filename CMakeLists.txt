@@ -66,7 +66,7 @@ if(NOT LIBTORCH)
 endif()
 
 enable_testing()
-foreach(test timing_loop_test request_loop_test ledger_test reference_test event_timer_test)
+foreach(test timing_loop_test request_loop_test ledger_test step_clock_test reference_test event_timer_test)
   add_executable(${test} tests/cpp/${test}.cpp)
   target_link_libraries(${test} PRIVATE core)
   add_test(NAME ${test} COMMAND ${test})

@@ -17,6 +17,7 @@ _NAMES_IN = {
     "results.files": "read",
     "results.model": "Result",
     "results.logs.parsing": "parse_observer",
+    "sources.command": "Command",
 }
 _HOMES = {name: home for home, names in _NAMES_IN.items() for name in names.split()}
 
@@ -52,6 +53,7 @@ if TYPE_CHECKING:  # the same names, where `as` tells a type checker that they a
     from torchbench_native.results.files import read as read
     from torchbench_native.results.logs.parsing import parse_observer as parse_observer
     from torchbench_native.results.model import Result as Result
+    from torchbench_native.sources.command import Command as Command
 else:  # a type checker that saw __getattr__ would take any misspelt name to be valid
     __all__ = sorted(_HOMES)
 

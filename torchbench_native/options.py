@@ -25,6 +25,7 @@ _ANY_WORKLOAD = "run compare bisect profile memory"
 _LIKE_RUN = ("generate", "train")  # each is `run` with a workload of that name
 _TIMING = "run compare bisect profile formats"
 _CONVERTING = "load run compare bisect profile trace capacity"
+_OF_SCRIPTS = "run compare bisect profile trace"
 _HALF_PRECISIONS = ("bfloat16", "float16", "bf16", "fp16")
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
@@ -133,6 +134,11 @@ class SourceOptions(Options):
         metavar="REVISION", check=checks.text)
     random_weights: bool = option(False, "build a named model from its config, without weights")
     trust_remote_code: bool = option(False, "run the Python code in a model's repository")
+    step_function: str | None = option(None, "the function that a script calls once for each step",
+        _OF_SCRIPTS, metavar="FILE.py:FUNCTION", flag="step", check=checks.text,
+        unused_by=_LIKE_RUN)
+    allow_writes: bool = option(False, "let a script overwrite and delete existing files",
+        _OF_SCRIPTS, unused_by=_LIKE_RUN)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 Each request's type parameter is the type of its reply. All are plain classes, sent by pickle.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
@@ -353,6 +354,16 @@ class GetTables(Request[Tables]):
 
     limits: bool = False
     stretches: int = 0  # into how many stretches to divide the calls, for a paired comparison
+
+
+@dataclass
+class ObserveLines(Request[Metrics]):
+    """Sample the user's lines in extra steps. `explains` adds the other evidence for findings."""
+
+    seconds: float
+    most_steps: float = math.inf
+    explains: bool = False
+    is_starved: bool = False  # whether other work took the cores that the model's threads need
 
 
 class RunTrace(Request[Tables]):

@@ -6,8 +6,9 @@ values of environment variables with such names, are also hidden wherever a text
 
 import os
 import re
+import shlex
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 HIDDEN = "(hidden)"
@@ -157,6 +158,22 @@ def _masked(name: object, value: object, depth: int = 0) -> object:
     if isinstance(value, Mapping):
         return dict(zip(value, masked, strict=True))
     return tuple(masked) if isinstance(value, tuple) else masked
+
+
+def shown_command(words: Sequence[str]) -> str:
+    """A command line with its secrets hidden, which are then hidden in any other text too."""
+    values = [int(each) if each.isdecimal() else each for each in words]
+    shown = []
+    for (name, value), word in zip(_named_parts(values), words, strict=True):
+        is_a_value = isinstance(name, str) and name.startswith("-") and not word.startswith("--")
+        if is_a_value and _holds_a_secret(name, value) and word.lower() not in ("true", "false"):
+            remember({str(name): value})
+            shown.append(HIDDEN)
+        else:
+            remember({"": word})
+            text = _without_evident_secrets(redacted(word, is_a_name=True), in_an_argument=True)
+            shown.append(shlex.quote(text) if re.search(r"\s", text) or not text else text)
+    return " ".join(shown)
 
 
 def shown_value(name: object, value: object) -> str:

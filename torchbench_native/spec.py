@@ -20,6 +20,7 @@ from torchbench_native.redaction import redacted
 from torchbench_native.results.workloads import FORWARD, GENERATE, TRAIN, Workload
 from torchbench_native.runtimes.interface import Loader, Runtime
 from torchbench_native.runtimes.registry import runtime_named
+from torchbench_native.sources.command import Command
 from torchbench_native.sources.factory import Factory
 from torchbench_native.sources.file import FileSource
 from torchbench_native.sources.interface import Source
@@ -35,9 +36,10 @@ from torchbench_native.text import storable
 # The first source that recognises MODEL is used.
 SOURCES: list[type[Source]] = [
     *(TransformersModel, TimmModel, TorchvisionModel),
-    *(Factory, Config, FileSource, Live),
+    *(Command, Factory, Config, FileSource, Live),
 ]
 _MAY_NAME_CODE = ("loader", "optimizer", "loss")
+_FOR_A_COMMAND, _FOR_BOTH = ("step_function", "allow_writes"), ("threads", "seed")
 CALLS = "torchbench_native.host.workloads.calls:Calls"
 MANY_MODULES = 50  # enough for their import to take a noticeable time
 
@@ -67,6 +69,10 @@ class ModelSpec:
     observer: ObserverSpec | None = None
     carriers: tuple[Source, ...] = ()  # sources of default inputs, tried before the model's own
     checkout: Checkout | None = None  # the version of the project's code that it is to import
+
+    def __post_init__(self) -> None:
+        observer = self.observer.name if self.observer else None
+        object.__setattr__(self, "workload", self.source.workload_for(self.workload, observer))
 
     def changed(self, **changes: Any) -> ModelSpec:
         """A copy with other fields or options."""
@@ -177,6 +183,8 @@ class ModelSpec:
         return None
 
     def require_runnable(self) -> None:
+        if self.source.runs_itself:
+            check_for_a_command(self, options.SourceOptions())
         if self.source.format.weights_only:
             raise NoInputsError(
                 f"{self.name} holds weights ({self.source.format.title}), but no code to run.",
@@ -213,8 +221,27 @@ def _runtime(source: Source, name: str, asked: str | None) -> Runtime:
     return runtime
 
 
+def check_for_a_command(spec: ModelSpec, given: options.SourceOptions) -> None:
+    """Refuses the settings of a model for a command, and those of a command for a model."""
+    values = spec.option_values | vars(given)
+    if not spec.work.inputs.given and spec.work.inputs.bundled is None:
+        values["inputs"] = None
+    for each in options.options_in(*options.MODEL_GROUPS):
+        if values[each.name] in (None, each.default):
+            continue
+        if spec.source.runs_itself and each.name not in _FOR_A_COMMAND + _FOR_BOTH:
+            cause = (
+                f"--{each.flag} does not apply to a command, which builds and feeds its own model."
+            )
+            raise UsageError(cause, "Give the script its own flags inside the command.")
+        if not spec.source.runs_itself and each.name in _FOR_A_COMMAND:
+            cause = f"--{each.flag} is for a command, and {spec.name} is a model."
+            raise UsageError(cause, "Leave it out, or give a command, as in `-- python train.py`.")
+
+
 def _check(spec: ModelSpec, given: options.SourceOptions) -> None:
     source = spec.source
+    check_for_a_command(spec, given)
     if source.code is None and (given.arguments or given.checkpoint is not None):
         advice = "They apply to a model named as package.module:callable or file.py:callable."
         raise UsageError(f"--arg and --checkpoint do not apply to {spec.name}.", advice)

@@ -20,7 +20,8 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _CPUS = Path("/sys/devices/system/cpu")
 # Captures a core's user, nice, system, irq, softirq and steal time, skipping idle and iowait.
 _CORE_LINE = re.compile(rb"\ncpu(\d+) (\d+) (\d+) (\d+) \d+ \d+ (\d+) (\d+) (\d+)")
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_HIGHEST_MMAP_THRESHOLD = 32 << 20
 _SHUFFLED_BLOCKS = 400
 _PR_SET_CHILD_SUBREAPER = 36
 _IN_OPEN = 0x20
@@ -184,21 +185,33 @@ def cpu_ns_by_thread() -> dict[int, int]:
     return used
 
 
+def _parents() -> dict[int, int]:
+    found = {}
+    for name in filter(str.isdigit, os.listdir(_PROC)):
+        # The fields after the program's name, which may itself hold spaces and brackets.
+        if fields := _text(_PROC / name / "stat").rpartition(")")[2].split():
+            found[int(name)] = int(fields[1])
+    return found
+
+
+def descendants(process: int) -> set[int]:
+    parents, found, generation = _parents(), set[int](), {process}
+    while generation := {each for each, parent in parents.items() if parent in generation} - found:
+        found |= generation
+    return found
+
+
+def has_library(process: int, name: str) -> bool:
+    return f"/{name}" in _text(_PROC / f"{process}/maps")
+
+
 def related_processes() -> set[int]:
     """The ids of the command or program that is measuring, and of all its descendants."""
-    parents = {}
-    for folder in _PROC.glob("[0-9]*"):
-        if (parent := _number(folder / "status", "PPid")) is not None:
-            parents[int(folder.name)] = parent
-
-    def line_of(process: int) -> list[int]:
-        return [process, *line_of(parents[process])] if process in parents else []
-
     # A worker leads a session of its own, and its parent may have started several.
     leader = os.getsid(0)
     is_worker = "worker_main.py" in _text(_PROC / f"{leader}/cmdline")
-    top = parents.get(leader, leader) if is_worker else os.getpid()
-    return {each for each in parents if top in line_of(each)}
+    top = _parents().get(leader, leader) if is_worker else os.getpid()
+    return {top, *descendants(top)}
 
 
 def pin(cpus: Collection[int], thread: int = 0) -> None:
@@ -246,6 +259,15 @@ def keep_freed_memory() -> None:
     _libc().mallopt(_M_TRIM_THRESHOLD, -1)
 
 
+def stop_trimming_the_heap() -> None:
+    """Removes the page faults that differ between processes, and keeps those that do not.
+
+    glibc maps and unmaps a block of over 32 MiB in every process, so that stays as it is.
+    """
+    _libc().mallopt(_M_MMAP_THRESHOLD, _HIGHEST_MMAP_THRESHOLD)
+    _libc().mallopt(_M_TRIM_THRESHOLD, -1)
+
+
 def give_freed_memory_back() -> None:
     if hasattr(_libc(), "malloc_trim"):
         _libc().malloc_trim(0)
@@ -286,6 +308,10 @@ def held_bytes() -> int:
 def is_virtual(path: str) -> bool:
     """Whether a path is one of the kernel's virtual files, and not a file on a disk."""
     return path.startswith(("/proc/", "/sys/", "/dev/"))
+
+
+def path_of_descriptor(descriptor: int) -> str:
+    return os.readlink(_PROC / f"self/fd/{descriptor}")
 
 
 def path_of_open(stream: IO[bytes]) -> str:

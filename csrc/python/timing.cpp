@@ -12,6 +12,7 @@
 #include "core/event_counter.h"
 #include "core/reference.h"
 #include "core/request_loop.h"
+#include "core/step_clock.h"
 #include "core/timing_loop.h"
 #include "python/bindings.h"
 #include "runtime/thread_pool.h"
@@ -184,6 +185,13 @@ void bind_timing(py::module_& module) {
           },
           py::arg("in_parallel"));
   module.def("torch_thread_ids", &torch_thread_ids);
+
+  using Steps = StepClock<MonotonicClock>;
+  py::class_<Steps>(module, "StepClock", local)
+      .def(py::init<>())
+      .def("start", &Steps::start)
+      .def("begin", &Steps::begin)
+      .def("stop", &Steps::stop);
 
   py::class_<EventCounter>(module, "EventCounter", local)
       .def(py::init([](const std::string& event) {

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from torchbench_native.api.settings import Model
+    from torchbench_native.sources.command import Command
 
 
 def _check_share(fail_if_slower: float | None) -> None:
@@ -124,7 +125,7 @@ def compare(
 
 @names_keywords
 def bisect(
-    model: str | os.PathLike[str],
+    model: str | os.PathLike[str] | Command,
     inputs: object = None,
     *,
     good: str,

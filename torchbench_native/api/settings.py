@@ -22,7 +22,9 @@ from torchbench_native.syntax.inputs import Inputs, are_shapes, parse_inputs
 if TYPE_CHECKING:
     import torch
 
-    Model = str | os.PathLike[str] | Callable[..., Any] | torch.export.ExportedProgram
+    from torchbench_native.sources.command import Command
+
+    Model = str | os.PathLike[str] | Callable[..., Any] | torch.export.ExportedProgram | Command
 
 
 class CommonSettings(TypedDict, total=False):
@@ -62,6 +64,9 @@ class Settings(CommonSettings, total=False):
 
     threads: int
     provider: str
+    # For a command that is given as text:
+    step_function: str
+    allow_writes: bool
     # For training and generation:
     optimizer: str | torch.optim.Optimizer | Callable[..., torch.optim.Optimizer]
     loss: str | Callable[..., torch.Tensor]

@@ -24,7 +24,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "run": Command(
         "How long does a call take?",
-        (f"model.pt {_INPUT}", "hf://distilbert/distilgpt2", "model.py:build --batch-size 1,8,32"),
+        (f"model.pt {_INPUT}", "hf://distilbert/distilgpt2", "-- python train.py"),
         "demo input batch-size data device dtype compile threads max-time output",
     ),
     "load": Command(
@@ -51,20 +51,20 @@ COMMANDS = {
         "Is B really faster than A?",
         (
             f"old.pt new.pt {_INPUT}",
-            "model.pt model.pt@dtype=bfloat16",
+            '"python train.py" "python train.py --workers 4"',
             "model.py:build --against main --fail-if-slower 5%",
         ),
         "demo against fail-if-slower layers phase input data device threads max-time output",
     ),
     "bisect": Command(
         "Which commit slowed it?",
-        (f"model.py:build --good v1.2 {_INPUT}", "model.py:build --good v1.2 --setup make"),
+        (f"model.py:build --good v1.2 {_INPUT}", "--good v1.2 -- python train.py"),
         "good bad setup phase input device max-time output",
     ),
     "profile": Command(
         "Where do the time and the memory go?",
-        (f"model.pt {_INPUT} --top 10", "hf://distilbert/distilgpt2 -o profile.html"),
-        "demo phase input by top depth device output",
+        (f"model.pt {_INPUT} --top 10", "-o profile.html -- python train.py"),
+        "demo phase input step by top depth device output",
     ),
     "count": Command(
         "How many parameters and multiply-adds does it have?",

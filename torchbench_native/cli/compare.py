@@ -1,6 +1,7 @@
 """Says whether each model is really faster than the first one, the baseline.
 
-A candidate may have flags of its own, as in MODEL@threads=1@dtype=bfloat16.
+A candidate may be a command in quotes, as in "python train.py --workers 4".
+A model may have flags of its own, as in MODEL@threads=1@dtype=bfloat16.
 Saved results and PyTorchObserver logs can be compared too, but less precisely.
 With --against, one model is compared with itself in another git revision.
 """
@@ -12,6 +13,7 @@ import contextlib
 import itertools
 import os
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from torchbench_native.cli import delivery, measuring
@@ -21,6 +23,7 @@ from torchbench_native.options import (
     COMPARE_SECONDS,
     MODEL_GROUPS,
     RevisionOptions,
+    SourceOptions,
     StoppingOptions,
     options_in,
 )
@@ -32,12 +35,14 @@ from torchbench_native.text import listed, storable
 if TYPE_CHECKING:
     from torchbench_native.processes.pool import WorkerPool
     from torchbench_native.results.model import Result
+    from torchbench_native.sources.command import Command
     from torchbench_native.spec import ModelSpec
 
 
 def add_flags(parser: Parser) -> None:
     add = parser.add_argument
     add("candidates", nargs="*", metavar="MODEL[@FLAG=VALUE]", help="the first is the baseline")
+    parser.takes_a_command = True
     parser.add_switch("--demo", "compare the sample model with itself")
     measuring.add_phase(parser)
     parser.add_switch("--isolate", "give each candidate its own process")
@@ -57,8 +62,13 @@ def _without_secrets(flag: str) -> str:
 
 
 def _candidate(
-    text: str, common: argparse.Namespace, batch_size: int | None, seq_len: int | None
+    text: str | Command, common: argparse.Namespace, batch_size: int | None, seq_len: int | None
 ) -> ModelSpec:
+    from torchbench_native.sources.command import Command
+
+    if command := Command.recognise(text, SourceOptions()):  # whose arguments may hold an @
+        return measuring.described_by(common, command, batch_size=batch_size, seq_len=seq_len)
+    assert isinstance(text, str)
     model, *own = [text] if os.path.exists(text) else re.split(r"@(?=[a-z][\w-]*(?:=|@|$))", text)
     parser = Parser("torchbench-native compare", None)
     measuring.add_options(parser, "compare", *MODEL_GROUPS)
@@ -83,11 +93,14 @@ def _given_for_models(flags: argparse.Namespace) -> list[str]:
 
 
 def _compare(
-    candidates: list[str], flags: argparse.Namespace, options: StoppingOptions, pool: WorkerPool
+    candidates: Sequence[str | Command],
+    flags: argparse.Namespace,
+    options: StoppingOptions,
+    pool: WorkerPool,
 ) -> Result:
     if candidates:
         with contextlib.suppress(BenchmarkError):  # it may be a saved measurement
-            pool.start_ahead(_candidate(candidates[0], flags, None, None)).start_torch()
+            pool.start_torch_ahead(_candidate(candidates[0], flags, None, None))
     from torchbench_native.processes.downloads import Downloads
     from torchbench_native.workflows.compare import against, batch_sizes, interleaved, saved
 
@@ -125,7 +138,8 @@ def execute(flags: argparse.Namespace) -> int:
         )
     candidates = [str(DEMO)] * 2 if flags.demo else flags.candidates
     holds = {"samples", "profile"} if flags.layers else {"samples"}
+    command = [measuring.command_from(flags, candidates)] if flags.script else None
     with measuring.session(flags, holds, candidates) as (options, pool):
-        result = _compare(candidates, flags, options, pool)
+        result = _compare(command or candidates, flags, options, pool)
     delivery.deliver(result, flags)
     return delivery.gate_status(result, flags)

@@ -94,10 +94,11 @@ def _fail(message: str, status: int, details: Sequence[str] = ()) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else list(arguments)
+    ours = words[: words.index("--")] if "--" in words else words  # the rest may be a script's
     streams.prepare()
     try:
         with _collecting_rarely(), _stopping_like_ctrl_c("SIGTERM", "SIGHUP"):
-            status = _dispatch([word for word in words if word != "--debug"])
+            status = _dispatch([word for word in ours if word != "--debug"] + words[len(ours) :])
             sys.stdout.flush()
             return status
     except KeyboardInterrupt as stop:
@@ -105,7 +106,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, closed the pipe
         return _BROKEN_PIPE
     except Exception as error:
-        if "--debug" in words:
+        if "--debug" in ours:
             import traceback
 
             sys.stderr.write(redacted("".join(traceback.format_exception(error))))

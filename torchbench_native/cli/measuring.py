@@ -21,9 +21,11 @@ from torchbench_native.options import (
     StoppingOptions,
     options_in,
 )
+from torchbench_native.syntax.programs import is_program
 
 if TYPE_CHECKING:
     from torchbench_native.processes.pool import WorkerPool
+    from torchbench_native.sources.command import Command
     from torchbench_native.spec import ModelSpec
 
 _REDRAW_SECONDS = 0.2
@@ -51,18 +53,38 @@ def add_phase(parser: Parser, shown: str = "forward|load|generate|train") -> Non
 def add_one_model(parser: Parser) -> None:
     kinds = "a file, a saved folder, hf://ORG/NAME, timm://NAME, torchvision://NAME or file.py:NAME"
     parser.add_argument("path", nargs="?", metavar="MODEL", help=kinds)
+    parser.takes_a_command = True
     parser.add_argument(
         "--model", help="the same as MODEL, for compatibility with PyTorch's benchmark binaries"
     )
     parser.add_switch("--demo", "use the sample model that ships in the package")
 
 
-def _the_model(flags: argparse.Namespace) -> str:
+def command_from(flags: argparse.Namespace, models: Sequence[str]) -> Command:
+    """Returns the command after `--`."""
+    from torchbench_native.sources.command import Command
+
+    if models:
+        cause = f"Both a model, {models[0]}, and a command were given."
+        raise UsageError(
+            cause, 'Give one. To compare commands, quote each: "python a.py" "python b.py".'
+        )
+    if not (program := flags.script[0]):
+        raise UsageError("No command follows `--`.", "Write it as in `-- python train.py`.")
+    if not is_program(program):
+        advice = f"Write `-- python {program}`." if program.endswith(".py") else "Check its name."
+        raise UsageError(f"{program} is not a program.", advice)
+    return Command(flags.script)
+
+
+def _the_model(flags: argparse.Namespace) -> str | Command:
     from torchbench_native.sources.file import DEMO
 
     given = [name for name in (flags.path, flags.model, flags.demo and str(DEMO)) if name]
+    if flags.script:
+        return command_from(flags, given)
     if not given:
-        raise UsageError("No model was named.", "Give a model file, or try --demo.")
+        raise UsageError("No model was named.", "Give a model file or `-- COMMAND`, or try --demo.")
     if len(set(given)) > 1:
         advice = "Name one model, or use `compare` for two. A switch accepts only true or false."
         raise UsageError(f"Two models were named: {given[0]} and {given[1]}.", advice)
@@ -88,7 +110,9 @@ def spec_from(flags: argparse.Namespace, model: str | None = None, **own: Any) -
     return delivery.check_model(flags, Downloads().for_spec(described_by(flags, model, **own)))
 
 
-def described_by(flags: argparse.Namespace, model: str | None = None, **own: Any) -> ModelSpec:
+def described_by(
+    flags: argparse.Namespace, model: str | Command | None = None, **own: Any
+) -> ModelSpec:
     """Returns the spec that the flags describe. Settings in `own` override the flags."""
     from torchbench_native.spec import make_spec
 

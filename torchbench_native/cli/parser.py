@@ -2,12 +2,14 @@
 
 import argparse
 import functools
+import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NoReturn
 
 from torchbench_native.cli import help_text
 from torchbench_native.errors import UsageError
+from torchbench_native.syntax.programs import is_program
 from torchbench_native.syntax.quantities import TRUTH, switch
 from torchbench_native.text import listed
 
@@ -38,6 +40,7 @@ class Parser(argparse.ArgumentParser):
         self._booleans: dict[str, Collection[str]] = {}  # with the values that each takes
         self._added: list[argparse.Action] = []
         self.names: set[str] = set()
+        self.takes_a_command = False  # after `--`, which then is in the flags as `script`
         self.examples: Sequence[str] = ()
         self.main_flags: Collection[str] = ()
         self.commands_with: Callable[[str], list[str]] = lambda _flag: []
@@ -103,12 +106,25 @@ class Parser(argparse.ArgumentParser):
     def read(
         self, words: Sequence[str], onto: argparse.Namespace | None = None
     ) -> argparse.Namespace:
+        command: list[str] = []
+        if self.takes_a_command and "--" in words:
+            after = [*words[words.index("--") + 1 :]]
+            # A path that starts with a dash may follow `--` too.
+            if (
+                not after
+                or not os.path.isfile(after[0])
+                or is_program(after[0])
+                or after[0].endswith(".py")
+            ):
+                words, command = words[: words.index("--")], after or [""]
         words = self._normalised(words)
         # parse_intermixed_args mishandles `--` before Python 3.13.
         parse = self.parse_known_args if "--" in words else self.parse_known_intermixed_args
         flags, unknown = parse(words, onto)
         if unknown:
             raise UsageError(f"{unknown[0]!r} was not expected.", self._hint(unknown[0]))
+        if self.takes_a_command:
+            flags.script = command
         return flags
 
     def _hint(self, word: str) -> str:

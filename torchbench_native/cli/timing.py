@@ -70,7 +70,7 @@ def measure(
 
         return run_sweep(spec, options, sizes, lengths, counts, flags.latency_budget, delivery.tell)
     if not _is_among_ranks(flags):  # a rank measures in its own process
-        pool.start_ahead(spec).start_torch()
+        pool.start_torch_ahead(spec)
     from torchbench_native.workflows import replicas, run
 
     if flags.replicas is not None:

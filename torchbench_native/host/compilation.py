@@ -1,6 +1,7 @@
 """Records what torch.compile did during a model's calls: time, graph breaks and recompiles."""
 
 import contextlib
+import linecache
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from torchbench_native.models import diagnosis
 from torchbench_native.models.checkouts.checkout import is_installed
 from torchbench_native.models.torch_private import compile_internals
 from torchbench_native.protocol import Record, Usage
+from torchbench_native.redaction import redacted
 from torchbench_native.results.metrics import CodePlace, Metrics
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import counted, storable
@@ -23,9 +25,15 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 
 
 def _place(file: str, line: int | None, reason: str) -> CodePlace:
+    source = storable(redacted(linecache.getline(file, line or 0).strip()))
     file = file.removeprefix(os.getcwd() + os.sep).rpartition("site-packages/")[2]
     reason = re.sub(r"^\d+/\d+: ", "", reason.strip().partition("\n")[0]).partition("  # ")[0]
-    return {"file": storable(file), "line": line or 0, "reason": diagnosis.gist(reason, 160)}
+    return {
+        "file": storable(file),
+        "line": line or 0,
+        "reason": diagnosis.gist(reason, 160),
+        "source": source,
+    }
 
 
 def _users_frame(stack: Sequence[FrameSummary]) -> FrameSummary:
@@ -51,6 +59,17 @@ class CompileWatch:
         self._breaks: list[CodePlace] = []
         self._recompiles: list[CodePlace] = []
 
+    @classmethod
+    def since_the_start(cls) -> Metrics:
+        """The graph breaks and recompiles of the whole process, which holds one script."""
+        watch = cls()
+        watch._graphs_before = watch._hits_before = watch._breaks_before = 0
+        watch._guards_before, watch._blocks = {}, 1
+        watch.after_block(0, 0)
+        if not (found := watch.metrics()):
+            return {}
+        return {"graph_breaks": found["graph_breaks"], "recompiles": found["recompiles"]}
+
     def before_block(self) -> None:
         self._graphs_before = compile_internals.compiled_graphs()
         self._hits_before = compile_internals.compile_cache_hits()
@@ -69,7 +88,9 @@ class CompileWatch:
 
     def _new_recompiles(self) -> Iterator[CodePlace]:
         for code, reasons in compile_internals.failed_guards().items():
-            for reason in reasons[len(self._guards_before.get(code, ())) :][:1]:
+            new = reasons[len(self._guards_before.get(code, ())) :]
+            # Each recompile gives a reason for every earlier version, so only the first is new.
+            for reason in [each for each in new if re.match(r"\d+/0: ", each)] or new[:1]:
                 yield _place(code.co_filename, code.co_firstlineno, reason)
 
     def after_block(self, elapsed_ns: float, calls: int) -> None:

@@ -29,7 +29,7 @@ class Host:
         # The class is imported by name, so that a plain timing does not import every workload.
         kind = pkgutil.resolve_name(spec.instance)
         if spec.checkout:
-            self._own_code = OwnCode(spec, spec.checkout)
+            self._own_code = OwnCode.enter(spec, spec.checkout)
         opened = self._context.add(kind(spec, self._context))
         if self._own_code:
             self._own_code.check()

@@ -12,7 +12,12 @@ from torchbench_native._native import core
 from torchbench_native.errors import SameCodeError
 from torchbench_native.models.checkouts import checkout_imports
 from torchbench_native.models.checkouts.checkout import Checkout, is_installed, relative_to
-from torchbench_native.models.checkouts.checkout_imports import OURSELVES, is_copy, is_own
+from torchbench_native.models.checkouts.checkout_imports import (
+    OURSELVES,
+    OtherCopies,
+    is_copy,
+    is_own,
+)
 from torchbench_native.protocol import Findings
 from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
@@ -34,18 +39,21 @@ def has_imported_from(working_tree: str) -> bool:
 
 
 class OwnCode:
-    """Switches this process to a checkout's code, and checks where modules came from.
+    """Checks where the modules of a process that has entered a checkout came from."""
 
-    The switch is permanent, so it needs a process of its own.
-    """
+    def __init__(self, spec: ModelSpec, checkout: Checkout, others: OtherCopies) -> None:
+        self._spec, self._checkout, self._others = spec, checkout, others
+        self._known = set(sys.modules)
 
-    def __init__(self, spec: ModelSpec, checkout: Checkout) -> None:
-        self._spec, self._checkout, self._known = spec, checkout, set(sys.modules)
+    @classmethod
+    def enter(cls, spec: ModelSpec, checkout: Checkout) -> "OwnCode":
+        """Switches this process to a checkout's code, for good. It needs a process of its own."""
         sys.dont_write_bytecode = True  # bytecode files would end up in the user's tree
         os.makedirs(working_folder := checkout.counterpart(os.getcwd()), exist_ok=True)
         os.chdir(working_folder)
-        self._others = checkout_imports.enter(checkout, spec.files)
+        others = checkout_imports.enter(checkout, spec.files)
         os.environ |= checkout_imports.variables_for(checkout)
+        return cls(spec, checkout, others)
 
     def libraries_imported(self) -> list[str]:
         """Returns the installed libraries that the model imported.
@@ -86,6 +94,8 @@ class OwnCode:
         self.check()
         spec, checkout = self._spec, self._checkout
         files = sorted({file for _, file in _module_files() if not is_installed(file)})
+        if spec.source.runs_itself:
+            files.append(os.path.abspath(getattr(sys.modules["__main__"], "__file__", "")))
         own = [*filter(self._is_own, files)]
         if not (checkout.is_working_tree or own or any(map(self._is_own, spec.files))):
             cause = (

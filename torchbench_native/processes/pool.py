@@ -68,6 +68,10 @@ class WorkerPool(contextlib.ExitStack):
         worker.timeout = timeout
         return worker
 
+    def start_torch_ahead(self, spec: ModelSpec) -> None:
+        if not spec.source.runs_itself:
+            self.start_ahead(spec).start_torch()
+
     def start_ahead(self, spec: ModelSpec) -> Worker:
         """Starts the next worker early, while the command is still importing its own code."""
         worker = self._ahead[spec.process.python, spec.process.folder] = self.bare(spec, None)

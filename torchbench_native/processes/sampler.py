@@ -49,6 +49,9 @@ class Sampler(Samples):
         super().__init__(opened)
         self._ask, self._buffer = ask, buffer
         self.batch, self.batchable = 1, True
+        self.needs_warm_up = True
+        self.shortest_turn_ns = 0.0  # if each turn has a high cost of its own
+        self.items = 1  # in a sample, if it is to be compared by item with one of another size
 
     def ask(self, request: Request[Reply]) -> Reply:
         return self._ask(request, self.opened.handle)

@@ -1,4 +1,4 @@
-"""A worker's script: worker_main.py serve|fresh DESCRIPTOR FOLDER.
+"""A worker's script: worker_main.py serve|fresh|supervise DESCRIPTOR FOLDER.
 
 It loads the package from its own location, so any Python that has torch can be a worker. Before the
 first time stamp, it imports only modules that an interpreter has already loaded.
@@ -31,6 +31,10 @@ def main() -> None:
             pass  # reported, with the fix, when the extension is opened
         stamps["torch_imported"] = time.monotonic_ns()
     _import_package()
+    if role == "supervise":
+        from torchbench_native.processes.scripts.supervisor import supervise
+
+        supervise(int(descriptor), folder)
     from torchbench_native.processes import server
 
     if role == "fresh":

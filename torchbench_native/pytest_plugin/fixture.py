@@ -25,6 +25,7 @@ from torchbench_native.report.views.layer_rows import short_table
 from torchbench_native.results.comparison import Comparison, verdict_and_bounds
 from torchbench_native.results.layers.views import View
 from torchbench_native.results.model import Result
+from torchbench_native.spec import source_of
 from torchbench_native.syntax import quantities
 from torchbench_native.text import distinct, listed, storable
 
@@ -109,7 +110,7 @@ def _memory(
     model: Model, inputs: object, settings: dict[str, Any], budget: float
 ) -> tuple[Result, Finding]:
     phase, own = settings.get("phase") or "forward", _of_the_model(settings)
-    if phase == "forward":
+    if phase == "forward" and not source_of(model).runs_itself:
         result = inspecting.profile(model, inputs, max_time=1, **own)
         return result, budgets.of_memory(result, budget)
     result = _timed(model, inputs, {**own, "phase": phase, "iterations": 1, "warmup": 1})

@@ -3,7 +3,7 @@
 from torchbench_native.keywords import as_keywords
 from torchbench_native.report.document import Answer, Block, Document, Notes, Paragraph, reworded
 from torchbench_native.report.renderers import notebook
-from torchbench_native.report.views import answer, statistics
+from torchbench_native.report.views import answer, findings, statistics
 from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.report.views.layer_rows import short_table
 from torchbench_native.report.views.names import notices_of
@@ -29,6 +29,7 @@ def _document(result: Result) -> Document:
         (only,) = result.benchmarks
         blocks += view_of(only).breakdown()
         blocks += [short_table(only)] if only.layers else []
+        blocks += [*findings.lines(only), *findings.section(only)]
     return Document(blocks)
 
 

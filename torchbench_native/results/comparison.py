@@ -58,6 +58,9 @@ class Comparison(Struct):
     # The reference workload's time beside the candidate, divided by its time beside the baseline.
     reference_ratio: float | None = None
     output_fault: OutputFault | None = None
+    per_sample: bool = False  # two scripts' steps differ in size, so each time is divided by it
+    parts: list[LayerChange] = []  # the mean time of each part of two scripts' steps
+    lines: list[LayerChange] = []  # the lines that changed; `type` is the text of each
 
     def _has_other_inputs(self) -> bool:
         if (self.output_difference or {}).get("other_inputs"):
@@ -109,7 +112,7 @@ class Comparison(Struct):
         """The shape or part that distinguishes this verdict from others on the same models."""
         part = part_with_verdict(self.phase)
         clauses = [self.shape and f"on {self.shape}", part and (part.clause or f"for {part.label}")]
-        return ", ".join(filter(None, clauses))
+        return ", ".join(filter(None, [*clauses, "per sample" if self.per_sample else None]))
 
     def sentence(self, candidate: str) -> str:
         subject = f"{candidate}, {self.scope}," if self.scope else candidate

@@ -105,6 +105,7 @@ class Settings(TorchSetup, total=False):
     prompt_len: int  # the prompt length in tokens; the longest, if prompts differ
     new_tokens: int
     cache: str
+    step: str  # what was taken for a script's step
     # For training:
     optimizer: str
     loss: str

@@ -56,12 +56,47 @@ class ShapeTimes(TypedDict):
     n: Annotated[int, Metric("samples", COUNT)]
 
 
-class CodePlace(TypedDict):
+class _Source(TypedDict, total=False):
+    """The optional key of a place."""
+
+    source: Annotated[str, Metric("source", TEXT)]
+
+
+class CodePlace(_Source):
     """Where torch.compile broke its graph or recompiled, and why."""
 
     file: Annotated[str, Metric("file", TEXT)]
     line: Annotated[int, Metric("line", TEXT)]
     reason: Annotated[str, Metric("reason", TEXT)]
+
+
+class CodeLine(TypedDict, total=False):
+    """A line of the user's code. Shares are of a step, and include the library code it calls."""
+
+    file: Annotated[str, Metric("file", TEXT)]
+    line: Annotated[int, Metric("line", TEXT)]
+    function: Annotated[str, Metric("function", TEXT)]
+    source: Annotated[str, Metric("source", TEXT)]
+    part: Annotated[str, Metric("part", TEXT)]
+    share: Annotated[float, Metric("share", SHARE)]
+    in_worker: Annotated[bool, Metric("in a loader's worker", TEXT)]
+    host_share: Annotated[float, Metric("outside torch's Python code", SHARE)]
+    operators: Annotated[int, Metric("operators per step", COUNT)]
+    repeats: Annotated[int, Metric("most repeats of one operator", COUNT)]
+    operator_share: Annotated[float, Metric("in operators", SHARE)]
+    backward_share: Annotated[float, Metric("in their backward pass", SHARE)]
+    attention_share: Annotated[float, Metric("in attention by hand", SHARE)]
+    share_of_page_faults: Annotated[float, Metric("share of the page faults", SHARE)]
+    waits_for_device: Annotated[bool, Metric("waits for the device", TEXT)]
+
+
+class Occasion(TypedDict):
+    """Something that a script's loop does only now and then."""
+
+    activity: Annotated[str, Metric("activity", TEXT)]
+    every: Annotated[float, Metric("steps between", COUNT)]
+    ns: Annotated[float, Metric("time added", TIME)]
+    share: Annotated[float, Metric("share of the loop", SHARE)]
 
 
 class MachineLimits(TypedDict):
@@ -143,7 +178,7 @@ class CallMetrics(TypedDict, total=False):
         "SHA-256 of the code", TEXT, "over the tracked modules that a git revision imported")]
     peak_bytes: Annotated[float | None, Metric(
         "peak memory", BYTES, "of the tensors; for a load or a cold start, the rise in resident "
-        "memory")]
+        "memory; for a script, its main process's resident memory")]
     max_rate: Annotated[float | None, Metric(
         "highest request rate", per_second("requests"), "that was confirmed to meet --within")]
 
@@ -248,6 +283,41 @@ class TrainingMetrics(TypedDict, total=False):
         "scaling, 95% CI", RATIO, "its confidence interval")]
 
 
+class ScriptMetrics(TypedDict, total=False):
+    """Metrics of a user's script."""
+
+    step_place: Annotated[str, Metric("step", TEXT, "the line at which one step ends")]
+    start_up_ns: Annotated[float, Metric(
+        "start-up", TIME, "from the launch to the end of the first step")]
+    import_ns: Annotated[float, Metric("imports", TIME, "the part of the start-up that imports")]
+    start_up_share: Annotated[float, Metric(
+        "share of the start-up", SHARE, "of the whole run, if the script was seen to end")]
+    occasions: Annotated[list[Occasion], Metric(
+        "occasional work", TEXT, "steps with evaluation, checkpoint, logging or new_epoch")]
+    free_device_bytes: Annotated[int, Metric("free device memory", BYTES, "beside the script")]
+    files_made: Annotated[list[str], Metric("files made", TEXT, "new files and folders")]
+    files_kept: Annotated[list[str], Metric(
+        "files kept", TEXT, "existing files that the script tried to change or delete")]
+
+
+class LineMetrics(TypedDict, total=False):
+    """The evidence for findings, from extra steps that were sampled by line."""
+
+    lines: Annotated[list[CodeLine], Metric("line", TEXT, "the slowest first")]
+    lines_sampled_ns: Annotated[float, Metric("time sampled by line", TIME, "in all")]
+    page_fault_share: Annotated[float, Metric(
+        "share spent on page faults", SHARE, "in the kernel")]
+    compiling_share: Annotated[float, Metric(
+        "share spent compiling", SHARE, "by torch.compile, after the warm-up")]
+    outside_graphs_share: Annotated[float, Metric(
+        "share outside compiled graphs", SHARE, "but inside a compiled function")]
+    fewer_threads: Annotated[int, Metric("faster thread count", COUNT, "if a lower one was faster")]
+    fewer_threads_saving: Annotated[float, Metric(
+        "time saved by fewer threads", SHARE, "of a step")]
+    threads_set_at: Annotated[CodeLine, Metric(
+        "threads set at", TEXT, "the line that calls set_num_threads")]
+
+
 class GenerationMetrics(TypedDict, total=False):
     """Metrics of generation."""
 
@@ -308,6 +378,8 @@ class Metrics(
     LoadMetrics,
     LayerMetrics,
     TrainingMetrics,
+    ScriptMetrics,
+    LineMetrics,
     GenerationMetrics,
     MemoryMetrics,
 ):
@@ -324,6 +396,9 @@ RECORDS = {
     "shapes": declared_in(ShapeTimes),
     "graph_breaks": declared_in(CodePlace),
     "recompiles": declared_in(CodePlace),
+    "lines": declared_in(CodeLine),
+    "threads_set_at": declared_in(CodeLine),
+    "occasions": declared_in(Occasion),
     "limits": declared_in(MachineLimits),
     "real_runs": declared_in(RealRun),
 }

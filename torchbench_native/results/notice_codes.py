@@ -84,6 +84,8 @@ MEANINGS = {
         "The candidates share a process, and either have different thread counts or one of them "
         "changed a global setting."
     ),
+    "steady_malloc": "Two scripts were compared with malloc's trimming of its heap switched off.",
+    "whole_turns": "Two scripts do not fit in memory together, so their processes alternated.",
     "took_longer": "A comparison ran past `--max-time` to get a usable confidence interval.",
     "gate_undecided": (
         "The confidence interval includes the limit of `--fail-if-slower`, or the two times are "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torchbench_native.redaction import redacted
 
 # These ask nothing of the reader, so a summary states them as facts, not as notes.
-FACTS = ("carried_inputs", "own_files", "resumed")
+FACTS = ("carried_inputs", "own_files", "resumed", "steady_malloc")
 # These are for programs. A reader sees the same in the verdict, or in the form's row.
 NOT_SHOWN = ("gate_undecided", "no_real_data")
 

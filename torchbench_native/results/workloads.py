@@ -39,6 +39,8 @@ class Workload:
     calls_model: bool = True  # if so, it needs code and inputs, has outputs, and may be batched
     trains: bool = False  # the model is in training mode, with gradients
     comparable: bool = True  # its samples can be interleaved within long-lived processes
+    parts_add_up: bool = False  # its parts are shown as shares of a sample
+    has_lines: bool = False  # a comparison says which of its parts and its lines changed
     explains: bool = False  # on any device, extra calls after the samples add metrics
 
     @property
@@ -128,6 +130,7 @@ TRAIN = Workload(
     view=f"{_VIEWS}.training:TrainingView",
     series="step",
     trains=True,
+    parts_add_up=True,
     explains=True,
 )
 # These are the choices of --phase, and of a suite's `measure`.
@@ -142,6 +145,35 @@ REQUEST = Workload(
     series="response",
     comparable=False,
 )
+# A command decides by itself which of these two it is.
+SCRIPT = Workload(
+    "script",
+    "step",
+    "",
+    parts=(*TRAIN.parts, Part("other", "other")),
+    rates=f"{_RATES}:of_training",
+    view=f"{_VIEWS}.scripts:ScriptView",
+    command="run",
+    series="step",
+    parts_add_up=True,
+    has_lines=True,
+)
+WHOLE_SCRIPT = Workload(
+    "whole_script",
+    "run",
+    "",
+    parts=(
+        Part("imports", "imports"),
+        Part("set_up", "set-up"),
+        Part("work", "work"),
+        Part("exit", "exit"),
+    ),
+    view=f"{_VIEWS}.scripts:ScriptView",
+    command="run",
+    series="script",
+    parts_add_up=True,
+    calls_model=False,
+)
 # Another program measured it, and `parse` read its log.
 LOGGED = Workload("log", "value", "", view=f"{_VIEWS}.logs:LogView", calls_model=False)
 
@@ -155,7 +187,7 @@ OBSERVER_VIEWS = {
 
 
 def every_workload() -> list[Workload]:
-    return [*WORKLOADS, REQUEST, LOGGED]
+    return [*WORKLOADS, REQUEST, SCRIPT, WHOLE_SCRIPT, LOGGED]
 
 
 def workload_named(name: str) -> Workload:

@@ -74,7 +74,8 @@ def _not_a_model(name: str, head: bytes) -> UsageError:
     if name.endswith(".py"):
         return UsageError(
             f"{name} is Python source.",
-            f"Name the function or class that builds the model: {name}:NAME.",
+            f"To measure it as a script, end the command with `-- python {name}`. Or name the "
+            f"function or class that builds the model: {name}:NAME.",
         )
     return UsageError(f"{name} is not a model file, or its start is damaged.", _SAVE_AS)
 

@@ -37,6 +37,8 @@ def _turns(
         blocks = sampler.blocks[replicate.start[sampler] :]
         values = (ns for block in blocks for ns in block.columns[part])
         turns = [[*itertools.islice(values, len(each))] for each in turns]
+    if sampler.items != 1:
+        turns = [[ns / sampler.items for ns in each] for each in turns]
     if shape is None:
         return [paired.Turn(typical_ns(sampler, each), sum(each), len(each)) for each in turns]
     before = sum(

@@ -15,9 +15,11 @@ _SMALL_CALL_NS, _CALLS_IN_BETWEEN = 2e6, 128
 
 def _applies(history: History) -> bool:
     """Whether to time the reference workload, which cannot follow a GPU or a disk."""
-    devices = (each.opened.settings.get("device", "cpu") for each in history.current.samplers)
-    specs = history.executor.specs
-    if any(spec.work.loader is not None for spec in specs):
+    settings = [each.opened.settings for each in history.current.samplers]
+    specs, devices = history.executor.specs, (each.get("device", "cpu") for each in settings)
+    if any(spec.work.loader is not None for spec in specs) or any(
+        e.get("workers") for e in settings
+    ):
         return False  # a loader's workers would get ahead meanwhile
     return specs[0].workload.calls_model and set(devices) == {"cpu"}
 

@@ -66,7 +66,7 @@ def count_for(sampler: Sampler, duration_ns: float, least: int = 1) -> int:
 def turn_length(sampler: Sampler) -> int:
     """How many samples to take before switching to another model."""
     quick = sampler.blocks and typical_ns(sampler) < CACHES_MATTER_BELOW_NS
-    return count_for(sampler, _TURN_NS, 3 if quick else 1)
+    return count_for(sampler, max(_TURN_NS, sampler.shortest_turn_ns), 3 if quick else 1)
 
 
 def shares(total: int, parts: int, cycle: int) -> list[int]:

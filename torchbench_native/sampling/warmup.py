@@ -58,12 +58,14 @@ class WarmUp:
 
     def first_call(self, sampler: Sampler) -> None:
         """Makes the first call. It may compile for minutes, so no budget includes it."""
-        if self.calls != 0 and not sampler.blocks:
+        if self.calls != 0 and not sampler.blocks and sampler.needs_warm_up:
             sampler.take(1, warmup=True)
 
     def run(self, sampler: Sampler, clock: Callable[[], float]) -> None:
         if self.calls is not None:
             self._exactly(sampler, self.calls)
+            return
+        if not sampler.needs_warm_up:
             return
         self.first_call(sampler)
         if self._steady_ns is not None:
@@ -83,7 +85,7 @@ class WarmUp:
 
         Returns whether the first samples were still part of the warm-up.
         """
-        if self.calls is not None or self._steady_ns is not None:
+        if self.calls is not None or self._steady_ns is not None or not sampler.needs_warm_up:
             return False
         # Only early calls are used: a change long after the warm-up is more likely due to the
         # machine.
@@ -102,7 +104,7 @@ class WarmUp:
 
     def keep_steady_calls(self, sampler: Sampler, is_first: bool) -> None:
         """Moves the end of a process's warm-up to where its time became steady."""
-        if not self.keeps_steady_calls or self.calls is not None or not sampler.column():
+        if not self.keeps_steady_calls or self._steady_ns is None or not sampler.column():
             return
         # Only the first process has shown which calls are slow. In later ones, slow samples are
         # more likely due to the machine.

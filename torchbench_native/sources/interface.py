@@ -16,6 +16,7 @@ from torchbench_native.runtimes.interface import Carried, Loader, Runtime
 if TYPE_CHECKING:
     from torchbench_native._native import core
     from torchbench_native.results.contents import ModelFacts, Settings
+    from torchbench_native.results.workloads import Workload
 
 
 class Source:
@@ -25,6 +26,7 @@ class Source:
     is_live = False  # it exists only in the caller's process
     reads_own_files = False  # if so, a cold start must discover which files it reads
     random_weights = False
+    runs_itself = False  # it is a program with a loop of its own, and not a model that we call
 
     @classmethod
     def recognise(cls, model: object, options: SourceOptions) -> Source | None:
@@ -61,6 +63,15 @@ class Source:
     def facts(self) -> ModelFacts:
         """What identifies the model, besides its name and its files."""
         return {}
+
+    @property
+    def identity(self) -> object:
+        """What else must be equal for a measurement to be resumed. It is not stored."""
+        return None
+
+    def workload_for(self, asked: Workload, observer: str | None) -> Workload:
+        """Returns the workload to measure when a command asks for this one."""
+        return asked
 
     @property
     def revision_names_its_weights(self) -> bool:

@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from torchbench_native import protocol
+from torchbench_native import findings, protocol
 from torchbench_native.errors import UsageError
 from torchbench_native.options import PROFILE_SECONDS, StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for
@@ -31,11 +31,13 @@ from torchbench_native.sampling.turns import typical_ns
 from torchbench_native.sampling.warmup import WarmUp
 from torchbench_native.spec import ModelSpec, ObserverSpec
 from torchbench_native.stats import intervals, order
+from torchbench_native.workflows.common import starvation
 from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder, keeping_partial
 
 _LAYERS = "torchbench_native.host.observers.layers.observer:Layers"
 _OWN_PROFILER = "torchbench_native.host.observers.layers.own_profiler:OperatorTimes"
 _WARMUP_SHARE = 0.2
+_LINES_SHARE = 0.4  # of the budget, on top of it
 _OVERHEAD_STRETCHES = 20
 _NOTABLE_OVERHEAD = 0.1
 _FEWEST_PAIRED, _MOST_STRETCHES = 8, 40  # rounds, for the test of each layer's change
@@ -122,7 +124,11 @@ class _Profile:
                 "unprofiled calls."
             )
             notices.append(Notice("profile_overhead", message, advice))
-        return benchmark.with_tables(self.tables), notices + self.tables.notices
+        benchmark = benchmark.with_tables(self.tables)
+        if "lines" in benchmark.metrics:
+            findings.add_to(benchmark)
+            notices = [each for each in notices if each.code != "waits_for_data"]  # it is a finding
+        return benchmark, notices + self.tables.notices
 
 
 def profile(
@@ -161,6 +167,14 @@ def profile_in_stretches(
         stretches = min(replicate.rounds, _MOST_STRETCHES) if is_paired else 0
         for each, plain in zip(profiles, replicate.samplers, strict=False):
             each.tables = plain.ask(protocol.GetTables(limits, stretches))
+            # A caller who fixes both counts may have inputs for only that many calls.
+            is_exact = options.iterations is not None and options.warmup is not None
+            if not (is_paired or is_exact or each.builder.spec.runtime.has_own_profiler):
+                is_starved = bool(starvation.cores_taken_from([plain]))
+                seconds, most = _LINES_SHARE * budget, options.iterations or math.inf
+                each.tables.metrics |= plain.ask(
+                    protocol.ObserveLines(seconds, most, True, is_starved)
+                )
 
     def result() -> Result:
         parts = [each.benchmark(history, index) for index, each in enumerate(profiles)]

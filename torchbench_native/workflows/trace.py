@@ -1,6 +1,7 @@
 """`trace`: a torch.profiler trace. No timing is ever taken in a worker that traces."""
 
 import os
+from dataclasses import replace
 
 from torchbench_native import protocol
 from torchbench_native.errors import UsageError
@@ -21,6 +22,8 @@ def _check(spec: ModelSpec, tracing: TraceOptions) -> None:
     if spec.runtime.has_own_profiler:
         cause = f"torch.profiler sees nothing inside {spec.name}, which torch does not run."
         raise UsageError(cause, "Use `profile`, which asks the runtime's own profiler.")
+    if spec.source.runs_itself and tracing.data is not None:
+        raise UsageError("A command loads its own data.", "Leave --data out.")
     is_config = isinstance(spec.source, Config)
     if tracing.data is not None and (spec.work.inputs.given or spec.work.data):
         raise UsageError("Both a loader and fixed inputs were given.", "Leave one of them out.")
@@ -46,6 +49,8 @@ def trace(
         if options.progress:  # one more than the steps, for writing the file
             options.progress(sum(each.progress for each in samplers) / (tracing.steps + 1), "")
 
+    if spec.source.runs_itself:  # it may change its working folder
+        tracing = replace(tracing, log_dir=os.path.abspath(os.path.expanduser(tracing.log_dir)))
     spec = spec.changed(observer=ObserverSpec("trace", _TRACER, trace=tracing))
     with executor_for([spec], options, pool) as executor:
         builder, executor.meanwhile = BenchmarkBuilder(spec), show_progress
@@ -53,4 +58,6 @@ def trace(
             tables = samplers[0].ask(protocol.RunTrace())
             samplers[0].finish(first=False)
     benchmark = builder.without_samples(samplers).with_tables(tables)
+    assert samplers[0].findings is not None
+    benchmark.metrics = samplers[0].findings.metrics | benchmark.metrics
     return builder.result(samplers, [benchmark], samplers[0].opened.notices + tables.notices)

@@ -29,6 +29,17 @@ def recording(recorder: core.LayerRecorder) -> Iterator[None]:
         recorder.stop()
 
 
+@contextlib.contextmanager
+def one_call(recorder: core.LayerRecorder) -> Iterator[None]:
+    """Context manager whose whole body is one call of the recorder's root."""
+    # The recorder sees one thread, and a device's backward pass would run on another.
+    with recording(recorder), set_multithreading_enabled(False):
+        with torch.enable_grad():  # otherwise the recorder would not listen for a backward pass
+            core.enter_layer(0, True)
+        yield
+        core.leave_layer(None)
+
+
 def counter_class() -> type[CostCounter]:
     """The cost counter to use. Once anything is compiled, it must be hidden from the compiler."""
     return uncompiled_counter() if compile_internals.compiled_graphs() else CostCounter

@@ -61,6 +61,14 @@ class Implementation:
         """The untimed step before each sample, if any. If there is one, a sample is one call."""
         return self.model.prepare_call if self.model.needs_preparing else None
 
+    @property
+    def part(self) -> str:
+        """The part of the sample that is running."""
+        return "forward"
+
+    def plan_steady_data(self) -> None:
+        """Makes the next `preparation` bring a data loader to its steady state."""
+
     def record(self, request: protocol.Record, time_block: TimeBlock) -> protocol.Usage:
         """Times one block of samples. A workload with parts adds their times to `Usage.parts`."""
         return time_block(request)

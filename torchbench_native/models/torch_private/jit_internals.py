@@ -168,3 +168,7 @@ def graph_optimizer(enabled: bool) -> Iterator[None]:
         yield
     finally:
         torch._C._set_graph_executor_optimize(before)
+
+
+def is_tracing() -> bool:
+    return bool(torch._C._is_tracing())

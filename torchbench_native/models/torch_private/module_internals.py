@@ -1,5 +1,9 @@
 """Private attributes of nn.Module and DataLoader, and of accelerate's hooks."""
 
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import torch
 
 from torchbench_native.models.torch_private.compile_internals import uncompiled
@@ -49,3 +53,56 @@ def prefetching_of(thing: object) -> tuple[int, int | None] | None:
     if isinstance(thing, torch.utils.data.dataloader._BaseDataLoaderIter):
         return thing._num_workers, getattr(thing, "_prefetch_factor", None)
     return None
+
+
+class LoaderFacts(NamedTuple):
+    """What a DataLoader's iterator knows of its loader."""
+
+    dataset: int  # its id, which tells one loader from another
+    batch_size: int | None
+    workers: int
+    prefetched: int  # the most batches that its workers prepare ahead
+
+
+def loader_iterator_class() -> type:
+    return torch.utils.data.dataloader._BaseDataLoaderIter
+
+
+def is_iterator(thing: object) -> bool:
+    return isinstance(thing, torch.utils.data.dataloader._BaseDataLoaderIter)
+
+
+def starts_an_epoch(loader_or_iterator: object) -> bool:
+    return not getattr(loader_or_iterator, "_num_yielded", 0)
+
+
+def loader_of(iterator: Any) -> LoaderFacts:
+    size, workers = getattr(iterator._index_sampler, "batch_size", None), iterator._num_workers
+    prefetched = workers * getattr(iterator, "_prefetch_factor", 0)
+    return LoaderFacts(id(iterator._dataset), size, workers, prefetched)
+
+
+def fetcher_classes() -> list[Any]:
+    """The classes whose `fetch` makes one batch, in a worker or in the main process."""
+    from torch.utils.data._utils import fetch
+
+    return [fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher]
+
+
+def runs_copies(module: torch.nn.Module) -> bool:
+    """Whether a module compiles or replicates its children, so that they must not be wrapped."""
+    return "_orig_mod" in module._modules or isinstance(module, torch.nn.DataParallel)
+
+
+def wrap_call(module: torch.nn.Module, wrapper: Callable[..., Any]) -> None:
+    """Makes each call of a module go through `wrapper(module, call, *args, **kwargs)`.
+
+    It uses the attribute of `Module.compile`, which copies and pickles of the module leave out.
+    """
+    compiled, reference = vars(module).get("_compiled_call_impl"), weakref.ref(module)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        own: Any = reference()  # a cycle would keep a deleted model in memory
+        return wrapper(own, compiled or own._call_impl, *args, **kwargs)
+
+    vars(module)["_compiled_call_impl"] = call

@@ -38,6 +38,17 @@ def version(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def next_autograd_node() -> int:
+    """The sequence number that this thread's next autograd node will get."""
+    return int(torch._C._autograd._get_sequence_nr())
+
+
+def running_autograd_node() -> int | None:
+    """The sequence number of the node that the backward pass is running, if it is running."""
+    node = torch._C._current_autograd_node()
+    return None if node is None else int(node._sequence_nr())
+
+
 def fake_tensor_mode() -> Any:
     """Returns a mode whose tensors have shapes but no memory. It accepts real tensors too."""
     from torch._subclasses.fake_tensor import FakeTensorMode

@@ -48,6 +48,10 @@ def executor_for(
     for spec in specs:
         if spec.workload.calls_model:
             spec.require_runnable()
+    if any(spec.source.runs_itself for spec in specs):
+        from torchbench_native.processes.executors.scripts import Scripts
+
+        return Scripts(specs, options.timeout)
     if among_ranks and ranks.take_samples_together(specs[0].workload):
         return _lockstep(specs[0], options)
     needs = {

@@ -16,6 +16,7 @@ class Executor(contextlib.ExitStack):
 
     new_processes = True  # whether each replicate gets new processes
     new_instances = True  # if False, every replicate yields the same samplers
+    has_costly_replicates = False  # each starts a program, so a comparison can afford few
     ranks = 1  # the number of torchrun processes that run each model together
     # Called periodically while a worker is busy, except while it is taking samples.
     meanwhile: Callable[[], None] | None = None

@@ -124,6 +124,8 @@ def render(result: Result, threshold_ns: float | None) -> bytes:
     book.sheet("Overview", sheets.overview(result))
     book.sheet("Summary", sheets.summary(result))
     book.sheet("Notices", sheets.notices(result))
+    book.sheet("Findings", sheets.findings(result))
+    book.sheet("Lines", sheets.lines(result))
     book.sheet("Samples", sheets.samples(result), sheets.sample_count(result))
     book.sheet("Layers", sheets.layers(result))
     _over_threshold(book, result, threshold_ns)

@@ -1,9 +1,9 @@
 """A result in brief, for a pull-request comment."""
 
 from torchbench_native.report.document import Answer, Block, Document, Notes, Paragraph, Section
-from torchbench_native.report.views import answer, statistics
+from torchbench_native.report.views import answer, findings, statistics
 from torchbench_native.report.views.benchmarks.choosing import view_of
-from torchbench_native.report.views.layer_rows import change_table, short_table
+from torchbench_native.report.views.layer_rows import change_table, short_table, step_change_tables
 from torchbench_native.report.views.names import notices_of
 from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.report.views.overviews.overview import Overview
@@ -57,6 +57,9 @@ def document(result: Result) -> Document:
         blocks += view_of(result.benchmarks[0]).breakdown()[:1]
     notices = notices_of(result)
     blocks += [Notes(notices[:_MOST]), *_left_out_of(len(notices))]
+    blocks += [table for each in result.comparisons for table in step_change_tables(each)]
+    for each in result.benchmarks[:_MOST]:
+        blocks += findings.section(each, each.name if result.benchmarks[1:] else "")
     blocks += [change_table(each.layers) for each in result.comparisons if each.layers]
     for each in result.benchmarks:
         if each.layers and not result.comparisons:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Table
+from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.layers.rows import (
     UNEXPLAINED,
     Layer,
@@ -94,6 +95,31 @@ def shown_and_rest(
 ) -> tuple[list[LayerChange], list[LayerChange]]:
     layers = [each for each in changes if each.path != UNEXPLAINED]
     return layers[:most] + [each for each in changes if each.path == UNEXPLAINED], layers[most:]
+
+
+def step_change_tables(comparison: Comparison) -> list[Table]:
+    """The parts of two scripts' steps, and the lines that changed."""
+    if not comparison.parts:
+        return []
+    unit, scale = time_unit(max(each.baseline_ns or 0 for each in comparison.parts))
+    unit += " per sample" if comparison.per_sample else ""
+
+    def table(title: str, changes: Sequence[LayerChange], notes: Sequence[str]) -> Table:
+        rows = []
+        for each in changes:
+            sides = (
+                "-" if ns is None else f"{ns / scale:.3f}"
+                for ns in (each.baseline_ns, each.candidate_ns)
+            )
+            rows.append([each.path, *sides, f"{each.difference_ns / scale:+.3f}"])
+        return Table(
+            [f"{title}, {unit}", "baseline", "candidate", "change"], rows, [1, 2, 3], notes
+        )
+
+    tables = [table("mean of each part", comparison.parts, ())]
+    if lines := comparison.lines:
+        tables.append(table("lines that changed", lines, [each.type for each in lines]))
+    return tables
 
 
 def change_table(changes: Sequence[LayerChange]) -> Table:

@@ -53,6 +53,8 @@ def _expanded(label: str, value: Any, metric: Metric, key: str) -> Iterator[Labe
 
 def every_metric(benchmark: Benchmark) -> Iterator[Labelled]:
     for key, value in benchmark.metrics.items():
+        if key == "lines":  # they have a table of their own
+            continue
         metric = METRICS.get(key) or _undeclared(key)
         yield from _expanded(metric.label, value, metric, key)
 

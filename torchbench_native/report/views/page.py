@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 
 from torchbench_native import __version__
 from torchbench_native.report import document as doc
-from torchbench_native.report.views import answer, history, sheets, statistics
+from torchbench_native.report.views import answer, findings, history, sheets, statistics
 from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.report.views.charts import (
     capacity,
@@ -18,6 +18,7 @@ from torchbench_native.report.views.charts import (
     samples,
     tradeoffs,
 )
+from torchbench_native.report.views.layer_rows import step_change_tables
 from torchbench_native.report.views.metric_rows import every_metric
 from torchbench_native.report.views.names import Names
 from torchbench_native.report.views.overviews import overview_of
@@ -98,6 +99,13 @@ class _Page:
     def charts(self, threshold_ns: float | None) -> Iterator[doc.Section]:
         result, benchmarks = self.result, self.result.benchmarks
         views = [*map(view_of, benchmarks)]
+        profiled = [each for each in benchmarks if each.findings is not None]
+        for each in self.first(profiled, _MOST_CHARTS, "findings"):
+            yield from findings.section(each, self.label(each))
+            yield from findings.lines(each, self.label(each))
+        for pair in self.first([e for e in result.comparisons if e.parts], _MOST_CHARTS, "parts"):
+            name = f"{pair.candidate} against {pair.baseline}"
+            yield doc.Section(step_change_tables(pair), "Which part changed", name, "parts")
         # An overview's table has the figures of plain calls already.
         own = [e for e in views if e.workload.parts or not self.overview]
         for view in self.first([e for e in own if e.breakdown()], _MOST_CHARTS, "tables of parts"):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.report.views.layer_rows import shapes
@@ -12,6 +12,7 @@ from torchbench_native.report.views.overviews import overview_of
 from torchbench_native.report.views.overviews.overview import NUMBERS
 from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.layers.rows import Layer
+from torchbench_native.results.metrics import RECORDS
 from torchbench_native.results.model import Benchmark, Result, Series
 from torchbench_native.text import nanoseconds_in
 
@@ -184,10 +185,31 @@ def changes(result: Result) -> Sheet:
     header += ["self before (ms)", "self after (ms)", "change (ms)", "beyond the noise"]
     rows: list[list[Cell]] = []
     for each in result.comparisons:
-        for row in each.layers:
+        for row in (*each.parts, *each.lines, *each.layers):
             times = map(_ms, (row.baseline_ns, row.candidate_ns, row.difference_ns))
             rows.append([each.baseline, each.candidate, row.label, row.types, *times, row.clear])
     return Sheet(header, rows)
+
+
+def findings(result: Result) -> Sheet:
+    rows: list[list[Cell]] = [
+        [benchmark.name, e.code, e.share, e.file, e.line, e.source, e.message, e.advice]
+        for benchmark in result.benchmarks
+        for e in benchmark.findings or ()
+    ]
+    header = ["benchmark", "finding", "share (of 1)", "file", "line", "source", "message", "advice"]
+    return Sheet(header, rows)
+
+
+def lines(result: Result) -> Sheet:
+    fields = RECORDS["lines"]
+    rows: list[list[Cell]] = [
+        [benchmark.name, *map(cast(Mapping[str, Cell], line).get, fields)]
+        for benchmark in result.benchmarks
+        for line in benchmark.metrics.get("lines", [])
+    ]
+    titles = (f"{e.label} ({e.unit.name})" if e.unit.name else e.label for e in fields.values())
+    return _without_empty_columns(["benchmark", *titles], rows)
 
 
 def counts(result: Result) -> Sheet:

@@ -14,7 +14,7 @@ from torchbench_native.report.document import (
 from torchbench_native.report.views import answer
 from torchbench_native.report.views.benchmarks import compilation
 from torchbench_native.report.views.benchmarks.choosing import view_of
-from torchbench_native.report.views.layer_rows import change_table
+from torchbench_native.report.views.layer_rows import change_table, step_change_tables
 from torchbench_native.report.views.metric_rows import listed_metrics
 from torchbench_native.report.views.names import notices_of
 from torchbench_native.report.views.overviews import overview_of
@@ -80,6 +80,7 @@ def _comparisons(result: Result) -> list[Block]:
         blocks.append(Paragraph(text if comparison.paired else f"{text}, measured separately"))
         is_last = not comparison.scope or comparison is last[comparison.candidate]
         blocks += details(answer.verdict_details(comparison, of_the_models=is_last))
+        blocks += step_change_tables(comparison)
         if comparison.layers:
             blocks.append(change_table(comparison.layers))
     for each in result.benchmarks:
@@ -87,6 +88,7 @@ def _comparisons(result: Result) -> list[Block]:
     blocks += _on_data(result.benchmarks, labels, write)
     if len({each.settings.get("inputs") for each in result.benchmarks}) == 1:
         blocks += view_of(result.benchmarks[0]).inputs()
+    blocks += view_of(result.benchmarks[0]).of_the_workload().compared(result.benchmarks)
     narrowed = (view_of(each) for each in result.benchmarks if "view" in each.metrics)
     return blocks + [Section(each.blocks(), each.heading()) for each in narrowed]
 

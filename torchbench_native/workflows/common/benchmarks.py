@@ -13,7 +13,7 @@ from typing import Any, cast
 from torchbench_native import system
 from torchbench_native.errors import BenchmarkError, SameCodeError
 from torchbench_native.processes.sampler import Sampler, Samples
-from torchbench_native.protocol import ExplainCalls
+from torchbench_native.protocol import ExplainCalls, ObserveLines
 from torchbench_native.results import rates
 from torchbench_native.results.contents import Environment
 from torchbench_native.results.metrics import Metrics, ShapeTimes
@@ -110,6 +110,9 @@ class BenchmarkBuilder:
         on_device = limits and self.spec.workload.calls_model and any(sampler.column("device"))
         if sampler.blocks and (self.spec.workload.explains or on_device):
             self._explained = sampler.ask(ExplainCalls(limits))
+
+    def sample_lines(self, sampler: Sampler, seconds: float) -> None:
+        self._explained |= sampler.ask(ObserveLines(seconds))
 
     def _series(self, instances: Sequence[Samples], phase: str, column: str) -> Series:
         runs = [

@@ -90,6 +90,7 @@ class Identities:
             if each.name not in known and values.get(each.name, each.default) != each.default
         ]
         given += source.facts().items()
+        given += [("identity", source.identity)] if source.identity else []
         given += [("loader", values["loader"])] if values["loader"] else []
         if checkout := spec.checkout:
             version = checkout.commit, checkout.uncommitted, checkout.untracked_stamp

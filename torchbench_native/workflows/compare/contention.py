@@ -29,6 +29,7 @@ def may_use_fewer_threads(specs: Sequence[ModelSpec], options: StoppingOptions) 
     is_fixed = options.iterations is not None or "OMP_NUM_THREADS" in os.environ
     # A loader's workers would be mistaken for other work.
     is_fixed |= any(each.process.threads or each.work.loader for each in specs)
+    is_fixed |= specs[0].source.runs_itself  # a script may set its own thread count
     return not is_fixed and specs[0].workload.calls_model
 
 

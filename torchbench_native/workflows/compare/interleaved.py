@@ -45,10 +45,11 @@ from torchbench_native.workflows.common.benchmarks import (
     reference_of,
 )
 from torchbench_native.workflows.common.notices import heavy_tail, lazy_load, same_code
-from torchbench_native.workflows.compare import contention, layer_changes, verdicts
+from torchbench_native.workflows.compare import contention, layer_changes, step_changes, verdicts
 from torchbench_native.workflows.layers import observed, profile_in_stretches
 
 _WARMUP_SHARE = 0.25
+_LINES_SHARE = 0.12
 _LOAD_WARMUP = 2
 _MOST_STRETCH = 4
 _ROUGH_RADIUS = 0.05
@@ -103,6 +104,8 @@ class Interleaving:
         if last:
             for builder, sampler in zip(self._builders, replicate.samplers, strict=True):
                 builder.explain(sampler, limits=False)
+                if self._workload.has_lines and self._options.iterations is None:
+                    builder.sample_lines(sampler, _LINES_SHARE * self._budget)
 
     def _keep_worst(
         self, replicate: Replicate, model: int, shape: str | None, found: OutputDifference | None
@@ -149,6 +152,8 @@ class Interleaving:
             if turn == 0:
                 self._first_output = expected
             for model, sampler in enumerate(replicate.samplers[1:], start=1):
+                if sampler.items != first.items:  # the losses of other batches cannot agree
+                    continue
                 alike = sampler.opened.fingerprint == first.opened.fingerprint
                 if alike and sampler.cycle == first.cycle:
                     output = sampler.ask(protocol.GetOutput(turn))
@@ -213,6 +218,7 @@ class Interleaving:
         judged = pairing.judged(alpha, options.margin)
         comparison = verdicts.make_comparison((baseline, candidate), phase, judged, options)
         comparison.shape, comparison.seconds = pairing.shape, self._seconds
+        comparison.per_sample = any(each.items != 1 for each in self.history.current.samplers)
         comparison.replicates, ratio = pairing.typical.replicates, judged.headline
         comparison.output_difference = self._differences.get((model, pairing.shape))
         settings = baseline.settings, candidate.settings
@@ -221,6 +227,8 @@ class Interleaving:
         if comparison.output_fault != "non_finite":
             comparison.output_fault = self._faults.get(model, comparison.output_fault)
         verdicts.apply_gate(comparison, options.fail_if_slower)
+        if self._specs[0].source.runs_itself:
+            step_changes.add_to(comparison, baseline, candidate)
         if verdicts.is_open(comparison):
             comparison.advice = self._what_would_settle(judged.total if judged.other else ratio)
         differs = comparison.verdict in ("faster", "slower")

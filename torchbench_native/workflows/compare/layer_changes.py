@@ -92,7 +92,7 @@ def add_layer_changes(result: Result, stretches: Mapping[str, Stretches] | None 
             result.notices.append(Notice("no_module_paths", message, "Operators are compared."))
         before, after = (side.series[0].summary for side in sides)
         assert before is not None and after is not None
-        if comparison.scope:
+        if comparison.scope:  # the verdict is not about a whole call
             typical_ns, ratio = before.mean, after.mean / before.mean
         else:
             typical_ns, ratio = before.p50, comparison.ratio

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
-from torchbench_native.options import StoppingOptions
+from torchbench_native.options import SourceOptions, StoppingOptions
 from torchbench_native.results import files
 from torchbench_native.results.logs import parsing
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.workloads import LOGGED
 from torchbench_native.runtimes.recognition import model_file
+from torchbench_native.sources.command import Command
 from torchbench_native.spec import source_of
 from torchbench_native.text import distinct, listed, storable
 from torchbench_native.workflows.common import output_faults
@@ -117,6 +118,8 @@ def _saved(candidate: object) -> Result | None:
     if isinstance(candidate, Result):
         return candidate
     if not isinstance(candidate, str | os.PathLike) or not os.path.isfile(candidate):
+        return None
+    if Command.recognise(candidate, SourceOptions()):
         return None
     try:
         model_file(candidate)

@@ -19,6 +19,7 @@ from torchbench_native.stats.judgement import Judgement, total_apart
 from torchbench_native.stats.ratios import UNPAIRED_ALLOWANCE, Ratio, unpaired_ratio
 from torchbench_native.text import listed
 from torchbench_native.workflows.common import output_faults
+from torchbench_native.workflows.compare import step_changes
 
 Conditions = Mapping[str, Any]  # an environment, settings, or both
 _ALWAYS_DIFFER = ("time", "load_average", "logs")
@@ -115,12 +116,18 @@ def _apart(
             notices.append(Notice("no_reference", message, "Only a large change can be detected."))
     else:
         ratio = corrected_ratio(sides[0], sides[1], options.family)
+    items = [step_changes.items_in_a_step(each) for each in pair]
+    per_sample = all(each.descriptor.has_lines for each in pair) and 0 != items[0] != items[1] != 0
     total = ratio  # for loads and logs, where a slow first sample is to be expected
     if all(each.times_steady_calls for each in pair):
         runs = [[run.samples for run in each.series[0].runs] for each in pair]
         total = total_apart(ratio, runs, ALPHA / options.family)
+    if per_sample:
+        shift = math.log(items[0] / items[1])
+        ratio, total = (Ratio(each.log + shift, each.radius) for each in (ratio, total))
     judged = Judgement(ratio, total, options.margin)
     comparison = make_comparison(pair, pair[0].series[0].phase, judged, options)
+    comparison.per_sample = per_sample
     comparison.paired, comparison.by_reference = False, not isinstance(sides, str)
     if not isinstance(sides, str):
         comparison.reference_ratio = math.exp(fmean(sides[1].reference) - fmean(sides[0].reference))

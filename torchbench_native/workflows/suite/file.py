@@ -16,6 +16,7 @@ from torchbench_native.redaction import redacted
 from torchbench_native.results.details.cases import Case
 from torchbench_native.results.streams import CutOffError, open_binary, utf8_chunks
 from torchbench_native.results.workloads import FORWARD, WORKLOADS
+from torchbench_native.sources.command import Command
 from torchbench_native.spec import ModelSpec, make_spec, source_of
 from torchbench_native.syntax.inputs import parse_inputs
 from torchbench_native.text import counted, storable
@@ -126,6 +127,12 @@ def _models(document: dict[str, Any], mistakes: list[str]) -> dict[str, dict[str
     for number, table in enumerate(tables, start=1):
         place, before = f"model[{number}].", len(mistakes)
         model = shared | keys.read_table(table, keys.OF_A_MODEL, place, mistakes)
+        if "command" in model and "path" in model:
+            mistakes.append(f"{place}command: The model has a path too. Keep one of the two.")
+        elif "command" in model:
+            with contextlib.suppress(UsageError):  # reported with the path
+                model.setdefault("name", Command(model["command"]).name)
+            model["path"] = model["command"]
         if "path" not in model:
             if len(mistakes) == before:  # otherwise a mistyped key probably explains it
                 mistakes.append(f"{place}path: It is missing. Name a MODEL.")

@@ -122,7 +122,7 @@ def _reader(key: str, option: Option) -> Reader:
 SHARED: dict[str, Reader] = {"measure": _each(_measure, ",")}
 SHARED |= {key: _reader(key, option) for key, option in (MODEL_OPTIONS | EFFORT).items()}
 SHARED["input"] = _calls
-OF_A_MODEL = SHARED | dict.fromkeys(("path", "name", "against"), _text)
+OF_A_MODEL = SHARED | dict.fromkeys(("path", "command", "name", "against"), _text)
 
 
 def is_used(key: str, measure: str) -> bool:

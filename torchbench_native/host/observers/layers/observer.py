@@ -21,6 +21,7 @@ from torchbench_native.host.counting.recorders import make_recorder, recording
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.observers.interface import Observer
 from torchbench_native.host.observers.layers.observation import Observation
+from torchbench_native.host.observers.lines import of_calls
 from torchbench_native.host.workloads.calls import Calls
 from torchbench_native.models import diagnosis, meta_device, trees
 from torchbench_native.models.torch_private import (
@@ -79,6 +80,7 @@ class Layers(Observer):
             spec, loaded.model = spec.changed(runtime=runtime), self._with_source
         elif spec.only_counts:
             loaded.model = compile_internals.uncompiled(loaded.model)
+        self._workers = of_calls.watch_workers(spec, context.undo)
         super().__init__(spec, context, loaded)
         self._observed_call = core.python_call(core.observed(0, self.calls.workload.step()))
         self._recorders: dict[str, core.LayerRecorder] = {}
@@ -160,6 +162,8 @@ class Layers(Observer):
                 for recorder in recorders.values():
                     recorder.clear()
                 return None
+            case protocol.ObserveLines():
+                return of_calls.observe(self.calls, self._workers, request)
             case protocol.GetTables():
                 timed = recorders.get("modules"), recorders.get("operators")
                 limits = self.calls.workload.machine_limits() if request.limits else None

@@ -3,12 +3,8 @@
 import contextlib
 import itertools
 import multiprocessing
-import os
 import re
-import socket
 import struct
-import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
@@ -26,6 +22,7 @@ from torchbench_native.host.inputs.steady_loader import SteadyLoader, prefetchin
 from torchbench_native.host.instance import Context
 from torchbench_native.host.observers.interface import Observer
 from torchbench_native.host.observers.trace import trace_summary
+from torchbench_native.host.observers.trace.recording import TraceRecording
 from torchbench_native.host.workloads.forward import backward_from
 from torchbench_native.models import trees
 from torchbench_native.models.inputs.input_values import Arguments, torch_dtype
@@ -56,10 +53,7 @@ class Tracer(Observer):
         self._buffer, self._batch_size = context.buffer, spec.work.batch_size
         self._loader: Iterable[Any] | None = None
         loaded = opening.load(spec, context)
-        if self._options.nvtx and not torch.cuda.is_available():
-            raise UsageError(
-                "--nvtx needs a CUDA device.", "Leave --nvtx out to write a trace file instead."
-            )
+        self._recording = TraceRecording(self._options)
         if self._options.data is not None:
             self._loader = batches.open_loader(self._options.data, self._batch_size)
         elif isinstance(spec.source, Config) and not spec.work.inputs.given:
@@ -73,12 +67,15 @@ class Tracer(Observer):
         super().__init__(spec, context, loaded, feeds=False)
         if spec.trains and self.model.module is not None:
             self.model.module.zero_grad()  # keeps the caller's saved gradients from accumulating
-        self._written: list[str] = []
         self._waits_for = accelerators.in_use()
 
     def _too_short(self, count: int) -> UsageError:
         options = self._options
-        kept = f" The finished cycles are in {storable(options.log_dir)}." if self._written else ""
+        kept = (
+            f" The finished cycles are in {storable(options.log_dir)}."
+            if self._recording.written
+            else ""
+        )
         cycle = f"{options.wait} wait + {options.warmup} warm-up + {options.active} active"
         cause = f"The data has {counted(count, 'batch')}, and the schedule needs {options.steps}"
         advice = f"Lower --batch-size, --wait, --warmup or --active, or give it more data.{kept}"
@@ -107,35 +104,6 @@ class Tracer(Observer):
         dtype = torch_dtype(self.spec.runtime_options.dtype)
         arguments = batches.as_arguments(batch, self.model.runnable)
         return batches.placed(arguments, self.model.feed.device, dtype)
-
-    def _export(self, profiler: torch.profiler.profile) -> None:
-        """Writes a trace as tensorboard_trace_handler would, but also records the file's name."""
-        if self._step_is_whole:
-            folder = os.path.expanduser(self._options.log_dir)
-            os.makedirs(folder, exist_ok=True)
-            name = f"{socket.gethostname()}_{os.getpid()}.{time.time_ns()}.pt.trace.json"
-            profiler.export_chrome_trace(path := os.path.join(folder, name))
-            self._written.append(path)
-
-    @contextlib.contextmanager
-    def _profiling(self) -> Iterator[Callable[[], None]]:
-        """Context manager that runs the profiler, and yields the function that ends a step."""
-        options = self._options
-        if options.nvtx:
-            with torch.autograd.profiler.emit_nvtx(record_shapes=True):
-                yield lambda: None
-            return
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*Profiler (clears events|won't be using warmup)")
-            counts = {key: getattr(options, key) for key in ("wait", "warmup", "active", "repeat")}
-            with torch.profiler.profile(
-                schedule=torch.profiler.schedule(**counts),
-                on_trace_ready=self._export,
-                record_shapes=True,
-                profile_memory=True,
-                with_stack=True,
-            ) as profiler:
-                yield profiler.step
 
     @contextlib.contextmanager
     def _module_ranges(self) -> Iterator[None]:
@@ -222,23 +190,18 @@ class Tracer(Observer):
             torch.backends.cudnn.benchmark = autotuning and not self._is_config
             stack.enter_context(self.calls.workload.conditions())
             stack.enter_context(self._module_ranges())
-            self._step_is_whole = False
-            end_step = stack.enter_context(self._profiling())
+            end_step = stack.enter_context(self._recording.running())
             for step in range(self._options.steps):
                 self._run_step(step, source.__next__)
                 self._waits_for = self._waits_for or accelerators.in_use()
-                self._step_is_whole = True
                 end_step()
-                self._step_is_whole = False
                 struct.pack_into("q", self._buffer, 0, step + 1)
-        tables, started = Tables(), set(multiprocessing.active_children()) - others
+        started = set(multiprocessing.active_children()) - others
         del source  # this ends a DataLoader's workers
-        if self._written:
-            tables = trace_summary.summarise(self._written, from_loader=self._loader is not None)
+        tables = self._recording.summary(from_loader=self._loader is not None)
         workers = prefetching_of(self._loader)[0] or len(started)
         if workers and "data_share" in tables.metrics:
             self._steady_wait(tables, workers)
-        tables.metrics["traces"] = list(map(storable, self._written))
         if self._waits_for and tables.layers and "device_total_ns" not in tables.layers[0]:
             message = "The trace has no kernels, though a device holds tensors."
             advice = "If the model runs there, set KINETO_LOG_LEVEL=1 to see why."

@@ -5,8 +5,6 @@ finishes the one before. To the native timing loop the whole block is one sample
 its end. This module then replaces that sample with the steps' own times, from the device's events.
 """
 
-import math
-import struct
 import time
 from collections.abc import Callable
 
@@ -61,9 +59,8 @@ class Pipeline:
         if unseen_ns < max(_HARMLESS_WAIT_NS, _HARMLESS_WAIT_SHARE * whole_ns):
             unseen_ns = 0
         share_ns = unseen_ns * self._steps_in_sample / self.steps
-        words = [len(spans) - 1]
-        for span, host in zip(spans[1:], self._host_ns[1:], strict=True):
-            sample = {"elapsed": span + share_ns, "host": host, "device": span}
-            sample |= {"release": 0, "page_faults": -1}
-            words += [math.ceil(sample[column]) for column in sample_buffer.COLUMNS]
-        struct.pack_into(f"{len(words)}q", buffer, 0, *words)
+        steps = zip(spans[1:], self._host_ns[1:], strict=True)
+        samples = [
+            {"elapsed": span + share_ns, "host": host, "device": span} for span, host in steps
+        ]
+        sample_buffer.write_samples(buffer, samples)

@@ -192,6 +192,14 @@ class Train(Implementation):
                 steps = self._loader.plan(whole_cycles=bool(self._ranks_network))
         return ranks.as_on_rank_0(steps) if self._meets_ranks else steps
 
+    @property
+    def part(self) -> str:
+        return self._clock.part
+
+    def plan_steady_data(self) -> None:
+        if self._loader is not None:
+            self._loader.plan()
+
     def preparation(self) -> Preparation:
         return self._before_pipeline if self._pipeline else self._before_call
 

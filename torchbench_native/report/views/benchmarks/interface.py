@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -36,7 +37,7 @@ class BenchmarkView:
         """The benchmark's name, and the settings that distinguish it from others of that model."""
         model, settings = self.benchmark.model, self.benchmark.settings
         parts = [model.get("format"), "size_bytes" in model and size(model["size_bytes"])]
-        if model.get("format") != "python":
+        if model.get("format") not in ("python", "command"):
             parts.append(settings.get("loader") or settings.get("runtime"))
         parts += [
             model.get("random_weights") and "random weights",
@@ -92,6 +93,20 @@ class BenchmarkView:
         inputs = self.benchmark.settings.get("inputs", "none")
         is_fixed = inputs != "none" and "shapes" not in self.benchmark.metrics
         return details([f"inputs: {inputs}"] if is_fixed else [])
+
+    def context(self) -> list[Block]:
+        """What an observer's view says about the workload, under its own figures."""
+        return []
+
+    @classmethod
+    def compared(cls, benchmarks: Sequence[Benchmark]) -> list[Block]:
+        """What a comparison says about the workload, under its verdicts."""
+        return []
+
+    def of_the_workload(self) -> BenchmarkView:
+        """The view that the benchmark would have without its observer."""
+        view: BenchmarkView = pkgutil.resolve_name(self.workload.view)(self.benchmark)
+        return view
 
     def part_rows(self) -> list[list[str]]:
         """The median of each part of a sample."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from torchbench_native.report.document import Block, Paragraph, Section, Statement, Table
+from torchbench_native.report.views import findings
 from torchbench_native.report.views.benchmarks import training
 from torchbench_native.report.views.benchmarks.interface import BenchmarkView
 from torchbench_native.report.views.layer_rows import macs_of, share_outside, unasked
@@ -239,4 +240,11 @@ class ProfileView(BenchmarkView):
         return super().opening() + slowest_part(self.benchmark)
 
     def blocks(self) -> list[Block]:
-        return _profile(self.benchmark) + self.inputs()
+        benchmark, context = self.benchmark, self.of_the_workload().context()
+        headline, *tables = _profile(benchmark)
+        ending = [*findings.lines(benchmark), *findings.section(benchmark)]
+        return [headline, *context, *tables, *self.inputs(), *ending]
+
+    def breakdown(self) -> list[Block]:
+        context = self.of_the_workload().context()
+        return [_headline(self.benchmark), *context] if context else super().breakdown()

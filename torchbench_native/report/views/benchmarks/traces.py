@@ -35,14 +35,19 @@ class TraceView(BenchmarkView):
         write = step.writer(whole := mean_of(step))
         extent = span(min(step.samples), max(step.samples), write)
         rows.append(["step", write(whole), f"traced; mean of {len(step.samples)}, from {extent}"])
+        is_unsteady = "untraced_steps" in metrics or "data_share" not in metrics
         for part in parts:
             mean = mean_of(part)
             share = f"{mean / whole:.1%}"
-            if part.phase == "data" and (
-                "untraced_steps" in metrics or "data_share" not in metrics
-            ):
+            if part.phase == "data" and benchmark.settings.get("workers", is_unsteady):
                 share = "in these steps only; the workers had prefetched"
-            rows.append([_STEP_PARTS[part.phase], write(mean), share])
+            rows.append(
+                [
+                    _STEP_PARTS.get(part.phase) or self.workload.label_of(part.phase),
+                    write(mean),
+                    share,
+                ]
+            )
         steady: list[Block] = []
         if steps := metrics.get("untraced_steps"):
             line = training.waiting_in_words(metrics["data_share"])
@@ -64,6 +69,7 @@ class TraceView(BenchmarkView):
         return [
             Table([], rows, [1]),
             *steady,
+            *self.of_the_workload().context(),
             *layers.layer_table(top, columns),
             *self.inputs(),
             Section(files),

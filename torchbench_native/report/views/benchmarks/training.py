@@ -10,21 +10,29 @@ from torchbench_native.report.views.metric_rows import listed_rows, metric_row, 
 from torchbench_native.report.views.statistics import TOO_FEW, mean_of, median_of, median_row
 from torchbench_native.results.contents import NOTABLE_WAIT
 from torchbench_native.results.model import Benchmark
-from torchbench_native.results.workloads import TRAIN
 from torchbench_native.text import counted, duration, figure, span, time_writer
 
 
-def _mean_parts(benchmark: Benchmark) -> dict[str, float]:
-    return {part.label: mean_of(benchmark.phase(part.series)) for part in TRAIN.parts}
+def mean_parts(benchmark: Benchmark) -> dict[str, float]:
+    means = {e.label: mean_of(benchmark.phase(e.series)) for e in benchmark.descriptor.parts}
+    if benchmark.settings.get("mode") == "inference":
+        return {label: ns for label, ns in means.items() if ns}
+    return means
+
+
+def shares_in_words(benchmark: Benchmark) -> str:
+    whole = mean_of(benchmark.headline) or 1
+    return ", ".join(f"{label} {ns / whole:.1%}" for label, ns in mean_parts(benchmark).items())
 
 
 def mean_rows(benchmark: Benchmark) -> list[list[str]]:
-    """A step and its parts, as means, because those add up."""
-    if not benchmark.phase("optimizer") or not (whole := mean_of(benchmark.headline)):
+    """A sample and its parts, as means, because those add up. There are none if they do not."""
+    workload, whole = benchmark.descriptor, mean_of(benchmark.headline)
+    if not workload.parts_add_up or not benchmark.phase(workload.parts[-1].series) or not whole:
         return []
     count = counted(len(benchmark.series[0].samples), "sample")
-    rows = [["mean step", duration(whole), f"of {count}"]]
-    means = _mean_parts(benchmark).items()
+    rows = [[f"mean {workload.label.split()[-1]}", duration(whole), f"of {count}"]]
+    means = mean_parts(benchmark).items()
     return rows + [[f"  {label}", duration(ns), f"{ns / whole:.1%}"] for label, ns in means]
 
 
@@ -79,13 +87,12 @@ class TrainingView(BenchmarkView):
         return median_of(self.benchmark, "optimizer") is not None
 
     def statement(self) -> Statement:
-        benchmark, whole = self.benchmark, mean_of(self.benchmark.headline) or 1
-        shares = [f"{label} {ns / whole:.1%}" for label, ns in _mean_parts(benchmark).items()]
+        benchmark = self.benchmark
         rate = benchmark.metrics.get("samples_per_second")
         certainty = "median" + (f"; {figure(rate)} samples/s" if rate else "")
         step = f"{duration(median_of(benchmark) or 0)} per step"
         return Statement(
-            benchmark.name, step, certainty, [", ".join(shares), *_about_data(benchmark)]
+            benchmark.name, step, certainty, [shares_in_words(benchmark), *_about_data(benchmark)]
         )
 
     def blocks(self) -> list[Block]:
@@ -99,5 +106,5 @@ class TrainingView(BenchmarkView):
         return self.blocks()
 
     def charts(self, label: str) -> Iterator[Section]:
-        yield from parts.of_time(_mean_parts(self.benchmark), label)
+        yield from parts.of_time(mean_parts(self.benchmark), label)
         yield from parts.of_memory(self.benchmark, label)

@@ -1,0 +1,1 @@
+"""This folder goes on a script's PYTHONPATH, so it must hold no other module."""
