@@ -85,6 +85,7 @@ MEANINGS = {
         "changed a global setting."
     ),
     "steady_malloc": "Two scripts were compared with malloc's trimming of its heap switched off.",
+    "not_training": "A script has an optimiser, but the loop that was timed does not train.",
     "whole_turns": "Two scripts do not fit in memory together, so their processes alternated.",
     "took_longer": "A comparison ran past `--max-time` to get a usable confidence interval.",
     "gate_undecided": (

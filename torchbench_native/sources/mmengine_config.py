@@ -61,9 +61,9 @@ class Config(Factory):
             if _CONFIG.search(stream.read(_CONFIG_HEAD)):
                 return cls._with(text, os.path.abspath(path), "model", options)
         cause = f"{storable(text)} is Python code, but not an mmengine config."
-        raise UsageError(
-            cause, f"Name the function or class that builds the model: {storable(text)}:NAME."
-        )
+        advice = f"To measure it as a script, end the command with `-- python {storable(text)}`. "
+        advice += f"Or name the function or class that builds the model: {storable(text)}:NAME."
+        raise UsageError(cause, advice)
 
     def _read(self) -> Any:
         """Reads the config, and applies `--arg` as mmengine's --cfg-options would."""

@@ -6,6 +6,7 @@ A comment names the bottleneck at each line that a finding should point to.
 import argparse
 import json
 import os
+import sys
 import time
 
 import torch
@@ -18,7 +19,8 @@ parser.add_argument("--plant", default="")
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--batch-size", type=int, default=8)
 parser.add_argument("--slower", type=float, default=0, help="spin for this share of each step")
-parser.add_argument("--clock", help="append each step's time to this file")
+parser.add_argument("--clock", action="store_true", help="print each step's time")
+parser.add_argument("--waits", action="store_true", help="read a line before each step")
 flags = parser.parse_args()
 LENGTH, WIDTH = 512 if flags.plant == "attention" else 64, 64 if flags.plant == "attention" else 192
 
@@ -121,26 +123,31 @@ workers = 1 if flags.plant == "slow_workers" else flags.workers
 loader = DataLoader(Tokens(), flags.batch_size, shuffle=True, num_workers=workers)
 if flags.plant in ("recompiles", "graph_break"):
     scaled, clipped = (torch.compile(each, backend="eager") for each in (scaled, clipped))
-with open(flags.clock or os.devnull, "a", buffering=1) as clock:
+ended = []
+if flags.clock:  # an optimiser's own hooks run before the global one that holds the script
+    optimizer.register_step_post_hook(lambda *_: ended.append(time.perf_counter()))
+began = time.perf_counter()
+for step, tokens in enumerate(loader):
+    logits = model(tokens)
+    if flags.plant == "recompiles":
+        logits = scaled(logits, step)
+    if flags.plant == "graph_break":
+        logits = clipped(logits)
+    if flags.plant == "page_faults":
+        logits = logits + torch.ones(30_000_000)[0]  # page_faults
+    loss = functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
+    loss.backward()
+    if flags.plant == "python_metric":
+        accuracy(logits, tokens)
+    if flags.plant == "logging":
+        log(model)
+    end = began + (time.perf_counter() - began) * (1 + flags.slower)
+    while time.perf_counter() < end:  # slower
+        pass
+    optimizer.step()
+    if flags.clock:
+        print(1e9 * (ended.pop() - began), flush=True)
+    if flags.waits:
+        sys.stdin.readline()
     began = time.perf_counter()
-    for step, tokens in enumerate(loader):
-        logits = model(tokens)
-        if flags.plant == "recompiles":
-            logits = scaled(logits, step)
-        if flags.plant == "graph_break":
-            logits = clipped(logits)
-        if flags.plant == "page_faults":
-            logits = logits + torch.ones(30_000_000)[0]  # page_faults
-        loss = functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
-        loss.backward()
-        if flags.plant == "python_metric":
-            accuracy(logits, tokens)
-        if flags.plant == "logging":
-            log(model)
-        end = began + (time.perf_counter() - began) * (1 + flags.slower)
-        while time.perf_counter() < end:  # slower
-            pass
-        optimizer.step()
-        began = time.perf_counter()
-        optimizer.zero_grad()
-        print(time.monotonic_ns(), file=clock)
+    optimizer.zero_grad()

@@ -23,8 +23,10 @@ _REPEATS_OF_INFERENCE = 4
 _MOST_STEPS, _MOST_CALLS = 12, 100
 _MOST_ACCUMULATED = 1024
 _COMPILED_CALLS = 8
-# Many scripts evaluate before they train. This is how long such a loop may take.
-_PATIENCE_SECONDS = 60
+# Many scripts evaluate before they train. This is how long such a loop may take, in a script that
+# has made an optimiser, and in one whose text only suggests that it will.
+_PATIENCE_SECONDS, _PATIENCE_FOR_A_HINT_SECONDS = 300, 30
+_ONLY_EVALUATES = re.compile(r"--?(eval|evaluate|test|validate|predict)([-_]only)?(=True)?")
 _TRAINS = re.compile(rb"\.backward\(|\.fit\(|trainer\.train\(")
 
 
@@ -143,9 +145,11 @@ class Finder(Events):
         waited = (time.monotonic_ns() - min(self.first_ns.values())) / 1e9
         # A compiled function may hold a whole training step, which no hook sees.
         is_hidden = self._compiled_calls_with_gradients >= _COMPILED_CALLS
-        may_train_later = self.hooks.optimizers_made or self._main_file_trains
-        if may_train_later and not is_hidden and waited < _PATIENCE_SECONDS:
-            return None
+        if not is_hidden and not any(map(_ONLY_EVALUATES.fullmatch, sys.argv)):
+            if self.hooks.optimizers_made and waited < _PATIENCE_SECONDS:
+                return None
+            if self._main_file_trains and waited < _PATIENCE_FOR_A_HINT_SECONDS:
+                return None
         return self._inference()
 
     def best_in_hindsight(self) -> Anchor | None:

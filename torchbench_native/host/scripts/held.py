@@ -18,6 +18,7 @@ from torchbench_native.host.scripts.steps import OutOfSteps, Step, Steps, Task
 from torchbench_native.host.scripts.timing import Run, ScriptTiming
 from torchbench_native.models.checkouts.checkout_imports import OtherCopies
 from torchbench_native.results.metrics import Metrics
+from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 
 
@@ -67,6 +68,10 @@ class HeldScript:
         settings = yield from self.timing.describe()
         opened = self._opened(0)
         opened.settings = {**settings, "threads": opened.environment["threads"]}
+        if settings["mode"] == "inference" and self.timing.steps.hooks.optimizers_made:
+            message = f"{spec.name} has an optimiser, but no training was seen in these steps."
+            advice = "If it trains later, name that step with --step FILE.py:FUNCTION."
+            opened.notices.append(Notice("not_training", message, advice))
         return opened
 
     def _add(self, instance: Run | ReferenceWork) -> protocol.Opened:

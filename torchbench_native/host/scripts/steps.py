@@ -6,7 +6,7 @@ The script drives the loop, so a task is a generator: `yield` lets one step run,
 import contextlib
 import os
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ from torchbench_native.host.observers.lines import frames
 from torchbench_native.host.scripts import finder, hooks
 from torchbench_native.host.scripts.messages import Anchor
 from torchbench_native.models import trees
-from torchbench_native.models.torch_private import module_internals
+from torchbench_native.models.torch_private import compile_internals, module_internals
 
 Outcome = TypeVar("Outcome")
 _STEPS_DESCRIBED = 8  # the first steps also note their sizes and their place in the code
@@ -145,6 +145,24 @@ class Steps(hooks.Listener):
             step.counts["new_epoch"] = 1
         elif part == hooks.CHECKPOINT:
             step.counts["checkpoint"] += 1
+
+    @contextlib.contextmanager
+    def reading_sequence_first_batches(self) -> Iterator[None]:
+        """Context manager that takes the batch size from any layer that has it second."""
+
+        def note(_layer: object, arguments: tuple[Any, ...]) -> None:
+            first = next(iter(arguments), None)
+            if isinstance(first, torch.Tensor) and first.dim() == 3 and not self._step.batches:
+                self._step.samples = first.size(1)
+
+        layers = (each for model in self.hooks.modules for each in model.modules())
+        layer = next((e for e in layers if getattr(e, "batch_first", None) is False), None)
+        with contextlib.ExitStack() as undo:
+            # A hook would make a compiled model compile again, and TorchScript takes none.
+            takes_a_hook = not isinstance(layer, torch.jit.ScriptModule)
+            if layer is not None and takes_a_hook and not compile_internals.compiled_graphs():
+                undo.enter_context(layer.register_forward_pre_hook(note))
+            yield
 
     def _note_batch(self, iterator: Any, batch: object) -> None:
         step, loader = self._step, module_internals.loader_of(iterator)

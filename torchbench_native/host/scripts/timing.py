@@ -59,14 +59,15 @@ class ScriptTiming:
     def describe(self) -> Task[Settings]:
         """Runs the first few steps, and says what a step consists of."""
         first = []
-        for _ in range(_STEPS_TO_DESCRIBE):
-            first.append((yield from self.steps.next()))
-            self.occasions.is_ordinary(first[-1], is_timed=False)
+        with self.steps.reading_sequence_first_batches():
+            for _ in range(_STEPS_TO_DESCRIBE):
+                first.append((yield from self.steps.next()))
+                self.occasions.is_ordinary(first[-1], is_timed=False)
         step = self._typical = min(first, key=lambda each: (each.counts.total(), each.host_ns))
         self._own_ns = step.host_ns - step.host_ns_in(hooks.DATA)
         words, samples = _KINDS[self.steps.anchor.kind], step.samples
         if self.steps.anchor.kind == "optimizer" and step.optimizer_steps > 1:
-            words = f"a round of {step.optimizer_steps} optimiser steps"
+            words = f"{step.optimizer_steps} optimiser steps"
         elif step.backward_passes > 1:
             words += f", with {counted(step.backward_passes, 'backward pass')}"
             samples *= 1 if step.batches else step.backward_passes

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -27,6 +28,7 @@ from torchbench_native.text import storable
 
 _GLANCE_SECONDS = 0.2
 _LOG_LINES, _LOG_BYTES = 20, 1 << 14
+_COLOURS = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _SUPERVISOR = Path(__file__).parents[1] / "worker_main.py"
 
 
@@ -89,7 +91,7 @@ class ScriptProcess(contextlib.ExitStack):
     def _failure(self, cause: str, advice: str) -> ModelError:
         with self._log.open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
-            lines = log.read().decode(errors="replace").split("\n")
+            lines = _COLOURS.sub("", log.read().decode(errors="replace")).split("\n")
         # A progress bar rewrites its line.
         shown = [*filter(str.strip, (each.rstrip().rpartition("\r")[2] for each in lines))]
         advice += f" Its output, which is in {storable(self._log)}, ends with:" if shown else ""

@@ -37,6 +37,8 @@ class Names:
         models |= {str(each.settings.get("original", "")) for each in benchmarks}
         self._labels = _shortened(each.origin.result for each in benchmarks if each.origin)
         self._short = _shortened(models) | self._labels
+        commands = (e for e in benchmarks if e.model.get("format") == "command")  # not paths
+        self._short |= {name: name for name in models & {(e.origin or e).name for e in commands}}
         longest_first = sorted(self._short, key=len, reverse=True)
         # Do not match inside a longer path or word, such as a command that the advice quotes.
         self._any = re.compile(

@@ -13,6 +13,7 @@ from torchbench_native.workflows.formats.original import Original
 
 def check_request(spec: ModelSpec, options: StoppingOptions, asked: FormatsOptions) -> None:
     spec.require_runnable()
+    spec.source.workload_for(spec.workload, "formats")
     if (kind := spec.source.format).form is None:
         cause = f"{spec.name} cannot be converted, because its format is {kind.name}."
         advice = "Name the eager model, the export or the TorchScript file that it was made from."

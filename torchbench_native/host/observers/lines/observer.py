@@ -23,6 +23,7 @@ from torchbench_native.results.metrics import Metrics
 
 Outcome = TypeVar("Outcome")
 Task = Generator[None, Any, Outcome]
+_MOST_LOGGED, _LOGGING_SECONDS = 3, 0.3
 _PAGES_TOUCHED = 2000
 _MANY_THREADS = 4  # with more than these, a small model may lose time even on free cores
 _TRIALS_OF_THREADS = 3
@@ -61,14 +62,17 @@ def run_to_the_end(task: Task[Outcome]) -> Outcome:
 
 
 def _logged_step(workload: Workload) -> Task[OperatorLog]:
-    while True:
+    """Logs a few steps, and returns the one that the machine disturbed least."""
+    logs, deadline = list[OperatorLog](), time.monotonic() + _LOGGING_SECONDS
+    while not logs or (len(logs) < _MOST_LOGGED and time.monotonic() < deadline):
         log = OperatorLog(workload.is_called_by_us)
         recorder = make_recorder(Outline(None), False, torch.device("cpu"))
         recorder.listen_to_next_call(log)
         with one_call(recorder):
             is_ordinary = yield from workload.step()
         if is_ordinary:
-            return log
+            logs.append(log)
+    return min(logs, key=lambda log: sum(each.nanoseconds for each in log.operators))
 
 
 def _sampled(workload: Workload, request: protocol.ObserveLines) -> Task[tuple[Tally, int]]:
