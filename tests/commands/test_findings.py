@@ -75,8 +75,9 @@ def test_a_clean_model_has_nothing_to_find(capsys):
 
 def test_a_graph_break_in_plain_words():
     def breaks(x):
-        if x.sum() > 0:  # where it breaks
-            x = x + 1
+        for _ in range(3):  # torch gives up on the whole function, and lists no break
+            if x.sum() > 0:  # where it breaks
+                x = x + 1
         return x
 
     compiled = torch.compile(breaks, backend="eager")

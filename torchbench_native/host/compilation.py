@@ -64,17 +64,16 @@ class CompileWatch:
         """The graph breaks and recompiles of the whole process, which holds one script."""
         watch = cls()
         watch._graphs_before = watch._hits_before = watch._breaks_before = 0
-        watch._guards_before, watch._blocks = {}, 1
+        watch._guards_before, watch._abandoned_before, watch._blocks = {}, set(), 1
         watch.after_block(0, 0)
-        if not (found := watch.metrics()):
-            return {}
-        return {"graph_breaks": found["graph_breaks"], "recompiles": found["recompiles"]}
+        return watch._places()
 
     def before_block(self) -> None:
         self._graphs_before = compile_internals.compiled_graphs()
         self._hits_before = compile_internals.compile_cache_hits()
         self._breaks_before = len(compile_internals.graph_breaks())
         self._guards_before = compile_internals.failed_guards()
+        self._abandoned_before = compile_internals.abandoned_functions()
 
     @property
     def compiled_in_block(self) -> int:
@@ -94,6 +93,8 @@ class CompileWatch:
                 yield _place(code.co_filename, code.co_firstlineno, reason)
 
     def after_block(self, elapsed_ns: float, calls: int) -> None:
+        abandoned = compile_internals.abandoned_functions() - self._abandoned_before
+        self._breaks += (_place(*each) for each in sorted(abandoned))
         if graphs := self.compiled_in_block:
             self._graphs += graphs
             self._cache_hits += compile_internals.compile_cache_hits() - self._hits_before
@@ -108,17 +109,24 @@ class CompileWatch:
             self._steady_ns = elapsed_ns / calls
         self._blocks += 1
 
-    def metrics(self) -> Metrics:
-        if not self._graphs:
+    def _places(self) -> Metrics:
+        if not self._graphs and not self._breaks:
             return {}
         breaks = {(each["file"], each["line"]): each for each in reversed(self._breaks)}
+        return {
+            "graph_breaks": [breaks[key] for key in sorted(breaks)][:_MOST_PLACES],
+            "recompiles": self._recompiles[:_MOST_PLACES],
+        }
+
+    def metrics(self) -> Metrics:
+        if not self._graphs:
+            return self._places()
         own_work = self._compiling_calls * (self._steady_ns or 0)
         return {
             "compile_ns": max(0, self._compiling_ns - own_work),
             "compile_cached": self._cache_hits > 0,
             "compiled_graphs": self._graphs,
-            "graph_breaks": [breaks[key] for key in sorted(breaks)][:_MOST_PLACES],
-            "recompiles": self._recompiles[:_MOST_PLACES],
+            **self._places(),
         }
 
     def notices(self, name: str) -> list[Notice]:

@@ -103,14 +103,14 @@ def log(model: nn.Module) -> None:
 
 
 def scaled(logits: torch.Tensor, step: int) -> torch.Tensor:  # recompiles
-    for block in model.blocks if str(step) else ():
+    for block in model.blocks if str(step) else ():  # recompiles
         logits = logits + 0 * block(logits[..., :WIDTH]).mean()
     return logits
 
 
 def clipped(logits: torch.Tensor) -> torch.Tensor:
-    for block in model.blocks:
-        logits = logits + 0 * block(logits[..., :WIDTH]).mean()
+    for _ in range(30):
+        logits = 30 * (logits / 30).tanh()
         if logits.abs().max() > 1e4:  # graph_break
             logits = logits / 2
     return logits

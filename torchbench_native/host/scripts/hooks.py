@@ -107,7 +107,7 @@ class Hooks:
         self._begin(part, subject, (*args, *kwargs.values()))
         result = None
         try:
-            if self._watches_every_module and part != OPTIMIZER:
+            if self._watches_every_module and part != OTHER:
                 with self._without_module_hook():
                     return (result := function(*args, **kwargs))
             return (result := function(*args, **kwargs))
@@ -249,12 +249,22 @@ class Hooks:
         if not self.optimizers_made:
             self.losses.append(0.0)
 
-    def _before_step(self, optimizer: Any, _args: Any, _kwargs: Any) -> None:
+    def _as_the_scripts_own(self, value: Any) -> Any:
+        """Wraps a closure, which holds Lightning's whole training step, to keep it apart."""
+        if not callable(value):
+            return value
+        return lambda *args, **kwargs: self.run(OTHER, None, value, args, kwargs)
+
+    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         if self._hears(OPTIMIZER) and not self._optimizer_depth:
             self._begin(OPTIMIZER, optimizer, ())
             self._optimizer_depth = 1
-        elif self._is_in_a_step():  # one optimiser wraps another
+            if "closure" in kwargs:
+                return args, kwargs | {"closure": self._as_the_scripts_own(kwargs["closure"])}
+            return (*args[:1], *map(self._as_the_scripts_own, args[1:2]), *args[2:]), kwargs
+        if self._is_in_a_step():  # one optimiser wraps another
             self._optimizer_depth += 1
+        return None
 
     def _is_in_a_step(self) -> bool:
         return self.is_listening() and self._stack[-1] == OPTIMIZER

@@ -46,6 +46,20 @@ def graph_breaks() -> list[Any]:
     return list(utilities.graph_break_reasons) if utilities else []
 
 
+def abandoned_functions() -> set[tuple[str, int, str]]:
+    """The file, line and reason of each graph break that left its whole function uncompiled.
+
+    That happens for a break inside a loop, which `graph_breaks` does not list.
+    """
+    utilities = sys.modules.get("torch._dynamo.utils")
+    attempts = utilities.get_compilation_metrics() if utilities else ()
+    return {
+        (each.fail_user_frame_filename, each.fail_user_frame_lineno, each.fail_reason)
+        for each in attempts
+        if each.fail_type == "Unsupported" and each.fail_user_frame_filename and each.fail_reason
+    }
+
+
 def failed_guards() -> dict[types.CodeType, list[str]]:
     """Returns the reasons for each recompile, by the function's code object."""
     utilities = sys.modules.get("torch._dynamo.utils")

@@ -24,6 +24,9 @@ from torchbench_native.stats.ratios import Ratio
 
 # The times of the looks, in seconds, when there is no --max-time.
 _LOOKS = (COMPARE_SECONDS, 18, 33, PATIENCE_SECONDS)
+# A script takes seconds to start, so an early look would have too few replicates. The last leaves
+# time for its first start.
+_LOOKS_IF_COSTLY, _LENGTH_IF_COSTLY = (26, 46), 2
 # Each look's share of the false-positive rate. The module's docstring says why a single look gets
 # no more.
 _SHARE_OF_A_LOOK = 1 / 3
@@ -82,6 +85,10 @@ class Verdict(StoppingRule):
         """Sets this replicate's end, to fit as many replicates as possible before the next look."""
         replicate, processes = history.current, self._options.processes
         set_up = replicate.overhead if history.executor.new_instances else 0
+        if history.executor.has_costly_replicates:
+            self._length_in_set_ups = _LENGTH_IF_COSTLY
+            if self._looks == [*_LOOKS]:
+                self._looks = [*_LOOKS_IF_COSTLY]
         count = max(1, (processes or self._fewest) - len(history.complete))
         while self._looks[1:] and self._looks[0] < replicate.started + count * 2 * set_up:
             del self._looks[0]
