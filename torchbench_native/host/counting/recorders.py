@@ -42,7 +42,7 @@ def one_call(recorder: core.LayerRecorder) -> Iterator[None]:
 
 def counter_class() -> type[CostCounter]:
     """The cost counter to use. Once anything is compiled, it must be hidden from the compiler."""
-    return uncompiled_counter() if compile_internals.compiled_graphs() else CostCounter
+    return uncompiled_counter() if compile_internals.has_tried_to_compile() else CostCounter
 
 
 def flops_of(call: Callable[[], object]) -> int | None:

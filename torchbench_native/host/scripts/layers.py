@@ -38,7 +38,7 @@ class ScriptLayers:
     def __init__(self, timing: ScriptTiming, name: str) -> None:
         self._timing, self._device = timing, timing.steps.device or torch.device("cpu")
         self._module = _as_one_module(timing.steps.hooks)
-        is_compiled = compile_internals.compiled_graphs() > 0
+        is_compiled = compile_internals.has_tried_to_compile()
         self._observation = Observation(
             name, self._module, hidden="compiled" if is_compiled else None
         )

@@ -60,6 +60,10 @@ def abandoned_functions() -> set[tuple[str, int, str]]:
     }
 
 
+def has_tried_to_compile() -> bool:
+    return bool(compiled_graphs() or abandoned_functions())
+
+
 def failed_guards() -> dict[types.CodeType, list[str]]:
     """Returns the reasons for each recompile, by the function's code object."""
     utilities = sys.modules.get("torch._dynamo.utils")

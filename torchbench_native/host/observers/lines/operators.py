@@ -59,7 +59,7 @@ class OperatorLog:
         self._sequences: list[int] = []
         self._running: tuple[Operator | None, bool, int] = None, False, 0
         self._may_copy_to_host = False
-        if compile_internals.compiled_graphs():  # otherwise a graph break would compile these too
+        if compile_internals.has_tried_to_compile():  # a graph break would compile these too
             for name in ("entered", "returned", "left", "began", "ended"):
                 setattr(self, name, torch.compiler.disable(getattr(self, name)))
 
