@@ -14,10 +14,10 @@ _NAMES_IN = {
     "profiler": "Profiler",
     "report.outputs": "write",
     "report.terminal": "show",
-    "results.files": "read",
     "results.model": "Result",
     "results.logs.parsing": "parse_observer",
     "sources.command": "Command",
+    "workflows.reading": "read",
 }
 _HOMES = {name: home for home, names in _NAMES_IN.items() for name in names.split()}
 
@@ -50,10 +50,10 @@ if TYPE_CHECKING:  # the same names, where `as` tells a type checker that they a
     from torchbench_native.profiler import Profiler as Profiler
     from torchbench_native.report.outputs import write as write
     from torchbench_native.report.terminal import show as show
-    from torchbench_native.results.files import read as read
     from torchbench_native.results.logs.parsing import parse_observer as parse_observer
     from torchbench_native.results.model import Result as Result
     from torchbench_native.sources.command import Command as Command
+    from torchbench_native.workflows.reading import read as read
 else:  # a type checker that saw __getattr__ would take any misspelt name to be valid
     __all__ = sorted(_HOMES)
 

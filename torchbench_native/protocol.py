@@ -23,6 +23,9 @@ Reply = TypeVar("Reply")
 Outputs = dict[str, tuple[tuple[int, ...], str, bytes]]
 TOKENS = "/tokens"  # the path of generated tokens, with a row for each prompt
 UNREPEATABLE = "/unrepeatable"  # marks an output that cannot be compared between models
+# The ranges that `trace` puts around the parts of a step.
+DATA_RANGE, PREPROCESS_RANGE = "[data loading]", "[preprocessing]"
+FORWARD_RANGE, BACKWARD_RANGE = "[forward]", "[backward]"
 OtherShape = Literal["batch", "length"]
 
 

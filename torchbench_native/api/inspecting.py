@@ -25,7 +25,6 @@ from torchbench_native.runtimes.shards import weights_file
 from torchbench_native.spec import is_loader
 from torchbench_native.syntax import checks
 from torchbench_native.workflows import layers as layer_workflows
-from torchbench_native.workflows import trace as trace_workflow
 
 if TYPE_CHECKING:
     import torch
@@ -104,6 +103,8 @@ def trace(
     A Dataset or an iterable supplies one batch per step. A list counts as a single input, so pass
     iter(batches) for a list of batches.
     """
+    from torchbench_native.workflows import trace as trace_workflow
+
     data = inputs_or_loader if is_loader(inputs_or_loader) else None
     tracing = TraceOptions(
         checks.path("log_dir", log_dir), data, wait, warmup, active, repeat, nvtx

@@ -97,8 +97,12 @@ COMMANDS = {
         "format output",
     ),
     "report": Command(
-        "How do I share a result, or see its history?",
-        ("result.json -o result.html", "monday.json tuesday.json -o history.html"),
+        "What does a trace say? How do I share a result?",
+        (
+            "step.pt.trace.json.gz",
+            "result.json -o result.html",
+            "monday.json tuesday.json -o history.html",
+        ),
         "by top format output",
     ),
     "doctor": Command("Does it work on this machine?", ("", "--device cuda"), "device"),

@@ -1,4 +1,4 @@
-"""Shows or converts saved results. It needs no torch.
+"""Shows or converts saved results, and explains torch.profiler traces. It needs no torch.
 
 Several results make one report, with the history of their common benchmarks.
 """
@@ -14,19 +14,23 @@ from torchbench_native.text import storable
 
 def add_flags(parser: Parser) -> None:
     parser.add_argument(
-        "results", nargs="*", metavar="RESULT", help="a result saved with -o FILE.json"
+        "results",
+        nargs="*",
+        metavar="RESULT",
+        help="a result saved with -o FILE.json, a torch.profiler trace, or a folder of ranks' traces",
     )
     layer_flags.add(parser, timed=True)
     delivery.add_flags(parser)
 
 
 def execute(flags: argparse.Namespace) -> int:
-    from torchbench_native.results import combined, files
+    from torchbench_native.results import combined
+    from torchbench_native.workflows.reading import read
 
     if not flags.results:
         raise UsageError("No result was named.", "Save one with -o FILE.json, and name it.")
     view = layer_flags.view(flags)
-    result = combined.combine([(storable(path), files.read(path)) for path in flags.results])
+    result = combined.combine([(storable(path), read(path)) for path in flags.results])
     if view and not any(each.layers for each in result.benchmarks):
         advice = "--by, --depth, --path, --threshold and --top need a profile or a count."
         raise UsageError("These results have no layers to filter.", advice)

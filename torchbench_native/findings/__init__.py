@@ -5,6 +5,7 @@ from torchbench_native.findings import (
     compiling,
     data_wait,
     device_sync,
+    in_traces,
     page_faults,
     slow_host_code,
     small_operators,
@@ -23,6 +24,7 @@ RULES: list[Rule] = [
     device_sync.find,
     page_faults.find,
     too_many_threads.find,
+    in_traces.find,
 ]
 
 

@@ -9,7 +9,9 @@ from torchbench_native.text import counted
 
 
 def find(benchmark: Benchmark) -> Iterator[Finding]:
-    if not (share := benchmark.metrics.get("data_share")):
+    # A trace has its own cause for this, unless untraced steps measured the wait.
+    is_traced = benchmark.trace is not None and "untraced_steps" not in benchmark.metrics
+    if is_traced or not (share := benchmark.metrics.get("data_share")):
         return
     lines = [each for each in lines_of(benchmark) if each["part"] == "data"]
     line = max(lines, key=lambda each: (each.get("in_worker", False), each["share"]), default=None)

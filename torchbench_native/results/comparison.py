@@ -61,6 +61,11 @@ class Comparison(Struct):
     per_sample: bool = False  # two scripts' steps differ in size, so each time is divided by it
     parts: list[LayerChange] = []  # the mean time of each part of two scripts' steps
     lines: list[LayerChange] = []  # the lines that changed; `type` is the text of each
+    host_changes: list[LayerChange] = []  # in two GPU traces, if the host is what changed
+    # On an accelerator, the same three figures for the kernels' own time, without launch overhead.
+    kernel_ratio: float | None = None
+    kernel_interval: tuple[float, float] | None = None
+    kernel_verdict: Verdict | None = None
 
     def _has_other_inputs(self) -> bool:
         if (self.output_difference or {}).get("other_inputs"):

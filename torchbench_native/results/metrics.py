@@ -265,6 +265,25 @@ class LayerMetrics(TypedDict, total=False):
         "untraced steps", COUNT, "the extra steps on which a trace measured that share")]
 
 
+class TraceMetrics(TypedDict, total=False):
+    """Metrics of a torch.profiler trace."""
+
+    device_span_ns: Annotated[float, Metric(
+        "device span", TIME, "from the device's first event to its last, over the whole file")]
+    device_busy_ns: Annotated[float, Metric(
+        "device busy", TIME, "the union of kernels, copies and memsets, over the whole file")]
+    exposed_communication_ns: Annotated[float, Metric(
+        "exposed communication", TIME, "collectives outside other kernels, over the whole file")]
+    earlier_work_ns: Annotated[float, Metric(
+        "work outside the steps", TIME, "device time that no recorded step launched")]
+    share_in_modules: Annotated[float, Metric(
+        "share given to modules", SHARE, "of the device's time, or of the host's without one")]
+    transfer_ns: Annotated[float, Metric(
+        "transfer", TIME, "per step: each collective's shortest time among the ranks")]
+    collective_wait_ns: Annotated[float, Metric(
+        "waiting for other ranks", TIME, "per step: the rest of this rank's collectives")]
+
+
 class TrainingMetrics(TypedDict, total=False):
     """Metrics of training steps."""
 
@@ -377,6 +396,7 @@ class Metrics(
     CompileMetrics,
     LoadMetrics,
     LayerMetrics,
+    TraceMetrics,
     TrainingMetrics,
     ScriptMetrics,
     LineMetrics,

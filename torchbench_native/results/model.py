@@ -18,6 +18,7 @@ from torchbench_native.results.details.bisection import Bisection
 from torchbench_native.results.details.capacity import Capacity
 from torchbench_native.results.details.cases import Case, Conversion, Replication
 from torchbench_native.results.details.findings import Finding
+from torchbench_native.results.details.trace import TraceDetails
 from torchbench_native.results.layers.rows import Counts, Layer
 from torchbench_native.results.layers.views import View
 from torchbench_native.results.notices import Notice
@@ -152,7 +153,7 @@ class Benchmark(Struct, omit_defaults=True):
     conversion: Conversion | None = None
     replication: Replication | None = None
     # What one sample is: forward, load, cold_start, generate, train, request, log,
-    # script (a step of a script's loop) or whole_script.
+    # script (a step of a script's loop), whole_script or recorded (a step in a trace's file).
     workload: str = ""
     observer: str | None = None  # what inspected the calls: count, profile, trace or memory
     # Derived from `workload` and `observer`. It is read only from older files that lack those.
@@ -162,6 +163,7 @@ class Benchmark(Struct, omit_defaults=True):
     output_notices: list[str] = []  # which of nan_output, nan_loss and cached_output it got
     # Whether its output changed when it was given new input values, if that was tried.
     follows_inputs: bool | None = None
+    trace: TraceDetails | None = None
     findings: list[Finding] | None = None  # largest first; None if none were looked for
     environment: Environment = {}  # set if the benchmark was kept from an earlier run
 

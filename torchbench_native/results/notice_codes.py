@@ -170,6 +170,11 @@ MEANINGS = {
     "ignored_flag": "A flag or key was accepted but has no effect.",
     "damaged_lines": "Some records in a log are damaged, and were left out.",
     "cut_off_log": "A compressed log is truncated or damaged, so only its first part was read.",
+    "cut_off_trace": "A trace is truncated, so only its first part was read.",
+    "damaged_events": "Some events in a trace are not valid JSON, and were left out.",
+    "trace_lacks": "Other options of torch.profiler would have answered more.",
+    "skipped_files": "Some Chrome traces in a folder hold no events of torch's.",
+    "compiled_layers": "The rows of a compiled model are its generated kernels, by module.",
     "no_samples": "A log has no samples, only the mean in its last line.",
     "mixed_units": "A log has rows for one key in more than one unit.",
     "mislabelled_unit": (

@@ -174,6 +174,25 @@ WHOLE_SCRIPT = Workload(
     parts_add_up=True,
     calls_model=False,
 )
+# torch.profiler recorded it. A trace has the parts of a device, or those of a CPU.
+RECORDED = Workload(
+    "recorded",
+    "step",
+    "",
+    parts=(
+        Part("data", "waiting for data"),
+        Part("compute", "compute"),
+        Part("communication", "exposed communication"),
+        Part("copies", "copies"),
+        Part("idle", "idle time"),
+        Part("python", "Python"),
+    ),
+    view=f"{_VIEWS}.recorded:RecordedView",
+    command="trace",
+    series="step",
+    calls_model=False,
+    comparable=False,
+)
 # Another program measured it, and `parse` read its log.
 LOGGED = Workload("log", "value", "", view=f"{_VIEWS}.logs:LogView", calls_model=False)
 
@@ -187,7 +206,7 @@ OBSERVER_VIEWS = {
 
 
 def every_workload() -> list[Workload]:
-    return [*WORKLOADS, REQUEST, SCRIPT, WHOLE_SCRIPT, LOGGED]
+    return [*WORKLOADS, REQUEST, SCRIPT, WHOLE_SCRIPT, RECORDED, LOGGED]
 
 
 def workload_named(name: str) -> Workload:

@@ -20,8 +20,8 @@ def trace(timing: ScriptTiming, options: TraceOptions, overlay: Overlay) -> Task
                 recorded.append(step)
             with overlay.bypassed():
                 end_step()
-    tables = recording.summary(from_loader=False)
-    if tables.samples:
+    tables = recording.tables()
+    if recording.written:
         timing.wait_for_the_device()
         parts = [each.parts() for each in recorded]
         tables.samples = {"step": [sum(each.values()) for each in parts]}

@@ -1,5 +1,6 @@
 """Which rows of a count or a profile are shown by default, and their short tables."""
 
+import re
 from collections.abc import Sequence
 
 from torchbench_native.report.document import Table
@@ -90,6 +91,11 @@ def short_table(benchmark: Benchmark) -> Table:
     return Table(header, cells, range(2, len(header)))
 
 
+def short_path(path: str) -> str:
+    """Shortens a deep path of a trace, in which each module's own name is unique."""
+    return re.sub(r"^(\w+_\d+\.){2,}(?=\w+_\d+\.\w+_\d)", "...", path)
+
+
 def shown_and_rest(
     changes: Sequence[LayerChange], most: int
 ) -> tuple[list[LayerChange], list[LayerChange]]:
@@ -111,7 +117,7 @@ def step_change_tables(comparison: Comparison) -> list[Table]:
                 "-" if ns is None else f"{ns / scale:.3f}"
                 for ns in (each.baseline_ns, each.candidate_ns)
             )
-            rows.append([each.path, *sides, f"{each.difference_ns / scale:+.3f}"])
+            rows.append([short_path(each.path), *sides, f"{each.difference_ns / scale:+.3f}"])
         return Table(
             [f"{title}, {unit}", "baseline", "candidate", "change"], rows, [1, 2, 3], notes
         )
@@ -119,6 +125,8 @@ def step_change_tables(comparison: Comparison) -> list[Table]:
     tables = [table("mean of each part", comparison.parts, ())]
     if lines := comparison.lines:
         tables.append(table("lines that changed", lines, [each.type for each in lines]))
+    if on_host := comparison.host_changes:
+        tables.append(table("on the host", on_host, ()))
     return tables
 
 
@@ -133,7 +141,7 @@ def change_table(changes: Sequence[LayerChange]) -> Table:
     for each in shown:
         times = each.baseline_ns, each.candidate_ns
         sides = ("-" if ns is None else f"{ns / scale:.3f}" for ns in times)
-        label = f"{each.label} {each.types if each.type != 'operator' else ''}".strip()
+        label = f"{short_path(each.label) if each.note else each.label} {each.types if each.type != 'operator' else ''}".strip()
         rows.append([label, *sides, total([each]), each.doubt])
     if rest:
         rows.append([counted(len(rest), "more row"), "", "", total(rest)])

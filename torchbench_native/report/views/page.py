@@ -99,6 +99,8 @@ class _Page:
     def charts(self, threshold_ns: float | None) -> Iterator[doc.Section]:
         result, benchmarks = self.result, self.result.benchmarks
         views = [*map(view_of, benchmarks)]
+        if views[1:] and not result.comparisons and not any(each.origin for each in benchmarks):
+            yield from views[0].across(benchmarks)
         profiled = [each for each in benchmarks if each.findings is not None]
         for each in self.first(profiled, _MOST_CHARTS, "findings"):
             yield from findings.section(each, self.label(each))

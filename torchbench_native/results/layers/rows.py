@@ -98,6 +98,7 @@ class LayerChange(Struct, omit_defaults=True):
     # Whether the change stands out from the noise; None with too few calls.
     clear: bool | None
     baseline_type: str | None = None  # the old type, if the layer was replaced by another type
+    note: str = ""  # between traces: new, gone, slower, faster, or the change in its calls
 
     @property
     def types(self) -> str:
@@ -111,4 +112,6 @@ class LayerChange(Struct, omit_defaults=True):
     def doubt(self) -> str:
         if self.path == UNEXPLAINED:
             return "the rest of the difference"
+        if self.note:
+            return self.note if self.clear else "like the rest"
         return {True: "", False: "within the noise", None: "too few calls"}[self.clear]

@@ -17,12 +17,16 @@ from torchbench_native.runtimes.recognition import model_file
 from torchbench_native.sources.command import Command
 from torchbench_native.spec import source_of
 from torchbench_native.text import distinct, listed, storable
+from torchbench_native.traces.decoding import is_chrome_trace
 from torchbench_native.workflows.common import output_faults
 from torchbench_native.workflows.compare import (
     generation_logs,
     layer_changes,
+    step_changes,
+    traces,
     verdicts,
 )
+from torchbench_native.workflows.reading import read
 
 MOST_CANDIDATES = 26
 
@@ -35,7 +39,9 @@ def _timings(label: str, result: Result, phase: str | None) -> dict[str, Benchma
         if is_part := phase and benchmark.workload not in (LOGGED.name, phase):
             chosen = benchmark.phase(phase or "")
         if chosen is not None and (series := chosen.in_nanoseconds()) is not None:
-            parts = benchmark.series[1:] if benchmark.descriptor.verdicts and not is_part else []
+            workload = benchmark.descriptor
+            has_parts = workload.verdicts or workload.has_lines or benchmark.trace
+            parts = benchmark.series[1:] if has_parts and not is_part else []
             found[benchmark.name] = replace(benchmark, series=[series, *parts])
     if not found:
         kind = f"{phase} times" if phase else "times"
@@ -105,6 +111,11 @@ def _compare(
         for candidate, result in zip(row[1:], results[1:], strict=True):
             pair, environments = (row[0], candidate), (results[0].environment, result.environment)
             comparisons, about_method = verdicts.compare_apart(pair, environments, options)
+            if row[0].trace and candidate.trace and not phase:
+                traces.explain(comparisons[0], *pair)
+                about_method = []  # its advice says how sure it is
+            elif all(each.descriptor.has_lines for each in pair):
+                step_changes.add_to(comparisons[0], *pair)
             outcome.comparisons += comparisons
             outcome.notices += [each for each in about_method if each not in outcome.notices]
     for benchmark in outcome.benchmarks:  # they are not part of a suite or a ranking here
@@ -117,15 +128,21 @@ def _saved(candidate: object) -> Result | None:
     """The measurement that a candidate holds, or None if it is a model."""
     if isinstance(candidate, Result):
         return candidate
-    if not isinstance(candidate, str | os.PathLike) or not os.path.isfile(candidate):
+    if not isinstance(candidate, str | os.PathLike):
+        return None
+    if os.path.isdir(candidate) and not os.path.exists(os.path.join(candidate, "config.json")):
+        from torchbench_native.traces.reading import files_in
+
+        return read(candidate) if files_in(candidate) else None
+    if not os.path.isfile(candidate):
         return None
     if Command.recognise(candidate, SourceOptions()):
         return None
     try:
         model_file(candidate)
     except UsageError as not_a_model:
-        if files.looks_like_json(candidate):
-            return files.read(candidate)
+        if files.looks_like_json(candidate) or is_chrome_trace(candidate):
+            return read(candidate)
         try:
             return parsing.parse_logs([os.fspath(candidate)])
         except UsageError:
@@ -157,6 +174,6 @@ def compare_if_saved(
         for index, each in enumerate(candidates)
     ]
     result = _compare(labels, results, options, phase)
-    if layers:
+    if layers and not all(each.layers for each in result.comparisons):
         layer_changes.add_layer_changes(result)
     return result

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.profiler import record_function
 
+from torchbench_native import protocol
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
 from torchbench_native.host import opening
@@ -21,7 +22,6 @@ from torchbench_native.host.inputs import batches
 from torchbench_native.host.inputs.steady_loader import SteadyLoader, prefetching_of
 from torchbench_native.host.instance import Context
 from torchbench_native.host.observers.interface import Observer
-from torchbench_native.host.observers.trace import trace_summary
 from torchbench_native.host.observers.trace.recording import TraceRecording
 from torchbench_native.host.workloads.forward import backward_from
 from torchbench_native.models import trees
@@ -134,21 +134,21 @@ class Tracer(Observer):
         call, module, trains = self.model.inputs.call, self.model.module, self.spec.trains
         if trains:
             call.keep_next_output()
-        with self._range(trace_summary.FORWARD):
+        with self._range(protocol.FORWARD_RANGE):
             call.run(1)
         if trains:
-            with self._range(trace_summary.BACKWARD):
+            with self._range(protocol.BACKWARD_RANGE):
                 backward_from(call.take_output(), self.model)
                 if module is not None:  # so that each step's peak includes the gradients
                     module.zero_grad()
 
     def _run_step(self, step: int, next_batch: Callable[[], Any]) -> None:
-        with record_function(trace_summary.DATA):
+        with record_function(protocol.DATA_RANGE):
             try:
                 batch = next_batch()
             except StopIteration:
                 raise self._too_short(step) from None
-        with record_function(trace_summary.PREPROCESS):
+        with record_function(protocol.PREPROCESS_RANGE):
             self.model.inputs.hand_over(arguments := self._preprocessed(batch))
         self._run_passes()
         # The batch is released here. Otherwise it would be freed in a step that never saw it
@@ -166,7 +166,6 @@ class Tracer(Observer):
         self.model.inputs.call = core.python_call(self.model.forward_pass())
         loader = SteadyLoader(self._loader, lambda: self._run_step(0, loader.next), 1)
         loader.workers = workers
-        del tables.metrics["data_share"]
         try:
             with self.calls.workload.conditions(), contextlib.closing(loader):
                 share, steps = loader.share_of_waiting(_STEADY_SECONDS)
@@ -198,14 +197,10 @@ class Tracer(Observer):
                 struct.pack_into("q", self._buffer, 0, step + 1)
         started = set(multiprocessing.active_children()) - others
         del source  # this ends a DataLoader's workers
-        tables = self._recording.summary(from_loader=self._loader is not None)
-        workers = prefetching_of(self._loader)[0] or len(started)
-        if workers and "data_share" in tables.metrics:
+        tables = self._recording.tables()
+        workers = self._workers = prefetching_of(self._loader)[0] or len(started)
+        if workers and self._loader is not None and self._recording.written:
             self._steady_wait(tables, workers)
-        if self._waits_for and tables.layers and "device_total_ns" not in tables.layers[0]:
-            message = "The trace has no kernels, though a device holds tensors."
-            advice = "If the model runs there, set KINETO_LOG_LEVEL=1 to see why."
-            tables.notices.append(Notice("no_kernels", message, advice))
         if self._is_config and self.spec.source.weights is None:
             message = f"{self.spec.name} ran with random weights."
             tables.notices.append(
@@ -220,5 +215,7 @@ class Tracer(Observer):
                 return self.calls.with_retries(self._trace)
             case Finish():
                 settings: Settings = {"called_from": "Python", "inputs": self._last_batch}
+                settings |= {"workers": self._workers} if self._loader is not None else {}
+                settings |= {"device": str(self._waits_for[0])} if self._waits_for else {}
                 return Findings(settings=settings | {"batch_size": None})
         return super().answer(request)

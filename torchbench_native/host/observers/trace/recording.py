@@ -10,10 +10,8 @@ from collections.abc import Callable, Iterator
 import torch
 
 from torchbench_native.errors import UsageError
-from torchbench_native.host.observers.trace import trace_summary
 from torchbench_native.options import TraceOptions
 from torchbench_native.results.layers.tables import Tables
-from torchbench_native.text import storable
 
 
 class TraceRecording:
@@ -61,7 +59,6 @@ class TraceRecording:
             ) as profiler:
                 yield end_step
 
-    def summary(self, from_loader: bool) -> Tables:
-        tables = trace_summary.summarise(self.written, from_loader) if self.written else Tables()
-        tables.metrics["traces"] = list(map(storable, self.written))
-        return tables
+    def tables(self) -> Tables:
+        """Names the files, which the coordinator reads."""
+        return Tables(metrics={"traces": self.written})

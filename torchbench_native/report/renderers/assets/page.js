@@ -71,3 +71,13 @@ function element(tag, properties = {}, ...children) {
     for (const folded of document.querySelectorAll("details")) folded.open = true;
   });
 }
+
+// A trace's overview zooms around the middle of what is in view.
+for (const card of document.querySelectorAll(".lanes")) {
+  const view = card.querySelector(".scroll");
+  card.querySelector("input").addEventListener("input", (e) => {
+    const middle = (view.scrollLeft + view.clientWidth / 2) / view.scrollWidth;
+    view.firstElementChild.style.width = `${100 * 2 ** e.target.value}%`;
+    view.scrollLeft = middle * view.scrollWidth - view.clientWidth / 2;
+  });
+}

@@ -103,6 +103,11 @@ class BenchmarkView:
         """What a comparison says about the workload, under its verdicts."""
         return []
 
+    @classmethod
+    def across(cls, benchmarks: Sequence[Benchmark]) -> list[Section]:
+        """A page's sections on several benchmarks of one measurement together."""
+        return []
+
     def of_the_workload(self) -> BenchmarkView:
         """The view that the benchmark would have without its observer."""
         view: BenchmarkView = pkgutil.resolve_name(self.workload.view)(self.benchmark)

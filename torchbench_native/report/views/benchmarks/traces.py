@@ -1,6 +1,7 @@
 """The view of `trace`."""
 
 from torchbench_native.report.document import Block, Paragraph, Section, Table
+from torchbench_native.report.views import findings
 from torchbench_native.report.views.benchmarks import layers, training
 from torchbench_native.report.views.benchmarks.interface import BenchmarkView
 from torchbench_native.report.views.statistics import mean_of
@@ -35,11 +36,10 @@ class TraceView(BenchmarkView):
         write = step.writer(whole := mean_of(step))
         extent = span(min(step.samples), max(step.samples), write)
         rows.append(["step", write(whole), f"traced; mean of {len(step.samples)}, from {extent}"])
-        is_unsteady = "untraced_steps" in metrics or "data_share" not in metrics
         for part in parts:
             mean = mean_of(part)
             share = f"{mean / whole:.1%}"
-            if part.phase == "data" and benchmark.settings.get("workers", is_unsteady):
+            if part.phase == "data" and benchmark.settings.get("workers"):
                 share = "in these steps only; the workers had prefetched"
             rows.append(
                 [
@@ -73,4 +73,5 @@ class TraceView(BenchmarkView):
             *layers.layer_table(top, columns),
             *self.inputs(),
             Section(files),
+            *findings.section(benchmark),
         ]

@@ -80,8 +80,8 @@ def changes(comparison: Comparison) -> Section:
             old, new = ("absent" if side is None else write(side) for side in sides)
             tip = f"{name} {row.types}: {old} before, {new} after. {row.doubt.capitalize()}"
         direction = "slower" if ns > 0 else "faster"
-        verdict = direction if row and not row.doubt else "inconclusive"
-        value = ("+" if ns > 0 else "") + write(ns) + (" ?" if row and row.doubt else "")
+        verdict = direction if row and row.clear else "inconclusive"
+        value = ("+" if ns > 0 else "") + write(ns) + (" ?" if row and not row.clear else "")
         bar = axis.between(min(ns, 0), max(ns, 0))
         rows.append({"name": name, "value": value, "bar": bar, "verdict": verdict, "tip": tip})
     name = f"{comparison.candidate} against {comparison.baseline}"
