@@ -73,7 +73,7 @@ fuzz: .venv/ready-dev
 		$(BIN)/python tests/scripts/fuzz.py $$target -max_total_time=$(or $(SECONDS),600) || exit; done
 
 bench: browser $(if $(ONLY),$(if $(filter profile_overhead named_models memory_prediction memory_limit,$(ONLY)),.venv-models/ready),.venv-models/ready)
-	$(if $(filter other_tools,$(or $(ONLY),other_tools)),$(MAKE) .venv-peers/ready)
+	$(if $(filter other_tools trace_figures trace_reading,$(or $(ONLY),other_tools)),$(MAKE) .venv-peers/ready)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 # These two use $(PYTHON) as it is, since a machine with a GPU may have no network.
@@ -105,5 +105,5 @@ clean:
 .venv-peers/ready:
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --quiet torch==$(TORCH) "transformers<5" \
-		optimum-benchmark==0.6.0 pytest-benchmark
+		optimum-benchmark==0.6.0 pytest-benchmark HolisticTraceAnalysis==0.5.0
 	touch $@

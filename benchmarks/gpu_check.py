@@ -33,6 +33,7 @@ NEEDS = [
     "xlsxwriter",
 ]
 NEEDS += ["nvidia-ml-py", "hypothesis", "pip", "pytest", "pytest-xdist", "safetensors"]
+NEEDS += ["transformers"]
 MOST_WHEEL_BYTES = 60e6
 ALL_SECONDS, _GRACE_SECONDS = 570, 8
 LINES_KEPT = 400
@@ -85,8 +86,9 @@ def _steps(device: str) -> list[Step]:
         Step("doctor", [*tool, "doctor", "--device", device], 20),
         # These have upper bounds on times, so nothing may share the device with them.
         Step("timing and layers", [*tests, "tests/gpu", "--ignore", commands], 70),
-        Step("every command", [*tests, commands, "-n", at_once, "--dist", "worksteal"], 130),
-        Step("benchmarks", ["-m", "benchmarks", "gpu"], 130),
+        Step("every command", [*tests, commands, "-n", at_once, "--dist", "worksteal"], 110),
+        Step("benchmarks", ["-m", "benchmarks", "gpu"], 110),
+        Step("real models", ["-m", "benchmarks", "gpu_models"], 130),
     ]
 
 

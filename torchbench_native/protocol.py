@@ -281,6 +281,13 @@ class ExplainCalls(Request[Metrics]):
 
 
 @dataclass
+class TimeKernels(Request[float | None]):
+    """Time a call's kernels alone, with extra calls. Returns None if that is not possible."""
+
+    seconds: float
+
+
+@dataclass
 class OpenAmongRanks(Request[Opened]):
     """Open the same training steps on all ranks, with or without averaging their gradients."""
 

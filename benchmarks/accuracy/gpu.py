@@ -105,6 +105,16 @@ def verdicts() -> None:
     report("a planted 1% found", f"{right} in {TRIALS}", "", None, "19 in 20", judged(right >= 19))
 
 
+def small_kernels() -> None:
+    """Launches hide most of the difference between these sums, which kernel time must show."""
+    calls = [torch.ones(size, device="cuda").sum for size in (1 << 20, 1 << 22)]
+    found = compare(*calls, max_time=1.5, device="cuda").comparisons[0]
+    expected, ours = kernels_us(calls[1]) / kernels_us(calls[0]), found.kernel_ratio or 0
+    result = f"{ours:.2f}x ({found.kernel_verdict}); latency {found.ratio:.2f}x"
+    peer, met = f"torch.profiler: {expected:.2f}x", found.kernel_verdict == "slower"
+    report("two small kernels' ratio", result, peer, ours / expected, "slower", met)
+
+
 def product() -> None:
     """The larger may reach the power limit in do_bench, which leaves the device no rest."""
     for side in (2048, 4096):
@@ -126,7 +136,7 @@ def main(_folder: Path) -> None:
     parts = [known_kernel, verdicts]
     if IS_REAL:  # the profiles come last, because torch.profiler leaves launches slower
         profiles = (partial(profile_of_resnet, batch) for batch in (1, 128))
-        parts = [known_kernel, product, resnet50, verdicts, flushing, *profiles]
+        parts = [known_kernel, product, resnet50, verdicts, flushing, small_kernels, *profiles]
     for part in parts:
         try:
             part()

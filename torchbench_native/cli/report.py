@@ -17,7 +17,7 @@ def add_flags(parser: Parser) -> None:
         "results",
         nargs="*",
         metavar="RESULT",
-        help="a result saved with -o FILE.json, a torch.profiler trace, or a folder of ranks' traces",
+        help="a result saved with -o FILE.json, a torch.profiler trace, or a folder of traces",
     )
     layer_flags.add(parser, timed=True)
     delivery.add_flags(parser)

@@ -33,8 +33,8 @@ _WORDS = {
         "Take this work out of the step: compute it once, or do it only every N steps.",
     ),
     "small_operators": (
-        "Python runs {count:,.0f} operators per step{inside}, of about {each} each, which is mostly "
-        "overhead.",
+        "Python runs {count:,.0f} operators per step{inside}, of about {each} each, which is "
+        "mostly overhead.",
         "Replace the loop with one operation on the whole tensor.",
     ),
     "exposed_communication": (
@@ -43,7 +43,7 @@ _WORDS = {
     ),
     "float32_products": (
         "Matrix products and convolutions run in float32, without tensor cores.",
-        'Call torch.set_float32_matmul_precision("high"), or use autocast. Both lower the precision.',
+        'Call torch.set_float32_matmul_precision("high"), or use autocast. Both lower precision.',
     ),
     "straggler": (
         "{name} is the straggler: the other ranks wait this much longer in their collectives.",

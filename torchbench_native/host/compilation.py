@@ -21,6 +21,7 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.text import counted, storable
 
 _MOST_PLACES = 50
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 
 
@@ -87,6 +88,8 @@ class CompileWatch:
 
     def _new_recompiles(self) -> Iterator[CodePlace]:
         for code, reasons in compile_internals.failed_guards().items():
+            if code.co_filename.startswith(_OURS):  # the compiler has traced into a hook
+                continue
             new = reasons[len(self._guards_before.get(code, ())) :]
             # Each recompile gives a reason for every earlier version, so only the first is new.
             for reason in [each for each in new if re.match(r"\d+/0: ", each)] or new[:1]:

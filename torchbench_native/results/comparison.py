@@ -119,6 +119,13 @@ class Comparison(Struct):
         clauses = [self.shape and f"on {self.shape}", part and (part.clause or f"for {part.label}")]
         return ", ".join(filter(None, [*clauses, "per sample" if self.per_sample else None]))
 
+    def of_kernels(self) -> Comparison | None:
+        """The verdict on kernel time, as a comparison of its own."""
+        if self.kernel_ratio is None or self.kernel_verdict is None:
+            return None
+        figures = self.kernel_ratio, self.kernel_interval, self.kernel_verdict, self.margin
+        return Comparison(self.baseline, self.candidate, self.phase, *figures)
+
     def sentence(self, candidate: str) -> str:
         subject = f"{candidate}, {self.scope}," if self.scope else candidate
         words, bounds = verdict_and_bounds(self)

@@ -13,6 +13,7 @@ from torchbench_native.traces.steps import Steps
 
 ROOT, OPTIMIZER, LOADER, BACKWARD = "", "(optimiser)", "(data loader)", "(backward, of no module)"
 GRAPH_REPLAY, UNLAUNCHED = "(graph replay)", "(launched outside the trace)"
+COMMUNICATION = "(communication)"
 Key = tuple[str, str, str]  # a module's path, an operator and its shapes; the last two may be empty
 
 
@@ -43,6 +44,10 @@ class Attribution:
         self._find_owners()
         operators = steps.operators.events
         self._operator_rows, self._operator_is_backward = self._owner_of(operators)
+        # DistributedDataParallel reduces gradients from a backward node that no module made.
+        is_reduction = np.isin(operators, self._trace.named(names.is_c10d_operator, OPERATOR))
+        is_reduction &= self._operator_rows == self.paths.index(BACKWARD)
+        self._operator_rows[is_reduction] = self._new_row(COMMUNICATION, "")
         self._add_host_time()
         self._add_arithmetic_and_memory()
         self._add_device_time()
@@ -82,7 +87,7 @@ class Attribution:
         trace, steps = self._trace, self._steps
         module_rows, nodes = self._module_rows(), trace.named(names.is_backward_node, OPERATOR)
         updates = trace.named(names.is_optimizer_step, ANNOTATION, OPERATOR)
-        rows = np.zeros(len(trace.kind), np.int32)
+        rows = np.zeros(len(trace.kind), np.int64)
         rows[steps.modules.events], rows[nodes] = (
             module_rows,
             self._backward_rows(nodes, module_rows),

@@ -10,11 +10,11 @@ from torchbench_native.traces import names
 from torchbench_native.traces.events import COPY, KERNEL, PYTHON, RUNTIME, Ints, Mask
 from torchbench_native.traces.host_activity import HostActivity
 from torchbench_native.traces.spans import Cover, Nest, pick
-from torchbench_native.traces.steps import Steps
+from torchbench_native.traces.steps import LAUNCH_DELAY_NS, Steps
 
 _GAPS_KEPT, _LOOKS_IN_A_GAP = 5, 15
 # Between two launches the host needs tens of microseconds, even under the profiler.
-_LONG_GAP_NS = 1e6
+_SHORTEST_GAP_NS, _LONG_GAP_NS = 10e3, 1e6
 _RETURN_NS = 50e3  # a synchronising call returns this soon after the device has finished
 _FEWEST_OPERATORS, _TINY_NS = 200, 30e3
 
@@ -38,14 +38,17 @@ class Causes:
         following = np.searchsorted(work[0][order], self._end)
         launch = np.append(steps.launch[order], -1)[following]
         self._thread = pick(trace.thread, launch, self._host.main_thread)
+        launched = pick(trace.end, launch, trace.length)
         # Otherwise its kernel was queued already, and waited for another stream or for the device.
-        self._awaits_the_host = pick(trace.end, launch, trace.length) > self._start
+        self._awaits_the_host = launched > np.maximum(self._start, self._end - LAUNCH_DELAY_NS)
 
     def longest_gaps(self) -> list[Gap]:
         if not self._steps.has_device:
             return []
         found, lengths = [], self._end - self._start
         for gap in np.argsort(-lengths)[:_GAPS_KEPT].tolist():
+            if lengths[gap] < _SHORTEST_GAP_NS:
+                break
             times = np.linspace(self._start[gap], self._end[gap], _LOOKS_IN_A_GAP + 2)[1:-1].astype(
                 np.int64
             )
@@ -91,7 +94,7 @@ class Causes:
         )
 
     def _synchronising(self, lengths: Ints) -> Cause:
-        """The idle time after the host's waits, or the waits inside operators if they are longer."""
+        """The idle time after the host's waits, or the waits inside operators if longer."""
         trace, steps = self._trace, self._steps
         calls = trace.named(names.is_synchronising, RUNTIME)
         gap = np.searchsorted(self._start, trace.end[calls] + _RETURN_NS) - 1

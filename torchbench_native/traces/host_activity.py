@@ -76,5 +76,5 @@ class HostActivity:
         )
         return (
             storable(name.removeprefix("<built-in function ").removesuffix(">"))
-            or "untraced Python"
+            or "nothing that the trace records"
         )

@@ -90,6 +90,10 @@ def is_collective(kernel: str) -> bool:
     return bool(re.match(r"(void )?(nccl|rccl|mscclKernel|oneccl)", kernel, re.IGNORECASE))
 
 
+def is_c10d_operator(name: str) -> bool:
+    return name.startswith("c10d::")
+
+
 def is_host_collective(name: str) -> bool:
     return name.startswith("gloo:")
 

@@ -18,6 +18,8 @@ from torchbench_native.traces.events import (
 )
 from torchbench_native.traces.spans import Cover, Nest, match, pick
 
+LAUNCH_DELAY_NS = 1e6  # an idle device starts a kernel sooner than this after its launch
+
 
 class Steps:
     """A trace's steps, and the groups of events that every analysis uses."""
@@ -71,7 +73,8 @@ class Steps:
         if not len(calls):
             return calls
         own = self.trace.name[calls]
-        return calls[own == np.bincount(own, self.trace.duration(calls)).argmax()]
+        longest: Ints = calls[own == np.bincount(own, self.trace.duration(calls)).argmax()]
+        return longest
 
     def _on_the_host(self) -> tuple[str, Ints, Ints]:
         trace = self.trace
@@ -124,7 +127,11 @@ class Steps:
         before = np.append(ends[is_left_over].max(initial=0), end[:-1])
         start = np.maximum(self.host_start, before)
         if not self.found_by:
-            start = np.minimum(self.host_start, self.trace.start[self.on_device].min())
+            first = self.trace.start[self.on_device].argmin()
+            began = self.trace.start[self.on_device[first]]
+            # A kernel that starts long after its launch was queued behind unrecorded work.
+            was_queued = began - pick(self.trace.end, self.launch, began)[first] > LAUNCH_DELAY_NS
+            start = np.array([began]) if was_queued else np.minimum(self.host_start, began)
         return np.minimum(start, end), end
 
     @functools.cached_property

@@ -27,7 +27,7 @@ def _device_name(steps: Steps) -> str | None:
     used = steps.trace.threads[steps.trace.thread[steps.on_device[0]]][0]
     named = [each for each in devices if isinstance(each, dict) and each.get("name")]
     found = next((each for each in named if each.get("id") == used), next(iter(named), None))
-    return found and storable(str(found["name"]))
+    return storable(str(found["name"])) if found else None
 
 
 def _device_metrics(steps: Steps) -> Metrics:
@@ -57,7 +57,7 @@ class TraceSummary:
         self.tables = TraceTables(self.steps)
 
     def benchmark(self, name: str) -> Benchmark:
-        steps, tables, causes = self.steps, self.tables, Causes(self.steps)
+        steps, tables = self.steps, self.tables
         times = {"step": steps.end - steps.start, **steps.parts()}
         series = [Series(phase, "ns", [Run(0, samples=ns.tolist())]) for phase, ns in times.items()]
         modules, operators = tables.modules(), tables.operators()
@@ -68,9 +68,11 @@ class TraceSummary:
         if modules:
             metrics["share_in_modules"] = tables.share_in_modules()
         settings: Settings = {"device_name": _device_name(steps), "step": steps.found_by}
-        details = TraceDetails(
-            tables.cells(), tables.kernels(), causes.longest_gaps(), causes.causes()
-        )
+        details = TraceDetails(tables.cells(), tables.kernels(), [], [])
+        details.is_cut_off = any(each.is_cut_off for each in steps.trace.files)
+        if not details.is_cut_off:  # missing events would look like idle time
+            causes = Causes(steps)
+            details.gaps, details.causes = causes.longest_gaps(), causes.causes()
         details.overview_ns, details.overview = overview.lanes(steps)
         found = Benchmark(
             name, {"format": "trace"}, series, settings, metrics, workload=RECORDED.name

@@ -21,5 +21,6 @@ def read(path: str | os.PathLike[str]) -> Result:
 
     result = read_traces(path)
     for each in result.benchmarks:
-        findings.add_to(each)
+        if each.trace and not each.trace.is_cut_off:
+            findings.add_to(each)
     return result

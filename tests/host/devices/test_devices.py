@@ -1,7 +1,6 @@
 """The Python side of device timing. tests/cpp/event_timer_test.cpp covers events and waiting."""
 
 import contextlib
-import json
 import re
 import time
 from types import SimpleNamespace
@@ -16,7 +15,6 @@ from torch.jit._trace import trace
 from torchbench_native import UsageError, Variant, benchmark, compare, show
 from torchbench_native.host import precision
 from torchbench_native.host.devices import accelerators, kernel_time
-from torchbench_native.host.observers.trace import trace_summary
 from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.models.runnable import Runnable
 from torchbench_native.processes import sampler
@@ -136,20 +134,6 @@ def test_outputs_may_differ_as_far_as_the_more_precise_side_rounds():
     assert not differ(model(torch.bfloat16, 0), model(torch.bfloat16, 0.01))
     assert differ(model(torch.bfloat16, 0), model(torch.bfloat16, 0.2))
     assert differ(model(torch.float32, 0), model(torch.float32, 0.01))
-
-
-def test_a_kernel_that_no_operator_launched_has_its_own_row(tmp_path):
-    def event(kind, name, start, length, origin):
-        times = {"ts": start, "dur": length, "tid": 1}
-        return {"cat": kind, "name": name, "args": {"External id": origin}, **times}
-
-    events = [event("user_annotation", "ProfilerStep#1", 0, 100, 1)]
-    events += [event("cpu_op", "aten::mm", 1, 5, 2), event("kernel", "gemm", 9, 10, 2)]
-    events += [event(kind, "triton_poi_fused_0", 20, 30, 3) for kind in ("cpu_op", "kernel")]
-    (tmp_path / "t.json").write_text(json.dumps({"traceEvents": events}))
-    rows = trace_summary.summarise([tmp_path / "t.json"], from_loader=False).operators
-    found = [(row["path"], row["calls"], row["share"]) for row in rows]
-    assert found == [("triton_poi_fused_0", 1, 0.75), ("aten::mm", 1, 0.25)]
 
 
 def test_a_trace_prints_none_of_the_profilers_log(cli, tmp_path):

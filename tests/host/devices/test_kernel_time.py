@@ -5,6 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from torchbench_native.host.devices import kernel_time
+from torchbench_native.report.views.answer import verdict_details
+from torchbench_native.results.comparison import Comparison
+from torchbench_native.workflows.compare.kernel_times import KernelTimes
 
 US = 1000
 
@@ -55,6 +58,25 @@ def measured(stream, kernels, length, after=int, before=None):
 
 def held(*args, **kwargs):
     return measured(*args, **{"before": int, **kwargs}).get("kernel_ns")
+
+
+def test_a_comparison_sees_the_kernels_that_launches_hide(stream):
+    """Each launch takes 10 us, so the two calls' latencies differ by under 1%."""
+
+    def sampler(length):
+        timer = kernel_time.KernelTimer(
+            stream, stream.synchronize, lambda _: [stream.launch(length) for _ in range(20)], None
+        )
+        return SimpleNamespace(
+            cycle=1, column=lambda *_: [200 * US], ask=lambda asked: timer.briefly(asked.seconds)
+        )
+
+    times, comparison = KernelTimes(), Comparison("a", "b", "forward", 1, (1, 1), "equivalent")
+    for _ in range(3):
+        times.measure([sampler(2 * US), sampler(3 * US)])
+    times.add_to(comparison, 1, 0.05)
+    assert (comparison.kernel_ratio, comparison.kernel_verdict) == (pytest.approx(1.5), "slower")
+    assert verdict_details(comparison)[0].startswith("kernel time, without launches: 1.50x slower")
 
 
 @pytest.mark.parametrize("length", [3 * US, 500 * US])

@@ -10,7 +10,6 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from torchbench_native import UsageError, load_weights, trace
-from torchbench_native.host.observers.trace import trace_summary
 
 LOADERS = """
 import time, torch
@@ -122,35 +121,6 @@ def test_nvtx_gets_the_module_ranges(tmp_path, monkeypatch):
     trace(Tangle(), ones(3, 4), tmp_path / "out", nvtx=True)
     assert [event.name for event in seen.events()].count("down.0") == 5
     assert not (tmp_path / "out").exists()
-
-
-def test_kernels_are_billed_to_the_outermost_operator(tmp_path):
-    def event(kind, name, start, length, number=0):
-        return {
-            "cat": kind,
-            "name": name,
-            "ts": start,
-            "dur": length,
-            "tid": 1,
-            "args": {"External id": number},
-        }
-
-    made = [
-        event("user_annotation", "ProfilerStep#2", 0, 100),
-        event("cpu_op", "aten::linear", 10, 20, 1),
-        event("cpu_op", "aten::addmm", 12, 15, 2),
-        event("cpu_op", "aten::relu", 40, 5, 3),
-        event("kernel", "gemm", 30, 60, 2),
-        event("kernel", "clamp", 90, 20, 3),
-    ]
-    (tmp_path / "t.json").write_text(json.dumps({"traceEvents": made}))
-    rows = trace_summary.summarise([tmp_path / "t.json"], from_loader=False).layers
-    found = [(row["path"], row["self_ns"], row["device_total_ns"], row["share"]) for row in rows]
-    assert found == [
-        ("", 75e3, 80e3, 1),
-        ("aten::linear", 20e3, 60e3, 0.75),
-        ("aten::relu", 5e3, 20e3, 0.25),
-    ]
 
 
 def test_weights_under_any_one_attribute_load(tmp_path):

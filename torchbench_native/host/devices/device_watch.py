@@ -69,15 +69,13 @@ class DeviceWatch:
         if self._monitor:
             self._monitor.read()
 
-    def own_time(
-        self, call: core.Call, before: Callable[[], None] | None, is_callers: bool
-    ) -> Metrics:
-        """Measures kernel time with extra calls. `before` is run before each of them."""
+    def kernel_timer(
+        self, call: core.Call, before: Callable[[], None] | None
+    ) -> kernel_time.KernelTimer:
+        """Returns a timer that makes extra calls. `before` is run before each of them."""
         assert self.accelerator is not None
-        probe = kernel_time.KernelTimer(
-            self.accelerator.backend, self.accelerator.drain, call.run, before
-        )
-        return probe.metrics(may_profile=not is_callers)
+        device = self.accelerator
+        return kernel_time.KernelTimer(device.backend, device.drain, call.run, before)
 
     def before_block(self) -> None:
         is_known = self.accelerator or self._spec.runtime_options.device

@@ -57,7 +57,7 @@ class KernelTimer:
             self.before()
         self.drain()
 
-    def with_the_stream_held(self, host_ns: float) -> float | None:
+    def with_the_stream_held(self, host_ns: float, budget_ns: float = _BUDGET_NS) -> float | None:
         """Times a call while it is queued behind a spinning kernel, which hides launch delays.
 
         Returns None if the call waits for the device, overfills the launch queue, or leaves work on
@@ -67,7 +67,7 @@ class KernelTimer:
             return None
         cycles = int(_CYCLES_A_NANOSECOND * (host_ns + _SHORTEST_HOLD_NS))
         start, stop = (self.backend.Event(enable_timing=True) for _ in range(2))
-        found, slips, deadline = list[float](), 0, time.monotonic_ns() + _BUDGET_NS
+        found, slips, deadline = list[float](), 0, time.monotonic_ns() + budget_ns
         while len(found) < _FEWEST or (len(found) < _MOST and time.monotonic_ns() < deadline):
             self._prepare()
             hold(cycles << slips)
@@ -79,9 +79,14 @@ class KernelTimer:
             elsewhere_ns, took = _took_ns(self.drain), 1e6 * start.elapsed_time(stop)
             if was_held and elsewhere_ns < _SHORTEST_HOLD_NS + _HARMLESS_SHARE * took:
                 found.append(took)
-            elif (slips := slips + 1) == _MOST_SLIPS or time.monotonic_ns() > deadline:
+            elif (slips := slips + 1) == _MOST_SLIPS or time.monotonic_ns() > deadline + _BUDGET_NS:
                 break
         return median(found) if len(found) >= _FEWEST else None
+
+    def briefly(self, seconds: float) -> float | None:
+        """One turn of a comparison."""
+        self._prepare()
+        return self.with_the_stream_held(_took_ns(self._call), 1e9 * seconds)
 
     def by_the_profiler(self) -> float | None:
         """Times a call's kernels with torch.profiler.

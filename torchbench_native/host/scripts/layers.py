@@ -11,8 +11,8 @@ from torchbench_native.host.counting.memory import gauge_for
 from torchbench_native.host.counting.outline import Outline
 from torchbench_native.host.counting.recorders import make_recorder, one_call
 from torchbench_native.host.devices.limits import Limits
+from torchbench_native.host.observers.layers import callees
 from torchbench_native.host.observers.layers.observation import Observation
-from torchbench_native.host.scripts import hooks
 from torchbench_native.host.scripts.steps import OutOfSteps, Step, Task
 from torchbench_native.host.scripts.timing import Run, ScriptTiming
 from torchbench_native.models.torch_private import compile_internals
@@ -20,24 +20,13 @@ from torchbench_native.protocol import GetTables
 from torchbench_native.results.layers.tables import Tables
 
 
-def _as_one_module(hooked: hooks.Hooks) -> torch.nn.Module:
-    """Returns a module named Step, whose children are the script's models."""
-    step: torch.nn.Module = type("Step", (torch.nn.Module,), {})()
-    inside = {id(each) for root in hooked.modules for each in root.modules() if each is not root}
-    for module, name in hooked.modules.items():
-        if id(module) not in inside:
-            while hasattr(step, name):
-                name += "_"
-            step.add_module(name, module)
-    return step
-
-
 class ScriptLayers:
     """The recorders of a script's steps. The root row is the whole step."""
 
     def __init__(self, timing: ScriptTiming, name: str) -> None:
         self._timing, self._device = timing, timing.steps.device or torch.device("cpu")
-        self._module = _as_one_module(timing.steps.hooks)
+        named = ((name, module) for module, name in timing.steps.hooks.modules.items())
+        self._module = callees.holder("Step", named)
         is_compiled = compile_internals.has_tried_to_compile()
         self._observation = Observation(
             name, self._module, hidden="compiled" if is_compiled else None

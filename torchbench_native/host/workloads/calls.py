@@ -221,6 +221,9 @@ class Calls(Instance):
                 return self._recheck()
             case protocol.ExplainCalls():
                 return self.workload.explain(request.limits)
+            case protocol.TimeKernels():
+                with self.workload.conditions():
+                    return self.workload.kernel_timer().briefly(request.seconds)
             case protocol.OpenEagerOrCompiled():
                 return self.model.context.add(EagerOrCompiled(self, request.eager))
         return self.workload.answer(request, self)

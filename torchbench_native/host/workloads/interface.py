@@ -7,6 +7,7 @@ from typing import Any
 from torchbench_native import protocol
 from torchbench_native._native import core
 from torchbench_native.host.counting import memory
+from torchbench_native.host.devices.kernel_time import KernelTimer
 from torchbench_native.host.devices.limits import Limits
 from torchbench_native.host.inputs import feeding
 from torchbench_native.host.instance import Instance
@@ -92,10 +93,11 @@ class Implementation:
 
     def explain(self, limits: bool) -> Metrics:
         """Returns the metrics that need extra calls, after the last sample."""
-        model = self.model
         with self.conditions():
-            call, before = model.inputs.call, self.preparation()
-            return model.devices.own_time(call, before, model.context.callers)
+            return self.kernel_timer().metrics(may_profile=not self.model.context.callers)
+
+    def kernel_timer(self) -> KernelTimer:
+        return self.model.devices.kernel_timer(self.model.inputs.call, self.preparation())
 
     def machine_limits(self) -> Limits:
         model = self.model

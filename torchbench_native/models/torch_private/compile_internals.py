@@ -80,12 +80,16 @@ def uncompiled(model: Any) -> Any:
     return getattr(model, "_orig_mod", model)
 
 
+def is_compiled_function(function: object) -> bool:
+    return hasattr(function, "_orig_mod") or hasattr(function, "_torchdynamo_orig_callable")
+
+
 def holds_compiled_code(root: torch.nn.Module) -> bool:
     for module in root.modules():
         if "_orig_mod" in module._modules or vars(module).get("_compiled_call_impl") is not None:
             return True
         forward = vars(module).get("forward", type(module).__dict__.get("forward"))
-        if hasattr(forward, "_torchdynamo_orig_callable"):
+        if is_compiled_function(forward):
             return True
     return False
 

@@ -43,6 +43,10 @@ def verdict_details(comparison: Comparison, of_the_models: bool = True) -> list[
         other = "a typical call takes" if is_total else "counting the slowest calls too, it takes"
         bounds = ratio_bounds(comparison.other_interval)
         details.insert(0, f"{other} {comparison.other_ratio:.3f}x as long ({bounds})")
+    if kernels := comparison.of_kernels():
+        details.append(
+            "kernel time, without launches: {} ({})".format(*verdict_and_bounds(kernels))
+        )
     if ratio := comparison.reference_ratio:
         details.append(
             f"corrected for the machine's speed: a fixed workload took {ratio:.2f}x as long"

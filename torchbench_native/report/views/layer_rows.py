@@ -141,7 +141,8 @@ def change_table(changes: Sequence[LayerChange]) -> Table:
     for each in shown:
         times = each.baseline_ns, each.candidate_ns
         sides = ("-" if ns is None else f"{ns / scale:.3f}" for ns in times)
-        label = f"{short_path(each.label) if each.note else each.label} {each.types if each.type != 'operator' else ''}".strip()
+        name = short_path(each.label) if each.note else each.label
+        label = name if each.type == "operator" else f"{name} {each.types}".strip()
         rows.append([label, *sides, total([each]), each.doubt])
     if rest:
         rows.append([counted(len(rest), "more row"), "", "", total(rest)])

@@ -55,3 +55,4 @@ class TraceDetails(Struct):
     causes: list[Cause]
     overview_ns: int = 0  # the length of the overview, which is of the median step
     overview: list[Lane] = []
+    is_cut_off: bool = False  # events are missing then, so it has no gaps or causes

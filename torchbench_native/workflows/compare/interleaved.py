@@ -46,6 +46,7 @@ from torchbench_native.workflows.common.benchmarks import (
 )
 from torchbench_native.workflows.common.notices import heavy_tail, lazy_load, same_code
 from torchbench_native.workflows.compare import contention, layer_changes, step_changes, verdicts
+from torchbench_native.workflows.compare.kernel_times import KernelTimes
 from torchbench_native.workflows.layers import observed, profile_in_stretches
 
 _WARMUP_SHARE = 0.25
@@ -79,6 +80,7 @@ class Interleaving:
         self._differences: dict[tuple[int, str | None], OutputDifference | None] = {}
         self._first_output: protocol.Outputs = {}  # the baseline's
         self._faults: dict[int, OutputFault | None] = {}  # by model; None if it was cleared
+        self._kernel_times = KernelTimes()
         self.first_notices: list[Notice] = []  # the caller's, which a partial result gets too
         # Each notice of the result, with the names of the models that it is about.
         self.notices: list[tuple[Notice, Sequence[str]]] = []
@@ -99,6 +101,8 @@ class Interleaving:
     def _look_closer(self, replicate: Replicate, last: bool) -> None:
         if self._checks_outputs and not self._differences:
             self._compare_outputs(replicate)
+        if self._checks_outputs and self._workload is FORWARD:
+            self._kernel_times.measure(replicate.samplers[: len(self._specs)])
         if last and self._checks_outputs:
             self._recheck_outputs(replicate)
         if last:
@@ -221,6 +225,7 @@ class Interleaving:
         comparison.per_sample = any(each.items != 1 for each in self.history.current.samplers)
         comparison.replicates, ratio = pairing.typical.replicates, judged.headline
         comparison.output_difference = self._differences.get((model, pairing.shape))
+        self._kernel_times.add_to(comparison, model, alpha)
         settings = baseline.settings, candidate.settings
         comparison.differing_conditions = verdicts.differing_conditions(*settings)
         # The recheck on new values confirms or clears a suspected cache.

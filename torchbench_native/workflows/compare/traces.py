@@ -4,9 +4,11 @@ Kernels are matched through their operators, since other GPUs have other kernels
 """
 
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from statistics import fmean
 
 from torchbench_native.results.comparison import Comparison
@@ -48,6 +50,12 @@ def _note(old: _Sum | None, new: _Sum | None) -> str:
     if abs(new.calls - old.calls) > 0.01 * old.calls:
         return f"{old.calls:.4g} -> {new.calls:.4g} calls"
     return "slower" if new.ns > old.ns else "faster"
+
+
+def _weighted_median(weighted: list[tuple[float, float]]) -> float:
+    ordered = sorted(weighted)
+    reached = [*accumulate(weight for _, weight in ordered)]
+    return ordered[bisect_left(reached, reached[-1] / 2)][0] if ordered else 1
 
 
 class _Matching:
@@ -101,21 +109,13 @@ class _Matching:
     def changes(self) -> list[LayerChange]:
         pairs = [*self._pairs()]
         # How much everything changed, as it does when the machine or the GPU is another.
-        ratios = sorted((new.ns / old.ns, old.ns) for _, _, old, new in pairs if old and new)
-        half, drift = sum(ns for _, ns in ratios) / 2, 1.0
-        for drift, ns in ratios:  # noqa: B007
-            if (half := half - ns) <= 0:
-                break
+        drift = _weighted_median(
+            [(new.ns / old.ns, old.ns) for *_, old, new in pairs if old and new]
+        )
         found = []
         for label, shapes, old, new in pairs:
-            change = LayerChange(
-                label,
-                shapes,
-                old and old.ns,
-                new and new.ns,
-                (new or _Sum()).ns - (old or _Sum()).ns,
-                True,
-            )  # type: ignore[arg-type]
+            before, after = (None if each is None else each.ns for each in (old, new))
+            change = LayerChange(label, shapes, before, after, (after or 0) - (before or 0), True)
             change.note = _note(old, new)
             if old and new and change.note in ("slower", "faster"):
                 change.clear = (
@@ -171,7 +171,8 @@ def _certainty(sides: Sequence[Benchmark]) -> str:
     ranges = " and ".join(span(min(each), max(each), write) for each in (before, after))
     are_apart = max(before) < min(after) or max(after) < min(before)
     overlap = "do not overlap, but the machine may have changed" if are_apart else "overlap"
-    return f"The {len(before)} and {counted(len(after), 'profiled step')} took {ranges}, which {overlap}."
+    steps = f"{len(before)} and {counted(len(after), 'profiled step')}"
+    return f"The {steps} took {ranges}, which {overlap}."
 
 
 def explain(comparison: Comparison, baseline: Benchmark, candidate: Benchmark) -> None:
@@ -179,9 +180,8 @@ def explain(comparison: Comparison, baseline: Benchmark, candidate: Benchmark) -
     if min(len(each.series[0].samples) for each in sides) < _FEWEST_FOR_A_VERDICT:
         comparison.verdict, comparison.interval = "inconclusive", None
         comparison.gate = comparison.gate and "undecided"
-        comparison.ratio = _mean(candidate, "step") / _mean(
-            baseline, "step"
-        )  # as the changes add up
+        # The changes add up to the difference of the means.
+        comparison.ratio = _mean(candidate, "step") / _mean(baseline, "step")
     comparison.layers = _layers(sides)
     step_changes.add_to(comparison, baseline, candidate)
     if all(map(_has_device, sides)):

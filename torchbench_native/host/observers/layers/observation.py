@@ -30,11 +30,14 @@ NO_PATHS = {
         "or merged.",
     ),
     "compiled": (
-        "torch.compile has merged its modules",
+        "it was compiled outside this profile, or not by Inductor",
         "Generated kernels are included in the root's self time. Use the eager model to see "
         "modules and MACs.",
     ),
-    "function": ("it is a function, not a module", "Pass the module, if it has one."),
+    "function": (
+        "it is a function, and no module of its was seen",
+        "Pass the module, if it has one.",
+    ),
     "flat": ("it has no submodules", ""),
 }
 
@@ -51,16 +54,21 @@ class Observation:
         call_root: Callable[..., Any] | None = None,
         marks: Marks = "never",
         method: str = "forward",
+        kernels: Outline | None = None,
+        is_a_function: bool = False,
     ) -> None:
         """Builds the outline of `module`, which holds the weights.
 
         If the module's own code is not what runs, `hidden` is the key of NO_PATHS that says why.
+        A compiled model's `kernels` are then its rows. For a function, `module` holds its callees.
         """
-        self.name, self.module = name, module
-        self.outline = Outline(None if hidden else module, program, call_root, marks, method)
+        self.name, self.module, self._is_a_function = name, module, is_a_function
+        self._is_compiled = hidden == "compiled"
+        own = None if hidden else module
+        self.outline = kernels or Outline(own, program, call_root, marks, method)
         if module is not None and hidden:
             self.outline.types[0] = module_internals.type_name(module)
-        self.no_paths = hidden
+        self.no_paths = None if kernels else hidden
         if not hidden and module is None:
             self.no_paths = "function"
         elif not hidden and len(self.outline.paths) == 1:
@@ -79,12 +87,13 @@ class Observation:
         recorder.listen_to_next_call(self.counter)
 
     def _held(self) -> list[weights.Held] | None:
-        if self.module is not None:
-            return weights.once_each(weights.held_by(self.module))
-        if self.no_paths != "function":
-            return None
-        used = self.counter.parameters_used.values()
-        return weights.once_each(weights.Held("", tensor, True) for tensor in used)
+        held = None if self.module is None else weights.once_each(weights.held_by(self.module))
+        if self._is_compiled or not (self._is_a_function or self.no_paths == "function"):
+            return held
+        paths, used = {id(e.tensor): e.path for e in held or ()}, self.counter.parameters_used
+        return weights.once_each(
+            weights.Held(paths.get(key, ""), tensor, True) for key, tensor in used.items()
+        )
 
     def tables(
         self,
@@ -98,6 +107,8 @@ class Observation:
         stretches: int = 0,
     ) -> Tables:
         """Builds the tables. `modules` and `operators` are the `recorders` that timed each kind."""
+        if self._is_a_function and not any(each.calls for each in self.counter.modules[1:]):
+            self.no_paths = self.no_paths or "function"
         breakdown = Breakdown(
             self.outline,
             self.counter,
@@ -106,7 +117,7 @@ class Observation:
             Times.of(operators, True, warmup, summed) if operators else None,
             operators.operator_names if operators else (),
             alike,
-            counts_hold=alike and self.no_paths != "compiled",
+            counts_hold=alike and not self._is_compiled,
             limits=limits,
         )
         by_operator = breakdown.operators()
@@ -130,6 +141,10 @@ class Observation:
             cause, advice = NO_PATHS[self.no_paths]
             message = f"The rows are operators: {self.name} has no module paths, since {cause}."
             found.append(Notice("no_module_paths", message, advice))
+        elif self._is_compiled:
+            message = f"{self.name} is compiled, so its rows are kernels, and `calls` counts those."
+            advice = "A row such as (bn1+relu) is one kernel that fuses several modules."
+            found.append(Notice("compiled_layers", message, advice))
         if any(recorder.calls_on_other_threads for recorder in recorders):
             message = f"Modules of {self.name} ran on other threads, where nothing is recorded."
             advice = (

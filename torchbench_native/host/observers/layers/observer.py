@@ -20,6 +20,8 @@ from torchbench_native.host.counting.outline import Marks, Outline
 from torchbench_native.host.counting.recorders import make_recorder, recording
 from torchbench_native.host.instance import Context, Instance
 from torchbench_native.host.observers.interface import Observer
+from torchbench_native.host.observers.layers import callees
+from torchbench_native.host.observers.layers.kernels import Kernels
 from torchbench_native.host.observers.layers.observation import Observation
 from torchbench_native.host.observers.lines import of_calls
 from torchbench_native.host.workloads.calls import Calls
@@ -84,22 +86,43 @@ class Layers(Observer):
         super().__init__(spec, context, loaded)
         self._observed_call = core.python_call(core.observed(0, self.calls.workload.step()))
         self._recorders: dict[str, core.LayerRecorder] = {}
+        self._root, self._kernels = self.model.module, None
+        if not spec.only_counts:
+            if self._root is None:
+                self._root = callees.modules_of(self.model.runnable.function)
+            if self._root is not None and self._is_compiled():
+                self._kernels = Kernels(self._root, context.undo)
+
+    def _is_compiled(self) -> bool:
+        root, function = self._root, self.model.runnable.function
+        holds_code = root is not None and compile_internals.holds_compiled_code(root)
+        return holds_code or compile_internals.is_compiled_function(function)
 
     def _observe(self) -> Observation:
-        spec, module, hidden = self.spec, self.model.module, None
+        spec, module, hidden = self.spec, self._root, None
         if spec.runtime.with_source:
             hidden = "lite"
             if self._with_source is not None:
                 module = jit_internals.wrap_script_module(self._with_source.script_module())
         elif not spec.only_counts and (
-            spec.runtime_options.compile
-            or self._recorders["operators"].saw_compiled_code
-            or (module is not None and compile_internals.holds_compiled_code(module))
+            self._is_compiled() or self._recorders["operators"].saw_compiled_code
         ):
             hidden = "compiled"
         model, on_cpu = self.model.runnable, self.model.feed.device.type == "cpu"
         marks: Marks = "unless_fusing" if on_cpu and not self.model.spec.trains else "never"
-        return Observation(spec.name, module, model.program, hidden, None, marks, model.method)
+        kernels = self._kernels.outline() if self._kernels else None
+        is_a_function = self._root is not self.model.module
+        return Observation(
+            spec.name,
+            module,
+            model.program,
+            hidden,
+            None,
+            marks,
+            model.method,
+            kernels,
+            is_a_function,
+        )
 
     @contextlib.contextmanager
     def _under(self, recorder: core.LayerRecorder, outline: Outline) -> Iterator[None]:
@@ -107,7 +130,8 @@ class Layers(Observer):
         try:
             self.model.inputs.switch_to(self._observed_call)
             # The recorder sees one thread, and a device's backward pass would run on another.
-            with recording(recorder), outline.observed(), set_multithreading_enabled(False):
+            noting = self._kernels.noting() if self._kernels else contextlib.nullcontext()
+            with recording(recorder), noting, outline.observed(), set_multithreading_enabled(False):
                 yield
         finally:
             self.model.inputs.switch_to(plain)

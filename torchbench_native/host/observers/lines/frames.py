@@ -65,10 +65,10 @@ def whose(file: str) -> Code:
         }
         return kinds.get(name, Code.TORCH)
     is_packaged = "-packages" in file
-    if file.startswith("<frozen") or (file.startswith(_STANDARD_LIBRARY) and not is_packaged):
+    is_generated = file.startswith("<") and not file.startswith(("<ipython", "<stdin"))
+    if is_generated or (file.startswith(_STANDARD_LIBRARY) and not is_packaged):
         return Code.PYTHON
-    is_generated = file.startswith("<") and not file.startswith("<ipython")
-    is_library = is_generated or is_installed(file) or file.startswith(_CONSOLE_SCRIPTS)
+    is_library = is_installed(file) or file.startswith(_CONSOLE_SCRIPTS)
     return Code.LIBRARY if is_library else Code.USERS
 
 

@@ -45,14 +45,17 @@ def _means(benchmark: Benchmark) -> dict[str, float]:
     return {each.phase: mean_of(each) for each in benchmark.series[1:]}
 
 
-def _limit(benchmark: Benchmark) -> tuple[str, str]:
-    """What limits the step, and the figure that shows it."""
+def _limit(benchmark: Benchmark, step: str) -> str:
+    """The sentence that says what limits the step, with the figure that shows it."""
+    if benchmark.trace and benchmark.trace.is_cut_off:
+        return f"{step} is incomplete, since the file is cut off. Missing work counts as idle time."
     means = _means(benchmark)
     part = max(means, key=means.__getitem__)
     reasons = (_REASONS_FOR_IDLING.get(each.code) for each in benchmark.findings or ())
     limit = next(filter(None, reasons), _LIMITS[part]) if part == "idle" else _LIMITS[part]
     share = means[part] / (mean_of(benchmark.headline) or 1)
-    return limit, f"{benchmark.descriptor.label_of(part)} takes {share:.0%} of it"
+    evidence = f"{benchmark.descriptor.label_of(part)} takes {share:.0%} of it"
+    return f"{step} is limited by {limit}: {evidence}."
 
 
 class RecordedView(BenchmarkView):
@@ -74,8 +77,7 @@ class RecordedView(BenchmarkView):
         return "device_busy_ns" in self.benchmark.metrics
 
     def opening(self) -> str:
-        limit, evidence = _limit(self.benchmark)
-        return f"The step of {self.benchmark.name} is limited by {limit}: {evidence}."
+        return _limit(self.benchmark, f"The step of {self.benchmark.name}")
 
     def remarks(self) -> list[str]:
         benchmark, metrics = self.benchmark, self.benchmark.metrics
@@ -88,7 +90,8 @@ class RecordedView(BenchmarkView):
         lines[0] += " Times include the profiler's overhead."
         if earlier := metrics.get("earlier_work_ns"):
             lines.append(
-                f"{duration(earlier, 3)} of the device's work was launched outside these steps, and is left out."
+                f"{duration(earlier, 3)} of the device's work was launched outside these steps, "
+                "and is left out."
             )
         whose = "device time" if self._has_device else "the time"
         if "share_in_modules" in metrics:
@@ -100,14 +103,15 @@ class RecordedView(BenchmarkView):
         replayed = sum(e.device_ns for e in self._details.cells if e.module == "(graph replay)")
         if replayed:
             lines.append(
-                f"A graph's replay takes {duration(replayed, 3)}. Its kernels have no operator, shapes or module."
+                f"A graph's replay takes {duration(replayed, 3)}. Its kernels have no "
+                "operator, shapes or module."
             )
         return lines
 
     def statement(self) -> Statement:
         benchmark, count = self.benchmark, len(self.benchmark.series[0].samples)
         step = f"{duration(mean_of(benchmark.headline))} per step"
-        limit = "It is limited by {}: {}.".format(*_limit(benchmark))
+        limit = _limit(benchmark, "It")
         return Statement(
             benchmark.name,
             step,
@@ -194,7 +198,7 @@ class RecordedView(BenchmarkView):
 
     def blocks(self) -> list[Block]:
         benchmark = self.benchmark
-        answer = Paragraph("The step is limited by {}: {}.".format(*_limit(benchmark)))
+        answer = Paragraph(_limit(benchmark, "The step"))
         if "view" in benchmark.metrics:
             chosen = benchmark.layers
             tables: list[Block] = (

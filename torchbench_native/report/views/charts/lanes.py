@@ -16,7 +16,7 @@ def of(details: TraceDetails) -> dict[str, Any]:
             {
                 "name": name,
                 "kind": kind if kind in _KINDS else "host",
-                "style": f"left:{100 * start / whole:.4f}%;width:{100 * (end - start) / whole:.4f}%",
+                "style": f"left:{start / whole:.4%};width:{(end - start) / whole:.4%}",
                 "tip": f"{name}\n{duration(end - start, 3)}, from {duration(start)}",
             }
             for start, end, name, kind in lane.spans
