@@ -5,7 +5,7 @@ import importlib
 __version__ = "0.1.0"
 # Imported on first use, so that the command line starts quickly and `parse` needs no torch.
 _NAMES_IN = {
-    "api.comparing": "Variant bisect compare compare_formats run_suite",
+    "api.comparing": "Variant bisect compare compare_formats run_suite tune",
     "api.inspecting": "count load_weights predict_memory profile trace",
     "api.timing": "benchmark benchmark_generation benchmark_load benchmark_training capacity",
     "compat.easycv": "benchmark_torch_function profile_time time_synchronized",
@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # the same names, where `as` tells a type checker that they a
     from torchbench_native.api.comparing import compare as compare
     from torchbench_native.api.comparing import compare_formats as compare_formats
     from torchbench_native.api.comparing import run_suite as run_suite
+    from torchbench_native.api.comparing import tune as tune
     from torchbench_native.api.inspecting import count as count
     from torchbench_native.api.inspecting import load_weights as load_weights
     from torchbench_native.api.inspecting import predict_memory as predict_memory

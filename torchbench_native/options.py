@@ -14,18 +14,19 @@ from torchbench_native.syntax.inputs import Inputs, dtype_named, parse_inputs
 
 DEFAULT_LOADS = 10
 MOST_PROCESSES, MOST_ROWS = 1000, 1 << 24
-RUN_SECONDS, COMPARE_SECONDS, PROFILE_SECONDS = 4, 10, 3
+RUN_SECONDS, COMPARE_SECONDS, PROFILE_SECONDS, TUNE_SECONDS = 4, 10, 3, 600
 # Memory placement alone can make one instance of a model this much slower than another.
 INSTANCE_MARGIN = 0.05
 USUAL_OPTIMIZER, USUAL_NEW_TOKENS = "adamw", 32
 MIN_AGREEMENT, METRICS = 0.99, ("cosine", "top1", "relative")
 
-_MODEL_COMMANDS = "load run compare bisect count profile trace formats capacity memory"
-_ANY_WORKLOAD = "run compare bisect profile memory"
+_MODEL_COMMANDS = "load run compare bisect count profile trace formats capacity memory tune"
+_ANY_WORKLOAD = "run compare bisect profile memory tune"
 _LIKE_RUN = ("generate", "train")  # each is `run` with a workload of that name
 _TIMING = "run compare bisect profile formats"
 _CONVERTING = "load run compare bisect profile trace capacity"
-_OF_SCRIPTS = "run compare bisect profile trace"
+_OF_SCRIPTS = "run compare bisect profile trace tune"
+_METRIC_HELP = "agreement metric: cosine, top1, relative, or your own function of two outputs"
 _HALF_PRECISIONS = ("bfloat16", "float16", "bf16", "fp16")
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
@@ -263,9 +264,10 @@ class StoppingOptions(Options):
         "run compare bisect formats", unused_by=["profile"], **_count(1, MOST_PROCESSES))
     max_time: float | None = option(None,
         "stop timing after this long (default: {budget}, more for a slow or large model)",
-        f"{_TIMING} capacity", **_SECONDS, differs={"compare": {"help":
+        f"{_TIMING} capacity tune", **_SECONDS, differs={"compare": {"help":
             "stop timing after this long, once there is a confidence interval "
             "(default: {budget}, up to 60 if that may decide it)"},
+            "tune": {"help": "time limit for the search and its proof (default: {budget})"},
             "capacity": {"help": "time limit for each --rate, or for each search with --within"},
             "bisect": {"help": "time limit per comparison (default: {budget}, or up to 60)"}})
     precision: float = option(0.01,
@@ -347,13 +349,28 @@ class FormatsOptions(Options):
     min_agreement: float = option(MIN_AGREEMENT,
         "never recommend a form whose agreement is lower (default: {default})", "formats",
         metavar="NUMBER", read=quantities.fraction, check=checks.number)
-    metric: str | Callable[..., Any] | None = option(None,
-        "agreement metric: cosine, top1, relative, or your own function of two outputs", "formats",
+    metric: str | Callable[..., Any] | None = option(None, _METRIC_HELP, "formats",
         metavar="FILE.py:NAME", check=checks.text_or_function)
     examples: int | None = option(None, "number of --data examples to check (default: 32 to 1,000)",
         "formats", **_count(1, 10_000))
     provider: str | None = option(None, "execution provider for ONNX Runtime forms (default: cpu)",
         "formats", metavar="NAME", check=checks.text)
+
+
+@dataclass(frozen=True)
+class TuneOptions(Options):
+    """Which steps `tune` tries, and how it checks them."""
+
+    exact: bool = option(False, "leave out the steps that lower the precision", "tune")
+    only: Sequence[str] = option((), "try only the steps of these names",
+        "tune", metavar="A[,B...]", **_REPEATED)
+    keep: str | None = option(None, "write DIR/tuned.py, whose build() returns the tuned model",
+        "tune", metavar="DIR", check=checks.path)
+    min_agreement: float = option(MIN_AGREEMENT,
+        "the least agreement for a step that lowers the precision (default: {default})", "tune",
+        metavar="NUMBER", read=quantities.fraction, check=checks.number)
+    metric: str | Callable[..., Any] | None = option(None, _METRIC_HELP, "tune",
+        metavar="FILE.py:NAME", check=checks.text_or_function)
 
 
 def _several(most: int) -> dict[str, Any]:
@@ -399,6 +416,7 @@ MODEL_GROUPS = (SourceOptions, RuntimeOptions, WorkloadOptions, ExecutorOptions)
 GROUPS = (
     RevisionOptions,
     FormatsOptions,
+    TuneOptions,
     CapacityOptions,
     MemoryOptions,
     TraceOptions,

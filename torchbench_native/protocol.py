@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
+from torchbench_native.models.changes import Traits
 from torchbench_native.models.inputs.exported_with import ImageRecipe
 from torchbench_native.models.inputs.free_sizes import Declared
 from torchbench_native.results.contents import Settings, TorchSetup
@@ -26,6 +27,9 @@ UNREPEATABLE = "/unrepeatable"  # marks an output that cannot be compared betwee
 # The ranges that `trace` puts around the parts of a step.
 DATA_RANGE, PREPROCESS_RANGE = "[data loading]", "[preprocessing]"
 FORWARD_RANGE, BACKWARD_RANGE = "[forward]", "[backward]"
+# By kind, such as "losses", what a few steps computed. Each tensor is stored as in Outputs.
+Evidence = dict[str, list[tuple[tuple[int, ...], str, bytes]]]
+EVIDENCE_STEPS = 3
 OtherShape = Literal["batch", "length"]
 
 
@@ -446,6 +450,21 @@ class Convert(Request[int]):
     any_threads: bool
     original: Examined
     other_shapes: str
+
+
+class GetTraits(Request[Traits]):
+    """Describe the model and the process, as they are after tuning."""
+
+
+class GetEvidence(Request[Evidence]):
+    """Return what the steps so far have computed."""
+
+
+@dataclass
+class GetBuildingCode(Request[list[str]]):
+    """Return lines of plain torch that build `model`. They may need it saved in this file."""
+
+    file: str
 
 
 @dataclass

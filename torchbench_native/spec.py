@@ -13,6 +13,7 @@ from typing import Any
 
 from torchbench_native import options, system
 from torchbench_native.errors import NoInputsError, UsageError
+from torchbench_native.models.changes import Changes
 from torchbench_native.models.checkouts import checkout_files
 from torchbench_native.models.checkouts.checkout import Checkout
 from torchbench_native.models.inputs import data_files
@@ -69,6 +70,7 @@ class ModelSpec:
     observer: ObserverSpec | None = None
     carriers: tuple[Source, ...] = ()  # sources of default inputs, tried before the model's own
     checkout: Checkout | None = None  # the version of the project's code that it is to import
+    tuning: Changes | None = None  # if set, it has rivals, and needs a process of its own
 
     def __post_init__(self) -> None:
         observer = self.observer.name if self.observer else None

@@ -13,8 +13,10 @@ PEER_PYTHON = os.environ.get("TORCHBENCH_HTA_PYTHON", ".venv-peers/bin/python")
 # Prints Holistic Trace Analysis's span and idle time, in microseconds, for the trace in argv[1].
 PEER = """
 import json, os, sys
+os.environ["HTA_DISABLE_NS_ROUNDING"] = "1"
 from hta.trace_analysis import TraceAnalysis
-analysis = TraceAnalysis({0: sys.argv[1]}, os.path.dirname(sys.argv[1]))
+path = sys.argv[1]
+analysis = TraceAnalysis({0: path}, os.path.dirname(path), include_last_profiler_step=True)
 row = analysis.get_temporal_breakdown(visualize=False).iloc[0]
 analysis.get_gpu_kernel_breakdown(visualize=False)
 print(json.dumps([float(row["kernel_time(us)"]), float(row["idle_time(us)"])]))
@@ -32,7 +34,7 @@ def loaded(path: Path) -> dict:
 
 
 def record(step: Callable[[], object], path: Path, steps: int = 5) -> Path:
-    schedule = torch.profiler.schedule(wait=0, warmup=2, active=steps)
+    schedule = torch.profiler.schedule(wait=0, warmup=2, active=steps, repeat=1)
     with torch.profiler.profile(schedule=schedule, record_shapes=True, with_stack=True) as profiler:
         for _ in range(2 + steps):
             step()

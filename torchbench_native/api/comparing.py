@@ -1,4 +1,4 @@
-"""Comparing models, revisions, formats and whole suites."""
+"""Comparing models, revisions, formats, tuning steps and whole suites."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from torchbench_native.api.settings import (
     CommonSettings,
     CompareSettings,
+    Settings,
     downloaded_spec,
 )
 from torchbench_native.errors import ArgumentError, UsageError, require, require_path
@@ -21,6 +22,7 @@ from torchbench_native.options import (
     FormatsOptions,
     RevisionOptions,
     StoppingOptions,
+    TuneOptions,
 )
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
@@ -194,6 +196,34 @@ def compare_formats(
     )
     spec = downloaded_spec("formats", model, inputs, settings)
     return choosing.compare_formats(spec, options, asked, counts or [None])
+
+
+@names_keywords
+def tune(
+    model: Model,
+    inputs: object = None,
+    *,
+    phase: str | None = None,
+    exact: bool = False,
+    only: Sequence[str] = (),
+    keep: str | os.PathLike[str] | None = None,
+    min_agreement: float = MIN_AGREEMENT,
+    metric: str | Callable[..., Any] | None = None,
+    max_time: float | None = None,
+    timeout: float | None = StoppingOptions.timeout,
+    progress: Callable[[str], None] = lambda _line: None,
+    **settings: Unpack[Settings],
+) -> Result:
+    """Finds and proves a speed-up: see `Result.tuning`. The model that is given is not changed."""
+    from torchbench_native.workflows.layers import workload_that_calls
+    from torchbench_native.workflows.tune import running
+
+    require("progress", progress, Callable, "a function that takes a line")
+    asked = TuneOptions(
+        exact, only, checks.path("keep", keep) if keep else None, min_agreement, metric
+    )
+    spec = downloaded_spec("tune", model, inputs, settings, workload_that_calls(phase, "tuned"))
+    return running.tune(spec, StoppingOptions(max_time=max_time, timeout=timeout), asked, progress)
 
 
 @names_keywords

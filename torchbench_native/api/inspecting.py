@@ -80,7 +80,7 @@ def profile(
     """Measures the time, arithmetic and memory of each layer: see `Result.layers`."""
     options = StoppingOptions(iterations, warmup, max_time=max_time)
     spec = downloaded_spec(
-        "profile", model, inputs, settings, layer_workflows.workload_to_profile(phase)
+        "profile", model, inputs, settings, layer_workflows.workload_that_calls(phase, "profiled")
     )
     return layer_workflows.profile([spec], options, None, limits)
 

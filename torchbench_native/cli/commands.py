@@ -66,6 +66,11 @@ COMMANDS = {
         (f"model.pt {_INPUT} --top 10", "-o profile.html -- python train.py"),
         "demo phase input step by top depth device output",
     ),
+    "tune": Command(
+        "What makes it faster?",
+        ("hf://ORG/NAME --data texts.txt", "model.py:build --phase train", "-- python train.py"),
+        "phase input data exact keep device max-time output",
+    ),
     "count": Command(
         "How many parameters and multiply-adds does it have?",
         (f"model.pt {_INPUT}", "hf://distilbert/distilgpt2 --by operator"),

@@ -20,11 +20,11 @@ def add_flags(parser: Parser) -> None:
 
 
 def execute(flags: argparse.Namespace) -> int:
-    from torchbench_native.workflows.layers import profile, workload_to_profile
+    from torchbench_native.workflows.layers import profile, workload_that_calls
 
     view = layer_flags.view(flags)
     with measuring.session(flags, holds={"samples", "profile"}) as (options, pool):
-        spec = measuring.spec_from(flags, workload=workload_to_profile(flags.phase))
+        spec = measuring.spec_from(flags, workload=workload_that_calls(flags.phase, "profiled"))
         result = profile([spec], options, pool, flags.limits)
     delivery.deliver(result, flags, view=view)
     return 0

@@ -1,9 +1,11 @@
 """Turns a spec into a callable model: imports, starts the device, loads and converts."""
 
+from __future__ import annotations
+
 import importlib
 import sys
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -17,6 +19,9 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.registry import runtime_named
 from torchbench_native.spec import MANY_MODULES, ModelSpec
 
+if TYPE_CHECKING:
+    from torchbench_native.host.tuning.tuner import Tuner
+
 
 @dataclass
 class Loaded:
@@ -25,6 +30,7 @@ class Loaded:
     model: Any
     notices: list[Notice] = field(default_factory=list)
     imported: list[str] = field(default_factory=list)
+    tuner: Tuner | None = None
 
 
 def import_dependencies(spec: ModelSpec) -> None:
@@ -111,16 +117,27 @@ def _global_switches() -> dict[str, object]:
     }
 
 
+def _tuner_for(spec: ModelSpec) -> Tuner | None:
+    if spec.tuning is None:
+        return None
+    from torchbench_native.host.tuning.tuner import Tuner
+
+    return Tuner(spec.tuning)
+
+
 def load(spec: ModelSpec, context: Context) -> Loaded:
     """Loads the model once, untimed."""
     prepare(spec, context)
     switches, known = _global_switches(), set(sys.modules)
     if not context.callers:  # for weights that a factory initialises on the device
         accelerators.seed_all(spec.work.seed)
-    loader = spec.loader()
+    loader, tuner = spec.loader(), _tuner_for(spec)
     with diagnosis.explained(spec.source.file):
         loaded = Loaded(loader.load(), [*loader.notices()])
     loaded.imported = [name for name in list(sys.modules) if name not in known]
+    if tuner:
+        loaded.tuner = tuner
+        tuner.apply(loaded.model)
     changed = [name for name, value in _global_switches().items() if switches[name] != value]
     if changed and context.shared:
         message = f"Building {spec.name} changed {', '.join(changed)} for every candidate."

@@ -19,6 +19,7 @@ from torchbench_native.results.details.capacity import Capacity
 from torchbench_native.results.details.cases import Case, Conversion, Replication
 from torchbench_native.results.details.findings import Finding
 from torchbench_native.results.details.trace import TraceDetails
+from torchbench_native.results.details.tuning import Tuning
 from torchbench_native.results.layers.rows import Counts, Layer
 from torchbench_native.results.layers.views import View
 from torchbench_native.results.notices import Notice
@@ -240,6 +241,7 @@ class Result(Struct):
     notices: list[Notice] = []
     comparisons: list[Comparison] = []
     bisection: Bisection | None = None
+    tuning: Tuning | None = None
 
     @property
     def summary(self) -> Summary:
@@ -289,8 +291,9 @@ class Result(Struct):
     def to_dict(self) -> dict[str, Any]:
         """The JSON document that docs/results.md describes."""
         document = {"schema": SCHEMA, **msgspec.to_builtins(self)}
-        if self.bisection is None:
-            del document["bisection"]
+        for name in ("bisection", "tuning"):
+            if document[name] is None:
+                del document[name]
         for benchmark, written in zip(self.benchmarks, document["benchmarks"], strict=True):
             written["kind"] = benchmark.kind
             for series, entry in zip(benchmark.series, written["series"], strict=True):

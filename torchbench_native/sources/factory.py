@@ -191,6 +191,38 @@ class Factory(Source):
 
         return Loader(self._loader_name, load, notices=lambda: notices)
 
+    def _keywords(self) -> list[str]:
+        """The arguments as Python. A secret is read from the environment, and never written."""
+        return [
+            f"{name}={value!r}"
+            if redaction.shown_value(name, value) == repr(value)
+            else f'{name}=__import__("os").environ[{name.upper()!r}]'
+            for name, value in self.arguments.items()
+        ]
+
+    def _construction(self, model: Any) -> list[str] | None:
+        """The lines that build the model without its checkpoint, or None if they are not known."""
+        folder, name = os.getcwd(), self.module
+        if name.endswith(".py"):
+            folder, name = os.path.split(name.removesuffix(".py"))
+        target = f"importlib.import_module({name!r}).{self.attribute}"
+        call = "" if model is self.target() else f"({', '.join(self._keywords())})"
+        return [
+            "import importlib, sys",
+            f"sys.path.insert(0, {folder!r})",
+            f"model = {target}{call}",
+        ]
+
+    def building_code(self, model: Any, file: str) -> list[str]:
+        import torch
+
+        if (lines := self._construction(model)) is None:
+            return super().building_code(model, file)
+        if self.checkpoint is None:
+            return lines
+        torch.save(model.state_dict(), file)  # the checkpoint's own keys may need our matching
+        return [*lines, f"model.load_state_dict(torch.load({file!r}))"]
+
     def _placing(self, device: str | None) -> contextlib.AbstractContextManager[Any]:
         """Returns a context that builds on the meta device if requested, allocating nothing."""
         import torch

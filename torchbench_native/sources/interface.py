@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from torchbench_native.errors import UsageError
+from torchbench_native.models.diagnosis import gist
 from torchbench_native.models.files import FileFormat, ModelFile
 from torchbench_native.models.inputs.exported_with import ImageRecipe
 from torchbench_native.models.inputs.free_sizes import Declared
@@ -17,6 +19,11 @@ if TYPE_CHECKING:
     from torchbench_native._native import core
     from torchbench_native.results.contents import ModelFacts, Settings
     from torchbench_native.results.workloads import Workload
+
+_OPENING = {
+    "torchscript": "model = torch.jit.load({!r}).eval()",
+    "export": "model = torch.export.load({!r}).module()",
+}
 
 
 class Source:
@@ -98,6 +105,20 @@ class Source:
 
     def loader(self, runtime: Runtime, options: RuntimeOptions, work: WorkloadOptions) -> Loader:
         raise NotImplementedError
+
+    def building_code(self, model: Any, file: str) -> list[str]:
+        """Returns lines of plain torch that set `model`. By default it is saved in `file`."""
+        import cloudpickle
+        import torch
+
+        if self.file and (line := _OPENING.get(self.file.format.name)):
+            return [line.format(os.path.abspath(self.file.path))]
+        try:
+            torch.save(model, file, pickle_module=cloudpickle)
+        except Exception as error:
+            cause = f"{self.name} cannot be saved for --keep ({gist(error)})."
+            raise UsageError(cause, "Name what builds it, as file.py:NAME.") from error
+        return [f"model = torch.load({file!r}, weights_only=False)"]
 
     def carried_inputs(self, runner: core.Runner | None) -> Carried | None:
         return None

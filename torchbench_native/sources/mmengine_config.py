@@ -131,6 +131,9 @@ class Config(Factory):
             raise UsageError(cause, advice) from error
         return cast(Iterable[Any], loader)
 
+    def _construction(self, model: Any) -> None:
+        return None
+
     def _is_built_by_import(self) -> bool:
         return False
 

@@ -97,6 +97,15 @@ class Published(Factory):
     def _is_built_by_import(self) -> bool:
         return False
 
+    def _call_of_the_library(self, model: Any) -> tuple[str, list[str]]:
+        """The library's function that builds the model, and its arguments, as Python."""
+        raise NotImplementedError
+
+    def _construction(self, model: Any) -> list[str] | None:
+        function, arguments = self._call_of_the_library(model)
+        call = f"{self.library}.{function}({', '.join([*arguments, *self._keywords()])})"
+        return [f"import {self.library}", f"model = {call}"]
+
     def _unknown(self, known: Iterable[str]) -> UsageError:
         near = difflib.get_close_matches(self.attribute, [*known], 3)
         advice = f"Did you mean {' or '.join(near)}?" if near else "Check the spelling."

@@ -42,6 +42,9 @@ class TimmModel(Published):
             options |= {"pretrained": True, "pretrained_cfg_overlay": overlay}
         return self._import_library().create_model(self.attribute, **options)
 
+    def _call_of_the_library(self, model: Any) -> tuple[str, list[str]]:
+        return "create_model", [repr(self.attribute), f"pretrained={self.wants_pretrained}"]
+
     @property
     def _loader_name(self) -> str:
         return "timm.create_model"

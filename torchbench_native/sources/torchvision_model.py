@@ -94,6 +94,10 @@ class TorchvisionModel(Published):
         with contextlib.nullcontext() if self.pretrained else _loading_nothing():
             return builder(**options | dict(self.arguments))
 
+    def _call_of_the_library(self, model: Any) -> tuple[str, list[str]]:
+        weights = self.revision if self.pretrained else None
+        return "models.get_model", [repr(self.attribute.partition(".")[0]), f"weights={weights!r}"]
+
     def image_recipe(self) -> ImageRecipe | None:
         weights = self._chosen_weights()
         return {"torchvision": str(weights)} if weights else None

@@ -293,6 +293,16 @@ class TransformersModel(Published):
                     notices.append(transformers_report.unquantised(self.name, model, method))
             return self.adapter.applied_to(model, bool(saved)) if self.adapter else model
 
+    def _call_of_the_library(self, model: Any) -> tuple[str, list[str]]:
+        place = [repr(self.attribute), f"revision={self.revision!r}"]
+        return f"{type(model).__name__}.from_pretrained", place if self.revision else [
+            repr(self.folder)
+        ]
+
+    def _construction(self, model: Any) -> list[str] | None:
+        is_plain = self.wants_pretrained and not (self.adapter or self.trust_remote_code)
+        return super()._construction(model) if is_plain else None
+
     def _placing(self, device: str | None) -> contextlib.AbstractContextManager[Any]:
         """Avoids the meta device for saved weights, because from_pretrained rejects it."""
         return super()._placing(None if self._saved else device)

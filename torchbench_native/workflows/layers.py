@@ -43,10 +43,10 @@ _NOTABLE_OVERHEAD = 0.1
 _FEWEST_PAIRED, _MOST_STRETCHES = 8, 40  # rounds, for the test of each layer's change
 
 
-def workload_to_profile(phase: str | None) -> Workload:
+def workload_that_calls(phase: str | None, done: str) -> Workload:
     known = {each.name: each for each in WORKLOADS if each.calls_model}
     if (workload := known.get(phase or FORWARD.name)) is None:
-        raise UsageError(f"{phase!r} cannot be profiled.", f"Use one of {', '.join(known)}.")
+        raise UsageError(f"{phase!r} cannot be {done}.", f"Use one of {', '.join(known)}.")
     return workload
 
 

@@ -3,6 +3,8 @@
 import struct
 from typing import Any
 
+import torch
+
 from torchbench_native import protocol
 from torchbench_native._native import core
 from torchbench_native.host.compilation import CompileWatch
@@ -16,6 +18,7 @@ from torchbench_native.host.scripts.layers import ScriptLayers
 from torchbench_native.host.scripts.overlay import Overlay
 from torchbench_native.host.scripts.steps import OutOfSteps, Step, Steps, Task
 from torchbench_native.host.scripts.timing import Run, ScriptTiming
+from torchbench_native.host.tuning.tuner import Tuner
 from torchbench_native.models.checkouts.checkout_imports import OtherCopies
 from torchbench_native.results.metrics import Metrics
 from torchbench_native.results.notices import Notice
@@ -49,10 +52,15 @@ class HeldScript:
     """The instances of one script's process. Handle 0 is its plain steps."""
 
     def __init__(
-        self, steps: Steps, workers: LoaderWorkers, overlay: Overlay, others: OtherCopies | None
+        self,
+        steps: Steps,
+        workers: LoaderWorkers,
+        overlay: Overlay,
+        others: OtherCopies | None,
+        tuner: Tuner | None,
     ) -> None:
         self.timing, self._workers = ScriptTiming(steps, workers), workers
-        self._overlay, self._others = overlay, others
+        self._overlay, self._others, self._tuner = overlay, others, tuner
         self._beside: dict[int, Run | ReferenceWork] = {}
         self._own_code: OwnCode | None = None
         self._layers: ScriptLayers | None = None
@@ -127,6 +135,8 @@ class HeldScript:
                 return (
                     yield from tracing.trace(self.timing, self._spec.observer.trace, self._overlay)
                 )
+            case protocol.GetTraits() | protocol.GetEvidence() if self._tuner:
+                return self._tuner.answer(request, self.timing.steps.device or torch.device("cpu"))
             case protocol.GetOutput():
                 return self._losses()
             case protocol.Finish():

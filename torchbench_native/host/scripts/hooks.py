@@ -19,9 +19,9 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from torchbench_native.host.observers.lines import frames
 from torchbench_native.host.scripts.imports import ImportWatch
-from torchbench_native.models.torch_private import jit_internals, module_internals
+from torchbench_native.models import frames
+from torchbench_native.models.torch_private import jit_internals, module_internals, torch_modules
 
 Function = Callable[..., Any]
 DATA, FORWARD, BACKWARD, OPTIMIZER, OTHER, CHECKPOINT = range(6)
@@ -65,6 +65,7 @@ class Hooks:
 
     def __init__(self, imports: ImportWatch) -> None:
         self.listener = Listener()
+        self.on_new_model: Callable[[torch.nn.Module], None] = lambda _model: None
         self.optimizers_made = 0
         self.losses = [0.0]  # summed over each of the first steps; the last is incomplete
         # The outermost modules, each with the name that the script has for it.
@@ -78,7 +79,7 @@ class Hooks:
         self._any_module_call = self._module_call_hook()
         self._set_module_call(self._any_module_call)
         # The compiler remembers nn.Module.__call__ as it is imported.
-        imports.around("torch._dynamo", self._without_module_hook)
+        imports.around(torch_modules.COMPILER, self._without_module_hook)
         imports.after("transformers.generation.utils", self._hook_generate)
         os.register_at_fork(after_in_child=self._after_fork)
 
@@ -150,14 +151,19 @@ class Hooks:
             if was_hooked and self._watches_every_module:
                 self._set_module_call(self._any_module_call)
 
+    def _note_module(self, module: torch.nn.Module) -> None:
+        if module not in self.modules:
+            self.modules[module] = frames.name_for(module)
+            if is_model(module):
+                self.on_new_model(module)
+
     def _module_call_hook(self) -> Function:
         plain = self._plain_call
 
         def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             if not self._hears(FORWARD) or jit_internals.is_tracing() or not _is_forward(module):
                 return plain(module, *args, **kwargs)
-            if module not in self.modules:
-                self.modules[module] = frames.name_for(module)
+            self._note_module(module)
             return self.run(FORWARD, module, functools.partial(plain, module), args, kwargs)
 
         return call
@@ -200,8 +206,7 @@ class Hooks:
 
         @functools.wraps(original)
         def generate(model: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if model not in self.modules:
-                self.modules[model] = frames.name_for(model)
+            self._note_module(model)
             return self.run(FORWARD, model, functools.partial(original, model), args, kwargs)
 
         mixin.generate = generate

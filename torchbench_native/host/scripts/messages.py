@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from torchbench_native.models.changes import Changes
 from torchbench_native.models.checkouts.checkout import Checkout
 
 LAUNCH_VARIABLE = "TORCHBENCH_SCRIPT"  # its value is the folder of this launch
@@ -28,6 +29,7 @@ class Launch:
     step_function: tuple[str, str] | None = None  # its file and its name
     checkout: Checkout | None = None
     keeps_freed_memory: bool = False
+    tuning: Changes | None = None
     looks_for_a_loop: bool = True
     anchor: Anchor | None = None  # if an earlier launch found it
     length: int | None = None  # how many steps follow the finding of the loop, if that is known

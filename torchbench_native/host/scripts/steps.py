@@ -15,10 +15,9 @@ import torch
 
 from torchbench_native._native import core
 from torchbench_native.host.devices import accelerators
-from torchbench_native.host.observers.lines import frames
 from torchbench_native.host.scripts import finder, hooks
 from torchbench_native.host.scripts.messages import Anchor
-from torchbench_native.models import trees
+from torchbench_native.models import frames, trees
 from torchbench_native.models.torch_private import compile_internals, module_internals
 
 Outcome = TypeVar("Outcome")

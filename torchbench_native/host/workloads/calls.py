@@ -224,6 +224,11 @@ class Calls(Instance):
             case protocol.TimeKernels():
                 with self.workload.conditions():
                     return self.workload.kernel_timer().briefly(request.seconds)
+            case protocol.GetTraits() | protocol.GetEvidence() if self.model.loaded.tuner:
+                return self.model.loaded.tuner.answer(request, self.model.feed.device)
+            case protocol.GetBuildingCode():
+                built = self.model.runnable.function
+                return self.model.spec.source.building_code(built, request.file)
             case protocol.OpenEagerOrCompiled():
                 return self.model.context.add(EagerOrCompiled(self, request.eager))
         return self.workload.answer(request, self)

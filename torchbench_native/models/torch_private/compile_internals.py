@@ -40,6 +40,11 @@ def compiled_graphs() -> int:
     return int(utilities.counters["stats"]["unique_graphs"]) if utilities else 0
 
 
+def compiling_seconds() -> float:
+    utilities = sys.modules.get("torch._dynamo.utils")
+    return float(utilities.calculate_time_spent()["total_wall_time"]) if utilities else 0
+
+
 def graph_breaks() -> list[Any]:
     """Returns all graph breaks so far, each with its `reason` and its `user_stack`."""
     utilities = sys.modules.get("torch._dynamo.utils")

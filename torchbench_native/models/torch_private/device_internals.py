@@ -24,3 +24,10 @@ def is_in_a_bad_fork() -> bool:
     Even asking whether there is a GPU initialises enough of CUDA to cause this.
     """
     return bool(torch.cuda._is_in_bad_fork()) and torch.cuda.device_count() > 0
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the device has instructions for bfloat16. Emulating it is many times slower."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

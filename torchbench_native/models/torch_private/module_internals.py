@@ -106,3 +106,10 @@ def wrap_call(module: torch.nn.Module, wrapper: Callable[..., Any]) -> None:
         return wrapper(own, compiled or own._call_impl, *args, **kwargs)
 
     vars(module)["_compiled_call_impl"] = call
+
+
+def attention_implementation(model: torch.nn.Module) -> str | None:
+    """The attention that a transformers model uses, or None for any other model."""
+    if not hasattr(model, "set_attn_implementation"):
+        return None
+    return str(getattr(model.config, "_attn_implementation", None))

@@ -14,3 +14,5 @@ COMPILE_IMPORTS = ("torch._dynamo", "torch._inductor.compile_fx")
 IMPORT_PACKAGE_LOADER = "from torch._inductor import aoti_load_package"
 IMPORT_LITE_LOADER = "from torch.jit.mobile import _load_for_lite_interpreter as load"
 IMPORT_SCRIPT_LOADER = "from torch.jit._serialization import load"
+COMPILER = "torch._dynamo"
+IMPORT_OF_INDUCTOR_CONFIG = "from torch._inductor import config as inductor_config"

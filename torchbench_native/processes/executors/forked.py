@@ -66,7 +66,7 @@ class Forked(Executor):
     def _place(self, index: int) -> Hashable:
         """Returns a key for the model's process. Other processes are paused while one works."""
         spec = self.specs[index]
-        if spec.runtime.has_own_threads:
+        if spec.runtime.has_own_threads or spec.tuning:
             return index
         # Changing the thread count drops oneDNN's caches.
         return self._worker_keys[index], spec.process.threads, spec.checkout
@@ -87,7 +87,8 @@ class Forked(Executor):
             spec, key, place = self.specs[index], self._worker_keys[index], places[index]
             if place not in children:
                 child = children[place] = workers[key].spawn()
-                child.sleeps_between_calls, child.meanwhile = len(set(places)) > 1, self.meanwhile
+                child.sleeps_between_calls = len(set(places)) > 1 or spec.tuning is not None
+                child.meanwhile = self.meanwhile
                 child.start(*self._specs_with(place, places))
             samplers[index] = children[place].open(spec)
             self._servers[key].learn(samplers[index].opened)

@@ -42,9 +42,9 @@ class Scripts(Executor):
         super().__init__(specs)
         commands = [*map(_command, specs)]
         # Two processes of one script can differ by a fifth, by how much memory malloc trims.
-        self._steadies_malloc = len(specs) > 1 and not any(
-            map(environment.sets_up_malloc, commands)
-        )
+        self._has_rivals = len(specs) > 1 or specs[0].tuning is not None
+        is_configured = any(map(environment.sets_up_malloc, commands))
+        self._steadies_malloc = self._has_rivals and not is_configured
         self._take_turns_in_memory, self._whole_runs = False, list[WholeRuns]()
         began = time.monotonic()
         with contextlib.ExitStack() as undo:
@@ -62,8 +62,9 @@ class Scripts(Executor):
         step = (command.step.file, command.step.name) if command.step else None
         launch = Launch(self._made.folder, not command.allow_writes, spec.work.seed, step)
         launch.checkout, launch.keeps_freed_memory = spec.checkout, self._steadies_malloc
+        launch.tuning = spec.tuning
         script = Script(spec, launch, timeout)
-        script.pauses = len(self.specs) > 1
+        script.pauses = self._has_rivals
         script.before_launch = lambda: self._before_launch(script)
         script.meanwhile = lambda: self.meanwhile() if self.meanwhile else None
         return script

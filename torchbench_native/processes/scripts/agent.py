@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from torchbench_native.host.scripts.finder import Finder
     from torchbench_native.host.scripts.hooks import Hooks
     from torchbench_native.host.scripts.steps import Steps
+    from torchbench_native.host.tuning.tuner import Tuner
 
 
 def _rank() -> int:
@@ -45,6 +46,7 @@ class Agent:
         self._hooks: Hooks | None = None
         self._finder: Finder | None = None
         self._steps: Steps | None = None
+        self._tuner: Tuner | None = None
         self._register()
         os.register_at_fork(after_in_child=self._after_fork)
         if launch.keeps_freed_memory:
@@ -84,6 +86,11 @@ class Agent:
 
         sys.modules["torch"].manual_seed(self._seed)
         hooked = self._hooks = hooks.Hooks(self._imports)
+        if self._launch.tuning is not None:
+            from torchbench_native.host.tuning.tuner import Tuner
+
+            self._tuner = Tuner(self._launch.tuning)
+            hooked.on_new_model = self._tuner.apply
         given = finder.FUNCTION if self._launch.step_function else self._launch.anchor
         hooked.listener = self._finder = finder.Finder(hooked, given, self._found)
         self._finder.on_training = lambda: setattr(self._overlay, "purpose", IN_LOOP)
@@ -125,7 +132,8 @@ class Agent:
 
         steps = Steps(self._hooks, self._finder, anchor, self._launch.length)
         self._hooks.listener = self._steps = steps
-        steps.start(serving.serve(HeldScript(steps, self._workers, self._overlay, self._others)))
+        held = HeldScript(steps, self._workers, self._overlay, self._others, self._tuner)
+        steps.start(serving.serve(held))
 
     def _at_exit(self) -> None:
         if self._steps is not None:

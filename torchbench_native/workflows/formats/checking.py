@@ -75,9 +75,10 @@ class Checker:
         stated = (EXTRAS[extra].tolerance for extra in candidate.family)
         return None if self._original.has_data else next(filter(None, stated), None)
 
-    def _check_outputs(self, candidate: Candidate, answers: protocol.Answers) -> None:
-        facts, expected = candidate.facts, self._original.answers
-        allowed = self._tolerance(candidate)
+    def check_outputs(
+        self, facts: Conversion, answers: protocol.Answers, allowed: float | None
+    ) -> None:
+        expected = self._original.answers
         for number, pair in enumerate(zip(expected, answers.outputs, strict=True), start=1):
             found = agreement.difference(*pair, same_inputs=True) or {}
             which = f"On input {number} of {len(expected)}, its outputs"
@@ -159,8 +160,8 @@ class Checker:
         """Whether the form takes one length only, so that the examples must be padded or cut."""
         return self._original.examined.data_varies and facts.other_lengths is False
 
-    def _score(self, candidate: Candidate, model: Sampler, examples: ExampleFile) -> None:
-        facts, original, options = candidate.facts, self._original, self._options
+    def score(self, facts: Conversion, model: Sampler, examples: ExampleFile) -> None:
+        original, options = self._original, self._options
         count = examples.stored.count if facts.lossy else examples.stored.usual_count
         if (scores := model.ask(protocol.Score(examples.path, count)))[0]:
             self._note_scores(facts, scores, examples.stored.are_shares)
@@ -173,7 +174,7 @@ class Checker:
         assert spec is not None
         compiles, answers = spec.runtime_options.compile, model.ask(protocol.GetAnswers())
         facts.build_ns = answers.first_call_ns if compiles else facts.build_ns
-        self._check_outputs(candidate, answers)
+        self.check_outputs(facts, answers, self._tolerance(candidate))
         is_its_file = candidate.form.suffix and not spec.runtime_options.dtype
         file = spec.source.file
         facts.size_bytes = file.size if file and is_its_file else answers.weight_bytes
@@ -200,7 +201,7 @@ class Checker:
                 with self._processes.opened(spec, "It") as model:
                     self._check_in(model, candidate)
                     if not self._needs_one_shape(facts):
-                        return self._score(candidate, model, examples)
+                        return self.score(facts, model, examples)
                 break
             except BenchmarkError as error:
                 # A crash on another shape only marks that shape as unsupported. The check restarts
@@ -209,4 +210,4 @@ class Checker:
                     raise
         examples = self._original.to_check_on(at_one_shape=True)
         with self._processes.opened(spec, "It") as model:
-            return self._score(candidate, model, examples)
+            return self.score(facts, model, examples)

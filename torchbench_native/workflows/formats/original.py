@@ -21,7 +21,7 @@ from torchbench_native.syntax.inputs import Inputs
 from torchbench_native.workflows.formats.forms import Family, all_packages, is_lossy
 
 _CONVERTER = ObserverSpec("formats", "torchbench_native.host.observers.formats.observer:Converter")
-_MOST_TO_CALIBRATE = 64
+_MOST_TO_CALIBRATE, _MOST_HELD_OUT = 64, 32
 _LONGEST_QUOTE = 60
 
 
@@ -64,8 +64,15 @@ class Original:
     """The model to convert. Construction examines it and saves its inputs for all the forms."""
 
     def __init__(
-        self, given: ModelSpec, options: FormatsOptions, processes: Processes, scratch: str
+        self,
+        given: ModelSpec,
+        options: FormatsOptions,
+        processes: Processes,
+        scratch: str,
+        holds_out: bool = False,
     ) -> None:
+        """With `holds_out`, some examples are kept apart for a last check."""
+        self._holds_out = holds_out
         self._given, self._options, self._processes = given, options, processes
         self._scratch, self.other_shapes = scratch, os.path.join(scratch, "other-shapes")
         self.provider, self.preprocessing = options.provider, os.path.join(scratch, "preprocessing")
@@ -107,6 +114,7 @@ class Original:
             places = [*{text: place for place, text in enumerate(data.items)}.values()]
         random.Random(0).shuffle(places)
         count = min(_MOST_TO_CALIBRATE, len(places) // 2) if "int8" in self._options.also else 0
+        count = min(_MOST_HELD_OUT, len(places) // 4) if self._holds_out else count
         return places[:count], places[count:][: self._options.examples]
 
     def _file(self, to_check: bool, at_one_shape: bool) -> ExampleFile:
@@ -117,7 +125,7 @@ class Original:
             if to_check:
                 request.places, request.metric = held_out, _sendable(options.metric)
                 request.may_stop = options.examples is None
-                request.for_lossy_forms = is_lossy(tuple(options.also))
+                request.for_lossy_forms = is_lossy(tuple(options.also)) or self._holds_out
             spec = self._given if self.has_data else self.spec
             with self._processes.opened(spec, spec.name) as model:
                 self._files[key] = ExampleFile(path, model.ask(request))
@@ -125,6 +133,16 @@ class Original:
 
     def to_check_on(self, at_one_shape: bool) -> ExampleFile:
         return self._file(True, at_one_shape)
+
+    @functools.cached_property
+    def held_out(self) -> ExampleFile | None:
+        """The examples that were kept apart, with the original's outputs."""
+        if not self._places[0]:
+            return None
+        path, metric = os.path.join(self._scratch, "held-out"), _sendable(self._options.metric)
+        request = protocol.StoreExamples(path, self._places[0], False, True, metric)
+        with self._processes.opened(self._given, self._given.name) as model:
+            return ExampleFile(path, model.ask(request))
 
     def to_calibrate_on(self, at_one_shape: bool) -> ExampleFile | None:
         return self._file(False, at_one_shape) if self._places[0] else None

@@ -11,8 +11,7 @@ from typing import Any
 
 import torch
 
-from torchbench_native.host.observers.lines import frames
-from torchbench_native.models import trees
+from torchbench_native.models import frames, trees
 from torchbench_native.models.torch_private import compile_internals, tensor_internals
 
 _PRODUCTS = ("aten::matmul", "aten::bmm", "aten::baddbmm", "aten::einsum")

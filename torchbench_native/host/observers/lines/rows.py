@@ -5,9 +5,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from torchbench_native.host.observers.lines.frames import Code, Place, shown_file
 from torchbench_native.host.observers.lines.operators import Operator, OperatorLog
 from torchbench_native.host.observers.lines.sampler import Sample, Tally
+from torchbench_native.models.frames import Code, Place, shown_file
 from torchbench_native.redaction import redacted
 from torchbench_native.results.metrics import CodeLine, Metrics
 from torchbench_native.text import storable

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from torchbench_native import system
-from torchbench_native.host.observers.lines import frames
+from torchbench_native.models import frames
 
 _MEAN_INTERVAL_SECONDS = 0.001
 # The sampled thread gives up the GIL after this long. With a longer time, plain Python would be

@@ -1,4 +1,4 @@
-"""The one table that sums up formats, capacity, a suite, a sweep, replicas or a bisection."""
+"""The table that sums up formats, capacity, a suite, a sweep, replicas, a bisection or tuning."""
 
 from torchbench_native.report.views.overviews.bisection import of_bisection
 from torchbench_native.report.views.overviews.capacity import of_capacity
@@ -6,10 +6,11 @@ from torchbench_native.report.views.overviews.cases import of_cases
 from torchbench_native.report.views.overviews.formats import of_formats
 from torchbench_native.report.views.overviews.overview import Overview
 from torchbench_native.report.views.overviews.replicas import of_replicas
+from torchbench_native.report.views.overviews.tuning import of_tuning
 from torchbench_native.results.model import Result
 
 # Each gives None for a result that lacks what it shows.
-_OVERVIEWS = (of_bisection, of_formats, of_capacity, of_replicas, of_cases)
+_OVERVIEWS = (of_tuning, of_bisection, of_formats, of_capacity, of_replicas, of_cases)
 
 
 def overview_of(result: Result) -> Overview | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from torchbench_native.models.checkouts.checkout import is_installed
 from torchbench_native.text import storable
 
-_OURS = os.path.abspath(os.path.join(__file__, "..", "..", "..", "..")) + os.sep
+_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _CONSOLE_SCRIPTS = os.path.dirname(sys.executable) + os.sep
 _NAMELESS = ("<lambda>", "<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>")

@@ -1,0 +1,111 @@
+"""`tune` on real processes. The planted steps shorten a sleep, so their gain is known."""
+
+import runpy
+import sys
+
+import pytest
+import torch
+
+from torchbench_native import Command, UsageError, read, tune, tuning
+from torchbench_native.tuning.step import Step
+from torchbench_native.workflows.tune import proof, trials
+
+MODEL = """
+import time, torch
+
+class Net(torch.nn.Linear):
+    def __init__(self):
+        torch.manual_seed(0)
+        super().__init__(8, 8)
+        self.pause, self.scale, self.dropout = 0.03, 1, torch.nn.Dropout()
+    def forward(self, x):
+        time.sleep(self.pause)
+        return self.dropout(super().forward(x)) * self.scale
+"""
+SCRIPT = """
+from net import Net, time, torch
+
+class Noisy(torch.utils.data.Dataset):
+    def __len__(self):
+        return 100_000
+    def __getitem__(self, index):
+        time.sleep(0.02)
+        return torch.rand(8)
+
+net = Net()
+optimizer = torch.optim.SGD(net.parameters(), 0.01)
+for batch in torch.utils.data.DataLoader(Noisy(), 2, shuffle=True):
+    net(batch).square().mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+GOOD = Step("good", "model.pause = 0.01")
+WRONG = Step("wrong", "model.pause, model.scale = 0, 1.2")
+
+
+@pytest.fixture
+def plant(tmp_path, monkeypatch):
+    (tmp_path / "net.py").write_text(MODEL)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(proof, "_MOST_PROCESSES", 4)
+    monkeypatch.setattr(proof, "_LEAST_SECONDS_IN_A_PROCESS", 0.3)
+    monkeypatch.setattr(trials, "_SCREENING_SECONDS", 0.5)
+    return lambda *steps: monkeypatch.setattr(tuning, "OFFERS", [*tuning.OFFERS, lambda _: steps])
+
+
+def reasons(found):
+    return {each.name: each.reason for each in found.steps if not each.kept}
+
+
+def test_only_the_sound_step_is_kept(cli, plant, tmp_path):
+    idle = Step("idle", "model.pause = 0", took_effect=lambda _: False)
+    crash = Step("crash", "os.abort()", ("import os",))
+    plant(WRONG, crash, idle, Step("lossy", "model.pause = 0", lossy=True), GOOD)
+    flags = "--input=4x8", "--max-time=100", "--only=good,wrong,crash,idle,lossy", "--keep=out"
+    printed = cli("tune", "net.py:Net", *flags, "-o", "r.json", "-o", "r.html").out
+    found = read("r.json").tuning
+    assert [each.name for each in found.steps if each.kept] == ["good"] and GOOD.lines in printed
+    assert found.interval[0] < found.speed_up == pytest.approx(3, rel=0.25)
+    why = reasons(found)
+    assert "differ by" in why["wrong"] and "SIGABRT" in why["crash"]
+    assert "did not take effect" in why["idle"] and "--data" in why["lossy"]
+    assert "torchbench_native" not in (tmp_path / "out/tuned.py").read_text()
+    path = [*sys.path]
+    model = runpy.run_path("out/tuned.py")["build"]()
+    sys.path[:] = path
+    del sys.modules["net"]
+    assert model.pause == 0.01 and not model(torch.ones(8)).requires_grad
+
+
+def test_in_training_a_wrong_gradient_is_caught_though_the_losses_agree(plant):
+    plant(Step("wrong", "model.pause = 0\nmodel.weight.register_hook(lambda grad: -grad)"))
+    found = tune("net.py:Net", "4x8", phase="train", only=["wrong"], max_time=100).tuning
+    assert found.speed_up == 1 and "gradients" in reasons(found)["wrong"]
+
+
+def test_a_scripts_loader_is_tuned_at_its_own_line(plant, tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    found = tune(Command([sys.executable, "train.py"]), only=["workers_1"], max_time=110).tuning
+    ((edit,),) = (each.edits for each in found.steps if each.kept)
+    assert (edit.file, edit.line) == ("train.py", 13) and "num_workers=1" in edit.change
+    assert found.speed_up == pytest.approx(70 / 40, rel=0.25) and "gradients 1.0" in found.checked
+    assert (tmp_path / "train.py").read_text() == SCRIPT
+
+
+def test_an_interruption_gives_the_best_so_far(plant):
+    def interrupt(line):
+        if "kept" in line:
+            raise KeyboardInterrupt
+
+    plant(GOOD)
+    with pytest.raises(KeyboardInterrupt) as stop:
+        tune("net.py:Net", "4x8", only=["good"], max_time=100, progress=interrupt)
+    found = stop.value.result.tuning
+    assert (found.code, found.interval) == (GOOD.lines, None)
+    assert "not confirmed" in repr(stop.value.result)
+
+
+def test_a_file_of_the_users_is_never_overwritten(plant, tmp_path):
+    (tmp_path / "tuned.py").write_text("mine")
+    with pytest.raises(UsageError, match="did not write it"):
+        tune("net.py:Net", "4x8", keep=tmp_path)

@@ -1,0 +1,1 @@
+"""Tuning steps for any workload."""

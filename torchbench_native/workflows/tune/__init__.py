@@ -1,0 +1,1 @@
+"""The `tune` workflow: search for a faster recipe, check it, and prove its gain."""

@@ -1,0 +1,221 @@
+"""Runs `tune` from start to end, and builds its result."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+
+from torchbench_native import protocol, tuning
+from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.models.changes import Traits
+from torchbench_native.options import TUNE_SECONDS, StoppingOptions, TuneOptions
+from torchbench_native.processes.executors.choosing import refuse_live
+from torchbench_native.processes.live_models import in_files
+from torchbench_native.processes.pool import WorkerPool
+from torchbench_native.results.contents import tolerance_for
+from torchbench_native.results.details.tuning import Tuning, TuningStep
+from torchbench_native.results.model import Result
+from torchbench_native.results.workloads import FORWARD
+from torchbench_native.spec import ModelSpec
+from torchbench_native.stats.ratios import Ratio
+from torchbench_native.text import listed
+from torchbench_native.tuning.step import Recipe, Step
+from torchbench_native.workflows import layers
+from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder
+from torchbench_native.workflows.tune import lines, proof
+from torchbench_native.workflows.tune.checks import Check, EvidenceCheck, OutputCheck
+from torchbench_native.workflows.tune.search import Search
+from torchbench_native.workflows.tune.trials import Trial, Trials
+
+_PROFILE_SECONDS, _SHORTEST_TIME_WITH_A_PROFILE = 1, 120
+# These notices are about the proof's other rungs, or repeat what the checks have settled.
+_NOT_ABOUT_THE_RESULT = ("outputs_differ", "took_longer", "recompiled", "same_code", "heavy_tail")
+_QUIET_AUTOTUNING = {
+    "TORCHINDUCTOR_AUTOTUNE_NUM_CHOICES_DISPLAYED": "0",
+    "TORCHINDUCTOR_MAX_AUTOTUNE_REPORT_CHOICES_STATS": "0",
+}
+Tell = Callable[[str], None]
+
+
+def _check_request(spec: ModelSpec, asked: TuneOptions) -> None:
+    if spec.runtime.has_own_threads:
+        cause = f"{spec.name} is an {spec.source.format.title} file, and `tune` stays in torch."
+        raise UsageError(cause, "Give the model that it was made from, or use `formats`.")
+    if asked.keep and spec.source.runs_itself:
+        raise UsageError("--keep is for a model.", "Leave it out: a script's edits are printed.")
+    if asked.metric and spec.workload is not FORWARD:
+        raise UsageError("--metric is for a model's forward pass.", "Leave it out.")
+    if asked.keep:
+        lines.check_folder(asked.keep)
+
+
+def _traits(original: Trial) -> Traits:
+    traits, sampler, spec = original.traits, original.sampler, original.spec
+    traits.is_script = spec.source.runs_itself
+    traits.phase = "forward" if traits.is_script else spec.workload.name
+    traits.phase = "train" if sampler.opened.settings["mode"] == "train" else traits.phase
+    traits.data_share = sum(sampler.column("data", True)) / sum(sampler.column(warmup=True))
+    return traits
+
+
+def _reason_to_leave_out(step: Step, spec: ModelSpec, asked: TuneOptions) -> str | None:
+    has_data = spec.work.data or spec.work.loader is not None or spec.source.runs_itself
+    if step.lossy and asked.exact:
+        return "It lowers the precision, and --exact was given."
+    if step.lossy and not has_data:
+        return "It lowers the precision, so it must be checked on real data. Give --data."
+    if step.group == "threads" and spec.process.threads:
+        return "--threads was given."
+    return None
+
+
+def _offered(traits: Traits, only: Sequence[str]) -> list[Step]:
+    steps = [step for offer in tuning.OFFERS for step in offer(traits)]
+    if not any(each.compiles for each in steps):
+        steps = [each for each in steps if not each.needs_compiling]
+    names = [each.name for each in steps]
+    wanted = [name.strip() for each in only for name in each.split(",")]
+    if unknown := [name for name in wanted if name not in names]:
+        cause = f"No step named {unknown[0]!r} applies to this model."
+        raise UsageError(cause, f"Use any of {listed(names, 30)}.")
+    return [each for each in steps if not wanted or each.name in wanted]
+
+
+class _Run:
+    """One run of `tune`."""
+
+    def __init__(
+        self, trials: Trials, asked: TuneOptions, seconds: float, scratch: str, tell: Tell
+    ) -> None:
+        self._trials, self._asked, self._tell = trials, asked, tell
+        self._began = time.monotonic()
+        self._deadline, spec = self._began + seconds, trials.given
+        tell(f"Measuring {spec.name} as it is")
+        self._findings = self._profile() if seconds >= _SHORTEST_TIME_WITH_A_PROFILE else []
+        self._check: Check
+        if spec.workload is FORWARD:
+            self._check = OutputCheck(trials, asked, scratch)
+        self._original = original = trials.start(Recipe())
+        if spec.workload is not FORWARD:
+            self._check = EvidenceCheck(
+                trials, asked, tolerance_for(original.sampler.opened.settings)
+            )
+        self._steps = _offered(_traits(original), asked.only)
+        self._building: list[str] = []
+        if asked.keep:
+            saved = os.path.abspath(os.path.join(asked.keep, lines.ORIGINAL))
+            self._building = original.sampler.ask(protocol.GetBuildingCode(saved))
+        self._search = Search(trials, original, self._check, self._deadline, tell)
+
+    def _profile(self) -> list[str]:
+        """The codes of the profile's findings. They only order the search, so it may fail."""
+        trials = self._trials
+        options = StoppingOptions(max_time=_PROFILE_SECONDS, timeout=trials.timeout)
+        with contextlib.suppress(BenchmarkError):
+            (found,) = layers.profile([trials.given], options, trials.pool).benchmarks
+            trials.findings.append(protocol.Findings(found.metrics))
+            return [each.code for each in found.findings or ()]
+        return []
+
+    def _result(self, best: Trial, proven: proof.Proof | None) -> Result:
+        search, recipe, original = self._search, best.recipe, self._original
+        if proven:
+            result = proven.result
+            result.comparisons = []
+            result.notices = [e for e in result.notices if e.code not in _NOT_ABOUT_THE_RESULT]
+        else:
+            builder, samplers = BenchmarkBuilder(original.spec), [original.sampler]
+            result = builder.result(samplers, [builder.benchmark(samplers)], [])
+        summary = result.benchmarks[0].series[0].summary if result.benchmarks[0].series else None
+        found = result.tuning = Tuning(original.spec.name, [], code=lines.all_code(recipe))
+        found.baseline_ns = ns = summary.p50 if summary else search.original_ns
+        for index, step in enumerate(recipe):
+            found.steps.append(row := TuningStep(step.name, True, step.code, step.lossy))
+            row.edits = [*lines.edits(step, original.traits)] if original.traits.is_script else []
+            if proven and proven.rungs:
+                gain = Ratio(-proven.rungs[index].log, proven.rungs[index].radius)
+                row.speed_up, row.interval, row.time_ns = gain.value, gain.interval, ns / gain.value
+                ns = row.time_ns
+        for step in (each for each in self._steps if each.name not in recipe.names):
+            reason = search.reasons.get(step.name, "It was not tried.")
+            found.steps.append(TuningStep(step.name, False, step.code, step.lossy, reason))
+        if recipe:
+            self._add_totals(found, best, proven)
+        found.seconds = time.monotonic() - self._began
+        if keep := self._asked.keep:
+            may_skip_autograd = "autograd" not in original.sampler.opened.settings
+            found.file = lines.write(
+                keep, original.spec, recipe, self._building, original.traits, may_skip_autograd
+            )
+        return result
+
+    def _add_totals(self, found: Tuning, best: Trial, proven: proof.Proof | None) -> None:
+        search = self._search
+        total = Ratio(math.log(search.speed_up), math.inf)
+        total = Ratio(-proven.total.log, proven.total.radius) if proven else total
+        found.speed_up, found.interval = total.value, total.interval
+        assert found.baseline_ns is not None
+        if proven and proven.rungs:  # the rungs' trimmed means do not multiply out exactly
+            found.steps[len(best.recipe) - 1].time_ns = found.baseline_ns / total.value
+        # The first recipe to be compiled filled the compiler's caches for the later ones.
+        spent = search.longest_compile_ns if best.recipe.compiles else best.traits.one_off_ns
+        found.one_off_ns = max(0, spent - self._original.traits.one_off_ns)
+        if (saving := found.baseline_ns * (1 - 1 / total.value)) > 0:
+            found.pays_off_after = math.ceil(found.one_off_ns / saving)
+
+    def _proven(self) -> Result:
+        """Proves the best recipe. If its outputs fail, the best before it gets its turn."""
+        search, trials = self._search, self._trials
+        search.best.process.close()
+        for best in (each for each in reversed(search.accepted) if each.recipe):
+            self._tell(f"Measuring {best.recipe} again, in new processes")
+            try:
+                checked = self._check(best.recipe, held_out=True)
+                left = self._deadline - time.monotonic()
+                proven = proof.prove(trials, self._original, best, search.original_ns, left)
+            except BenchmarkError as error:
+                search.reasons |= dict.fromkeys(best.recipe.names, error.cause)
+                continue
+            if proven.total.exceeds(0) is False:
+                result = self._result(best, proven)
+                assert result.tuning is not None
+                result.tuning.checked = checked
+                return result
+            reason = (
+                f"In new processes its gain was {1 / proven.total.value:.2f}x, within the noise."
+            )
+            search.reasons |= dict.fromkeys(best.recipe.names, reason)
+            break
+        return self._result(self._original, None)
+
+    def finish(self) -> Result:
+        search, spec = self._search, self._trials.given
+        reasons = {e.name: _reason_to_leave_out(e, spec, self._asked) for e in self._steps}
+        search.reasons = {name: reason for name, reason in reasons.items() if reason}
+        try:
+            self._original.sampler.take(self._original.sampler.cycle)
+            search.run([e for e in self._steps if not reasons[e.name]], self._findings)
+            result = self._proven()
+        except (KeyboardInterrupt, BenchmarkError) as stop:
+            stop.result = self._result(search.best, None)  # type: ignore[union-attr]
+            raise
+        if spec.source.runs_itself:
+            metrics = [*(e.metrics for e in self._trials.findings), result.benchmarks[0].metrics]
+            made = {path for each in metrics for path in each.get("files_made", ())}
+            result.benchmarks[0].metrics["files_made"] = sorted(filter(os.path.lexists, made))
+        return result
+
+
+def tune(
+    spec: ModelSpec, options: StoppingOptions, asked: TuneOptions, tell: Tell = lambda _line: None
+) -> Result:
+    _check_request(spec, asked)
+    with contextlib.ExitStack() as undo:
+        pool = undo.enter_context(WorkerPool(variables=_QUIET_AUTOTUNING, shares_imports=True))
+        # An idle worker owns the scratch folder, since it cleans up even if this process is killed.
+        scratch = os.path.join(undo.enter_context(pool.bare(spec, None)).folder, "tune")
+        os.mkdir(scratch)
+        refuse_live([spec := in_files(spec, scratch)], "Tuning")
+        trials = undo.enter_context(Trials(spec, pool, options.timeout))
+        return _Run(trials, asked, options.max_time or TUNE_SECONDS, scratch, tell).finish()

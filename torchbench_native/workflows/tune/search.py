@@ -1,0 +1,146 @@
+"""Looks for the fastest recipe: cheap steps, then compiled combinations, and then pruning."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+from torchbench_native.errors import BenchmarkError
+from torchbench_native.sampling.turns import typical_ns
+from torchbench_native.text import duration
+from torchbench_native.tuning.step import Recipe, Step
+from torchbench_native.workflows.tune import proof
+from torchbench_native.workflows.tune.checks import Check
+from torchbench_native.workflows.tune.trials import Trial, Trials, screen
+
+_LEAST_GAIN = 0.03
+_CLEAR_GAIN = 0.1  # this much counts even if the short test's interval is too wide to show it
+_FIRST_COMPILE_SECONDS, _TRIAL_SECONDS = 20, 4
+_NO_TIME = "There was no time left to try it. Raise --max-time."
+
+
+class Search:
+    """The state of a search. `best` is always a recipe that has passed its check."""
+
+    def __init__(
+        self,
+        trials: Trials,
+        original: Trial,
+        check: Check,
+        deadline: float,
+        tell: Callable[[str], None],
+    ) -> None:
+        self._trials, self._check, self._deadline, self._tell = trials, check, deadline, tell
+        self.original = self.best = original
+        self.original_ns = typical_ns(original.sampler)
+        self.speed_up = 1.0  # as the search saw it, which is too high on average
+        self.accepted: list[Trial] = []  # each best so far, in case the last fails its proof
+        self.reasons: dict[str, str] = {}  # why each step is not in the best recipe
+        self.longest_compile_ns = 0.0
+        self._broken: set[str] = set()
+        self._tried = {original.recipe.names}
+        self._compile_seconds = _FIRST_COMPILE_SECONDS + original.opening_seconds
+        self._timeout = trials.timeout
+
+    def _seconds_left(self) -> float:
+        needed = proof.seconds_needed(self.original, self.best, self.original_ns)
+        return self._deadline - time.monotonic() - needed
+
+    def _has_time_for(self, recipe: Recipe) -> bool:
+        opening = self._compile_seconds if recipe.compiles else self.original.opening_seconds
+        # A recipe that wins is opened again for its check and for the proof.
+        again = 1 if self.best.recipe.compiles or not recipe.compiles else 2
+        return self._seconds_left() > again * opening + _TRIAL_SECONDS
+
+    def _fault_of(self, rival: Trial, slowdown: float) -> tuple[str, bool]:
+        """Why a rival is not to be kept, if it is not, and whether it is broken or just slow."""
+        if idle := [each.name for each in rival.recipe if not each.took_effect(rival.traits)]:
+            return f"{idle[0]} ran without an error, but did not take effect.", True
+        ratio = screen(self.best, rival, slowdown)
+        is_shown = slowdown > 0 or ratio.exceeds(0) is False or ratio.value < 1 - _CLEAR_GAIN
+        if ratio.value > 1 + slowdown or not is_shown:
+            if ratio.exceeds(0) and ratio.value > 1 + _LEAST_GAIN:
+                return f"It was {ratio.value:.2f}x slower.", False
+            return "It gave no measurable gain.", False
+        self._check(rival.recipe, held_out=False)
+        self.speed_up /= ratio.value
+        return "", False
+
+    def _try(self, recipe: Recipe, slowdown: float) -> tuple[str, bool]:
+        """Makes a recipe the best, unless it is slower than allowed. Returns `_fault_of`."""
+        self._tried.add(recipe.names)
+        left = self._seconds_left()
+        self._trials.timeout, rival = max(1, min(left, self._timeout or left)), None
+        self._tell(f"Trying {recipe}")
+        try:
+            rival = self._trials.start(recipe)
+            if recipe.compiles:
+                self._compile_seconds = rival.opening_seconds
+                self.longest_compile_ns = max(self.longest_compile_ns, rival.traits.one_off_ns)
+            fault = self._fault_of(rival, slowdown)
+        except BenchmarkError as error:
+            if self.best.spec.name == error.model_name:
+                raise
+            cause = error.cause.replace(self._trials.spec_for(recipe).name, "it")
+            fault = _NO_TIME if self._seconds_left() <= 0 else cause[:1].upper() + cause[1:], True
+        finally:
+            self._trials.timeout = self._timeout
+        if rival is not None and not fault[0]:
+            rival, self.best = self.best, rival
+            self.accepted.append(self.best)
+            self._tell(f"  kept, at about {duration(self.original_ns / self.speed_up, 3)}")
+        if rival is not None:
+            rival.process.close()
+        return fault
+
+    def _add(self, *steps: Step) -> None:
+        before = self.best.recipe
+        recipe, new = before.adding(*steps), [e.name for e in steps if e.name not in before.names]
+        if recipe.names in self._tried or self._broken.intersection(new):
+            return
+        if not self._has_time_for(recipe):
+            self.reasons = dict.fromkeys(new, _NO_TIME) | self.reasons
+            return
+        reason, is_broken = self._try(recipe, -_LEAST_GAIN)
+        if not reason:
+            replaced = f"It was replaced by {' + '.join(new)}, which is faster."
+            self.reasons |= dict.fromkeys(before.names - recipe.names, replaced)
+        elif new[1:]:
+            together = {name: f"Tried as {' + '.join(new)}. {reason}" for name in new}
+            self.reasons = together | self.reasons
+        else:
+            self.reasons[new[0]] = reason
+            self._broken |= {new[0]} if is_broken else set()
+
+    def _compiled_moves(self, steps: Sequence[Step]) -> Iterator[tuple[Step, ...]]:
+        """The known combinations with torch.compile, the most promising first."""
+        compilers = [each for each in steps if each.compiles]
+        if not compilers:
+            return
+        helpers = [each for each in steps if each.needs_compiling]
+        yield compilers[0], *helpers
+        if not self.best.recipe.compiles:
+            yield (compilers[0],)
+        for each in steps:
+            if each.suits_compiling:
+                kept = [e for e in self.best.recipe if e.compiles or e.needs_compiling]
+                yield each, *(kept or [compilers[0], *helpers])
+        self._prune()
+        yield from ((each,) for each in compilers[1:])
+
+    def _prune(self) -> None:
+        """Removes each step without which the best recipe is as fast."""
+        for step in [*self.best.recipe]:
+            recipe = self.best.recipe.without(step)
+            is_new = step.name in self.best.recipe.names and recipe.names not in self._tried
+            if is_new and self._has_time_for(recipe):
+                removed = self.best.recipe.names - recipe.names
+                if not self._try(recipe, _LEAST_GAIN / 2)[0]:
+                    reason = "It made no difference once the other steps were in."
+                    self.reasons |= dict.fromkeys(removed, reason)
+
+    def run(self, steps: Sequence[Step], findings: Collection[str]) -> None:
+        cheap = [each for each in steps if not (each.compiles or each.needs_compiling)]
+        for step in sorted(cheap, key=lambda each: not set(each.findings) & {*findings}):
+            self._add(step)
+        for move in self._compiled_moves(steps):
+            self._add(*move)
+        self._prune()
