@@ -11,6 +11,7 @@ _NAMES_IN = {
     "compat.easycv": "benchmark_torch_function profile_time time_synchronized",
     "errors": "BenchmarkError BuildError CheckError ModelError UsageError",
     "host.counting.formulas": "register_formula",
+    "api.sweeps": "Sweep",
     "profiler": "Profiler",
     "report.outputs": "write",
     "report.terminal": "show",
@@ -34,6 +35,7 @@ if TYPE_CHECKING:  # the same names, where `as` tells a type checker that they a
     from torchbench_native.api.inspecting import predict_memory as predict_memory
     from torchbench_native.api.inspecting import profile as profile
     from torchbench_native.api.inspecting import trace as trace
+    from torchbench_native.api.sweeps import Sweep as Sweep
     from torchbench_native.api.timing import benchmark as benchmark
     from torchbench_native.api.timing import benchmark_generation as benchmark_generation
     from torchbench_native.api.timing import benchmark_load as benchmark_load

@@ -54,10 +54,12 @@ class Option:
     workload: str | None = None  # the kind of workload that uses it, if only one does
     alias: str | None = None  # another name for it
     swept_by: Collection[str] = ()  # commands that take a list of its values
+    takes_a_list: bool = False  # in the commands that sweep, it takes one value or a list
     only_a_flag: bool = False  # True if it is neither a Python keyword nor a suite key
     stored: bool = False  # True if a benchmark of calls stores it in its settings
     differs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # overrides, by command
     name: str = ""
+    is_list: bool = False  # whether the command at hand takes a list of its values
 
     def suits(self, kind: str) -> bool:
         """Whether the given workload kind or suite measure uses this setting."""
@@ -150,22 +152,23 @@ class RuntimeOptions(Options):
         "force a runtime, or openvino for an ONNX file (default: chosen by the file's content)",
         metavar="jit|lite")
     device: str | None = option(None, "cpu, cuda, cuda:1, ... (default: where the model was saved)",
-        check=lambda _, device: str(device))
+        check=lambda _, device: str(device), takes_a_list=True)
     mmap: bool = option(False, "memory-map a torch.save file instead of reading it")
     allow_pickle: bool = option(False, "allow a torch.save file to run arbitrary code")
     dtype: str | None = option(None, "cast the model and its inputs: float16, bfloat16, ...",
-        f"count memory {_CONVERTING}", only_for="calls", stored=True,
+        f"count memory {_CONVERTING}", only_for="calls", stored=True, takes_a_list=True,
         check=lambda _, dtype: dtype_named(str(dtype), floating=True))
     optimize: bool = option(True, "use TorchScript's graph optimiser (default: true)",
         "run compare bisect profile trace capacity", only_for="calls", unused_by=["count"],
-        stored=True)
+        stored=True, takes_a_list=True)
     compile: bool = option(False, "apply torch.compile",
-        _CONVERTING, only_for="calls", unused_by=["count"], stored=True)
+        _CONVERTING, only_for="calls", unused_by=["count"], stored=True, takes_a_list=True)
     compile_mode: str | None = option(None, "apply torch.compile in this mode",
-        _CONVERTING, only_for="calls", unused_by=["count"], choices=_COMPILE_MODES)
+        _CONVERTING, only_for="calls", unused_by=["count"], choices=_COMPILE_MODES,
+        takes_a_list=True)
     autocast: bool | str = option(False, "mixed precision: bfloat16 on a CPU, float16 on a GPU",
         f"memory {_CONVERTING}", only_for="calls", unused_by=["count"], words=_HALF_PRECISIONS,
-        check=_autocast)
+        check=_autocast, takes_a_list=True)
     provider: str | None = option(None, "ONNX Runtime's execution provider (default: cpu)",
         "load run compare bisect profile capacity", metavar="NAME", check=checks.text)
     method: str | None = option(None, "call this method in place of forward",
@@ -212,16 +215,18 @@ class WorkloadOptions(Options):
         _ANY_WORKLOAD, metavar="NAME", only_for="calls", workload="train",
         check=checks.text_or_function)
     accumulate: int | None = option(None, "gradient accumulation: batches per step (default: 1)",
-        _ANY_WORKLOAD, only_for="calls", workload="train", **_count(1, 10_000))
+        _ANY_WORKLOAD, only_for="calls", workload="train", takes_a_list=True, **_count(1, 10_000))
     target: object = None  # the loss target for the caller's own inputs
     step: Callable[..., Any] | None = None  # the caller's own training step
     new_tokens: int | None = option(None,
         f"tokens to generate per request (default: {USUAL_NEW_TOKENS})",
         _ANY_WORKLOAD, only_for="calls", workload="generate", **_count(2, 1 << 20),
+        takes_a_list=True,
         differs={"memory": {"help": "predict a generation of this many tokens"}})
     cache: str | None = option(None,
         "the kind of KV cache (default: dynamic, or static with --compile)",
-        _ANY_WORKLOAD, only_for="calls", workload="generate", choices=("dynamic", "static"))
+        _ANY_WORKLOAD, only_for="calls", workload="generate", choices=("dynamic", "static"),
+        takes_a_list=True)
     flush_l2: bool = option(False, "empty the accelerator's L2 cache before each call",
         "run compare bisect profile", only_for="calls", unused_by=["count", "cold"], stored=True)
     seed: int = option(0, "seed for random inputs and weights", stored=True, **_count(0, 2**63 - 1))
@@ -236,7 +241,8 @@ class ExecutorOptions(Options):
     """The process that the model runs in."""
 
     threads: int | None = option(None, "the threads that one call may use",
-        unused_by=["load", "count"], swept_by=["run", "formats"], **_count(1, 4096))
+        unused_by=["load", "count"], swept_by=["run", "formats"], takes_a_list=True,
+        **_count(1, 4096))
     imports: tuple[str, ...] = option((),
         "import this module first, for custom operators; repeatable",
         metavar="MODULE", flag="import", **_REPEATED)
@@ -431,9 +437,11 @@ def options_in(*groups: type[Options], command: str = "") -> list[Option]:
     found, like = [], "run" if command in _LIKE_RUN else command
     for each in (each for group in groups for each in fields(group) if each.metadata):
         known = each.metadata["option"]
-        own = {"name": each.name, "flag": known.flag or each.name.replace("_", "-")}
+        own: dict[str, Any] = {"name": each.name, "flag": known.flag or each.name.replace("_", "-")}
         if like in known.swept_by:
             own |= {**_SWEPT, "help": f"{known.help}; give a list to measure each"}
+        elif known.takes_a_list and like in ("run", "compare"):
+            own |= {"is_list": True, "help": f"{known.help}; or a list"}
         is_idle = command in _LIKE_RUN and not known.suits(command)
         if not command or (like in known.commands.split() and not is_idle):
             found.append(replace(known, **own | known.differs.get(command, {})))

@@ -24,19 +24,20 @@ from torchbench_native.runtimes.registry import runtime_named
 from torchbench_native.sources.command import Command
 from torchbench_native.sources.factory import Factory
 from torchbench_native.sources.file import FileSource
+from torchbench_native.sources.hugging_face.diffusers_pipeline import DiffusersPipeline
+from torchbench_native.sources.hugging_face.transformers_model import TransformersModel
 from torchbench_native.sources.interface import Source
 from torchbench_native.sources.live import Live
 from torchbench_native.sources.mmengine_config import Config
 from torchbench_native.sources.published import Published
 from torchbench_native.sources.timm_model import TimmModel
 from torchbench_native.sources.torchvision_model import TorchvisionModel
-from torchbench_native.sources.transformers_model import TransformersModel
 from torchbench_native.syntax.inputs import File, leaves, with_files_in
 from torchbench_native.text import storable
 
 # The first source that recognises MODEL is used.
 SOURCES: list[type[Source]] = [
-    *(TransformersModel, TimmModel, TorchvisionModel),
+    *(DiffusersPipeline, TransformersModel, TimmModel, TorchvisionModel),
     *(Command, Factory, Config, FileSource, Live),
 ]
 _MAY_NAME_CODE = ("loader", "optimizer", "loss")

@@ -307,7 +307,7 @@ def held_bytes() -> int:
 
 def is_virtual(path: str) -> bool:
     """Whether a path is one of the kernel's virtual files, and not a file on a disk."""
-    return path.startswith(("/proc/", "/sys/", "/dev/"))
+    return path.startswith(("/proc/", "/sys/", "/dev/")) and not path.startswith("/dev/shm/")
 
 
 def path_of_descriptor(descriptor: int) -> str:

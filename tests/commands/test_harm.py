@@ -5,6 +5,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -21,6 +22,9 @@ CHANGES = {
     "pathlib": "(p := pathlib.Path('old/a')).write_bytes(b'xy'); assert p.stat().st_size == 2",
     "through a link": "open('link', 'w').write('x'); assert open('old/a').read() == 'x'",
     "new hard link": "os.link('old/a', 'h'); open('h', 'w').write('x'); os.unlink('h')",
+    "link in place of a file": "os.remove('old/a'); os.link('old/deep/b', 'old/a');"
+    "open('old/a', 'a').write('x'); assert open('old/a').read() == 'Bx'",
+    "clear a folder twice": "shutil.rmtree('old'); os.mkdir('old'); shutil.rmtree('old')",
     "descriptor": "os.write(os.open('old/a', os.O_RDWR), b'x'); assert open('old/a').read() == 'x'",
     "truncate": "os.truncate('old/a', 0); assert not open('old/a').read()",
     "delete": "os.remove('old/a'); assert os.listdir('old') == ['deep']",
@@ -49,6 +53,18 @@ def files(tmp_path):
     sqlite3.connect("runs.db").executescript("create table runs (loss)")
     paths = [Path(each) for each in ("old/a", "old/deep/b", "link", "runs.db")]
     return lambda: [(each.read_bytes(), each.lstat().st_mtime_ns) for each in paths]
+
+
+def test_a_file_in_shared_memory_stays_as_it_was(tmp_path):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        words = write(tmp_path, f"open({file.name!r}, 'w').write('x')", parts=IMPORTS)
+        tb.benchmark(tb.Command(words), iterations=0)
+        assert not Path(file.name).read_bytes()
+
+
+def test_a_script_without_a_loop_never_finds_its_own_earlier_output(tmp_path):
+    words = write(tmp_path, "open('result', 'x')", parts=IMPORTS)
+    assert tb.benchmark(tb.Command(words), iterations=2).summary.n == 2
 
 
 @pytest.mark.parametrize("change", CHANGES)

@@ -6,11 +6,14 @@ import re
 import shutil
 
 import pytest
+from msgspec.structs import replace
 from results_zoo import MS, NASTY, SAVED, history, layer, nasty, profiled, saved, timed
 
 import torchbench_native
 from torchbench_native import write
 from torchbench_native.results.comparison import Comparison
+from torchbench_native.results.details.capacity import Trial
+from torchbench_native.results.details.cases import Case
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import inert
 
@@ -273,10 +276,10 @@ def test_the_pie_puts_the_rest_under_other(show):
     assert slices() == [("block.conv", "50.0%"), ("other", "50.0%")]
 
 
-def test_history_marks_the_step_and_answers_with_the_latest(show):
+def test_history_marks_the_step_and_leads_with_the_change(show):
     page = show(history([10, 10, 10, 15, 15]))
     assert page.locator(".step").all_inner_texts() == ["+50%"]
-    assert page.locator(".figure").all_inner_texts() == ["15.00 ms"]
+    assert page.locator(".figure").all_inner_texts() == ["1.50x slower", "15.00 ms"]
 
 
 def test_dark_light_and_print(show):
@@ -295,3 +298,97 @@ def test_dark_light_and_print(show):
     page.click("#theme")
     page.emulate_media(media="print")
     assert not is_dark() and not page.is_visible("#theme")
+
+
+def on_a_phone(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    return page
+
+
+def released(name):
+    return torchbench_native.read(SAVED["load"].parents[1] / f"results-1c1fb8b/{name}.json")
+
+
+def test_a_loads_page_has_what_the_terminal_shows(show):
+    text = show(saved("load")).inner_text(".workload")
+    assert all(each in text for each in ("reading the file", "plain file read", "memory:"))
+
+
+def test_a_cold_start_has_one_name_for_each_phase(show):
+    page = show(saved("cold"))
+    assert "time to first output" in page.inner_text("#answer")
+    names = page.locator(".statistics td:first-child").all_inner_texts()
+    assert names[0] == "time to first output" and not {"forward", "wall"} & {*names}
+
+
+def test_on_a_phone_each_row_of_statistics_names_its_phase(show):
+    page = on_a_phone(show(saved("formats")))
+    names = page.locator(".statistics td:first-child").all_inner_texts()
+    assert len(set(names)) == len(names) > 5
+    assert "differ from the ranking" in page.inner_text(".statistics")
+
+
+def test_a_table_says_when_more_lies_beyond_its_edge(show):
+    page = show(saved("count"))
+    sign = page.locator(".layers .beyond")
+    playwright.expect(sign).to_be_hidden()
+    on_a_phone(page)
+    playwright.expect(sign).to_contain_text("Scroll for more columns")
+
+
+def test_a_sorted_count_gives_advice_that_can_be_followed(show):
+    result = profiled()
+    for row in result.benchmarks[0].layers:
+        row.self_ns = row.total_ns = row.share = None
+    page = show(result)
+    page.get_by_role("button", name="MACs").click()
+    assert "Unfold all" in page.inner_text(".tally")
+
+
+def test_a_tap_beside_a_commits_dot_names_the_commit(show):
+    result = released("bisect")
+    page = on_a_phone(show(result))
+    assert result.bisection.good[:7] in page.locator(".commit").all_inner_texts()
+    (dot := page.locator(".commits .point").last).scroll_into_view_if_needed()
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    box, plot = dot.bounding_box(), page.locator(".commits .plot").bounding_box()
+    page.touchscreen.tap(box["x"] - 8, plot["y"] + plot["height"] / 2)
+    assert page.inner_text("#tip").startswith(result.bisection.bad[:7])
+
+
+def test_a_double_click_zooms_to_one_layer_and_moves_nothing(show):
+    page = show(profiled())
+    top = "chart => chart.getBoundingClientRect().top + scrollY"
+    before = page.locator(".flame").evaluate(top)
+    page.dblclick(".flame [aria-label^='block.act']")
+    assert page.inner_text(".zoom span") == "block.act"
+    assert page.locator(".flame").evaluate(top) == before
+
+
+def test_scrolling_closes_a_tooltip(show):
+    page = on_a_phone(show(saved("compare-layers")))
+    page.locator(".changes .row[data-tip]").first.tap()
+    assert page.is_visible("#tip")
+    page.evaluate("scrollBy(0, 60)")
+    playwright.expect(page.locator("#tip")).to_be_hidden()
+
+
+def test_the_bar_of_a_rate_that_holds_ends_at_the_bound(show):
+    trial = Trial(10, 300, "holds", 0.5, 1, MS, MS, 4 * MS, (3 * MS, None))
+    result = released("capacity")
+    del result.benchmarks[1:]
+    found = result.benchmarks[0].capacity
+    found.trials, found.bound_ns, found.headline = [trial], 6 * MS, 0
+    plot = show(result).locator(".tradeoff .plot")
+    bar, bound = plot.locator(".range").bounding_box(), plot.locator(".median").bounding_box()
+    assert bar["y"] == pytest.approx(bound["y"], abs=1.5)
+
+
+def test_a_generation_sweep_opens_with_the_first_token_and_the_rate(show):
+    result = released("generate")
+    (first,) = result.benchmarks[:1]
+    cases = (Case("net", "generate", seq_len=length) for length in (8, 16))
+    result.benchmarks = [replace(first, name=str(case), case=case) for case in cases]
+    page = show(result)
+    for part in ("h1", ".figure"):
+        assert re.search("to the first token.* tokens/s", page.inner_text(part))

@@ -16,7 +16,7 @@ PAGE = Path(__file__).parents[2] / "docs/reference.md"
 PACKAGE = Path(torchbench_native.__file__).parent
 RESULTS = ["model", "comparison", "../stats/summary", "contents", "layers/rows"]
 RESULTS += [f"details/{name}" for name in ("cases", "capacity", "bisection", "findings")]
-RESULTS += ["details/trace", "details/tuning"]
+RESULTS += ["details/trace", "details/tuning", "details/points"]
 GROUPS = [kind for name, kind in vars(metrics).items() if re.fullmatch(r"\w+Metrics", name)]
 OPENING = """# Reference
 

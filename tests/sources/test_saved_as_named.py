@@ -12,8 +12,8 @@ from simulation import codes
 
 import torchbench_native as tb
 from torchbench_native.options import SourceOptions, WorkloadOptions
-from torchbench_native.sources import hub
-from torchbench_native.sources.transformers_model import TransformersModel
+from torchbench_native.sources.hugging_face import hub
+from torchbench_native.sources.hugging_face.transformers_model import TransformersModel
 
 SIZES = tiny_models.TEXT | tiny_models.LAYERS | {"pad_token_id": 0}
 IDS = torch.tensor([[5, 6, 7]])

@@ -122,6 +122,14 @@ def test_the_straggler_is_the_rank_that_waits_least(cli, tmp_path):
     assert "The straggler is rank 1." in cli("report", tmp_path).out
 
 
+def test_collectives_are_matched_within_their_process_groups(tmp_path):
+    for rank, length in enumerate((100, 100, 800, 800)):
+        trace = Trace(rank).step(0, 1000).launch("c10d::allreduce_", 10, "ncclKernel", 20, length)
+        trace.events[-1]["args"]["Process Group Ranks"] = "[0, 1]" if rank < 2 else "[2, 3]"
+        trace.save(tmp_path / f"{rank}.json")
+    assert [each.metrics["collective_wait_ns"] for each in read(tmp_path).benchmarks] == [0] * 4
+
+
 def test_changes_add_up_across_gpus_with_other_kernel_names(tmp_path):
     before = training_step().save(tmp_path / "a.json")
     after = training_step("Cijk_Alik", 390).save(tmp_path / "b.json")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
+from torchbench_native.api import sweeps
 from torchbench_native.api.settings import (
     CommonSettings,
     CompareSettings,
@@ -26,11 +27,11 @@ from torchbench_native.options import (
 )
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
+from torchbench_native.results.workloads import Workload
 from torchbench_native.spec import ModelSpec
 from torchbench_native.syntax import checks
 from torchbench_native.workflows.compare import against as against_workflow
-from torchbench_native.workflows.compare import interleaved, saved
-from torchbench_native.workflows.compare.batch_sizes import Sizes
+from torchbench_native.workflows.compare import interleaved, points, saved
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -59,6 +60,17 @@ class Variant:
         self, model: Model, inputs: object = None, **settings: Unpack[CompareSettings]
     ) -> None:
         self.model, self.inputs, self.settings = model, inputs, settings
+
+
+def _spec_of(variant: Variant, common: Mapping[str, Any], workload: Workload) -> ModelSpec:
+    given = (
+        checks.keywords("arguments", e.get("arguments") or {}) for e in (common, variant.settings)
+    )
+    arguments = {key: value for each in given for key, value in each.items()}
+    merged = {**common, **variant.settings, "arguments": arguments}
+    inputs = merged.pop("inputs")
+    inputs = inputs if variant.inputs is None else variant.inputs
+    return downloaded_spec("compare", variant.model, inputs, merged, workload)
 
 
 @names_keywords
@@ -108,20 +120,15 @@ def compare(
             result.notices.append(Notice("ignored_flag", cause, "Leave that out."))
         return _checked(result, strict)
     variants = [each if isinstance(each, Variant) else Variant(each) for each in candidates]  # type: ignore[arg-type]
-    specs, workload = [], interleaved.workload_for(phase)
-    for variant in variants:
-        own = variant.settings
-        given = (checks.keywords("arguments", e.get("arguments") or {}) for e in (settings, own))
-        arguments = {key: value for each in given for key, value in each.items()}
-        fed = inputs if variant.inputs is None else variant.inputs
-        merged = {**settings, **own, "arguments": arguments}
-        specs.append(downloaded_spec("compare", variant.model, fed, merged, workload))
+    workload = interleaved.workload_for(phase)
+    groups = [
+        (point.labels, [_spec_of(each, point.settings, workload) for each in variants])
+        for point in sweeps.choices(inputs, settings)
+    ]
     if against is None:
-        return _checked(interleaved.compare(specs, options, None, isolate, layers), strict)
-    at_its_own_sizes: dict[Sizes, ModelSpec] = {(None, None): specs[0]}
-    result = against_workflow.compare_against(
-        at_its_own_sizes, revisions, options, None, isolate, layers
-    )
+        result = points.compare_each(groups, options, None, isolate, layers)
+    else:
+        result = against_workflow.compare_against(groups, revisions, options, None, isolate, layers)
     return _checked(result, strict)
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
 
 from torchbench_native.api.settings import (
     Settings,
@@ -19,6 +20,7 @@ from torchbench_native.options import (
     StoppingOptions,
     TraceOptions,
 )
+from torchbench_native.results.layers.views import View
 from torchbench_native.results.model import Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes.shards import weights_file
@@ -31,6 +33,12 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from torchbench_native.api.settings import Model
+
+Grouping = Literal["module", "type", "operator"]
+
+
+def _narrowed(result: Result, view: View) -> Result:
+    return result if view == View() else result.narrowed(view)
 
 
 @names_keywords
@@ -58,11 +66,19 @@ def predict_memory(
 
 
 @names_keywords
-def count(model: Model, inputs: object = None, **settings: Unpack[Settings]) -> Result:
+def count(
+    model: Model,
+    inputs: object = None,
+    *,
+    by: Grouping = "module",
+    path: str | Sequence[str] = (),
+    depth: int | None = None,
+    top: int | None = None,
+    **settings: Unpack[Settings],
+) -> Result:
     """Counts parameters, multiply-adds and activations in one call: see `Result.counts`."""
-    return layer_workflows.count(
-        downloaded_spec("count", model, inputs, settings), StoppingOptions()
-    )
+    view, spec = View(by, path, depth, top), downloaded_spec("count", model, inputs, settings)
+    return _narrowed(layer_workflows.count(spec, StoppingOptions()), view)
 
 
 @names_keywords
@@ -75,14 +91,20 @@ def profile(
     max_time: float | None = None,
     limits: bool = False,
     phase: str | None = None,
+    by: Grouping = "module",
+    path: str | Sequence[str] = (),
+    depth: int | None = None,
+    top: int | None = None,
+    threshold_ns: float | None = None,
     **settings: Unpack[Settings],
 ) -> Result:
     """Measures the time, arithmetic and memory of each layer: see `Result.layers`."""
+    view = View(by, path, depth, top, threshold_ns)
     options = StoppingOptions(iterations, warmup, max_time=max_time)
     spec = downloaded_spec(
         "profile", model, inputs, settings, layer_workflows.workload_that_calls(phase, "profiled")
     )
-    return layer_workflows.profile([spec], options, None, limits)
+    return _narrowed(layer_workflows.profile([spec], options, None, limits), view)
 
 
 @names_keywords

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from torchbench_native.errors import ArgumentError
+from torchbench_native.errors import ArgumentError, UsageError
 from torchbench_native.options import (
     MODEL_GROUPS,
     StoppingOptions,
@@ -17,7 +17,7 @@ from torchbench_native.processes.downloads import Downloads
 from torchbench_native.results.workloads import FORWARD, TRAIN, Workload
 from torchbench_native.spec import ModelSpec, is_loader, make_spec
 from torchbench_native.syntax import checks
-from torchbench_native.syntax.inputs import Inputs, are_shapes, parse_inputs
+from torchbench_native.syntax.inputs import Inputs, are_shapes, is_sentence, parse_inputs
 
 if TYPE_CHECKING:
     import torch
@@ -39,18 +39,18 @@ class CommonSettings(TypedDict, total=False):
     random_weights: bool
     trust_remote_code: bool
     method: str
-    seq_len: int
+    seq_len: int | Sequence[int]
     data: str | os.PathLike[str] | Iterable[Any] | torch.utils.data.Dataset[Any]
     runtime: str
-    device: str | torch.device
+    device: str | torch.device | Sequence[str | torch.device]
     mmap: bool
     allow_pickle: bool
-    dtype: str | torch.dtype
+    dtype: str | torch.dtype | Sequence[str | torch.dtype]
     optimize: bool
-    compile: bool
+    compile: bool | Sequence[bool]
     compile_mode: str
     autocast: bool | str | torch.dtype
-    batch_size: int
+    batch_size: int | Sequence[int]
     train: bool
     flush_l2: bool
     seed: int
@@ -62,7 +62,7 @@ class CommonSettings(TypedDict, total=False):
 class Settings(CommonSettings, total=False):
     """The common keywords, plus those that compare_formats defines itself or does not take."""
 
-    threads: int
+    threads: int | Sequence[int]
     provider: str
     # For a command that is given as text:
     step_function: str
@@ -72,8 +72,8 @@ class Settings(CommonSettings, total=False):
     loss: str | Callable[..., torch.Tensor]
     accumulate: int
     target: object
-    prompt_len: int
-    new_tokens: int
+    prompt_len: int | Sequence[int]
+    new_tokens: int | Sequence[int]
     cache: Literal["dynamic", "static"]
 
 
@@ -87,11 +87,17 @@ def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
     checks.keywords("kwargs", {} if kwargs is None else kwargs)
     texts = (inputs,) if isinstance(inputs, str) else inputs
     if type(texts) is tuple and (isinstance(inputs, str) or are_shapes(texts)):
-        if kwargs:
-            raise ArgumentError(
-                "kwargs cannot be combined with a shape.", "Pass inputs as a tuple of values."
-            )
-        return parse_inputs(texts)
+        try:
+            parsed = parse_inputs(texts)
+        except UsageError:
+            if not (isinstance(inputs, str) and is_sentence(inputs)):
+                raise
+        else:
+            if not kwargs:
+                return parsed
+            if parsed.args != (inputs,):
+                advice = "Pass inputs as a tuple of values."
+                raise ArgumentError("kwargs cannot be combined with a shape.", advice)
     if inputs is None:
         return Inputs((), dict(kwargs or {}), given=kwargs is not None)
     args = inputs if type(inputs) is tuple else (inputs,)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from torchbench_native.api import sweeps
 from torchbench_native.api.settings import (
     Settings,
     downloaded_spec,
@@ -18,7 +19,7 @@ from torchbench_native.options import (
     StoppingOptions,
 )
 from torchbench_native.results.model import Result
-from torchbench_native.results.workloads import GENERATE, TRAIN
+from torchbench_native.results.workloads import FORWARD, GENERATE, TRAIN, Workload
 from torchbench_native.workflows import cold_start, load, run
 from torchbench_native.workflows import replicas as replica_workflow
 
@@ -26,6 +27,26 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from torchbench_native.api.settings import Model
+
+
+def _timed(
+    workload: Workload,
+    model: Model,
+    inputs: object,
+    settings: Mapping[str, Any],
+    options: StoppingOptions,
+    **changes: Any,
+) -> Result:
+    """Times a model once, or at each point if the inputs or the settings hold lists."""
+    points = []
+    for labels, own in sweeps.choices(inputs, settings):
+        spec = downloaded_spec(workload.kind, model, own.pop("inputs"), own, workload)
+        points.append((labels, spec.changed(**changes)))
+    if not points[0][0]:
+        return run.run(points[0][1], options)
+    from torchbench_native.workflows.suite.sweep import run_sweep
+
+    return run_sweep(points, options, None, lambda _line: None)
 
 
 @names_keywords
@@ -67,10 +88,10 @@ def benchmark(
     The model, the inputs, the thread count and the random state are left as they were.
     """
     options = StoppingOptions(iterations, warmup, processes, max_time, precision, timeout=timeout)
-    spec = downloaded_spec("run", model, inputs, settings)
     if replicas is not None:
+        spec = downloaded_spec("run", model, inputs, settings)
         return replica_workflow.replicas(spec, options, replicas)
-    return run.run(spec, options)
+    return _timed(FORWARD, model, inputs, settings, options)
 
 
 @names_keywords
@@ -91,7 +112,7 @@ def benchmark_generation(
     Give `prompt_len` and `new_tokens`, or pass the prompt itself as `inputs`, `kwargs` or `data`.
     """
     options = StoppingOptions(iterations, warmup, processes, max_time, precision, timeout=timeout)
-    return run.run(downloaded_spec("generate", model, inputs, settings, GENERATE), options)
+    return _timed(GENERATE, model, inputs, settings, options)
 
 
 @names_keywords
@@ -115,9 +136,7 @@ def benchmark_training(
     """
     require("step", step, Callable | None, "a function that makes one training step")
     options = StoppingOptions(iterations, warmup, processes, max_time, precision, timeout=timeout)
-    return run.run(
-        downloaded_spec("train", model, inputs, settings, TRAIN).changed(step=step), options
-    )
+    return _timed(TRAIN, model, inputs, settings, options, step=step)
 
 
 @names_keywords

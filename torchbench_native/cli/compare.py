@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -30,6 +29,7 @@ from torchbench_native.options import (
 from torchbench_native.redaction import redacted, shown_value
 from torchbench_native.results.notices import Notice
 from torchbench_native.syntax.quantities import keyword_arguments
+from torchbench_native.syntax.sweeps import Choice
 from torchbench_native.text import listed, storable
 
 if TYPE_CHECKING:
@@ -61,13 +61,12 @@ def _without_secrets(flag: str) -> str:
     return flag if shown == repr(value) else f"arg={name}={shown}"
 
 
-def _candidate(
-    text: str | Command, common: argparse.Namespace, batch_size: int | None, seq_len: int | None
-) -> ModelSpec:
+def _candidate(text: str | Command, given: argparse.Namespace, point: Choice) -> ModelSpec:
     from torchbench_native.sources.command import Command
 
+    common = argparse.Namespace(**vars(given) | point.settings)
     if command := Command.recognise(text, SourceOptions()):  # whose arguments may hold an @
-        return measuring.described_by(common, command, batch_size=batch_size, seq_len=seq_len)
+        return measuring.described_by(common, command)
     assert isinstance(text, str)
     model, *own = [text] if os.path.exists(text) else re.split(r"@(?=[a-z][\w-]*(?:=|@|$))", text)
     parser = Parser("torchbench-native compare", None)
@@ -76,14 +75,14 @@ def _candidate(
     name = redacted("@".join([model, *map(_without_secrets, own)]), is_a_name=True)
     # A candidate's flags override the common ones. Its inputs replace the common inputs entirely.
     start = {**vars(common), "inputs": [], "name": storable(name) if own else None}
-    start |= {"batch_size": [batch_size], "seq_len": [seq_len]}
     flags = parser.read([f"--{flag}" for flag in own], argparse.Namespace(**start))
     flags.inputs = flags.inputs or common.inputs
-    if flags.batch_size[1:] or flags.seq_len[1:]:
-        cause = f"{storable(name)} has several batch sizes or lengths."
-        raise UsageError(cause, "To sweep them for all candidates, use --batch-size or --seq-len.")
-    sizes = {"batch_size": flags.batch_size[0], "seq_len": flags.seq_len[0]}
-    return measuring.described_by(flags, model, name=flags.name, **sizes)
+    if (choices := measuring.choices_from(flags))[1:]:
+        cause = f"{storable(name)} has several batch sizes, lengths or values of a setting."
+        raise UsageError(
+            cause, "To sweep them for all candidates, use a flag such as --batch-size."
+        )
+    return measuring.described_by(flags, model, name=flags.name, **choices[0].settings)
 
 
 def _given_for_models(flags: argparse.Namespace) -> list[str]:
@@ -98,11 +97,12 @@ def _compare(
     options: StoppingOptions,
     pool: WorkerPool,
 ) -> Result:
+    choices = measuring.choices_from(flags)
     if candidates:
         with contextlib.suppress(BenchmarkError):  # it may be a saved measurement
-            pool.start_torch_ahead(_candidate(candidates[0], flags, None, None))
+            pool.start_torch_ahead(_candidate(candidates[0], flags, choices[0]))
     from torchbench_native.processes.downloads import Downloads
-    from torchbench_native.workflows.compare import against, batch_sizes, interleaved, saved
+    from torchbench_native.workflows.compare import against, interleaved, points, saved
 
     revisions, result = measuring.options_from(flags, RevisionOptions), None
     against.check_request(revisions, len(candidates))
@@ -110,16 +110,14 @@ def _compare(
         result = saved.compare_if_saved(candidates, options, flags.phase, flags.layers)
     if result is None:
         workload = interleaved.workload_for(flags.phase)
-        downloads, groups = Downloads(), {}
-        for size, length in itertools.product(flags.batch_size, flags.seq_len):
-            specs = [_candidate(text, flags, size, length) for text in candidates]
-            groups[size, length] = [downloads.for_spec(e).changed(workload=workload) for e in specs]
+        downloads, groups = Downloads(), []
+        for point in choices:
+            specs = (downloads.for_spec(_candidate(text, flags, point)) for text in candidates)
+            groups.append((point.labels, [each.changed(workload=workload) for each in specs]))
         how = options, pool, flags.isolate, flags.layers
         if revisions.against is None:
-            return batch_sizes.compare_each(groups, *how)
-        return against.compare_against(
-            {k: specs[0] for k, specs in groups.items()}, revisions, *how
-        )
+            return points.compare_each(groups, *how)
+        return against.compare_against(groups, revisions, *how)
     if idle := _given_for_models(flags):
         message = f"Saved measurements are not affected by {listed(idle)}."
         if flags.fail_if_slower is not None or flags.strict:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import dataclasses
+import functools
 import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -21,7 +23,9 @@ from torchbench_native.options import (
     StoppingOptions,
     options_in,
 )
+from torchbench_native.syntax import sweeps
 from torchbench_native.syntax.programs import is_program
+from torchbench_native.syntax.quantities import one_or_list
 
 if TYPE_CHECKING:
     from torchbench_native.processes.pool import WorkerPool
@@ -29,6 +33,7 @@ if TYPE_CHECKING:
     from torchbench_native.spec import ModelSpec
 
 _REDRAW_SECONDS = 0.2
+_SWEPT_LAST = {"seq_len": 1, "threads": 2, "batch_size": 3}
 
 
 def add_options(parser: Parser, command: str, *groups: type[Options], **words: object) -> None:
@@ -36,9 +41,13 @@ def add_options(parser: Parser, command: str, *groups: type[Options], **words: o
     for each in options_in(*groups or GROUPS, command=command):
         help = each.help.format(default=each.default, **words).replace("%", "%%")
         if isinstance(each.default, bool):
-            parser.add_switch(f"--{each.flag}", help, each.default, each.words)
+            parser.add_switch(f"--{each.flag}", help, each.default, each.words, each.is_list)
             continue
         how: dict[str, Any] = {"type": each.read, "default": each.default, "choices": each.choices}
+        if each.is_list:  # the options check their own choices
+            shown = each.metavar or "|".join(each.choices or ()) or None
+            each, how = dataclasses.replace(each, metavar=shown), how | {"choices": None}
+            how["type"] = functools.partial(one_or_list, each.read)
         if each.gather:
             how = {"action": "append", "default": []}
         how |= {"dest": each.name, "metavar": each.metavar, "help": help}
@@ -97,6 +106,21 @@ def _values(flags: argparse.Namespace, *groups: type[Options]) -> dict[str, Any]
         given = getattr(flags, each.name)
         values[each.name] = each.gather(given) if each.gather else given
     return values
+
+
+def choices_from(flags: argparse.Namespace) -> list[sweeps.Choice]:
+    """The points that the flags' lists make. Without a list there is one."""
+    lists = {
+        each.name: value
+        for each in options_in(*MODEL_GROUPS, command=flags.command)
+        if not each.gather and isinstance(value := getattr(flags, each.name), list)
+    }
+    # The batch size changes fastest, so that the cases of one ranking are measured together.
+    order = sorted(lists, key=lambda name: _SWEPT_LAST.get(name, 0))
+    if flags.command == "compare":  # a candidate's name has its batch size first
+        order.reverse()
+    axes = [sweeps.Axis.of(name, lists[name]) for name in order]
+    return sweeps.choices([*filter(None, [sweeps.of_inputs(flags.inputs)]), *axes])
 
 
 def options_from(flags: argparse.Namespace, group: type[AnyGroup], **own: Any) -> AnyGroup:

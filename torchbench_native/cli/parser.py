@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from torchbench_native.cli import help_text
 from torchbench_native.errors import UsageError
 from torchbench_native.syntax.programs import is_program
-from torchbench_native.syntax.quantities import TRUTH, switch
+from torchbench_native.syntax.quantities import TRUTH, one_or_list, switch
 from torchbench_native.text import listed
 
 _LIKE_ENOUGH = 0.75  # low enough for "itre" to match "iter"
@@ -72,10 +72,16 @@ class Parser(argparse.ArgumentParser):
         return self._added[-1]
 
     def add_switch(
-        self, name: str, help: str, default: bool = False, words: Collection[str] = ()
+        self,
+        name: str,
+        help: str,
+        default: bool = False,
+        words: Collection[str] = (),
+        is_list: bool = False,
     ) -> None:
         self._booleans[name] = {*TRUTH, *words}
         read, shown = functools.partial(switch, words=words), "|".join(["true", "false", *words])
+        read = functools.partial(one_or_list, read) if is_list else read
         self.add_argument(name, type=read, default=default, metavar=f"[{shown}]", help=help)
 
     def _normalised(self, words: Sequence[str]) -> list[str]:
@@ -97,7 +103,7 @@ class Parser(argparse.ArgumentParser):
             elif flag in self._booleans:
                 # The next word is the switch's value only if it is a truth value. It could be a
                 # path.
-                has_value = rest and rest[0].lower() in self._booleans[flag]
+                has_value = rest and {*rest[0].lower().split(",")} <= {*self._booleans[flag]}
                 result.append(f"{flag}={rest.pop(0) if has_value else 1}")
             else:
                 result.append(flag)

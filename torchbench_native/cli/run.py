@@ -70,8 +70,7 @@ def execute(flags: argparse.Namespace) -> int:
     if flags.report_pep and flags.iterations is None:
         flags.iterations = _ORIGINAL_ITERATIONS  # FAI-PEP counts the rows
     with measuring.session(flags) as (options, pool):
-        inputs = _inputs(flags) or parse_inputs(flags.inputs)
-        result = timing.measure(flags, options, pool, inputs)
+        result = timing.measure(flags, options, pool, _inputs(flags))
     if not timing.delivers(flags):
         return 0
     if flags.use_caching_allocator:

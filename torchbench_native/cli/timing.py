@@ -53,22 +53,33 @@ def delivers(flags: argparse.Namespace) -> bool:
 
 
 def measure(
-    flags: argparse.Namespace, options: StoppingOptions, pool: WorkerPool, inputs: Inputs
+    flags: argparse.Namespace,
+    options: StoppingOptions,
+    pool: WorkerPool,
+    inputs: Inputs | None = None,
 ) -> Result:
-    sizes, lengths, counts = flags.batch_size, flags.seq_len, flags.threads
-    sweeps = len(sizes) * len(lengths) * len(counts) > 1 or flags.latency_budget is not None
+    """`inputs` replace those of --input."""
+    from torchbench_native.processes.downloads import Downloads
+
+    choices = measuring.choices_from(flags)
+    sweeps = len(choices) > 1 or flags.latency_budget is not None
     if sum((sweeps, flags.replicas is not None, flags.report_pep or flags.print_output)) > 1:
         cause = "A sweep, --replicas, and --report-pep or --print-output cannot be combined."
         raise UsageError(cause, "Keep one of them.")
     if _is_among_ranks(flags) and (sweeps or flags.replicas is not None):
         cause = "Under torchrun, the ranks train one model together."
         raise UsageError(cause, "Give one batch size, length and thread count, and no --replicas.")
-    first = {"batch_size": sizes[0], "seq_len": lengths[0], "threads": counts[0]}
-    spec = measuring.spec_from(flags, None, inputs=inputs, workload=_workload(flags), **first)
+    downloads, points = Downloads(), []
+    for labels, own in choices:
+        given = inputs or parse_inputs(own.get("inputs", flags.inputs))
+        spec = measuring.described_by(
+            flags, None, **own | {"inputs": given, "workload": _workload(flags)}
+        )
+        points.append((labels, delivery.check_model(flags, downloads.for_spec(spec))))
     if sweeps:
         from torchbench_native.workflows.suite.sweep import run_sweep
 
-        return run_sweep(spec, options, sizes, lengths, counts, flags.latency_budget, delivery.tell)
+        return run_sweep(points, options, flags.latency_budget, delivery.tell)
     if not _is_among_ranks(flags):  # a rank measures in its own process
         pool.start_torch_ahead(spec)
     from torchbench_native.workflows import replicas, run
@@ -85,7 +96,7 @@ def print_output(flags: argparse.Namespace, result: Result) -> None:
 
 def execute_workload(flags: argparse.Namespace) -> int:
     with measuring.session(flags) as (options, pool):
-        result = measure(flags, options, pool, parse_inputs(flags.inputs))
+        result = measure(flags, options, pool)
     if not delivers(flags):
         return 0
     print_output(flags, result)

@@ -12,6 +12,8 @@ class Changes:
     code: str = ""  # Python that changes `model` in place
     optimizer: Mapping[str, Any] = field(default_factory=dict)  # keywords for its constructor
     loader: Mapping[str, Any] = field(default_factory=dict)  # keywords for each DataLoader
+    shared_folder: str | None = None  # where all the processes of a script log their files
+    is_checked: bool = False  # its outputs are compared, and it is not timed
     # If set, the process records evidence of what it computes, after this many steps.
     evidence_after: int | None = None
 

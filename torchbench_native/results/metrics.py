@@ -7,7 +7,10 @@ A result holds its metrics in a plain dictionary, in which any key may be absent
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict, get_args
 
+from torchbench_native.stats.order import median
 from torchbench_native.text import duration, figure, scaled, size
+
+COMPONENT_SERIES, DENOISING_SERIES = "component_", "denoising_step"  # of a diffusers pipeline
 
 
 class Unit(NamedTuple):
@@ -44,7 +47,7 @@ class Metric(NamedTuple):
     # If True, every output gives it a row. Otherwise it appears only where a view places it.
     listed: bool = False
     # A function of a Benchmark that derives it, or gives None where it does not apply.
-    derive: Callable[[Any], float | None] | None = None
+    derive: Callable[[Any], object] | None = None
 
 
 class ShapeTimes(TypedDict):
@@ -139,6 +142,25 @@ def _graph_gain(benchmark: Any) -> float | None:
     return float(latency / (latency - idle))
 
 
+def _component_times(benchmark: Any) -> dict[str, float] | None:
+    own = (e for e in benchmark.series if e.phase.startswith(COMPONENT_SERIES) and e.samples)
+    return {e.phase.removeprefix(COMPONENT_SERIES): e.summary.p50 for e in own} or None
+
+
+def _step_times(benchmark: Any) -> list[float] | None:
+    """The median time of each denoising step, over the calls."""
+    steps, calls = benchmark.phase(DENOISING_SERIES), len(benchmark.series[0].samples)
+    if not (steps and calls and steps.samples) or len(steps.samples) % calls:
+        return None
+    count = len(steps.samples) // calls
+    return [median(steps.samples[index::count]) for index in range(count)]
+
+
+def _real_time_factor(benchmark: Any) -> float | None:
+    sound, summary = benchmark.metrics.get("sound_ns"), benchmark.series[0].summary
+    return summary.mean / sound if sound and summary else None
+
+
 # fmt: off
 class CallMetrics(TypedDict, total=False):
     """Metrics of any timed calls."""
@@ -173,6 +195,14 @@ class CallMetrics(TypedDict, total=False):
         "input shape", TEXT, "the times for each shape, where the inputs vary")]
     preprocess_ns: Annotated[float, Metric(
         "preprocessing", TIME, "per batch; not part of the timed call", listed=True)]
+    sound_ns: Annotated[float, Metric("sound", TIME, "the mean length of the sound in one call")]
+    real_time_factor: Annotated[float, Metric(
+        "real-time factor", Unit("", lambda factor: figure(factor, 3)),
+        "time / the sound's length; under 1 keeps up", listed=True, derive=_real_time_factor)]
+    component_ns: Annotated[dict[str, float], Metric(
+        "component", TIME, "median per call", listed=True, derive=_component_times)]
+    denoising_step_ns: Annotated[list[float], Metric(
+        "each denoising step", TIME, "medians, in order", derive=_step_times)]
     output: Annotated[str, Metric("output", TEXT, "the model's output, with --print-output")]
     code_sha256: Annotated[str, Metric(
         "SHA-256 of the code", TEXT, "over the tracked modules that a git revision imported")]

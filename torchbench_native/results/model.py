@@ -18,6 +18,7 @@ from torchbench_native.results.details.bisection import Bisection
 from torchbench_native.results.details.capacity import Capacity
 from torchbench_native.results.details.cases import Case, Conversion, Replication
 from torchbench_native.results.details.findings import Finding
+from torchbench_native.results.details.points import Point
 from torchbench_native.results.details.trace import TraceDetails
 from torchbench_native.results.details.tuning import Tuning
 from torchbench_native.results.layers.rows import Counts, Layer
@@ -165,6 +166,7 @@ class Benchmark(Struct, omit_defaults=True):
     # Whether its output changed when it was given new input values, if that was tried.
     follows_inputs: bool | None = None
     trace: TraceDetails | None = None
+    point: Point | None = None  # in a comparison at several sizes or settings
     findings: list[Finding] | None = None  # largest first; None if none were looked for
     environment: Environment = {}  # set if the benchmark was kept from an earlier run
 
@@ -310,10 +312,14 @@ class Result(Struct):
         pkgutil.resolve_name("torchbench_native.report.checking:check")(self)
 
     def to_pandas(
-        self, table: Literal["samples", "summaries", "layers", "comparisons"] = "samples"
+        self, table: Literal["samples", "summaries", "layers", "comparisons", "sweep"] = "samples"
     ) -> pandas.DataFrame:
-        """A row for each sample, series, layer or verdict. It needs pandas."""
+        """A row for each sample, series, layer, verdict or point of a sweep. It needs pandas."""
         return pkgutil.resolve_name("torchbench_native.report.exports.frames:frame")(self, table)
+
+    def plot(self, axes: Any = None) -> Any:
+        """Draws a sweep's time against its size, and returns the Axes. It needs matplotlib."""
+        return pkgutil.resolve_name("torchbench_native.report.exports.plots:plot")(self, axes)
 
     def _repr_html_(self) -> str:
         return str(pkgutil.resolve_name("torchbench_native.report.notebook:html")(self))

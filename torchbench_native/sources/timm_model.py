@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from torchbench_native.runtimes.recognition import model_file
-from torchbench_native.sources.hub import Repository
+from torchbench_native.sources.hugging_face.hub import Repository
 from torchbench_native.sources.published import Published
 
 

@@ -42,6 +42,9 @@ _WHOLE_SHAPE = re.compile(rf"{_LISTED}(?=\s*(?::|$))")
 _NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d+)?"
 _QUOTED = re.compile(r"\"([^\"]*)\"|'([^']*)'")
 _WORD = re.compile(r"[^,:\[\](){}]+")
+# A list, which has no key as a dict does, or a range that multiplies. Each makes a sweep.
+LIST_OF_INPUTS = re.compile(r"(\{[^{}:=\"']*,[^{}:=\"']*\}|\d+\.\.\d+/[xX*]\d+)")
+_TWO_WORDS = re.compile(r"[^\W\d_]{2}[,.;!?]?\s+[^\W_]|^[^\W\d_]\s+[^\W\d_]{2}")
 # A file's inputs have names such as past_key_values.0.key, input:0 and onnx::Gemm_0.
 _KEYWORD = re.compile(r"\s*(?!(?:str|int|float):[^:])([\w/][\w.:/-]*)\s*=")
 
@@ -263,11 +266,30 @@ def _is_data_file(text: str) -> bool:
     return known and os.path.isfile(os.path.expanduser(text))
 
 
+def is_sentence(text: str) -> bool:
+    """Whether a text that is no valid input was meant as plain words, and is not a mistake."""
+    looks_like_an_input = re.match(rf"\s*(\w+=)?([\[({{]|torch\.|\d+({_TIMES}|[,:])\d)", text)
+    names_a_file = text.lower().partition(":")[0].endswith(ARRAY_SUFFIXES + IMAGE_SUFFIXES)
+    return not (looks_like_an_input or names_a_file)
+
+
+def _parsed(text: str, whole: str) -> Any:
+    try:
+        return _Parser(text, whole).parse()
+    except UsageError:
+        if _TWO_WORDS.search(text) and is_sentence(text):
+            return text
+        if LIST_OF_INPUTS.search(text):
+            cause = f"The input {whole[:200]!r} holds a list, which makes a sweep."
+            raise UsageError(cause, "Use `run`, `generate`, `train` or `compare`.") from None
+        raise
+
+
 def parse_inputs(texts: Sequence[str]) -> Inputs:
     args, kwargs = [], {}
     for text in texts:
         keyword = None if _is_data_file(text) else _KEYWORD.match(text)
-        node = _Parser(text[keyword.end() :] if keyword else text, text).parse()
+        node = _parsed(text[keyword.end() :] if keyword else text, text)
         if keyword is None:
             args.append(node)
         elif keyword[1] in kwargs:

@@ -4,7 +4,7 @@ import ast
 import math
 import re
 from argparse import ArgumentTypeError
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from torchbench_native.errors import UsageError
@@ -12,6 +12,7 @@ from torchbench_native.text import nanoseconds_in
 
 TRUTH = dict.fromkeys(["true", "1", "yes", "y", "t"], True)
 TRUTH |= dict.fromkeys(["false", "0", "no", "n", "f"], False)
+_LONGEST_RANGE = 256
 _SECONDS = {"ms": 1e-3, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -31,10 +32,30 @@ def integer(text: str) -> int:
         raise ArgumentTypeError(f"{text!r} is not a whole number") from None
 
 
+def _range(text: str) -> list[int]:
+    """Parses a number, or a range: 8..32/8 adds 8, and 8..32/x2 doubles."""
+    if ".." not in text:
+        return [integer(text)]
+    if not (found := re.fullmatch(r"(\d{1,18})\.\.(\d{1,18})/([xX*]?)(\d{1,18})", text)):
+        raise ArgumentTypeError(f"{text!r} is not a range with a step, such as 8..32/8 or 8..32/x2")
+    numbers, last, step = [int(found[1])], int(found[2]), int(found[4])
+    while numbers[-1] <= last and len(numbers) <= _LONGEST_RANGE + 1:
+        numbers.append(numbers[-1] * step if found[3] else numbers[-1] + step)
+    if not 1 < len(numbers) <= _LONGEST_RANGE + 1:
+        raise ArgumentTypeError(f"the range {text} must have 1 to {_LONGEST_RANGE} sizes")
+    return numbers[:-1]
+
+
+def one_or_list(read: Callable[[str], Any], text: str) -> Any:
+    """Parses one value, or a list of them if the text has commas."""
+    values = [*dict.fromkeys(read(each.strip()) for each in text.split(",") if each.strip())]
+    return values if values[1:] else read(text.strip(", "))
+
+
 def integers(text: str) -> list[int]:
     if not (parts := text.replace(",", " ").split()):
         raise ArgumentTypeError(f"{text!r} is not a list such as 1,8,32")
-    return list(dict.fromkeys(map(integer, parts)))
+    return list(dict.fromkeys(number for part in parts for number in _range(part)))
 
 
 def seconds(text: str) -> float:

@@ -29,6 +29,7 @@ class Arguments(Struct, gc=False, frozen=True):
     shapes: Raw = field(default=Raw(), name="Input Dims")
     dtypes: Raw = field(default=Raw(), name="Input type")
     values: Raw = field(default=Raw(), name="Concrete Inputs")
+    group: Raw = field(default=Raw(), name="Process Group Ranks")
     allocated: int = field(default=0, name="Bytes")
     device_type: int = field(default=0, name="Device Type")
 

@@ -64,7 +64,7 @@ class Events:
     # A launch's and its kernel's correlation, an operator's sequence number, or bytes allocated.
     link: Ints
     external_id: Ints  # which a kernel shares with its operator; or the device type of memory
-    inputs: Ints  # an index into `input_texts`
+    inputs: Ints  # an index into `input_texts`; a collective's holds the ranks of its group
 
     def __init__(self, paths: Sequence[str | os.PathLike[str]]) -> None:
         self._names, self._threads, self._inputs = _numbering(), _numbering(), _numbering()
@@ -116,6 +116,9 @@ class Events:
         inputs[operators] = [
             self._inputs[_inputs_of(events[index])] for index in operators.tolist()
         ]
+        for index in np.flatnonzero(kind == KERNEL).tolist():
+            if group := events[index].args.group:
+                inputs[index] = self._inputs[b"", b"", bytes(group)]
         return {
             "kind": kind,
             "name": _column(map(self._names.__getitem__, map(attrgetter("name"), events)), count),

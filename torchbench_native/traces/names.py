@@ -1,6 +1,7 @@
 """What the names of a trace's events mean."""
 
 import functools
+import os
 import re
 import sys
 from typing import NamedTuple
@@ -11,7 +12,6 @@ _FRAME = re.compile(r"(?P<file>[^<].*)\((?P<line>\d+)\): (?P<function>.+)")
 _LIBRARIES = frozenset(
     [
         "accelerate",
-        "datasets",
         "deepspeed",
         "diffusers",
         "lightning",
@@ -34,7 +34,8 @@ _LIBRARIES = frozenset(
         "vllm",
     ]
 )
-_PLUMBING = sys.stdlib_module_names | {"torchbench_native", "typing_extensions"}
+_PLUMBING = sys.stdlib_module_names | {"torchbench_native"}
+_STANDARD = os.path.dirname(os.__file__)
 
 
 class Frame(NamedTuple):
@@ -52,10 +53,13 @@ def frame_of(name: str) -> Frame | None:
         return None
     _, packages, inside = found["file"].rpartition("-packages/")
     top = inside.partition("/")[0].removesuffix(".py")
-    owner = "library" if packages or top in _LIBRARIES else "user"
+    is_package = "/" in inside
+    owner = "library" if packages or (is_package and top in _LIBRARIES) else "user"
+    is_plumbing = top in _PLUMBING and is_package != os.path.isfile(f"{_STANDARD}/{top}.py")
+    is_plumbing |= inside == "typing_extensions.py"
     if top == "torch" or "torchinductor_" in inside:
         owner = "torch"
-    elif top in _PLUMBING or re.search(r"/lib/python3[\d.]*/[^-]*$|/torchbench_native/", inside):
+    elif is_plumbing or re.search(r"/lib/python3[\d.]*/[^-]*$|/torchbench_native/", inside):
         owner = "python"
     return Frame(inside, int(found["line"]), found["function"], owner)
 

@@ -11,15 +11,16 @@ Collectives = Mapping[str, Sequence[int]]
 
 def add_waits(ranks: Sequence[Benchmark], collectives: Sequence[Collectives]) -> None:
     """Splits each rank's collectives into the transfer, which is the shortest time, and waiting."""
-    shared = [
-        name for name in collectives[0] if len({len(e.get(name, ())) for e in collectives}) == 1
-    ]
-    if len(ranks) < 2 or not shared:
+    transfers = {}
+    for name in {name for own in collectives for name in own}:
+        members = [own[name] for own in collectives if name in own]
+        if members[1:] and len(set(map(len, members))) == 1:
+            transfers[name] = sum(map(min, zip(*members, strict=True)))
+    if not transfers:
         return
-    calls = (call for name in shared for call in zip(*(e[name] for e in collectives), strict=True))
-    transfer = sum(map(min, calls))
     for rank, own in zip(ranks, collectives, strict=True):
-        steps, whole = len(rank.series[0].samples), sum(sum(own[name]) for name in shared)
+        steps, shared = len(rank.series[0].samples), transfers.keys() & own
+        transfer, whole = (sum(transfers[e] for e in shared), sum(sum(own[e]) for e in shared))
         rank.metrics["transfer_ns"] = transfer / steps
         rank.metrics["collective_wait_ns"] = (whole - transfer) / steps
     last, *others = sorted(ranks, key=lambda each: each.metrics["collective_wait_ns"])

@@ -88,11 +88,16 @@ class TraceSummary:
         return durations
 
     def collectives(self) -> dict[str, list[int]]:
-        """The durations of each kind of collective, in order, for matching them across ranks."""
+        """The durations of the steps' collectives, in order, by their kind and process group."""
         steps, trace, found = self.steps, self.steps.trace, defaultdict(list)
         events = steps.collectives[np.argsort(trace.start[steps.collectives], kind="stable")]
+        if steps.has_device:
+            events = events[steps.step_of_work[np.searchsorted(steps.on_device, events)] >= 0]
+        else:
+            events = events[steps.step_at(trace.start[events]) >= 0]
         for event, ns in zip(events.tolist(), trace.duration(events).tolist(), strict=True):
-            found[trace.name_of(event)].append(ns)
+            group = trace.input_texts[trace.inputs[event]][2]
+            found[f"{trace.name_of(event)} {group!r}"].append(ns)
         return found
 
     def _missing_options(self) -> Iterator[str]:
@@ -101,7 +106,7 @@ class TraceSummary:
             yield "ProfilerActivity.CPU would give the operators"
         if not len(trace.of_kind(PYTHON)):
             yield "with_stack=True would give the modules and your own functions"
-        if len(trace.input_texts) == 1:
+        if not any(shapes for shapes, _, _ in trace.input_texts):
             yield "record_shapes=True would give the shapes and the arithmetic rates"
         if steps.found_by != "ProfilerStep":
             yield "a schedule with prof.step() would mark the steps"

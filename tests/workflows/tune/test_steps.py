@@ -31,7 +31,15 @@ def test_no_step_for_training_changes_the_weights_or_the_batch():
     traits = {"phase": "train", "is_training": True, "linear_share": 1, "has_torchao": True}
     traits |= {"optimizer": {"fused": None, "foreach": None}, "loader": LOADER, "data_share": 0.5}
     assert offered(**CNN, **traits, has_fast_bfloat16=True, cores=2, threads=2).keys() == {
-        *("threads_1", "workers_1", "workers_2", "prefetching", "flush_denormals", "autocast"),
+        *(
+            "threads_1",
+            "workers_1",
+            "workers_2",
+            "prefetching",
+            "persistent_workers",
+            "flush_denormals",
+            "autocast",
+        ),
         *("fused_optimizer", "foreach_optimizer", "channels_last"),
         *("compile", "compile_max_autotune"),
     }

@@ -74,6 +74,9 @@ def test_only_the_sound_step_is_kept(cli, plant, tmp_path):
     model = runpy.run_path("out/tuned.py")["build"]()
     sys.path[:] = path
     del sys.modules["net"]
+    with open("out/tuned.py", "a") as file:
+        file.write("# mine")
+    assert "was edited" in cli("tune", "net.py:Net", *flags).message
     assert model.pause == 0.01 and not model(torch.ones(8)).requires_grad
 
 
@@ -103,6 +106,20 @@ def test_an_interruption_gives_the_best_so_far(plant):
     found = stop.value.result.tuning
     assert (found.code, found.interval) == (GOOD.lines, None)
     assert "not confirmed" in repr(stop.value.result)
+
+
+def test_a_wrong_folding_is_caught_though_the_batch_norms_are_untrained(plant, tmp_path):
+    """The first norm is declared after the second convolution, but follows the first."""
+    (tmp_path / "pairs.py").write_text(
+        "import torch\nfrom torch import nn\nclass Net(nn.Module):\n"
+        "    def __init__(self):\n        super().__init__()\n"
+        "        self.a, self.b, self.norm = nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1), "
+        "nn.BatchNorm2d(4)\n    def forward(self, x):\n"
+        "        __import__('time').sleep(0.01 if type(self.norm) is nn.Identity else 0.03)\n"
+        "        return self.b(self.norm(self.a(x)).relu())\n"
+    )
+    found = tune("pairs.py:Net", "1x4x4x4", only=["fold_batch_norm"], max_time=100).tuning
+    assert "differ by" in reasons(found)["fold_batch_norm"]
 
 
 def test_a_file_of_the_users_is_never_overwritten(plant, tmp_path):

@@ -35,6 +35,7 @@ class Batches:
     turns: list[Arguments]
     preprocess_ns: float
     notice: Notice
+    sound_seconds: float  # the mean in a batch
 
 
 def _fill_in(turns: list[Arguments], spec: ModelSpec, model: Runnable) -> None:
@@ -131,11 +132,12 @@ def batches(spec: ModelSpec, model: Runnable) -> Batches:
     prepare = batcher.prepare
     chosen = examples.batches(spec.work.batch_size or 1)[: spec.turns]
     prepare(chosen[0])  # untimed, because the first use imports modules and fills caches
-    turns, times = [], []
+    turns, times, seconds = [], [], 0.0
     for places in chosen:
         began = time.monotonic_ns()
         turns.append(prepare(places))
         times.append(time.monotonic_ns() - began)
+        seconds += prepare.seconds
     turns = batcher.completed(turns)
     used, count = len({place for places in chosen for place in places}), len(examples.items)
     message = f"{spec.name} was run on {used:,} of the {counted(count, 'example')} "
@@ -148,4 +150,6 @@ def batches(spec: ModelSpec, model: Runnable) -> Batches:
     if used < count and examples.kind in ("text", "sound"):
         advice = "They were chosen to cover the data's range of lengths evenly."
         advice = advice if chosen[1:] else "The timed batch has the median length."
-    return Batches(turns, median(times), Notice("data_inputs", message, advice))
+    return Batches(
+        turns, median(times), Notice("data_inputs", message, advice), seconds / len(chosen)
+    )

@@ -35,6 +35,7 @@ class Feed:
     fingerprint: str
     notices: list[Notice] = field(default_factory=list)
     preprocess_ns: float | None = None  # for one batch of --data
+    sound_seconds: float = 0  # in one call
 
     def like_its_own(self, tensors: Sequence[torch.Tensor]) -> Arguments:
         """Returns other tensors with the first inputs' dtype, device, layout and structure."""
@@ -157,6 +158,9 @@ def _given_or_carried(spec: ModelSpec, runnable: Runnable) -> tuple[list[Argumen
             inputs, origin = carried
         elif runnable.required or config_inputs.is_from_transformers(runnable.module):
             raise _no_inputs(spec, runnable)
+    if config_inputs.is_from_transformers(runnable.module) and str in map(type, inputs.args[:1]):
+        cause = f"{spec.name} takes tokens, and was given a text."
+        raise UsageError(cause, "Put the text in a file, and give that to --data.")
     if inputs.is_batched:
         batch_size = None
     if inputs.stored is not None:
@@ -195,8 +199,10 @@ def choose_feed(spec: ModelSpec, runnable: Runnable) -> Feed:
     if spec.work.data is not None:
         made = data_feed.batches(spec, runnable)
         turns, notices, preprocess_ns = made.turns, [made.notice], made.preprocess_ns
+        seconds = made.sound_seconds
     else:
         turns, origin = _given_or_carried(spec, runnable)
+        seconds = config_inputs.seconds_of_sound(runnable.module, turns)
         if origin:
             message = f"The inputs are the {origin}."
             notices.append(Notice("carried_inputs", message, "Choose others with --input."))
@@ -221,4 +227,4 @@ def choose_feed(spec: ModelSpec, runnable: Runnable) -> Feed:
     fed = [trees.map_tensors(placed, runnable.in_its_order(turn)) for turn in turns]
     if target or dtype:
         fed = [trees.map_within_objects(placed, turn) for turn in fed]
-    return Feed(fed, device, _fingerprint(turns[0]), notices, preprocess_ns)
+    return Feed(fed, device, _fingerprint(turns[0]), notices, preprocess_ns, seconds)

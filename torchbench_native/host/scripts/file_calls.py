@@ -6,9 +6,11 @@ writes that get past them.
 
 import builtins
 import contextlib
+import errno
 import functools
 import os
 import pkgutil
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -16,7 +18,7 @@ from typing import Any
 
 from torchbench_native import system
 from torchbench_native.host.scripts.imports import ImportWatch
-from torchbench_native.host.scripts.overlay import Overlay
+from torchbench_native.host.scripts.overlay import Overlay, os_error
 
 Function = Callable[..., Any]
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -118,7 +120,7 @@ class FileCalls:
             "os:open": self._os_open,
             "os:mkdir": self._mkdir,
             "os:symlink": self._link,
-            "os:link": self._link,
+            "os:link": self._hard_link,
             "os:rmdir": partial(self._remove, True),
             "os:listdir": partial(self._list, list),
             "os:scandir": partial(self._list, _Entries),
@@ -207,7 +209,9 @@ class FileCalls:
         if (name := _path(path)) is not None and self._overlay.may_be_overlaid(name):
             whole = _path(path, more.get("dir_fd"))
             assert whole is not None
-            path = self._for_reading(whole, more.get("follow_symlinks", follows))
+            own = self._for_reading(whole, more.get("follow_symlinks", follows))
+            with self._overlay.bypassed():  # a folder that was made again is the real one
+                path = whole if os.path.isdir(own) and os.path.isdir(whole) else own
         return original(path, *args, **more)
 
     def _edit(self, original: Function, path: Any, *args: Any, **more: Any) -> Any:
@@ -235,12 +239,24 @@ class FileCalls:
                 original(self._overlay.for_creating(whole), *args, **more)
 
     def _link(self, original: Function, src: Any, dst: Any, *args: Any, **more: Any) -> None:
-        whole = _path(dst, more.get("dir_fd", more.get("dst_dir_fd")))
+        whole = _path(dst, more.get("dir_fd"))
         assert whole is not None
         with self._overlay.bypassed():
             if (own := self._overlay.for_creating(whole)) != whole:  # a relative link would break
                 src = os.path.abspath(os.path.join(os.path.dirname(whole), os.fsdecode(src)))
             original(src, own, *args, **more)
+
+    def _hard_link(self, original: Function, src: Any, dst: Any, **more: Any) -> None:
+        source, target = _path(src, more.get("src_dir_fd")), _path(dst, more.get("dst_dir_fd"))
+        assert source is not None and target is not None
+        with self._overlay.bypassed():
+            seen, own = self._overlay.for_reading(source), self._overlay.for_creating(target)
+            if own == target and seen == source:
+                original(src, dst, **more)
+            elif os.path.lexists(own):
+                raise os_error(errno.EEXIST, target)
+            else:  # a write through a link would reach the original
+                shutil.copy2(seen, own)
 
     def _remove(self, is_folder: bool, _original: Function, path: Any, **more: Any) -> None:
         whole = _path(path, more.get("dir_fd"))

@@ -20,11 +20,13 @@ _LOADER_SETTINGS = ("num_workers", "persistent_workers", "prefetch_factor", "pin
 
 
 def _users_line() -> tuple[str, int] | None:
-    """The innermost line of the user's that is not in a constructor."""
+    """The innermost line of the user's that is not in a module's constructor."""
     frame: FrameType | None = sys._getframe(2)
     while frame is not None:
         code = frame.f_code
-        if frames.whose(code.co_filename) is frames.Code.USERS and code.co_name != "__init__":
+        if frames.whose(code.co_filename) is frames.Code.USERS and not (
+            code.co_name == "__init__" and isinstance(frame.f_locals.get("self"), torch.nn.Module)
+        ):
             return code.co_filename, frame.f_lineno
         frame = frame.f_back
     return None
@@ -74,9 +76,7 @@ class Constructors:
         self._note("model", self._lines.get(id(model)) or _users_line())
 
     def _make_optimizer(self, make: Any, /, *args: Any, **kwargs: Any) -> None:
-        # torch refuses an optimiser that is both fused and foreach.
-        added = self._changes.optimizer and {"foreach": None, **self._changes.optimizer}
-        _with_keywords(make, args, kwargs, added)
+        _with_keywords(make, args, kwargs, self._changes.optimizer)
         settings = args[0].defaults
         self.optimizer = {name: settings[name] for name in ("fused", "foreach") if name in settings}
         self._note("optimizer", _users_line())
@@ -88,4 +88,5 @@ class Constructors:
             return
         _with_keywords(make, args, kwargs, self._changes.loader)
         self.loader = self.loader or {name: getattr(args[0], name) for name in _LOADER_SETTINGS}
+        self.loader.setdefault("has_epochs", hasattr(args[0].dataset, "set_epoch"))
         self._note("loader", _users_line())

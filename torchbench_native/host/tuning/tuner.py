@@ -36,6 +36,17 @@ def _describe_modules(models: list[torch.nn.Module], traits: Traits) -> None:
     traits.attention = module_internals.attention_implementation(models[0])
 
 
+def _train_batch_norms(model: torch.nn.Module) -> None:
+    """Gives untrained batch norms statistics. As the identity, they would hide a wrong folding."""
+    generator = torch.Generator().manual_seed(0)
+    for norm in (each for each in model.modules() if isinstance(each, torch.nn.BatchNorm2d)):
+        mean, variance = norm.running_mean, norm.running_var
+        if mean is not None and variance is not None and not mean.any():
+            noise = torch.rand(2, len(mean), generator=generator, device="cpu").to(mean)
+            mean += 0.1 * (noise[0] - 0.5)
+            variance *= 0.75 + noise[1] / 2
+
+
 class Tuner:
     """Create it before the process builds anything. Nothing that it does is undone."""
 
@@ -54,6 +65,8 @@ class Tuner:
         # In a script, this runs as the model is first called, which may be in inference mode.
         self._traits.tracks_gradients = torch.is_grad_enabled()
         with torch.inference_mode(False):
+            if self._changes.is_checked and isinstance(model, torch.nn.Module):
+                _train_batch_norms(model)
             names = {"torch": torch, "model": model if is_eager else torch.nn.Module()}
             exec(compile(self._changes.code, "<tuning>", "exec"), names)
         self._traits.one_off_ns += time.monotonic_ns() - began

@@ -207,6 +207,8 @@ class Calls(Instance):
         notices += model.compiles.notices(model.spec.name)
         if model.feed.preprocess_ns is not None:
             metrics["preprocess_ns"] = model.feed.preprocess_ns
+        if model.feed.sound_seconds:
+            metrics["sound_ns"] = 1e9 * model.feed.sound_seconds
         metrics |= model.compiles.metrics() | self._outputs.metrics | model.devices.metrics()
         self.workload.finish(findings := protocol.Findings(metrics, notices, self.settings))
         return findings

@@ -8,6 +8,7 @@ import torch
 from torchbench_native._native import core
 from torchbench_native.errors import UsageError
 from torchbench_native.host.opened_model import OpenedModel
+from torchbench_native.host.workloads import denoising
 from torchbench_native.host.workloads.interface import Implementation
 from torchbench_native.models import outputs
 
@@ -57,4 +58,6 @@ class ForwardAndBackward(Implementation):
 
 
 def forward_workload(model: OpenedModel) -> Implementation:
+    if denoising.is_pipeline(model.runnable.function):
+        return denoising.Denoising(model)
     return ForwardAndBackward(model) if model.spec.trains else Forward(model)

@@ -1,5 +1,6 @@
 """Builds valid inputs for a transformers or timm model from its config."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torchbench_native.errors import UsageError
@@ -11,6 +12,7 @@ _USUAL_TOKENS = 128
 _USUAL_SAMPLES, _USUAL_FRAMES = 80_000, 500  # five seconds of sound
 _USUAL_SIDE, _DETECTORS_SIDE = 224, 800
 _POSITIONS = ("max_position_embeddings", "n_positions", "max_target_positions")
+_SOUND_INPUTS, _WHISPERS_FRAME_RATE = ("input_values", "input_features"), 100
 
 
 def is_from_transformers(model: Any) -> bool:
@@ -101,6 +103,21 @@ def _sound(config: Any, main: str, asked: int | None) -> str | None:
         return f"1x{config.max_length}x{config.num_mel_bins}"
     channels = f"{config.audio_channels}x" if hasattr(config, "audio_channels") else ""
     return f"1x{channels}{asked or _USUAL_SAMPLES}"
+
+
+def seconds_of_sound(model: Any, turns: Sequence[Any]) -> float:
+    """The mean length of the sound in a speech model's calls, or 0 if its rate is not known."""
+    if not is_from_transformers(model) or model.main_input_name not in _SOUND_INPUTS:
+        return 0
+    config, name = model.config, model.main_input_name
+    given = [each.kwargs.get(name, next(iter(each.args), None)) for each in turns]
+    if not all(hasattr(each, "shape") and len(each.shape) > 1 for each in given):
+        return 0
+    if name == "input_features":
+        rate = _WHISPERS_FRAME_RATE if config.model_type == "whisper" else 0
+    else:  # wav2vec 2.0 and its kin take 16 kHz
+        rate = getattr(config, "sampling_rate", 16_000 if hasattr(config, "conv_stride") else 0)
+    return rate and float(sum(e.shape[0] * e.shape[-1] for e in given) / len(given) / rate)
 
 
 def _with_medium(

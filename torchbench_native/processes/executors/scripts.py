@@ -42,13 +42,16 @@ class Scripts(Executor):
         super().__init__(specs)
         commands = [*map(_command, specs)]
         # Two processes of one script can differ by a fifth, by how much memory malloc trims.
-        self._has_rivals = len(specs) > 1 or specs[0].tuning is not None
-        is_configured = any(map(environment.sets_up_malloc, commands))
-        self._steadies_malloc = self._has_rivals and not is_configured
+        # Tuning leaves that alone, because it is one of its steps.
+        tuning, is_configured = specs[0].tuning, any(map(environment.sets_up_malloc, commands))
+        self._steadies_malloc = len(specs) > 1 and not (is_configured or tuning)
+        self._has_rivals = len(specs) > 1 or tuning is not None
         self._take_turns_in_memory, self._whole_runs = False, list[WholeRuns]()
         began = time.monotonic()
         with contextlib.ExitStack() as undo:
-            self._made = undo.enter_context(files.MadeFiles())
+            self._made = undo.enter_context(
+                files.MadeFiles(tuning.shared_folder if tuning else None)
+            )
             self._scripts: list[Script] = []
             undo.push(self._list_files_after_a_failure)
             for spec in specs:
@@ -74,7 +77,7 @@ class Scripts(Executor):
         if self._take_turns_in_memory:
             for each in others:
                 each.end()
-        self._made.remove_the_loops_files()
+        self._made.remove_earlier_output(script.launch.looks_for_a_loop)
 
     def _find_the_loop(self, script: Script) -> Opened | None:
         process = script.start()

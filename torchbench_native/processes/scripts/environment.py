@@ -23,6 +23,18 @@ _TRACKERS = {
     "DISABLE_MLFLOW_INTEGRATION": "TRUE",
 }
 _LAUNCHERS = ("python", "python3", "torchrun", "accelerate")
+# It looks for the program as it runs, because a wrapper may have activated another environment.
+_SHIM = """#!/bin/sh
+set -f
+IFS=:
+for folder in $PATH; do
+    if [ "$folder" != {shims} ] && [ -f "$folder/{name}" ] && [ -x "$folder/{name}" ]; then
+        PYTHONPATH={startup}"${{PYTHONPATH:+:$PYTHONPATH}}" exec "$folder/{name}" "$@"
+    fi
+done
+echo "{name}: not found" >&2
+exit 127
+"""
 _MALLOC_SETTINGS = ("MALLOC_TRIM", "MALLOC_TOP_PAD", "MALLOC_MMAP", "glibc.malloc", "LD_PRELOAD")
 
 
@@ -36,9 +48,10 @@ def _add_shims(folder: Path, path: str) -> str:
     """Returns a PATH whose launchers bring the agent back, if a wrapper replaces PYTHONPATH."""
     (shims := folder / "bin").mkdir()
     for name in _LAUNCHERS:
-        if program := shutil.which(name, path=path):
-            prefix = f'PYTHONPATH={shlex.quote(_STARTUP)}"${{PYTHONPATH:+:$PYTHONPATH}}"'
-            text = f'#!/bin/sh\n{prefix} exec {shlex.quote(os.path.abspath(program))} "$@"\n'
+        if shutil.which(name, path=path):
+            text = _SHIM.format(
+                shims=shlex.quote(str(shims)), startup=shlex.quote(_STARTUP), name=name
+            )
             (shims / name).write_bytes(os.fsencode(text))
             (shims / name).chmod(0o700)
     return os.pathsep.join([str(shims), path])

@@ -4,15 +4,16 @@ import contextlib
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from torchbench_native._native import loader
-from torchbench_native.host.scripts.overlay import IN_LOOP, MADE_LOG, TEMPORARY, PathLog
+from torchbench_native.host.scripts.overlay import IN_LOOP, IN_SET_UP, MADE_LOG, TEMPORARY, PathLog
 from torchbench_native.redaction import redacted
 from torchbench_native.text import storable
 
-_LOGS_KEPT, _MOST_LISTED = 20, 100
+_LOGS_KEPT, _MOST_LISTED, _A_DAY = 20, 100, 86_400
 _COMPILERS_CACHES = ("torchinductor", ".triton")
 
 
@@ -21,7 +22,8 @@ def new_log() -> Path:
     (folder := loader.writable_cache() / "logs").mkdir(exist_ok=True)
     with contextlib.suppress(OSError):  # another command may be doing the same
         for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-_LOGS_KEPT]:
-            old.unlink()
+            if time.time() - old.stat().st_mtime > _A_DAY:  # a newer one may be in use
+                old.unlink()
     descriptor, path = tempfile.mkstemp(".log", "script-", folder)
     os.close(descriptor)
     return Path(path)
@@ -43,13 +45,16 @@ def listed_paths(paths: Iterable[str], but_in: Iterable[str]) -> list[str]:
 class MadeFiles(contextlib.ExitStack):
     """The measurement's temporary folder. Closing it also removes the scripts' temporary files."""
 
-    def __init__(self) -> None:
+    def __init__(self, shared: str | None = None) -> None:
+        """Makes a new folder, or joins the `shared` one of a longer measurement."""
         super().__init__()
-        folder = tempfile.TemporaryDirectory(prefix="torchbench-", ignore_cleanup_errors=True)
-        self.folder = os.path.realpath(self.enter_context(folder))
+        if shared is None:
+            folder = tempfile.TemporaryDirectory(prefix="torchbench-", ignore_cleanup_errors=True)
+        self.folder = shared or os.path.realpath(self.enter_context(folder))
         self._log = PathLog(os.path.join(self.folder, MADE_LOG))
         self.callback(self._log.close)
-        self.callback(self._remove_temporary_files)
+        if shared is None:
+            self.callback(self._remove_temporary_files)
 
     def _marked(self, mark: str) -> list[str]:
         return [path for path, own in self._log.marks().items() if own == mark]
@@ -62,9 +67,10 @@ class MadeFiles(contextlib.ExitStack):
             with contextlib.suppress(OSError):
                 os.unlink(path)
 
-    def remove_the_loops_files(self) -> None:
-        """Removes what earlier processes wrote from their loops, so that none is resumed from."""
-        for path in sorted(self._marked(IN_LOOP), reverse=True):
+    def remove_earlier_output(self, has_loop: bool) -> None:
+        """Removes what earlier processes wrote as they worked, so that none is resumed from."""
+        paths = self._marked(IN_LOOP) + ([] if has_loop else self._marked(IN_SET_UP))
+        for path in sorted(paths, reverse=True):
             if not _is_compilers(path) and ".cache" not in path.split(os.sep):
                 with contextlib.suppress(OSError):  # a folder with other files in it stays
                     os.rmdir(path) if os.path.isdir(path) else os.unlink(path)

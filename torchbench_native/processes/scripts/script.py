@@ -57,7 +57,7 @@ class Script(contextlib.ExitStack):
             harm = (
                 "may overwrite files"
                 if self._command.allow_writes
-                else "keeps existing files as they are"
+                else "keeps existing files as they are, if it writes them through Python or torch"
             )
             line = f"Running `{self._command.name}` for real, several times. This {harm}.\n"
             sys.stderr.write(f"{inert(line[:-1])}\nIts output goes to {inert(str(self._log))}\n")

@@ -7,11 +7,12 @@ from typing import Any
 from msgspec.structs import asdict
 
 from torchbench_native.errors import UsageError
+from torchbench_native.report.views import sweeps
 from torchbench_native.results.model import Result
 
 Rows = Iterator[dict[str, Any]]
-_NESTED = ("layers", "output_difference", "differing_conditions")
-_BOUNDS = ("interval", "other_interval")
+_NESTED = ("layers", "output_difference", "differing_conditions", "parts", "lines", "host_changes")
+_BOUNDS = ("interval", "other_interval", "ratio_interval", "kernel_interval")
 
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
@@ -54,11 +55,22 @@ def _comparisons(result: Result) -> Rows:
         yield _flat({key: value for key, value in asdict(each).items() if key not in _NESTED})
 
 
+def _sweep(result: Result) -> Rows:
+    for row in sweeps.rows_of(result):
+        found = {**row.values, "model": row.model, "median_ns": row.median_ns}
+        found = _flat(found | {"interval": row.interval})
+        if each := next(iter(row.comparisons), None):
+            found |= _flat({"ratio": each.ratio, "ratio_interval": each.interval})
+            found["verdict"] = each.verdict
+        yield found
+
+
 _TABLES = {
     "samples": _samples,
     "summaries": _summaries,
     "layers": _layers,
     "comparisons": _comparisons,
+    "sweep": _sweep,
 }
 
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from torchbench_native.report.document import Block, Paragraph, Section, Table, and_more
+from torchbench_native.report.document import Block, Paragraph, Section, Statement, Table, and_more
 from torchbench_native.report.views.statistics import bounds
-from torchbench_native.results.history import BenchmarkHistory
+from torchbench_native.results.history import BenchmarkHistory, Point
 from torchbench_native.results.metrics import METRICS
 from torchbench_native.text import counted
 
@@ -15,14 +15,27 @@ CORRECTED_FOR_THE_MACHINE = (
 )
 
 
+def _worst_first(histories: Sequence[BenchmarkHistory]) -> list[tuple[str, Point]]:
+    """Each change in words, with the point that it came at."""
+    steps = [(point.step, point) for each in histories for point in each.points if point.step]
+    steps.sort(key=lambda each: (each[0] > 1, abs(math.log(each[0]))), reverse=True)
+    return [(f"{r:.2f}x slower" if r > 1 else f"{1 / r:.2f}x faster", point) for r, point in steps]
+
+
+def statements(histories: Sequence[BenchmarkHistory]) -> list[Statement]:
+    """The headline of the worst change, which comes before the newest time."""
+    return [
+        Statement(point.origin.name, change, point.step_place, point.changed[:3], change.split()[1])
+        for change, point in _worst_first(histories)[:1]
+    ]
+
+
 def opening(histories: Sequence[BenchmarkHistory]) -> str:
     """A page's opening sentence, which names the worst slowdown if there is one."""
     if broken := next((each.points[-1] for each in histories if each.points[-1].error), None):
         return f"The newest measurement of {broken.origin.name} did not finish."
-    steps = [(point.step, point) for each in histories for point in each.points if point.step]
-    if steps:
-        ratio, point = max(steps, key=lambda each: (each[0] > 1, abs(math.log(each[0]))))
-        change = f"{ratio:.2f}x slower" if ratio > 1 else f"{1 / ratio:.2f}x faster"
+    if steps := _worst_first(histories):
+        change, point = steps[0]
         said = f"{point.origin.name} became {change} {point.step_place}."
         return said + and_more(len(steps) - 1, "change")
     if not (judged := [each for each in histories if each.judged > 1]):

@@ -8,11 +8,19 @@ from msgspec.structs import astuple, replace
 
 from torchbench_native import __version__
 from torchbench_native.report import document as doc
-from torchbench_native.report.views import answer, findings, history, sheets, statistics
+from torchbench_native.report.views import (
+    answer,
+    findings,
+    history,
+    sheets,
+    statistics,
+    sweep_table,
+)
 from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.report.views.charts import (
     capacity,
     commits,
+    curves,
     figures,
     layers,
     samples,
@@ -115,7 +123,10 @@ class _Page:
         groups = [found for e in views if (found := [*e.charts(self.label(e.benchmark))])]
         for group in self.first(groups, _MOST_CHARTS, "charts of parts"):
             yield from group
-        plots = tradeoffs.of_formats(result) + tradeoffs.of_cases(result)
+        if swept := sweep_table.blocks(result):
+            yield doc.Section(swept, "At each size and setting", name="sweep")
+        plots = tradeoffs.of_formats(result)
+        plots += tradeoffs.of_cases(result) or curves.time_against_size(result)
         plots += capacity.latency_against_rate(result)
         yield from self.first(plots, _MOST_CHARTS, "curves")
         if result.bisection:
@@ -133,18 +144,37 @@ class _Page:
             shown = self.first(sampled, _MOST_CHARTS, "charts of samples")
             yield from samples.sections(shown, self.several)
 
+    def _why_times_differ(self) -> Iterator[str]:
+        result = self.result
+        if any(each.conversion for each in result.benchmarks):
+            yield (
+                "These are the raw times. A slow form is timed only in the first rounds, and the "
+                "machine's speed changes, so they can differ from the ranking's latencies. Those "
+                "come from paired rounds, and are the ones to compare."
+            )
+        elif result.comparisons:
+            yield (
+                "A verdict comes from paired rounds, so it can differ from the ratio of these "
+                "medians, and is the more precise."
+            )
+
     def statistics(self) -> Iterator[doc.Section]:
         rows = [row for each in self.result.benchmarks for row in view_of(each).summary_rows()]
         for row in rows:
             row.phase = row.benchmark.descriptor.label_of(row.phase)
-        titles = ("benchmark", *_STATISTICS) if self.several else _STATISTICS
-        table = statistics.table(self.first(rows, _MOST_ROWS, "rows of statistics"), titles)
+            if self.several:  # only the first column stays in view on a narrow screen
+                row.phase = f"{row.benchmark.name}: {row.phase}"
+        table = statistics.table(self.first(rows, _MOST_ROWS, "rows of statistics"), _STATISTICS)
         remark = doc.Paragraph(
             "CI is the median's confidence interval. p90 needs 100 samples, and p99 needs 1,000.",
             detail=True,
         )
         if table.rows:
-            yield doc.Section([table, remark], "Statistics", name="statistics")
+            yield doc.Section(
+                [table, remark, *doc.details(self._why_times_differ())],
+                "Statistics",
+                name="statistics",
+            )
 
     def counts(self) -> Iterator[doc.Section]:
         sheet, start = sheets.counts(self.result), 0 if self.several else 1
@@ -177,6 +207,7 @@ def document(result: Result, threshold_ns: float | None = None) -> doc.Document:
     else:
         title = history.opening(page.histories) if page.histories else answer.opening(page.latest)
         statements, more = answer.statements(page.latest, _MOST_ANSWERS)
+        statements[:0] = history.statements(page.histories)
     blocks: list[doc.Block] = [doc.Answer(statements)]
     if more:
         blocks.append(doc.Paragraph(f"{more} more are in the tables below.", detail=True))

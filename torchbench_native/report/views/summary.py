@@ -11,7 +11,7 @@ from torchbench_native.report.document import (
     Table,
     details,
 )
-from torchbench_native.report.views import answer
+from torchbench_native.report.views import answer, sweep_table
 from torchbench_native.report.views.benchmarks import compilation
 from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.report.views.layer_rows import change_table, step_change_tables
@@ -65,6 +65,15 @@ def _medians(result: Result, labels: dict[str, str]) -> tuple[Table, Writer]:
 
 
 def _comparisons(result: Result) -> list[Block]:
+    if swept := sweep_table.blocks(result):
+        for pair in (each for each in result.comparisons if each.layers):
+            swept += [Paragraph(f"{pair.candidate}, by layer"), change_table(pair.layers)]
+        named = (
+            line
+            for each in result.benchmarks
+            for line in compilation.lines(each, each.name, rival=None)
+        )
+        return swept + details(named)
     labels = {
         each.name: chr(ord("A") + index) if len(result.benchmarks) <= _LETTERS else str(index + 1)
         for index, each in enumerate(result.benchmarks)

@@ -33,6 +33,14 @@ class Case(Struct, omit_defaults=True):
     notices: list[Notice] = []
     sweep: Standing | None = None
     seq_len: int | None = None
+    others: dict[str, int | str] = {}  # a sweep's other settings, and "size" for a list of sizes
+
+    @property
+    def work(self) -> str:
+        """What a call has to do, as a clause. Only cases that do the same work are ranked."""
+        sizes = {"sequence length": self.seq_len, "size": self.others.get("size")}
+        sizes |= {"input": self.input, "new tokens": self.others.get("new_tokens")}
+        return ", ".join(f"{name} {value}" for name, value in sizes.items() if value)
 
 
 class Standing(Struct):

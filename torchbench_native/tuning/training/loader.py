@@ -1,11 +1,16 @@
 """Gives the DataLoader more workers, keeps them between epochs, and lets them prefetch more."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from torchbench_native.models.changes import Traits
 from torchbench_native.tuning.step import Step
 
 _LEAST_WAIT, _MOST_WORKERS, _FAR_AHEAD = 0.03, 16, 6
+
+
+def _has(settings: dict[str, int], traits: Traits) -> bool:
+    return settings.items() <= traits.loader.items()
 
 
 def offer(traits: Traits) -> Iterator[Step]:
@@ -16,11 +21,14 @@ def offer(traits: Traits) -> Iterator[Step]:
     options = {f"workers_{count}": {"num_workers": count} for count in counts}
     if workers := max([now, *counts]):
         options["prefetching"] = {"num_workers": workers, "prefetch_factor": _FAR_AHEAD}
+        # Such workers keep their copy of the dataset, so a script's changes to it would be lost.
+        if not (traits.is_script or traits.loader.get("has_epochs")):
+            options["persistent_workers"] = {"num_workers": workers, "persistent_workers": True}
     for name, own in options.items():
         yield Step(
             name,
-            loader={**own, "persistent_workers": True},
-            took_effect=lambda after: bool(after.loader["persistent_workers"]),
+            loader=own,
+            took_effect=partial(_has, own),
             group="loader",
             findings=("data_wait",),
         )

@@ -16,9 +16,11 @@ def offer(traits: Traits) -> Iterator[Step]:
         return
     for kind in ("foreach", "fused"):
         if kind in traits.optimizer and not traits.optimizer[kind]:
+            # torch refuses an optimiser that is both.
+            cleared = {name: None for name, is_set in traits.optimizer.items() if is_set}
             yield Step(
                 f"{kind}_optimizer",
-                optimizer={kind: True},
+                optimizer={kind: True, **cleared},
                 took_effect=partial(_is_set, kind),
                 group="optimizer",
             )

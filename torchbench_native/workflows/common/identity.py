@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from torchbench_native.options import MODEL_GROUPS, StoppingOptions, options_in
-from torchbench_native.sources.transformers_model import TransformersModel
+from torchbench_native.sources.hugging_face.transformers_model import TransformersModel
 from torchbench_native.spec import ModelSpec
 from torchbench_native.syntax.inputs import File, leaves
 from torchbench_native.workflows.common import inspection

@@ -1,13 +1,13 @@
 """`compare MODEL --against REV`: one model, in two versions of its project."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from torchbench_native.errors import UsageError
 from torchbench_native.options import RevisionOptions, StoppingOptions
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.model import Result
-from torchbench_native.spec import ModelSpec, in_checkout
-from torchbench_native.workflows.compare import batch_sizes
+from torchbench_native.spec import in_checkout
+from torchbench_native.workflows.compare import points
 from torchbench_native.workflows.compare.interleaved import Layers
 from torchbench_native.workflows.revisions.checkouts import Checkouts, repository_of
 
@@ -26,20 +26,20 @@ def check_request(revisions: RevisionOptions, candidates: int) -> None:
 
 
 def compare_against(
-    models: Mapping[batch_sizes.Sizes, ModelSpec],
+    models: Sequence[points.Group],
     revisions: RevisionOptions,
     options: StoppingOptions,
     pool: WorkerPool | None,
     isolate: bool,
     layers: Layers,
 ) -> Result:
-    """Compares a model across two revisions. `models` has its spec per batch size and length."""
+    """Compares a model across two revisions. Each group holds its spec at one point."""
     assert revisions.against is not None
-    repository = repository_of(next(iter(models.values())))
+    repository = repository_of(models[0][1][0])
     with Checkouts(repository, revisions.setup, options.timeout) as checkouts:
         sides = checkouts.sides(revisions.against)
-        groups = {
-            sizes: [in_checkout(spec, e).changed(name=f"{spec.name} {e.label}") for e in sides]
-            for sizes, spec in models.items()
-        }
-        return batch_sizes.compare_each(groups, options, pool, isolate, layers)
+        groups = [
+            (values, [in_checkout(spec, e).changed(name=f"{spec.name} {e.label}") for e in sides])
+            for values, (spec,) in models
+        ]
+        return points.compare_each(groups, options, pool, isolate, layers)

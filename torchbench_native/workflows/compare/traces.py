@@ -14,6 +14,7 @@ from statistics import fmean
 from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.details.trace import Cell
 from torchbench_native.results.layers.rows import LayerChange
+from torchbench_native.results.metrics import COUNT
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, duration, span, time_writer
 from torchbench_native.workflows.compare import step_changes
@@ -48,7 +49,7 @@ def _note(old: _Sum | None, new: _Sum | None) -> str:
     if old is None or new is None:
         return "new" if old is None else "gone"
     if abs(new.calls - old.calls) > 0.01 * old.calls:
-        return f"{old.calls:.4g} -> {new.calls:.4g} calls"
+        return f"{COUNT.write(old.calls)} -> {COUNT.write(new.calls)} calls"
     return "slower" if new.ns > old.ns else "faster"
 
 

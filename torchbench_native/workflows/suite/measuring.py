@@ -50,7 +50,9 @@ def _as_cases(
     return result
 
 
-def _measure(measure: str, spec: ModelSpec, options: StoppingOptions, pool: WorkerPool) -> Result:
+def _measure(
+    measure: str, spec: ModelSpec, options: StoppingOptions, pool: WorkerPool | None
+) -> Result:
     if measure == "count":
         return layers.count(spec, options, pool)
     if measure == "profile":
@@ -61,7 +63,7 @@ def _measure(measure: str, spec: ModelSpec, options: StoppingOptions, pool: Work
     return run.run(spec, options, pool)
 
 
-def _attempt(task: Task, pool: WorkerPool) -> Result | str:
+def _attempt(task: Task, pool: WorkerPool | None) -> Result | str:
     """Measures a task, and returns its result or the error message."""
     if isinstance(task.spec, str):
         return task.spec
@@ -79,13 +81,13 @@ def _attempt(task: Task, pool: WorkerPool) -> Result | str:
         return f"{error}. Check the file, the disk and the permissions."
 
 
-def _alone(task: Task, pool: WorkerPool) -> Result:
+def _alone(task: Task, pool: WorkerPool | None) -> Result:
     found = _attempt(task, pool)
     result = Result([unmeasured(task, found)], machine()) if isinstance(found, str) else found
     return _as_cases(result, [task], lambda _name: result.notices)
 
 
-def _in_turns(tasks: Sequence[Task], pool: WorkerPool) -> Result | None:
+def _in_turns(tasks: Sequence[Task], pool: WorkerPool | None) -> Result | None:
     specs = [task.spec for task in tasks if not isinstance(task.spec, str)]
     if len(specs) < max(2, len(tasks)):
         return None
@@ -98,7 +100,7 @@ def _in_turns(tasks: Sequence[Task], pool: WorkerPool) -> Result | None:
     return _as_cases(result, tasks, lambda name: [n for n, about in turns.notices if name in about])
 
 
-def _results(tasks: Sequence[Task], pool: WorkerPool) -> list[Result]:
+def _results(tasks: Sequence[Task], pool: WorkerPool | None) -> list[Result]:
     if len(tasks) == 1:
         return [_alone(tasks[0], pool)]
     if together := _in_turns(tasks, pool):
@@ -125,7 +127,7 @@ def _results(tasks: Sequence[Task], pool: WorkerPool) -> list[Result]:
     return list(apart.values())
 
 
-def measure_group(tasks: Sequence[Task], pool: WorkerPool, **where: Any) -> Result:
+def measure_group(tasks: Sequence[Task], pool: WorkerPool | None, **where: Any) -> Result:
     """Measures a group of tasks. The values in `where` are stored in each benchmark's case."""
     whole = Result([])
     for result in _results(tasks, pool):

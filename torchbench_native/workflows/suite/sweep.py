@@ -1,12 +1,14 @@
-"""One model at several batch sizes, lengths and thread counts, and which of them is best."""
+"""One model at several sizes and settings, and which of them is best."""
 
+import contextlib
 import dataclasses
-import itertools
 import math
 import socket
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from torchbench_native.errors import BenchmarkError, UsageError
+from torchbench_native.errors import BenchmarkError
 from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.details.cases import Case, Standing
@@ -14,10 +16,12 @@ from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.intervals import tied
 from torchbench_native.stats.summary import WANDER, Summary
+from torchbench_native.syntax.sweeps import Label
+from torchbench_native.text import storable
 from torchbench_native.workflows.run import run
 from torchbench_native.workflows.suite import measuring, merging
 from torchbench_native.workflows.suite.progress import ProgressLines, Tell
-from torchbench_native.workflows.suite.tasks import MOST_CASES, Task, case_name
+from torchbench_native.workflows.suite.tasks import Task, case_name
 
 _FEWEST_SAMPLES = 3
 
@@ -48,26 +52,28 @@ def rank_settings(benchmarks: Sequence[Benchmark], budget_ns: float | None) -> N
             standing.place = "tied" if index else "best"
 
 
+def _task(labels: Mapping[str, Label], spec: ModelSpec, options: StoppingOptions) -> Task:
+    values: dict[str, Any] = {
+        k: storable(v) if isinstance(v, str) else v for k, v in labels.items()
+    }
+    own = {name: values.pop(name) for name in values.keys() & Case.__struct_fields__}
+    case = Case(spec.name, spec.workload.kind, **own, others=values)
+    spec = spec.changed(name=case_name(case))
+    return Task(spec.name, case, spec, dataclasses.replace(options, progress=None))
+
+
 def run_sweep(
-    spec: ModelSpec,
+    points: Sequence[tuple[Mapping[str, Label], ModelSpec]],
     options: StoppingOptions,
-    batch_sizes: Sequence[int | None],
-    lengths: Sequence[int | None],
-    thread_counts: Sequence[int | None],
     budget_ns: float | None,
     tell: Tell,
 ) -> Result:
-    if (count := len(batch_sizes) * len(lengths) * len(thread_counts)) > MOST_CASES:
-        raise UsageError(f"The sweep has {count:,} cases.", f"Use at most {MOST_CASES:,}.")
-    spec.require_runnable()
-    tasks = []
-    for length, threads, size in itertools.product(lengths, thread_counts, batch_sizes):
-        case = Case(spec.name, spec.workload.kind, batch_size=size, threads=threads, seq_len=length)
-        own = spec.changed(name=case_name(case), batch_size=size, threads=threads, seq_len=length)
-        tasks.append(Task(own.name, case, own, dataclasses.replace(options, progress=None)))
+    first, count = points[0][1], len(points)
+    first.require_runnable()
+    tasks = [_task(*point, options) for point in points]
     lines, finished = ProgressLines(count, count, tell), list[Result]()
     try:
-        with WorkerPool() as pool:
+        with contextlib.nullcontext() if first.live_part else WorkerPool() as pool:
             for task in tasks:
                 finished.append(measuring.measure_group([task], pool, host=socket.gethostname()))
                 lines.add(finished[-1].benchmarks[0], len(finished))
@@ -79,8 +85,11 @@ def run_sweep(
         error.result = merging.merge(tasks, finished) if finished else None  # type: ignore[union-attr]
         raise
     result = merging.merge(tasks, finished)
-    if count > len(lengths) or budget_ns is not None:
-        for length in lengths:  # different lengths are different work, so rank each separately
-            alike = [e for e in result.benchmarks if e.case and e.case.seq_len == length]
+    groups = defaultdict(list)
+    for each in result.benchmarks:
+        assert each.case is not None
+        groups[each.case.work].append(each)
+    if count > len(groups) or budget_ns is not None:
+        for alike in groups.values():
             rank_settings(alike, budget_ns)
     return result

@@ -35,8 +35,13 @@ class Group:
 
 def case_name(case: Case) -> str:
     """Returns a name with every given setting, which stays valid when the suite grows."""
-    given = {"input": case.input, "batch": case.batch_size, "seq_len": case.seq_len}
+    given: dict[str, object] = {
+        "input": case.input,
+        "batch": case.batch_size,
+        "seq_len": case.seq_len,
+    }
     given |= {"threads": case.threads, "dtype": case.dtype, "device": case.device}
+    given |= case.others
     settings = (f"{name}={value}" for name, value in given.items() if value is not None)
     return " ".join([case.model, case.measure, *settings])
 

@@ -38,7 +38,13 @@ class OutputCheck:
         self._trials, self._least = trials, asked.min_agreement
         options = FormatsOptions(min_agreement=asked.min_agreement, metric=asked.metric)
         self._processes = Processes(trials.pool, trials.given, trials.timeout)
-        self._original = Original(trials.given, options, self._processes, scratch, holds_out=True)
+        self._original = Original(
+            trials.spec_for(Recipe(), is_checked=True),
+            options,
+            self._processes,
+            scratch,
+            holds_out=True,
+        )
         self._checker = Checker(self._original, options, self._processes, lambda _line: None)
 
     def __call__(self, recipe: Recipe, held_out: bool) -> str:
@@ -47,7 +53,8 @@ class OutputCheck:
             original.held_out if held_out else original.to_check_on(False)
         )
         self._processes.timeout = self._trials.timeout
-        with self._processes.opened(self._trials.spec_for(recipe, original.spec), "It") as model:
+        spec = self._trials.spec_for(recipe, original.spec, is_checked=True)
+        with self._processes.opened(spec, "It") as model:
             allowed = None if recipe.is_lossy else original.tolerance
             self._checker.check_outputs(facts, model.ask(protocol.GetAnswers()), allowed)
             if not examples:

@@ -1,7 +1,10 @@
 """A recipe as the user gets it: lines to copy, edits to a script, or a file of plain torch."""
 
+import os
 import re
+import shutil
 import textwrap
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +18,7 @@ from torchbench_native.tuning.step import Recipe, Step, keywords
 
 FILE, ORIGINAL = "tuned.py", "tuned-original.pt"
 _HEADER = '"""The tuned model, as `torchbench-native tune` measured it."""'
+_SIGNATURE = "\n\n\n# `tune` replaces this file only while it has this checksum: "
 _ASSIGNED = re.compile(r"([\w.]+)\s*(:[^=]+)?=[^=]")
 
 
@@ -30,46 +34,56 @@ def edits(step: Step, traits: Traits) -> Iterator[Edit]:
             yield Edit(*site, f"# pass {keywords(added)}")
     sites = traits.sites.get("model", []) if step.lines else []
     for site in sites if re.search(r"\bmodel\b", step.lines) else sites[:1]:
-        name = found[1] if (found := _ASSIGNED.match(site.source)) else "model"
-        yield Edit(*site, re.sub(r"\bmodel\b", name, step.code))
+        found, code = _ASSIGNED.match(site.source), step.code
+        if found:
+            code = re.sub(r"\bmodel\b", found[1], code)
+        elif re.search(r"\bmodel\b", code):
+            code += "  # `model` is the module that the line above creates"
+        yield Edit(*site, code)
+
+
+def _signed(text: str) -> str:
+    return f"{text}{_SIGNATURE}{zlib.crc32(text.encode()):08x}\n"
 
 
 def check_folder(folder: str) -> None:
-    """Refuses, before the search, a folder in which the file cannot be written without loss."""
-    path = Path(folder, FILE)
+    """Refuses, before the search, a folder in which the files cannot be written without loss."""
+    path, saved = Path(folder, FILE), Path(folder, ORIGINAL)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        is_ours = not path.exists() or path.read_bytes().startswith(_HEADER.encode())
+        text = path.read_text("utf-8", "replace") if path.exists() else ""
     except OSError as error:
         cause = f"{storable(folder)} cannot be used for --keep: {error.strerror}."
         raise UsageError(cause, "Name a folder that you may write to.") from None
-    if not is_ours:
-        cause = f"{storable(path)} exists, and `tune` did not write it."
+    held = [each for each in (path, saved) if each.exists()]
+    if held and text != _signed(text.rpartition(_SIGNATURE)[0]):
+        cause = f"{storable(held[0])} exists, and `tune` did not write it, or it was edited."
         raise UsageError(cause, "Name another folder, or move that file.")
 
 
-def write(
-    folder: str,
-    spec: ModelSpec,
-    recipe: Recipe,
-    building: Sequence[str],
-    traits: Traits,
-    may_skip_autograd: bool,
-) -> str:
-    """Writes the file. `building` are the lines that make the original `model`."""
-    body = [*building]
-    body += [f"torch.set_num_threads({traits.threads})"] if spec.process.threads else []
+def body(spec: ModelSpec, recipe: Recipe, traits: Traits, may_skip_autograd: bool) -> list[str]:
+    """The lines that turn the original `model` into the one that was timed."""
+    found = [f"torch.set_num_threads({traits.threads})"] if spec.process.threads else []
     if traits.is_module:
-        body += [f'model.to("{device}")'] if (device := spec.runtime_options.device) else []
-        body.append("model.train()" if spec.trains else "model.eval()")
-    body += recipe.lines
-    if traits.is_module and may_skip_autograd and not spec.trains:  # as it was timed
-        body.append(inference_mode.STEP.lines)
-    parts = [_HEADER, "\n".join(["import torch", *recipe.imports])]
-    changes = recipe.changes()
+        found += [f'model.to("{device}")'] if (device := spec.runtime_options.device) else []
+        found.append("model.train()" if spec.trains else "model.eval()")
+    found += recipe.lines
+    if traits.is_module and may_skip_autograd and not spec.trains:
+        found.append(inference_mode.STEP.lines)
+    return found
+
+
+def write(folder: str, recipe: Recipe, lines: Sequence[str], saved: str) -> str:
+    """Writes the file. If the lines read the temporary file `saved`, that is kept beside it."""
+    check_folder(folder)
+    code = "\n".join([*lines, "return model"])
+    if os.path.exists(saved):
+        kept = shutil.move(saved, os.path.abspath(os.path.join(folder, ORIGINAL)))
+        code = code.replace(repr(saved), repr(kept))
+    parts, changes = [_HEADER, "\n".join(["import torch", *recipe.imports])], recipe.changes()
     for name, added in (("optimizer", changes.optimizer), ("loader", changes.loader)):
         if added:
             parts.append(f"# Pass these to your {name}.\n{name.upper()}_SETTINGS = {added!r}")
-    parts.append("\ndef build():\n" + textwrap.indent("\n".join([*body, "return model"]), "    "))
-    (path := Path(folder, FILE)).write_text("\n\n".join(parts) + "\n")
+    parts.append("\ndef build():\n" + textwrap.indent(code, "    "))
+    (path := Path(folder, FILE)).write_text(_signed("\n\n".join(parts)), "utf-8")
     return storable(path)

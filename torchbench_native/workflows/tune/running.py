@@ -103,9 +103,9 @@ class _Run:
             )
         self._steps = _offered(_traits(original), asked.only)
         self._building: list[str] = []
+        self._saved = os.path.join(scratch, lines.ORIGINAL)
         if asked.keep:
-            saved = os.path.abspath(os.path.join(asked.keep, lines.ORIGINAL))
-            self._building = original.sampler.ask(protocol.GetBuildingCode(saved))
+            self._building = original.sampler.ask(protocol.GetBuildingCode(self._saved))
         self._search = Search(trials, original, self._check, self._deadline, tell)
 
     def _profile(self) -> list[str]:
@@ -113,8 +113,7 @@ class _Run:
         trials = self._trials
         options = StoppingOptions(max_time=_PROFILE_SECONDS, timeout=trials.timeout)
         with contextlib.suppress(BenchmarkError):
-            (found,) = layers.profile([trials.given], options, trials.pool).benchmarks
-            trials.findings.append(protocol.Findings(found.metrics))
+            (found,) = layers.profile([trials.spec_for(Recipe())], options, trials.pool).benchmarks
             return [each.code for each in found.findings or ()]
         return []
 
@@ -143,11 +142,12 @@ class _Run:
         if recipe:
             self._add_totals(found, best, proven)
         found.seconds = time.monotonic() - self._began
-        if keep := self._asked.keep:
+        keep = self._asked.keep
+        # An unconfirmed recipe must not replace one that an earlier run has proven.
+        if keep and (found.interval or not os.path.exists(os.path.join(keep, lines.FILE))):
             may_skip_autograd = "autograd" not in original.sampler.opened.settings
-            found.file = lines.write(
-                keep, original.spec, recipe, self._building, original.traits, may_skip_autograd
-            )
+            body = lines.body(original.spec, recipe, original.traits, may_skip_autograd)
+            found.file = lines.write(keep, recipe, [*self._building, *body], self._saved)
         return result
 
     def _add_totals(self, found: Tuning, best: Trial, proven: proof.Proof | None) -> None:
@@ -168,14 +168,14 @@ class _Run:
         """Proves the best recipe. If its outputs fail, the best before it gets its turn."""
         search, trials = self._search, self._trials
         search.best.process.close()
-        for best in (each for each in reversed(search.accepted) if each.recipe):
+        while (best := search.best).recipe:
             self._tell(f"Measuring {best.recipe} again, in new processes")
             try:
                 checked = self._check(best.recipe, held_out=True)
                 left = self._deadline - time.monotonic()
                 proven = proof.prove(trials, self._original, best, search.original_ns, left)
             except BenchmarkError as error:
-                search.reasons |= dict.fromkeys(best.recipe.names, error.cause)
+                search.reject_best(error.cause)
                 continue
             if proven.total.exceeds(0) is False:
                 result = self._result(best, proven)
@@ -201,9 +201,7 @@ class _Run:
             stop.result = self._result(search.best, None)  # type: ignore[union-attr]
             raise
         if spec.source.runs_itself:
-            metrics = [*(e.metrics for e in self._trials.findings), result.benchmarks[0].metrics]
-            made = {path for each in metrics for path in each.get("files_made", ())}
-            result.benchmarks[0].metrics["files_made"] = sorted(filter(os.path.lexists, made))
+            result.benchmarks[0].metrics["files_made"] = self._trials.made.listed([])
         return result
 
 

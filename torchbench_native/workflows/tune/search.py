@@ -32,7 +32,8 @@ class Search:
         self.original = self.best = original
         self.original_ns = typical_ns(original.sampler)
         self.speed_up = 1.0  # as the search saw it, which is too high on average
-        self.accepted: list[Trial] = []  # each best so far, in case the last fails its proof
+        # Each earlier best and its speed-up, in case the last fails its proof.
+        self._earlier: list[tuple[Trial, float]] = []
         self.reasons: dict[str, str] = {}  # why each step is not in the best recipe
         self.longest_compile_ns = 0.0
         self._broken: set[str] = set()
@@ -61,6 +62,7 @@ class Search:
                 return f"It was {ratio.value:.2f}x slower.", False
             return "It gave no measurable gain.", False
         self._check(rival.recipe, held_out=False)
+        self._earlier.append((self.best, self.speed_up))
         self.speed_up /= ratio.value
         return "", False
 
@@ -85,7 +87,6 @@ class Search:
             self._trials.timeout = self._timeout
         if rival is not None and not fault[0]:
             rival, self.best = self.best, rival
-            self.accepted.append(self.best)
             self._tell(f"  kept, at about {duration(self.original_ns / self.speed_up, 3)}")
         if rival is not None:
             rival.process.close()
@@ -136,6 +137,11 @@ class Search:
                 if not self._try(recipe, _LEAST_GAIN / 2)[0]:
                     reason = "It made no difference once the other steps were in."
                     self.reasons |= dict.fromkeys(removed, reason)
+
+    def reject_best(self, reason: str) -> None:
+        """Goes back to the best recipe before this one."""
+        self.reasons |= dict.fromkeys(self.best.recipe.names, reason)
+        self.best, self.speed_up = self._earlier.pop()
 
     def run(self, steps: Sequence[Step], findings: Collection[str]) -> None:
         cheap = [each for each in steps if not (each.compiles or each.needs_compiling)]

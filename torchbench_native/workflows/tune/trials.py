@@ -5,6 +5,7 @@ import dataclasses
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from torchbench_native import protocol
 from torchbench_native.errors import UsageError
@@ -14,6 +15,7 @@ from torchbench_native.processes.executors.already_open import AlreadyOpen
 from torchbench_native.processes.executors.choosing import executor_for
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.processes.sampler import Sampler
+from torchbench_native.processes.scripts.files import MadeFiles
 from torchbench_native.results.workloads import WHOLE_SCRIPT
 from torchbench_native.sampling.history import History
 from torchbench_native.sampling.loop import sample
@@ -44,14 +46,18 @@ class Trials(contextlib.ExitStack):
     def __init__(self, given: ModelSpec, pool: WorkerPool, timeout: float | None) -> None:
         super().__init__()
         self.given, self.pool, self.timeout = given, pool, timeout
-        self.findings: list[protocol.Findings] = []  # they list the files that a script made
+        self.made = self.enter_context(MadeFiles())  # by all the processes of a script
 
-    def spec_for(self, recipe: Recipe, base: ModelSpec | None = None) -> ModelSpec:
+    def spec_for(self, recipe: Recipe, base: ModelSpec | None = None, **check: Any) -> ModelSpec:
+        """`check` holds the fields of Changes that a process has if it is checked, not timed."""
         base = base or self.given
         # We time a model in eval mode, which some steps need before the host would set it.
         first = [] if base.trains or base.source.runs_itself else ["model.eval()"]
         name = f"{base.name} with {recipe}" if recipe else base.name
-        own = base.changed(name=name, tuning=recipe.changes(first))
+        changes = dataclasses.replace(
+            recipe.changes(first), shared_folder=self.made.folder, **check
+        )
+        own = base.changed(name=name, tuning=changes)
         return own.changed(**recipe.settings) if own.workload.kind == "generate" else own
 
     @contextlib.contextmanager
@@ -62,8 +68,6 @@ class Trials(contextlib.ExitStack):
                 raise UsageError(cause, "Name its step with --step FILE.py:FUNCTION.")
             with executor.replicate() as (sampler,):
                 yield sampler
-                if spec.source.runs_itself:
-                    self.findings.append(sampler.ask(protocol.Finish(False)))
 
     def start(self, recipe: Recipe) -> Trial:
         spec, began = self.spec_for(recipe), time.monotonic()
@@ -75,10 +79,8 @@ class Trials(contextlib.ExitStack):
         return Trial(recipe, spec, sampler, traits, time.monotonic() - began, kept)
 
     def evidence(self, recipe: Recipe, skipped: int, base: ModelSpec) -> protocol.Evidence:
-        spec = self.spec_for(recipe, base)
-        assert spec.tuning is not None
-        changes = dataclasses.replace(spec.tuning, evidence_after=skipped)
-        with self.opened(spec.changed(tuning=changes)) as sampler:
+        spec = self.spec_for(recipe, base, is_checked=True, evidence_after=skipped)
+        with self.opened(spec) as sampler:
             for _ in range(skipped + protocol.EVIDENCE_STEPS):
                 sampler.take(1, warmup=True)
             return sampler.ask(protocol.GetEvidence())

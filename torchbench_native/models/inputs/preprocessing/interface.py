@@ -58,6 +58,7 @@ class Preprocessor:
     method = "as they are"  # describes the preprocessing in the notice
     cut_at: int | None = None  # the token limit, if a text was truncated to it
     takes_length = False
+    seconds = 0.0  # of sound, in the last batch
 
     def __init__(self, examples: Examples, target: Target, seq_len: int | None) -> None:
         self.examples, self.target, self.seq_len = examples, target, seq_len

@@ -1,5 +1,6 @@
 """Preprocesses sound with the model's own feature extractor, or else into rows of samples."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ class FeatureExtractor:
         self._target = target
         self._extract = target.saved_with_it("AutoFeatureExtractor", "feature extractor")
         self.rate = int(self._extract.sampling_rate)
+        self.longest = getattr(self._extract, "n_samples", math.inf) / self.rate  # Whisper cuts
         self.method = f"as sound at {self.rate:,} Hz, through its feature extractor"
 
     def __call__(self, clips: Sequence[Any]) -> Arguments:
@@ -29,8 +31,8 @@ class FeatureExtractor:
         return self._target.named(features)
 
 
-def _samples(path: str, rate: int | None) -> Any:
-    """Reads a sound file as mono samples from -1 to 1, resampled to `rate` if that is given."""
+def _samples(path: str, rate: int | None) -> tuple[Any, float]:
+    """Reads a sound as mono samples from -1 to 1, at `rate` if that is given, and its seconds."""
     try:
         import soundfile
         import soxr
@@ -44,7 +46,9 @@ def _samples(path: str, rate: int | None) -> Any:
         raise UsageError(cause, "Save it again.") from error
     if not len(channels):
         raise UsageError(f"The sound {path} is empty.", "Remove it from the data.")
-    return soxr.resample(channels.mean(axis=1), own_rate, rate or own_rate)
+    return soxr.resample(channels.mean(axis=1), own_rate, rate or own_rate), len(
+        channels
+    ) / own_rate
 
 
 class Sound(Preprocessor):
@@ -61,9 +65,11 @@ class Sound(Preprocessor):
 
     def __call__(self, places: Sequence[int]) -> Arguments:
         extractor = self._extractor
-        clips = [
+        read = [
             _samples(path, extractor.rate if extractor else None) for path in self.items(places)
         ]
+        clips, longest = [clip for clip, _ in read], extractor.longest if extractor else math.inf
+        self.seconds = sum(min(seconds, longest) for _, seconds in read)
         if extractor:
             return extractor(clips)
         rows = [*map(torch.from_numpy, clips)]

@@ -120,7 +120,9 @@
       }));
       const count = (n) => n.toLocaleString("en");
       const isTree = tree.rows.some((row) => row.level > 1);
-      const why = isTree && !query && leavesOutParents() ? " (leaf modules only). Sort by self time to rank all modules." : "";
+      const hasSelfTime = tree.columns.some((column) => column.key === "self");
+      const advice = hasSelfTime ? "Sort by self time to rank all modules." : "Unfold all to see their parents.";
+      const why = isTree && !query && leavesOutParents() ? ` (leaf modules only). ${advice}` : "";
       part(".tally").textContent = `${count(Math.min(most, rows.length))} of ${count(tree.rows.length)} rows${why}`;
       part(".more").hidden = rows.length <= most;
     }
@@ -185,7 +187,8 @@
       cell.style = `left:${100 * left}%;width:${100 * width}%;top:${FLAME_ROW * row.level}px;background:${colourOf(row)}`;
       const facts = tree.columns.map(({ key, title, write }) => [title, write(row[key], row)]);
       cell.dataset.tip = [cell.ariaLabel, ...facts.filter(([, v]) => v).map((fact) => fact.join(": "))].join("\n");
-      cell.onclick = () => zoomTo(row);
+      // A double click's second half would land on whichever layer the first has moved there.
+      cell.onclick = (e) => e.detail < 2 && zoomTo(row);
       cell.onkeydown = (e) => move(e, row);
       cells.set(row, cell);
     }
@@ -226,7 +229,7 @@
       const levels = [...cells.keys()].reduce((most, each) => Math.max(most, each.level + 1), 0);
       chart.style.height = `${Math.max(FLAME_ROW * levels, chart.offsetHeight)}px`;
       chart.replaceChildren(...cells.values());
-      wayBack.hidden = row === top;
+      wayBack.classList.toggle("idle", row === top);
       wayBack.lastChild.textContent = row.path || row.name;
       while (focused && !cells.has(focused)) focused = focused.parent;
       if (focused) focus(focused);

@@ -25,6 +25,12 @@ function element(tag, properties = {}, ...children) {
     show(target, box?.left + Math.min(box?.width / 2, 80), box?.bottom - 12);
   }
 
+  // The keyboard's focus scrolls the page, and its tooltip follows. Any other one closes.
+  addEventListener("scroll", () => {
+    const focused = document.querySelector(".pointed, [data-tip]:focus-visible");
+    showBeside(tip.textContent === focused?.dataset.tip && !tip.hidden ? focused : null);
+  }, true);
+
   const showAtPointer = (e) => show(e.target.closest?.("[data-tip]"), e.clientX, e.clientY);
   addEventListener("pointermove", showAtPointer);
   // A tap moves the focus, which hides the tooltip. Its click comes after that.
@@ -70,6 +76,18 @@ function element(tag, properties = {}, ...children) {
   addEventListener("beforeprint", () => {
     for (const folded of document.querySelectorAll("details")) folded.open = true;
   });
+}
+
+// A phone shows no scroll bars, so a table says what lies beyond its edges.
+for (const box of document.querySelectorAll(".scroll:has(table)")) {
+  const sign = element("p", { className: "beyond quiet control", hidden: true });
+  const look = new ResizeObserver(() => {
+    const more = [box.scrollWidth > box.clientWidth + 1 && "columns \u2192", box.scrollHeight > box.clientHeight + 1 && "rows \u2193"];
+    sign.hidden = !more.some(Boolean);
+    sign.textContent = `Scroll for more ${more.filter(Boolean).join(" and ")}`;
+  });
+  box.before(sign);
+  for (const each of [box, box.firstElementChild]) look.observe(each);
 }
 
 // A trace's overview zooms around the middle of what is in view.

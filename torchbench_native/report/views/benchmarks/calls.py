@@ -38,6 +38,13 @@ def _shapes(benchmark: Benchmark, write: Writer) -> Table:
     return Table(["shape", "first call", "median"], rows, [1, 2])
 
 
+def _denoising_steps(benchmark: Benchmark) -> list[str]:
+    if not (steps := benchmark.metrics.get("denoising_step_ns")):
+        return []
+    write = time_writer(min(steps), 3)
+    return [f"{counted(len(steps), 'denoising step')}: {', '.join(map(write, steps))}"]
+
+
 class CallsView(BenchmarkView):
     """The median and the tail, the workload's parts, and what the calls cost."""
 
@@ -58,7 +65,7 @@ class CallsView(BenchmarkView):
         blocks: list[Block] = [
             Table([], rows + self.part_rows() + _cost_rows(benchmark, write), [1])
         ]
-        blocks += details(devices.bottleneck(benchmark))
+        blocks += details([*devices.bottleneck(benchmark), *_denoising_steps(benchmark)])
         # A histogram is informative only where the samples are spread widely.
         if summary.n >= _FEWEST_FOR_A_HISTOGRAM and summary.p90 >= _WIDE_SPREAD * summary.p10:
             bars = sparkline(series.samples, summary, 30)
@@ -72,7 +79,7 @@ class CallsView(BenchmarkView):
 
     def breakdown(self) -> list[Block]:
         rows = self.part_rows() + listed_rows(self.benchmark)
-        return [Table([], rows, [1])] if rows else []
+        return [Table([], rows, [1]), *details(_denoising_steps(self.benchmark))] if rows else []
 
     def charts(self, label: str) -> Iterator[Section]:
         from torchbench_native.report.views.charts import parts  # only a page needs it

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from torchbench_native.report.document import Block, Section, Table, details
+from torchbench_native.report.document import Block, Section, Statement, Table, details
 from torchbench_native.report.views.benchmarks.interface import BenchmarkView
 from torchbench_native.report.views.charts import figures
-from torchbench_native.report.views.statistics import mean_of, median_of
+from torchbench_native.report.views.statistics import SummaryRow, mean_of, median_of
 from torchbench_native.results.model import Series
 from torchbench_native.text import duration, figure, size, span
 
@@ -46,16 +46,31 @@ class ColdStartView(BenchmarkView):
             )
         return lines
 
+    @property
+    def _headline_name(self) -> str:
+        has_output = self.benchmark.phase("first_forward")
+        return "time to first output" if has_output else "time until loaded"
+
+    def statement(self) -> Statement:
+        found = super().statement()
+        found.certainty = found.certainty.replace(self.workload.label, self._headline_name, 1)
+        return found
+
+    def summary_rows(self) -> list[SummaryRow]:
+        names = {"cold_start": self._headline_name, "wall": "the process's wall time"}
+        names["forward"] = "a call after warm-up"
+        return [
+            SummaryRow(self.benchmark, e, names.get(e.phase, "")) for e in self.benchmark.series
+        ]
+
     def blocks(self) -> list[Block]:
         benchmark, rows, parts = self.benchmark, [], self.workload.parts
-        last, subtotal = "load", "= time until loaded"
-        if benchmark.phase("first_forward"):
-            last, subtotal = "first_forward", "= time to first output"
+        last = "first_forward" if benchmark.phase("first_forward") else "load"
         for part in parts:
             if series := benchmark.phase(part.series):
                 rows.append(_row(part.label, series))
             if part.series == last:
-                rows.append(_row(subtotal, benchmark.series[0]))
+                rows.append(_row(f"= {self._headline_name}", benchmark.series[0]))
         total = sum(mean_of(benchmark.phase(part.series)) for part in parts)
         wall = _milliseconds(mean_of(benchmark.phase("wall")))
         rows.append(["= all phases", _milliseconds(total), f"the process's wall time is {wall}"])

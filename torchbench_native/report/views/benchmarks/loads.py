@@ -61,6 +61,9 @@ class LoadView(BenchmarkView):
             rows.insert(1, SummaryRow(self.benchmark, later, "load, after the first"))
         return rows
 
+    def breakdown(self) -> list[Block]:
+        return self.blocks() if self.is_complete else []
+
     def blocks(self) -> list[Block]:
         benchmark, loads = self.benchmark, self.benchmark.series[0]
         first = median([run.samples[0] for run in loads.runs if run.samples])

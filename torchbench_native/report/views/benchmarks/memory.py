@@ -26,7 +26,7 @@ def peak_rows(benchmark: Benchmark, remark: str = "") -> list[list[str]]:
             {"optimizer_state": "optimiser state", "cache": "KV cache"}.get(name, name),
             f"{parts[name] / whole:.0%}",
         )
-        if most[name] - parts[name] > _NOTABLE_SHARE * whole:
+        if not parts[name] or most[name] - parts[name] > _NOTABLE_SHARE * whole:
             share += f"; {size(most[name])} at another point"
         rows.append([f"  {label}", size(parts[name]), share])
     return rows

@@ -20,6 +20,7 @@ from torchbench_native.report.views.layer_rows import short_path
 from torchbench_native.report.views.statistics import mean_of
 from torchbench_native.results.details.trace import Cell, TraceDetails
 from torchbench_native.results.layers.rows import self_time, total_time
+from torchbench_native.results.metrics import COUNT
 from torchbench_native.results.model import Benchmark
 from torchbench_native.text import counted, duration, figure, span, time_writer
 
@@ -142,7 +143,7 @@ class RecordedView(BenchmarkView):
         cells = [
             [
                 name,
-                f"{calls:,.4g}" if calls else "",
+                COUNT.write(calls) if calls else "",
                 write(ns),
                 f"{ns / whole:.1%}",
                 figure(flops / ns, 3) if flops else "",

@@ -11,6 +11,7 @@ from torchbench_native.results.model import Result
 from torchbench_native.text import counted, duration
 
 _MARKS = {"holds": "\u2713", "misses": "\u00d7", "unproven": "?"}
+_FADING = "mask:linear-gradient(transparent,#000)"
 _TITLE = "Latency against request rate"
 
 
@@ -48,8 +49,12 @@ def latency_against_rate(result: Result) -> list[Section]:
                 place | {"mark": _MARKS.get(trial.outcome, "") if is_tail else "", "tip": tip}
             )
             if is_tail and trial.tail_interval:
-                low, high = up.at(trial.tail_interval[0]), up.at(trial.tail_interval[1] or up.high)
-                ranges.append(place | {"style": f"bottom:{low}%;height:{high - low:.2f}%"})
+                # The binomial test has shown that a rate which holds is under the bound.
+                shown_under = first.bound_ns if trial.outcome == "holds" else None
+                ends = [*filter(None, (trial.tail_interval[1], shown_under))]
+                low, high = up.at(trial.tail_interval[0]), up.at(min(ends, default=up.high))
+                style = f"bottom:{low}%;height:{high - low:.2f}%"
+                ranges.append(place | {"style": style if ends else f"{style};{_FADING}"})
         if own:
             path = " ".join(f"{each['x']},{100 - each['y']:.2f}" for each in points[-len(own) :])
             lines.append({"path": path, "colour": colour, "name": name, "mark": ""})
@@ -57,7 +62,7 @@ def latency_against_rate(result: Result) -> list[Section]:
     chart |= {"key": lines, "ranges": ranges}
     caption = (
         "Bars are 95% confidence intervals. A rate with too few requests for the tail percentile "
-        "shows only its median."
+        "shows only its median. A bar that fades has too few for an upper end."
     )
     if first.bound_ns:
         chart |= {"limit": up.at(first.bound_ns), "limit_name": first.bound_in_words}

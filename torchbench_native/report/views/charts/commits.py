@@ -1,12 +1,16 @@
 """A bisection's ratios, along its commits."""
 
 import math
+from itertools import pairwise
+from typing import Any
 
 from torchbench_native.report.document import Section, chart_section
 from torchbench_native.report.views.charts.axes import Axis, Unit
 from torchbench_native.results.details.bisection import Bisection
 from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import ratio_bounds
+
+_ROOM_FOR_A_LABEL = 4  # per cent of the width
 
 
 def _over_the_good_end(found: Bisection) -> dict[str, Ratio]:
@@ -25,7 +29,11 @@ def along_commits(found: Bisection) -> Section:
     ends = [end for each in ratios.values() for end in (each.value, *(each.interval or ()))]
     axis = Axis.over(min(ends), max(ends), Unit(f"time relative to {found.good[:7]}", 1))
     steps = {each.trial.commit: each.trial for each in found.slowdowns if each.limit == "commit"}
-    width, points, failures = 100 / len(found.commits), [], []
+    width, points, failures = (
+        100 / len(found.commits),
+        list[dict[str, Any]](),
+        list[dict[str, Any]](),
+    )
     for index, commit in enumerate(found.commits):
         x, name = round(width * (index + 0.5), 2), f"{commit.hash[:7]} {commit.subject}"
         if commit.hash in found.skipped:
@@ -38,10 +46,23 @@ def along_commits(found: Bisection) -> Section:
             point = {"x": x, "y": axis.at(ratio.value), "edge": round(width * index, 2)}
             bar = f"bottom:{low}%;height:{high - low:.2f}%"
             points.append(point | {"interval": bar, "step": step, "tip": tip})
+    # Each commit gets the strip of the chart that is nearest to it, since a dot is hard to tap.
+    marks = sorted([*points, *failures], key=lambda each: each["x"])
+    edges = [0, *((a["x"] + b["x"]) / 2 for a, b in pairwise(marks)), 100]
+    labelled = -math.inf
+    for mark, (left, right) in zip(marks, pairwise(edges), strict=True):
+        mark["width"] = round(right - left, 2)
+        if mark["x"] - labelled >= _ROOM_FOR_A_LABEL:
+            mark["label"], labelled = mark["tip"][:7], mark["x"]
     caption = (
         "Each measured commit with its confidence interval, oldest first. A cross marks a commit "
         "that failed."
     )
-    chart = {"axis": axis, "points": points, "failures": failures, "one": axis.at(1)}
-    chart |= {"first": found.good[:7], "last": found.bad[:7]}
+    chart = {
+        "axis": axis,
+        "points": points,
+        "failures": failures,
+        "one": axis.at(1),
+        "marks": marks,
+    }
     return chart_section("commits", chart, "Time by commit", "", caption)

@@ -9,7 +9,7 @@ from torchbench_native.report.views.layer_rows import shown_and_rest
 from torchbench_native.report.views.statistics import bounds, mean_of
 from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.history import BenchmarkHistory
-from torchbench_native.results.layers.rows import LayerChange
+from torchbench_native.results.layers.rows import UNEXPLAINED, LayerChange
 from torchbench_native.results.model import Benchmark
 from torchbench_native.results.workloads import COLD_PHASES, UNTIL_FIRST_ANSWER
 from torchbench_native.text import counted, duration, span, time_writer
@@ -87,6 +87,9 @@ def changes(comparison: Comparison) -> Section:
     name = f"{comparison.candidate} against {comparison.baseline}"
     caption = "Changes in self time, which add up to the whole difference. A question mark means "
     caption += "that the change is within the noise."
+    if any(each.path == UNEXPLAINED for each in comparison.layers):
+        caption += " The layers were profiled after the verdict, and are scaled here to its times, "
+        caption += "so they differ from the layer tables by the change in the machine's speed."
     chart = {"axis": axis, "rows": rows, "zero": axis.at(0)}
     return chart_section("changes", chart, "What changed", name, caption)
 

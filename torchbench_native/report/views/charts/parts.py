@@ -39,5 +39,8 @@ def of_memory(benchmark: Benchmark, label: str) -> Iterator[Section]:
         caption = "The tensors at the peak." + (
             f" The line is the limit, {size(limit)}." if limit else ""
         )
+        most = benchmark.metrics.get("memory_parts_at_most", {}).get("gradients")
+        if most and most > held.get("gradients", 0):
+            caption += f" At another point of the step, the gradients take {size(most)}."
         chart = _end_to_end(held, unit, size, limit)
         yield chart_section("waterfall", chart, "Where the memory goes", label, caption)

@@ -158,7 +158,14 @@ def of_cases(result: Result) -> list[Section]:
         is_sound = not each.error and not each.origin and median_of(each)
         if (case := each.case) and is_sound and each.times_steady_calls and each.items_per_second:
             workload = each.workload if names_workloads else None
-            words = case.model, workload, case.input, case.dtype, case.device
+            words: tuple[str | None, ...] = (
+                case.model,
+                workload,
+                case.input,
+                case.dtype,
+                case.device,
+            )
+            words += tuple(f"{name} {value}" for name, value in case.others.items())
             groups.setdefault(", ".join(filter(None, words)), []).append(each)
     charts = []
     for name, cases in groups.items():

@@ -9,13 +9,13 @@ from torchbench_native.report.views import answer
 from torchbench_native.report.views.benchmarks.choosing import view_of
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
 from torchbench_native.report.views.statistics import median_of
+from torchbench_native.report.views.sweeps import title_of
 from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.details.cases import Case
 from torchbench_native.results.metrics import COUNT
 from torchbench_native.results.model import Benchmark, Result
-from torchbench_native.text import counted, duration, figure, listed
+from torchbench_native.text import counted, duration, figure, listed, span, time_writer
 
-_SETTINGS = ("model", "measure", "input", "dtype", "device", "batch", "seq len", "threads")
 _OF_A_GENERATION = (
     ("first token", "later token", "p90 gap", "prompt tokens/s", "tokens/s"),
     ("cache a token", "bandwidth", "arithmetic", "bound by"),
@@ -38,6 +38,7 @@ def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
         "batch": case.batch_size,
         "seq len": case.seq_len,
         "threads": case.threads,
+        **{title_of(name): str(value) for name, value in case.others.items()},
         "median": summary and summary.p50,
         "+/-": error,
         "p90": summary.p90 if summary and case.sweep and summary.supports(90) else None,
@@ -55,6 +56,10 @@ def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
 def _setting(case: Case) -> str:
     parts = [case.batch_size and f"batch size {case.batch_size}"]
     parts.append(case.threads and counted(case.threads, "thread"))
+    parts += [case.dtype, case.device]
+    parts += [
+        f"{title_of(k)} {v}" for k, v in case.others.items() if k not in ("size", "new_tokens")
+    ]
     return ", ".join(part for part in parts if part) or "the given settings"
 
 
@@ -62,7 +67,7 @@ def _conditions(cases: Sequence[tuple[Benchmark, Case]]) -> str:
     """The budget and the length under which a setting is the best, to follow a noun."""
     budget = next(case.sweep.budget_ns for _, case in cases if case.sweep)
     words = f" within {duration(budget, 3)}" if budget else ""
-    return words + (f" at sequence length {length}" if (length := cases[0][1].seq_len) else "")
+    return words + (f" at {work}" if (work := cases[0][1].work) else "")
 
 
 def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
@@ -81,7 +86,10 @@ def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
     rate, call = COUNT.write(best.items_per_second or 0), duration(median_of(best) or 0, 3)
     figures = f"{rate} items/s, {call} per call"
     if tokens := best.metrics.get("output_tokens_per_second"):
-        figures = f"{figure(tokens, 3)} output tokens/s, {call} per request"
+        first = duration(median_of(best, "first_token") or 0, 3)
+        figures = (
+            f"{first} to the first token, {figure(tokens, 3)} output tokens/s, {call} per request"
+        )
     return Statement(subject, _setting(case), figures, details)
 
 
@@ -143,7 +151,7 @@ def _split(overview: Overview) -> list[list[str]]:
     if not any(row["first token"] for row in overview.rows):
         return []
     columns = [key for key in overview.rows[0] if key not in (*overview.in_title, NOTE)]
-    names = [key for key in columns if key in _SETTINGS]
+    names = columns[: columns.index("median")]
     rest = [key for key in columns if not any(key in keys for keys in _OF_A_GENERATION)]
     return [rest, *([*names, *keys] for keys in _OF_A_GENERATION)]
 
@@ -169,6 +177,15 @@ def _suite_opening(result: Result) -> str:
     return f"{sentence}."
 
 
+def _generation_speeds(rows: Sequence[dict[str, Any]]) -> tuple[str, str] | None:
+    """The ranges of the time to first token and of the token rate, if every case has them."""
+    firsts, rates = ([row[key] or 0 for row in rows] for key in ("first token", "tokens/s"))
+    if not all(firsts + rates):
+        return None
+    times = span(min(firsts), max(firsts), time_writer(min(firsts), 3))
+    return times, f"{figure(min(rates), 3)} to {figure(max(rates), 3)} tokens/s"
+
+
 def of_cases(result: Result) -> Overview | None:
     if not (cases := [(each, each.case) for each in result.benchmarks if each.case]):
         return None
@@ -184,8 +201,8 @@ def of_cases(result: Result) -> Overview | None:
         if len(values) == 1 and None not in values:
             same[key] = f"on host {values.pop()}" if key == "host" else values.pop()
     swept = any(case.sweep for _, case in cases)
-    lengths = dict.fromkeys(case.seq_len for _, case in cases if case.sweep)
-    by_length = [[each for each in cases if each[1].seq_len == length] for length in lengths]
+    lengths = dict.fromkeys(case.work for _, case in cases if case.sweep)
+    by_length = [[each for each in cases if each[1].work == length] for length in lengths]
     statements = [*map(_best_setting, by_length)] or [_totals(result)]
     if result.comparisons and not swept:
         statements.append(_against_baselines(result.comparisons))
@@ -193,6 +210,12 @@ def of_cases(result: Result) -> Overview | None:
     slowed = {each.candidate for each in result.comparisons if each.verdict == "slower"}
     slower = {index for index, name in enumerate(rows) if name in slowed}
     opening = _sweep_opening(by_length[0]) if swept else _suite_opening(result)
+    if not result.comparisons and (speeds := _generation_speeds([*rows.values()])):
+        subject = same.get("model", "These models")
+        opening = f"{subject}: {speeds[0]} to the first token, and then {speeds[1]}."
+        if not swept:
+            lead = f"{speeds[0]} to the first token, then {speeds[1]}"
+            statements = [Statement(subject, lead, f"over {counted(len(rows), 'case')}")]
     overview = Overview(title, opening, statements, list(rows.values()), remarks, same, slower)
     overview.split = _split(overview)
     return overview

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from torchbench_native.errors import UsageError
 from torchbench_native.models.diagnosis import gist
-from torchbench_native.sources import peft_adapter
+from torchbench_native.sources.hugging_face import diffusers_pipeline, peft_adapter
 from torchbench_native.text import inert
 
+_DESCRIPTIONS = ("config.json", peft_adapter.CONFIG, diffusers_pipeline.INDEX)
 _NOT_FOR_YOU = (401, 403, 404)
 _FLOAT_DTYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
@@ -26,13 +27,15 @@ class Repository:
     def __init__(self, name: str, revision: str | None) -> None:
         self._name, self._revision = name, revision
         self.online = True
-        try:
-            self.folder = self.download("config.json", announce=False).parent
-        except UsageError as error:
+        errors = []
+        for file in _DESCRIPTIONS:
             try:
-                self.folder = self.download(peft_adapter.CONFIG, announce=False).parent
-            except UsageError:
-                raise error from error.__cause__
+                self.folder = self.download(file, announce=False).parent
+                break
+            except UsageError as error:
+                errors.append(error)
+        else:
+            raise errors[0]
         self._revision = self.commit = self.folder.name
 
     def files(self) -> list[str]:
@@ -88,8 +91,8 @@ class Repository:
             return UsageError(f"{name!r} is not a valid name on the Hub.", "Write hf://ORG/NAME.")
         if isinstance(error, errors.EntryNotFoundError) and status == 404:
             advice = (
-                "Only transformers and timm models can be opened by name. Write a factory for "
-                "this one."
+                "Only transformers, diffusers and timm models can be opened by name. Write a "
+                "factory for this one."
             )
             return UsageError(f"{name} has no {file}.", advice)
         if status in _NOT_FOR_YOU:

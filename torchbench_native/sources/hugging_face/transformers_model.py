@@ -18,10 +18,16 @@ from torchbench_native.options import SourceOptions, WorkloadOptions
 from torchbench_native.results.notices import Notice
 from torchbench_native.runtimes import shards
 from torchbench_native.runtimes.recognition import model_file
-from torchbench_native.sources import peft_adapter, transformers_class, transformers_report
-from torchbench_native.sources.hub import Repository
+from torchbench_native.sources.hugging_face import (
+    diffusers_pipeline,
+    peft_adapter,
+    sentence_pooling,
+    transformers_class,
+    transformers_report,
+)
+from torchbench_native.sources.hugging_face.hub import Repository
+from torchbench_native.sources.hugging_face.peft_adapter import Adapter
 from torchbench_native.sources.interface import text_of
-from torchbench_native.sources.peft_adapter import Adapter
 from torchbench_native.sources.published import Published
 
 _PROCESSOR_SUFFIXES = (".json", ".txt", ".model", ".spm", ".codes", ".tiktoken", ".jinja")
@@ -104,6 +110,9 @@ class TransformersModel(Published):
         for name in files:
             if name.endswith((*suffixes, *code)):
                 repository.download(name, announce=False)
+        for name in sentence_pooling.files_needed(repository.folder):
+            if self.wants_pretrained or name.endswith(".json"):
+                repository.download(name, announce=False)
         if not self.wants_pretrained:
             return
         own = next((each for each in shards.USUAL_NAMES if each in files), None)
@@ -115,11 +124,14 @@ class TransformersModel(Published):
                 for shard in shards.shard_names(path):
                     repository.download(shard)
 
-    def download(self, with_processor: bool) -> TransformersModel:
+    def download(self, with_processor: bool) -> Published:
         self._require_library()
         source = self
         if self.adapter is None:
-            self._fetch(repository := Repository(self.attribute, self.revision), with_processor)
+            repository = Repository(self.attribute, self.revision)
+            if (repository.folder / diffusers_pipeline.INDEX).is_file():
+                return diffusers_pipeline.DiffusersPipeline.downloaded(self, repository.commit)
+            self._fetch(repository, with_processor)
             source = replace(self, revision=repository.commit)._from(repository.folder)
             if source.is_local and source.random_weights and not source._names_its_dtype:
                 source = replace(source, dtype_on_hub=repository.stored_dtype())
@@ -291,6 +303,7 @@ class TransformersModel(Published):
                 model = self._from_config(self._model_class())
                 if method := self._quantisation:
                     notices.append(transformers_report.unquantised(self.name, model, method))
+            sentence_pooling.add_to(model, Path(self.folder), self.name)
             return self.adapter.applied_to(model, bool(saved)) if self.adapter else model
 
     def _call_of_the_library(self, model: Any) -> tuple[str, list[str]]:
@@ -301,7 +314,13 @@ class TransformersModel(Published):
 
     def _construction(self, model: Any) -> list[str] | None:
         is_plain = self.wants_pretrained and not (self.adapter or self.trust_remote_code)
-        return super()._construction(model) if is_plain else None
+        if not is_plain:
+            return None
+        has_pooling = sentence_pooling.files_needed(Path(self.folder))
+        remark = [
+            "# This is the encoder. Pool its last_hidden_state to get a sentence's embedding."
+        ]
+        return [*(super()._construction(model) or ()), *(remark if has_pooling else ())]
 
     def _placing(self, device: str | None) -> contextlib.AbstractContextManager[Any]:
         """Avoids the meta device for saved weights, because from_pretrained rejects it."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.results.notices import Notice
-from torchbench_native.sources.transformers_class import stored_tensors
+from torchbench_native.sources.hugging_face.transformers_class import stored_tensors
 from torchbench_native.text import listed, size
 
 _WIDER_FROM = 1.02

@@ -1,0 +1,48 @@
+"""diffusers pipelines, sentence embeddings and the real-time factor of speech models."""
+
+import json
+
+import pytest
+import torch
+
+from torchbench_native import benchmark
+from torchbench_native.spec import make_spec
+
+transformers = pytest.importorskip("transformers")
+
+
+def test_a_pipeline_has_the_time_of_each_step_and_component(cli, tmp_path):
+    diffusers = pytest.importorskip("diffusers")
+    blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}
+    unet = diffusers.UNet2DModel(8, block_out_channels=[32], layers_per_block=1, **blocks)
+    diffusers.DDIMPipeline(unet, diffusers.DDIMScheduler()).save_pretrained(tmp_path / "p")
+    flags = "--input=num_inference_steps=3", "--iter=4", "-o", tmp_path / "r.json"
+    assert "3 denoising steps: " in cli("run", tmp_path / "p", *flags).out
+    (found,) = json.loads((tmp_path / "r.json").read_text())["benchmarks"]
+    totals = {each["phase"]: each["summary"]["mean"] for each in found["series"]}
+    assert 0 < totals["component_unet"] < 3 * totals["denoising_step"] < totals["forward"]
+    assert [*found["metrics"]["component_ns"]] == ["unet"]
+
+
+@pytest.mark.parametrize("mode", ["mean_tokens", "cls_token", "lasttoken"])
+def test_a_sentence_encoder_pools_its_tokens(tmp_path, mode):
+    config = transformers.DistilBertConfig(vocab_size=9, dim=8, n_layers=1, n_heads=1, hidden_dim=8)
+    transformers.DistilBertModel(config).save_pretrained(tmp_path)
+    kinds = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}
+    stages = [{"path": k, "type": f"sentence_transformers.models.{v}"} for k, v in kinds.items()]
+    (tmp_path / "modules.json").write_text(json.dumps(stages))
+    (tmp_path / "1_Pooling").mkdir()
+    (tmp_path / "1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{mode}": True}))
+    model = make_spec(tmp_path).loader().load()
+    output = model(torch.tensor([[1, 2, 3, 0]]), attention_mask=torch.tensor([[1, 1, 1, 0]]))
+    tokens = output.last_hidden_state[0, :3]
+    pooled = {"mean_tokens": tokens.mean(0), "cls_token": tokens[0], "lasttoken": tokens[2]}[mode]
+    torch.testing.assert_close(output.pooler_output[0], pooled / pooled.norm())
+
+
+def test_the_real_time_factor_is_the_time_over_the_sounds_length():
+    sizes = {"hidden_size": 16, "num_attention_heads": 1, "intermediate_size": 16}
+    config = transformers.Wav2Vec2Config(num_hidden_layers=1, conv_dim=[8] * 7, **sizes)
+    result = benchmark(transformers.Wav2Vec2Model(config), "2x8000", 3)  # one second in all
+    factor = result.benchmarks[0].metrics["real_time_factor"]
+    assert factor == pytest.approx(result.summary.mean / 1e9)

@@ -1,0 +1,1 @@
+"""Models from the Hugging Face Hub, and the folders that its libraries save."""

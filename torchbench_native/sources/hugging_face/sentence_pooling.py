@@ -1,0 +1,103 @@
+"""The pooling of a sentence-transformers model, which turns its tokens into one embedding.
+
+It is read from the model's own files, so that opening one needs nothing besides transformers.
+"""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torchbench_native.errors import UsageError
+
+MODULES = "modules.json"
+_OLDER_NAMES = {
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "pooling_mode_weightedmean_tokens": "weightedmean",
+    "pooling_mode_lasttoken": "lasttoken",
+}
+
+
+def _weighted_mean(tokens: Any, weights: Any) -> Any:
+    return (tokens * weights).sum(1) / weights.sum(1).clamp(min=1e-4)
+
+
+def _positions(mask: Any) -> Any:
+    return mask * mask.new_ones(mask.shape).cumsum(1)
+
+
+def _token_at(tokens: Any, places: Any) -> Any:
+    return tokens.gather(1, places[:, None].expand(-1, 1, tokens.size(2)))[:, 0]
+
+
+# Each takes the tokens, and a mask of shape batch x length x 1.
+_POOLS: dict[str, Callable[[Any, Any], Any]] = {
+    "cls": lambda tokens, mask: _token_at(tokens, mask.argmax(1)),
+    "max": lambda tokens, mask: tokens.masked_fill(mask == 0, float("-inf")).amax(1),
+    "mean": _weighted_mean,
+    "mean_sqrt_len_tokens": lambda tokens, mask: _weighted_mean(tokens, mask) * mask.sum(1).sqrt(),
+    "weightedmean": lambda tokens, mask: _weighted_mean(tokens, _positions(mask)),
+    "lasttoken": lambda tokens, mask: _token_at(tokens, _positions(mask.float()).argmax(1)),
+}
+
+
+def _stages(folder: Path) -> list[tuple[str, str]]:
+    """The kind and the subfolder of each stage after the encoder."""
+    if not (folder / MODULES).is_file():
+        return []
+    stages = json.loads((folder / MODULES).read_bytes())[1:]
+    return [(each["type"].rpartition(".")[2], each["path"]) for each in stages]
+
+
+def files_needed(folder: Path) -> list[str]:
+    names = {"Pooling": ["config.json"], "Dense": ["config.json", "model.safetensors"]}
+    return [f"{path}/{name}" for kind, path in _stages(folder) for name in names.get(kind, ())]
+
+
+def _modes(folder: Path) -> list[str]:
+    config = json.loads((folder / "config.json").read_bytes())
+    named = config.get("pooling_mode") or [v for k, v in _OLDER_NAMES.items() if config.get(k)]
+    return [named] if isinstance(named, str) else named
+
+
+def _dense(folder: Path) -> list[Any]:
+    import torch
+    from safetensors.torch import load_file
+
+    config, saved = json.loads((folder / "config.json").read_bytes()), folder / "model.safetensors"
+    linear = torch.nn.Linear(config["in_features"], config["out_features"], config["bias"])
+    if saved.exists():
+        linear.load_state_dict({k.removeprefix("linear."): v for k, v in load_file(saved).items()})
+    return [linear, getattr(torch.nn, config["activation_function"].rpartition(".")[2])()]
+
+
+def add_to(model: Any, folder: Path, name: str) -> None:
+    """Makes the encoder's `pooler_output` the sentence embedding, if the folder describes one."""
+    import torch
+    from transformers.modeling_outputs import BaseModelOutputWithPooling
+
+    if not (stages := _stages(folder)) or model.base_model is not model:
+        return
+    kinds = [kind for kind, _ in stages]
+    if kinds[0] != "Pooling" or {*kinds[1:]} - {"Dense", "Normalize"}:
+        cause = f"{name} has the stages {', '.join(kinds)}, which need sentence-transformers."
+        raise UsageError(cause, "Write a factory that builds it with that library.")
+    pools = [_POOLS[mode] for mode in _modes(folder / stages[0][1])]
+    dense = (each for kind, path in stages if kind == "Dense" for each in _dense(folder / path))
+    if layers := [*dense]:
+        model.sentence_head = torch.nn.Sequential(*layers).to(model.device, model.dtype)
+
+    def pool(encoder: Any, args: Any, kwargs: Any, output: Any) -> Any:
+        tokens, mask = output[0], args[1] if args[1:] else kwargs.get("attention_mask")
+        mask = tokens.new_ones(tokens.shape[:2]) if mask is None else mask.to(tokens.dtype)
+        found = torch.cat([each(tokens, mask[..., None]) for each in pools], 1)
+        found = encoder.sentence_head(found) if "Dense" in kinds else found
+        found = torch.nn.functional.normalize(found, dim=1) if "Normalize" in kinds else found
+        return BaseModelOutputWithPooling(tokens, found)
+
+    if getattr(model, "pooler", None) is not None:
+        model.pooler = None  # the embedding does not use BERT's own
+    model.register_forward_hook(pool, with_kwargs=True)

@@ -1,0 +1,80 @@
+"""The settings of a sweep, and the lists inside --input: `1x{64,128}x8` and `1x64..1024/x2x8`."""
+
+import itertools
+import math
+from argparse import ArgumentTypeError
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torchbench_native.errors import UsageError
+from torchbench_native.syntax.inputs import LIST_OF_INPUTS
+from torchbench_native.syntax.quantities import integers
+
+MOST_POINTS = 10_000
+Label = int | str
+
+
+class Axis(NamedTuple):
+    """One thing that varies. Each of its labels stands for a value of one setting."""
+
+    name: str
+    setting: str
+    values: Mapping[Label, Any]
+
+    @classmethod
+    def of(cls, setting: str, values: Sequence[Any]) -> "Axis":
+        def label(value: object) -> Label:
+            is_number = isinstance(value, int) and not isinstance(value, bool)
+            text = str(value).lower() if isinstance(value, bool) else str(value)
+            return int(text) if is_number else text.removeprefix("torch.")
+
+        if not values:
+            raise UsageError(f"The list for {setting} is empty.", "Give at least one value.")
+        return cls(setting, setting, {label(each): each for each in values})
+
+
+class Choice(NamedTuple):
+    """One point of a sweep."""
+
+    labels: dict[str, Label]  # by the axis's name, without the settings that are not set
+    settings: dict[str, Any]
+
+
+def choices(axes: Sequence[Axis]) -> list[Choice]:
+    """Every combination. The last axis changes fastest."""
+    if (count := math.prod(len(each.values) for each in axes)) > MOST_POINTS:
+        raise UsageError(f"The sweep has {count:,} cases.", f"Use at most {MOST_POINTS:,}.")
+    found = []
+    for items in itertools.product(*(each.values.items() for each in axes)):
+        pairs = [*zip(axes, items, strict=True)]
+        labels = {axis.name: label for axis, (label, value) in pairs if value is not None}
+        found.append(Choice(labels, {axis.setting: value for axis, (_, value) in pairs}))
+    return found
+
+
+def _items(written: str) -> list[str]:
+    if written.startswith("{"):
+        return [each.strip() for each in written[1:-1].split(",") if each.strip()]
+    try:
+        return [*map(str, integers(written))]
+    except ArgumentTypeError as error:
+        raise UsageError(f"In --input, {error}.", "Write it as in 64..1024/x2.") from None
+
+
+def of_inputs(texts: Sequence[str]) -> Axis | None:
+    """Returns the inputs at each place in their lists, which advance together, if they have any."""
+    parts = [LIST_OF_INPUTS.split(each) for each in texts]
+    if not (lists := [_items(written) for own in parts for written in own[1::2]]):
+        return None
+    if len(set(map(len, lists))) > 1:
+        cause = "The lists in --input advance together, but their lengths differ."
+        raise UsageError(cause, "Give each list the same number of items.")
+    values: dict[Label, list[str]] = {}
+    for row in zip(*lists, strict=True):
+        items, text = iter(row), ", ".join(dict.fromkeys(row))
+        values[int(text) if text.isdecimal() else text] = [
+            "".join(next(items) if index % 2 else part for index, part in enumerate(own))
+            for own in parts
+        ]
+    are_sizes = all(isinstance(each, int) for each in values)
+    return Axis("size" if are_sizes else "input", "inputs", values)
