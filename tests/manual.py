@@ -39,6 +39,18 @@ def images():
 
 build = plain
 """
+SCRIPT = """
+import argparse, nets, torch
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--batch-size", type=int, default=2)
+parser.add_argument("--workers", type=int, default=0)
+flags, model = parser.parse_args(), nets.plain()
+optimizer, images = torch.optim.SGD(model.parameters(), 0.01), torch.randn(30_000, 3, 8, 8)
+for batch in torch.utils.data.DataLoader(images, flags.batch_size, num_workers=flags.workers):
+    model(batch).sum().backward()
+    optimizer.step()
+"""
 READERS_OWN = (
     "import nets, torch\nmodel, x = nets.plain(), torch.randn(1, 3, 32, 32)\nloader = [x] * 3\n"
 )
@@ -69,8 +81,10 @@ STAND_INS = {
     '[[ "$*" = *timm://* ]] && refuses "pip install timm" "$@"\n'
     '[[ "$*" = doctor*cuda ]] && refuses cuda "$@"\n'
     # Equal models would each take a minute, in the hope of a verdict.
-    '[[ $1 =~ compare|bisect && "$*" != *.json* ]] && set -- "$@" --max-time 3\n'
+    '[[ $1 =~ compare|bisect && "$*" != *.json* ]] && set -- "$1" --max-time 3 "${@:2}"\n'
     '[[ $1 =~ capacity|train|generate ]] && set -- "$@" --max-time 1\n'
+    # Compiling takes minutes.
+    '[[ $1 = tune ]] && set -- tune --only malloc "${@:2}"\n'
     # One command builds every form, which takes minutes.
     '[[ $1 = formats ]] && set -- "$@" --max-time 1 --starts 1\n'
     '[[ $1 = formats && ! "$*" =~ nets.py|--only ]] && set -- "$@" --only onnxruntime\n'
@@ -115,6 +129,11 @@ def furnish(folder):
     )
     (folder / "sentences.txt").write_text("A short one.\nAnd one that is a little longer.\n")
     (folder / "model.py").write_text(NETS)
+    (folder / "train.py").write_text(SCRIPT)
+    for name in ("step.pt.trace.json.gz", "before.pt.trace.json", "after.pt.trace.json"):
+        with torch.profiler.profile() as profiler:
+            model(torch.zeros(1, 3, 224, 224))
+        profiler.export_chrome_trace(str(folder / name))
     (folder / "test_speed.py").write_text(dict(blocks(ROOT / "docs/ci.md"))["python"])
     project = Project(folder)
     project.git("tag", "v1.2", project.commit())
@@ -154,7 +173,7 @@ def test_every_block_runs(page, tmp_path):
         [str(tmp_path / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]]
     )
     for language, text in blocks(page):
-        if named := re.match(r"# (model\.py)", text):  # the tutorial's own
+        if named := re.match(r"# ((model|train)\.py)", text):  # the tutorial's own
             (tmp_path / named[1]).write_text(text)
         elif language not in ("text", "toml"):  # output and formulas; the suite is run by its page
             done = subprocess.run(
