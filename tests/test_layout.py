@@ -41,7 +41,8 @@ def test_no_folder_but_cli_has_more_than_16_files():
 
 def test_linux_calls_stay_in_their_file():
     calls = "sched_[gs]etaffinity|fcntl|import resource|CDLL|posix_fadvise|fdatasync|getloadavg"
-    assert files_with(rf'"/(proc|sys|dev)\b|{calls}') == {"system.py"}
+    # The tuning step is text for the user's own program, which does not import this package.
+    assert files_with(rf'"/(proc|sys|dev)\b|{calls}') == {"system.py", "tuning/general/malloc.py"}
 
 
 def test_every_class_says_what_it_is_for():

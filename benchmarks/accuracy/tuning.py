@@ -14,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.support.common import TOOL, output_of, report, rounds, seconds_of
+from benchmarks.support.common import ROOT, TOOL, output_of, report, rounds
 from benchmarks.support.planted import command
 from benchmarks.support.real_models import TRIALS
 
@@ -40,8 +40,12 @@ CASES = {
         _IDS.format(1),
         _TRAIN,
     ),
-    "smollm2": (["hf://HuggingFaceTB/SmolLM2-135M-Instruct", "--phase=generate"], _IDS.format(1), _GENERATE),
-}  # fmt: skip
+    "smollm2": (
+        ["hf://HuggingFaceTB/SmolLM2-135M-Instruct", "--phase=generate"],
+        _IDS.format(1),
+        _GENERATE,
+    ),
+}
 SCRIPTS = {"script": ["--plant=slow_data"], "faulting_script": ["--plant=page_faults"]}
 # It takes turns with its rivals: each line that it reads is answered with the time of a call.
 _PLAIN = """
@@ -61,9 +65,11 @@ for _ in sys.stdin:
 """
 
 
-def tuned(words: list[str]) -> dict:
+def tuned(words: list[str], name: str) -> dict:
+    """Runs `tune`. Its result stays in build/, to be read with `report`."""
     only = [f"--only={steps}" for steps in [os.environ.get("STEPS")] if steps]
-    return json.loads(output_of(*TOOL, "tune", "--format=json", *only, *words))["tuning"]
+    output_of(*TOOL, "tune", "-o", saved := ROOT / f"build/tuning-{name}.json", *only, *words)
+    return json.loads(saved.read_text())["tuning"]
 
 
 def plain_speed_ups(original: Path, rival: Path, case: tuple, compiles: bool = False) -> float:
@@ -106,7 +112,10 @@ def exhaustive(name: str, found: dict, folder: Path, case: tuple, ours: float) -
                 rival = without(found, folder, "rival.py", some)
                 best = max(best, plain_speed_ups(original, rival, case))
     share, took = ours / best, time.monotonic() - began
-    figure, peer = f"{name}: our speed-up over an exhaustive search's", f"{best:.2f}x in {took:.0f} s"
+    figure, peer = (
+        f"{name}: our speed-up over an exhaustive search's",
+        f"{best:.2f}x in {took:.0f} s",
+    )
     met = share >= 0.95 and found["seconds"] <= took / 5
     report(figure, f"{ours:.2f}x in {found['seconds']:.0f} s", peer, share, "0.95, in 1/5", met)
 
@@ -119,13 +128,16 @@ def in_words(found: dict) -> str:
 
 def of_a_model(name: str, folder: Path) -> float:
     case = CASES[name]
-    found = tuned([*case[0], f"--keep={folder}"])
+    found = tuned([*case[0], f"--keep={folder}"], name)
     report(name, in_words(found))
     original, ours = without(found, folder, "original.py"), folder / "tuned.py"
     again = [plain_speed_ups(original, ours, case) for _ in range(TRIALS)]
     if found["code"]:
         low, high = found["interval"]
-        inside, seen = sum(low <= each <= high for each in again), f"{min(again):.2f} to {max(again):.2f}x"
+        inside, seen = (
+            sum(low <= each <= high for each in again),
+            f"{min(again):.2f} to {max(again):.2f}x",
+        )
         figure, met = f"{name}: its lines alone are inside the interval", inside >= 0.9 * TRIALS
         report(figure, f"{inside} in {TRIALS}; {seen}", "", None, "18 in 20", met)
     if os.environ.get("EXHAUSTIVE"):
@@ -142,4 +154,4 @@ def main(folder: Path) -> None:
         mean = math.prod(gains) ** (1 / len(gains))
         report(f"over torch.compile alone, geometric mean of {len(gains)}", f"{mean:.2f}x")
     for name in (each for each in SCRIPTS if each in wanted):
-        report(name, in_words(tuned(["--", *command(*SCRIPTS[name])])))
+        report(name, in_words(tuned(["--", *command(*SCRIPTS[name])], name)))

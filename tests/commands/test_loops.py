@@ -154,7 +154,9 @@ def test_lightning(cli, tmp_path):
     assert found["settings"]["batch_size"] == 8
     # The last forward and backward pass run inside the optimiser's step, as its closure.
     assert least_ms(found, "forward") >= 2 * scripts.FORWARD_MS
-    assert found["metrics"]["files_made"] == ["lightning_logs/"]
+    # On a new machine, its libraries also make their caches in the home folder.
+    made = [each for each in found["metrics"]["files_made"] if not each.startswith("/")]
+    assert made == ["lightning_logs/"]
 
 
 def test_the_trainer_of_transformers_cannot_rotate_old_checkpoints_away(cli, tmp_path):

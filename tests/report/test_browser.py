@@ -374,7 +374,7 @@ def test_scrolling_closes_a_tooltip(show):
 
 
 def test_the_bar_of_a_rate_that_holds_ends_at_the_bound(show):
-    trial = Trial(10, 300, "holds", 0.5, 1, MS, MS, 4 * MS, (3 * MS, None))
+    trial = Trial(10, 300, "holds", 0.5, 1, MS, MS, 4 * MS, (3 * MS, None), misses=0)
     result = released("capacity")
     del result.benchmarks[1:]
     found = result.benchmarks[0].capacity

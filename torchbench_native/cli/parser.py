@@ -116,12 +116,9 @@ class Parser(argparse.ArgumentParser):
         if self.takes_a_command and "--" in words:
             after = [*words[words.index("--") + 1 :]]
             # A path that starts with a dash may follow `--` too.
-            if (
-                not after
-                or not os.path.isfile(after[0])
-                or is_program(after[0])
-                or after[0].endswith(".py")
-            ):
+            first = after[0] if after else ""
+            is_a_path = first.startswith("-") or os.path.isfile(first)
+            if not is_a_path or is_program(first) or first.endswith(".py"):
                 words, command = words[: words.index("--")], after or [""]
         words = self._normalised(words)
         # parse_intermixed_args mishandles `--` before Python 3.13.

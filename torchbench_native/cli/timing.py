@@ -72,14 +72,14 @@ def measure(
     downloads, points = Downloads(), []
     for labels, own in choices:
         given = inputs or parse_inputs(own.get("inputs", flags.inputs))
-        spec = measuring.described_by(
-            flags, None, **own | {"inputs": given, "workload": _workload(flags)}
-        )
-        points.append((labels, delivery.check_model(flags, downloads.for_spec(spec))))
+        own = own | {"inputs": given, "workload": _workload(flags)}
+        fetched = downloads.for_spec(measuring.described_by(flags, None, **own))
+        points.append((labels, delivery.check_model(flags, fetched)))
     if sweeps:
         from torchbench_native.workflows.suite.sweep import run_sweep
 
         return run_sweep(points, options, flags.latency_budget, delivery.tell)
+    ((_, spec),) = points
     if not _is_among_ranks(flags):  # a rank measures in its own process
         pool.start_torch_ahead(spec)
     from torchbench_native.workflows import replicas, run

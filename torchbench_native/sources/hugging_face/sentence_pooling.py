@@ -98,6 +98,4 @@ def add_to(model: Any, folder: Path, name: str) -> None:
         found = torch.nn.functional.normalize(found, dim=1) if "Normalize" in kinds else found
         return BaseModelOutputWithPooling(tokens, found)
 
-    if getattr(model, "pooler", None) is not None:
-        model.pooler = None  # the embedding does not use BERT's own
     model.register_forward_hook(pool, with_kwargs=True)

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from torchbench_native.errors import UsageError
-from torchbench_native.options import StoppingOptions
+from torchbench_native.options import SourceOptions, StoppingOptions, options_in
 from torchbench_native.redaction import redacted
 from torchbench_native.results.details.cases import Case
 from torchbench_native.results.streams import CutOffError, open_binary, utf8_chunks
@@ -94,7 +94,8 @@ def _tasks(model: Mapping[str, Any]) -> Iterator[Task]:
         effort = (key for key in keys.EFFORT if key in model and keys.is_used(key, measure))
         options = StoppingOptions(**{keys.EFFORT[key].name: model[key] for key in effort})
         unused = [o for key, o in keys.MODEL_OPTIONS.items() if not keys.is_used(key, measure)]
-        defaults = {each.name: each.default for each in unused}
+        # The source has taken its options when it was opened.
+        defaults = {e.name: e.default for e in unused if e not in options_in(SourceOptions)}
         baseline = model.get("against") if workload and workload.comparable else None
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))

@@ -30,8 +30,9 @@ def all_code(recipe: Recipe) -> str:
 def edits(step: Step, traits: Traits) -> Iterator[Edit]:
     """Where a step goes in a script."""
     for what, added in (("optimizer", step.optimizer), ("loader", step.loader)):
-        for site in traits.sites.get(what, []) if added else ():
-            yield Edit(*site, f"# pass {keywords(added)}")
+        if added:
+            change = f"# pass {keywords(added)}"
+            yield from (Edit(*site, change) for site in traits.sites.get(what, []))
     sites = traits.sites.get("model", []) if step.lines else []
     for site in sites if re.search(r"\bmodel\b", step.lines) else sites[:1]:
         found, code = _ASSIGNED.match(site.source), step.code
