@@ -40,6 +40,22 @@ def test_a_sentence_encoder_pools_its_tokens(tmp_path, mode):
     torch.testing.assert_close(output.pooler_output[0], pooled / pooled.norm())
 
 
+def test_a_saved_head_is_left_out_and_a_dense_stage_has_its_weights(tmp_path):
+    config = transformers.DistilBertConfig(vocab_size=9, dim=8, n_layers=1, n_heads=1, hidden_dim=8)
+    transformers.DistilBertForMaskedLM(config).save_pretrained(tmp_path)
+    kinds = {"": "Transformer", "pool": "Pooling", "dense": "Dense"}
+    stages = [{"path": k, "type": f"sentence_transformers.models.{v}"} for k, v in kinds.items()]
+    (tmp_path / "modules.json").write_text(json.dumps(stages))
+    dense = {"in_features": 8, "out_features": 2, "bias": False, "activation_function": "nn.Tanh"}
+    for name, settings in {"pool": {"pooling_mode": "cls"}, "dense": dense}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "config.json").write_text(json.dumps(settings))
+    assert "without_pooling" in [each.code for each in benchmark(tmp_path, None, 1).notices]
+    torch.save({"linear.weight": torch.eye(2, 8)}, tmp_path / "dense/pytorch_model.bin")
+    output = make_spec(tmp_path).loader().load()(torch.tensor([[1, 2, 3]]))
+    torch.testing.assert_close(output.pooler_output, output.last_hidden_state[:, 0, :2].tanh())
+
+
 def test_the_real_time_factor_is_the_time_over_the_sounds_length():
     sizes = {"hidden_size": 16, "num_attention_heads": 1, "intermediate_size": 16}
     config = transformers.Wav2Vec2Config(num_hidden_layers=1, conv_dim=[8] * 7, **sizes)

@@ -5,9 +5,9 @@ import time
 import pytest
 import torch
 
-from torchbench_native import Sweep, UsageError, benchmark, compare, profile, read
+from torchbench_native import Sweep, UsageError, Variant, benchmark, compare, profile, read, write
 from torchbench_native.syntax.quantities import integers
-from torchbench_native.syntax.sweeps import of_inputs
+from torchbench_native.syntax.sweeps import Axis, choices, of_inputs
 
 FUNCTIONS = """
 import time
@@ -51,6 +51,63 @@ def test_a_comparison_has_a_row_for_each_size_and_a_curve(cli, tmp_path):
     assert [*table["median_ns"]] == pytest.approx([16e6, 4e6, 32e6, 8e6], rel=0.2, abs=4e6)
 
 
+@pytest.mark.parametrize(
+    ("inputs", "labels"), [("1x{2,4}", ["2", "4"]), ("{2,1}x{2,4}", ["2x2", "1x4"])]
+)
+def test_a_run_has_a_row_for_each_size_in_every_output(cli, tmp_path, inputs, labels):
+    (path := tmp_path / "f.py").write_text(FUNCTIONS)
+    files = [f"-o{tmp_path}/r.{suffix}" for suffix in ("json", "html", "md", "csv", "xlsx")]
+    outcome = cli("run", f"{path}:fast", "--input", inputs, "--iter=3", "--threads=1,2", *files)
+    assert outcome.status == 0, outcome.err
+    rows = [line.split()[:2] for line in outcome.out.splitlines()]
+    assert all(any(label in row for row in rows) for label in labels)
+    assert len(read(tmp_path / "r.json").to_pandas("sweep")) == 4
+    assert "Time against " in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("train", "workloads:small", "--input={2,4}x8"),
+        ("generate", "workloads:stream", "--prompt-len=4", "--new-tokens=2,3"),
+    ],
+)
+def test_other_workloads_are_swept(cli, tmp_path, words):
+    outcome = cli(*words, "--iter=3", "--warmup=1", f"-o{tmp_path}/r.json", f"-o{tmp_path}/r.html")
+    assert outcome.status == 0, outcome.err
+    assert len(read(tmp_path / "r.json").to_pandas("sweep")) == 2
+
+
+def test_none_is_a_value_of_a_list(tmp_path):
+    result = benchmark(slow, torch.ones(1), 2, threads=[None, 1], autocast=[None, "bfloat16"])
+    write(result, tmp_path / "r.json")
+    assert len(read(tmp_path / "r.json").benchmarks) == 4 and "unset" in repr(result)
+
+
+def test_a_mode_does_not_compile_the_uncompiled_side():
+    found = choices([Axis.of("compile", [False, True]), Axis.of("compile_mode", ["a", "b"])])
+    assert [tuple(e.settings.values()) for e in found] == [(False, None), (True, "a"), (True, "b")]
+
+
+@pytest.mark.parametrize(
+    ("other", "flags", "verdicts"),
+    [("", ["--batch-size=1,2"], 4), ("@dtype=float64", [], 2), ("", [], 2)],
+)
+def test_no_verdict_of_a_range_is_lost(cli, tmp_path, other, flags, verdicts):
+    (path := tmp_path / "f.py").write_text(FUNCTIONS)
+    flags = "--input=1x2..4/2", "--iter=24", *flags
+    lines = cli("compare", f"{path}:slow", f"{path}:fast{other}", *flags).out.splitlines()
+    assert sum("x faster" in line for line in lines) == verdicts
+
+
+def test_a_sweep_is_refused_where_it_would_mislabel():
+    sweep = Sweep({2: torch.ones(2), 4: torch.ones(4)})
+    with pytest.raises(UsageError, match="inputs of its own"):
+        compare(slow, Variant(slow, torch.ones(1)), inputs=sweep)
+    with pytest.raises(UsageError, match="Sweep cannot be used here"):
+        profile(slow, sweep)
+
+
 def test_lists_of_settings_in_a_command(cli):
     flags = "--dtype", "float32,float64", "--optimize", "true,false", "--iter=2", "--format=json"
     found = cli("run", "--demo", *flags).json["benchmarks"]
@@ -76,7 +133,16 @@ def test_a_comparison_from_python():
     assert [*result.to_pandas("sweep").dropna(subset="ratio")["size"]] == [1, 2]
 
 
-@pytest.mark.parametrize("text", ["The sky is blue, isn't it?", "hello", "2 cats sat on a mat"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The sky is blue, isn't it?",
+        "hello",
+        "2 cats sat on a mat",
+        "[CLS] hello",
+        "10,000 people came",
+    ],
+)
 def test_a_sentence_is_text(text):
     seen = set()
     benchmark(lambda given: seen.add(given), text, 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -30,6 +30,7 @@ from torchbench_native.results.notices import Notice
 from torchbench_native.results.workloads import Workload
 from torchbench_native.spec import ModelSpec
 from torchbench_native.syntax import checks
+from torchbench_native.syntax.sweeps import Choice
 from torchbench_native.workflows.compare import against as against_workflow
 from torchbench_native.workflows.compare import interleaved, points, saved
 
@@ -62,7 +63,10 @@ class Variant:
         self.model, self.inputs, self.settings = model, inputs, settings
 
 
-def _spec_of(variant: Variant, common: Mapping[str, Any], workload: Workload) -> ModelSpec:
+def _spec_of(variant: Variant, point: Choice, workload: Workload) -> ModelSpec:
+    if variant.inputs is not None:
+        point.refuse_own_inputs("A Variant")
+    common = point.settings
     given = (
         checks.keywords("arguments", e.get("arguments") or {}) for e in (common, variant.settings)
     )
@@ -122,7 +126,7 @@ def compare(
     variants = [each if isinstance(each, Variant) else Variant(each) for each in candidates]  # type: ignore[arg-type]
     workload = interleaved.workload_for(phase)
     groups = [
-        (point.labels, [_spec_of(each, point.settings, workload) for each in variants])
+        (point.labels, [_spec_of(each, point, workload) for each in variants])
         for point in sweeps.choices(inputs, settings)
     ]
     if against is None:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
+from torchbench_native.api.sweeps import Sweep
 from torchbench_native.errors import ArgumentError, UsageError
 from torchbench_native.options import (
     MODEL_GROUPS,
@@ -85,6 +86,9 @@ class CompareSettings(Settings, total=False):
 
 def _inputs(inputs: object, kwargs: Mapping[str, Any] | None) -> Inputs:
     checks.keywords("kwargs", {} if kwargs is None else kwargs)
+    if isinstance(inputs, Sweep):
+        advice = "Pass it as the common `inputs` of a benchmark or a comparison."
+        raise ArgumentError("A Sweep cannot be used here.", advice)
     texts = (inputs,) if isinstance(inputs, str) else inputs
     if type(texts) is tuple and (isinstance(inputs, str) or are_shapes(texts)):
         try:

@@ -6,7 +6,7 @@ from typing import Any
 from torchbench_native.errors import require
 from torchbench_native.options import MODEL_GROUPS, options_in
 from torchbench_native.syntax import sweeps
-from torchbench_native.syntax.inputs import are_shapes
+from torchbench_native.syntax.inputs import are_shapes, is_sentence
 from torchbench_native.syntax.sweeps import Axis, Choice, Label
 
 _SWEPT = {each.name for each in options_in(*MODEL_GROUPS) if each.takes_a_list or each.swept_by}
@@ -29,13 +29,15 @@ class Sweep:
 
 def _of_inputs(inputs: object) -> Axis | None:
     if isinstance(inputs, Sweep):
-        are_sizes = all(isinstance(each, int) for each in inputs.inputs)
-        return Axis("size" if are_sizes else "input", "inputs", inputs.inputs)
+        return Axis.of_inputs(inputs.inputs)
     texts = (inputs,) if isinstance(inputs, str) else inputs
     if type(texts) is not tuple or not all(isinstance(each, str) for each in texts):
         return None
-    found = sweeps.of_inputs(texts)
-    if found is None or not all(map(are_shapes, found.values.values())):  # they are sentences
+    if (found := sweeps.of_inputs(texts)) is None:
+        return None
+    if isinstance(inputs, str) and not any(is_sentence(own[0]) for own in found.values.values()):
+        return found._replace(values={label: own[0] for label, own in found.values.items()})
+    if not all(map(are_shapes, found.values.values())):  # they are sentences
         return None
     return found._replace(values={label: tuple(own) for label, own in found.values.items()})
 

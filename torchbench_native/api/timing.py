@@ -42,11 +42,11 @@ def _timed(
     for labels, own in sweeps.choices(inputs, settings):
         spec = downloaded_spec(workload.kind, model, own.pop("inputs"), own, workload)
         points.append((labels, spec.changed(**changes)))
-    if not points[0][0]:
+    if len(points) == 1:
         return run.run(points[0][1], options)
     from torchbench_native.workflows.suite.sweep import run_sweep
 
-    return run_sweep(points, options, None, lambda _line: None)
+    return run_sweep(points, options, None, None, lambda _line: None)
 
 
 @names_keywords

@@ -76,6 +76,8 @@ def _candidate(text: str | Command, given: argparse.Namespace, point: Choice) ->
     # A candidate's flags override the common ones. Its inputs replace the common inputs entirely.
     start = {**vars(common), "inputs": [], "name": storable(name) if own else None}
     flags = parser.read([f"--{flag}" for flag in own], argparse.Namespace(**start))
+    if flags.inputs:
+        point.refuse_own_inputs(storable(name))
     flags.inputs = flags.inputs or common.inputs
     if (choices := measuring.choices_from(flags))[1:]:
         cause = f"{storable(name)} has several batch sizes, lengths or values of a setting."

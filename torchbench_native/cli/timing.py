@@ -11,7 +11,7 @@ from torchbench_native.errors import UsageError
 from torchbench_native.options import RUN_SECONDS, StoppingOptions
 from torchbench_native.processes import ranks
 from torchbench_native.results.workloads import WORKLOADS, Workload
-from torchbench_native.syntax.inputs import Inputs, parse_inputs
+from torchbench_native.syntax.inputs import Inputs
 from torchbench_native.syntax.quantities import integer, nanoseconds
 from torchbench_native.text import inert
 
@@ -71,14 +71,16 @@ def measure(
         raise UsageError(cause, "Give one batch size, length and thread count, and no --replicas.")
     downloads, points = Downloads(), []
     for labels, own in choices:
-        given = inputs or parse_inputs(own.get("inputs", flags.inputs))
-        own = own | {"inputs": given, "workload": _workload(flags)}
-        fetched = downloads.for_spec(measuring.described_by(flags, None, **own))
+        at_the_point = argparse.Namespace(**vars(flags) | own)
+        given = {"inputs": inputs} if inputs else {}
+        fetched = downloads.for_spec(
+            measuring.described_by(at_the_point, workload=_workload(flags), **given)
+        )
         points.append((labels, delivery.check_model(flags, fetched)))
     if sweeps:
         from torchbench_native.workflows.suite.sweep import run_sweep
 
-        return run_sweep(points, options, flags.latency_budget, delivery.tell)
+        return run_sweep(points, options, pool, flags.latency_budget, delivery.tell)
     ((_, spec),) = points
     if not _is_among_ranks(flags):  # a rank measures in its own process
         pool.start_torch_ahead(spec)

@@ -42,7 +42,9 @@ def read(path: str | os.PathLike[str]) -> Result:
             raise UsageError(f"{name} is a log, not a result.", "Read it with `parse`.")
         header = msgspec.json.decode(text, type=_Header, strict=False)
         if header.schema is None:
-            kind = "a PEP report, which cannot be read back" if header.data else "not a result"
+            kind = "neither a result nor a trace from torch.profiler"
+            if header.data:
+                kind = "a PEP report, which cannot be read back"
             raise UsageError(f"{name} is {kind}.", "Save results with -o FILE.json.")
         if header.schema != SCHEMA:
             cause = f"{name} has schema {header.schema}, and this release reads {SCHEMA}."

@@ -62,6 +62,7 @@ MEANINGS = {
     "foreign_objects": (
         "The checkpoint has other Python objects besides weights, which were not loaded."
     ),
+    "without_pooling": "A sentence encoder is measured without its pooling.",
     "widened_weights": (
         "The weights run in a wider dtype than they are stored in, as a quantised checkpoint does "
         "on a machine without its kernels."

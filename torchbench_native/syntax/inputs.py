@@ -45,6 +45,7 @@ _WORD = re.compile(r"[^,:\[\](){}]+")
 # A list, which has no key as a dict does, or a range that multiplies. Each makes a sweep.
 LIST_OF_INPUTS = re.compile(r"(\{[^{}:=\"']*,[^{}:=\"']*\}|\d+\.\.\d+/[xX*]\d+)")
 _TWO_WORDS = re.compile(r"[^\W\d_]{2}[,.;!?]?\s+[^\W_]|^[^\W\d_]\s+[^\W\d_]{2}")
+_PROSE = re.compile(r"([^\W\d_]{2}|[\])])\s+[^\W\d_]{2}")  # as in "[CLS] hello"; no input has this
 # A file's inputs have names such as past_key_values.0.key, input:0 and onnx::Gemm_0.
 _KEYWORD = re.compile(r"\s*(?!(?:str|int|float):[^:])([\w/][\w.:/-]*)\s*=")
 
@@ -268,7 +269,9 @@ def _is_data_file(text: str) -> bool:
 
 def is_sentence(text: str) -> bool:
     """Whether a text that is no valid input was meant as plain words, and is not a mistake."""
-    looks_like_an_input = re.match(rf"\s*(\w+=)?([\[({{]|torch\.|\d+({_TIMES}|[,:])\d)", text)
+    looks_like_an_input = re.match(rf"\s*(\w+=)?(torch\.|\d+{_TIMES}\d)", text) or (
+        re.match(r"\s*(\w+=)?([\[({]|\d+[,:]\d)", text) and not _PROSE.search(text)
+    )
     names_a_file = text.lower().partition(":")[0].endswith(ARRAY_SUFFIXES + IMAGE_SUFFIXES)
     return not (looks_like_an_input or names_a_file)
 

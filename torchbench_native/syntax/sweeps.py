@@ -12,6 +12,7 @@ from torchbench_native.syntax.quantities import integers
 
 MOST_POINTS = 10_000
 Label = int | str
+UNSET = "unset"  # the label of None in a list
 
 
 class Axis(NamedTuple):
@@ -24,6 +25,8 @@ class Axis(NamedTuple):
     @classmethod
     def of(cls, setting: str, values: Sequence[Any]) -> "Axis":
         def label(value: object) -> Label:
+            if value is None:
+                return UNSET
             is_number = isinstance(value, int) and not isinstance(value, bool)
             text = str(value).lower() if isinstance(value, bool) else str(value)
             return int(text) if is_number else text.removeprefix("torch.")
@@ -32,6 +35,15 @@ class Axis(NamedTuple):
             raise UsageError(f"The list for {setting} is empty.", "Give at least one value.")
         return cls(setting, setting, {label(each): each for each in values})
 
+    @classmethod
+    def of_inputs(cls, inputs: Mapping[Label, Any]) -> "Axis":
+        """Inputs by their labels, which count as sizes only if all of them are numbers."""
+        if not inputs:
+            raise UsageError("The sweep has no inputs.", "Give at least one.")
+        if all(isinstance(each, int) for each in inputs):
+            return cls("size", "inputs", inputs)
+        return cls("input", "inputs", {str(label): each for label, each in inputs.items()})
+
 
 class Choice(NamedTuple):
     """One point of a sweep."""
@@ -39,17 +51,33 @@ class Choice(NamedTuple):
     labels: dict[str, Label]  # by the axis's name, without the settings that are not set
     settings: dict[str, Any]
 
+    def refuse_own_inputs(self, candidate: str) -> None:
+        """Raises if the inputs are swept, since a candidate with its own would be mislabelled."""
+        if self.labels.keys() & {"size", "input"}:
+            cause = f"{candidate} has inputs of its own, but the common inputs are swept."
+            raise UsageError(cause, "Leave its own out, or compare one size at a time.")
+
 
 def choices(axes: Sequence[Axis]) -> list[Choice]:
     """Every combination. The last axis changes fastest."""
     if (count := math.prod(len(each.values) for each in axes)) > MOST_POINTS:
         raise UsageError(f"The sweep has {count:,} cases.", f"Use at most {MOST_POINTS:,}.")
-    found = []
+    found = {}
     for items in itertools.product(*(each.values.items() for each in axes)):
         pairs = [*zip(axes, items, strict=True)]
-        labels = {axis.name: label for axis, (label, value) in pairs if value is not None}
-        found.append(Choice(labels, {axis.setting: value for axis, (_, value) in pairs}))
-    return found
+        labels = {axis.name: label for axis, (label, _) in pairs if [*axis.values] != [UNSET]}
+        settings = {axis.setting: value for axis, (_, value) in pairs}
+        # A mode switches compilation on, which must not happen to the uncompiled side of a sweep.
+        if settings.get("compile") is False and _is_swept("compile", axes):
+            settings["compile_mode"] = None
+            if "compile_mode" in labels:
+                labels["compile_mode"] = UNSET
+        found[tuple(labels.values())] = Choice(labels, settings)
+    return [*found.values()]
+
+
+def _is_swept(setting: str, axes: Sequence[Axis]) -> bool:
+    return any(each.setting == setting and len(each.values) > 1 for each in axes)
 
 
 def _items(written: str) -> list[str]:
@@ -69,12 +97,13 @@ def of_inputs(texts: Sequence[str]) -> Axis | None:
     if len(set(map(len, lists))) > 1:
         cause = "The lists in --input advance together, but their lengths differ."
         raise UsageError(cause, "Give each list the same number of items.")
-    values: dict[Label, list[str]] = {}
-    for row in zip(*lists, strict=True):
-        items, text = iter(row), ", ".join(dict.fromkeys(row))
-        values[int(text) if text.isdecimal() else text] = [
+    rows, values = [*zip(*lists, strict=True)], dict[Label, list[str]]()
+    are_sizes = all(len(set(row)) == 1 and row[0].isdecimal() for row in rows)
+    for row in rows:
+        items = iter(row)
+        inputs = [
             "".join(next(items) if index % 2 else part for index, part in enumerate(own))
             for own in parts
         ]
-    are_sizes = all(isinstance(each, int) for each in values)
-    return Axis("size" if are_sizes else "input", "inputs", values)
+        values[int(row[0]) if are_sizes else " ".join(inputs)] = inputs
+    return Axis.of_inputs(values)

@@ -158,7 +158,7 @@ def _given_or_carried(spec: ModelSpec, runnable: Runnable) -> tuple[list[Argumen
             inputs, origin = carried
         elif runnable.required or config_inputs.is_from_transformers(runnable.module):
             raise _no_inputs(spec, runnable)
-    if config_inputs.is_from_transformers(runnable.module) and str in map(type, inputs.args[:1]):
+    if "input_ids" in runnable.parameters[:1] and str in map(type, inputs.args[:1]):
         cause = f"{spec.name} takes tokens, and was given a text."
         raise UsageError(cause, "Put the text in a file, and give that to --data.")
     if inputs.is_batched:

@@ -17,6 +17,7 @@ from torchbench_native.results.metrics import COMPONENT_SERIES, DENOISING_SERIES
 
 # Arrays, unlike images, can be compared between two pipelines.
 _USUAL = {"prompt": "a lighthouse on a cliff at sunset", "output_type": "np"}
+_DENOISERS = ("unet", "transformer", "controlnet", "prior")  # the starts of components' names
 _METHODS = ("forward", "encode", "decode")
 
 
@@ -57,6 +58,8 @@ class Denoising(Implementation):
         if self._is_inside:
             return method(*args, **kwargs)
         self._is_inside, self._last_began = True, self._now()
+        if name.startswith(_DENOISERS) and not self._calls[-1][1]:
+            self._calls[-1][1].append(self._last_began)
         try:
             return method(*args, **kwargs)
         finally:

@@ -59,9 +59,11 @@ def _sweep(result: Result) -> Rows:
     for row in sweeps.rows_of(result):
         found = {**row.values, "model": row.model, "median_ns": row.median_ns}
         found = _flat(found | {"interval": row.interval})
-        if each := next(iter(row.comparisons), None):
-            found |= _flat({"ratio": each.ratio, "ratio_interval": each.interval})
-            found["verdict"] = each.verdict
+        # A generation has a verdict for each phase. Those on a range's shapes are in "comparisons".
+        for each in (e for e in row.comparisons if not (e.shape and row.comparisons[1:])):
+            prefix = f"{each.phase}_" if row.comparisons[1:] else ""
+            own = {"ratio": each.ratio, "ratio_interval": each.interval, "verdict": each.verdict}
+            found |= {prefix + name: value for name, value in _flat(own).items()}
         yield found
 
 

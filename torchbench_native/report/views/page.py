@@ -126,7 +126,9 @@ class _Page:
         if swept := sweep_table.blocks(result):
             yield doc.Section(swept, "At each size and setting", name="sweep")
         plots = tradeoffs.of_formats(result)
-        plots += tradeoffs.of_cases(result) or curves.time_against_size(result)
+        plots += (by_setting := tradeoffs.of_cases(result))
+        if not by_setting or len({e.case.work for e in result.benchmarks if e.case}) > 1:
+            plots += curves.time_against_size(result)
         plots += capacity.latency_against_rate(result)
         yield from self.first(plots, _MOST_CHARTS, "curves")
         if result.bisection:

@@ -1,5 +1,7 @@
 """The table of a comparison at several sizes or settings."""
 
+from collections.abc import Sequence
+
 from torchbench_native.report.document import Block, Table, details
 from torchbench_native.report.views import answer
 from torchbench_native.report.views.sweeps import Row, rows_of, title_of
@@ -10,14 +12,26 @@ from torchbench_native.text import duration
 
 def _verdict(each: Comparison) -> str:
     words, bounds = verdict_and_bounds(each)
-    scope = f" {each.scope}" if each.scope and not each.shape else ""
-    return f"{words}{scope} ({bounds})"
+    return f"{words}{' per sample' if each.per_sample else ''} ({bounds})"
+
+
+def _holds_everything(rows: Sequence[Row], result: Result) -> bool:
+    """Whether one time and one verdict in each row say all that the result has to say."""
+    placed = [each for row in rows for each in row.comparisons]
+    return (
+        0 < len(placed) == len(result.comparisons)
+        and not any(row.comparisons[1:] for row in rows)
+        and not any(
+            each.case or each.metrics.keys() & {"memory_parts", "preprocess_ns"}
+            for each in result.benchmarks
+        )
+    )
 
 
 def blocks(result: Result) -> list[Block]:
-    """A comparison's table, with a row for each point. It is empty if nothing was swept."""
+    """A comparison's table, with a row for each point. It is empty if that does not suit."""
     rows = rows_of(result)
-    if not any(row.comparisons for row in rows) or any(each.case for each in result.benchmarks):
+    if not _holds_everything(rows, result):
         return []
     models = dict.fromkeys(row.model for row in rows)
     letters = {model: chr(ord("A") + index) for index, model in enumerate(models)}

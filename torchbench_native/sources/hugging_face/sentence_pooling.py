@@ -3,14 +3,18 @@
 It is read from the model's own files, so that opening one needs nothing besides transformers.
 """
 
+import contextlib
 import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from torchbench_native.errors import UsageError
+from torchbench_native.results.notices import Notice
+from torchbench_native.sources.hugging_face.hub import Repository
 
 MODULES = "modules.json"
+_WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
 _OLDER_NAMES = {
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
@@ -52,9 +56,24 @@ def _stages(folder: Path) -> list[tuple[str, str]]:
     return [(each["type"].rpartition(".")[2], each["path"]) for each in stages]
 
 
-def files_needed(folder: Path) -> list[str]:
-    names = {"Pooling": ["config.json"], "Dense": ["config.json", "model.safetensors"]}
-    return [f"{path}/{name}" for kind, path in _stages(folder) for name in names.get(kind, ())]
+def is_described_in(folder: Path) -> bool:
+    return any(kind == "Pooling" for kind, _ in _stages(folder))
+
+
+def fetch(repository: Repository, with_weights: bool) -> None:
+    """Downloads the stages' files. `add_to` reports any that could not be had."""
+
+    def download(name: str) -> bool:
+        with contextlib.suppress(UsageError):
+            return bool(repository.download(name, announce=False))
+        return False
+
+    download(MODULES)
+    for kind, path in _stages(repository.folder):
+        if kind in ("Pooling", "Dense"):
+            download(f"{path}/config.json")
+        if kind == "Dense" and with_weights:
+            any(download(f"{path}/{name}") for name in _WEIGHT_NAMES)
 
 
 def _modes(folder: Path) -> list[str]:
@@ -63,31 +82,45 @@ def _modes(folder: Path) -> list[str]:
     return [named] if isinstance(named, str) else named
 
 
-def _dense(folder: Path) -> list[Any]:
+def _dense(folder: Path, with_weights: bool) -> list[Any]:
     import torch
-    from safetensors.torch import load_file
+    from transformers.modeling_utils import load_state_dict
 
-    config, saved = json.loads((folder / "config.json").read_bytes()), folder / "model.safetensors"
+    config = json.loads((folder / "config.json").read_bytes())
     linear = torch.nn.Linear(config["in_features"], config["out_features"], config["bias"])
-    if saved.exists():
-        linear.load_state_dict({k.removeprefix("linear."): v for k, v in load_file(saved).items()})
+    if with_weights:
+        paths = [folder / name for name in _WEIGHT_NAMES]
+        saved = load_state_dict(str(next(filter(Path.exists, paths), paths[0])))
+        linear.load_state_dict({k.removeprefix("linear."): v for k, v in saved.items()})
     return [linear, getattr(torch.nn, config["activation_function"].rpartition(".")[2])()]
 
 
-def add_to(model: Any, folder: Path, name: str) -> None:
+def _left_out(name: str, reason: str) -> list[Notice]:
+    message = f"Only the encoder of {name} is measured, without its pooling, since {reason}."
+    advice = "To include it, write a factory that builds the model with sentence-transformers."
+    return [Notice("without_pooling", message, advice)]
+
+
+def add_to(model: Any, folder: Path, name: str, with_weights: bool) -> list[Notice]:
     """Makes the encoder's `pooler_output` the sentence embedding, if the folder describes one."""
     import torch
     from transformers.modeling_outputs import BaseModelOutputWithPooling
 
-    if not (stages := _stages(folder)) or model.base_model is not model:
-        return
+    if not is_described_in(folder):
+        return []
+    stages = [each for each in _stages(folder) if each[0] != "Dropout"]
     kinds = [kind for kind, _ in stages]
     if kinds[0] != "Pooling" or {*kinds[1:]} - {"Dense", "Normalize"}:
-        cause = f"{name} has the stages {', '.join(kinds)}, which need sentence-transformers."
-        raise UsageError(cause, "Write a factory that builds it with that library.")
-    pools = [_POOLS[mode] for mode in _modes(folder / stages[0][1])]
-    dense = (each for kind, path in stages if kind == "Dense" for each in _dense(folder / path))
-    if layers := [*dense]:
+        return _left_out(name, f"it has the stages {', '.join(kinds)}")
+    if "For" in type(model).__name__:
+        return _left_out(name, f"it was built as {type(model).__name__}")
+    try:
+        pools = [_POOLS[mode] for mode in _modes(folder / stages[0][1])]
+        dense = (folder / path for kind, path in stages if kind == "Dense")
+        layers = [each for path in dense for each in _dense(path, with_weights)]
+    except FileNotFoundError:
+        return _left_out(name, "some of its files are missing")
+    if layers:
         model.sentence_head = torch.nn.Sequential(*layers).to(model.device, model.dtype)
 
     def pool(encoder: Any, args: Any, kwargs: Any, output: Any) -> Any:
@@ -99,3 +132,4 @@ def add_to(model: Any, folder: Path, name: str) -> None:
         return BaseModelOutputWithPooling(tokens, found)
 
     model.register_forward_hook(pool, with_kwargs=True)
+    return []

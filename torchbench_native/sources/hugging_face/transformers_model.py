@@ -110,9 +110,7 @@ class TransformersModel(Published):
         for name in files:
             if name.endswith((*suffixes, *code)):
                 repository.download(name, announce=False)
-        for name in sentence_pooling.files_needed(repository.folder):
-            if self.wants_pretrained or name.endswith(".json"):
-                repository.download(name, announce=False)
+        sentence_pooling.fetch(repository, self.wants_pretrained)
         if not self.wants_pretrained:
             return
         own = next((each for each in shards.USUAL_NAMES if each in files), None)
@@ -199,6 +197,9 @@ class TransformersModel(Published):
             release, kind = transformers.__version__, config.get("model_type")
             cause = f"transformers {release} does not know the model type {kind!r} of {self.name}."
             raise UsageError(cause, "Upgrade it, or write a factory that builds the model.")
+        # Such a config may still name the head that the encoder was pretrained with.
+        if "For" in named and sentence_pooling.is_described_in(Path(self.folder)):
+            return transformers.AutoModel
         if kind := getattr(transformers, named, None):
             return kind
         if kind := transformers_class.fitting_class(self.folder, self._own_files, named):
@@ -285,6 +286,8 @@ class TransformersModel(Published):
         model.name_or_path = self.folder  # where its tokeniser is
         if kind is self._saved_class():  # an adapter for another task replaces the head
             named = next(iter(self._saved_config().get("architectures") or ()), None)
+            if sentence_pooling.is_described_in(Path(self.folder)):
+                named = type(model).__name__  # its pretraining head is left out on purpose
             notices += transformers_report.about_keys(self.name, model, report, named)
         files, method = self._own_files, self._quantisation
         notices += transformers_report.about_widening(self.name, model, files, method)
@@ -303,7 +306,7 @@ class TransformersModel(Published):
                 model = self._from_config(self._model_class())
                 if method := self._quantisation:
                     notices.append(transformers_report.unquantised(self.name, model, method))
-            sentence_pooling.add_to(model, Path(self.folder), self.name)
+            notices += sentence_pooling.add_to(model, Path(self.folder), self.name, bool(saved))
             return self.adapter.applied_to(model, bool(saved)) if self.adapter else model
 
     def _call_of_the_library(self, model: Any) -> tuple[str, list[str]]:
@@ -316,7 +319,7 @@ class TransformersModel(Published):
         is_plain = self.wants_pretrained and not (self.adapter or self.trust_remote_code)
         if not is_plain:
             return None
-        has_pooling = sentence_pooling.files_needed(Path(self.folder))
+        has_pooling = sentence_pooling.is_described_in(Path(self.folder))
         remark = [
             "# This is the encoder. Pool its last_hidden_state to get a sentence's embedding."
         ]

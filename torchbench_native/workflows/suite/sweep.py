@@ -1,6 +1,5 @@
 """One model at several sizes and settings, and which of them is best."""
 
-import contextlib
 import dataclasses
 import math
 import socket
@@ -16,7 +15,7 @@ from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.intervals import tied
 from torchbench_native.stats.summary import WANDER, Summary
-from torchbench_native.syntax.sweeps import Label
+from torchbench_native.syntax.sweeps import UNSET, Label
 from torchbench_native.text import storable
 from torchbench_native.workflows.run import run
 from torchbench_native.workflows.suite import measuring, merging
@@ -57,6 +56,7 @@ def _task(labels: Mapping[str, Label], spec: ModelSpec, options: StoppingOptions
         k: storable(v) if isinstance(v, str) else v for k, v in labels.items()
     }
     own = {name: values.pop(name) for name in values.keys() & Case.__struct_fields__}
+    own = {name: value for name, value in own.items() if value != UNSET}
     case = Case(spec.name, spec.workload.kind, **own, others=values)
     spec = spec.changed(name=case_name(case))
     return Task(spec.name, case, spec, dataclasses.replace(options, progress=None))
@@ -65,6 +65,7 @@ def _task(labels: Mapping[str, Label], spec: ModelSpec, options: StoppingOptions
 def run_sweep(
     points: Sequence[tuple[Mapping[str, Label], ModelSpec]],
     options: StoppingOptions,
+    pool: WorkerPool | None,
     budget_ns: float | None,
     tell: Tell,
 ) -> Result:
@@ -73,14 +74,13 @@ def run_sweep(
     tasks = [_task(*point, options) for point in points]
     lines, finished = ProgressLines(count, count, tell), list[Result]()
     try:
-        with contextlib.nullcontext() if first.live_part else WorkerPool() as pool:
-            for task in tasks:
-                finished.append(measuring.measure_group([task], pool, host=socket.gethostname()))
-                lines.add(finished[-1].benchmarks[0], len(finished))
-            if not any(each.benchmarks[0].series for each in finished):
-                finished.clear()  # every setting failed, so report the error as `run` would
-                assert not isinstance(tasks[0].spec, str)
-                return run(tasks[0].spec, options, pool)
+        for task in tasks:
+            finished.append(measuring.measure_group([task], pool, host=socket.gethostname()))
+            lines.add(finished[-1].benchmarks[0], len(finished))
+        if not any(each.benchmarks[0].series for each in finished):
+            finished.clear()  # every setting failed, so report the error as `run` would
+            assert not isinstance(tasks[0].spec, str)
+            return run(tasks[0].spec, options, pool)
     except (BenchmarkError, KeyboardInterrupt) as error:
         error.result = merging.merge(tasks, finished) if finished else None  # type: ignore[union-attr]
         raise

@@ -38,7 +38,8 @@ def _case_row(each: Benchmark, case: Case) -> dict[str, Any]:
         "batch": case.batch_size,
         "seq len": case.seq_len,
         "threads": case.threads,
-        **{title_of(name): str(value) for name, value in case.others.items()},
+        # A column named "size" would be taken for a number of bytes.
+        **{title_of(k).replace("size", "input size"): str(v) for k, v in case.others.items()},
         "median": summary and summary.p50,
         "+/-": error,
         "p90": summary.p90 if summary and case.sweep and summary.supports(90) else None,
@@ -96,7 +97,9 @@ def _best_setting(cases: Sequence[tuple[Benchmark, Case]]) -> Statement:
 def _totals(result: Result) -> Statement:
     failed = sum(bool(each.error) for each in result.benchmarks)
     outcome = f"{failed:,} failed or did not finish" if failed else "all measured"
-    return Statement("Suite", counted(len(result.benchmarks), "case"), outcome)
+    is_a_sweep = any(each.case and each.case.others for each in result.benchmarks)
+    subject = "Sweep" if is_a_sweep else "Suite"
+    return Statement(subject, counted(len(result.benchmarks), "case"), outcome)
 
 
 def _tally(words: Iterable[str]) -> str:
