@@ -52,8 +52,10 @@ _PLAIN = """
 import runpy, sys, time, torch
 names = runpy.run_path(sys.argv[1])
 model, x = names["build"](), {input}
-if {compiles}:
+if {compiles} and model.training:
     model.forward = torch.compile(model.forward)
+elif {compiles}:  # the file has put the forward pass into inference mode, which must stay outside
+    model.forward = torch.inference_mode()(torch.compile(model.forward.__wrapped__))
 if model.training:
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, **names.get("OPTIMIZER_SETTINGS", {{}}))
 for _ in sys.stdin:
