@@ -84,7 +84,7 @@ STAND_INS = {
     '[[ $1 =~ compare|bisect && "$*" != *.json* ]] && set -- "$1" --max-time 3 "${@:2}"\n'
     '[[ $1 =~ capacity|train|generate ]] && set -- "$@" --max-time 1\n'
     # Compiling takes minutes.
-    '[[ $1 = tune ]] && set -- tune --only malloc "${@:2}"\n'
+    '[[ $1 = tune && "$*" != *--only* ]] && set -- tune --only malloc "${@:2}"\n'
     # One command builds every form, which takes minutes.
     '[[ $1 = formats ]] && set -- "$@" --max-time 1 --starts 1\n'
     '[[ $1 = formats && ! "$*" =~ nets.py|--only ]] && set -- "$@" --only onnxruntime\n'

@@ -123,7 +123,8 @@ def exhaustive(name: str, found: dict, folder: Path, case: tuple, ours: float) -
 
 
 def in_words(found: dict) -> str:
-    kept = " + ".join(each["name"] for each in found["steps"] if each["kept"]) or "nothing"
+    if not (kept := " + ".join(each["name"] for each in found["steps"] if each["kept"])):
+        return f"nothing helped, in {found['seconds']:.0f} s"
     low, high = found["interval"]
     return f"{found['speed_up']:.2f}x ({low:.2f} to {high:.2f}) in {found['seconds']:.0f} s: {kept}"
 

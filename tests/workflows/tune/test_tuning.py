@@ -80,6 +80,20 @@ def test_only_the_sound_step_is_kept(cli, plant, tmp_path):
     assert model.pause == 0.01 and not model(torch.ones(8)).requires_grad
 
 
+def test_a_step_that_only_won_in_the_search_does_not_hide_a_real_gain(plant, tmp_path):
+    """The fluke is fast while a file exists, as one thread is while the machine is busy."""
+
+    def calm_down(line):
+        if "again, in new" in line:
+            (tmp_path / "busy").unlink(missing_ok=True)
+
+    (tmp_path / "busy").touch()
+    pause = "model.pause = 0.002 if os.path.exists('busy') else 0.06"
+    plant(GOOD, Step("fluke", pause, ("import os",)))
+    found = tune("net.py:Net", "4x8", only=["good", "fluke"], max_time=100, progress=calm_down)
+    assert found.tuning.code == GOOD.lines and "x slower" in reasons(found.tuning)["fluke"]
+
+
 def test_in_training_a_wrong_gradient_is_caught_though_the_losses_agree(plant):
     plant(Step("wrong", "model.pause = 0\nmodel.weight.register_hook(lambda grad: -grad)"))
     found = tune("net.py:Net", "4x8", phase="train", only=["wrong"], max_time=100).tuning

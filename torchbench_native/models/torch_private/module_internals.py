@@ -109,7 +109,7 @@ def wrap_call(module: torch.nn.Module, wrapper: Callable[..., Any]) -> None:
 
 
 def attention_implementation(model: torch.nn.Module) -> str | None:
-    """The attention that a transformers model uses, or None for any other model."""
-    if not hasattr(model, "set_attn_implementation"):
+    """The attention that a transformers model uses, or None if it has no other to choose."""
+    if not hasattr(model, "set_attn_implementation") or not getattr(model, "_supports_sdpa", True):
         return None
     return str(getattr(model.config, "_attn_implementation", None))

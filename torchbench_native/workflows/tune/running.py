@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from torchbench_native import protocol, tuning
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.models.changes import Traits
-from torchbench_native.options import TUNE_SECONDS, StoppingOptions, TuneOptions
+from torchbench_native.options import INSTANCE_MARGIN, TUNE_SECONDS, StoppingOptions, TuneOptions
 from torchbench_native.processes.executors.choosing import refuse_live
 from torchbench_native.processes.live_models import in_files
 from torchbench_native.processes.pool import WorkerPool
@@ -102,6 +102,8 @@ class _Run:
                 trials, asked, tolerance_for(original.sampler.opened.settings)
             )
         self._steps = _offered(_traits(original), asked.only)
+        reasons = {e.name: _reason_to_leave_out(e, spec, asked) for e in self._steps}
+        self._left_out = {name: reason for name, reason in reasons.items() if reason}
         self._building: list[str] = []
         self._saved = os.path.join(scratch, lines.ORIGINAL)
         if asked.keep:
@@ -122,7 +124,9 @@ class _Run:
         if proven:
             result = proven.result
             result.comparisons = []
-            result.notices = [e for e in result.notices if e.code not in _NOT_ABOUT_THE_RESULT]
+            # Each rung repeats the notices of the original.
+            firsts = {each.code: each for each in reversed(result.notices)}
+            result.notices = [e for e in firsts.values() if e.code not in _NOT_ABOUT_THE_RESULT]
         else:
             builder, samplers = BenchmarkBuilder(original.spec), [original.sampler]
             result = builder.result(samplers, [builder.benchmark(samplers)], [])
@@ -182,23 +186,42 @@ class _Run:
                 assert result.tuning is not None
                 result.tuning.checked = checked
                 return result
-            reason = (
-                f"In new processes its gain was {1 / proven.total.value:.2f}x, within the noise."
-            )
-            search.reasons |= dict.fromkeys(best.recipe.names, reason)
-            break
+            return self._after_no_gain(best.recipe, proven)
         return self._result(self._original, None)
 
+    def _after_no_gain(self, recipe: Recipe, proven: proof.Proof) -> Result:
+        """Searches again without the steps that the proof showed to be a loss, if there are any.
+
+        One thread wins while another program is busy, for example, and then hides other gains.
+        """
+        losses = {
+            step.name: f"In new processes it was {rung.value:.2f}x slower."
+            for step, rung in zip(recipe, proven.rungs, strict=False)
+            if rung.exceeds(INSTANCE_MARGIN)
+        }
+        if not losses:
+            reason = f"In new processes it showed no clear gain ({1 / proven.total.value:.2f}x)."
+            self._search.reasons |= dict.fromkeys(recipe.names, reason)
+            return self._result(self._original, None)
+        self._left_out |= losses
+        self._tell(f"Searching again, without {listed([*losses])}")
+        original = self._trials.start(Recipe())
+        self._search = Search(self._trials, original, self._check, self._deadline, self._tell)
+        return self._searched_and_proven()
+
+    def _searched_and_proven(self) -> Result:
+        search = self._search
+        search.reasons = dict(self._left_out)
+        search.original.sampler.take(search.original.sampler.cycle)
+        search.run([e for e in self._steps if e.name not in self._left_out], self._findings)
+        return self._proven()
+
     def finish(self) -> Result:
-        search, spec = self._search, self._trials.given
-        reasons = {e.name: _reason_to_leave_out(e, spec, self._asked) for e in self._steps}
-        search.reasons = {name: reason for name, reason in reasons.items() if reason}
+        spec = self._trials.given
         try:
-            self._original.sampler.take(self._original.sampler.cycle)
-            search.run([e for e in self._steps if not reasons[e.name]], self._findings)
-            result = self._proven()
+            result = self._searched_and_proven()
         except (KeyboardInterrupt, BenchmarkError) as stop:
-            stop.result = self._result(search.best, None)  # type: ignore[union-attr]
+            stop.result = self._result(self._search.best, None)  # type: ignore[union-attr]
             raise
         if spec.source.runs_itself:
             result.benchmarks[0].metrics["files_made"] = self._trials.made.listed([])
