@@ -1,6 +1,7 @@
 """Made-up GPU traces whose answers follow from their times, and real ones if they are at hand."""
 
 import gzip
+import json
 import os
 from pathlib import Path
 
@@ -155,6 +156,18 @@ def test_any_way_of_saving_gives_the_same_answer(tmp_path, saved):
     (tmp_path / "other").write_bytes(saved(training_step().text()))
     clean = read(training_step().save(tmp_path / "t.json"))
     assert microseconds(read(tmp_path / "other").benchmarks[0]) == microseconds(clean.benchmarks[0])
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_the_order_of_keys_does_not_matter(tmp_path, descending):
+    def ordered(pairs):
+        return dict(sorted(pairs, reverse=descending))
+
+    text = json.dumps(json.loads(training_step().text(), object_pairs_hook=ordered))
+    (tmp_path / "other.json").write_text(text)
+    clean, other = read(training_step().save(tmp_path / "t.json")), read(tmp_path / "other.json")
+    assert microseconds(other.benchmarks[0]) == microseconds(clean.benchmarks[0])
+    assert not other.benchmarks[0].trace.is_cut_off
 
 
 def test_a_cut_off_file_gives_its_rows_but_no_diagnosis(cli, tmp_path):

@@ -16,6 +16,7 @@ _BATCH_BYTES, _LONGEST_HEADER = 1 << 20, 32 << 20
 _EVENTS_START = re.compile(rb'"traceEvents"\s*:\s*\[|\A\s*\[(?=\s*\{)')
 _A_RESULT = re.compile(rb'\s*\{\s*"(schema|meta)"\s*:')
 _BETWEEN_EVENTS = re.compile(rb'(?<=\})\s*,\s*(?=\{\s*"(?:ph|name|args|cat)"\s*:)')
+_NEXT_OBJECT = re.compile(r'\s*,\s*(?=\{\s*"(?:ts|dur|pid|tid|id|s|bp)"\s*:)')
 _NOT_A_NUMBER = re.compile(r":\s*-?(inf|nan)\b")
 _LENIENT = json.JSONDecoder(strict=False)
 
@@ -95,9 +96,15 @@ class TraceFile:
         for piece in _BETWEEN_EVENTS.split(text):
             source, rest = _NOT_A_NUMBER.sub(": 0", piece.decode(errors="replace")).lstrip(), ""
             try:
-                value, end = _LENIENT.raw_decode(source)
+                values, end = [], 0
+                while True:  # a piece has several events if their keys are in an unusual order
+                    value, end = _LENIENT.raw_decode(source, end)
+                    values.append(value)
+                    if not (comma := _NEXT_OBJECT.match(source, end)):
+                        break
+                    end = comma.end()
                 rest = source[end:]
-                events += _BATCH.decode(json.dumps([value]))
+                events += _BATCH.decode(json.dumps(values))
             except (ValueError, msgspec.DecodeError):
                 rest = rest or source
                 self.damaged_events += 1
