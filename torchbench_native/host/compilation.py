@@ -20,6 +20,7 @@ from torchbench_native.results.metrics import CodePlace, Metrics
 from torchbench_native.results.notices import Notice
 from torchbench_native.text import counted, storable
 
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_PLACES = 50
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -97,7 +98,8 @@ class CompileWatch:
 
     def after_block(self, elapsed_ns: float, calls: int) -> None:
         abandoned = compile_internals.abandoned_functions() - self._abandoned_before
-        self._breaks += (_place(*each) for each in sorted(abandoned))
+        # torch 2.9 also tries to compile the code with which we count an uncompiled function.
+        self._breaks += (_place(*e) for e in sorted(abandoned) if not e[0].startswith(_OURS))
         if graphs := self.compiled_in_block:
             self._graphs += graphs
             self._cache_hits += compile_internals.compile_cache_hits() - self._hits_before

@@ -57,6 +57,8 @@ def marking_kernels(number: Callable[[Stacks], int]) -> Iterator[None]:
         stack.enter_context(mock.patch.object(Wrapper, "write_provenance_debug_handle", write_mark))
         stack.enter_context(mock.patch.object(Wrapper, "generate_return", write_return))
         stack.enter_context(config.patch(fx_graph_cache=False))
+        # Older releases call the tracing function only with this on.
+        stack.enter_context(config.patch({"trace.provenance_tracking_level": 1}))
         stack.enter_context(autograd_config.patch(enable_autograd_cache=False))
         yield
 
