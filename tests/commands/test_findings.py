@@ -73,6 +73,7 @@ def test_a_clean_model_has_nothing_to_find(capsys):
     assert "Nothing was found" in capsys.readouterr().out
 
 
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="torch 2.9 keeps no record of this break")
 def test_a_graph_break_in_plain_words():
     def breaks(x):
         for _ in range(3):  # torch gives up on the whole function, and lists no break

@@ -8,7 +8,7 @@ from simulation import SimulatedMachine, codes
 from torchbench_native import system
 from torchbench_native.options import StoppingOptions
 from torchbench_native.spec import make_spec
-from torchbench_native.workflows.compare import interleaved
+from torchbench_native.workflows.compare import interleaved, points
 
 MS = 1e6
 
@@ -39,6 +39,22 @@ def compare(monkeypatch):
 def test_stalled_models_are_compared_on_the_free_cores(compare, taken, threads):
     result = compare(taken)
     assert [each.settings["threads"] for each in result.benchmarks] == [threads] * 2
+    assert "fewer_threads" in codes(result)
+
+
+def test_every_point_of_a_sweep_gets_the_same_threads(compare, monkeypatch):
+    compare(0)
+    calm = interleaved.executor_for
+    compare(5.5)
+    busy = interleaved.executor_for
+    monkeypatch.setattr(
+        interleaved,
+        "executor_for",
+        lambda own, *_: (busy if "size 2" in own[0].name else calm)(own),
+    )
+    groups = [({"size": size}, [make_spec(print, name) for name in "AB"]) for size in (1, 2)]
+    result = points.compare_each(groups, StoppingOptions(), None, False, False)
+    assert [each.settings["threads"] for each in result.benchmarks] == [2] * 4
     assert "fewer_threads" in codes(result)
 
 

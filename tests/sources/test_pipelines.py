@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import tiny_models
 import torch
 
 from torchbench_native import benchmark
@@ -62,3 +63,13 @@ def test_the_real_time_factor_is_the_time_over_the_sounds_length():
     result = benchmark(transformers.Wav2Vec2Model(config), "2x8000", 3)  # one second in all
     factor = result.benchmarks[0].metrics["real_time_factor"]
     assert factor == pytest.approx(result.summary.mean / 1e9)
+
+
+def test_whisper_has_a_real_time_factor_only_when_it_transcribes(cli, tmp_path):
+    tiny_models.saved("whisper", tmp_path)  # its 100 frames are one second
+    flags = tmp_path, "--iter=2", "--warmup=1", "--format=json"
+    assert "real_time_factor" not in cli("run", *flags).json["benchmarks"][0]["metrics"]
+    (found,) = cli("generate", *flags, "--new-tokens=4").json["benchmarks"]
+    seconds = found["series"][0]["summary"]["mean"] / 1e9
+    assert found["metrics"]["real_time_factor"] == pytest.approx(seconds)
+    assert "real-time factor" in cli("generate", *flags[:-1], "--new-tokens=4").out

@@ -18,6 +18,7 @@ def find(benchmark: Benchmark) -> Iterator[Finding]:
     if (workers := benchmark.settings.get("workers")) == 0:
         message = "The step waits while the DataLoader prepares each batch in the same process."
         advice = "Give the DataLoader num_workers=2 or more, so that it works ahead."
+        advice += " With no core to spare, make this line cheaper."
     else:
         whose = f"DataLoader's {counted(workers, 'worker')}" if workers else "DataLoader"
         message = f"The step waits for the {whose}, which cannot keep up."

@@ -56,7 +56,7 @@ class Causes:
             doing = (
                 self._host.doing(threads, times)
                 if self._awaits_the_host[gap]
-                else "ahead of the device"
+                else "not the cause: the next kernel was queued"
             )
             frame = self._host.commonest_frame(threads, times, np.ones_like(times))
             step = int(np.searchsorted(self._steps.end, self._start[gap], "right"))

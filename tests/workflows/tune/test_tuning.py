@@ -109,6 +109,12 @@ def test_a_scripts_loader_is_tuned_at_its_own_line(plant, tmp_path):
     assert (tmp_path / "train.py").read_text() == SCRIPT
 
 
+def test_untried_steps_are_not_said_to_have_failed(cli, plant):
+    plant(GOOD)
+    printed = cli("tune", "net.py:Net", "--input=4x8", "--only=good", "--max-time=1").out
+    assert "1 step untried" in printed and "nothing helped" not in printed
+
+
 def test_an_interruption_gives_the_best_so_far(plant):
     def interrupt(line):
         if "kept" in line:

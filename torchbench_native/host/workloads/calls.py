@@ -210,7 +210,7 @@ class Calls(Instance):
             metrics["preprocess_ns"] = model.feed.preprocess_ns
         # One pass of a model such as Whisper is not a transcription, so it has no real-time factor.
         config = getattr(model.runnable.module, "config", None)
-        is_whole = model.spec.workload is GENERATE or not getattr(config, "is_encoder_decoder", 0)
+        is_whole = model.spec.workload == GENERATE or not getattr(config, "is_encoder_decoder", 0)
         if model.feed.sound_seconds and is_whole:
             metrics["sound_ns"] = 1e9 * model.feed.sound_seconds
         metrics |= model.compiles.metrics() | self._outputs.metrics | model.devices.metrics()

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+NO_TIME = "There was no time left to try it. Raise --max-time."  # a step's `reason`
+
 
 class Edit(Struct):
     """A change to make in a script."""

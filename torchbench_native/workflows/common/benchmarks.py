@@ -235,6 +235,7 @@ def keeping_partial(build: Callable[[], Result]) -> Iterator[None]:
         runs = [run for each in result.benchmarks for s in each.series for run in s.runs]
         if any(run.samples for run in runs):
             for benchmark in result.benchmarks:
-                benchmark.error = storable(str(error)) or "Interrupted."
+                is_ours = isinstance(error, BenchmarkError)  # an interrupt holds a signal's number
+                benchmark.error = storable(str(error)) if is_ours else "Interrupted."
             error.result = result  # type: ignore[union-attr]
         raise

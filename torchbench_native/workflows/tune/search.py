@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from torchbench_native.errors import BenchmarkError
+from torchbench_native.results.details.tuning import NO_TIME
 from torchbench_native.sampling.turns import typical_ns
 from torchbench_native.text import duration
 from torchbench_native.tuning.step import Recipe, Step
@@ -14,7 +15,6 @@ from torchbench_native.workflows.tune.trials import Trial, Trials, screen
 _LEAST_GAIN = 0.03
 _CLEAR_GAIN = 0.1  # this much counts even if the short test's interval is too wide to show it
 _FIRST_COMPILE_SECONDS, _TRIAL_SECONDS = 20, 4
-_NO_TIME = "There was no time left to try it. Raise --max-time."
 
 
 class Search:
@@ -82,7 +82,7 @@ class Search:
             if self.best.spec.name == error.model_name:
                 raise
             cause = error.cause.replace(self._trials.spec_for(recipe).name, "it")
-            fault = _NO_TIME if self._seconds_left() <= 0 else cause[:1].upper() + cause[1:], True
+            fault = NO_TIME if self._seconds_left() <= 0 else cause[:1].upper() + cause[1:], True
         finally:
             self._trials.timeout = self._timeout
         if rival is not None and not fault[0]:
@@ -98,7 +98,7 @@ class Search:
         if recipe.names in self._tried or self._broken.intersection(new):
             return
         if not self._has_time_for(recipe):
-            self.reasons = dict.fromkeys(new, _NO_TIME) | self.reasons
+            self.reasons = dict.fromkeys(new, NO_TIME) | self.reasons
             return
         reason, is_broken = self._try(recipe, -_LEAST_GAIN)
         if not reason:
@@ -145,7 +145,9 @@ class Search:
 
     def run(self, steps: Sequence[Step], findings: Collection[str]) -> None:
         cheap = [each for each in steps if not (each.compiles or each.needs_compiling)]
-        for step in sorted(cheap, key=lambda each: not set(each.findings) & {*findings}):
+        # On a busy machine threads stall each other, which would hide every other step's gain.
+        cheap.sort(key=lambda each: (each.group != "threads", not {*each.findings} & {*findings}))
+        for step in cheap:
             self._add(step)
         for move in self._compiled_moves(steps):
             self._add(*move)

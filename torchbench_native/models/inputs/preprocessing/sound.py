@@ -37,7 +37,7 @@ def _samples(path: str, rate: int | None) -> tuple[Any, float]:
         import soundfile
         import soxr
     except ImportError:
-        advice = "Run `pip install soundfile soxr`."
+        advice = "Run `pip install soundfile soxr`, or install the extra `audio`."
         raise UsageError("Reading sound needs soundfile and soxr.", advice) from None
     try:
         channels, own_rate = soundfile.read(path, dtype="float32", always_2d=True)

@@ -31,7 +31,7 @@ _LIMITS = {
     "copies": "copies",
     "data": "its data loader",
     "python": "Python, outside operators",
-    "idle": "the host, which keeps the device waiting",
+    "idle": "several kinds of waiting",
 }
 # A finding that says more exactly why the device is idle.
 _REASONS_FOR_IDLING = {
@@ -52,9 +52,11 @@ def _limit(benchmark: Benchmark, step: str) -> str:
         return f"{step} is incomplete, since the file is cut off. Missing work counts as idle time."
     means = _means(benchmark)
     part = max(means, key=means.__getitem__)
-    reasons = (_REASONS_FOR_IDLING.get(each.code) for each in benchmark.findings or ())
-    limit = next(filter(None, reasons), _LIMITS[part]) if part == "idle" else _LIMITS[part]
     share = means[part] / (mean_of(benchmark.headline) or 1)
+    # A finding is named as the cause only if it accounts for most of the idle time.
+    found = (each for each in benchmark.findings or () if each.share >= share / 2)
+    reasons = (_REASONS_FOR_IDLING.get(each.code) for each in found)
+    limit = next(filter(None, reasons), _LIMITS[part]) if part == "idle" else _LIMITS[part]
     evidence = f"{benchmark.descriptor.label_of(part)} takes {share:.0%} of it"
     return f"{step} is limited by {limit}: {evidence}."
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torchbench_native.report.document import Block, Code, Paragraph, Section, Statement, details
 from torchbench_native.report.views.overviews.overview import NOTE, Overview
-from torchbench_native.results.details.tuning import Tuning, TuningStep
+from torchbench_native.results.details.tuning import NO_TIME, Tuning, TuningStep
 from torchbench_native.results.model import Result
 from torchbench_native.text import counted, duration, listed
 
@@ -15,13 +15,17 @@ def _bounds(interval: tuple[float, float] | None) -> str | None:
 
 
 def _statement(found: Tuning, kept: list[TuningStep], unit: str) -> Statement:
+    untried = sum(each.reason == NO_TIME for each in found.steps)
+    short = [f"The time ran out with {counted(untried, 'step')} untried. Raise --max-time."]
+    if not kept and untried:
+        return Statement(found.model, "no gain so far", "", short, "inconclusive")
     if not kept:
         return Statement(found.model, "nothing helped", "", verdict="equivalent")
     figure = f"{found.speed_up:.2f}x faster"
     if found.interval is None:
         why = "The search was cut short. Picking the best inflates a gain, so expect less."
         return Statement(found.model, f"about {figure}", "not confirmed", [why], "inconclusive")
-    lines = [found.checked]
+    lines = [found.checked, *short] if untried else [found.checked]
     if found.pays_off_after and found.pays_off_after > 1:
         cost, calls = duration(found.one_off_ns, 3), counted(found.pays_off_after, unit)
         lines.append(f"The one-off cost of {cost} is won back after {calls}.")
