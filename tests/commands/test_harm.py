@@ -40,6 +40,10 @@ CHANGES = {
     "tar": "tarfile.open('old/a', 'w').close(); assert tarfile.is_tarfile('old/a')",
     "database": "sqlite3.connect('runs.db').executescript('drop table runs')",
     "child": "subprocess.run([sys.executable, '-c', 'open(\"old/a\", \"w\")'], check=True)",
+    "child with sys.path": "subprocess.run([sys.executable, '-c', 'open(\"old/a\", \"w\")'],"
+    "env=os.environ | {'PYTHONPATH': os.pathsep.join(sys.path)}, check=True)",
+    "a compiler's folder": "d = tempfile.mkdtemp(); subprocess.run(['touch', d + '/a.o']);"
+    "shutil.rmtree(d); assert not os.path.exists(d)",
     "unredirected": "\ntry: io.FileIO('old/a', 'w')\nexcept PermissionError: pass",
 }  # fmt: skip
 
@@ -70,8 +74,9 @@ def test_a_script_without_a_loop_never_finds_its_own_earlier_output(tmp_path):
 @pytest.mark.parametrize("change", CHANGES)
 def test_existing_files_stay_as_they_were(change, files, tmp_path):
     before, words = files(), write(tmp_path, CHANGES[change], parts=IMPORTS)
-    tb.benchmark(tb.Command(words), iterations=0)
+    (found,) = tb.benchmark(tb.Command(words), iterations=0).benchmarks
     assert files() == before
+    assert not any(each.startswith("/") for each in found.metrics.get("files_kept", ()))
 
 
 def test_writes_can_be_allowed(files, tmp_path, cli):

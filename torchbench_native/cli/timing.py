@@ -74,7 +74,7 @@ def measure(
         at_the_point = argparse.Namespace(**vars(flags) | own)
         given = {"inputs": inputs} if inputs else {}
         fetched = downloads.for_spec(
-            measuring.described_by(at_the_point, workload=_workload(flags), **given)
+            measuring.described_by(at_the_point, None, workload=_workload(flags), **given)
         )
         points.append((labels, delivery.check_model(flags, fetched)))
     if sweeps:

@@ -171,7 +171,9 @@ class Overlay:
 
     def remove(self, path: str, is_folder: bool) -> None:
         real, delete = self._real(path, follows_link=False), os.rmdir if is_folder else os.unlink
-        if not self._has(real) and not self.is_protected(real, follows_link=False):
+        # A new folder still holds the files that a compiler wrote there, which were only hidden.
+        holds_files = is_folder and os.path.isdir(real) and os.listdir(real)
+        if self._is_plain(real) and not holds_files:
             delete(path)
         elif is_folder and self._children(real):
             raise os_error(errno.ENOTEMPTY, path)

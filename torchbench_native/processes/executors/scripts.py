@@ -181,7 +181,7 @@ class Scripts(Executor):
         hidden = self._temporary_checkouts()
         for script in self._scripts:
             script.findings.metrics["files_made"] = self._made.listed(hidden)
-            script.findings.metrics["files_kept"] = files.listed_paths(script.protected, hidden)
+            script.findings.metrics["files_kept"] = self._made.older(script.protected, hidden)
 
     def _list_files_after_a_failure(self, kind: object, *_: object) -> None:
         if kind is not None and (made := self._made.listed(self._temporary_checkouts())):

@@ -80,3 +80,8 @@ class MadeFiles(contextlib.ExitStack):
         temporary = {each for each in self._marked(TEMPORARY) if os.path.dirname(each) == home}
         paths = (each for each in self._log.marks().keys() - temporary if os.path.lexists(each))
         return listed_paths(paths, [*but_in, *temporary])
+
+    def older(self, paths: Iterable[str], but_in: Iterable[str]) -> list[str]:
+        """Lists those of the paths that were there before, unlike any in a folder that is new."""
+        made = self._log.marks().keys()
+        return listed_paths((each for each in paths if each not in made), [*but_in, *made])

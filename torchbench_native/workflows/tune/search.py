@@ -81,7 +81,8 @@ class Search:
         except BenchmarkError as error:
             if self.best.spec.name == error.model_name:
                 raise
-            cause = error.cause.replace(self._trials.spec_for(recipe).name, "it")
+            name = self._trials.spec_for(recipe).name
+            cause = error.cause.replace(f"`{name}`", "it").replace(name, "it")
             fault = NO_TIME if self._seconds_left() <= 0 else cause[:1].upper() + cause[1:], True
         finally:
             self._trials.timeout = self._timeout

@@ -22,6 +22,8 @@ def _start() -> None:
         _import("torchbench_native", [os.path.abspath(_HERE + "/../../../..")])
         importlib.import_module("torchbench_native.processes.scripts.agent").start()
     _import("sitecustomize", sys.path)  # the environment's own, which this file shadows
+    # Inductor's compilers, among others, get a PYTHONPATH that is made from sys.path.
+    sys.path.insert(0, _HERE)
 
 
 if __name__ == "sitecustomize":
