@@ -201,6 +201,11 @@ def descendants(process: int) -> set[int]:
     return found
 
 
+def launched_as(process: int) -> tuple[str, str]:
+    """A process's command line and first environment, which a fork shares until it calls exec."""
+    return _text(_PROC / f"{process}/cmdline"), _text(_PROC / f"{process}/environ")
+
+
 def has_library(process: int, name: str) -> bool:
     return f"/{name}" in _text(_PROC / f"{process}/maps")
 

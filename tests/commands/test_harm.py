@@ -152,6 +152,13 @@ def test_checkpoints_survive_and_nothing_is_left_running(is_killed, tmp_path):
     assert not Path("saved on the way out").exists()
 
 
+def test_a_fork_that_has_not_registered_is_not_taken_for_an_unguarded_python(tmp_path):
+    body = (
+        "import ctypes\nif not ctypes.PyDLL(None).fork(): time.sleep(2); os._exit(0)\nos.wait()\n"
+    )
+    assert tb.benchmark(tb.Command(write(tmp_path, body + BY_HAND)), iterations=2).summary.n == 2
+
+
 def test_a_python_that_cannot_be_guarded_is_stopped(tmp_path, cli):
     Path("best.pt").write_text("the best so far")
     python, script = write(tmp_path, "time.sleep(5); open('best.pt', 'w')")

@@ -104,7 +104,10 @@ class ScriptProcess(contextlib.ExitStack):
         known = {int(each) for each in os.listdir(self._folder / messages.PROCESSES)}
         unknown = system.descendants(self._supervisor.pid) - known
         suspects = {each for each in unknown if system.has_library(each, "libtorch_cpu.so")}
-        if suspects & self._suspects:  # a new fork takes a moment to register
+        # A fork has inherited the agent, though on a busy machine it may be slow to register.
+        parents = {*map(system.launched_as, known)} if suspects else set()
+        suspects = {each for each in suspects if system.launched_as(each) not in parents}
+        if suspects & self._suspects:  # it may have been caught between fork and exec
             cause = f"`{self._name}` started torch in a process that cannot be measured or kept "
             advice = "It must be Python 3.10 or newer, without -I, -E or -S. A wrapper must keep "
             advice += "PYTHONPATH, as in `export PYTHONPATH=.:$PYTHONPATH`."
