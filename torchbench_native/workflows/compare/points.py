@@ -34,19 +34,7 @@ def compare_each(
     """Runs one comparison for each point. They share one 5% false-positive rate."""
     if len(groups) == 1:
         return interleaved.compare(groups[0][1], options, pool, isolate, layers)
-    return _at_every_point(
-        groups, dataclasses.replace(options, family=len(groups)), pool, isolate, layers
-    )
-
-
-def _at_every_point(
-    groups: Sequence[Group],
-    options: StoppingOptions,
-    pool: WorkerPool | None,
-    isolate: bool,
-    layers: interleaved.Layers,
-) -> Result:
-    results = list[Result]()
+    options, results = dataclasses.replace(options, family=len(groups)), list[Result]()
     for given, specs in groups:
         values = {k: storable(v) if isinstance(v, str) else v for k, v in given.items()}
         models = distinct([spec.name for spec in specs])
@@ -64,7 +52,7 @@ def _at_every_point(
             # The machine is busy. All points need the same thread count, or they form no curve.
             threads = found.benchmarks[0].settings["threads"]
             fewer = [(at, [each.changed(threads=threads) for each in own]) for at, own in groups]
-            result = _at_every_point(fewer, options, pool, isolate, layers)
+            result = compare_each(fewer, options, pool, isolate, layers)
             result.notices[:0] = notices
             return result
         results.append(_at_a_point(found, models, values))
