@@ -41,7 +41,7 @@ def test_no_step_for_training_changes_the_weights_or_the_batch():
             "autocast",
         ),
         *("fused_optimizer", "foreach_optimizer", "channels_last"),
-        *("compile", "compile_max_autotune"),
+        "compile",
     }
 
 

@@ -94,6 +94,19 @@ def test_a_step_that_only_won_in_the_search_does_not_hide_a_real_gain(plant, tmp
     assert found.tuning.code == GOOD.lines and "x slower" in reasons(found.tuning)["fluke"]
 
 
+def test_a_step_that_only_won_in_the_search_is_left_out_of_a_proven_recipe(plant, tmp_path):
+    def calm_down(line):
+        if "again, in new" in line:
+            (tmp_path / "busy").unlink(missing_ok=True)
+
+    (tmp_path / "busy").touch()
+    pause = "model.pause *= 0.3 if os.path.exists('busy') else 1.3"
+    plant(GOOD, Step("fluke", pause, ("import os",)))
+    found = tune("net.py:Net", "4x8", only=["good", "fluke"], max_time=100, progress=calm_down)
+    assert found.tuning.code == GOOD.lines and "no gain" in reasons(found.tuning)["fluke"]
+    assert found.tuning.speed_up == pytest.approx(3, rel=0.2)
+
+
 def test_in_training_a_wrong_gradient_is_caught_though_the_losses_agree(plant):
     plant(Step("wrong", "model.pause = 0\nmodel.weight.register_hook(lambda grad: -grad)"))
     found = tune("net.py:Net", "4x8", phase="train", only=["wrong"], max_time=100).tuning

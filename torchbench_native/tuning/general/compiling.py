@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from torchbench_native.models.changes import Traits
+from torchbench_native.tuning.inference import freezing
 from torchbench_native.tuning.step import Stage, Step
 
 
@@ -21,4 +22,6 @@ def compiled(name: str, mode: str | None = None) -> Step:
 def offer(traits: Traits) -> Iterator[Step]:
     if traits.is_module and not traits.compiled_graphs:
         yield compiled("compile")
-        yield compiled("compile_max_autotune", "max-autotune")
+        # On a CPU, the mode's own matrix kernels need frozen weights.
+        if traits.device != "cpu" or any(freezing.offer(traits)):
+            yield compiled("compile_max_autotune", "max-autotune")

@@ -1,6 +1,8 @@
 """Runs `tune` from start to end, and builds its result."""
 
 import contextlib
+import dataclasses
+import functools
 import math
 import os
 import time
@@ -129,7 +131,10 @@ class _Run:
             result.notices = [e for e in firsts.values() if e.code not in _NOT_ABOUT_THE_RESULT]
         else:
             builder, samplers = BenchmarkBuilder(original.spec), [original.sampler]
-            result = builder.result(samplers, [builder.benchmark(samplers)], [])
+            benchmark = builder.benchmark(samplers)
+            notices = builder.notices(samplers, benchmark, paired=True)
+            busy = [each for each in notices if each.code == "busy_machine"]
+            result = builder.result(samplers, [benchmark], busy)
         summary = result.benchmarks[0].series[0].summary if result.benchmarks[0].series else None
         found = result.tuning = Tuning(original.spec.name, [], code=lines.all_code(recipe))
         found.baseline_ns = ns = summary.p50 if summary else search.original_ns
@@ -168,24 +173,43 @@ class _Run:
         if (saving := found.baseline_ns * (1 - 1 / total.value)) > 0:
             found.pays_off_after = math.ceil(found.one_off_ns / saving)
 
+    def _prove(self, trial: Trial) -> tuple[proof.Proof, str]:
+        """Returns a recipe's proof, and a sentence on how well its outputs agree."""
+        self._tell(f"Measuring {trial.recipe} again, in new processes")
+        checked = self._check(trial.recipe, held_out=True)
+        return proof.prove(self._trials, self._original, trial, self._deadline), checked
+
+    def _confirmed(self, best: Trial, proven: proof.Proof, checked: str) -> Result:
+        """The result of a proven gain, without the steps that only won in the search by luck."""
+        idle = proven.idle_steps(best.recipe)
+        rest = dataclasses.replace(best, recipe=functools.reduce(Recipe.without, idle, best.recipe))
+        needed = proof.seconds_needed(self._original, rest, self._search.original_ns)
+        if idle and rest.recipe and time.monotonic() + needed < self._deadline:
+            with contextlib.suppress(BenchmarkError):
+                again, checked_again = self._prove(rest)
+                is_as_fast = again.total.log < proven.total.log + proven.total.radius
+                if again.is_a_gain and is_as_fast:
+                    removed = best.recipe.names - rest.recipe.names
+                    reason = "In new processes it showed no gain."
+                    self._search.reasons |= dict.fromkeys(removed, reason)
+                    best, proven, checked = rest, again, checked_again
+        result = self._result(best, proven)
+        assert result.tuning is not None
+        result.tuning.checked = checked
+        return result
+
     def _proven(self) -> Result:
         """Proves the best recipe. If its outputs fail, the best before it gets its turn."""
-        search, trials = self._search, self._trials
+        search = self._search
         search.best.process.close()
         while (best := search.best).recipe:
-            self._tell(f"Measuring {best.recipe} again, in new processes")
             try:
-                checked = self._check(best.recipe, held_out=True)
-                left = self._deadline - time.monotonic()
-                proven = proof.prove(trials, self._original, best, search.original_ns, left)
+                proven, checked = self._prove(best)
             except BenchmarkError as error:
                 search.reject_best(error.cause)
                 continue
-            if proven.total.exceeds(0) is False:
-                result = self._result(best, proven)
-                assert result.tuning is not None
-                result.tuning.checked = checked
-                return result
+            if proven.is_a_gain:
+                return self._confirmed(best, proven, checked)
             return self._after_no_gain(best.recipe, proven)
         return self._result(self._original, None)
 
