@@ -8,7 +8,9 @@ from simulation import SimulatedMachine, codes
 from torchbench_native import system
 from torchbench_native.options import StoppingOptions
 from torchbench_native.spec import make_spec
+from torchbench_native.workflows import run
 from torchbench_native.workflows.compare import interleaved, points
+from torchbench_native.workflows.suite import sweep
 
 MS = 1e6
 
@@ -40,6 +42,28 @@ def test_stalled_models_are_compared_on_the_free_cores(compare, taken, threads):
     result = compare(taken)
     assert [each.settings["threads"] for each in result.benchmarks] == [threads] * 2
     assert "fewer_threads" in codes(result)
+
+
+@pytest.mark.parametrize("seconds", [1, 2])
+def test_a_short_comparison_starts_again_too(compare, seconds):
+    result = compare(0.8, max_time=seconds)
+    assert [each.settings["threads"] for each in result.benchmarks] == [4, 4]
+
+
+def test_a_sweep_of_one_model_is_ranked_on_the_free_cores(compare, monkeypatch):
+    compare(5.5)
+    monkeypatch.setattr(run, "executor_for", lambda own, *_, **__: machine(own[0]))
+
+    def machine(spec):
+        threads, ms = spec.process.threads or 8, 30 if "float32" in spec.name else 20
+        found = SimulatedMachine(lambda *_: (400 - ms if threads > 2 else 50 - ms) * MS, noise=0.01)
+        found.threads, found.other_cores, found.specs = threads, 5.5, [spec]
+        return found
+
+    cases = [({"dtype": each}, make_spec(print, "A")) for each in ("float32", "float64")]
+    result = sweep.run_sweep(cases, StoppingOptions(), None, None, lambda _line: None)
+    assert [each.settings["threads"] for each in result.benchmarks] == [2, 2]
+    assert "fewer_threads" in codes(result) and result.benchmarks[0].case.sweep.place == "best"
 
 
 def test_every_point_of_a_sweep_gets_the_same_threads(compare, monkeypatch):

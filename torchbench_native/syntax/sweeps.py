@@ -9,10 +9,15 @@ from typing import Any, NamedTuple
 from torchbench_native.errors import UsageError
 from torchbench_native.syntax.inputs import LIST_OF_INPUTS
 from torchbench_native.syntax.quantities import integers
+from torchbench_native.text import storable
 
 MOST_POINTS = 10_000
 Label = int | str
 UNSET = "unset"  # the label of None in a list
+
+
+def storable_labels(labels: Mapping[str, Label]) -> dict[str, Label]:
+    return {name: storable(e) if isinstance(e, str) else e for name, e in labels.items()}
 
 
 class Axis(NamedTuple):

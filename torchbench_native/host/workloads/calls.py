@@ -22,7 +22,6 @@ from torchbench_native.models import outputs, state, trees
 from torchbench_native.models.inputs.input_values import Arguments
 from torchbench_native.results.contents import Settings
 from torchbench_native.results.metrics import Metrics
-from torchbench_native.results.workloads import GENERATE
 from torchbench_native.spec import ModelSpec
 
 _THOROUGH_BLOCKS = 3  # after this many blocks, writes are detected only by version counters
@@ -208,10 +207,7 @@ class Calls(Instance):
         notices += model.compiles.notices(model.spec.name)
         if model.feed.preprocess_ns is not None:
             metrics["preprocess_ns"] = model.feed.preprocess_ns
-        # One pass of a model such as Whisper is not a transcription, so it has no real-time factor.
-        config = getattr(model.runnable.module, "config", None)
-        is_whole = model.spec.workload == GENERATE or not getattr(config, "is_encoder_decoder", 0)
-        if model.feed.sound_seconds and is_whole:
+        if model.feed.sound_seconds and self.workload.handles_whole_input:
             metrics["sound_ns"] = 1e9 * model.feed.sound_seconds
         metrics |= model.compiles.metrics() | self._outputs.metrics | model.devices.metrics()
         self.workload.finish(findings := protocol.Findings(metrics, notices, self.settings))

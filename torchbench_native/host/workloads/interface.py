@@ -84,6 +84,12 @@ class Implementation:
         """Settings to record besides, or in place of, the model's."""
         return {}
 
+    @property
+    def handles_whole_input(self) -> bool:
+        """False for one pass of a model such as Whisper, which is not a transcription."""
+        config = getattr(self.model.runnable.module, "config", None)
+        return not getattr(config, "is_encoder_decoder", False)
+
     def finish(self, findings: protocol.Findings) -> None:
         """Adds the workload's own metrics and notices."""
 

@@ -1,4 +1,4 @@
-"""Starts a comparison again with fewer threads, if other work starves the models of cores."""
+"""Starts a comparison or a sweep again with fewer threads, if other work takes the cores."""
 
 import math
 import os
@@ -23,6 +23,16 @@ class Contention(Exception):
     threads: int
     notice: Notice
 
+    @classmethod
+    def of(cls, threads: int, taken: float) -> "Contention":
+        """For models with this many threads, beside other work that took this many cores."""
+        fewer = max(1, min(threads // 2, len(system.usable_cpus()) - math.ceil(taken)))
+        message = f"Other work used {taken:.1f} cores, so the models' {threads} threads stalled "
+        message += f"each other. They were compared with {counted(fewer, 'thread')} instead."
+        advice = "A change in how well a model uses several threads may not show. "
+        advice += f"To keep them all, add --threads {threads}."
+        return cls(fewer, Notice("fewer_threads", message, advice))
+
 
 def may_use_fewer_threads(specs: Sequence[ModelSpec], options: StoppingOptions) -> bool:
     """Whether the user left the thread count and the number of calls to us."""
@@ -34,26 +44,21 @@ def may_use_fewer_threads(specs: Sequence[ModelSpec], options: StoppingOptions) 
 
 
 class ContentionWatch:
-    """An `after_round` hook that raises Contention, early enough for starting again to pay."""
+    """An `after_round` hook that raises Contention.
 
-    def __init__(self, within_seconds: float) -> None:
-        self._within, self._due = within_seconds, float(_SECONDS_BETWEEN_CHECKS)
+    It does so even at the very end, since stalled threads give a precise ratio that is wrong.
+    """
 
-    def __call__(self, history: History, _is_last: bool) -> None:
+    def __init__(self) -> None:
+        self._due = float(_SECONDS_BETWEEN_CHECKS)
+
+    def __call__(self, history: History, ends_replicate: bool) -> None:
         elapsed, samplers = history.elapsed(), history.current.samplers
-        if elapsed < self._due or (elapsed > self._within and history.replicates[1:]):
+        if elapsed < self._due and not ends_replicate:
             return
         self._due = elapsed + _SECONDS_BETWEEN_CHECKS
         threads, *different = {each.opened.settings.get("threads", 1) for each in samplers}
         found = (cores_taken_from(history.samplers_of(model)) for model in range(len(samplers)))
         # If the models chose different thread counts, that may be what is being compared.
         if not different and (taken := next(filter(None, found), None)):
-            fewer = max(1, min(threads // 2, len(system.usable_cpus()) - math.ceil(taken)))
-            raise Contention(fewer, _notice(threads, fewer, taken))
-
-
-def _notice(threads: int, fewer: int, taken: float) -> Notice:
-    message = f"Other work used {taken:.1f} cores, so the models' {threads} threads stalled each "
-    message += f"other. They were compared with {counted(fewer, 'thread')} instead."
-    advice = "A change in how well a model uses several threads may not show. To keep them all, "
-    return Notice("fewer_threads", message, advice + f"add --threads {threads}.")
+            raise Contention.of(threads, taken)

@@ -6,20 +6,13 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from torchbench_native import protocol
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.options import COMPARE_SECONDS, INSTANCE_MARGIN, StoppingOptions
 from torchbench_native.processes.executors.choosing import executor_for, spin_against_each_other
 from torchbench_native.processes.executors.interface import Executor
 from torchbench_native.processes.live_models import in_temporary_files
 from torchbench_native.processes.pool import WorkerPool
-from torchbench_native.results.comparison import Comparison, OutputFault
-from torchbench_native.results.contents import (
-    TOLERANCE,
-    OutputDifference,
-    outputs_differ,
-    tolerance_for,
-)
+from torchbench_native.results.comparison import Comparison
 from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.results.notices import Notice
 from torchbench_native.results.reference import add_relative_cost
@@ -29,7 +22,7 @@ from torchbench_native.sampling.loop import Hooks, sample
 from torchbench_native.sampling.pairings import Pairing, on_data, pairings, rounds_of
 from torchbench_native.sampling.reference import ReferenceTimer
 from torchbench_native.sampling.rules.fixed_count import FixedCount
-from torchbench_native.sampling.rules.interface import PATIENCE_SECONDS, StoppingRule
+from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.rules.verdict import Verdict
 from torchbench_native.sampling.turns import shares
 from torchbench_native.sampling.warmup import WarmUp
@@ -47,6 +40,7 @@ from torchbench_native.workflows.common.benchmarks import (
 from torchbench_native.workflows.common.notices import heavy_tail, lazy_load, same_code
 from torchbench_native.workflows.compare import contention, layer_changes, step_changes, verdicts
 from torchbench_native.workflows.compare.kernel_times import KernelTimes
+from torchbench_native.workflows.compare.output_checks import OutputChecks
 from torchbench_native.workflows.layers import observed, profile_in_stretches
 
 _WARMUP_SHARE = 0.25
@@ -77,9 +71,7 @@ class Interleaving:
         self._budget = options.max_time or COMPARE_SECONDS
         self._checks_outputs = self._workload.calls_model and ranking is None
         self._verdict, self._ranking = verdict or Verdict(options), ranking
-        self._differences: dict[tuple[int, str | None], OutputDifference | None] = {}
-        self._first_output: protocol.Outputs = {}  # the baseline's
-        self._faults: dict[int, OutputFault | None] = {}  # by model; None if it was cleared
+        self._outputs = OutputChecks()
         self._kernel_times = KernelTimes()
         self.first_notices: list[Notice] = []  # the caller's, which a partial result gets too
         # Each notice of the result, with the names of the models that it is about.
@@ -99,75 +91,18 @@ class Interleaving:
         return self._verdict.alpha(verdicts)
 
     def _look_closer(self, replicate: Replicate, last: bool) -> None:
-        if self._checks_outputs and not self._differences:
-            self._compare_outputs(replicate)
+        models, has_data = replicate.samplers[: len(self._specs)], on_data(self.history)
+        if self._checks_outputs and not self._outputs.differences:
+            self._outputs.check(models, has_data)
         if self._checks_outputs and self._workload is FORWARD:
-            self._kernel_times.measure(replicate.samplers[: len(self._specs)])
+            self._kernel_times.measure(models)
         if last and self._checks_outputs:
-            self._recheck_outputs(replicate)
+            self._outputs.recheck(models, has_data)
         if last:
             for builder, sampler in zip(self._builders, replicate.samplers, strict=True):
                 builder.explain(sampler, limits=False)
                 if self._workload.has_lines and self._options.iterations is None:
                     builder.sample_lines(sampler, _LINES_SHARE * self._budget)
-
-    def _keep_worst(
-        self, replicate: Replicate, model: int, shape: str | None, found: OutputDifference | None
-    ) -> None:
-        allowed = tolerance_for(*(replicate.samplers[each].opened.settings for each in (0, model)))
-        if found and "max_rel" in found and allowed != TOLERANCE:
-            found["tolerance"] = allowed
-        self._differences[model, shape] = agreement.worse(
-            self._differences.get((model, shape)), found
-        )
-
-    def _recheck_outputs(self, replicate: Replicate) -> None:
-        """Checks the outputs again after timing, on the timed values and on new ones.
-
-        A first call cannot reveal a cache, or outputs that degrade over time.
-        """
-        first, *others = replicate.samplers[: len(self._specs)]
-        shape = None if on_data(self.history) else next(iter(first.opened.shapes), None)
-        if not (baseline := first.ask(protocol.Recheck())):
-            return
-        # If the baseline's outputs depend on earlier calls, its late outputs are not a valid
-        # reference.
-        is_repeatable = not output_faults.differ(self._first_output, baseline.on_timed_values)
-        for model, sampler in enumerate(others, start=1):
-            alike = sampler.opened.fingerprint == first.opened.fingerprint
-            if not alike or not (candidate := sampler.ask(protocol.Recheck())):
-                continue
-            fault = self._faults.get(model) or output_faults.from_recheck(baseline, candidate)
-            if fault or candidate.on_new_values is not None:
-                self._faults[model] = fault
-            # Keep the first call's difference, unless only the later calls exceed the tolerance.
-            first_found = self._differences.get((model, shape))
-            if is_repeatable and not outputs_differ(first_found or {}):
-                for found in output_faults.differences(baseline, candidate):
-                    self._keep_worst(replicate, model, shape, found)
-                if not outputs_differ(self._differences[model, shape] or {}):
-                    self._differences[model, shape] = first_found
-
-    def _compare_outputs(self, replicate: Replicate) -> None:
-        first = replicate.samplers[0]
-        for turn, shape in enumerate(first.opened.shapes or [None]):
-            shape = None if on_data(self.history) else shape
-            expected = first.ask(protocol.GetOutput(turn))
-            if turn == 0:
-                self._first_output = expected
-            for model, sampler in enumerate(replicate.samplers[1:], start=1):
-                if sampler.items != first.items:  # the losses of other batches cannot agree
-                    continue
-                alike = sampler.opened.fingerprint == first.opened.fingerprint
-                if alike and sampler.cycle == first.cycle:
-                    output = sampler.ask(protocol.GetOutput(turn))
-                    found = agreement.difference(expected, output, True)
-                    self._keep_worst(replicate, model, shape, found)
-                    if output_faults.has_new_non_finite(expected, output):
-                        self._faults[model] = "non_finite"
-                elif turn == 0:
-                    found = agreement.difference(expected, sampler.ask(protocol.GetOutput()), False)
-                    self._differences[model, None] = self._differences[model, shape] = found
 
     def measure(
         self,
@@ -192,9 +127,7 @@ class Interleaving:
             timer = ReferenceTimer(history)
             hooks.before_rounds, hooks.after_round = timer.before_rounds, timer.after_round
         elif may_restart:
-            hooks.after_round = contention.ContentionWatch(
-                (options.max_time or PATIENCE_SECONDS) / 2
-            )
+            hooks.after_round = contention.ContentionWatch()
         with keeping_partial(self._result):
             sample(history, rule, warm_up, options.progress, hooks, chance)
         return self._result()
@@ -224,13 +157,13 @@ class Interleaving:
         comparison.shape, comparison.seconds = pairing.shape, self._seconds
         comparison.per_sample = any(each.items != 1 for each in self.history.current.samplers)
         comparison.replicates, ratio = pairing.typical.replicates, judged.headline
-        comparison.output_difference = self._differences.get((model, pairing.shape))
+        comparison.output_difference = self._outputs.differences.get((model, pairing.shape))
         self._kernel_times.add_to(comparison, model, alpha)
         settings = baseline.settings, candidate.settings
         comparison.differing_conditions = verdicts.differing_conditions(*settings)
         # The recheck on new values confirms or clears a suspected cache.
         if comparison.output_fault != "non_finite":
-            comparison.output_fault = self._faults.get(model, comparison.output_fault)
+            comparison.output_fault = self._outputs.faults.get(model, comparison.output_fault)
         verdicts.apply_gate(comparison, options.fail_if_slower)
         if self._specs[0].source.runs_itself:
             step_changes.add_to(comparison, baseline, candidate)
@@ -267,9 +200,9 @@ class Interleaving:
     def _result(self) -> Result:
         self.notices, history, specs = [], self.history, self._specs
         self._seconds = history.elapsed()
-        for (model, _), difference in self._differences.items():
+        for (model, _), difference in self._outputs.differences.items():
             self._note(agreement.notices(difference, specs[0].name, specs[model].name), 0, model)
-        for model, fault in self._faults.items():
+        for model, fault in self._outputs.faults.items():
             self._note(output_faults.notices(fault, specs[0].name, specs[model].name), model)
         benchmarks = [self._benchmark(model) for model in range(len(specs))]
         found = pairings(history)

@@ -9,8 +9,8 @@ from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.details.points import Point
 from torchbench_native.results.model import Result
 from torchbench_native.spec import ModelSpec
-from torchbench_native.syntax.sweeps import Label
-from torchbench_native.text import distinct, storable
+from torchbench_native.syntax.sweeps import Label, storable_labels
+from torchbench_native.text import distinct
 from torchbench_native.workflows.common.benchmarks import joined
 from torchbench_native.workflows.compare import interleaved
 
@@ -36,7 +36,7 @@ def compare_each(
         return interleaved.compare(groups[0][1], options, pool, isolate, layers)
     options, results = dataclasses.replace(options, family=len(groups)), list[Result]()
     for given, specs in groups:
-        values = {k: storable(v) if isinstance(v, str) else v for k, v in given.items()}
+        values = storable_labels(given)
         models = distinct([spec.name for spec in specs])
         label = "".join(f", {_WORDS.get(name, name)} {value}" for name, value in values.items())
         named = [spec.changed(name=name + label) for spec, name in zip(specs, models, strict=True)]

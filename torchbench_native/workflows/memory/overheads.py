@@ -27,7 +27,7 @@ class Overheads:
 
     @classmethod
     def assumed(cls, device: str | None) -> "Overheads":
-        """Returns conservative defaults for use before a real run (see docs/figures.md)."""
+        """Returns conservative defaults for use before a real run."""
         return cls(700_000_000, 0.05, 0.5) if device == "cpu" else cls(900_000_000, 0.1, 0.25)
 
     @classmethod

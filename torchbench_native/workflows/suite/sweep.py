@@ -15,8 +15,8 @@ from torchbench_native.results.model import Benchmark, Result
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.intervals import tied
 from torchbench_native.stats.summary import WANDER, Summary
-from torchbench_native.syntax.sweeps import UNSET, Label
-from torchbench_native.text import storable
+from torchbench_native.syntax.sweeps import UNSET, Label, storable_labels
+from torchbench_native.workflows.compare import contention
 from torchbench_native.workflows.run import run
 from torchbench_native.workflows.suite import measuring, merging
 from torchbench_native.workflows.suite.progress import ProgressLines, Tell
@@ -52,14 +52,22 @@ def rank_settings(benchmarks: Sequence[Benchmark], budget_ns: float | None) -> N
 
 
 def _task(labels: Mapping[str, Label], spec: ModelSpec, options: StoppingOptions) -> Task:
-    values: dict[str, Any] = {
-        k: storable(v) if isinstance(v, str) else v for k, v in labels.items()
-    }
+    values: dict[str, Any] = storable_labels(labels)
     own = {name: values.pop(name) for name in values.keys() & Case.__struct_fields__}
     own = {name: value for name, value in own.items() if value != UNSET}
     case = Case(spec.name, spec.workload.kind, **own, others=values)
     spec = spec.changed(name=case_name(case))
     return Task(spec.name, case, spec, dataclasses.replace(options, progress=None))
+
+
+def _contention_in(
+    benchmark: Benchmark, specs: Sequence[ModelSpec], options: StoppingOptions
+) -> contention.Contention | None:
+    """The thread count to start again with, if stalled threads would decide the ranking."""
+    metrics = benchmark.metrics
+    if metrics.get("threads_starved") and contention.may_use_fewer_threads(specs, options):
+        return contention.Contention.of(benchmark.settings["threads"], metrics["other_cores_busy"])
+    return None
 
 
 def run_sweep(
@@ -73,10 +81,13 @@ def run_sweep(
     first.require_runnable()
     tasks = [_task(*point, options) for point in points]
     lines, finished = ProgressLines(count, count, tell), list[Result]()
+    busy = None
     try:
         for task in tasks:
             finished.append(measuring.measure_group([task], pool, host=socket.gethostname()))
-            lines.add(finished[-1].benchmarks[0], len(finished))
+            lines.add(latest := finished[-1].benchmarks[0], len(finished))
+            if count > 1 and (busy := _contention_in(latest, [e for _, e in points], options)):
+                break
         if not any(each.benchmarks[0].series for each in finished):
             finished.clear()  # every setting failed, so report the error as `run` would
             assert not isinstance(tasks[0].spec, str)
@@ -84,6 +95,11 @@ def run_sweep(
     except (BenchmarkError, KeyboardInterrupt) as error:
         error.result = merging.merge(tasks, finished) if finished else None  # type: ignore[union-attr]
         raise
+    if busy:
+        fewer = [(labels, spec.changed(threads=busy.threads)) for labels, spec in points]
+        result = run_sweep(fewer, options, pool, budget_ns, tell)
+        result.notices.insert(0, busy.notice)
+        return result
     result = merging.merge(tasks, finished)
     groups = defaultdict(list)
     for each in result.benchmarks:

@@ -139,6 +139,10 @@ class Generate(Implementation):
             columns = [_as_numbers(ascii(each)) for each in columns]
         return {protocol.TOKENS: torch.tensor(columns, device="cpu").T}
 
+    @property
+    def handles_whole_input(self) -> bool:
+        return True
+
     def finish(self, findings: protocol.Findings) -> None:
         if prompts := self._prompts:
             findings.metrics["prompt_tokens"] = fmean(rows * length for rows, length in prompts)
