@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from benchmarks.support.common import ROOT, ROWS_VARIABLE
@@ -17,6 +18,7 @@ WITH_TORCHVISION = dict.fromkeys(
     ("profile_overhead", "named_models", "memory_prediction", "memory_limit"),
     ROOT / ".venv-models/bin/python",
 )
+NEED_A_GPU = ("gpu", "gpu_models")  # `make gpu-check` runs these
 QUIET = {"KINETO_LOG_LEVEL": "6"}  # torch.profiler logs every start and stop
 HEADER = ["figure", "result", "peer", "ratio", "target", ""]
 
@@ -38,18 +40,22 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - set(MODULES):
         sys.exit(f"No benchmark is named {unknown.pop()}. Use any of: {' '.join(MODULES)}")
     table, broken = [["name", *HEADER], ["---"] * (len(HEADER) + 1)], []
+    began = time.monotonic()
     for name in names:
         print(f"== {name}", flush=True)
+        started = time.monotonic()
         rows, finished = measure(name)
-        table += [[f"`{name}`" * (index == 0), *row] for index, row in enumerate(rows)]
+        title = f"`{name}` ({time.monotonic() - started:.0f} s)"
+        table += [[title * (index == 0), *row] for index, row in enumerate(rows)]
         broken += [name] * (not finished)
-    board = "".join(f"| {' | '.join(row)} |\n" for row in table)
-    (ROOT / "build/scoreboard.md").write_text(board)
+        board = "".join(f"| {' | '.join(row)} |\n" for row in table)
+        (ROOT / "build/scoreboard.md").write_text(board)
     outcomes = [row[-1] for row in table[2:] if row[-1]]
-    print(f"\n{board}\n{outcomes.count('met')} of {len(outcomes)} targets met: build/scoreboard.md")
+    met, minutes = f"{outcomes.count('met')} of {len(outcomes)}", (time.monotonic() - began) / 60
+    print(f"\n{board}\n{met} targets met, in {minutes:.0f} minutes: build/scoreboard.md")
     if broken:
         sys.exit(f"These did not finish: {' '.join(broken)}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(MODULES))
+    main(sys.argv[1:] or [each for each in MODULES if each not in NEED_A_GPU])

@@ -1,4 +1,4 @@
-"""The benchmarks take hours, so CI checks only that their imports of this project resolve."""
+"""The benchmarks take too long, so CI checks only that their imports of this project resolve."""
 
 import ast
 from importlib.util import find_spec

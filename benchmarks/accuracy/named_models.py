@@ -55,15 +55,6 @@ def by_hand(name: str) -> Callable[[], Any]:
 
 def main(_folder: Path) -> None:
     for name in MODELS:
-        found = {
-            each: tool_json(each, name)["benchmarks"][0]
-            for each in ("count", "run", "profile", "load")
-        }
-        ours, theirs = found["count"]["counts"]["parameters"], model_of(name).parameters()
-        count = sum(each.numel() for each in theirs)
-        report(f"{name}: parameters", f"{ours:,}", f"{count:,}", None, "equal", ours == count)
-        medians = (found[each]["series"][0]["summary"]["p50"] / 1e6 for each in ("run", "load"))
-        report(f"{name}: a call; a load", "{:.1f} ms; {:.1f} ms".format(*medians))
         peer = f"{__name__}:by_hand@arg=name={name}"
         (paired,) = tool_json("compare", peer, name, "--margin", "3%")["comparisons"]
         ratio, bounds = paired["ratio"], "{:.3f} to {:.3f}".format(*paired["interval"] or (0, 99))

@@ -12,17 +12,17 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations, product
 from pathlib import Path
 
 import torch
 from torch.utils.benchmark import Timer
 
-from benchmarks.support.common import TOOL, competitor, output_of, ratio, report
-from benchmarks.support.real_models import TRIALS, Case, build, cases
+from benchmarks.support.common import TOOL, in_rotation, output_of, ratio, report, report_rate
+from benchmarks.support.real_models import Case, build, cases
 from torchbench_native import Result, compare, read
 
-SLOWDOWN = 0.10
+SLOWDOWN, SLOWED_RUNS = 0.10, 2
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload([__name__, "transformers.modeling_utils"])
 
@@ -47,7 +47,7 @@ def run(case: Case, label: str, share: float = 0) -> Trial:
 
 def _timer_median(case: Case, seconds: float) -> float:
     names = {"model": build(case.name, str(case.folder)), "x": case.input()}
-    timer = Timer("model(x)", globals=names, num_threads=case.threads or torch.get_num_threads())
+    timer = Timer("model(x)", globals=names, num_threads=torch.get_num_threads())
     with torch.inference_mode():
         return float(timer.blocked_autorange(min_run_time=seconds).median)
 
@@ -85,49 +85,43 @@ def repeatability(case: Case, trials: list[Trial], timer: list[float]) -> None:
         report(f"{case}: two runs' {name} differ", told, peer, ours / theirs, target, met)
 
 
-def coverage(case: Case, condition: str, trials: list[Trial]) -> None:
-    summaries = [each.result.summary for each in trials]
-    truth = statistics.median(each.p50 for each in summaries)
-    spans = [each.interval or (0, 0) for each in summaries]
-    held = sum(low <= truth <= high for low, high in spans)
-    width = statistics.median(high - low for low, high in spans) / 2 / truth
-    figure = f"{case}, {condition}: intervals that hold the median of all runs"
-    told = f"{held} in {len(spans)}, +/-{width:.0%}"
-    report(figure, told, "", None, "18 in 20", held >= 0.9 * len(spans))
+def coverage(runs: Sequence[Sequence[Trial]]) -> None:
+    held, widths = [], []
+    for own in runs:
+        summaries = [each.result.summary for each in own]
+        for each in summaries:
+            truth = statistics.median(other.p50 for other in summaries if other is not each)
+            low, high = each.interval or (0, 0)
+            held.append(low <= truth <= high)
+            widths.append((high - low) / 2 / truth)
+    note = f"typically +/-{statistics.median(widths):.0%}"
+    report_rate("the interval holds the median of the other runs", held, note, at_least=(18, 20))
 
 
-def saved_results(case: Case, same: list[Trial], slowed: list[Trial]) -> None:
-    """Compares saved runs, each with one from half the benchmark's duration away."""
-    baselines = same[len(same) // 2 :] + same[: len(same) // 2]
+def saved_results(same: Sequence[Sequence[Trial]], slowed: Sequence[Sequence[Trial]]) -> None:
+    """Compares every pair of a model's saved runs, so the outcomes are not independent."""
     unchanged, planted = (
-        [
-            compare(before.path, after.path, fail_if_slower=SLOWDOWN).comparisons[0]
-            for before, after in zip(baselines, later, strict=False)
-        ]
-        for later in (same, slowed)
+        [compare(a.path, b.path, fail_if_slower=SLOWDOWN).comparisons[0] for a, b in chain(*pairs)]
+        for pairs in ([combinations(own, 2) for own in same], map(product, same, slowed))
     )
-    outcomes = {
-        f"{SLOWDOWN:.0%} is called slower": [each.verdict == "slower" for each in planted],
-        f"no change passes a {SLOWDOWN:.0%} gate": [each.gate == "passed" for each in unchanged],
-    }
-    for figure, own in outcomes.items():
-        told, met = f"{sum(own)} in {len(own)}", sum(own) >= 0.9 * len(own)
-        report(f"{case}, saved: {figure}", told, "", None, "18 in 20", met)
-    wrong = sum(each.verdict in ("faster", "slower") for each in unchanged)
-    told, met = f"{wrong} in {len(unchanged)}", wrong <= len(unchanged) / 20
-    report(f"{case}, saved: false alarms", told, "", None, "1 in 20", met)
+    found = [each.verdict == "slower" for each in planted]
+    report_rate(f"saved: {SLOWDOWN:.0%} is called slower", found, at_least=(18, 20))
+    passed = [each.gate == "passed" for each in unchanged]
+    report_rate(f"saved: no change passes a {SLOWDOWN:.0%} gate", passed, at_least=(18, 20))
+    wrong = [each.verdict in ("faster", "slower") for each in unchanged]
+    report_rate("saved: false alarms", wrong, at_most=(1, 20))
 
 
 def main(folder: Path) -> None:
-    for case in cases(folder):
-        same, slowed, timer = [], [], []
-        for turn in range(TRIALS):
-            same.append(run(case, f"quiet-{turn}"))
-            timer.append(by_timer(case, same[-1].seconds))
-            slowed.append(run(case, f"slowed-{turn}", SLOWDOWN))
-        repeatability(case, same, timer)
-        coverage(case, "quiet", same)
-        saved_results(case, same, slowed)
-        with competitor():
-            busy = [run(case, f"busy-{turn}") for turn in range(TRIALS)]
-        coverage(case, "busy", busy)
+    every = cases(folder)
+    same, slowed, timer = ({case: [] for case in every} for _ in range(3))
+    # The models take turns, so that the runs of each are minutes apart.
+    for turn, case in enumerate(in_rotation(every)):
+        same[case].append(run(case, f"same-{turn}"))
+        timer[case].append(by_timer(case, same[case][-1].seconds))
+        if len(slowed[case]) < SLOWED_RUNS:
+            slowed[case].append(run(case, f"slowed-{turn}", SLOWDOWN))
+    for case in every:
+        repeatability(case, same[case], timer[case])
+    coverage([*same.values()])
+    saved_results([*same.values()], [*slowed.values()])

@@ -15,9 +15,8 @@ from typing import Any
 import numpy
 import torch
 
-from benchmarks.cost.formats_duration import seconds_compiling
 from benchmarks.support import examples, models
-from benchmarks.support.common import TOOL, output_of, ratio, report, rounds, seconds_of
+from benchmarks.support.common import TOOL, chosen, output_of, ratio, report, rounds, seconds_of
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 Call = list[Any]  # NumPy's arrays, in the order of the model's inputs
@@ -98,12 +97,13 @@ def _verify(
     _within(f"{title}: agreement", agreement, facts["agreement_interval"], 4)
 
 
-def _formats(folder: Path, *words: Any) -> tuple[list[Any], float]:
+def _formats(folder: Path, *words: Any) -> list[Any]:
     saved, kept = folder / "formats.json", folder / f"built-{len(os.listdir(folder))}"
     whole = seconds_of(
         lambda: print(output_of(*TOOL, "formats", *words, "--keep", kept, "-o", saved))
     )
-    return json.loads(saved.read_text())["benchmarks"], whole
+    report(f"`formats` on {words[0]}", f"{whole:.0f} s")
+    return json.loads(saved.read_text())["benchmarks"]
 
 
 def _cosine(first: Any, second: Any) -> float:
@@ -115,17 +115,14 @@ def _minilm(folder: Path) -> None:
     import transformers
 
     data, tokenizer = examples.sentences(folder), transformers.AutoTokenizer.from_pretrained(MINILM)
-    forms, whole = _formats(folder, f"hf://{MINILM}", "--also", "int8,autocast", "--data", data)
-    rest = whole - (compiling := seconds_compiling(forms))
-    figure = "`formats` on MiniLM, outside conversion and compilation"
-    report(figure, f"{rest:.0f} s", f"those: {compiling:.0f} s", None, "180 s", rest < 180)
+    forms = _formats(folder, f"hf://{MINILM}", "--also", "int8,autocast", "--data", data)
     texts = [tokenizer([each], return_tensors="np") for each in data.read_text().splitlines()]
     _verify("MiniLM", forms, models.minilm, [*texts[0]], [[*e.values()] for e in texts], _cosine)
 
 
 def _resnet(folder: Path) -> None:
     data = examples.pictures(folder)
-    forms, _ = _formats(
+    forms = _formats(
         folder,
         "benchmarks.support.models:pretrained_resnet18",
         "--also=int8,autocast",
@@ -144,5 +141,6 @@ def _resnet(folder: Path) -> None:
 
 
 def main(folder: Path) -> None:
-    _resnet(folder)
-    _minilm(folder)
+    cases = {"resnet18": _resnet, "minilm": _minilm}
+    for name in chosen(cases):
+        cases[name](folder)

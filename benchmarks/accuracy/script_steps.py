@@ -9,13 +9,12 @@ from pathlib import Path
 
 from benchmarks.support.common import TOOL, ratio, report, rounds
 from benchmarks.support.planted import command
-from benchmarks.support.real_models import TRIALS
 from torchbench_native import Command, read
 from torchbench_native.processes.executors.scripts import Scripts
 from torchbench_native.processes.sampler import Sampler
 from torchbench_native.spec import make_spec
 
-_ROUNDS = 60
+_PAIRS, _ROUNDS = 6, 60
 
 
 def own_clock(folder: Path) -> None:
@@ -43,7 +42,7 @@ def overhead(*flags: str) -> None:
     """Alternates the steps of a measured process with those of one that we have not touched."""
     ratios, pipes = [], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with Scripts([make_spec(Command(command("--clock", *flags)))], 600) as executor:
-        for _ in range(TRIALS):
+        for _ in range(_PAIRS):
             with subprocess.Popen(command("--clock", "--waits", *flags), **pipes) as script:
                 script.stdout.readline()
                 with executor.replicate() as (sampler,):

@@ -5,9 +5,8 @@ import statistics
 import time
 from pathlib import Path
 
-from benchmarks.support.common import report, tool_json
+from benchmarks.support.common import TRIALS, report_rate, tool_json
 from benchmarks.support.planted import command
-from benchmarks.support.real_models import TRIALS
 
 _SECONDS = 60
 
@@ -23,10 +22,10 @@ def verdict(slower: float) -> tuple[str, float]:
 
 def main(_folder: Path) -> None:
     slowed, same = zip(*((verdict(0.05), verdict(0)) for _ in range(TRIALS)), strict=True)
-    found = sum(word == "slower" and took <= _SECONDS for word, took in slowed)
-    told = f"{found} in {TRIALS}, typically after {statistics.median(e for _, e in slowed):.0f} s"
-    report(f"5% is found within {_SECONDS} s", told, "", None, "18 in 20", found >= 0.9 * TRIALS)
+    found = [word == "slower" and took <= _SECONDS for word, took in slowed]
+    note = f"typically after {statistics.median(took for _, took in slowed):.0f} s"
+    report_rate(f"5% is found within {_SECONDS} s", found, note, at_least=(18, 20))
     words = [word for word, _ in same]
-    wrong = words.count("faster") + words.count("slower")
-    told = f"{wrong} in {TRIALS}; {words.count('inconclusive')} inconclusive"
-    report("false alarms", told, "", None, "1 in 20", wrong <= TRIALS / 20)
+    wrong = [word in ("faster", "slower") for word in words]
+    note = f"{words.count('inconclusive')} inconclusive"
+    report_rate("false alarms", wrong, note, at_most=(1, 20))

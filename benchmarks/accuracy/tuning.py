@@ -1,160 +1,170 @@
 """`tune`, with no flags, and its printed lines run by themselves against the original.
 
-CASES=minilm,script chooses the cases. With EXHAUSTIVE=1, every combination of the same steps is
-timed too, which takes hours for one model; STEPS=malloc,channels_last restricts both searches.
+CASES=minilm,slow_data chooses the cases, and EXHAUSTIVE=vit those that are also searched
+exhaustively. That takes several times as long as `tune`, so by default it is only MiniLM.
 """
 
 import itertools
 import json
-import math
 import os
 import statistics
-import subprocess
-import sys
 import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from benchmarks.support.common import ROOT, TOOL, output_of, report, rounds
-from benchmarks.support.planted import command
-from benchmarks.support.real_models import TRIALS
+from benchmarks.support import plain_torch, planted
+from benchmarks.support.common import (
+    ROOT,
+    TOOL,
+    chosen,
+    in_rotation,
+    output_of,
+    ratio,
+    report,
+    report_rate,
+    rounds,
+)
+from benchmarks.support.plain_torch import Step, Work
 
-_IMAGE, _IDS = "torch.rand({}, 3, 224, 224)", "torch.randint(1000, ({}, 128))"
+_IMAGE, _IDS = "torch.rand({}, 3, 224, 224)", "torch.randint(1000, (1, 128))"
 _GENERATE = "model.generate(x, max_new_tokens=32, min_new_tokens=32, do_sample=False)"
 _TRAIN = """\
 output = model(x)
 (output if isinstance(output, torch.Tensor) else output[0]).float().square().mean().backward()
 optimizer.step()
 optimizer.zero_grad()"""
-# Each case's words for `tune`, its input and its call in plain torch.
-CASES = {
-    "resnet50": (["hf://microsoft/resnet-50"], _IMAGE.format(1), "model(x)"),
-    "minilm": (["hf://sentence-transformers/all-MiniLM-L6-v2"], _IDS.format(1), "model(x)"),
-    "vit": (["hf://google/vit-base-patch16-224"], _IMAGE.format(1), "model(x)"),
+# Each model's words for `tune`, and the same work in plain torch.
+MODELS = {
+    "resnet50": ("hf://microsoft/resnet-50", Work(_IMAGE.format(1))),
+    "minilm": ("hf://sentence-transformers/all-MiniLM-L6-v2", Work(_IDS)),
+    "vit": ("hf://google/vit-base-patch16-224", Work(_IMAGE.format(1))),
     "resnet18_training": (
-        ["benchmarks.support.models:eager_resnet18", "--phase=train", "--input=4x3x224x224"],
-        _IMAGE.format(4),
-        _TRAIN,
+        "benchmarks.support.models:eager_resnet18 --phase=train --input=4x3x224x224",
+        Work(_IMAGE.format(4), _TRAIN),
     ),
     "distilbert_training": (
-        ["hf://distilbert/distilbert-base-uncased-finetuned-sst-2-english", "--phase=train"],
-        _IDS.format(1),
-        _TRAIN,
+        "hf://distilbert/distilbert-base-uncased-finetuned-sst-2-english --phase=train",
+        Work(_IDS, _TRAIN),
     ),
-    "smollm2": (
-        ["hf://HuggingFaceTB/SmolLM2-135M-Instruct", "--phase=generate"],
-        _IDS.format(1),
-        _GENERATE,
-    ),
+    "smollm2": ("hf://HuggingFaceTB/SmolLM2-135M-Instruct --phase=generate", Work(_IDS, _GENERATE)),
 }
-SCRIPTS = {"script": ["--plant=slow_data"], "faulting_script": ["--plant=page_faults"]}
-# It takes turns with its rivals: each line that it reads is answered with the time of a call.
-_PLAIN = """
-import runpy, sys, time, torch
-names = runpy.run_path(sys.argv[1])
-model, x = names["build"](), {input}
-if {compiles} and model.training:
-    model.forward = torch.compile(model.forward)
-elif {compiles}:  # the file has put the forward pass into inference mode, which must stay outside
-    model.forward = torch.inference_mode()(torch.compile(model.forward.__wrapped__))
-if model.training:
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, **names.get("OPTIMIZER_SETTINGS", {{}}))
-for _ in sys.stdin:
-    began = time.perf_counter()
-    exec({call!r})
-    took = time.perf_counter() - began
-    time.sleep(0.02)  # until its threads have stopped spinning
-    print(took, flush=True)
-"""
+SCRIPTS = ("slow_data", "page_faults")  # the training script, with these bottlenecks
+_COMPILER_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 
 
-def tuned(words: list[str], name: str) -> dict:
+def tuned(name: str, *words: str) -> Any:
     """Runs `tune`. Its result stays in build/, to be read with `report`."""
-    only = [f"--only={steps}" for steps in [os.environ.get("STEPS")] if steps]
-    output_of(*TOOL, "tune", "-o", saved := ROOT / f"build/tuning-{name}.json", *only, *words)
-    return json.loads(saved.read_text())["tuning"]
+    output_of(*TOOL, "tune", "-o", saved := ROOT / f"build/tuning-{name}.json", *words)
+    found = json.loads(saved.read_text())["tuning"]
+    told = "nothing helped"
+    if kept := " + ".join(each["name"] for each in found["steps"] if each["kept"]):
+        told = "{:.2f}x ({:.2f} to {:.2f}): ".format(found["speed_up"], *found["interval"]) + kept
+    seconds = found["seconds"]
+    report(name, f"{told}; in {seconds:.0f} s", "", None, "600 s", seconds <= 600)
+    return found
 
 
-def plain_speed_ups(original: Path, rival: Path, case: tuple, compiles: bool = False) -> float:
-    """How much faster one file's model is than another's, in new processes of plain torch."""
+@dataclass
+class TunedModel:
+    """A model's result from `tune`, and files of plain torch with and without its lines."""
 
-    def start(path: Path, with_compile: bool) -> subprocess.Popen:
-        code = _PLAIN.format(input=case[1], call=case[2], compiles=with_compile)
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        return subprocess.Popen([sys.executable, "-c", code, path], **pipes)
+    name: str
+    found: Any
+    work: Work
+    file: Path
 
-    def call(process: subprocess.Popen) -> float:
-        print(file=process.stdin, flush=True)
-        return float(process.stdout.readline())
+    @classmethod
+    def of(cls, name: str, folder: Path) -> "TunedModel":
+        words, work = MODELS[name]
+        return cls(name, tuned(name, *words.split(), f"--keep={folder}"), work, folder / "tuned.py")
 
-    with start(original, compiles) as first, start(rival, False) as second:
-        sides = {"first": lambda: call(first), "second": lambda: call(second)}
-        rounds(3, **sides)
-        count = max(4, min(30, int(4 / call(first))))
-        took = rounds(count, **sides)
-    return statistics.median(a / b for a, b in zip(*took.values(), strict=True))
+    def with_steps(self, steps: Sequence[Step] = ()) -> Path:
+        name = "rival.py" if steps else "original.py"
+        return plain_torch.with_steps(self.file, self.found["steps"], steps, name)
 
-
-def without(found: dict, folder: Path, name: str, steps: list[dict] = ()) -> Path:
-    """A copy of the kept file without the kept steps, and with these others."""
-    text = (folder / "tuned.py").read_text()
-    kept = {line for each in found["steps"] if each["kept"] for line in each["code"].splitlines()}
-    lines = [e for e in text.splitlines() if e[4:] not in kept and "_SETTINGS" not in e]
-    added = [f"    {line}" for each in steps for line in each["code"].splitlines()]
-    end = lines.index("    return model")
-    (path := folder / name).write_text("\n".join([*lines[:end], *added, *lines[end:]]))
-    return path
+    def speed_up_over(self, other: Path, compiles: bool = False) -> float:
+        return plain_torch.file_speed_up(other, self.file, self.work, compiles)
 
 
-def exhaustive(name: str, found: dict, folder: Path, case: tuple, ours: float) -> None:
-    steps = [e for e in found["steps"] if not e["lossy"] and "(..., " not in e["code"]]
-    original, best, began = without(found, folder, "original.py"), 1.0, time.monotonic()
-    for count in range(1, len(steps) + 1):
-        for some in itertools.combinations(steps, count):
-            if sum("torch.compile" in each["code"] for each in some) < 2:
-                rival = without(found, folder, "rival.py", some)
-                best = max(best, plain_speed_ups(original, rival, case))
-    share, took = ours / best, time.monotonic() - began
-    figure, peer = (
-        f"{name}: our speed-up over an exhaustive search's",
-        f"{best:.2f}x in {took:.0f} s",
+def lines_alone(models: Sequence[TunedModel]) -> list[float]:
+    """Returns each model's median speed-up."""
+    seen, inside = {each.name: list[float]() for each in models}, []
+    for model in in_rotation(models):
+        seen[model.name].append(gain := model.speed_up_over(model.with_steps()))
+        low, high = model.found["interval"]
+        inside.append(low <= gain <= high)
+    for name, gains in seen.items():
+        report(f"{name}: its lines alone", ", ".join(f"{each:.2f}x" for each in gains))
+    report_rate("the lines alone are inside the interval", inside, at_least=(18, 20))
+    return [statistics.median(each) for each in seen.values() if each]
+
+
+def over_compile(models: Sequence[TunedModel]) -> None:
+    gains = []
+    for model in models:
+        is_the_same = [e["name"] for e in model.found["steps"] if e["kept"]] == ["compile"]
+        gains.append(1 if is_the_same else model.speed_up_over(model.with_steps(), compiles=True))
+        told = "the same code" if is_the_same else f"{gains[-1]:.2f}x"
+        report(f"{model.name}: over torch.compile alone", told, "", None, "1", gains[-1] >= 1)
+    report(f"their geometric mean, of {len(gains)}", f"{statistics.geometric_mean(gains):.2f}x")
+
+
+def _recipes(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
+    """Every combination, except those with two compilers, or with a compiler's setting and none."""
+    exact = [each for each in steps if not each["lossy"] and "(..., " not in each["code"]]
+    exact.sort(key=lambda each: "torch.compile" in each["code"])
+    for count in range(1, len(exact) + 1):
+        for some in itertools.combinations(exact, count):
+            compilers = sum("torch.compile" in each["code"] for each in some)
+            if compilers == 1 or not (compilers or any("_inductor" in e["code"] for e in some)):
+                yield some
+
+
+def exhaustive(model: TunedModel) -> None:
+    began = time.monotonic()
+    with plain_torch.serving(model.with_steps(), model.work) as original:
+
+        def speed_up(steps: Sequence[Step]) -> float:
+            with plain_torch.serving(model.with_steps(steps), model.work) as rival:
+                return plain_torch.speed_up(original, rival)
+
+        best = max(recipes := [*_recipes(model.found["steps"])], key=speed_up)
+    theirs, ours = time.monotonic() - began, model.found["seconds"]
+    # Picking the best inflates its figure, so the two winners meet in new processes.
+    share = statistics.median(model.speed_up_over(model.with_steps(best)) for _ in range(3))
+    peer = f"the best of {len(recipes)}: {' + '.join(each['name'] for each in best)}"
+    figure = f"{model.name}, beside an exhaustive search"
+    report(f"{figure}: speed", "", peer, share, "0.95", share >= 0.95)
+    met = ours <= theirs / 5
+    report(f"{figure}: time", f"{ours:.0f} s", f"{theirs:.0f} s", ours / theirs, "0.2", met)
+
+
+def script_speed_up(name: str, folder: Path) -> float | None:
+    flags = [f"--plant={name}"]
+    if not (found := tuned(name, "--", *planted.command(*flags)))["code"]:
+        return None
+    copy = plain_torch.edited(planted.SCRIPT, found["steps"], folder / f"{name}.py")
+    took = rounds(
+        2,
+        original=lambda: plain_torch.script_step_ns(planted.SCRIPT, flags),
+        edited=lambda: plain_torch.script_step_ns(copy, flags),
     )
-    met = share >= 0.95 and found["seconds"] <= took / 5
-    report(figure, f"{ours:.2f}x in {found['seconds']:.0f} s", peer, share, "0.95, in 1/5", met)
-
-
-def in_words(found: dict) -> str:
-    if not (kept := " + ".join(each["name"] for each in found["steps"] if each["kept"])):
-        return f"nothing helped, in {found['seconds']:.0f} s"
-    low, high = found["interval"]
-    return f"{found['speed_up']:.2f}x ({low:.2f} to {high:.2f}) in {found['seconds']:.0f} s: {kept}"
-
-
-def of_a_model(name: str, folder: Path) -> float:
-    case = CASES[name]
-    found = tuned([*case[0], f"--keep={folder}"], name)
-    report(name, in_words(found))
-    original, ours = without(found, folder, "original.py"), folder / "tuned.py"
-    again = [plain_speed_ups(original, ours, case) for _ in range(TRIALS)]
-    if found["code"]:
-        low, high = found["interval"]
-        inside, seen = (
-            sum(low <= each <= high for each in again),
-            f"{min(again):.2f} to {max(again):.2f}x",
-        )
-        figure, met = f"{name}: its lines alone are inside the interval", inside >= 0.9 * TRIALS
-        report(figure, f"{inside} in {TRIALS}; {seen}", "", None, "18 in 20", met)
-    if os.environ.get("EXHAUSTIVE"):
-        exhaustive(name, found, folder, case, statistics.median(again))
-    gain = plain_speed_ups(original, ours, case, compiles=True)
-    report(f"{name}: over torch.compile alone", f"{gain:.2f}x", "", None, "1", gain >= 0.97)
+    report(f"{name}: a copy with the edits", f"{(gain := ratio(*took.values())):.2f}x")
     return gain
 
 
 def main(folder: Path) -> None:
-    wanted = os.environ.get("CASES", ",".join([*CASES, *SCRIPTS])).split(",")
-    gains = [of_a_model(name, folder / name) for name in CASES if name in wanted]
-    if gains:
-        mean = math.prod(gains) ** (1 / len(gains))
-        report(f"over torch.compile alone, geometric mean of {len(gains)}", f"{mean:.2f}x")
-    for name in (each for each in SCRIPTS if each in wanted):
-        report(name, in_words(tuned(["--", *command(*SCRIPTS[name])], name)))
+    os.environ[_COMPILER_CACHE] = str(folder / "cache")  # as for someone who has never compiled
+    models = [TunedModel.of(name, folder / name) for name in chosen(MODELS)]
+    gains = [gain for name in chosen(SCRIPTS) if (gain := script_speed_up(name, folder))]
+    if improved := [each for each in models if each.found["code"]]:
+        gains += lines_alone(improved)
+    report_rate("a recommendation is slower", [each < 1 for each in gains], at_most=(0, 20))
+    if models:
+        over_compile(models)
+    os.environ[_COMPILER_CACHE] = str(folder / "another-cache")
+    for model in models:
+        if model.name in os.environ.get("EXHAUSTIVE", "minilm").split(","):
+            exhaustive(model)

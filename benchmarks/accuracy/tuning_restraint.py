@@ -6,8 +6,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from benchmarks.support.common import report, tool_json
-from benchmarks.support.real_models import TRIALS
+from benchmarks.support.common import TRIALS, report_rate, tool_json
 
 
 def build() -> nn.Module:
@@ -19,6 +18,5 @@ def build() -> nn.Module:
 
 def main(_folder: Path) -> None:
     words = f"{__name__}:build", "--input=256x1024"
-    quiet = sum(not tool_json("tune", *words)["tuning"]["code"] for _ in range(TRIALS))
-    result, met = f"{quiet} in {TRIALS}", quiet >= 0.95 * TRIALS
-    report("nothing is recommended for a tuned model", result, "", None, "19 in 20", met)
+    quiet = [not tool_json("tune", *words)["tuning"]["code"] for _ in range(TRIALS)]
+    report_rate("nothing is recommended for a tuned model", quiet, at_least=(19, 20))

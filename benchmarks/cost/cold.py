@@ -6,10 +6,7 @@ from pathlib import Path
 from benchmarks.support import models
 from benchmarks.support.common import output_of, report, report_paired, rounds, seconds_of
 from torchbench_native import benchmark_load, system
-from torchbench_native.processes.executors.cold import ColdSampler
-from torchbench_native.processes.worker import Worker
-from torchbench_native.results.workloads import COLD_PHASES, COLD_START
-from torchbench_native.spec import make_spec
+from torchbench_native.results.workloads import COLD_PHASES
 
 SAMPLES, ROUNDS = 3, 4
 SCRIPT = """
@@ -24,25 +21,6 @@ with torch.inference_mode():
         if time.monotonic() > end:
             break
 """
-
-
-def forks_against_interpreters(model: Path) -> None:
-    with Worker(None, None) as forking, Worker(None, None) as bare:
-        forking.start_torch()
-        spec = make_spec(model, workload=COLD_START)
-        forks, fresh = ColdSampler(spec, forking, True), ColdSampler(spec, bare, False)
-        for _ in range(7):
-            forks.take(1)
-            fresh.take(1)
-    took = {
-        side: [
-            sum(map(s.cold.nanoseconds.get, ("load", "first_forward"))) / 1e6 for s in each.starts
-        ]
-        for side, each in (("ours", forks), ("a new interpreter", fresh))
-    }
-    report_paired(
-        "load and first call in a fork, as in `formats`", took, "a new interpreter", "ms", None
-    )
 
 
 def main(folder: Path) -> None:
@@ -66,4 +44,3 @@ def main(folder: Path) -> None:
     figure = f"the phases' gap to wall time, the worst of {len(gaps)}"
     report(figure, f"{max(gaps):.1%}", "", None, "5%", max(gaps) <= 0.05)
     report_paired("a cold sample", took, "a script", "s", 1.15)
-    forks_against_interpreters(model)

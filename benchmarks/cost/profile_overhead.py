@@ -1,7 +1,6 @@
-"""What profiling and counting cost on torchvision's models, beside the usual tools."""
+"""What profiling costs on torchvision's models, beside the usual tools."""
 
 import contextlib
-import logging
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -10,13 +9,11 @@ from pathlib import Path
 
 import torch
 import torchvision
-from fvcore.nn import FlopCountAnalysis
 from torch import nn
 from torch.jit._trace import trace
-from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.support.common import ratio, report, report_paired, rounds, seconds_of
-from torchbench_native import Profiler, count, profile
+from benchmarks.support.common import ratio, report, rounds, seconds_of
+from torchbench_native import Profiler, profile
 from torchbench_native.stats.intervals import order_interval
 
 X = torch.randn(1, 3, 224, 224)
@@ -73,7 +70,7 @@ def overheads(name: str, target: float, turns: int) -> None:
         "exported": torch.export.export(model, (X,)),
     }
     for form, each in forms.items():
-        metrics = profile(each, X, max_time=30).benchmarks[0].metrics
+        metrics = profile(each, X, max_time=15).benchmarks[0].metrics
         span = "{:+.1%} to {:+.1%}".format(*metrics["overhead_interval"])
         ours, figure = metrics["overhead"], f"`profile`, {form}"
         report(figure, f"{ours:+.1%} ({span})", "", None, f"{target:.0%}", ours <= target)
@@ -82,18 +79,3 @@ def overheads(name: str, target: float, turns: int) -> None:
 def main(_folder: Path) -> None:
     overheads("mobilenet_v3_small", 0.03, turns=150)
     overheads("resnet18", 0.01, turns=60)
-    model = torchvision.models.resnet50().eval()
-    logging.getLogger("fvcore").setLevel(logging.ERROR)
-
-    def by_torch() -> None:
-        with torch.no_grad(), FlopCounterMode(display=False):
-            model(X)
-
-    sides = {
-        "ours": lambda: count(model, X),
-        "FlopCounterMode": by_torch,
-        "fvcore": lambda: FlopCountAnalysis(model, X).total(),
-    }
-    took = rounds(20, **{k: lambda v=v: 1e3 * seconds_of(v) for k, v in sides.items()})
-    report_paired("counting ResNet-50", took, "FlopCounterMode", "ms", 1)
-    report_paired("the same", took, "fvcore", "ms", None)

@@ -47,7 +47,7 @@ def _compare(name: str, path: Path, arrays: list[Any], bare: Callable[..., Any])
         return 1e3 * statistics.median([seconds_of(call) for _ in range(WARM_UP + CALLS)][WARM_UP:])
 
     took = rounds(ROUNDS, **{"ours": ours, "a bare loop": theirs})
-    report_paired(f"{name}, {path.name}", took, "a bare loop", "ms", 1.03)
+    report_paired(f"{name}, {path.name}", took, "a bare loop", "ms", within=0.03)
 
 
 def main(folder: Path) -> None:

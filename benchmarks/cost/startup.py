@@ -4,13 +4,12 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmarks.support import models
 from benchmarks.support.common import ROOT, TOOL, report, rounds, wall
 
 LOG = ROOT / "tests/data/observer-logs/load.log"
 
 
-def main(folder: Path) -> None:
+def main(_folder: Path) -> None:
     took = rounds(
         7,
         demo=wall(*TOOL, "load", "--demo"),
@@ -27,6 +26,3 @@ def main(folder: Path) -> None:
     for name in ("help", "parse"):
         seconds, bare = statistics.median(took[name]), f"an empty Python: {python:.3f} s"
         report(f"`{name}`", f"{seconds:.2f} s", bare, seconds / python, "0.3 s", seconds <= 0.3)
-    longest = max(rounds(5, run=wall(*TOOL, "run", models.resnet18(folder)))["run"])
-    figure, bare = "`run` on ResNet-18, the longest of 5", f"import torch: {torch:.2f} s"
-    report(figure, f"{longest:.1f} s", bare, longest / torch, "10 s", longest <= 10)

@@ -39,7 +39,7 @@ def main(folder: Path) -> None:
         **{LOOP: lambda: python_loop(nothing)},
     )
     report_paired("an empty callable", read, LOOP, "ns", 0.6)
-    report_paired("the same", read, "timeit", "ns", None)
+    report_paired("the same", read, "timeit", "ns")
     report_paired("the same, unbatched", read | {"ours": read["single"]}, LOOP, "ns", 0.6)
 
     identity, x = script(torch.nn.Identity()), torch.ones(1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -10,16 +11,27 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOL = (sys.executable, "-m", "torchbench_native")
-Word = str | Path
-
-
 ROWS_VARIABLE = "TORCHBENCH_SCOREBOARD_ROWS"
+TRIALS = int(os.environ.get("TRIALS", 20))  # for each rate, shared among its cases
+Word = str | Path
+T = TypeVar("T")
+
+
+def chosen(names: Iterable[str]) -> list[str]:
+    """Those of a benchmark's cases that the variable CASES lists, or all of them."""
+    wanted = os.environ.get("CASES")
+    return [each for each in names if not wanted or each in wanted.split(",")]
+
+
+def in_rotation(cases: Sequence[T]) -> list[T]:
+    """The case for each trial."""
+    return [*itertools.islice(itertools.cycle(cases), TRIALS)]
 
 
 def report(
@@ -38,13 +50,39 @@ def report(
         print(json.dumps(row), file=rows)
 
 
-def report_paired(
-    figure: str, took: dict[str, list[float]], peer: str, unit: str, most: float | None
+def report_rate(
+    figure: str,
+    outcomes: Sequence[bool],
+    note: str = "",
+    *,
+    at_least: tuple[int, int] | None = None,
+    at_most: tuple[int, int] | None = None,
 ) -> None:
-    """Reports "ours" against an interleaved `peer`, by the median of the rounds' ratios."""
+    """Reports how many outcomes are true, against a target such as (18, 20)."""
+    count, among = at_least or at_most
+    excess = sum(outcomes) * among - count * len(outcomes)
+    target = f"{'at least' if at_least else 'at most'} {count} in {among}"
+    told = "; ".join(filter(None, [f"{sum(outcomes)} in {len(outcomes)}", note]))
+    report(figure, told, "", None, target, excess >= 0 if at_least else excess <= 0)
+
+
+def report_paired(
+    figure: str,
+    took: dict[str, list[float]],
+    peer: str,
+    unit: str,
+    most: float | None = None,
+    within: float | None = None,
+) -> None:
+    """Reports "ours" against an interleaved `peer`, by the median of the rounds' ratios.
+
+    A cost must be at `most` a share of the peer's. A reading must be `within` a share either way.
+    """
     share = ratio(took["ours"], took[peer])
     ours, theirs = (f"{statistics.median(took[side]):,.4g} {unit}" for side in ("ours", peer))
     target, met = ("", None) if most is None else (f"at most {most:g}", share <= most)
+    if within:
+        target, met = f"within {within:.0%}", abs(share - 1) <= within
     report(figure, ours, f"{peer}: {theirs}", share, target, met)
 
 

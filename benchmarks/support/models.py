@@ -5,7 +5,6 @@ from pathlib import Path
 
 import torch
 from torch import nn
-from torch.jit._script import script
 from torch.jit._trace import trace
 
 
@@ -71,24 +70,6 @@ def eager_resnet50() -> nn.Module:
 def resnet18(folder: Path) -> Path:
     trace(eager_resnet18(), torch.zeros(1, 3, 224, 224)).save(folder / "resnet18.pt")
     return folder / "resnet18.pt"
-
-
-class _Steps(nn.Module):
-    def __init__(self, steps: int) -> None:
-        super().__init__()
-        self.steps = steps
-        self.weight = nn.Parameter(torch.eye(8))
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        for _ in range(self.steps):
-            x = torch.mm(x, self.weight)
-        return x
-
-
-def steps(folder: Path, count: int) -> Path:
-    """Equal steps of about 1 us, so 103 against 100 is a slowdown that is known to be 3%."""
-    script(_Steps(count)).save(folder / f"steps{count}.pt")
-    return folder / f"steps{count}.pt"
 
 
 def _unit(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> nn.Module:

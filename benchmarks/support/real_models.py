@@ -1,6 +1,5 @@
 """Four real models for the commands, each with a slowdown of a known size.
 
-TRIALS=2 and CASES=resnet18@1,minilm@default in the environment make a benchmark of them shorter.
 DistilGPT2 is held out: nothing in the method was chosen on its times.
 """
 
@@ -16,8 +15,8 @@ from torch.jit._serialization import load
 from torch.jit._trace import trace
 
 from benchmarks.support import models
+from benchmarks.support.common import chosen
 
-TRIALS = int(os.environ.get("TRIALS", 20))
 _INPUTS = {
     "resnet18": "1x3x224x224",
     "mobilenet": "1x3x224x224",
@@ -68,14 +67,13 @@ def build(name: str, folder: str, share: float = 0) -> nn.Module:
 
 @dataclass(frozen=True)
 class Case:
-    """A model at one thread count; None is the default."""
+    """A model, and the folder of its file."""
 
     name: str
-    threads: int | None
     folder: Path
 
     def __str__(self) -> str:
-        return f"{self.name}@{self.threads or 'default'}"
+        return self.name
 
     @property
     def model(self) -> str:
@@ -90,8 +88,7 @@ class Case:
     @property
     def flags(self) -> list[str]:
         """Returns only the facts that identify the case."""
-        flags = [f"--input={_INPUTS[self.name]}"]
-        return [*flags, f"--threads={self.threads}"] if self.threads else flags
+        return [f"--input={_INPUTS[self.name]}"]
 
     @property
     def imports_ended(self) -> float:
@@ -109,10 +106,8 @@ def cases(folder: Path) -> list[Case]:
     )
     for name in _INPUTS:
         build(name, str(folder))  # downloads it, so that no trial waits for the network
-        stamp, imports = str(folder / "imported"), Case(name, None, folder).imports
+        stamp, imports = str(folder / "imported"), Case(name, folder).imports
         text = _MODEL_FILE.format(imports=imports, stamp=stamp, name=name, folder=str(folder))
         (folder / f"{name}_model.py").write_text(text)
     os.environ["HF_HUB_OFFLINE"] = "1"
-    every = [Case(name, threads, folder) for name in _INPUTS for threads in (1, None)]
-    wanted = os.environ.get("CASES")
-    return [each for each in every if not wanted or str(each) in wanted.split(",")]
+    return [Case(name, folder) for name in chosen(_INPUTS)]

@@ -5,12 +5,12 @@ import io
 import multiprocessing
 import random
 import sys
+import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks.support.common import ROOT, report
 from torchbench_native.cli.main import main as command
 
 COPIES = 500
@@ -57,17 +57,22 @@ def attempt(folder: Path, seed: int) -> tuple[int, bool]:
 
 
 def main(folder: Path) -> None:
-    sys.path.insert(0, str(ROOT / "tests/support"))
+    sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
     import zoo
 
     for name in NAMES:
         zoo.MAKERS[name](str(folder / name))
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:  # nothing is timed
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         outcomes = list(pool.map(partial(attempt, folder), range(COPIES)))
     statuses = Counter(status for status, _ in outcomes)
     unexplained = sum(not explained for _, explained in outcomes)
     counts = ", ".join(
         f"{count} with status {status}" for status, count in sorted(statuses.items())
     )
-    figure = f"unexplained exits from {COPIES} damaged files"
-    report(figure, f"{unexplained} ({counts})", "", None, "0", unexplained == 0)
+    print(f"{COPIES} damaged files: {counts}. Unexplained exits: {unexplained}.")
+    sys.exit(bool(unexplained))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
