@@ -107,6 +107,22 @@ def test_a_step_that_only_won_in_the_search_is_left_out_of_a_proven_recipe(plant
     assert found.tuning.speed_up == pytest.approx(3, rel=0.2)
 
 
+def test_ctrl_c_during_the_second_proof_keeps_the_first(plant, tmp_path):
+    def interrupt(line):
+        if "again, in new" in line:
+            if not (tmp_path / "busy").exists():
+                raise KeyboardInterrupt
+            (tmp_path / "busy").unlink()
+
+    (tmp_path / "busy").touch()
+    pause = "model.pause *= 0.3 if os.path.exists('busy') else 1.3"
+    plant(GOOD, Step("fluke", pause, ("import os",)))
+    with pytest.raises(KeyboardInterrupt) as stop:
+        tune("net.py:Net", "4x8", only=["good", "fluke"], max_time=100, progress=interrupt)
+    found = stop.value.result.tuning
+    assert found.interval and found.speed_up == pytest.approx(3 / 1.3, rel=0.2)
+
+
 def test_in_training_a_wrong_gradient_is_caught_though_the_losses_agree(plant):
     plant(Step("wrong", "model.pause = 0\nmodel.weight.register_hook(lambda grad: -grad)"))
     found = tune("net.py:Net", "4x8", phase="train", only=["wrong"], max_time=100).tuning

@@ -29,7 +29,7 @@ class Confirmation(Verdict):
     def wants_replicate(self, history: History) -> bool:
         if (done := len(history.replicates)) < FEWEST_REPLICATES:
             return True
-        next_end = history.first_opening + 2 * history.elapsed() - history.current.started
+        next_end = history.first_opening + history.after_another_replicate()
         if done == self._options.processes or next_end > self._seconds:
             return False
         total = ratio_between(history, len(history.executor.specs) - 1, 0)

@@ -12,6 +12,7 @@ from torchbench_native.options import StoppingOptions
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.details.cases import Case, Standing
 from torchbench_native.results.model import Benchmark, Result
+from torchbench_native.results.notices import Notice
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.intervals import tied
 from torchbench_native.stats.summary import WANDER, Summary
@@ -63,7 +64,7 @@ def _task(labels: Mapping[str, Label], spec: ModelSpec, options: StoppingOptions
 def _contention_in(
     benchmark: Benchmark, specs: Sequence[ModelSpec], options: StoppingOptions
 ) -> contention.Contention | None:
-    """The thread count to start again with, if stalled threads would decide the ranking."""
+    """The thread count to start again with, if stalled threads would distort the sweep."""
     metrics = benchmark.metrics
     if metrics.get("threads_starved") and contention.may_use_fewer_threads(specs, options):
         return contention.Contention.of(benchmark.settings["threads"], metrics["other_cores_busy"])
@@ -76,12 +77,19 @@ def run_sweep(
     pool: WorkerPool | None,
     budget_ns: float | None,
     tell: Tell,
+    notices: Sequence[Notice] = (),
 ) -> Result:
     first, count = points[0][1], len(points)
     first.require_runnable()
     tasks = [_task(*point, options) for point in points]
     lines, finished = ProgressLines(count, count, tell), list[Result]()
     busy = None
+
+    def merged() -> Result:
+        result = merging.merge(tasks, finished)
+        result.notices[:0] = notices
+        return result
+
     try:
         for task in tasks:
             finished.append(measuring.measure_group([task], pool, host=socket.gethostname()))
@@ -93,15 +101,13 @@ def run_sweep(
             assert not isinstance(tasks[0].spec, str)
             return run(tasks[0].spec, options, pool)
     except (BenchmarkError, KeyboardInterrupt) as error:
-        error.result = merging.merge(tasks, finished) if finished else None  # type: ignore[union-attr]
+        error.result = merged() if finished else None  # type: ignore[union-attr]
         raise
     if busy:
         fewer = [(labels, spec.changed(threads=busy.threads)) for labels, spec in points]
-        result = run_sweep(fewer, options, pool, budget_ns, tell)
-        result.notices.insert(0, busy.notice)
-        return result
-    result = merging.merge(tasks, finished)
-    groups = defaultdict(list)
+        tell(f"Other work stalls the threads. Starting again with --threads {busy.threads}.")
+        return run_sweep(fewer, options, pool, budget_ns, tell, [busy.notice])
+    result, groups = merged(), defaultdict(list)
     for each in result.benchmarks:
         assert each.case is not None
         groups[each.case.work].append(each)

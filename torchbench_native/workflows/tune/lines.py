@@ -79,7 +79,7 @@ def write(folder: str, recipe: Recipe, lines: Sequence[str], saved: str) -> str:
     check_folder(folder)
     code = "\n".join([*lines, "return model"])
     if os.path.exists(saved):
-        kept = shutil.move(saved, os.path.abspath(os.path.join(folder, ORIGINAL)))
+        kept = shutil.copy(saved, os.path.abspath(os.path.join(folder, ORIGINAL)))
         code = code.replace(repr(saved), repr(kept))
     parts, changes = [_HEADER, "\n".join(["import torch", *recipe.imports])], recipe.changes()
     for name, added in (("optimizer", changes.optimizer), ("loader", changes.loader)):

@@ -14,7 +14,7 @@ from torchbench_native.sampling.rules.confirmation import FEWEST_ROUNDS, Confirm
 from torchbench_native.sampling.rules.elimination import ratio_between
 from torchbench_native.stats.paired import FEWEST_REPLICATES
 from torchbench_native.stats.ratios import Ratio
-from torchbench_native.tuning.step import Recipe, Step
+from torchbench_native.tuning.step import Recipe, Stage, Step
 from torchbench_native.workflows.compare.interleaved import Interleaving
 from torchbench_native.workflows.tune.trials import Trial, Trials
 
@@ -37,16 +37,20 @@ class Proof:
         return self.total.exceeds(0) is False
 
     def idle_steps(self, recipe: Recipe) -> list[Step]:
-        """The steps whose rungs show no gain, except those that may pay off once compiled."""
-        steps = recipe.steps
+        """The steps whose rungs show no gain, except changes to a model that is then compiled."""
         return [
             step
-            for index, (step, rung) in enumerate(zip(steps, self.rungs, strict=False))
-            if rung.value > 1 - _LEAST_GAIN
-            and not (
-                step.lines and any(e.compiles or e.needs_compiling for e in steps[index + 1 :])
-            )
+            for step, rung in zip(recipe, self.rungs, strict=False)
+            if rung.value > 1 - _LEAST_GAIN and not _may_pay_off_later(step, recipe)
         ]
+
+    def is_as_fast_as(self, other: "Proof") -> bool:
+        return self.is_a_gain and self.total.log < other.total.log + _LEAST_GAIN
+
+
+def _may_pay_off_later(step: Step, recipe: Recipe) -> bool:
+    later = recipe.steps[recipe.steps.index(step) + 1 :]
+    return step.stage > Stage.PROCESS and any(e.compiles or e.needs_compiling for e in later)
 
 
 def _opening_seconds(original: Trial, best: Trial) -> float:

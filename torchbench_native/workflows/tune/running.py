@@ -1,7 +1,6 @@
 """Runs `tune` from start to end, and builds its result."""
 
 import contextlib
-import dataclasses
 import functools
 import math
 import os
@@ -18,6 +17,7 @@ from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.contents import tolerance_for
 from torchbench_native.results.details.tuning import Tuning, TuningStep
 from torchbench_native.results.model import Result
+from torchbench_native.results.notices import Notice
 from torchbench_native.results.workloads import FORWARD
 from torchbench_native.spec import ModelSpec
 from torchbench_native.stats.ratios import Ratio
@@ -84,6 +84,10 @@ def _offered(traits: Traits, only: Sequence[str]) -> list[Step]:
     return [each for each in steps if not wanted or each.name in wanted]
 
 
+def _about_other_work(notices: Sequence[Notice]) -> list[Notice]:
+    return [each for each in notices if each.code == "busy_machine"][:1]
+
+
 class _Run:
     """One run of `tune`."""
 
@@ -107,6 +111,7 @@ class _Run:
         reasons = {e.name: _reason_to_leave_out(e, spec, asked) for e in self._steps}
         self._left_out = {name: reason for name, reason in reasons.items() if reason}
         self._building: list[str] = []
+        self._proven_so_far: Result | None = None
         self._saved = os.path.join(scratch, lines.ORIGINAL)
         if asked.keep:
             self._building = original.sampler.ask(protocol.GetBuildingCode(self._saved))
@@ -132,8 +137,7 @@ class _Run:
         else:
             builder, samplers = BenchmarkBuilder(original.spec), [original.sampler]
             benchmark = builder.benchmark(samplers)
-            notices = builder.notices(samplers, benchmark, paired=True)
-            busy = [each for each in notices if each.code == "busy_machine"]
+            busy = _about_other_work(builder.notices(samplers, benchmark, paired=True))
             result = builder.result(samplers, [benchmark], busy)
         summary = result.benchmarks[0].series[0].summary if result.benchmarks[0].series else None
         found = result.tuning = Tuning(original.spec.name, [], code=lines.all_code(recipe))
@@ -180,23 +184,25 @@ class _Run:
         return proof.prove(self._trials, self._original, trial, self._deadline), checked
 
     def _confirmed(self, best: Trial, proven: proof.Proof, checked: str) -> Result:
-        """The result of a proven gain, without the steps that only won in the search by luck."""
-        idle = proven.idle_steps(best.recipe)
-        rest = dataclasses.replace(best, recipe=functools.reduce(Recipe.without, idle, best.recipe))
-        needed = proof.seconds_needed(self._original, rest, self._search.original_ns)
-        if idle and rest.recipe and time.monotonic() + needed < self._deadline:
-            with contextlib.suppress(BenchmarkError):
-                again, checked_again = self._prove(rest)
-                is_as_fast = again.total.log < proven.total.log + proven.total.radius
-                if again.is_a_gain and is_as_fast:
-                    removed = best.recipe.names - rest.recipe.names
-                    reason = "In new processes it showed no gain."
-                    self._search.reasons |= dict.fromkeys(removed, reason)
-                    best, proven, checked = rest, again, checked_again
         result = self._result(best, proven)
         assert result.tuning is not None
         result.tuning.checked = checked
         return result
+
+    def _without_idle_steps(self, best: Trial, proven: proof.Proof) -> Result | None:
+        """Proves a recipe again without the steps that only won in the search by luck."""
+        rest = functools.reduce(Recipe.without, proven.idle_steps(best.recipe), best.recipe)
+        needed = proof.seconds_needed(self._original, best, self._search.original_ns)
+        if not 0 < len(rest) < len(best.recipe) or time.monotonic() + needed > self._deadline:
+            return None
+        with contextlib.suppress(BenchmarkError):
+            (trial := self._trials.start(rest)).process.close()
+            again, checked = self._prove(trial)
+            if again.is_as_fast_as(proven):
+                reason = "In new processes it showed no gain."
+                self._search.reasons |= dict.fromkeys(best.recipe.names - rest.names, reason)
+                return self._confirmed(trial, again, checked)
+        return None
 
     def _proven(self) -> Result:
         """Proves the best recipe. If its outputs fail, the best before it gets its turn."""
@@ -209,7 +215,11 @@ class _Run:
                 search.reject_best(error.cause)
                 continue
             if proven.is_a_gain:
-                return self._confirmed(best, proven, checked)
+                self._proven_so_far = self._confirmed(best, proven, checked)
+                result = self._without_idle_steps(best, proven) or self._proven_so_far
+                assert result.tuning is not None
+                result.tuning.seconds = time.monotonic() - self._began
+                return result
             return self._after_no_gain(best.recipe, proven)
         return self._result(self._original, None)
 
@@ -226,7 +236,9 @@ class _Run:
         if not losses:
             reason = f"In new processes it showed no clear gain ({1 / proven.total.value:.2f}x)."
             self._search.reasons |= dict.fromkeys(recipe.names, reason)
-            return self._result(self._original, None)
+            result = self._result(self._original, None)
+            result.notices = result.notices or _about_other_work(proven.result.notices)
+            return result
         self._left_out |= losses
         self._tell(f"Searching again, without {listed([*losses])}")
         original = self._trials.start(Recipe())
@@ -245,7 +257,8 @@ class _Run:
         try:
             result = self._searched_and_proven()
         except (KeyboardInterrupt, BenchmarkError) as stop:
-            stop.result = self._result(self._search.best, None)  # type: ignore[union-attr]
+            so_far = self._proven_so_far or self._result(self._search.best, None)
+            stop.result = so_far  # type: ignore[union-attr]
             raise
         if spec.source.runs_itself:
             result.benchmarks[0].metrics["files_made"] = self._trials.made.listed([])
