@@ -99,7 +99,7 @@ clean:
 .venv-models/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-models
 	.venv-models/bin/python -m pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1 \
-		fvcore kornia pytorchvideo timm torch-tb-profiler \
+		kornia pytorchvideo timm torch-tb-profiler \
 		mmsegmentation==1.2.2 mmcv-lite==2.1.0 ftfy regex --editable ".[test,mmengine,plots]"
 	touch $@
 

@@ -85,7 +85,8 @@ def live(folder: Path) -> None:
         began = time.perf_counter()
         found = tool_json("bisect", *MODEL, "--good", hashes[0])["bisection"]
     is_right, seconds = found["first_slow"] == hashes[culprit], time.perf_counter() - began
-    told = f"{'right' if is_right else 'not found'}, after {len(found['trials'])} comparisons"
+    outcome = "right" if is_right else "wrong" if found["first_slow"] else "not found"
+    told = f"{outcome}, after {len(found['trials'])} comparisons"
     met = is_right and len(found["trials"]) <= MOST_COMPARISONS
     report("one live search", f"{told} in {seconds:.0f} s", "", None, "the right commit", met)
 

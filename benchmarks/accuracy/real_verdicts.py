@@ -57,6 +57,7 @@ def power(plan: Sequence[tuple[Case, str]]) -> None:
     found = [each.verdict == "slower" for each in trials]
     figure = "a slowdown of {quiet:.0%}, or of {busy:.0%} when busy, is found".format(**PLANTED)
     note = f"typically after {statistics.median(seconds):.0f} s, at most {max(seconds):.0f} s"
+    note += "".join(f"; missed {e.case}, {e.condition}" for e in trials if e.verdict != "slower")
     report_rate(figure, found, note, at_least=(18, 20))
     in_time = [e and took <= WITHIN_SECONDS for e, took in zip(found, seconds, strict=True)]
     report_rate(f"the same, within {WITHIN_SECONDS} s", in_time, at_least=(18, 20))

@@ -54,7 +54,8 @@ def overhead(*flags: str) -> None:
             ratios.append(ratio(took["ours"], took["theirs"]))
     share, step = statistics.median(ratios), statistics.median(took["theirs"]) / 1e6
     told = f"{len(ratios)} pairs of processes, from {min(ratios):.3f} to {max(ratios):.3f}"
-    report(f"a step of {step:.0f} ms, with our hooks", told, "without", share, "1.01", share < 1.01)
+    figure = f"a step of {step:.0f} ms, with our hooks"
+    report(figure, told, "without", share, "within 1%", abs(share - 1) <= 0.01)
 
 
 def main(folder: Path) -> None:

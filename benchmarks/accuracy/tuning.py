@@ -1,7 +1,7 @@
 """`tune`, with no flags, and its printed lines run by themselves against the original.
 
-CASES=minilm,slow_data chooses the cases, and EXHAUSTIVE=vit those that are also searched
-exhaustively. That takes several times as long as `tune`, so by default it is only MiniLM.
+CASES=minilm,slow_data chooses the cases, and EXHAUSTIVE=vit the inference cases that are also
+searched exhaustively. That takes many times as long as `tune`, so by default it is only MiniLM.
 """
 
 import itertools
@@ -20,11 +20,11 @@ from benchmarks.support.common import (
     TOOL,
     chosen,
     in_rotation,
-    output_of,
     ratio,
     report,
     report_rate,
     rounds,
+    wall,
 )
 from benchmarks.support.plain_torch import Step, Work
 
@@ -51,17 +51,20 @@ MODELS = {
     "smollm2": ("hf://HuggingFaceTB/SmolLM2-135M-Instruct --phase=generate", Work(_IDS, _GENERATE)),
 }
 SCRIPTS = ("slow_data", "page_faults")  # the training script, with these bottlenecks
-_COMPILER_CACHE = "TORCHINDUCTOR_CACHE_DIR"
+
+
+def use_cache(folder: Path, name: str) -> None:
+    """Each search starts with an empty cache, as for someone who has never compiled."""
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / f"{name}-cache")
 
 
 def tuned(name: str, *words: str) -> Any:
     """Runs `tune`. Its result stays in build/, to be read with `report`."""
-    output_of(*TOOL, "tune", "-o", saved := ROOT / f"build/tuning-{name}.json", *words)
-    found = json.loads(saved.read_text())["tuning"]
+    seconds = wall(*TOOL, "tune", "-o", saved := ROOT / f"build/tuning-{name}.json", *words)()
+    found = json.loads(saved.read_text())["tuning"] | {"seconds": seconds}
     told = "nothing helped"
     if kept := " + ".join(each["name"] for each in found["steps"] if each["kept"]):
         told = "{:.2f}x ({:.2f} to {:.2f}): ".format(found["speed_up"], *found["interval"]) + kept
-    seconds = found["seconds"]
     report(name, f"{told}; in {seconds:.0f} s", "", None, "600 s", seconds <= 600)
     return found
 
@@ -77,6 +80,7 @@ class TunedModel:
 
     @classmethod
     def of(cls, name: str, folder: Path) -> "TunedModel":
+        use_cache(folder.parent, name)
         words, work = MODELS[name]
         return cls(name, tuned(name, *words.split(), f"--keep={folder}"), work, folder / "tuned.py")
 
@@ -85,6 +89,7 @@ class TunedModel:
         return plain_torch.with_steps(self.file, self.found["steps"], steps, name)
 
     def speed_up_over(self, other: Path, compiles: bool = False) -> float:
+        use_cache(self.file.parents[1], self.name)
         return plain_torch.file_speed_up(other, self.file, self.work, compiles)
 
 
@@ -98,7 +103,7 @@ def lines_alone(models: Sequence[TunedModel]) -> list[float]:
     for name, gains in seen.items():
         report(f"{name}: its lines alone", ", ".join(f"{each:.2f}x" for each in gains))
     report_rate("the lines alone are inside the interval", inside, at_least=(18, 20))
-    return [statistics.median(each) for each in seen.values() if each]
+    return [statistics.median(each) for each in seen.values()]
 
 
 def over_compile(models: Sequence[TunedModel]) -> None:
@@ -113,7 +118,7 @@ def over_compile(models: Sequence[TunedModel]) -> None:
 
 def _recipes(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
     """Every combination, except those with two compilers, or with a compiler's setting and none."""
-    exact = [each for each in steps if not each["lossy"] and "(..., " not in each["code"]]
+    exact = [each for each in steps if not each["lossy"]]
     exact.sort(key=lambda each: "torch.compile" in each["code"])
     for count in range(1, len(exact) + 1):
         for some in itertools.combinations(exact, count):
@@ -123,6 +128,7 @@ def _recipes(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
 
 
 def exhaustive(model: TunedModel) -> None:
+    use_cache(model.file.parents[1], "exhaustive")
     began = time.monotonic()
     with plain_torch.serving(model.with_steps(), model.work) as original:
 
@@ -141,30 +147,30 @@ def exhaustive(model: TunedModel) -> None:
     report(f"{figure}: time", f"{ours:.0f} s", f"{theirs:.0f} s", ours / theirs, "0.2", met)
 
 
-def script_speed_up(name: str, folder: Path) -> float | None:
+def script_speed_up(name: str, folder: Path) -> float:
+    use_cache(folder, name)
     flags = [f"--plant={name}"]
-    if not (found := tuned(name, "--", *planted.command(*flags)))["code"]:
-        return None
+    found = tuned(name, "--", *planted.command(*flags))
     copy = plain_torch.edited(planted.SCRIPT, found["steps"], folder / f"{name}.py")
     took = rounds(
-        2,
+        3,
         original=lambda: plain_torch.script_step_ns(planted.SCRIPT, flags),
         edited=lambda: plain_torch.script_step_ns(copy, flags),
     )
-    report(f"{name}: a copy with the edits", f"{(gain := ratio(*took.values())):.2f}x")
+    gain, (low, high) = ratio(*took.values()), found.get("interval") or (0, 0)
+    met = low <= gain <= high
+    report(f"{name}: a copy with the edits", f"{gain:.2f}x", "", None, "inside the interval", met)
     return gain
 
 
 def main(folder: Path) -> None:
-    os.environ[_COMPILER_CACHE] = str(folder / "cache")  # as for someone who has never compiled
+    gains = [script_speed_up(name, folder) for name in chosen(SCRIPTS)]
     models = [TunedModel.of(name, folder / name) for name in chosen(MODELS)]
-    gains = [gain for name in chosen(SCRIPTS) if (gain := script_speed_up(name, folder))]
     if improved := [each for each in models if each.found["code"]]:
         gains += lines_alone(improved)
     report_rate("a recommendation is slower", [each < 1 for each in gains], at_most=(0, 20))
     if models:
         over_compile(models)
-    os.environ[_COMPILER_CACHE] = str(folder / "another-cache")
     for model in models:
         if model.name in os.environ.get("EXHAUSTIVE", "minilm").split(","):
             exhaustive(model)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
+import math
 import os
 import random
 import statistics
@@ -30,8 +30,8 @@ def chosen(names: Iterable[str]) -> list[str]:
 
 
 def in_rotation(cases: Sequence[T]) -> list[T]:
-    """The case for each trial."""
-    return [*itertools.islice(itertools.cycle(cases), TRIALS)]
+    """The case for each trial. All get equally many, and at least two."""
+    return [*cases] * max(2, math.ceil(TRIALS / len(cases)))
 
 
 def report(
@@ -63,7 +63,8 @@ def report_rate(
     excess = sum(outcomes) * among - count * len(outcomes)
     target = f"{'at least' if at_least else 'at most'} {count} in {among}"
     told = "; ".join(filter(None, [f"{sum(outcomes)} in {len(outcomes)}", note]))
-    report(figure, told, "", None, target, excess >= 0 if at_least else excess <= 0)
+    met = bool(outcomes) and (excess >= 0 if at_least else excess <= 0)
+    report(figure, told, "", None, target, met)
 
 
 def report_paired(
