@@ -33,6 +33,7 @@ class Step:
     compiles: bool = False
     needs_compiling: bool = False  # it does nothing, or harm, in eager mode
     suits_compiling: bool = False  # it may win once compiled, even if it lost in eager mode
+    takes_cores: bool = False  # from the model's threads, so it may win only with fewer of them
     findings: tuple[str, ...] = ()  # the codes of the findings that point to it
 
     @property
@@ -77,6 +78,9 @@ class Recipe:
     def adding(self, *steps: Step) -> Recipe:
         groups = {each.group or each.name for each in steps}
         return Recipe([*(each for each in self if (each.group or each.name) not in groups), *steps])
+
+    def without_group(self, group: str) -> Recipe:
+        return Recipe(each for each in self if each.group != group)
 
     def without(self, step: Step) -> Recipe:
         rest = (each for each in self if each.name != step.name)

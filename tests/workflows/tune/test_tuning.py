@@ -107,6 +107,14 @@ def test_a_step_that_only_won_in_the_search_is_left_out_of_a_proven_recipe(plant
     assert found.tuning.speed_up == pytest.approx(3, rel=0.2)
 
 
+def test_workers_are_also_tried_without_the_threads_that_won_before_them(plant):
+    threads = Step("more", "model.pause, model.crowded = 0.02, True", group="threads")
+    pause = "model.pause = 0.02 if hasattr(model, 'crowded') else 0.01"
+    plant(threads, Step("helpers", pause, takes_cores=True))
+    found = tune("net.py:Net", "4x8", only=["more", "helpers"], max_time=100).tuning
+    assert found.code == pause and "replaced by helpers" in reasons(found)["more"]
+
+
 def test_ctrl_c_during_the_second_proof_keeps_the_first(plant, tmp_path):
     def interrupt(line):
         if "again, in new" in line:

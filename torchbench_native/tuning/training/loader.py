@@ -30,5 +30,6 @@ def offer(traits: Traits) -> Iterator[Step]:
             loader=own,
             took_effect=partial(_has, own),
             group="loader",
+            takes_cores=own.keys() == {"num_workers"},
             findings=("data_wait",),
         )

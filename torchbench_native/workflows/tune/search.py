@@ -93,10 +93,12 @@ class Search:
             rival.process.close()
         return fault
 
-    def _add(self, *steps: Step) -> None:
+    def _add(self, *steps: Step, to: Recipe | None = None) -> None:
+        """Tries steps on top of the best recipe, or of the part of it in `to`."""
         before = self.best.recipe
-        recipe, new = before.adding(*steps), [e.name for e in steps if e.name not in before.names]
-        if recipe.names in self._tried or self._broken.intersection(new):
+        recipe = (before if to is None else to).adding(*steps)
+        new = [each.name for each in steps if each.name not in before.names]
+        if not new or recipe.names in self._tried or self._broken.intersection(new):
             return
         if not self._has_time_for(recipe):
             self.reasons = dict.fromkeys(new, NO_TIME) | self.reasons
@@ -111,6 +113,13 @@ class Search:
         else:
             self.reasons[new[0]] = reason
             self._broken |= {new[0]} if is_broken else set()
+
+    def _share_cores(self, steps: Sequence[Step]) -> None:
+        """Tries each step that takes cores with every thread count, the original's first."""
+        for step in (each for each in steps if each.takes_cores):
+            self._add(step, to=self.best.recipe.without_group("threads"))
+            for threads in (each for each in steps if each.group == "threads"):
+                self._add(step, threads)
 
     def _compiled_moves(self, steps: Sequence[Step]) -> Iterator[tuple[Step, ...]]:
         """The known combinations with torch.compile, the most promising first."""
@@ -150,6 +159,7 @@ class Search:
         cheap.sort(key=lambda each: (each.group != "threads", not {*each.findings} & {*findings}))
         for step in cheap:
             self._add(step)
+        self._share_cores(cheap)
         for move in self._compiled_moves(steps):
             self._add(*move)
         self._prune()
