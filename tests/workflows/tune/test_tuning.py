@@ -115,6 +115,17 @@ def test_workers_are_also_tried_without_the_threads_that_won_before_them(plant):
     assert found.code == pause and "replaced by helpers" in reasons(found)["more"]
 
 
+def test_a_model_that_is_compiled_already_can_be_tuned_and_traced(cli, plant, tmp_path):
+    # Unlike other modules, a compiled one raises when it is asked whether it is true.
+    built = "def build():\n    return torch.compile(Net(), backend='eager')\n"
+    (tmp_path / "net.py").write_text(MODEL + built)
+    plant(GOOD)
+    found = tune("net.py:build", "4x8", only=["good"], max_time=100).tuning
+    assert found.speed_up == pytest.approx(3, rel=0.25)
+    cli("trace", "net.py:build", "--input=4x8", "--tb-log-dir=traces")
+    assert list((tmp_path / "traces").rglob("*.json*"))
+
+
 def test_ctrl_c_during_the_second_proof_keeps_the_first(plant, tmp_path):
     def interrupt(line):
         if "again, in new" in line:

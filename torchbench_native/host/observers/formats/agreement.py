@@ -88,7 +88,7 @@ def _ends_in_a_classifier(module: torch.nn.Module | None, width: int) -> bool:
     A model file shows no layers, and is assumed to be a classifier. Top-1 is the safer guess,
     because on embeddings it errs on the strict side.
     """
-    weights = [each for each in module.parameters() if each.dim() > 1] if module else []
+    weights = [] if module is None else [each for each in module.parameters() if each.dim() > 1]
     if not weights or getattr(module, "num_classes", None) == width:
         return True
     assert module is not None

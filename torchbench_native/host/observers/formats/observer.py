@@ -111,7 +111,7 @@ class Converter(Observer):
             self.calls.call_once(self.model.feed.turns[0])
         for weight in outputs.numbers_in(self.model.runnable.tensors).values():
             digest.update(outputs.portable(weight)[2])
-        parts = self.model.module.modules() if self.model.module else ()
+        parts = () if self.model.module is None else self.model.module.modules()
         for code in dict.fromkeys([self.model.runnable.function, *map(type, parts)]):
             with contextlib.suppress(TypeError, OSError):
                 digest.update(Path(inspect.getfile(code)).read_bytes())  # type: ignore[arg-type]
@@ -174,7 +174,7 @@ class Converter(Observer):
             self._store_other_shapes(request.other_shapes, in_data),
             bool(in_data),
             isinstance(model.function, torch.nn.Module)
-            or bool(model.module and model.method != "forward"),
+            or (model.module is not None and model.method != "forward"),
             [*map(_declared, input_names, trees.distinct_tensors(given))],
         )
 

@@ -108,7 +108,7 @@ class Tracer(Observer):
     @contextlib.contextmanager
     def _module_ranges(self) -> Iterator[None]:
         module = self.model.module
-        holds_compiled = module and compile_internals.holds_compiled_code(module)
+        holds_compiled = module is not None and compile_internals.holds_compiled_code(module)
         compiled = self.spec.runtime_options.compile or holds_compiled
         outline = Outline(
             None if compiled else module,
