@@ -3,6 +3,7 @@
 import runpy
 import sys
 
+import numpy
 import pytest
 import torch
 
@@ -124,6 +125,17 @@ def test_a_model_that_is_compiled_already_can_be_tuned_and_traced(cli, plant, tm
     assert found.speed_up == pytest.approx(3, rel=0.25)
     cli("trace", "net.py:build", "--input=4x8", "--tb-log-dir=traces")
     assert list((tmp_path / "traces").rglob("*.json*"))
+
+
+def test_a_lossy_step_says_what_it_would_gain_and_how_to_accept_it(plant):
+    numpy.savez("rows.npz", input=numpy.random.default_rng(0).random((100, 8), "float32"))
+    plant(Step("rough", "model.pause = 0.01", lossy=True))
+    how = {"data": "rows.npz", "only": ["rough"], "max_time": 100}
+    why = reasons(tune("net.py:Net", **how).tuning)["rough"]
+    assert "x faster. Its agreement is 1.0000 on" in why
+    suggested = float(why.rpartition("--min-agreement ")[2].rstrip("."))
+    found = tune("net.py:Net", min_agreement=suggested, **how).tuning
+    assert found.code and found.checked.count("1.0000 on") == 2
 
 
 def test_ctrl_c_during_the_second_proof_keeps_the_first(plant, tmp_path):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
@@ -23,6 +24,7 @@ from torchbench_native.workflows.tune.trials import Trials
 _EVERY_BATCH = ObserverSpec("tune", "torchbench_native.host.observers.interface:Observer")
 # Adam's update has the gradient's sign, which rounding flips wherever the gradient is near zero.
 _LEAST_FOR_UPDATES = 0.9
+_LEAST_TO_SUGGEST = 0.9  # as a value for --min-agreement
 
 
 class Check(Protocol):
@@ -46,6 +48,7 @@ class OutputCheck:
             holds_out=True,
         )
         self._checker = Checker(self._original, options, self._processes, lambda _line: None)
+        self._in_search: dict[frozenset[str], str] = {}  # each recipe's agreement
 
     def __call__(self, recipe: Recipe, held_out: bool) -> str:
         original, facts = self._original, Conversion(lossy=recipe.is_lossy)
@@ -62,12 +65,18 @@ class OutputCheck:
                 return f"The outputs differ by at most {facts.max_rel or 0:.1e}, on {inputs}."
             self._checker.score(facts, model, examples)
         found = f"{facts.agreement:.4f} on {counted(facts.examples or 0, 'example')}"
+        low, high = facts.agreement_interval or (0, facts.agreement or 0)
         # The held-out examples are too few to prove the agreement, but they can disprove it.
-        most = (facts.agreement_interval or (0, facts.agreement or 0))[1]
-        if most < self._least or (not held_out and reason_to_hold_back(facts) == "agreement"):
-            raise UsageError(f"Its agreement is {found}, below {self._least:g}.")
-        if not held_out and reason_to_hold_back(facts):
-            raise UsageError(f"Its agreement is {found}, too few to show {self._least:g}.")
+        if high < self._least or (not held_out and reason_to_hold_back(facts)):
+            cause = f"Its agreement is {found}, and may be as low as {low:.4f}, where "
+            cause += f"{self._least:g} is required."
+            if not held_out and (enough := math.floor(100 * low) / 100) >= _LEAST_TO_SUGGEST:
+                cause += f" To accept that, give --min-agreement {enough:g}."
+            raise UsageError(cause)
+        if not held_out:
+            self._in_search[recipe.names] = found
+        elif earlier := self._in_search.get(recipe.names):
+            found = f"{earlier}, and {found}"
         return f"The agreement is {found} that the search did not see: {facts.agreement_metric}."
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from torchbench_native.errors import BenchmarkError
+from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.results.details.tuning import NO_TIME
 from torchbench_native.sampling.turns import typical_ns
 from torchbench_native.text import duration
@@ -61,7 +61,12 @@ class Search:
             if ratio.exceeds(0) and ratio.value > 1 + _LEAST_GAIN:
                 return f"It was {ratio.value:.2f}x slower.", False
             return "It gave no measurable gain.", False
-        self._check(rival.recipe, held_out=False)
+        try:
+            self._check(rival.recipe, held_out=False)
+        except UsageError as error:
+            if rival.recipe.is_lossy:  # the user may think the gain worth the loss
+                error.cause = f"It was about {1 / ratio.value:.1f}x faster. {error.cause}"
+            raise
         self._earlier.append((self.best, self.speed_up))
         self.speed_up /= ratio.value
         return "", False
