@@ -41,6 +41,7 @@ for batch in torch.utils.data.DataLoader(Noisy(), 2, shuffle=True):
     optimizer.zero_grad()
 """
 GOOD = Step("good", "model.pause = 0.01")
+FLUKE = Step("fluke", "model.pause *= 0.3 if os.path.exists('busy') else 1.3", ("import os",))
 WRONG = Step("wrong", "model.pause, model.scale = 0, 1.2")
 
 
@@ -101,8 +102,7 @@ def test_a_step_that_only_won_in_the_search_is_left_out_of_a_proven_recipe(plant
             (tmp_path / "busy").unlink(missing_ok=True)
 
     (tmp_path / "busy").touch()
-    pause = "model.pause *= 0.3 if os.path.exists('busy') else 1.3"
-    plant(GOOD, Step("fluke", pause, ("import os",)))
+    plant(GOOD, FLUKE)
     found = tune("net.py:Net", "4x8", only=["good", "fluke"], max_time=100, progress=calm_down)
     assert found.tuning.code == GOOD.lines and "no gain" in reasons(found.tuning)["fluke"]
     assert found.tuning.speed_up == pytest.approx(3, rel=0.2)
@@ -146,8 +146,7 @@ def test_ctrl_c_during_the_second_proof_keeps_the_first(plant, tmp_path):
             (tmp_path / "busy").unlink()
 
     (tmp_path / "busy").touch()
-    pause = "model.pause *= 0.3 if os.path.exists('busy') else 1.3"
-    plant(GOOD, Step("fluke", pause, ("import os",)))
+    plant(GOOD, FLUKE)
     with pytest.raises(KeyboardInterrupt) as stop:
         tune("net.py:Net", "4x8", only=["good", "fluke"], max_time=100, progress=interrupt)
     found = stop.value.result.tuning
