@@ -33,7 +33,7 @@ class Step:
     compiles: bool = False
     needs_compiling: bool = False  # it does nothing, or harm, in eager mode
     suits_compiling: bool = False  # it may win once compiled, even if it lost in eager mode
-    takes_cores: bool = False  # from the model's threads, so it may win only with fewer of them
+    takes_cores: bool = False  # it competes with the model's threads for cores
     findings: tuple[str, ...] = ()  # the codes of the findings that point to it
 
     @property

@@ -79,9 +79,9 @@ def run_sweep(
     tell: Tell,
     notices: Sequence[Notice] = (),
 ) -> Result:
-    first, count = points[0][1], len(points)
-    first.require_runnable()
-    tasks = [_task(*point, options) for point in points]
+    specs = [spec for _, spec in points]
+    specs[0].require_runnable()
+    tasks, count = [_task(*point, options) for point in points], len(points)
     lines, finished = ProgressLines(count, count, tell), list[Result]()
     busy = None
 
@@ -94,7 +94,7 @@ def run_sweep(
         for task in tasks:
             finished.append(measuring.measure_group([task], pool, host=socket.gethostname()))
             lines.add(latest := finished[-1].benchmarks[0], len(finished))
-            if count > 1 and (busy := _contention_in(latest, [e for _, e in points], options)):
+            if count > 1 and (busy := _contention_in(latest, specs, options)):
                 break
         if not any(each.benchmarks[0].series for each in finished):
             finished.clear()  # every setting failed, so report the error as `run` would

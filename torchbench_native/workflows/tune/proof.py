@@ -36,7 +36,7 @@ class Proof:
     def is_a_gain(self) -> bool:
         return self.total.exceeds(0) is False
 
-    def idle_steps(self, recipe: Recipe) -> list[Step]:
+    def steps_without_gain(self, recipe: Recipe) -> list[Step]:
         """The steps whose rungs show no gain, except changes to a model that is then compiled."""
         return [
             step

@@ -189,9 +189,9 @@ class _Run:
         result.tuning.checked = checked
         return result
 
-    def _without_idle_steps(self, best: Trial, proven: proof.Proof) -> Result | None:
+    def _without_lucky_steps(self, best: Trial, proven: proof.Proof) -> Result | None:
         """Proves a recipe again without the steps that only won in the search by luck."""
-        rest = functools.reduce(Recipe.without, proven.idle_steps(best.recipe), best.recipe)
+        rest = functools.reduce(Recipe.without, proven.steps_without_gain(best.recipe), best.recipe)
         needed = proof.seconds_needed(self._original, best, self._search.original_ns)
         if not 0 < len(rest) < len(best.recipe) or time.monotonic() + needed > self._deadline:
             return None
@@ -216,7 +216,8 @@ class _Run:
                 continue
             if proven.is_a_gain:
                 self._proven_so_far = self._confirmed(best, proven, checked)
-                result = self._without_idle_steps(best, proven) or self._proven_so_far
+                result = self._without_lucky_steps(best, proven) or self._proven_so_far
+                # A second proof takes time even when the first one stands.
                 assert result.tuning is not None
                 result.tuning.seconds = time.monotonic() - self._began
                 return result
