@@ -73,7 +73,7 @@ fuzz: .venv/ready-dev
 		$(BIN)/python tests/scripts/fuzz.py $$target -max_total_time=$(or $(SECONDS),600) || exit; done
 	$(BIN)/python tests/scripts/damage.py
 
-bench: .venv/ready-dev $(if $(ONLY),$(if $(filter profile_overhead named_models memory_prediction memory_limit,$(ONLY)),.venv-models/ready),.venv-models/ready)
+bench: .venv/ready-dev $(if $(ONLY),$(if $(filter profile_overhead named_models memory_prediction,$(ONLY)),.venv-models/ready),.venv-models/ready)
 	$(if $(filter other_tools trace_figures trace_reading,$(or $(ONLY),other_tools)),$(MAKE) .venv-peers/ready)
 	$(BIN)/python -m benchmarks $(ONLY)
 

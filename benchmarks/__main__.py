@@ -15,7 +15,7 @@ _FILES = sorted(
 )
 MODULES = {path.stem: f"benchmarks.{path.parent.name}.{path.stem}" for path in _FILES}
 WITH_TORCHVISION = dict.fromkeys(
-    ("profile_overhead", "named_models", "memory_prediction", "memory_limit"),
+    ("profile_overhead", "named_models", "memory_prediction"),
     ROOT / ".venv-models/bin/python",
 )
 NEED_A_GPU = ("gpu", "gpu_models")  # `make gpu-check` runs these

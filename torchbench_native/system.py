@@ -278,6 +278,12 @@ def give_freed_memory_back() -> None:
         _libc().malloc_trim(0)
 
 
+def touch_free_memory(size: int) -> None:
+    """Allocates and frees pages. Linux hands out the most recently freed ones first."""
+    with contextlib.suppress(OSError):  # a limit on the address space, which the model may not have
+        mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+
+
 def shuffle_heap() -> None:
     """Leaves random holes in malloc's heap, so that later allocations lie in random places.
 

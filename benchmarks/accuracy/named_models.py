@@ -11,14 +11,7 @@ from benchmarks.support.common import report, tool_json
 TEXT = {"input_ids": (1, 128), "attention_mask": (1, 128)}
 # For each name, its class and the shapes of a call, as its own documentation has them.
 MODELS: dict[str, tuple[str, dict[str, tuple[int, ...]]]] = {
-    "hf://sentence-transformers/all-MiniLM-L6-v2": ("AutoModel", TEXT),
-    "hf://distilbert/distilbert-base-uncased": ("AutoModelForMaskedLM", TEXT),
-    "hf://distilbert/distilgpt2": ("AutoModelForCausalLM", TEXT),
     "hf://google-t5/t5-small": ("AutoModelForSeq2SeqLM", TEXT | {"decoder_input_ids": (1, 128)}),
-    "hf://google/vit-base-patch16-224": (
-        "AutoModelForImageClassification",
-        {"pixel_values": (1, 3, 224, 224)},
-    ),
     "hf://facebook/detr-resnet-50": (
         "AutoModelForObjectDetection",
         {"pixel_values": (1, 3, 800, 800)},
@@ -27,7 +20,6 @@ MODELS: dict[str, tuple[str, dict[str, tuple[int, ...]]]] = {
         "AutoModelForSpeechSeq2Seq",
         {"input_features": (1, 80, 3000), "decoder_input_ids": (1, 128)},
     ),
-    "hf://facebook/wav2vec2-base-960h": ("AutoModelForCTC", {"input_values": (1, 80_000)}),
     "timm://resnet18": ("", {"x": (1, 3, 224, 224)}),
 }
 

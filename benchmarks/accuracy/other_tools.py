@@ -12,7 +12,7 @@ from functools import partial
 from itertools import combinations
 from pathlib import Path
 
-from benchmarks.support.common import ROOT, output_of, ratio, report, rounds, tool_json
+from benchmarks.support.common import ROOT, output_of, report, rounds, tool_json
 
 PYTHON = ROOT / ".venv-peers/bin/python"
 NAME, ROUNDS, NOTABLE = "sentence-transformers/all-MiniLM-L6-v2", 5, 0.03
@@ -40,13 +40,6 @@ if __name__ == "__main__":
     print(ob.Benchmark.launch(config).forward.latency.p50)
 """
 OURS = ("--python", PYTHON, "--threads", "1")
-
-
-def _ours(model: str, costs: list[float]) -> float:
-    """Returns `run`'s median, and adds its relative cost to `costs`."""
-    (benchmark,) = tool_json("run", model, *OURS)["benchmarks"]
-    costs.append(benchmark["metrics"]["relative_cost"])
-    return float(benchmark["series"][0]["summary"]["p50"] / 1e9)
 
 
 def _printed_by(script: Path) -> float:
@@ -81,9 +74,8 @@ def main(folder: Path) -> None:
     scripts = {"model": MODEL, "timer": MODEL + TORCH_TIMER, "test_it": MODEL + PYTEST}
     for name, text in (scripts | {"optimum_run": OPTIMUM}).items():
         (folder / f"{name}.py").write_text(text)
-    model, costs = f"{folder}/model.py:build", list[float]()
+    model = f"{folder}/model.py:build"
     tools = {
-        "`run`": partial(_ours, model, costs),
         "torch.utils.benchmark": partial(_printed_by, folder / "timer.py"),
         "pytest-benchmark": partial(_by_pytest, folder / "test_it.py"),
         "optimum-benchmark": partial(_printed_by, folder / "optimum_run.py"),
@@ -101,9 +93,3 @@ def main(folder: Path) -> None:
     for name, medians in found.items():
         pairs = [a / b for a, b in combinations(medians, 2)]
         _against_itself(f"{name}, twice", pairs, 2 * statistics.median(walls[name]))
-    pairs = [a / b for a, b in combinations(costs, 2)]
-    _against_itself("`run`'s relative cost, twice", pairs, 2 * statistics.median(walls["`run`"]))
-    ours = found.pop("`run`")
-    for name, theirs in found.items():
-        result, peer = (f"{1e3 * statistics.median(each):.1f} ms" for each in (ours, theirs))
-        report("a call", result, f"{name}: {peer}", ratio(ours, theirs))

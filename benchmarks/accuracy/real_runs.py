@@ -74,7 +74,8 @@ def repeatability(case: Case, trials: list[Trial], timer: list[float]) -> None:
     report(f"{case}: time in samples", told, "", None, "75%", share >= 0.75)
     theirs, medians = difference(timer), [each.summary.p50 for each in results]
     over = ratio(medians, [1e9 * each for each in timer])
-    report(f"{case}: the median", "", "Timer's in the same turn", over)
+    peer, met = "Timer's in the same turn", abs(over - 1) <= 0.05
+    report(f"{case}: the median", "", peer, over, "within 5%", met)
     costs = [each.benchmarks[0].metrics.get("relative_cost") for each in results]
     for name, figures, most in (("medians", medians, 1), ("relative costs", costs, 1 / 3)):
         ours = difference([each for each in figures if each])

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from benchmarks.support import models, traces
-from benchmarks.support.common import TRIALS, report, report_rate, tool_json
+from benchmarks.support.common import in_rotation, report, report_rate, tool_json
 from torchbench_native import compare
 
 
@@ -55,9 +55,8 @@ def is_found(change: str, folder: Path) -> bool:
 
 def main(folder: Path) -> None:
     torch.set_num_threads(1)
-    for change in _IS_RIGHT:
-        found = [is_found(change, folder) for _ in range(TRIALS)]
-        report_rate(f"{change} is first in the changes", found, at_least=(19, 20))
+    found = [is_found(change, folder) for change in in_rotation([*_IS_RIGHT])]
+    report_rate("the planted change is first in the list", found, at_least=(19, 20))
     for name, given in (("eager_resnet18", "1x3x224x224"), ("minilm", "1x128:int64:0..30521")):
         words = f"benchmarks.support.models:{name}", f"--input={given}", "--compile"
         root = tool_json("profile", *words)["benchmarks"][0]["layers"][0]

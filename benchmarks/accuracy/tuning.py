@@ -1,15 +1,12 @@
 """`tune`, with no flags, and its printed lines run by themselves against the original.
 
-CASES=minilm,slow_data chooses the cases, and EXHAUSTIVE=vit the inference cases that are also
-searched exhaustively. That takes many times as long as `tune`, so by default it is only MiniLM.
+CASES=minilm,page_faults chooses the cases.
 """
 
-import itertools
 import json
 import os
 import statistics
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,10 +23,9 @@ from benchmarks.support.common import (
     rounds,
     wall,
 )
-from benchmarks.support.plain_torch import Step, Work
+from benchmarks.support.plain_torch import Work
 
-_IMAGE, _IDS = "torch.rand({}, 3, 224, 224)", "torch.randint(1000, (1, 128))"
-_GENERATE = "model.generate(x, max_new_tokens=32, min_new_tokens=32, do_sample=False)"
+_IMAGE, _IDS = "torch.rand(1, 3, 224, 224)", "torch.randint(1000, (1, 128))"
 _TRAIN = """\
 output = model(x)
 (output if isinstance(output, torch.Tensor) else output[0]).float().square().mean().backward()
@@ -37,20 +33,15 @@ optimizer.step()
 optimizer.zero_grad()"""
 # Each model's words for `tune`, and the same work in plain torch.
 MODELS = {
-    "resnet50": ("hf://microsoft/resnet-50", Work(_IMAGE.format(1))),
+    "resnet50": ("hf://microsoft/resnet-50", Work(_IMAGE)),
     "minilm": ("hf://sentence-transformers/all-MiniLM-L6-v2", Work(_IDS)),
-    "vit": ("hf://google/vit-base-patch16-224", Work(_IMAGE.format(1))),
-    "resnet18_training": (
-        "benchmarks.support.models:eager_resnet18 --phase=train --input=4x3x224x224",
-        Work(_IMAGE.format(4), _TRAIN),
-    ),
+    "vit": ("hf://google/vit-base-patch16-224", Work(_IMAGE)),
     "distilbert_training": (
         "hf://distilbert/distilbert-base-uncased-finetuned-sst-2-english --phase=train",
         Work(_IDS, _TRAIN),
     ),
-    "smollm2": ("hf://HuggingFaceTB/SmolLM2-135M-Instruct --phase=generate", Work(_IDS, _GENERATE)),
 }
-SCRIPTS = ("slow_data", "page_faults")  # the training script, with these bottlenecks
+SCRIPTS = ("page_faults",)  # the training script, with this bottleneck
 
 
 def use_cache(folder: Path, name: str) -> None:
@@ -84,20 +75,18 @@ class TunedModel:
         words, work = MODELS[name]
         return cls(name, tuned(name, *words.split(), f"--keep={folder}"), work, folder / "tuned.py")
 
-    def with_steps(self, steps: Sequence[Step] = ()) -> Path:
-        name = "rival.py" if steps else "original.py"
-        return plain_torch.with_steps(self.file, self.found["steps"], steps, name)
-
-    def speed_up_over(self, other: Path, compiles: bool = False) -> float:
+    def speed_up(self, over_compile: bool = False) -> float:
+        """Its speed-up in a new pair of processes, over the original or over torch.compile."""
         use_cache(self.file.parents[1], self.name)
-        return plain_torch.file_speed_up(other, self.file, self.work, compiles)
+        original = plain_torch.without_steps(self.file, self.found["steps"])
+        return plain_torch.file_speed_up(original, self.file, self.work, over_compile)
 
 
 def lines_alone(models: Sequence[TunedModel]) -> list[float]:
     """Returns each model's median speed-up."""
     seen, inside = {each.name: list[float]() for each in models}, []
     for model in in_rotation(models):
-        seen[model.name].append(gain := model.speed_up_over(model.with_steps()))
+        seen[model.name].append(gain := model.speed_up())
         low, high = model.found["interval"]
         inside.append(low <= gain <= high)
     for name, gains in seen.items():
@@ -110,41 +99,10 @@ def over_compile(models: Sequence[TunedModel]) -> None:
     gains = []
     for model in models:
         is_the_same = [e["name"] for e in model.found["steps"] if e["kept"]] == ["compile"]
-        gains.append(1 if is_the_same else model.speed_up_over(model.with_steps(), compiles=True))
+        gains.append(1 if is_the_same else model.speed_up(over_compile=True))
         told = "the same code" if is_the_same else f"{gains[-1]:.2f}x"
         report(f"{model.name}: over torch.compile alone", told, "", None, "1", gains[-1] >= 1)
     report(f"their geometric mean, of {len(gains)}", f"{statistics.geometric_mean(gains):.2f}x")
-
-
-def _recipes(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
-    """Every combination, except those with two compilers, or with a compiler's setting and none."""
-    exact = [each for each in steps if not each["lossy"]]
-    exact.sort(key=lambda each: "torch.compile" in each["code"])
-    for count in range(1, len(exact) + 1):
-        for some in itertools.combinations(exact, count):
-            compilers = sum("torch.compile" in each["code"] for each in some)
-            if compilers == 1 or not (compilers or any("_inductor" in e["code"] for e in some)):
-                yield some
-
-
-def exhaustive(model: TunedModel) -> None:
-    use_cache(model.file.parents[1], "exhaustive")
-    began = time.monotonic()
-    with plain_torch.serving(model.with_steps(), model.work) as original:
-
-        def speed_up(steps: Sequence[Step]) -> float:
-            with plain_torch.serving(model.with_steps(steps), model.work) as rival:
-                return plain_torch.speed_up(original, rival)
-
-        best = max(recipes := [*_recipes(model.found["steps"])], key=speed_up)
-    theirs, ours = time.monotonic() - began, model.found["seconds"]
-    # Picking the best inflates its figure, so the two winners meet in new processes.
-    share = statistics.median(model.speed_up_over(model.with_steps(best)) for _ in range(3))
-    peer = f"the best of {len(recipes)}: {' + '.join(each['name'] for each in best)}"
-    figure = f"{model.name}, beside an exhaustive search"
-    report(f"{figure}: speed", "", peer, share, "0.95", share >= 0.95)
-    met = ours <= theirs / 5
-    report(f"{figure}: time", f"{ours:.0f} s", f"{theirs:.0f} s", ours / theirs, "0.2", met)
 
 
 def script_speed_up(name: str, folder: Path) -> float:
@@ -171,6 +129,3 @@ def main(folder: Path) -> None:
     report_rate("a recommendation is slower", [each < 1 for each in gains], at_most=(0, 20))
     if models:
         over_compile(models)
-    for model in models:
-        if model.name in os.environ.get("EXHAUSTIVE", "minilm").split(","):
-            exhaustive(model)

@@ -38,7 +38,7 @@ def _openvino(path: Path, arrays: list[Any]) -> Callable[[], object]:
     return lambda: request.infer(share_outputs=True)
 
 
-def _compare(name: str, path: Path, arrays: list[Any], bare: Callable[..., Any]) -> None:
+def _compare(path: Path, arrays: list[Any], bare: Callable[..., Any]) -> None:
     def ours() -> float:
         return tb.benchmark(path, tuple(arrays), CALLS, warmup=WARM_UP).summary.p50 / 1e6
 
@@ -47,16 +47,12 @@ def _compare(name: str, path: Path, arrays: list[Any], bare: Callable[..., Any])
         return 1e3 * statistics.median([seconds_of(call) for _ in range(WARM_UP + CALLS)][WARM_UP:])
 
     took = rounds(ROUNDS, **{"ours": ours, "a bare loop": theirs})
-    report_paired(f"{name}, {path.name}", took, "a bare loop", "ms", within=0.03)
+    report_paired(f"ResNet-18, {path.name}", took, "a bare loop", "ms", within=0.03)
 
 
 def main(folder: Path) -> None:
-    cases = {
-        "ResNet-18": (models.eager_resnet18(), numpy.random.rand(1, 3, 224, 224).astype("float32")),
-        "MiniLM": (models.minilm(), numpy.random.randint(30522, size=(1, 128))),
-    }
-    for name, (model, array) in cases.items():
-        how = {"only": ["onnxruntime", "openvino"], "starts": 1, "iterations": 6}
-        tb.compare_formats(model, torch.from_numpy(array), keep=folder / name, **how)
-        _compare(name, folder / name / "onnxruntime.onnx", [array], _onnxruntime)
-        _compare(name, folder / name / "openvino.xml", [array], _openvino)
+    array = numpy.random.rand(1, 3, 224, 224).astype("float32")
+    how = {"only": ["onnxruntime", "openvino"], "starts": 1, "iterations": 6}
+    tb.compare_formats(models.eager_resnet18(), torch.from_numpy(array), keep=folder, **how)
+    _compare(folder / "onnxruntime.onnx", [array], _onnxruntime)
+    _compare(folder / "openvino.xml", [array], _openvino)

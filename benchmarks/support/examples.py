@@ -1,27 +1,13 @@
-"""Real text and real pictures, from what is installed already."""
+"""Real pictures, from what is installed already."""
 
 import random
-import re
 from pathlib import Path
-from pydoc_data.topics import topics
 
 import numpy
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
 _MEAN, _DEVIATION = numpy.float32([0.485, 0.456, 0.406]), numpy.float32([0.229, 0.224, 0.225])
-
-
-def sentences(folder: Path) -> Path:
-    """600, of Python's own reference manual."""
-    split = (
-        " ".join(each.split()) for each in re.split(r"(?<=[.?!])\s+", " ".join(topics.values()))
-    )
-    plain = [
-        each for each in dict.fromkeys(split) if re.fullmatch(r"[A-Z][\w ,.'\"()-]{25,298}", each)
-    ]
-    (folder / "sentences.txt").write_text("\n".join(random.Random(0).sample(plain, 600)))
-    return folder / "sentences.txt"
 
 
 def pictures(folder: Path) -> Path:

@@ -57,27 +57,20 @@ def serving(file: Path, work: Work, compiles: bool = False) -> Iterator[Call]:
         process.kill()
 
 
-def speed_up(original: Call, rival: Call) -> float:
-    warm = rounds(3, original=original, rival=rival)["original"][-1]
-    count = max(4, min(30, int(_SECONDS_FOR_A_SIDE / warm)))
-    return ratio(*rounds(count, original=original, rival=rival).values())
-
-
 def file_speed_up(original: Path, rival: Path, work: Work, compiles: bool = False) -> float:
     """With `compiles`, the original gets torch.compile and nothing else."""
     with serving(original, work, compiles) as first, serving(rival, work) as second:
-        return speed_up(first, second)
+        warm = rounds(3, original=first, rival=second)["original"][-1]
+        count = max(4, min(30, int(_SECONDS_FOR_A_SIDE / warm)))
+        return ratio(*rounds(count, original=first, rival=second).values())
 
 
-def with_steps(kept_file: Path, found: Sequence[Step], steps: Sequence[Step], name: str) -> Path:
-    """A copy of the file from --keep, with `steps` in place of those that `tune` kept."""
-    kept = {line for each in found if each["kept"] for line in each["code"].splitlines()}
+def without_steps(kept_file: Path, steps: Sequence[Step]) -> Path:
+    """A copy of the file from --keep, without the steps that `tune` kept."""
+    kept = {line for each in steps if each["kept"] for line in each["code"].splitlines()}
     lines = kept_file.read_text().splitlines()
     lines = [each for each in lines if each[4:] not in kept and "_SETTINGS" not in each]
-    # As in the kept file, inference mode goes around everything else.
-    end = next(i for i, e in enumerate(lines) if "inference_mode" in e or e == "    return model")
-    added = [f"    {line}" for each in steps for line in each["code"].splitlines()]
-    (path := kept_file.with_name(name)).write_text("\n".join([*lines[:end], *added, *lines[end:]]))
+    (path := kept_file.with_name("original.py")).write_text("\n".join(lines))
     return path
 
 

@@ -6,6 +6,7 @@ from random import Random
 
 from torchbench_native.options import Progress
 from torchbench_native.processes.sampler import Sampler
+from torchbench_native.sampling import free_pages
 from torchbench_native.sampling.history import History, Replicate
 from torchbench_native.sampling.rules.interface import StoppingRule
 from torchbench_native.sampling.unchanged import UnchangedFiles
@@ -22,6 +23,8 @@ class Hooks:
 
 
 def _take_turns(sampler: Sampler, history: History, rule: StoppingRule) -> list[float]:
+    if history.current.samplers[1:] and history.executor.specs[0].workload.calls_model:
+        free_pages.refresh_for(sampler)
     return [ns for turn in rule.turns(sampler, history) for ns in turn.take(sampler)]
 
 

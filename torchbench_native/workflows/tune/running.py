@@ -1,8 +1,7 @@
-"""Runs `tune` from start to end, and builds its result."""
+"""Runs `tune` from start to end: the search, the proof, and the kept file."""
 
 import contextlib
 import functools
-import math
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -15,24 +14,19 @@ from torchbench_native.processes.executors.choosing import refuse_live
 from torchbench_native.processes.live_models import in_files
 from torchbench_native.processes.pool import WorkerPool
 from torchbench_native.results.contents import tolerance_for
-from torchbench_native.results.details.tuning import Tuning, TuningStep
 from torchbench_native.results.model import Result
-from torchbench_native.results.notices import Notice
 from torchbench_native.results.workloads import FORWARD
 from torchbench_native.spec import ModelSpec
-from torchbench_native.stats.ratios import Ratio
 from torchbench_native.text import listed
 from torchbench_native.tuning.step import Recipe, Step
 from torchbench_native.workflows import layers
-from torchbench_native.workflows.common.benchmarks import BenchmarkBuilder
 from torchbench_native.workflows.tune import lines, proof
 from torchbench_native.workflows.tune.checks import Check, EvidenceCheck, OutputCheck
+from torchbench_native.workflows.tune.outcome import Outcome, result_of
 from torchbench_native.workflows.tune.search import Search
 from torchbench_native.workflows.tune.trials import Trial, Trials
 
 _PROFILE_SECONDS, _SHORTEST_TIME_WITH_A_PROFILE = 1, 120
-# These notices are about the proof's other rungs, or repeat what the checks have settled.
-_NOT_ABOUT_THE_RESULT = ("outputs_differ", "took_longer", "recompiled", "same_code", "heavy_tail")
 _QUIET_AUTOTUNING = {
     "TORCHINDUCTOR_AUTOTUNE_NUM_CHOICES_DISPLAYED": "0",
     "TORCHINDUCTOR_MAX_AUTOTUNE_REPORT_CHOICES_STATS": "0",
@@ -84,10 +78,6 @@ def _offered(traits: Traits, only: Sequence[str]) -> list[Step]:
     return [each for each in steps if not wanted or each.name in wanted]
 
 
-def _about_other_work(notices: Sequence[Notice]) -> list[Notice]:
-    return [each for each in notices if each.code == "busy_machine"][:1]
-
-
 class _Run:
     """One run of `tune`."""
 
@@ -111,7 +101,7 @@ class _Run:
         reasons = {e.name: _reason_to_leave_out(e, spec, asked) for e in self._steps}
         self._left_out = {name: reason for name, reason in reasons.items() if reason}
         self._building: list[str] = []
-        self._proven_so_far: Result | None = None
+        self._proven_so_far: Outcome | None = None
         self._saved = os.path.join(scratch, lines.ORIGINAL)
         if asked.keep:
             self._building = original.sampler.ask(protocol.GetBuildingCode(self._saved))
@@ -126,70 +116,13 @@ class _Run:
             return [each.code for each in found.findings or ()]
         return []
 
-    def _result(self, best: Trial, proven: proof.Proof | None) -> Result:
-        search, recipe, original = self._search, best.recipe, self._original
-        if proven:
-            result = proven.result
-            result.comparisons = []
-            # Each rung repeats the notices of the original.
-            firsts = {each.code: each for each in reversed(result.notices)}
-            result.notices = [e for e in firsts.values() if e.code not in _NOT_ABOUT_THE_RESULT]
-        else:
-            builder, samplers = BenchmarkBuilder(original.spec), [original.sampler]
-            benchmark = builder.benchmark(samplers)
-            busy = _about_other_work(builder.notices(samplers, benchmark, paired=True))
-            result = builder.result(samplers, [benchmark], busy)
-        summary = result.benchmarks[0].series[0].summary if result.benchmarks[0].series else None
-        found = result.tuning = Tuning(original.spec.name, [], code=lines.all_code(recipe))
-        found.baseline_ns = ns = summary.p50 if summary else search.original_ns
-        for index, step in enumerate(recipe):
-            found.steps.append(row := TuningStep(step.name, True, step.code, step.lossy))
-            row.edits = [*lines.edits(step, original.traits)] if original.traits.is_script else []
-            if proven and proven.rungs:
-                gain = Ratio(-proven.rungs[index].log, proven.rungs[index].radius)
-                row.speed_up, row.interval, row.time_ns = gain.value, gain.interval, ns / gain.value
-                ns = row.time_ns
-        for step in (each for each in self._steps if each.name not in recipe.names):
-            reason = search.reasons.get(step.name, "It was not tried.")
-            found.steps.append(TuningStep(step.name, False, step.code, step.lossy, reason))
-        if recipe:
-            self._add_totals(found, best, proven)
-        found.seconds = time.monotonic() - self._began
-        keep = self._asked.keep
-        # An unconfirmed recipe must not replace one that an earlier run has proven.
-        if keep and (found.interval or not os.path.exists(os.path.join(keep, lines.FILE))):
-            may_skip_autograd = "autograd" not in original.sampler.opened.settings
-            body = lines.body(original.spec, recipe, original.traits, may_skip_autograd)
-            found.file = lines.write(keep, recipe, [*self._building, *body], self._saved)
-        return result
-
-    def _add_totals(self, found: Tuning, best: Trial, proven: proof.Proof | None) -> None:
-        search = self._search
-        total = Ratio(math.log(search.speed_up), math.inf)
-        total = Ratio(-proven.total.log, proven.total.radius) if proven else total
-        found.speed_up, found.interval = total.value, total.interval
-        assert found.baseline_ns is not None
-        if proven and proven.rungs:  # the rungs' trimmed means do not multiply out exactly
-            found.steps[len(best.recipe) - 1].time_ns = found.baseline_ns / total.value
-        # The first recipe to be compiled filled the compiler's caches for the later ones.
-        spent = search.longest_compile_ns if best.recipe.compiles else best.traits.one_off_ns
-        found.one_off_ns = max(0, spent - self._original.traits.one_off_ns)
-        if (saving := found.baseline_ns * (1 - 1 / total.value)) > 0:
-            found.pays_off_after = math.ceil(found.one_off_ns / saving)
-
     def _prove(self, trial: Trial) -> tuple[proof.Proof, str]:
         """Returns a recipe's proof, and a sentence on how well its outputs agree."""
         self._tell(f"Measuring {trial.recipe} again, in new processes")
         checked = self._check(trial.recipe, held_out=True)
         return proof.prove(self._trials, self._original, trial, self._deadline), checked
 
-    def _confirmed(self, best: Trial, proven: proof.Proof, checked: str) -> Result:
-        result = self._result(best, proven)
-        assert result.tuning is not None
-        result.tuning.checked = checked
-        return result
-
-    def _without_lucky_steps(self, best: Trial, proven: proof.Proof) -> Result | None:
+    def _without_lucky_steps(self, best: Trial, proven: proof.Proof) -> Outcome | None:
         """Proves a recipe again without the steps that only won in the search by luck."""
         rest = functools.reduce(Recipe.without, proven.steps_without_gain(best.recipe), best.recipe)
         needed = proof.seconds_needed(self._original, best, self._search.original_ns)
@@ -201,10 +134,10 @@ class _Run:
             if again.is_as_fast_as(proven):
                 reason = "In new processes it showed no gain."
                 self._search.reasons |= dict.fromkeys(best.recipe.names - rest.names, reason)
-                return self._confirmed(trial, again, checked)
+                return Outcome(trial, again, checked)
         return None
 
-    def _proven(self) -> Result:
+    def _proven(self) -> Outcome:
         """Proves the best recipe. If its outputs fail, the best before it gets its turn."""
         search = self._search
         search.best.process.close()
@@ -214,17 +147,13 @@ class _Run:
             except BenchmarkError as error:
                 search.reject_best(error.cause)
                 continue
-            if proven.is_a_gain:
-                self._proven_so_far = self._confirmed(best, proven, checked)
-                result = self._without_lucky_steps(best, proven) or self._proven_so_far
-                # A second proof takes time even when the first one stands.
-                assert result.tuning is not None
-                result.tuning.seconds = time.monotonic() - self._began
-                return result
-            return self._after_no_gain(best.recipe, proven)
-        return self._result(self._original, None)
+            if not proven.is_a_gain:
+                return self._after_no_gain(best.recipe, proven)
+            self._proven_so_far = Outcome(best, proven, checked)
+            return self._without_lucky_steps(best, proven) or self._proven_so_far
+        return Outcome(self._original)
 
-    def _after_no_gain(self, recipe: Recipe, proven: proof.Proof) -> Result:
+    def _after_no_gain(self, recipe: Recipe, proven: proof.Proof) -> Outcome:
         """Searches again without the steps that the proof showed to be a loss, if there are any.
 
         One thread wins while another program is busy, for example, and then hides other gains.
@@ -237,30 +166,46 @@ class _Run:
         if not losses:
             reason = f"In new processes it showed no clear gain ({1 / proven.total.value:.2f}x)."
             self._search.reasons |= dict.fromkeys(recipe.names, reason)
-            result = self._result(self._original, None)
-            result.notices = result.notices or _about_other_work(proven.result.notices)
-            return result
+            return Outcome(self._original, failed_proof=proven)
         self._left_out |= losses
         self._tell(f"Searching again, without {listed([*losses])}")
         original = self._trials.start(Recipe())
         self._search = Search(self._trials, original, self._check, self._deadline, self._tell)
         return self._searched_and_proven()
 
-    def _searched_and_proven(self) -> Result:
+    def _searched_and_proven(self) -> Outcome:
         search = self._search
         search.reasons = dict(self._left_out)
         search.original.sampler.take(search.original.sampler.cycle)
         search.run([e for e in self._steps if e.name not in self._left_out], self._findings)
         return self._proven()
 
+    def _keep(self, outcome: Outcome) -> str | None:
+        """Writes the file that --keep asks for, and returns its path."""
+        keep, original, recipe = self._asked.keep, self._original, outcome.best.recipe
+        # An unconfirmed recipe must not replace one that an earlier run has proven.
+        if not keep or (not outcome.proof and os.path.exists(os.path.join(keep, lines.FILE))):
+            return None
+        may_skip_autograd = "autograd" not in original.sampler.opened.settings
+        body = lines.body(original.spec, recipe, original.traits, may_skip_autograd)
+        return lines.write(keep, recipe, [*self._building, *body], self._saved)
+
+    def _result(self, outcome: Outcome) -> Result:
+        result = result_of(outcome, self._original, self._search, self._steps)
+        assert result.tuning is not None
+        result.tuning.seconds = time.monotonic() - self._began
+        result.tuning.file = self._keep(outcome)
+        return result
+
     def finish(self) -> Result:
         spec = self._trials.given
         try:
-            result = self._searched_and_proven()
+            outcome = self._searched_and_proven()
         except (KeyboardInterrupt, BenchmarkError) as stop:
-            so_far = self._proven_so_far or self._result(self._search.best, None)
-            stop.result = so_far  # type: ignore[union-attr]
+            so_far = self._proven_so_far or Outcome(self._search.best)
+            stop.result = self._result(so_far)  # type: ignore[union-attr]
             raise
+        result = self._result(outcome)
         if spec.source.runs_itself:
             result.benchmarks[0].metrics["files_made"] = self._trials.made.listed([])
         return result

@@ -64,9 +64,10 @@ class Search:
         try:
             self._check(rival.recipe, held_out=False)
         except UsageError as error:
-            if rival.recipe.is_lossy:  # the user may think the gain worth the loss
-                error.cause = f"It was about {1 / ratio.value:.1f}x faster. {error.cause}"
-            raise
+            if not rival.recipe.is_lossy:
+                raise
+            # The user may think the gain worth the loss.
+            raise UsageError(f"It was about {1 / ratio.value:.1f}x faster. {error.cause}") from None
         self._earlier.append((self.best, self.speed_up))
         self.speed_up /= ratio.value
         return "", False

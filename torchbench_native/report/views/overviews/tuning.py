@@ -46,7 +46,8 @@ def _how_to(found: Tuning, kept: list[TuningStep]) -> Iterator[Block]:
     if kept and not places:
         yield Section([Paragraph("Add these lines after building the model:"), Code(found.code)])
     if found.file:
-        yield Paragraph(f"build() in {found.file} returns the tuned model.", detail=True)
+        which = "the tuned model" if kept else "the model as it is"
+        yield Paragraph(f"build() in {found.file} returns {which}.", detail=True)
     if dropped := [f"{each.name}: {each.reason}" for each in found.steps if not each.kept]:
         yield Section([Paragraph("Not kept:"), *details(dropped)])
 

@@ -1,0 +1,28 @@
+"""Keeps a model's page faults as cheap as they are in a loop of its own.
+
+A model that gives memory back to the kernel in each call gets the same pages again in the next.
+If it waits for a rival's turn in between, a virtual machine may return those pages to its host, or
+the rival may take them. Each fault then needs the host too, and costs up to five times as much.
+"""
+
+import mmap
+
+from torchbench_native import system
+from torchbench_native.processes.sampler import Sampler
+
+# Fewer faults mean a short call, and so a short wait. Touching memory would only empty its caches.
+_FEWEST_BYTES = 128 << 20
+# A call can fault on the same memory many times, so its faults overstate what it needs at once.
+_MOST_BYTES, _MOST_SHARE_OF_AVAILABLE = 2 << 30, 0.25
+_RECENT_BLOCKS = 4
+
+
+def refresh_for(sampler: Sampler) -> None:
+    """Touches and frees as much memory as a call faults in, so that its turn gets those pages."""
+    # The first call also allocates what the model keeps.
+    recent = sampler.blocks[max(1, len(sampler.blocks) - _RECENT_BLOCKS) :]
+    faults = max((count for e in recent for count in e.columns.get("page_faults", ())), default=0)
+    if (wanted := faults * mmap.PAGESIZE) < _FEWEST_BYTES:
+        return
+    if (room := _MOST_SHARE_OF_AVAILABLE * system.available_bytes()) >= _FEWEST_BYTES:
+        system.touch_free_memory(int(min(wanted, _MOST_BYTES, room)))
