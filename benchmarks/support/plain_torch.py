@@ -16,8 +16,10 @@ Call = Callable[[], float]  # returns its seconds
 Step = dict[str, Any]  # as in the result's JSON
 _SECONDS_FOR_A_SIDE, _SECONDS_FOR_A_SCRIPT = 1.5, 3
 # It takes turns with its rival: each line that it reads is answered with the time of a call.
+# A turn is a short loop whose first call does not count. After a wait, a virtual machine's page
+# faults cost several times what they do in a loop, which would flatter a step that removes them.
 _SERVER = """
-import runpy, sys, time, torch
+import runpy, statistics, sys, time, torch
 names = runpy.run_path(sys.argv[1])
 model, x = names["build"](), {input}
 if {compiles} and model.training:
@@ -26,10 +28,12 @@ elif {compiles}:  # the file has put the forward pass into inference mode, which
     model.forward = torch.inference_mode()(torch.compile(model.forward.__wrapped__))
 if model.training:
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, **names.get("OPTIMIZER_SETTINGS", {{}}))
-for _ in sys.stdin:
+def seconds():
     began = time.perf_counter()
-    exec({call!r})
-    took = time.perf_counter() - began
+    exec({call!r}, globals())
+    return time.perf_counter() - began
+for _ in sys.stdin:
+    took = statistics.median([seconds() for _ in range(4)][1:])
     time.sleep(0.02)  # until its threads have stopped spinning
     print(took, flush=True)
 """
@@ -60,8 +64,8 @@ def serving(file: Path, work: Work, compiles: bool = False) -> Iterator[Call]:
 def file_speed_up(original: Path, rival: Path, work: Work, compiles: bool = False) -> float:
     """With `compiles`, the original gets torch.compile and nothing else."""
     with serving(original, work, compiles) as first, serving(rival, work) as second:
-        warm = rounds(3, original=first, rival=second)["original"][-1]
-        count = max(4, min(30, int(_SECONDS_FOR_A_SIDE / warm)))
+        warm = rounds(1, original=first, rival=second)["original"][-1]
+        count = max(4, min(10, int(_SECONDS_FOR_A_SIDE / (3 * warm))))
         return ratio(*rounds(count, original=first, rival=second).values())
 
 

@@ -1,6 +1,8 @@
 """diffusers pipelines, sentence embeddings and the real-time factor of speech models."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import tiny_models
@@ -25,6 +27,16 @@ def test_a_pipeline_has_the_time_of_each_step_and_component(cli, tmp_path):
     assert [*found["metrics"]["component_ns"]] == ["unet"]
 
 
+def embedding_from_kept_code(folder, tokens):
+    """Builds the model as the file from `tune --keep` does, where this package cannot be used."""
+    spec = make_spec(folder)
+    lines = spec.source.building_code(spec.loader().load(), str(folder / "kept.pt"))
+    without_us = "import sys, torch; sys.modules['torchbench_native'] = None"
+    call = f"print(model(torch.tensor({tokens})).pooler_output.tolist())"
+    command = [sys.executable, "-c", "\n".join([without_us, *lines, call])]
+    return torch.tensor(json.loads(subprocess.check_output(command)))
+
+
 @pytest.mark.parametrize("mode", ["mean_tokens", "cls_token", "lasttoken"])
 def test_a_sentence_encoder_pools_its_tokens(tmp_path, mode):
     config = transformers.DistilBertConfig(vocab_size=9, dim=8, n_layers=1, n_heads=1, hidden_dim=8)
@@ -39,6 +51,9 @@ def test_a_sentence_encoder_pools_its_tokens(tmp_path, mode):
     tokens = output.last_hidden_state[0, :3]
     pooled = {"mean_tokens": tokens.mean(0), "cls_token": tokens[0], "lasttoken": tokens[2]}[mode]
     torch.testing.assert_close(output.pooler_output[0], pooled / pooled.norm())
+    if mode == "mean_tokens":
+        kept = embedding_from_kept_code(tmp_path, [[1, 2, 3]])
+        torch.testing.assert_close(kept, output.pooler_output)
 
 
 def test_a_saved_head_is_left_out_and_a_dense_stage_has_its_weights(tmp_path):
@@ -55,6 +70,8 @@ def test_a_saved_head_is_left_out_and_a_dense_stage_has_its_weights(tmp_path):
     torch.save({"linear.weight": torch.eye(2, 8)}, tmp_path / "dense/pytorch_model.bin")
     output = make_spec(tmp_path).loader().load()(torch.tensor([[1, 2, 3]]))
     torch.testing.assert_close(output.pooler_output, output.last_hidden_state[:, 0, :2].tanh())
+    kept = embedding_from_kept_code(tmp_path, [[1, 2, 3]])
+    torch.testing.assert_close(kept, output.pooler_output)
 
 
 def test_the_real_time_factor_is_the_time_over_the_sounds_length():

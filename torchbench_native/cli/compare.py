@@ -141,5 +141,4 @@ def execute(flags: argparse.Namespace) -> int:
     command = [measuring.command_from(flags, candidates)] if flags.script else None
     with measuring.session(flags, holds, candidates) as (options, pool):
         result = _compare(command or candidates, flags, options, pool)
-    delivery.deliver(result, flags)
-    return delivery.gate_status(result, flags)
+    return delivery.deliver_gated(result, flags)

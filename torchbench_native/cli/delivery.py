@@ -167,12 +167,15 @@ def exit_status(result: Result) -> int:
     return status
 
 
-def gate_status(result: Result, flags: argparse.Namespace) -> int:
-    """Returns the exit status for a command with gate flags, and prints why it failed."""
+def deliver_gated(result: Result, flags: argparse.Namespace) -> int:
+    """Delivers the result of a command with gate flags, and returns its exit status."""
     gated = flags.fail_if_slower is not None
     status, reason = checking.failure(result, flags.strict, gated, flags.allow_undecided) or (0, "")
     if status and (flags.strict or gated):
-        tell(f"{'--strict' if flags.strict else '--fail-if-slower'}: {reason}")
+        result.gate_failure = f"{'--strict' if flags.strict else '--fail-if-slower'}: {reason}"
+    deliver(result, flags)
+    if result.gate_failure:
+        tell(result.gate_failure)
     return status
 
 

@@ -76,5 +76,4 @@ def execute(flags: argparse.Namespace) -> int:
         result = running.run_suite(request)
     if not ranks.leads():
         return 0
-    delivery.deliver(result, flags)
-    return delivery.gate_status(result, flags)
+    return delivery.deliver_gated(result, flags)

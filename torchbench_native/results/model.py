@@ -244,6 +244,7 @@ class Result(Struct):
     comparisons: list[Comparison] = []
     bisection: Bisection | None = None
     tuning: Tuning | None = None
+    gate_failure: str | None = None  # why --strict or --fail-if-slower did not let it pass
 
     @property
     def summary(self) -> Summary:

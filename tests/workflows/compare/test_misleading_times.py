@@ -129,6 +129,16 @@ def test_strict(cli, nets, own, gate, status):
     assert ("--strict: " in outcome.err) == bool(status) and json.loads(outcome.out)["comparisons"]
 
 
+def test_a_comment_opens_with_a_failure_that_its_verdict_does_not_show(cli, nets, tmp_path):
+    pair = "nets.py:Net@arg=ms=6", "nets.py:Net@arg=add=1"
+    comment, page = tmp_path / "r.md", tmp_path / "r.html"
+    flags = "--input=1x2", "--fail-if-slower=90%", "--strict", "-o", comment, "-o", page
+    assert cli("compare", *pair, *QUICK, *flags).status == 1
+    first, second = comment.read_text().splitlines()[:2]
+    assert "Not passed" in first and "--strict: The outputs differ" in second
+    assert "--strict: The outputs differ" in page.read_text()
+
+
 def test_undecided_fails_only_when_strict(cli, nets):
     words = "compare", "nets.py:Net", "nets.py:Net", "--input", "1x2", "--iter", "2"
     assert [cli(*words, *strict).status for strict in ([], ["--strict"])] == [0, 4]

@@ -132,7 +132,7 @@ def test_a_lossy_step_says_what_it_would_gain_and_how_to_accept_it(plant):
     plant(Step("rough", "model.pause = 0.01", lossy=True))
     how = {"data": "rows.npz", "only": ["rough"], "max_time": 100}
     why = reasons(tune("net.py:Net", **how).tuning)["rough"]
-    assert "x faster. Its agreement is 1.0000 on" in why
+    assert "x faster. Its agreement is 1.0000 on" in why and "More examples in --data" in why
     suggested = float(why.rpartition("--min-agreement ")[2].rstrip("."))
     found = tune("net.py:Net", min_agreement=suggested, **how).tuning
     assert found.code and found.checked.count("1.0000 on") == 2
@@ -171,7 +171,7 @@ def test_a_scripts_loader_is_tuned_at_its_own_line(plant, tmp_path):
 def test_untried_steps_are_not_said_to_have_failed(cli, plant):
     plant(GOOD)
     printed = cli("tune", "net.py:Net", "--input=4x8", "--only=good", "--max-time=1").out
-    assert "1 step untried" in printed and "nothing helped" not in printed
+    assert "too little time to try 1 more step" in printed and "nothing helped" not in printed
 
 
 def test_an_interruption_gives_the_best_so_far(plant):

@@ -133,3 +133,10 @@ def statements(result: Result, most: int) -> tuple[list[Statement], int]:
                 statement.details += compilation.lines(benchmark, name, rival=None)
     found += [_measurement(each) for each in alone[: most - len(found)]]
     return found, len(result.comparisons) + len(alone) - len(found)
+
+
+def gate_failure(result: Result) -> list[Statement]:
+    """The statement to open with, if the gate failed for a reason that no verdict shows."""
+    if not result.gate_failure or any(each.gate == "failed" for each in result.comparisons):
+        return []
+    return [Statement("the gate", "Not passed", "", [result.gate_failure], "slower")]

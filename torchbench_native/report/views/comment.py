@@ -53,6 +53,8 @@ def document(result: Result) -> Document:
     result, latest = present_first(result, histories)
     overview = overview_of(result)
     blocks = _overview(overview) if overview else _measurements(result, latest, histories)
+    if failure := answer.gate_failure(result):
+        blocks.insert(0, Answer(failure))
     if len(result.benchmarks) == 1:
         blocks += view_of(result.benchmarks[0]).breakdown()[:1]
     notices = notices_of(result)

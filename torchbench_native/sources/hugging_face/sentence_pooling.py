@@ -4,14 +4,15 @@ It is read from the model's own files, so that opening one needs nothing besides
 """
 
 import contextlib
+import inspect
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from torchbench_native.errors import UsageError
 from torchbench_native.results.notices import Notice
 from torchbench_native.sources.hugging_face.hub import Repository
+from torchbench_native.sources.hugging_face.pooling_hook import add_pooling
 
 MODULES = "modules.json"
 _WEIGHT_NAMES = ("model.safetensors", "pytorch_model.bin")
@@ -22,29 +23,6 @@ _OLDER_NAMES = {
     "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
-}
-
-
-def _weighted_mean(tokens: Any, weights: Any) -> Any:
-    return (tokens * weights).sum(1) / weights.sum(1).clamp(min=1e-4)
-
-
-def _positions(mask: Any) -> Any:
-    return mask * mask.new_ones(mask.shape).cumsum(1)
-
-
-def _token_at(tokens: Any, places: Any) -> Any:
-    return tokens.gather(1, places[:, None].expand(-1, 1, tokens.size(2)))[:, 0]
-
-
-# Each takes the tokens, and a mask of shape batch x length x 1.
-_POOLS: dict[str, Callable[[Any, Any], Any]] = {
-    "cls": lambda tokens, mask: _token_at(tokens, mask.argmax(1)),
-    "max": lambda tokens, mask: tokens.masked_fill(mask == 0, float("-inf")).amax(1),
-    "mean": _weighted_mean,
-    "mean_sqrt_len_tokens": lambda tokens, mask: _weighted_mean(tokens, mask) * mask.sum(1).sqrt(),
-    "weightedmean": lambda tokens, mask: _weighted_mean(tokens, _positions(mask)),
-    "lasttoken": lambda tokens, mask: _token_at(tokens, _positions(mask.float()).argmax(1)),
 }
 
 
@@ -104,7 +82,6 @@ def _left_out(name: str, reason: str) -> list[Notice]:
 def add_to(model: Any, folder: Path, name: str, with_weights: bool) -> list[Notice]:
     """Makes the encoder's `pooler_output` the sentence embedding, if the folder describes one."""
     import torch
-    from transformers.modeling_outputs import BaseModelOutputWithPooling
 
     if not is_described_in(folder):
         return []
@@ -115,21 +92,22 @@ def add_to(model: Any, folder: Path, name: str, with_weights: bool) -> list[Noti
     if "For" in type(model).__name__:
         return _left_out(name, f"it was built as {type(model).__name__}")
     try:
-        pools = [_POOLS[mode] for mode in _modes(folder / stages[0][1])]
+        modes = _modes(folder / stages[0][1])
         dense = (folder / path for kind, path in stages if kind == "Dense")
         layers = [each for path in dense for each in _dense(path, with_weights)]
     except FileNotFoundError:
         return _left_out(name, "some of its files are missing")
     if layers:
         model.sentence_head = torch.nn.Sequential(*layers).to(model.device, model.dtype)
-
-    def pool(encoder: Any, args: Any, kwargs: Any, output: Any) -> Any:
-        tokens, mask = output[0], args[1] if args[1:] else kwargs.get("attention_mask")
-        mask = tokens.new_ones(tokens.shape[:2]) if mask is None else mask.to(tokens.dtype)
-        found = torch.cat([each(tokens, mask[..., None]) for each in pools], 1)
-        found = encoder.sentence_head(found) if "Dense" in kinds else found
-        found = torch.nn.functional.normalize(found, dim=1) if "Normalize" in kinds else found
-        return BaseModelOutputWithPooling(tokens, found)
-
-    model.register_forward_hook(pool, with_kwargs=True)
+    add_pooling(model, modes, "Normalize" in kinds)
     return []
+
+
+def lines_for(model: Any) -> list[str] | None:
+    """The code that gives an encoder this model's pooling, or None if that has weights."""
+    if hasattr(model, "sentence_head"):
+        return None
+    if (how := getattr(model, "sentence_pooling", None)) is None:
+        return []
+    source = inspect.getsource(add_pooling)
+    return ["from typing import Any", "", source, "add_pooling(model, {!r}, {!r})".format(*how)]

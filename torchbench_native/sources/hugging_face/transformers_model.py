@@ -317,13 +317,9 @@ class TransformersModel(Published):
 
     def _construction(self, model: Any) -> list[str] | None:
         is_plain = self.wants_pretrained and not (self.adapter or self.trust_remote_code)
-        if not is_plain:
+        if not is_plain or (pooling := sentence_pooling.lines_for(model)) is None:
             return None
-        has_pooling = sentence_pooling.is_described_in(Path(self.folder))
-        remark = [
-            "# This is the encoder. Pool its last_hidden_state to get a sentence's embedding."
-        ]
-        return [*(super()._construction(model) or ()), *(remark if has_pooling else ())]
+        return [*(super()._construction(model) or ()), *pooling]
 
     def _placing(self, device: str | None) -> contextlib.AbstractContextManager[Any]:
         """Avoids the meta device for saved weights, because from_pretrained rejects it."""

@@ -70,8 +70,10 @@ class OutputCheck:
         if high < self._least or (not held_out and reason_to_hold_back(facts)):
             cause = f"Its agreement is {found}, and may be as low as {low:.4f}, where "
             cause += f"{self._least:g} is required."
+            if not held_out and reason_to_hold_back(facts) == "too few examples":
+                cause += " More examples in --data would narrow that."
             if not held_out and (enough := math.floor(100 * low) / 100) >= _LEAST_TO_SUGGEST:
-                cause += f" To accept that, give --min-agreement {enough:g}."
+                cause += f" To accept it, give --min-agreement {enough:g}."
             raise UsageError(cause)
         if not held_out:
             self._in_search[recipe.names] = found

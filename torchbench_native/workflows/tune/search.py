@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from torchbench_native.errors import BenchmarkError, UsageError
 from torchbench_native.results.details.tuning import NO_TIME
 from torchbench_native.sampling.turns import typical_ns
-from torchbench_native.text import duration
 from torchbench_native.tuning.step import Recipe, Step
 from torchbench_native.workflows.tune import proof
 from torchbench_native.workflows.tune.checks import Check
@@ -94,7 +93,7 @@ class Search:
             self._trials.timeout = self._timeout
         if rival is not None and not fault[0]:
             rival, self.best = self.best, rival
-            self._tell(f"  kept, at about {duration(self.original_ns / self.speed_up, 3)}")
+            self._tell(f"  kept: about {self.speed_up:.2f}x faster so far")
         if rival is not None:
             rival.process.close()
         return fault

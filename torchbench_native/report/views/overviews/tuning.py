@@ -16,7 +16,7 @@ def _bounds(interval: tuple[float, float] | None) -> str | None:
 
 def _statement(found: Tuning, kept: list[TuningStep], unit: str) -> Statement:
     untried = sum(each.reason == NO_TIME for each in found.steps)
-    short = [f"The time ran out with {counted(untried, 'step')} untried. Raise --max-time."]
+    short = [f"There was too little time to try {counted(untried, 'more step')}. Raise --max-time."]
     if not kept and untried:
         return Statement(found.model, "no gain so far", "", short, "inconclusive")
     if not kept:
@@ -38,11 +38,12 @@ def _how_to(found: Tuning, kept: list[TuningStep]) -> Iterator[Block]:
     for edit in (edit for step in kept for edit in step.edits):
         places.setdefault((edit.file, edit.line, edit.source), []).append(edit.change)
     for (file, line, source), changes in places.items():
-        is_call = changes[0].startswith("#")
-        lead = "change this call" if is_call else "add these lines, once the model is ready to run"
-        yield Section(
-            [Paragraph(f"At {file}:{line}, {lead}:"), Code("\n".join([source, *changes]))]
-        )
+        if changes[0].startswith("#"):
+            lead, shown = f"At {file}:{line}, change this call:", [source, *changes]
+        else:
+            lead = f"After {file}:{line} ({source}), once the model is ready to run, add:"
+            shown = changes
+        yield Section([Paragraph(lead), Code("\n".join(shown))])
     if kept and not places:
         yield Section([Paragraph("Add these lines after building the model:"), Code(found.code)])
     if found.file:
