@@ -3,6 +3,7 @@
 #include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/jit/runtime/interpreter.h>
 
 #include <algorithm>
@@ -92,6 +93,7 @@ void LayerRecorder::open_call() {
   entered_.clear();
   operators_run_.clear();
   sequence_.clear();
+  last_node_.reset();
   nesting_ = heard_ = wanted_ = backward_nodes_ = 0;
   failure_ = nullptr;
   watch_operators();
@@ -235,6 +237,11 @@ void LayerRecorder::follow_script(Nanoseconds now) {
 
 void LayerRecorder::on_start(const at::RecordFunction& event) {
   if (event.scope() == at::RecordScope::BACKWARD_FUNCTION) {
+    // After a node, the engine sums the gradients of broadcast and shared tensors. That is its
+    // work.
+    if (last_node_ && last_node_->pass == torch::autograd::get_current_graph_task_id()) {
+      modules.bill(parents_.size() + last_node_->row, clock_.now());
+    }
     const auto after = std::partition_point(sequence_.begin(), sequence_.end(), [&](auto& from) {
       return from.first <= event.seqNr();
     });
@@ -274,6 +281,7 @@ void LayerRecorder::on_start(const at::RecordFunction& event) {
 
 void LayerRecorder::on_end(const at::RecordFunction& event) {
   if (event.scope() == at::RecordScope::BACKWARD_FUNCTION) {
+    last_node_ = {row_, torch::autograd::get_current_graph_task_id()};
     leave();
     backward_nodes_ -= std::min<size_t>(backward_nodes_, 1);
     return;

@@ -107,6 +107,12 @@ class LayerRecorder {
     std::shared_ptr<at::RecordFunction> range;
   };
 
+  // The backward node that ended last, and the backward pass that it was part of.
+  struct EndedNode {
+    Row row;
+    int pass;
+  };
+
   void open_call();
   void end_call(bool keep);
   void watch_operators();
@@ -126,6 +132,7 @@ class LayerRecorder {
   Row row_ = 0;  // the top of the stack, or the module inside it that TorchScript has reached
   std::vector<Row> entered_;
   size_t backward_nodes_ = 0;  // that are running
+  std::optional<EndedNode> last_node_;
   // From which autograd sequence number on each row ran, which places the backward pass.
   std::vector<std::pair<std::int64_t, Row>> sequence_;
 

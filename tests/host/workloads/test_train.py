@@ -2,6 +2,7 @@ import copy
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 import tiny_models
@@ -250,6 +251,28 @@ def test_a_profile_gives_each_layers_backward_time():
     assert rows["1"].total_ns - rows["1"].backward_total_ns >= 10 * MS > rows["1"].backward_total_ns
     assert rows[""].backward_total_ns >= rows["2"].backward_self_ns >= 20 * MS
     assert tb.profile(workloads.small(), X, **FEW).layers()[0].backward_total_ns is None
+
+
+def test_the_engines_work_after_a_node_goes_to_its_layer_but_not_that_between_passes():
+    class SlowAfterItsNode(torch.nn.Module):
+        def forward(self, x):
+            y = x.sin()
+            y.grad_fn.register_hook(lambda *_: time.sleep(0.01))
+            return y
+
+    class TwoPasses(torch.nn.Sequential):
+        def forward(self, x):
+            loss = super().forward(x).sum()
+            loss.backward(retain_graph=True)
+            time.sleep(0.1)
+            loss.backward(retain_graph=True)
+            return loss
+
+    model = TwoPasses(torch.nn.Linear(8, 8), SlowAfterItsNode())
+    result = tb.profile(model, "2x8", phase="train", iterations=4, warmup=1)
+    rows = {each.path: each for each in result.layers()}
+    assert rows["1"].backward_self_ns >= 30 * MS  # the step's own pass is the third
+    assert rows[""].self_ns - rows[""].backward_self_ns >= 100 * MS
 
 
 @pytest.mark.parametrize(
