@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.support import planted, replay
-from benchmarks.support.common import CONDITIONS, in_rotation, report_rate, tool_json, wall
+from benchmarks.support.common import CONDITIONS, chosen, in_rotation, report_rate, tool_json, wall
 from benchmarks.support.real_models import Case, cases
 
 BUSY_SLOWDOWN, REPLAYS = 0.10, 25
@@ -46,7 +46,7 @@ def _script() -> Subject:
     def words(share: float) -> list[str]:
         return [shlex.join(planted.command(f"--slower={each}")) for each in (0, share)]
 
-    return Subject("a script", words, 0.05, 60, can_be_replayed=False)
+    return Subject("script", words, 0.05, 60, can_be_replayed=False)
 
 
 @dataclass
@@ -87,10 +87,17 @@ def power(plan: Sequence[tuple[Subject, str]]) -> None:
     ]
     note = f"typically after {statistics.median(each.seconds for each in trials):.0f} s"
     found = [each.verdict == "slower" for each in trials]
-    report_rate("a slowdown is found", found, note, at_least=(18, 20))
+    figure = f"a slowdown of 3% (5% in the script, {BUSY_SLOWDOWN:.0%} when busy) is found"
+    report_rate(figure, found, note, at_least=(18, 20))
+    # The pooled rate would tolerate one case in which it is never found.
+    seen = {(each.subject, each.condition) for each in trials if each.verdict == "slower"}
+    report_rate("it is found in each case", [e in seen for e in {*plan}], at_least=(20, 20))
     late = "; ".join(str(each) for each in trials if not each.is_found_in_time)
     report_rate(
-        "it is found in time", [e.is_found_in_time for e in trials], late, at_least=(18, 20)
+        "it is found within 20 s (60 s for the script)",
+        [e.is_found_in_time for e in trials],
+        late,
+        at_least=(18, 20),
     )
 
 
@@ -102,11 +109,12 @@ def false_alarms(plan: Sequence[tuple[Subject, str]]) -> None:
     for each in (each for each in trials if each.subject.can_be_replayed):
         recordings[each.subject, each.condition].append(each.document)
     verdicts = [each for own in recordings.values() for each in replay.verdicts(own, REPLAYS)]
-    report_rate("false alarms, replayed", [each in _CHANGED for each in verdicts], at_most=(2, 100))
+    if wrong := [each in _CHANGED for each in verdicts]:
+        report_rate("false alarms, replayed", wrong, at_most=(2, 100))
 
 
 def main(folder: Path) -> None:
-    subjects = [*map(_model, cases(folder)), _script()]
+    subjects = [*map(_model, cases(folder)), *(_script() for _ in chosen(["script"]))]
     plan = in_rotation([(subject, condition) for subject in subjects for condition in CONDITIONS])
     power(plan)
     false_alarms(plan)

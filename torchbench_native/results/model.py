@@ -294,7 +294,7 @@ class Result(Struct):
     def to_dict(self) -> dict[str, Any]:
         """The JSON document that docs/results.md describes."""
         document = {"schema": SCHEMA, **msgspec.to_builtins(self)}
-        for name in ("bisection", "tuning"):
+        for name in ("bisection", "tuning", "gate_failure"):
             if document[name] is None:
                 del document[name]
         for benchmark, written in zip(self.benchmarks, document["benchmarks"], strict=True):

@@ -6,6 +6,8 @@ the rival may take them. Each fault then needs the host too, and costs up to fiv
 """
 
 import mmap
+import os
+from collections.abc import Sequence
 
 from torchbench_native import system
 from torchbench_native.processes.sampler import Sampler
@@ -17,12 +19,19 @@ _MOST_BYTES, _MOST_SHARE_OF_AVAILABLE = 2 << 30, 0.25
 _RECENT_BLOCKS = 4
 
 
-def refresh_for(sampler: Sampler) -> None:
-    """Touches and frees as much memory as a call faults in, so that its turn gets those pages."""
-    # The first call also allocates what the model keeps.
+def _faulted_bytes(sampler: Sampler) -> float:
+    # The first call is left out, because it also allocates what the model keeps.
     recent = sampler.blocks[max(1, len(sampler.blocks) - _RECENT_BLOCKS) :]
-    faults = max((count for e in recent for count in e.columns.get("page_faults", ())), default=0)
-    if (wanted := faults * mmap.PAGESIZE) < _FEWEST_BYTES:
+    counts = (count for block in recent for count in block.columns.get("page_faults", ()))
+    return max(counts, default=0) * mmap.PAGESIZE
+
+
+def refresh_for(sampler: Sampler, interleaved: Sequence[Sampler]) -> None:
+    """Touches and frees as much memory as a call faults in, so that its turn gets those pages."""
+    # One test covers all the models, so that two similar ones are treated alike.
+    if len(interleaved) < 2 or max(map(_faulted_bytes, interleaved)) < _FEWEST_BYTES:
         return
-    if (room := _MOST_SHARE_OF_AVAILABLE * system.available_bytes()) >= _FEWEST_BYTES:
-        system.touch_free_memory(int(min(wanted, _MOST_BYTES, room)))
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # under torchrun, all do this at once
+    room = _MOST_SHARE_OF_AVAILABLE * system.available_bytes() / ranks
+    if (size := int(min(_faulted_bytes(sampler), _MOST_BYTES, room))) > 0:
+        system.touch_free_memory(size)

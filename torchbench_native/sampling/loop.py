@@ -23,9 +23,12 @@ class Hooks:
 
 
 def _take_turns(sampler: Sampler, history: History, rule: StoppingRule) -> list[float]:
-    if history.current.samplers[1:] and history.executor.specs[0].workload.calls_model:
-        free_pages.refresh_for(sampler)
-    return [ns for turn in rule.turns(sampler, history) for ns in turn.take(sampler)]
+    samples: list[float] = []
+    for turn in rule.turns(sampler, history):
+        if history.executor.specs[0].workload.calls_model:
+            free_pages.refresh_for(sampler, history.current.samplers)
+        samples += turn.take(sampler)
+    return samples
 
 
 def _rounds(

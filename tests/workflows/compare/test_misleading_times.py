@@ -136,7 +136,7 @@ def test_a_comment_opens_with_a_failure_that_its_verdict_does_not_show(cli, nets
     assert cli("compare", *pair, *QUICK, *flags).status == 1
     first, second = comment.read_text().splitlines()[:2]
     assert "Not passed" in first and "--strict: The outputs differ" in second
-    assert "--strict: The outputs differ" in page.read_text()
+    assert "<title>The gate was not passed." in page.read_text()
 
 
 def test_undecided_fails_only_when_strict(cli, nets):

@@ -201,6 +201,14 @@ def test_a_wrong_folding_is_caught_though_the_batch_norms_are_untrained(plant, t
     assert "differ by" in reasons(found)["fold_batch_norm"]
 
 
+def test_the_proof_is_kept_if_the_file_cannot_be_written(plant, tmp_path):
+    plant(GOOD)
+    with pytest.raises(UsageError, match="did not write it") as stop:
+        how = {"only": ["good"], "max_time": 100, "keep": tmp_path}
+        tune("net.py:Net", "4x8", progress=lambda _: (tmp_path / "tuned.py").touch(), **how)
+    assert stop.value.result.tuning.interval[0] > 1 and not (tmp_path / "tuned.py").read_text()
+
+
 def test_a_file_of_the_users_is_never_overwritten(plant, tmp_path):
     (tmp_path / "tuned.py").write_text("mine")
     with pytest.raises(UsageError, match="did not write it"):

@@ -136,7 +136,7 @@ def statements(result: Result, most: int) -> tuple[list[Statement], int]:
 
 
 def gate_failure(result: Result) -> list[Statement]:
-    """The statement to open with, if the gate failed for a reason that no verdict shows."""
-    if not result.gate_failure or any(each.gate == "failed" for each in result.comparisons):
+    """The statement to open with, if a gate was not passed and no comparison's own gate says so."""
+    if not result.gate_failure or {e.gate for e in result.comparisons} & {"failed", "undecided"}:
         return []
     return [Statement("the gate", "Not passed", "", [result.gate_failure], "slower")]

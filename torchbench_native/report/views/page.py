@@ -210,7 +210,9 @@ def document(result: Result, threshold_ns: float | None = None) -> doc.Document:
         title = history.opening(page.histories) if page.histories else answer.opening(page.latest)
         statements, more = answer.statements(page.latest, _MOST_ANSWERS)
         statements[:0] = history.statements(page.histories)
-    blocks: list[doc.Block] = [doc.Answer([*answer.gate_failure(result), *statements])]
+    if failure := answer.gate_failure(result):
+        title = f"The gate was not passed. {title}"
+    blocks: list[doc.Block] = [doc.Answer([*failure, *statements])]
     if more:
         blocks.append(doc.Paragraph(f"{more} more are in the tables below.", detail=True))
     blocks.append(doc.Notes(page.first(names.notices(result.notices), _MOST_ROWS, "notices")))

@@ -104,7 +104,10 @@ def add_to(model: Any, folder: Path, name: str, with_weights: bool) -> list[Noti
 
 
 def lines_for(model: Any) -> list[str] | None:
-    """The code that gives an encoder this model's pooling, or None if that has weights."""
+    """The code that gives an encoder this model's pooling, which is empty if it has none.
+
+    It is None if the pooling has weights, since the whole model must then be saved.
+    """
     if hasattr(model, "sentence_head"):
         return None
     if (how := getattr(model, "sentence_pooling", None)) is None:

@@ -31,7 +31,7 @@ def _notices(benchmarks: Sequence[Benchmark]) -> list[Notice]:
         message = first.message if name in first.message else f"{name}: {first.message}"
         if more := len(by_case) - 1:
             texts = {each.message.replace(case, "") for case, each in by_case.items()}
-            details = ", with other details" if len(texts) > 1 else ""
+            details = ", though the details differ" if len(texts) > 1 else ""
             message += f" The same goes for {counted(more, 'more case')}{details}."
         notices.append(Notice(code, message, first.advice))
     return notices

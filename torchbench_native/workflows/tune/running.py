@@ -194,11 +194,14 @@ class _Run:
         result = result_of(outcome, self._original, self._search, self._steps)
         assert result.tuning is not None
         result.tuning.seconds = time.monotonic() - self._began
-        result.tuning.file = self._keep(outcome)
+        try:
+            result.tuning.file = self._keep(outcome)
+        except (KeyboardInterrupt, BenchmarkError) as stop:
+            stop.result = result  # type: ignore[union-attr]
+            raise
         return result
 
     def finish(self) -> Result:
-        spec = self._trials.given
         try:
             outcome = self._searched_and_proven()
         except (KeyboardInterrupt, BenchmarkError) as stop:
@@ -206,7 +209,7 @@ class _Run:
             stop.result = self._result(so_far)  # type: ignore[union-attr]
             raise
         result = self._result(outcome)
-        if spec.source.runs_itself:
+        if self._trials.given.source.runs_itself:
             result.benchmarks[0].metrics["files_made"] = self._trials.made.listed([])
         return result
 
