@@ -93,12 +93,8 @@ def power(plan: Sequence[tuple[Subject, str]]) -> None:
     seen = {(each.subject, each.condition) for each in trials if each.verdict == "slower"}
     report_rate("it is found in each case", [e in seen for e in {*plan}], at_least=(20, 20))
     late = "; ".join(str(each) for each in trials if not each.is_found_in_time)
-    report_rate(
-        "it is found within 20 s (60 s for the script)",
-        [e.is_found_in_time for e in trials],
-        late,
-        at_least=(18, 20),
-    )
+    in_time = [each.is_found_in_time for each in trials]
+    report_rate("it is found within 20 s (60 s for the script)", in_time, late, at_least=(18, 20))
 
 
 def false_alarms(plan: Sequence[tuple[Subject, str]]) -> None:
