@@ -1,30 +1,39 @@
 """`run`, as a command with no flags, on real models: how well it repeats, and its saved results.
 
 The peer is torch's `Timer.blocked_autorange`, in turns with `run`. It measures for as long as the
-whole of the last `run` took after its imports. Its processes are forks of one parent, which spares
-it most of the variation that malloc causes.
+whole of the last `run` took after its imports. Each time it gets a new interpreter, as a user's
+would. Forks of one parent share its heap, which can spare them all of a model's page faults.
+
+The saved results stay in build/real_runs.
 """
 
 import math
-import multiprocessing
 import statistics
+import sys
 import time
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, combinations, product
 from pathlib import Path
 
 import torch
-from torch.utils.benchmark import Timer
 
-from benchmarks.support.common import TOOL, in_rotation, output_of, ratio, report, report_rate
-from benchmarks.support.real_models import Case, build, cases
+from benchmarks.support.common import ROOT, TOOL, in_rotation, output_of, ratio, report, report_rate
+from benchmarks.support.real_models import Case, cases
 from torchbench_native import Result, compare, read
 
 SLOWDOWN, SLOWED_RUNS = 0.10, 2
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, "transformers.modeling_utils"])
+SAVED = ROOT / "build/real_runs"
+_TIMER = """
+import os, torch
+from torch.utils.benchmark import Timer
+from benchmarks.support.real_models import build
+model, x = build({case.name!r}, {folder!r}), torch.load({given!r})
+timer = Timer("model(x)", globals=globals(), num_threads=torch.get_num_threads())
+with torch.inference_mode():
+    print(timer.blocked_autorange(min_run_time={seconds}).median, flush=True)
+os._exit(0)
+"""
 
 
 @dataclass
@@ -40,21 +49,15 @@ class Trial:
 
 
 def run(case: Case, label: str, share: float = 0) -> Trial:
-    path = case.folder / f"{case}-{label}.json"
+    path = SAVED / f"{case}-{label}.json"
     output_of(*TOOL, "run", case.model, *case.flags, f"--arg=share={share}", "-o", path)
     return Trial(path, time.time() - case.imports_ended)
 
 
-def _timer_median(case: Case, seconds: float) -> float:
-    names = {"model": build(case.name, str(case.folder)), "x": case.input()}
-    timer = Timer("model(x)", globals=names, num_threads=torch.get_num_threads())
-    with torch.inference_mode():
-        return float(timer.blocked_autorange(min_run_time=seconds).median)
-
-
 def by_timer(case: Case, seconds: float) -> float:
-    with ProcessPoolExecutor(1, _FORKS) as process:
-        return process.submit(_timer_median, case, seconds).result()
+    torch.save(case.input(), given := str(case.folder / "input.pt"))
+    code = _TIMER.format(case=case, folder=str(case.folder), given=given, seconds=seconds)
+    return float(output_of(sys.executable, "-c", code))
 
 
 def difference(figures: Sequence[float]) -> float:
@@ -114,6 +117,7 @@ def saved_results(same: Sequence[Sequence[Trial]], slowed: Sequence[Sequence[Tri
 
 
 def main(folder: Path) -> None:
+    SAVED.mkdir(exist_ok=True)
     every = cases(folder)
     same, slowed, timer = ({case: [] for case in every} for _ in range(3))
     # The models take turns, so that the runs of each are minutes apart.
