@@ -280,7 +280,8 @@ def give_freed_memory_back() -> None:
 
 def touch_free_memory(size: int) -> None:
     """Allocates and frees pages. Linux hands out the most recently freed ones first."""
-    with contextlib.suppress(OSError):  # a limit on the address space, which the model may not have
+    # Under `ulimit -v` the mapping may be refused, which must not end the measurement.
+    with contextlib.suppress(OSError):
         mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 

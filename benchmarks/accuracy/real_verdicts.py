@@ -30,7 +30,7 @@ class Subject:
     words: Callable[[float], list[str]]  # the arguments of `compare`, for a slowdown
     quiet_slowdown: float
     within_seconds: float
-    import_seconds: float = 0  # which do not count
+    import_seconds: float = 0  # subtracted from the time that a trial takes
     can_be_replayed: bool = True
 
 

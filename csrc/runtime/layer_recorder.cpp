@@ -237,8 +237,8 @@ void LayerRecorder::follow_script(Nanoseconds now) {
 
 void LayerRecorder::on_start(const at::RecordFunction& event) {
   if (event.scope() == at::RecordScope::BACKWARD_FUNCTION) {
-    // After a node, the engine sums the gradients of broadcast and shared tensors. That is its
-    // work.
+    // Between two nodes, the engine sums the gradients of broadcast and shared tensors. That time
+    // belongs to the layer of the earlier node.
     if (last_node_ && last_node_->pass == torch::autograd::get_current_graph_task_id()) {
       modules.bill(parents_.size() + last_node_->row, clock_.now());
     }

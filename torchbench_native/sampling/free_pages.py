@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from torchbench_native import system
 from torchbench_native.processes.sampler import Sampler
 
-# Fewer faults mean a short call, and so a short wait. Touching memory would only empty its caches.
+# Below this, calls and waits are short, and touching memory would only evict the CPU caches.
 _FEWEST_BYTES = 128 << 20
 # A call can fault on the same memory many times, so its faults overstate what it needs at once.
 _MOST_BYTES, _MOST_SHARE_OF_AVAILABLE = 2 << 30, 0.25

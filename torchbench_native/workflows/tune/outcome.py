@@ -21,7 +21,7 @@ _NOT_ABOUT_THE_RESULT = ("outputs_differ", "took_longer", "recompiled", "same_co
 
 @dataclass
 class Outcome:
-    """A recipe, with its proof if it has one. The original's empty recipe means no gain."""
+    """A recipe, with its proof if it has one. If nothing helped, `best` is the original."""
 
     best: Trial
     proof: Proof | None = None
